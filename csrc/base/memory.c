@@ -1,0 +1,97 @@
+#include "base/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { FIRST_CHUNK = 4096, LARGEST_CHUNK = 1 << 20 };
+
+struct ox_chunk {
+    struct ox_chunk *previous;
+    size_t size;
+    char data[];
+};
+
+#ifdef OX_DEBUG
+long ox_allocations_until_failure;
+#define FAILS_NOW() (ox_allocations_until_failure > 0 && --ox_allocations_until_failure == 0)
+#define CHUNK_SIZE(usual, needed) ((void)(usual), (needed))
+#else
+#define FAILS_NOW() false
+#define CHUNK_SIZE(usual, needed) ((usual) > (needed) ? (usual) : ((needed) + 7) & ~(size_t)7)
+#endif
+
+void *ox_resize(ox_error *error, void *block, size_t size) {
+    void *resized = FAILS_NOW() ? NULL : realloc(block, size ? size : 1);
+    if (!resized)
+        ox_fail_memory(error);
+    return resized;
+}
+
+void *ox_zeroed(ox_error *error, size_t count, size_t item_size) {
+    void *block = FAILS_NOW() ? NULL : calloc(count ? count : 1, item_size);
+    if (!block)
+        ox_fail_memory(error);
+    return block;
+}
+
+void ox_free(void *block) {
+    free(block);
+}
+
+bool ox_vec_grow(ox_error *error, void *vec, size_t extra, size_t item_size) {
+    OX_VEC(void) header;
+    memcpy(&header, vec, sizeof header);
+    if (extra > INT32_MAX - header.count)
+        return ox_fail(error, OX_E_TRACE, "more than %d items of one kind in a graph", INT32_MAX);
+    size_t capacity = header.capacity ? (size_t)header.capacity * 2 : 16;
+    if (capacity < header.count + extra)
+        capacity = header.count + extra;
+    header.capacity = capacity > INT32_MAX ? INT32_MAX : (uint32_t)capacity;
+    header.items = ox_resize(error, header.items, header.capacity * item_size);
+    if (!header.items)
+        return false;
+    memcpy(vec, &header, sizeof header);
+    return true;
+}
+
+void *ox_arena_grow(ox_arena *arena, size_t size) {
+    if (size > SIZE_MAX / 2) {
+        ox_fail_memory(arena->error);
+        return NULL;
+    }
+    size_t usual = arena->chunk ? arena->chunk->size * 2 : FIRST_CHUNK;
+    size_t room = CHUNK_SIZE(usual < LARGEST_CHUNK ? usual : LARGEST_CHUNK, size);
+    struct ox_chunk *chunk = ox_resize(arena->error, NULL, sizeof *chunk + room);
+    if (!chunk)
+        return NULL;
+    chunk->previous = arena->chunk;
+    chunk->size = room;
+    arena->chunk = chunk;
+    arena->end = chunk->data + room;
+    arena->next = room == size ? arena->end : chunk->data + ((size + 7) & ~(size_t)7);
+    return chunk->data;
+}
+
+void *ox_arena_copy(ox_arena *arena, const void *data, size_t size) {
+    char *copy = ox_arena_alloc(arena, size + 1);
+    if (copy) {
+        if (size)
+            memcpy(copy, data, size);
+        copy[size] = '\0';
+    }
+    return copy;
+}
+
+void ox_arena_drop_chunks(ox_arena *arena, ox_arena_mark mark) {
+    while (arena->chunk != mark.chunk) {
+        struct ox_chunk *previous = arena->chunk->previous;
+        free(arena->chunk);
+        arena->chunk = previous;
+    }
+    arena->next = mark.next;
+    arena->end = mark.chunk ? mark.chunk->data + mark.chunk->size : NULL;
+}
+
+void ox_arena_free(ox_arena *arena) {
+    ox_arena_drop_chunks(arena, (ox_arena_mark){NULL, NULL});
+}

@@ -1,0 +1,55 @@
+// The data of constants and weights, as a file holds it: row-major, little-endian, narrow types packed.
+// Strings are a uint32 size and the bytes, one after the other. Small data lives in the graph; large data
+// stays with its source and is only ever streamed.
+#ifndef OX_IR_DATA_H
+#define OX_IR_DATA_H
+
+#include "ir/type.h"
+
+typedef struct ox_sink {
+    bool (*write)(struct ox_sink *sink, const void *data, size_t size);
+    ox_error *error;
+} ox_sink;
+
+// Reference-counted, because graphs that call one another share their weights.
+typedef struct ox_source {
+    // Writes all of the bytes, or sets the sink's error: so also when they are no longer the original ones.
+    bool (*stream)(struct ox_source *source, ox_sink *sink);
+    void (*destroy)(struct ox_source *source);
+    size_t references;
+} ox_source;
+
+static inline void ox_source_release(ox_source *source) {
+    if (source && --source->references == 0)
+        source->destroy(source);
+}
+
+typedef struct {
+    const void *bytes; // NULL if there is a source
+    ox_source *source;
+    uint64_t size;
+} ox_data;
+
+bool ox_data_stream(const ox_data *data, ox_sink *sink);
+
+// Fills the memory at `next`, which must have room.
+typedef struct {
+    ox_sink sink;
+    char *next;
+} ox_memory_sink;
+ox_memory_sink ox_memory_sink_at(void *memory, ox_error *error);
+
+// Takes the next string off string data.
+ox_bytes ox_data_next_string(const char **cursor);
+void ox_data_append_string(ox_text *data, const char *string, size_t size);
+
+// The unnamed constant with this type and these bytes, which are copied. Equal ones are one value.
+ox_id ox_graph_constant(ox_graph *g, const ox_type *type, const void *bytes, size_t size);
+
+// A new constant value. `data.bytes` must outlive the graph; a reference to `data.source` is added.
+ox_id ox_graph_add_data(ox_graph *g, const ox_type *type, ox_data data);
+
+// The followed contents of data in memory, or NULL.
+const ox_content *ox_data_content(ox_graph *g, const ox_type *type, const ox_data *data);
+
+#endif

@@ -1,0 +1,145 @@
+// The one graph. Values, nodes and bodies are vectors indexed by ox_id, with a placeholder at index 0.
+//
+// - Nodes are in execution order. The nodes of a body (a subgraph or a function) lie in one range of the
+//   same vector, before the node that uses the body, so one backward pass finds all that is live.
+// - A value may be used only while the body that defines it is open. Constants belong to the root.
+// - Nothing is ever removed: what is unused is left out when the model is written.
+// - Adding to a vector moves it. Keep ids, not pointers, across any call that records.
+#ifndef OX_IR_GRAPH_H
+#define OX_IR_GRAPH_H
+
+#include "ir/attr.h"
+#include "ir/data.h"
+
+typedef struct ox_schema ox_schema;
+
+typedef enum {
+    OX_VALUE_NONE,  // index 0: an absent input, or the result of a failed call
+    OX_VALUE_INPUT, // of the root or of a body; `origin` is its position
+    OX_VALUE_DATA,  // a constant, or with a name a weight; `origin` indexes `data`
+    OX_VALUE_NODE,  // `origin` is the node
+} ox_value_kind;
+
+typedef struct {
+    const ox_type *type;
+    const ox_content *content; // NULL if not followed
+    ox_id origin;
+    ox_id body;
+    ox_id name; // a string; 0 until written, unless the user chose one
+    uint8_t kind;
+} ox_value;
+
+enum {
+    OX_NODE_DISPUTED = 1, // onnx's own inference gets a size wrong here, so later sizes are not written
+};
+
+typedef struct {
+    const ox_schema *schema;
+    const ox_attr *attrs;
+    uint32_t first_input, input_count; // in `operands`; an absent input is 0
+    ox_id first_output;                // outputs are consecutive values
+    uint32_t output_count : 24, flags : 8;
+    ox_id body, scope;
+    ox_id site; // where the host program recorded it
+} ox_node;
+
+enum { OX_ROOT = 1, OX_MAX_OUTPUTS = 1 << 20, OX_MAX_NESTING = 30 };
+
+typedef struct {
+    ox_id parent;
+    ox_id first_node, end_node; // `end_node` is set on closing
+    uint16_t depth;
+    bool is_open;
+    ox_id_vec inputs, outputs;
+} ox_body;
+
+// The versions of a domain under which every node recorded so far keeps its meaning.
+typedef struct {
+    const char *name; // interned
+    int min_version, max_version;
+} ox_domain;
+
+struct ox_graph {
+    ox_error error;
+    ox_arena arena;   // lives as long as the graph
+    ox_arena scratch; // released after each call from the host
+    ox_syms syms;
+    ox_table strings;   // payload: the ox_id of the input, weight or output of that name
+    ox_table types;     // ox_type
+    ox_table blobs;     // contents, and the lists inside attributes
+    ox_table attr_sets; // arrays of ox_attr
+    ox_table constants; // payload: the ox_id of the value
+    ox_table schemas;   // ops without a signature; payload: a pointer to the ox_schema
+    const ox_type *unknown_type;
+
+    OX_VEC(ox_value) values;
+    OX_VEC(ox_node) nodes;
+    ox_id_vec operands;
+    OX_VEC(ox_body) bodies;
+    OX_VEC(ox_data) data;
+    OX_VEC(ox_domain) domains; // other than the default one
+    ox_id name;
+    int opset;
+
+    // Where the next node goes. A scope is the string of its whole path, "encoder/layer.0".
+    ox_id body, scope, site;
+
+    // Caches of the layers above, each one heap block.
+    struct ox_memo *memo;
+    struct ox_shared *shared;
+};
+
+// A graph may not move. Free it also if `init` fails.
+bool ox_graph_init(ox_graph *g, int opset);
+void ox_graph_free(ox_graph *g);
+
+static inline ox_value *ox_value_at(const ox_graph *g, ox_id value) {
+    return &g->values.items[value];
+}
+
+static inline const ox_type *ox_type_of(const ox_graph *g, ox_id value) {
+    return g->values.items[value].type;
+}
+
+static inline ox_node *ox_node_at(const ox_graph *g, ox_id node) {
+    return &g->nodes.items[node];
+}
+
+static inline const ox_id *ox_node_inputs(const ox_graph *g, const ox_node *node) {
+    return g->operands.items + node->first_input;
+}
+
+static inline ox_body *ox_body_at(const ox_graph *g, ox_id body) {
+    return &g->bodies.items[body];
+}
+
+// `value` is of the kind OX_VALUE_DATA.
+static inline ox_data *ox_data_of(const ox_graph *g, ox_id value) {
+    return &g->data.items[g->values.items[value].origin];
+}
+
+static inline bool ox_value_is_visible(const ox_graph *g, ox_id value) {
+    return g->bodies.items[g->values.items[value].body].is_open;
+}
+
+static inline ox_id ox_graph_add_value(ox_graph *g, ox_value value) {
+    return ox_vec_push(&g->error, &g->values, value) ? g->values.count - 1 : 0;
+}
+
+// Makes `value` the place to read each of its dims from that has no such place in view.
+void ox_graph_offer_dims(ox_graph *g, ox_id value);
+
+ox_id ox_graph_intern(ox_graph *g, const char *string, size_t size);
+
+// String 0 is empty. The bytes end in a NUL.
+static inline ox_bytes ox_graph_string(const ox_graph *g, ox_id string) {
+    const char *text = string ? ox_table_key(&g->strings, string) : "";
+    return (ox_bytes){text, string ? ox_key_size(text) : 0};
+}
+
+// The input, weight or output that holds a name, or 0.
+static inline ox_id *ox_graph_holder(const ox_graph *g, ox_id name) {
+    return ox_key_payload(ox_table_key(&g->strings, name), ox_id);
+}
+
+#endif

@@ -1,0 +1,62 @@
+"""Builds the C extension. All other settings are in pyproject.toml."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
+
+MISSING_PROTOBUF_C = (
+    "oxtrace needs protobuf-c: `apt install libprotobuf-c-dev`, `brew install protobuf-c` "
+    "or `conda install -c conda-forge protobuf-c`"
+)
+
+# conda and Homebrew install outside the compiler's default search path.
+PREFIXES = [
+    prefix
+    for prefix in (sys.base_prefix, os.environ.get("CONDA_PREFIX"), os.environ.get("HOMEBREW_PREFIX"))
+    if prefix and Path(prefix, "include/protobuf-c").is_dir()
+]
+
+
+class BuildWithProtobufC(build_ext):
+    def build_extensions(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            probe = Path(folder, "probe.c")
+            # Asking first keeps the compiler's own complaint to the one line.
+            probe.write_text(
+                "#if !__has_include(<protobuf-c/protobuf-c.h>)\n#error no protobuf-c\n#endif\n"
+                "#include <protobuf-c/protobuf-c.h>\n"
+            )
+            try:
+                self.compiler.compile([str(probe)], folder, include_dirs=self.extensions[0].include_dirs)
+            except CompileError:
+                sys.exit(MISSING_PROTOBUF_C)
+        super().build_extensions()
+
+
+def files(pattern: str) -> list[str]:
+    return sorted(path.as_posix() for path in Path("csrc").glob(pattern))
+
+
+setup(
+    ext_modules=[
+        Extension(
+            "oxtrace._core",
+            sources=files("*/*.c"),
+            depends=files("*/*.h"),
+            include_dirs=["csrc", numpy.get_include(), *(f"{prefix}/include" for prefix in PREFIXES)],
+            library_dirs=[f"{prefix}/lib" for prefix in PREFIXES],
+            runtime_library_dirs=[f"{prefix}/lib" for prefix in PREFIXES],
+            libraries=["protobuf-c", "m"],
+            extra_compile_args=["-std=c11", "-O2", "-fvisibility=hidden"],
+        )
+    ],
+    cmdclass={"build_ext": BuildWithProtobufC},
+)
