@@ -64,12 +64,13 @@ struct ox_graph {
     ox_arena arena;   // lives as long as the graph
     ox_arena scratch; // released after each call from the host
     ox_syms syms;
-    ox_table strings;   // payload: the ox_id of the input, weight or output of that name
-    ox_table types;     // ox_type
-    ox_table blobs;     // contents, and the lists inside attributes
-    ox_table attr_sets; // arrays of ox_attr
-    ox_table constants; // payload: the ox_id of the value
-    ox_table schemas;   // ops without a signature; payload: a pointer to the ox_schema
+    ox_table strings;    // payload: the ox_id of the input, weight or output of that name
+    ox_table types;      // ox_type
+    ox_table blobs;      // contents, and the lists inside attributes
+    ox_table attr_sets;  // arrays of ox_attr
+    ox_table constants;  // payload: the ox_id of the value
+    ox_table schemas;    // ops without a signature; payload: a pointer to the ox_schema
+    ox_table broadcasts; // symbols that stand for a broadcast of sizes; private to infer/
     const ox_type *unknown_type;
 
     OX_VEC(ox_value) values;

@@ -1,0 +1,130 @@
+// Ops that work element by element, casts among them.
+#include <math.h>
+
+#include "infer/content.h"
+#include "infer/rules.h"
+
+void ox_rule_same_shape(ox_rule *r) {
+    ox_give_like(r, 0, ox_in(r, 0));
+}
+
+void ox_rule_unary(ox_rule *r) {
+    ox_rule_same_shape(r);
+    ox_fold(r);
+}
+
+void ox_rule_broadcast(ox_rule *r) {
+    const ox_type *last = ox_in(r, r->input_count - 1);
+    uint32_t first_other = 0;
+    while (first_other < r->input_count && ox_in(r, first_other) == last)
+        first_other++;
+    if (first_other == r->input_count) {
+        ox_give_like(r, 0, last);
+    } else {
+        ox_shape shape;
+        ox_shape_of(&shape, ox_in(r, 0));
+        for (uint32_t i = 1; i < r->input_count; i++)
+            ox_shape_broadcast(r, &shape, ox_in(r, i)->rank, ox_in(r, i)->dims);
+        ox_give_shape(r, 0, &shape);
+    }
+    ox_fold(r);
+}
+
+void ox_rule_equal_shapes(ox_rule *r) {
+    const ox_type *type = ox_in(r, 0);
+    for (uint32_t i = 1; i < r->input_count; i++)
+        type = ox_type_both(r->g, type, ox_in(r, i));
+    ox_give_like(r, 0, type);
+}
+
+void ox_rule_variadic(ox_rule *r) {
+    if (r->since < 8)
+        ox_rule_equal_shapes(r);
+    else
+        ox_rule_broadcast(r);
+}
+
+void ox_rule_prelu(ox_rule *r) {
+    ox_expect_broadcast(r, 1, ox_in(r, 0)->rank, ox_in(r, 0)->dims);
+    ox_rule_same_shape(r);
+}
+
+void ox_rule_clip(ox_rule *r) {
+    ox_in_scalar(r, 1);
+    ox_in_scalar(r, 2);
+    ox_rule_same_shape(r);
+    if (r->input_count > 1)
+        ox_fold(r);
+}
+
+void ox_rule_dropout(ox_rule *r) {
+    ox_in_dims(r, 1, 0);
+    ox_in_dims(r, 2, 0);
+    ox_rule_same_shape(r);
+    ox_give_like(r, 1, ox_in(r, 0));
+}
+
+void ox_rule_identity(ox_rule *r) {
+    const ox_type *type = ox_in(r, 0);
+    if (type->kind == OX_TYPE_SPARSE)
+        ox_give_like(r, 0, type);
+    else
+        r->call->outputs[0] = (ox_fact){type, ox_in_content(r, 0)};
+}
+
+static ox_sym to_integer(const ox_rule *r, ox_dtype dtype, const ox_content *from, uint32_t index) {
+    if (!from->is_real) {
+        ox_sym value = from->items[index].sym;
+        if (dtype == OX_BOOL)
+            return ox_fold_integers(r, OX_OP_Not, ox_fold_integers(r, OX_OP_Equal, value, 0), 0);
+        return ox_fit_integer(r, dtype, value);
+    }
+    double value = from->items[index].real;
+    if (dtype == OX_BOOL)
+        return value != 0;
+    // The types narrower than a byte round where the others truncate.
+    if (!(fabs(value) < 0x1p63) || (ox_dtypes[dtype].bits < 8 && value != trunc(value)))
+        return OX_UNKNOWN;
+    return ox_fit_integer(r, dtype, ox_sym_of((int64_t)value));
+}
+
+static bool to_real(ox_dtype dtype, const ox_content *from, uint32_t index, double *value) {
+    ox_sym integer = from->items[index].sym;
+    *value = from->is_real ? from->items[index].real : (double)integer;
+    return (from->is_real || (ox_sym_is_const(integer) && fabs(*value) < 0x1p53)) &&
+           ox_fit_real(dtype, value);
+}
+
+// An attribute that must name a dtype; unlike a dtype that is merely unknown, 0 is refused.
+void ox_set_dtype_from(ox_rule *r, const char *attribute, ox_dtype fallback) {
+    if (ox_int(r, attribute, 1) == OX_UNDEFINED)
+        ox_refuse_as(r, OX_E_DTYPE, "'%s' must name an element type", attribute);
+    ox_set_dtype(r, 0, ox_int(r, attribute, fallback));
+}
+
+void ox_rule_cast(ox_rule *r) {
+    if (r->op == OX_OP_Cast)
+        ox_set_dtype_from(r, "to", OX_UNDEFINED);
+    ox_rule_same_shape(r);
+    const ox_content *content = ox_in_content(r, 0);
+    ox_elements elements;
+    if (!content || !ox_follow(r, 0, &elements))
+        return;
+    ox_dtype dtype = ox_out_dtype(r, 0);
+    for (uint32_t i = 0; i < elements.count; i++) {
+        if (!elements.is_real)
+            elements.syms[i] = to_integer(r, dtype, content, i);
+        else if (!to_real(dtype, content, i, &elements.reals[i]))
+            return;
+    }
+    ox_give_elements(r, 0, &elements);
+}
+
+void ox_rule_bit_cast(ox_rule *r) {
+    ox_set_dtype_from(r, "to", OX_UNDEFINED);
+    const ox_dtype_traits *from = &ox_dtypes[ox_in(r, 0)->dtype];
+    const ox_dtype_traits *to = &ox_dtypes[ox_out_dtype(r, 0)];
+    if (from->bits && from->bits != to->bits)
+        ox_refuse_as(r, OX_E_DTYPE, "%s and %s differ in width", from->name, to->name);
+    ox_rule_same_shape(r);
+}

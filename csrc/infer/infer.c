@@ -1,0 +1,127 @@
+// The driver. A model repeats its layers, so most calls are answered from a memo of earlier ones.
+#include "base/hash.h"
+#include "infer/rules.h"
+
+enum { MEMO_AFTER_NODES = 32, MEMO_INPUTS = 5, MEMO_OUTPUTS = 3, MEMO_SLOT_BITS = 12, MEMO_ENTRIES = 512 };
+
+typedef struct {
+    const ox_schema *schema;
+    const ox_attr *attrs;
+    uint8_t input_count, output_count, node_flags;
+    ox_fact facts[MEMO_INPUTS + MEMO_OUTPUTS]; // the inputs, and right after them the outputs
+} memo_entry;
+
+// Many slots keep collisions rare; entries are handed out in turn, which keeps the used ones together.
+struct ox_memo {
+    uint32_t last_entry;
+    uint16_t slots[1 << MEMO_SLOT_BITS]; // entry 0 matches nothing
+    memo_entry entries[MEMO_ENTRIES];
+};
+
+static void finish_output(ox_rule *r, uint32_t output) {
+    ox_fact *fact = &r->call->outputs[output];
+    if (!fact->type) {
+        const ox_schema *schema = r->call->schema;
+        const ox_formal *formal = ox_formal_at(schema->outputs, schema->output_count, output);
+        const ox_type_set *set = &ox_type_sets[formal->types];
+        bool is_tensor = set->tensor && !set->sequence && !set->optional;
+        fact->type =
+            is_tensor ? ox_type_tensor(r->g, ox_out_dtype(r, output), OX_NO_RANK, NULL) : r->g->unknown_type;
+    }
+    const ox_type *named = ox_type_with_symbols(r->g, fact->type);
+    r->call->has_new_symbols |= named != fact->type;
+    fact->type = named;
+}
+
+static bool apply_rule(ox_inference *call) {
+    ox_graph *g = call->g;
+    const ox_schema *schema = call->schema;
+    bool is_open = schema->op == OX_OP_COUNT;
+    call->node_flags = 0;
+    for (uint32_t i = 0; i < call->output_count; i++)
+        call->outputs[i] = (ox_fact){is_open ? g->unknown_type : NULL, NULL};
+    if (is_open)
+        return true;
+    ox_rule rule = {
+        g,  &g->syms, call, call->attrs, schema->op, schema->since, call->input_count, call->output_count,
+        {0}};
+    ox_arena_mark mark = ox_arena_position(&g->scratch);
+    if (ox_check_signature(&rule) && ox_rules[rule.op])
+        ox_rules[rule.op](&rule);
+    for (uint32_t i = 0; i < call->output_count && !ox_failed(&rule); i++)
+        finish_output(&rule, i);
+    ox_arena_release(&g->scratch, mark);
+    return !ox_failed(&rule);
+}
+
+// What a body gives depends on which bodies are open, which is no part of the key.
+static bool has_body(const ox_attr *attrs) {
+    for (uint32_t i = 0; i < ox_attrs_count(attrs); i++)
+        if (attrs[i].kind == OX_ATTR_GRAPH)
+            return true;
+    return false;
+}
+
+static bool fits_memo(const ox_inference *call) {
+    return call->input_count <= MEMO_INPUTS && call->output_count <= MEMO_OUTPUTS;
+}
+
+static inline uint32_t slot_of(const ox_inference *call) {
+    uint64_t hash = (uintptr_t)call->schema + 3 * (uintptr_t)call->attrs;
+    for (uint32_t i = 0; i < call->input_count; i++) {
+        const ox_value *value = ox_value_at(call->g, call->inputs[i]);
+        hash = hash * 9 + (uintptr_t)value->type + 5 * (uintptr_t)value->content;
+    }
+    return (uint32_t)(hash * OX_HASH_MULTIPLIER >> (64 - MEMO_SLOT_BITS));
+}
+
+static __attribute__((noinline)) bool infer_and_remember(ox_inference *call) {
+    ox_graph *g = call->g;
+    if (!apply_rule(call))
+        return false;
+    if (g->nodes.count < MEMO_AFTER_NODES || !call->output_count || !fits_memo(call) ||
+        call->has_new_symbols || has_body(call->attrs))
+        return true;
+    // An absent input is stored with no type, to tell it from one of unknown type.
+    memo_entry entry = {.schema = call->schema,
+                        .attrs = call->attrs,
+                        .input_count = (uint8_t)call->input_count,
+                        .output_count = (uint8_t)call->output_count,
+                        .node_flags = call->node_flags};
+    for (uint32_t i = 0; i < call->input_count; i++) {
+        const ox_value *value = ox_value_at(g, call->inputs[i]);
+        entry.facts[i] = (ox_fact){call->inputs[i] ? value->type : NULL, value->content};
+    }
+    memcpy(entry.facts + call->input_count, call->outputs, call->output_count * sizeof(ox_fact));
+    if (!g->memo) {
+        if (!(g->memo = ox_resize(&g->error, NULL, sizeof *g->memo)))
+            return false;
+        memset(g->memo, 0, offsetof(struct ox_memo, entries[1]));
+    }
+    g->memo->last_entry = g->memo->last_entry % (MEMO_ENTRIES - 1) + 1;
+    g->memo->slots[slot_of(call)] = (uint16_t)g->memo->last_entry;
+    g->memo->entries[g->memo->last_entry] = entry;
+    return true;
+}
+
+bool ox_infer(ox_inference *call) {
+    const struct ox_memo *memo = call->g->memo;
+    call->has_new_symbols = false;
+    if (!memo || !fits_memo(call))
+        return infer_and_remember(call);
+    const memo_entry *entry = &memo->entries[memo->slots[slot_of(call)]];
+    if (entry->schema != call->schema || entry->attrs != call->attrs ||
+        entry->input_count != call->input_count || entry->output_count != call->output_count)
+        return infer_and_remember(call);
+    const ox_fact *fact = entry->facts;
+    for (uint32_t i = 0; i < call->input_count; i++, fact++) {
+        const ox_value *value = ox_value_at(call->g, call->inputs[i]);
+        if (fact->type != (call->inputs[i] ? value->type : NULL) || fact->content != value->content)
+            return infer_and_remember(call);
+    }
+    call->node_flags = entry->node_flags;
+    call->outputs[0] = fact[0];
+    for (uint32_t i = 1; OX_UNLIKELY(i < call->output_count); i++)
+        call->outputs[i] = fact[i];
+    return true;
+}

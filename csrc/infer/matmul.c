@@ -1,0 +1,43 @@
+// Matrix products.
+#include "infer/rules.h"
+
+static void multiply(ox_rule *r, uint32_t left, uint32_t right) {
+    const ox_type *a = ox_in(r, left);
+    const ox_type *b = ox_in(r, right);
+    bool has_left_rank = ox_in_rank(r, left, 1, OX_MAX_RANK);
+    if (!ox_in_rank(r, right, 1, OX_MAX_RANK) || !has_left_rank)
+        return;
+    ox_agree(r, ox_dim(a, -1), ox_dim(b, b->rank == 1 ? 0 : -2), "the inner sizes");
+    ox_shape shape;
+    shape.rank = 0;
+    ox_shape_append(r, &shape, a->rank - 2, a->dims);
+    ox_shape_broadcast(r, &shape, b->rank > 2 ? b->rank - 2 : 0, b->dims);
+    if (a->rank > 1)
+        ox_shape_append(r, &shape, 1, &a->dims[a->rank - 2]);
+    if (b->rank > 1)
+        ox_shape_append(r, &shape, 1, &b->dims[b->rank - 1]);
+    ox_give_shape(r, 0, &shape);
+}
+
+void ox_rule_matmul(ox_rule *r) {
+    multiply(r, 0, r->op == OX_OP_QLinearMatMul ? 3 : 1);
+}
+
+void ox_rule_gemm(ox_rule *r) {
+    const ox_sym *a = ox_in_dims(r, 0, 2);
+    const ox_sym *b = ox_in_dims(r, 1, 2);
+    bool flips_a = ox_int(r, "transA", 0);
+    bool flips_b = ox_int(r, "transB", 0);
+    ox_agree(r, a[!flips_a], b[flips_b], "the inner sizes");
+    ox_sym dims[] = {a[flips_a], b[!flips_b]};
+    ox_expect_broadcast(r, 2, 2, dims);
+    ox_give(r, 0, 2, dims);
+}
+
+void ox_rule_det(ox_rule *r) {
+    const ox_type *x = ox_in(r, 0);
+    if (!ox_in_rank(r, 0, 2, OX_MAX_RANK))
+        return;
+    ox_agree(r, ox_dim(x, -2), ox_dim(x, -1), "the rows and columns");
+    ox_give(r, 0, x->rank - 2, x->dims);
+}

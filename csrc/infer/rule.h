@@ -1,0 +1,176 @@
+// What a rule works with. A rule reads the types and contents of a node's inputs and its attributes, nothing
+// else, and gives OX_UNKNOWN for what it cannot tell. An output that it leaves alone has an unknown rank.
+//
+// Errors stick, and every helper returns something harmless after one, so a rule need not check each call.
+#ifndef OX_INFER_RULE_H
+#define OX_INFER_RULE_H
+
+#include "infer/infer.h"
+
+typedef struct {
+    ox_graph *g;
+    ox_syms *syms;
+    ox_inference *call;
+    const ox_attr *attrs;
+    ox_op op;
+    int since; // the version of the signature
+    uint32_t input_count, output_count;
+    uint16_t dtypes[OX_MAX_TYPE_VARIABLES]; // by type variable
+} ox_rule;
+
+#define ox_refuse(r, ...) ox_fail(&(r)->g->error, OX_E_SHAPE, __VA_ARGS__)
+#define ox_refuse_as(r, status, ...) ox_fail(&(r)->g->error, status, __VA_ARGS__)
+#define ox_show(r, sym) ox_sym_text((r)->g, sym)
+
+static inline bool ox_failed(const ox_rule *r) {
+    return r->g->error.status != OX_OK;
+}
+
+// Inputs. An absent one has the unknown type and no content.
+
+static inline ox_id ox_input_id(const ox_rule *r, uint32_t input) {
+    return input < r->input_count ? r->call->inputs[input] : 0;
+}
+
+static inline bool ox_has(const ox_rule *r, uint32_t input) {
+    return ox_input_id(r, input) != 0;
+}
+
+static inline const ox_type *ox_in(const ox_rule *r, uint32_t input) {
+    return ox_type_of(r->g, ox_input_id(r, input));
+}
+
+static inline const ox_content *ox_in_content(const ox_rule *r, uint32_t input) {
+    return ox_value_at(r->g, ox_input_id(r, input))->content;
+}
+
+// A negative axis counts from the end. OX_UNKNOWN if there is no such axis.
+static inline ox_sym ox_dim(const ox_type *type, int axis) {
+    axis += axis < 0 ? type->rank : 0;
+    return axis >= 0 && axis < type->rank ? type->dims[axis] : OX_UNKNOWN;
+}
+
+const char *ox_input_name(const ox_rule *r, uint32_t input);
+
+// The dims of an input that must have this rank. They are all OX_UNKNOWN if its rank is unknown or wrong.
+const ox_sym *ox_in_dims(ox_rule *r, uint32_t input, int rank);
+// Fails on a rank outside the range. True only if the rank is known and inside it.
+bool ox_in_rank(ox_rule *r, uint32_t input, int min, int max);
+// Fails unless the input can have these dims, or can be broadcast to them.
+void ox_expect(ox_rule *r, uint32_t input, int rank, const ox_sym *dims);
+void ox_expect_broadcast(ox_rule *r, uint32_t input, int rank, const ox_sym *dims);
+// Fails unless the input can have just one element, and returns that element if it is a followed integer.
+ox_sym ox_in_scalar(ox_rule *r, uint32_t input);
+
+// Spells out the last two arguments, `rank` and `dims`, of many functions here.
+#define OX_DIMS(...) (int)(sizeof((ox_sym[]){__VA_ARGS__}) / sizeof(ox_sym)), ((ox_sym[]){__VA_ARGS__})
+
+// Attributes, and lists that are an attribute in one opset and an input in another.
+
+enum { OX_LIST_ABSENT = -2, OX_LIST_UNKNOWN = -1, OX_NO_INPUT = INT32_MAX };
+typedef struct {
+    int64_t count;       // or one of the two above
+    const ox_sym *items; // NULL if none is known
+} ox_list;
+
+// Either `attribute` may be NULL or `input` OX_NO_INPUT.
+ox_list ox_list_of(ox_rule *r, const char *attribute, uint32_t input);
+
+static inline ox_sym ox_list_item(ox_list list, int64_t index) {
+    return list.items && index < list.count ? list.items[index] : OX_UNKNOWN;
+}
+
+static inline int64_t ox_int(const ox_rule *r, const char *name, int64_t fallback) {
+    return ox_attrs_int(r->attrs, name, fallback);
+}
+
+// An attribute that must be at least `min`, which is also the result after a failure.
+int64_t ox_int_from(ox_rule *r, const char *name, int64_t fallback, int64_t min);
+// The items of a list attribute of any kind; 0 if it is absent.
+uint32_t ox_attr_length(const ox_rule *r, const char *name);
+// Whether a string attribute is present and has this value.
+bool ox_attr_is(const ox_rule *r, const char *name, const char *value);
+
+// The axis counted from the front; 0 after a failure.
+int ox_axis(ox_rule *r, int64_t axis, int rank);
+// Fills `axes`, which has room for OX_MAX_RANK, with distinct axes. False unless all are known and valid.
+bool ox_axes(ox_rule *r, ox_list list, int rank, int *axes);
+
+// Sizes.
+
+// Two sizes that must be equal: the more telling one. `what` names them, in the plural.
+ox_sym ox_agree(ox_rule *r, ox_sym a, ox_sym b, const char *what);
+ox_sym ox_more_telling(ox_graph *g, ox_sym preferred, ox_sym other);
+// Whether two sizes are known to be the same.
+static inline bool ox_same(ox_sym a, ox_sym b) {
+    return a == b && a != OX_UNKNOWN;
+}
+// Whether they provably differ.
+static inline bool ox_differ(ox_graph *g, ox_sym a, ox_sym b) {
+    return a != b && ox_sym_equal(&g->syms, a, b) == OX_NO;
+}
+static inline bool ox_exceeds(const ox_rule *r, ox_sym a, ox_sym b) {
+    return ox_sym_less(r->syms, b, a) == OX_YES;
+}
+
+static inline ox_sym ox_plus(const ox_rule *r, ox_sym a, ox_sym b) {
+    return ox_sym_add(r->syms, a, b);
+}
+static inline ox_sym ox_minus(const ox_rule *r, ox_sym a, ox_sym b) {
+    return ox_sym_sub(r->syms, a, b);
+}
+static inline ox_sym ox_times(const ox_rule *r, ox_sym a, ox_sym b) {
+    return ox_sym_mul(r->syms, a, b);
+}
+static inline ox_sym ox_over(const ox_rule *r, ox_sym a, ox_sym b) {
+    return ox_sym_floordiv(r->syms, a, b);
+}
+static inline ox_sym ox_least(const ox_rule *r, ox_sym a, ox_sym b) {
+    return ox_sym_min(r->syms, a, b);
+}
+static inline ox_sym ox_most(const ox_rule *r, ox_sym a, ox_sym b) {
+    return ox_sym_max(r->syms, a, b);
+}
+// Rounds up; `b` is positive.
+static inline ox_sym ox_ceil_over(const ox_rule *r, ox_sym a, ox_sym b) {
+    return ox_over(r, ox_plus(r, a, ox_minus(r, b, 1)), b);
+}
+// A division that must leave no remainder. `what` names `a`.
+ox_sym ox_divide(ox_rule *r, ox_sym a, ox_sym b, const char *what);
+
+// Shapes under construction. Appending past OX_MAX_RANK fails.
+
+static inline void ox_shape_of(ox_shape *shape, const ox_type *type) {
+    shape->rank = type->rank;
+    for (int i = 0; i < type->rank; i++)
+        shape->dims[i] = type->dims[i];
+}
+// `dims` may be NULL, for OX_UNKNOWN.
+void ox_shape_append(ox_rule *r, ox_shape *shape, int64_t count, const ox_sym *dims);
+void ox_shape_insert(ox_rule *r, ox_shape *shape, int axis, ox_sym dim);
+void ox_shape_remove(ox_shape *shape, int axis);
+void ox_shape_broadcast(ox_rule *r, ox_shape *shape, int rank, const ox_sym *dims);
+// The shape that a list of sizes stands for.
+void ox_shape_from_list(ox_rule *r, ox_shape *shape, ox_list list);
+
+// Outputs. One that the node does not have is ignored.
+
+ox_dtype ox_out_dtype(const ox_rule *r, uint32_t output);
+// For an output whose dtype no input determines. Call it before giving the shape.
+void ox_set_dtype(ox_rule *r, uint32_t output, int64_t dtype);
+// `dims` may be NULL, for OX_UNKNOWN.
+void ox_give(ox_rule *r, uint32_t output, int rank, const ox_sym *dims);
+void ox_give_like(ox_rule *r, uint32_t output, const ox_type *shape);
+void ox_give_type(ox_rule *r, uint32_t output, const ox_type *type);
+
+static inline void ox_give_shape(ox_rule *r, uint32_t output, const ox_shape *shape) {
+    ox_give(r, output, shape->rank, shape->dims);
+}
+
+// Notes that onnx's own inference gives the size `theirs` where the true one is `ours`.
+static inline void ox_dispute(ox_rule *r, ox_sym ours, ox_sym theirs) {
+    if (ours != theirs)
+        r->call->node_flags |= OX_NODE_DISPUTED;
+}
+
+#endif
