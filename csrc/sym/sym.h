@@ -4,6 +4,9 @@
 //
 // No function here fails. An overflow, a division by zero, an expression past the size limit or an operand
 // that is OX_UNKNOWN gives OX_UNKNOWN; running out of memory also sets the error record.
+//
+// Results hold for all values of the symbols within their bounds, given that no divisor is zero and that
+// what is compared, or passed to min or max, is computed in int64 without overflow.
 #ifndef OX_SYM_SYM_H
 #define OX_SYM_SYM_H
 
@@ -43,11 +46,17 @@ typedef struct {
     ox_sym args[];
 } ox_expr;
 
+enum { OX_SYM_SAMPLES = 4 };
+
 // What is known about an expression. The last three fields belong to the layers above.
 typedef struct {
+    // Its value at a few points within the symbols' bounds, which refutes most false claims at once.
+    ox_sym samples[OX_SYM_SAMPLES];
     int64_t min, max;  // inclusive bounds
     const char *name;  // of a symbol
     uint32_t size;     // leaves in its printed form
+    uint16_t mentions; // those of the leaves that are symbols
+    uint8_t depth;     // of its tree; 0 for a symbol
     bool is_fresh;     // a symbol that the tracer made up
     int16_t axis;      // where the value can be read at run time: this axis of `source`, or if -1 ...
     ox_id source;      // ... the integer scalar `source` itself
@@ -58,6 +67,7 @@ typedef struct {
     ox_table exprs; // ox_expr, with ox_expr_info as the payload
     ox_table names; // of symbols, with the ox_sym as the payload
     uint32_t fresh_count;
+    uint32_t nesting, steps; // effort spent on the operation in progress
 } ox_syms;
 
 void ox_syms_init(ox_syms *syms, ox_arena *arena);
@@ -71,8 +81,10 @@ static inline ox_expr_info *ox_sym_info(const ox_syms *syms, ox_sym sym) {
     return ox_key_payload(ox_sym_expr(syms, sym), ox_expr_info);
 }
 
-// The symbol of that name; a new one is a size, from 0 up.
+// The symbol of that name; a new one is a size, from 0 up. A fresh symbol gives up its name to it.
 ox_sym ox_sym_symbol(ox_syms *syms, const char *name, size_t size);
+// The same, with the bounds that a new one gets.
+ox_sym ox_sym_declare(ox_syms *syms, const char *name, size_t size, int64_t min, int64_t max);
 // A symbol unlike any other, under a name that is not in use.
 ox_sym ox_sym_fresh(ox_syms *syms, int64_t min, int64_t max);
 // Narrows a symbol's bounds. False, with nothing changed, if no value would be left.
@@ -102,11 +114,12 @@ typedef ox_sym ox_sym_replacer(void *context, ox_sym symbol);
 ox_sym ox_sym_substitute(ox_syms *to, const ox_syms *from, ox_sym sym, ox_sym_replacer *replace,
                          void *context);
 
-// Python syntax with `min` and `max`: "past + seq", "(h + 1)//2", "2*n". OX_UNKNOWN prints as "?".
+// Python syntax with `min` and `max`: "past + seq", "(h + 1) // 2", "2*n". OX_UNKNOWN prints as "?".
 void ox_sym_print(const ox_syms *syms, ox_sym sym, ox_text *text);
 
 // Reads what ox_sym_print writes, with any spacing. Other text is the name of one symbol, and so is
-// "batch-size" unless both words are symbols already.
+// "batch-size" unless both words are symbols already, and what cannot be a size, such as "-1". Empty text
+// and "?" give OX_UNKNOWN.
 ox_sym ox_sym_parse(ox_syms *syms, const char *text, size_t size);
 
 #endif

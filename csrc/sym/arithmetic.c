@@ -1,0 +1,106 @@
+// Sums, products and substitution.
+#include "sym/internal.h"
+
+// Writes `atom`, a % b, as a - b*(a // b) throughout the sum.
+static ox_sym without_mod(ox_syms *syms, ox_sym sum, ox_sym atom) {
+    const ox_sym *args = ox_sym_expr(syms, atom)->args;
+    ox_sym multiple = ox_sym_expand(syms, args[1], ox_sym_floordiv(syms, args[0], args[1]));
+    ox_sym value = ox_sym_add_scaled(syms, args[0], -1, multiple);
+    ox_division split = ox_sym_long_divide(syms, sum, atom);
+    return ox_sym_add_scaled(syms, split.remainder, 1, ox_sym_expand(syms, split.quotient, value));
+}
+
+// A form of the sum with fewer mentions, found through one of its terms, or else OX_UNKNOWN.
+static ox_sym shortened_at(ox_syms *syms, ox_sym sum, uint32_t index) {
+    ox_sym monomial = ox_sym_term(syms, sum, index).monomial;
+    uint32_t mentions = ox_sym_mentions(syms, sum), count;
+    if (ox_sym_is_extremum(syms, monomial)) {
+        ox_sym form = ox_sym_cancel_extrema(syms, sum, index);
+        if (ox_sym_mentions(syms, form) >= mentions)
+            form = ox_sym_absorb_into_extremum(syms, sum, index);
+        return ox_sym_mentions(syms, form) < mentions ? form : OX_UNKNOWN;
+    }
+    const ox_sym *factors = ox_sym_factors(syms, &monomial, &count);
+    for (uint32_t i = 0; i < count; i++) {
+        if (!ox_sym_is(syms, factors[i], OX_SYM_MOD) || !ox_sym_spend(syms))
+            continue;
+        ox_sym form = without_mod(syms, sum, factors[i]);
+        if (ox_sym_mentions(syms, form) < mentions)
+            return form;
+    }
+    return OX_UNKNOWN;
+}
+
+ox_sym ox_sym_tidy(ox_syms *syms, ox_sym sym) {
+    if (ox_sym_term_count(syms, sym) < 3 || ox_sym_info(syms, sym)->depth < 2 || !ox_sym_enter(syms))
+        return sym;
+    for (uint32_t i = 1; i < ox_sym_term_count(syms, sym); i++) {
+        ox_sym shorter = shortened_at(syms, sym, i);
+        if (shorter != OX_UNKNOWN) {
+            sym = shorter;
+            i = 0;
+        }
+    }
+    // Intervals miss that n - n // 2 is a size, and much depends on the sign.
+    if (ox_sym_is_expr(sym) && ox_sym_lower(syms, sym) < 0 && ox_sym_upper(syms, sym) >= 0 &&
+        ox_sym_proves(syms, 0, 0, sym))
+        ox_sym_info(syms, sym)->min = 0;
+    ox_sym_leave(syms);
+    return sym;
+}
+
+ox_sym ox_sym_add(ox_syms *syms, ox_sym a, ox_sym b) {
+    if (ox_sym_is_const(a) && ox_sym_is_const(b))
+        return ox_sym_fold(OX_SYM_SUM, a, b);
+    if (a == 0 || b == 0)
+        return a == 0 ? b : a;
+    return ox_sym_tidy(syms, ox_sym_add_scaled(syms, a, 1, b));
+}
+
+ox_sym ox_sym_sub(ox_syms *syms, ox_sym a, ox_sym b) {
+    if (ox_sym_is_const(a) && ox_sym_is_const(b))
+        return __builtin_sub_overflow(a, b, &a) ? OX_UNKNOWN : ox_sym_of(a);
+    return b == 0 ? a : ox_sym_tidy(syms, ox_sym_add_scaled(syms, a, -1, b));
+}
+
+ox_sym ox_sym_mul(ox_syms *syms, ox_sym a, ox_sym b) {
+    if (ox_sym_is_const(a) && ox_sym_is_const(b))
+        return ox_sym_fold(OX_SYM_PRODUCT, a, b);
+    if (a == 1 || b == 1)
+        return a == 1 ? b : a;
+    return ox_sym_tidy(syms, ox_sym_expand(syms, a, b));
+}
+
+ox_sym ox_sym_product(ox_syms *syms, const ox_sym *factors, size_t count) {
+    ox_sym number = 1, rest = 1;
+    for (size_t i = 0; i < count; i++) {
+        if (ox_sym_is_const(factors[i]))
+            number = ox_sym_fold(OX_SYM_PRODUCT, number, factors[i]);
+        else
+            rest = ox_sym_mul(syms, rest, factors[i]);
+    }
+    return ox_sym_mul(syms, number, rest);
+}
+
+ox_sym ox_sym_substitute(ox_syms *to, const ox_syms *from, ox_sym sym, ox_sym_replacer *replace,
+                         void *context) {
+    if (!ox_sym_is_expr(sym))
+        return sym;
+    const ox_expr *expr = ox_sym_expr(from, sym);
+    if (expr->kind == OX_SYM_SYMBOL)
+        return replace(context, sym);
+    ox_sym result = ox_sym_substitute(to, from, expr->args[0], replace, context);
+    for (uint32_t i = 1; i < expr->count && result != OX_UNKNOWN; i++) {
+        int64_t scale = expr->kind == OX_SYM_SUM ? expr->args[i++] : 1;
+        ox_sym part = ox_sym_substitute(to, from, expr->args[i], replace, context);
+        switch (expr->kind) {
+        case OX_SYM_SUM: result = ox_sym_add_scaled(to, result, scale, part); break;
+        case OX_SYM_PRODUCT: result = ox_sym_expand(to, result, part); break;
+        case OX_SYM_FLOORDIV: return ox_sym_floordiv(to, result, part);
+        case OX_SYM_MOD: return ox_sym_mod(to, result, part);
+        case OX_SYM_MIN: return ox_sym_min(to, result, part);
+        default: return ox_sym_max(to, result, part);
+        }
+    }
+    return ox_sym_tidy(to, result);
+}
