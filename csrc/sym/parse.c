@@ -79,26 +79,24 @@ static ox_sym parse_extremum(parser *p, bool is_min) {
     return has_second && accept(p, ")") ? result : OX_UNKNOWN;
 }
 
-// After "(". The printer also puts parentheses around a name that is not one word.
-static ox_sym parse_group(parser *p) {
-    const char *start = p->next, *close = start;
-    for (size_t open = 1; close < p->end && (open += (size_t)((*close == '(') - (*close == ')'))) > 0;)
-        close++;
-    if (close == p->end)
+// After the opening quote of a name that is not one word. One with escapes is left unread.
+static ox_sym parse_quoted(parser *p) {
+    const char *name = p->next, *close = memchr(name, '\'', (size_t)(p->end - name));
+    if (!close || close == name || memchr(name, '\\', (size_t)(close - name)))
         return OX_UNKNOWN;
-    if (ox_sym_named(p->target, start, (size_t)(close - start)) != OX_UNKNOWN) {
-        p->next = close + 1;
-        return scratch_symbol(p, start, (size_t)(close - start));
-    }
-    ox_sym inner = parse_sum(p);
-    return accept(p, ")") ? inner : OX_UNKNOWN;
+    p->next = close + 1;
+    return scratch_symbol(p, name, (size_t)(close - name));
 }
 
 static ox_sym parse_primary(parser *p) {
     if (++p->operands > MAX_OPERANDS)
         return OX_UNKNOWN;
-    if (accept(p, "("))
-        return parse_group(p);
+    if (accept(p, "'"))
+        return parse_quoted(p);
+    if (accept(p, "(")) {
+        ox_sym inner = parse_sum(p);
+        return accept(p, ")") ? inner : OX_UNKNOWN;
+    }
     const char *word = p->next;
     p->next = word_end(word, p->end);
     size_t size = (size_t)(p->next - word);

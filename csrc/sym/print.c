@@ -26,15 +26,22 @@ static bool is_division(const ox_syms *syms, ox_sym sym) {
 }
 
 // A name such as "batch-size" must not be read as part of the expression around it.
-static bool is_odd_name(const ox_syms *syms, ox_sym sym) {
-    const char *name = ox_sym_is_expr(sym) ? ox_sym_info(syms, sym)->name : NULL;
-    return name && !ox_sym_is_word(name, ox_key_size(name));
+static void print_quoted(printer p, const char *name) {
+    ox_text_add(p.text, "'");
+    for (size_t i = 0; i < ox_key_size(name); i++) {
+        ox_text_add(p.text, name[i] == '\'' || name[i] == '\\' ? "\\" : "");
+        ox_text_append(p.text, &name[i], 1);
+    }
+    ox_text_add(p.text, "'");
 }
 
 static void print_part(printer p, ox_sym sym, bool in_parentheses) {
-    in_parentheses = in_parentheses || is_odd_name(p.syms, sym);
+    const char *name = ox_sym_is_expr(sym) ? ox_sym_info(p.syms, sym)->name : NULL;
     ox_text_add(p.text, in_parentheses ? "(" : "");
-    print(p, sym);
+    if (name && !ox_sym_is_word(name, ox_key_size(name)))
+        print_quoted(p, name);
+    else
+        print(p, sym);
     ox_text_add(p.text, in_parentheses ? ")" : "");
 }
 
@@ -78,7 +85,7 @@ static uint64_t magnitude(int64_t number) {
 }
 
 static void join_terms(printer p, const piece *pieces, uint32_t count, int64_t constant) {
-    bool constant_leads = constant > 0 && pieces[0].term.coefficient < 0; // 5 - n
+    bool constant_leads = constant > 0 && count > 0 && pieces[0].term.coefficient < 0; // 5 - n
     if (constant_leads)
         print(p, constant);
     for (uint32_t i = 0; i < count; i++) {

@@ -111,9 +111,15 @@ bool ox_sym_proves(ox_syms *syms, ox_sym a, int gap, ox_sym b) {
 bool ox_sym_is_bounded_by(const ox_syms *syms, ox_sym a, ox_sym b) {
     if (a == OX_UNKNOWN || b == OX_UNKNOWN)
         return false;
-    // Slices say "from the very start" with an index like INT64_MIN, which no size makes up for.
-    int64_t least = ox_sym_lower(syms, b), offset = ox_sym_term(syms, a, 0).coefficient;
-    return ox_sym_upper(syms, a) <= least || (offset <= -INT64_MAX && offset + INT64_MAX <= least);
+    int64_t least = ox_sym_lower(syms, b);
+    if (ox_sym_upper(syms, a) <= least)
+        return true;
+    // Slices say "from the very start" with an index like INT64_MIN, which no symbol makes up for.
+    int64_t offset = ox_sym_term(syms, a, 0).coefficient;
+    if (offset >= 0 || offset + INT64_MAX > least || ox_sym_term_count(syms, a) != 2)
+        return false;
+    ox_term term = ox_sym_term(syms, a, 1);
+    return term.coefficient == 1 && ox_sym_is(syms, term.monomial, OX_SYM_SYMBOL);
 }
 
 ox_proof ox_sym_at_most(ox_syms *syms, ox_sym a, ox_sym b) {

@@ -115,6 +115,7 @@ ox_sym ox_sym_substitute(ox_syms *to, const ox_syms *from, ox_sym sym, ox_sym_re
                          void *context);
 
 // Python syntax with `min` and `max`: "past + seq", "(h + 1) // 2", "2*n". OX_UNKNOWN prints as "?".
+// Inside a larger expression, a name that is not one word is quoted: "2*'batch-size'".
 void ox_sym_print(const ox_syms *syms, ox_sym sym, ox_text *text);
 
 // Reads what ox_sym_print writes, with any spacing. Other text is the name of one symbol, and so is
