@@ -1,47 +1,56 @@
 // Sums, products and substitution.
 #include "sym/internal.h"
 
-// Writes `atom`, a % b, as a - b*(a // b) throughout the sum.
-static ox_sym without_mod(ox_syms *syms, ox_sym sum, ox_sym atom) {
-    const ox_sym *args = ox_sym_expr(syms, atom)->args;
-    ox_sym multiple = ox_sym_expand(syms, args[1], ox_sym_floordiv(syms, args[0], args[1]));
-    ox_sym value = ox_sym_add_scaled(syms, args[0], -1, multiple);
+static ox_sym mod_by_floordiv(ox_syms *syms, ox_sym a, ox_sym b) {
+    return ox_sym_add_scaled(syms, a, -1, ox_sym_expand(syms, b, ox_sym_floordiv(syms, a, b)));
+}
+
+static ox_sym with_atom_as(ox_syms *syms, ox_sym sum, ox_sym atom, ox_sym value) {
     ox_division split = ox_sym_long_divide(syms, sum, atom);
     return ox_sym_add_scaled(syms, split.remainder, 1, ox_sym_expand(syms, split.quotient, value));
 }
 
-// A form of the sum with fewer mentions, found through one of its terms, or else OX_UNKNOWN.
-static ox_sym shortened_at(ox_syms *syms, ox_sym sum, uint32_t index) {
-    ox_sym monomial = ox_sym_term(syms, sum, index).monomial;
-    uint32_t mentions = ox_sym_mentions(syms, sum), count;
-    if (ox_sym_is_extremum(syms, monomial)) {
-        ox_sym form = ox_sym_cancel_extrema(syms, sum, index);
-        if (ox_sym_mentions(syms, form) >= mentions)
-            form = ox_sym_absorb_into_extremum(syms, sum, index);
-        return ox_sym_mentions(syms, form) < mentions ? form : OX_UNKNOWN;
+// The sum with another spelling of one atom, in the hope that it cancels.
+static ox_sym respelt(ox_syms *syms, ox_sym sum, ox_sym atom) {
+    const ox_expr *expr = ox_sym_expr(syms, atom);
+    bool is_half = expr->kind == OX_SYM_FLOORDIV && expr->args[1] == 2;
+    if ((expr->kind != OX_SYM_MOD && !is_half) || !ox_sym_spend(syms))
+        return sum;
+    ox_sym a = expr->args[0], b = expr->args[1];
+    if (is_half) {
+        ox_sym other_half = ox_sym_floordiv(syms, ox_sym_affine(syms, 1, a, 1), 2);
+        return with_atom_as(syms, sum, atom, ox_sym_add_scaled(syms, a, -1, other_half));
     }
+    ox_sym form = with_atom_as(syms, sum, atom, mod_by_floordiv(syms, a, b));
+    if (b != 2 || ox_sym_is_shorter(syms, form, sum))
+        return form;
+    // a % 2 is also -a % 2, which shows that n + n % 2 rounds up.
+    return with_atom_as(syms, sum, atom, mod_by_floordiv(syms, ox_sym_affine(syms, -1, a, 0), b));
+}
+
+// An equal form of the sum, found through one of its terms. It is a shorter one, if any was found.
+static ox_sym rewritten_at(ox_syms *syms, ox_sym sum, uint32_t index) {
+    ox_sym monomial = ox_sym_term(syms, sum, index).monomial, form = sum;
+    if (ox_sym_is_extremum(syms, monomial))
+        return ox_sym_cancel_extremum(syms, sum, index);
+    uint32_t count;
     const ox_sym *factors = ox_sym_factors(syms, &monomial, &count);
-    for (uint32_t i = 0; i < count; i++) {
-        if (!ox_sym_is(syms, factors[i], OX_SYM_MOD) || !ox_sym_spend(syms))
-            continue;
-        ox_sym form = without_mod(syms, sum, factors[i]);
-        if (ox_sym_mentions(syms, form) < mentions)
-            return form;
-    }
-    return OX_UNKNOWN;
+    for (uint32_t i = 0; i < count && !ox_sym_is_shorter(syms, form, sum); i++)
+        form = respelt(syms, sum, factors[i]);
+    return form;
 }
 
 ox_sym ox_sym_tidy(ox_syms *syms, ox_sym sym) {
     if (ox_sym_term_count(syms, sym) < 3 || ox_sym_info(syms, sym)->depth < 2 || !ox_sym_enter(syms))
         return sym;
     for (uint32_t i = 1; i < ox_sym_term_count(syms, sym); i++) {
-        ox_sym shorter = shortened_at(syms, sym, i);
-        if (shorter != OX_UNKNOWN) {
-            sym = shorter;
+        ox_sym form = rewritten_at(syms, sym, i);
+        if (ox_sym_is_shorter(syms, form, sym)) {
+            sym = form;
             i = 0;
         }
     }
-    // Intervals miss that n - n // 2 is a size, and much depends on the sign.
+    // Intervals miss that n - n // 3 is a size, and much depends on the sign.
     if (ox_sym_is_expr(sym) && ox_sym_lower(syms, sym) < 0 && ox_sym_upper(syms, sym) >= 0 &&
         ox_sym_proves(syms, 0, 0, sym))
         ox_sym_info(syms, sym)->min = 0;

@@ -65,6 +65,19 @@ static bool merge_floordivs(ox_syms *syms, ox_sym a, ox_sym b, ox_sym *result) {
     return *result != OX_UNKNOWN;
 }
 
+// max(x // 2, 1) // 2 is max(x // 4, 0). Returns false unless dividing each operand saves something.
+static bool divide_operands(ox_syms *syms, ox_sym a, ox_sym b, ox_sym *result) {
+    if (!ox_sym_is_const(b) || ox_sym_term_count(syms, a) != 2)
+        return false;
+    ox_term term = ox_sym_term(syms, a, 1);
+    if (!ox_sym_is_extremum(syms, term.monomial))
+        return false;
+    ox_sym first = divide(syms, OX_SYM_FLOORDIV, ox_sym_with_operand(syms, a, term, 0), b);
+    ox_sym second = divide(syms, OX_SYM_FLOORDIV, ox_sym_with_operand(syms, a, term, 1), b);
+    *result = ox_sym_extremum(syms, ox_sym_extremum_kind(syms, term), first, second);
+    return ox_sym_is_expr(*result) && ox_sym_info(syms, *result)->depth <= ox_sym_info(syms, a)->depth;
+}
+
 // Modulo b, a term k*(x % c) is k*x wherever b divides k*c.
 static ox_sym without_inner_mod(ox_syms *syms, ox_sym a, ox_sym b) {
     for (uint32_t i = 1, count = ox_sym_term_count(syms, a); i < count; i++) {
@@ -89,7 +102,8 @@ static ox_sym divide_in_lowest_terms(ox_syms *syms, ox_sym_kind kind, ox_sym a, 
     ox_sym rest = ox_sym_add_scaled(syms, a, -1, ox_sym_expand(syms, lowest, b));
     if (ox_sym_proves(syms, rest, 1, b) && ox_sym_proves(syms, 0, 0, rest))
         return kind == OX_SYM_MOD ? ox_sym_tidy(syms, rest) : lowest;
-    if (kind == OX_SYM_FLOORDIV && merge_floordivs(syms, a, b, &result))
+    if (kind == OX_SYM_FLOORDIV &&
+        (merge_floordivs(syms, a, b, &result) || divide_operands(syms, a, b, &result)))
         return result;
     if (kind == OX_SYM_MOD && (rest = without_inner_mod(syms, a, b)) != a)
         return divide(syms, kind, rest, b);

@@ -3,10 +3,7 @@
 
 enum { MAX_CHOICES = 16 };
 
-static ox_sym extremum(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b);
-
-// The kind that a min or max behaves as, given its coefficient: -min(a, b) is max(-a, -b).
-static ox_sym_kind kind_of_term(const ox_syms *syms, ox_term term) {
+ox_sym_kind ox_sym_extremum_kind(const ox_syms *syms, ox_term term) {
     return ox_sym_is(syms, term.monomial, OX_SYM_MAX) == (term.coefficient > 0) ? OX_SYM_MAX : OX_SYM_MIN;
 }
 
@@ -14,33 +11,12 @@ static bool always_wins(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b) {
     return kind == OX_SYM_MIN ? ox_sym_proves(syms, a, 0, b) : ox_sym_proves(syms, b, 0, a);
 }
 
-static int64_t coefficient_in(const ox_syms *syms, ox_sym sum, ox_sym monomial) {
-    for (uint32_t i = 1, count = ox_sym_term_count(syms, sum); i < count; i++) {
-        ox_term term = ox_sym_term(syms, sum, i);
-        if (term.monomial == monomial)
-            return term.coefficient;
-    }
-    return 0;
-}
-
-// The terms of `a`, but for its constant, that `b` has too once they are scaled.
-OX_OWN_FRAME static ox_sym shared_terms(ox_syms *syms, ox_sym a, int64_t scale, ox_sym b) {
-    ox_poly shared;
-    ox_poly_start(&shared);
-    for (uint32_t i = 1, count = ox_sym_term_count(syms, a); i < count; i++) {
-        ox_term term = ox_sym_term(syms, a, i);
-        if (ox_sym_fold(OX_SYM_PRODUCT, scale, term.coefficient) == coefficient_in(syms, b, term.monomial))
-            ox_poly_add_term(&shared, term.coefficient, term.monomial);
-    }
-    return ox_poly_finish(syms, &shared);
-}
-
 // The atom, with shared terms moved outside. A nested one of its kind comes first, and a number last.
 static ox_sym undecided(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b) {
-    ox_sym shared = shared_terms(syms, a, 1, b);
+    ox_sym shared = ox_sym_shared_terms(syms, a, 1, b);
     if (shared != 0) {
-        ox_sym inner = extremum(syms, kind, ox_sym_add_scaled(syms, a, -1, shared),
-                                ox_sym_add_scaled(syms, b, -1, shared));
+        ox_sym inner = ox_sym_extremum(syms, kind, ox_sym_add_scaled(syms, a, -1, shared),
+                                       ox_sym_add_scaled(syms, b, -1, shared));
         return ox_sym_add_scaled(syms, shared, 1, inner);
     }
     if (ox_sym_is_const(a) && ox_sym_is_const(b))
@@ -77,19 +53,17 @@ static bool add_choice(ox_syms *syms, choices *list, ox_sym choice) {
     return true;
 }
 
-// The index of a term of that kind, or 0.
-static uint32_t find_nested(const ox_syms *syms, ox_sym_kind kind, ox_sym sym) {
+// A term of that kind. Its coefficient is 0 if there is none.
+static ox_term find_nested(const ox_syms *syms, ox_sym_kind kind, ox_sym sym) {
     for (uint32_t i = ox_sym_term_count(syms, sym) - 1; i > 0; i--) {
         ox_term term = ox_sym_term(syms, sym, i);
-        if (ox_sym_is_extremum(syms, term.monomial) && kind_of_term(syms, term) == kind)
-            return i;
+        if (ox_sym_is_extremum(syms, term.monomial) && ox_sym_extremum_kind(syms, term) == kind)
+            return term;
     }
-    return 0;
+    return (ox_term){0, 1};
 }
 
-// The sum, with one of the two operands in place of its term at `index`.
-static ox_sym with_operand(ox_syms *syms, ox_sym sum, uint32_t index, int side) {
-    ox_term term = ox_sym_term(syms, sum, index);
+ox_sym ox_sym_with_operand(ox_syms *syms, ox_sym sum, ox_term term, int side) {
     ox_sym rest = ox_sym_add_scaled(syms, sum, -term.coefficient, term.monomial);
     return ox_sym_add_scaled(syms, rest, term.coefficient, ox_sym_expr(syms, term.monomial)->args[side]);
 }
@@ -98,10 +72,10 @@ static ox_sym with_operand(ox_syms *syms, ox_sym sum, uint32_t index, int side) 
 static bool collect(ox_syms *syms, choices *list, ox_sym sym) {
     if (sym == OX_UNKNOWN || !ox_sym_enter(syms))
         return false;
-    uint32_t index = find_nested(syms, list->kind, sym);
-    bool complete = index ? collect(syms, list, with_operand(syms, sym, index, 0)) &&
-                                collect(syms, list, with_operand(syms, sym, index, 1))
-                          : add_choice(syms, list, sym);
+    ox_term nested = find_nested(syms, list->kind, sym);
+    bool complete = nested.coefficient ? collect(syms, list, ox_sym_with_operand(syms, sym, nested, 0)) &&
+                                             collect(syms, list, ox_sym_with_operand(syms, sym, nested, 1))
+                                       : add_choice(syms, list, sym);
     ox_sym_leave(syms);
     return complete;
 }
@@ -118,11 +92,13 @@ static ox_sym flattened(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b) {
 
 // min(max(x, low), high) becomes max(min(x, high), low), so that the next clamp merges with this one.
 static ox_sym clamped(ox_syms *syms, ox_sym a, ox_sym high) {
-    uint32_t index = find_nested(syms, OX_SYM_MAX, a);
-    ox_sym low = index ? with_operand(syms, a, index, 1) : OX_UNKNOWN;
+    ox_term nested = find_nested(syms, OX_SYM_MAX, a);
+    ox_sym low = nested.coefficient ? ox_sym_with_operand(syms, a, nested, 1) : OX_UNKNOWN;
     if (!ox_sym_is_const(low) || low > high)
         return OX_UNKNOWN;
-    return extremum(syms, OX_SYM_MAX, extremum(syms, OX_SYM_MIN, with_operand(syms, a, index, 0), high), low);
+    return ox_sym_extremum(syms, OX_SYM_MAX,
+                           ox_sym_extremum(syms, OX_SYM_MIN, ox_sym_with_operand(syms, a, nested, 0), high),
+                           low);
 }
 
 static ox_sym simplest(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b) {
@@ -130,24 +106,28 @@ static ox_sym simplest(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b) {
     if (ox_sym_mentions(syms, winner) <= 1)
         return winner;
     ox_sym form = OX_UNKNOWN;
-    if (find_nested(syms, kind, a) || find_nested(syms, kind, b))
+    for (uint32_t i = 1; kind == OX_SYM_MAX && b == 0 && i < ox_sym_term_count(syms, a); i++)
+        if ((form = ox_sym_positive_part(syms, a, ox_sym_term(syms, a, i))) != OX_UNKNOWN &&
+            ox_sym_is_shorter(syms, form, a))
+            return form;
+    if (find_nested(syms, kind, a).coefficient || find_nested(syms, kind, b).coefficient)
         form = flattened(syms, kind, a, b);
     else if (kind == OX_SYM_MIN && ox_sym_is_const(b))
         form = clamped(syms, a, b);
     if (winner != OX_UNKNOWN)
-        return ox_sym_mentions(syms, form) < ox_sym_mentions(syms, winner) ? form : winner;
+        return ox_sym_is_shorter(syms, form, winner) ? form : winner;
     if (ox_sym_mentions(syms, form) <= ox_sym_mentions(syms, a) + ox_sym_mentions(syms, b))
         return form;
     return undecided(syms, kind, a, b);
 }
 
-static ox_sym extremum(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b) {
+ox_sym ox_sym_extremum(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b) {
     if (a == OX_UNKNOWN || b == OX_UNKNOWN || (ox_sym_is_const(a) && ox_sym_is_const(b)))
         return ox_sym_fold(kind, a, b);
     if (a == b)
         return a;
     if (ox_sym_is_const(a))
-        return extremum(syms, kind, b, a);
+        return ox_sym_extremum(syms, kind, b, a);
     if (!ox_sym_enter(syms))
         return ox_sym_atom(syms, kind, a, b);
     ox_sym result = simplest(syms, kind, a, b);
@@ -158,7 +138,7 @@ static ox_sym extremum(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b) {
 ox_sym ox_sym_min(ox_syms *syms, ox_sym a, ox_sym b) {
     if (ox_sym_is_bounded_by(syms, a, b))
         return a;
-    return ox_sym_is_bounded_by(syms, b, a) ? b : extremum(syms, OX_SYM_MIN, a, b);
+    return ox_sym_is_bounded_by(syms, b, a) ? b : ox_sym_extremum(syms, OX_SYM_MIN, a, b);
 }
 
 // The length of a slice is max(end - start, 0), which may have a shorter form even if it is never negative.
@@ -171,53 +151,5 @@ ox_sym ox_sym_max(ox_syms *syms, ox_sym a, ox_sym b) {
         return a;
     if (ox_sym_is_bounded_by(syms, a, b) && !may_flatten(syms, b, a))
         return b;
-    return extremum(syms, OX_SYM_MAX, a, b);
-}
-
-// n - min(n, 1) is max(n - 1, 0): terms that cancel against an operand move inside.
-ox_sym ox_sym_absorb_into_extremum(ox_syms *syms, ox_sym sum, uint32_t index) {
-    ox_term term = ox_sym_term(syms, sum, index);
-    const ox_sym *args = ox_sym_expr(syms, term.monomial)->args;
-    int64_t sign = term.coefficient > 0 ? 1 : -1;
-    for (int side = 0; side < 2; side++) {
-        ox_sym moved = shared_terms(syms, args[side], ox_sym_of(-term.coefficient), sum);
-        if (moved == 0 || !ox_sym_spend(syms))
-            continue;
-        ox_sym inner[2];
-        for (int i = 0; i < 2; i++)
-            inner[i] = ox_sym_affine(syms, sign, ox_sym_add_scaled(syms, args[i], -1, moved), 0);
-        ox_sym form = ox_sym_add_scaled(syms, sum, -term.coefficient, term.monomial);
-        form = ox_sym_add_scaled(syms, form, term.coefficient, moved);
-        form = ox_sym_add_scaled(syms, form, sign * term.coefficient,
-                                 extremum(syms, kind_of_term(syms, term), inner[0], inner[1]));
-        if (ox_sym_mentions(syms, form) < ox_sym_mentions(syms, sum))
-            return form;
-    }
-    return sum;
-}
-
-// min(n, k) + max(n - k, 0) is n: if two terms switch operands at the same point and the sum is the same on
-// either side of it, then it is just that.
-ox_sym ox_sym_cancel_extrema(ox_syms *syms, ox_sym sum, uint32_t index) {
-    ox_term term = ox_sym_term(syms, sum, index);
-    for (uint32_t i = 1; i < index; i++) {
-        ox_term other = ox_sym_term(syms, sum, i);
-        if (!ox_sym_is_extremum(syms, other.monomial) ||
-            kind_of_term(syms, other) == kind_of_term(syms, term) || !ox_sym_spend(syms))
-            continue;
-        ox_sym first = ox_sym_affine(syms, term.coefficient, term.monomial, 0);
-        ox_sym second = ox_sym_affine(syms, other.coefficient, other.monomial, 0);
-        if (first == OX_UNKNOWN || second == OX_UNKNOWN)
-            break;
-        for (int side = 0; side < 2; side++) {
-            ox_sym total = ox_sym_add_scaled(syms, with_operand(syms, first, 1, 0), 1,
-                                             with_operand(syms, second, 1, side));
-            if (total != ox_sym_add_scaled(syms, with_operand(syms, first, 1, 1), 1,
-                                           with_operand(syms, second, 1, !side)))
-                continue;
-            ox_sym rest = ox_sym_add_scaled(syms, ox_sym_add_scaled(syms, sum, -1, first), -1, second);
-            return ox_sym_add_scaled(syms, rest, 1, total);
-        }
-    }
-    return sum;
+    return ox_sym_extremum(syms, OX_SYM_MAX, a, b);
 }

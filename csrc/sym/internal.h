@@ -61,6 +61,10 @@ static inline uint32_t ox_sym_mentions(const ox_syms *syms, ox_sym sym) {
     return sym == OX_UNKNOWN ? UINT16_MAX : ox_sym_info(syms, sym)->mentions;
 }
 
+static inline bool ox_sym_is_shorter(const ox_syms *syms, ox_sym a, ox_sym b) {
+    return ox_sym_mentions(syms, a) < ox_sym_mentions(syms, b);
+}
+
 // expr.c
 
 // `expr` is in canonical form.
@@ -137,6 +141,8 @@ typedef struct {
 } ox_division;
 ox_division ox_sym_long_divide(ox_syms *syms, ox_sym a, ox_sym b);
 
+// The terms of `a`, but for its constant, that `b` has too once they are scaled.
+ox_sym ox_sym_shared_terms(ox_syms *syms, ox_sym a, ox_sym scale, ox_sym b);
 // The greatest common divisor of `start` and of the coefficients of `sym`, leaving out its constant.
 int64_t ox_sym_coefficient_gcd(const ox_syms *syms, ox_sym sym, int64_t start);
 // The largest single term that divides both. `b` is not a number.
@@ -149,9 +155,20 @@ ox_sym ox_sym_tidy(ox_syms *syms, ox_sym sym);
 
 // extremum.c
 
-// Each returns an equal form of `sum` in which its term at `index`, a min or a max, may have cancelled.
-ox_sym ox_sym_absorb_into_extremum(ox_syms *syms, ox_sym sum, uint32_t index);
-ox_sym ox_sym_cancel_extrema(ox_syms *syms, ox_sym sum, uint32_t index);
+// ox_sym_min or ox_sym_max, for integers of any width.
+ox_sym ox_sym_extremum(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b);
+// The kind that a min or max behaves as, given its coefficient: -min(a, b) is max(-a, -b).
+ox_sym_kind ox_sym_extremum_kind(const ox_syms *syms, ox_term term);
+// The sum, with one of the two operands of `term`, a min or max, in its place.
+ox_sym ox_sym_with_operand(ox_syms *syms, ox_sym sum, ox_term term, int side);
+
+// cancel.c
+
+// An equal form of `sum`, in which its term at `index`, a min or a max, may have cancelled.
+ox_sym ox_sym_cancel_extremum(ox_syms *syms, ox_sym sum, uint32_t index);
+// max(x - m, 0) is max(x - c, 0) if m, the negated `term`, is at its upper bound c wherever that matters.
+// Otherwise OX_UNKNOWN.
+ox_sym ox_sym_positive_part(ox_syms *syms, ox_sym sum, ox_term term);
 
 // prove.c
 

@@ -239,3 +239,23 @@ ox_sym ox_sym_common_factor(ox_syms *syms, ox_sym a, ox_sym b) {
     shared = shared_with_terms(syms, shared_with_terms(syms, shared, a), b);
     return ox_sym_affine(syms, shared.coefficient, shared.monomial, 0);
 }
+
+static int64_t coefficient_in(const ox_syms *syms, ox_sym sum, ox_sym monomial) {
+    for (uint32_t i = 1, count = ox_sym_term_count(syms, sum); i < count; i++) {
+        ox_term term = ox_sym_term(syms, sum, i);
+        if (term.monomial == monomial)
+            return term.coefficient;
+    }
+    return 0;
+}
+
+OX_OWN_FRAME ox_sym ox_sym_shared_terms(ox_syms *syms, ox_sym a, ox_sym scale, ox_sym b) {
+    ox_poly shared;
+    ox_poly_start(&shared);
+    for (uint32_t i = 1, count = ox_sym_term_count(syms, a); i < count; i++) {
+        ox_term term = ox_sym_term(syms, a, i);
+        if (ox_sym_fold(OX_SYM_PRODUCT, scale, term.coefficient) == coefficient_in(syms, b, term.monomial))
+            ox_poly_add_term(&shared, term.coefficient, term.monomial);
+    }
+    return ox_poly_finish(syms, &shared);
+}
