@@ -128,3 +128,15 @@ void ox_rule_bit_cast(ox_rule *r) {
         ox_refuse_as(r, OX_E_DTYPE, "%s and %s differ in width", from->name, to->name);
     ox_rule_same_shape(r);
 }
+
+void ox_rule_ms_bias_gelu(ox_rule *r) {
+    ox_in_rank(r, 0, 1, OX_MAX_RANK);
+    ox_expect(r, 1, OX_DIMS(ox_dim(ox_in(r, 0), -1)));
+    ox_rule_same_shape(r);
+}
+
+void ox_rule_ms_bias_split_gelu(ox_rule *r) {
+    const ox_sym *x = ox_in_dims(r, 0, 3);
+    ox_sym width = ox_agree(r, x[2], ox_in_dims(r, 1, 1)[0], "the last sizes of 'X' and 'bias'");
+    ox_give(r, 0, OX_DIMS(x[0], x[1], ox_divide(r, width, 2, "the last size")));
+}

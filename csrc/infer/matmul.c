@@ -41,3 +41,26 @@ void ox_rule_det(ox_rule *r) {
     ox_agree(r, ox_dim(x, -2), ox_dim(x, -1), "the rows and columns");
     ox_give(r, 0, x->rank - 2, x->dims);
 }
+
+void ox_rule_grouped_matmul(ox_rule *r) {
+    const ox_sym *tokens = ox_in_dims(r, 0, 2);
+    const ox_sym *weights = ox_in_dims(r, 1, 3);
+    const ox_sym *choices = ox_in_dims(r, 2, 2);
+    bool flips = ox_int(r, "transB", 0);
+    ox_agree(r, tokens[1], weights[1 + flips], "the inner sizes");
+    ox_expect(r, 3, OX_DIMS(weights[0], weights[2 - flips]));
+    ox_give(r, 0,
+            OX_DIMS(ox_agree(r, tokens[0], choices[0], "the row counts"), choices[1], weights[2 - flips]));
+}
+
+void ox_rule_ms_matmul_n_bits(ox_rule *r) {
+    ox_sym columns = ox_int_from(r, "N", 0, 0);
+    ox_expect(r, 5, 1, &columns);
+    if (!ox_in_rank(r, 0, 1, OX_MAX_RANK))
+        return;
+    ox_shape shape;
+    ox_shape_of(&shape, ox_in(r, 0));
+    ox_agree(r, shape.dims[shape.rank - 1], ox_int_from(r, "K", 0, 0), "the input's last size and 'K'");
+    shape.dims[shape.rank - 1] = columns;
+    ox_give_shape(r, 0, &shape);
+}

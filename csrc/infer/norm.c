@@ -70,3 +70,18 @@ void ox_rule_layer_norm(ox_rule *r) {
     ox_give(r, 1, x->rank, dims);
     ox_give(r, 2, x->rank, dims);
 }
+
+void ox_rule_ms_skip_norm(ox_rule *r) {
+    const ox_type *x = ox_in(r, 0);
+    ox_set_dtype(r, 1, OX_FLOAT32);
+    if (!ox_in_rank(r, 0, 2, 3))
+        return;
+    ox_expect_broadcast(r, 1, x->rank, x->dims);
+    for (uint32_t i = 2; i < r->input_count; i++)
+        ox_expect(r, i, 1, &x->dims[x->rank - 1]);
+    ox_shape shape;
+    ox_shape_of(&shape, x);
+    shape.dims[shape.rank - 1] = 1;
+    for (uint32_t i = 0; i < r->output_count; i++)
+        ox_give(r, i, x->rank, i == 1 || i == 2 ? shape.dims : x->dims);
+}

@@ -1,0 +1,83 @@
+// Ops that pick elements by their values, most of them a number that only the data decides.
+#include "infer/content.h"
+#include "infer/rules.h"
+
+// How many elements of an input are not zero, or OX_UNKNOWN.
+static ox_sym count_set(const ox_rule *r, uint32_t input) {
+    const ox_content *content = ox_in_content(r, input);
+    if (!content)
+        return ox_type_size(r->g, ox_in(r, input)) == 0 ? 0 : OX_UNKNOWN;
+    ox_sym count = 0;
+    for (uint32_t i = 0; i < content->count; i++) {
+        ox_sym is_zero = content->is_real ? content->items[i].real == 0
+                                          : ox_fold_integers(r, OX_OP_Equal, content->items[i].sym, 0);
+        count = ox_plus(r, count, ox_minus(r, 1, is_zero));
+    }
+    return count;
+}
+
+void ox_rule_non_zero(ox_rule *r) {
+    int rank = ox_in(r, 0)->rank;
+    // For a scalar, onnxruntime gives one row and the specification none.
+    if (rank == 0)
+        r->call->node_flags |= OX_NODE_DISPUTED;
+    ox_give(r, 0, OX_DIMS(rank == OX_NO_RANK ? OX_UNKNOWN : rank ? rank : 1, count_set(r, 0)));
+}
+
+// The input's shape with another size along 'axis', or if there is no such attribute, [size].
+static void give_along_axis(ox_rule *r, ox_sym size) {
+    ox_shape shape;
+    ox_shape_of(&shape, ox_in(r, 0));
+    if (r->op != OX_OP_TopK && !ox_attrs_find(r->attrs, "axis")) {
+        ox_give(r, 0, 1, &size);
+    } else if (shape.rank != OX_NO_RANK) {
+        shape.dims[ox_axis(r, ox_int(r, "axis", -1), shape.rank)] = size;
+        ox_give_shape(r, 0, &shape);
+    }
+}
+
+static ox_sym size_along_axis(ox_rule *r, ox_sym fallback) {
+    const ox_type *data = ox_in(r, 0);
+    if (r->op != OX_OP_TopK && !ox_attrs_find(r->attrs, "axis"))
+        return fallback;
+    return data->rank == OX_NO_RANK ? OX_UNKNOWN
+                                    : ox_dim(data, ox_axis(r, ox_int(r, "axis", -1), data->rank));
+}
+
+void ox_rule_compress(ox_rule *r) {
+    ox_in_rank(r, 0, 1, OX_MAX_RANK);
+    ox_sym length = ox_in_dims(r, 1, 1)[0];
+    ox_sym available = size_along_axis(r, ox_type_size(r->g, ox_in(r, 0)));
+    // What the condition has past the end of the data is ignored.
+    give_along_axis(r, ox_sym_at_most(r->syms, length, available) == OX_YES ? count_set(r, 1) : OX_UNKNOWN);
+}
+
+void ox_rule_unique(ox_rule *r) {
+    ox_sym count = ox_sym_fresh(r->syms, 0, OX_NO_MAX);
+    r->call->has_new_symbols = true;
+    give_along_axis(r, count);
+    ox_give(r, 1, 1, &count);
+    ox_give(r, 2, OX_DIMS(size_along_axis(r, ox_type_size(r->g, ox_in(r, 0)))));
+    ox_give(r, 3, 1, &count);
+}
+
+void ox_rule_top_k(ox_rule *r) {
+    ox_expect(r, 1, OX_DIMS(1));
+    ox_sym k = r->since < 10 ? ox_int_from(r, "k", 1, 1) : ox_in_scalar(r, 1);
+    ox_sym size = size_along_axis(r, OX_UNKNOWN);
+    if (ox_exceeds(r, k, size))
+        ox_refuse(r, "cannot take %s elements of %s", ox_show(r, k), ox_show(r, size));
+    if (k == OX_UNKNOWN) {
+        k = ox_sym_fresh(r->syms, 0, OX_NO_MAX);
+        r->call->has_new_symbols = true;
+    }
+    give_along_axis(r, k);
+    if (r->call->outputs[0].type)
+        ox_give_like(r, 1, r->call->outputs[0].type);
+}
+
+void ox_rule_non_max_suppression(ox_rule *r) {
+    const ox_sym *scores = ox_in_dims(r, 1, 3);
+    ox_expect(r, 0, OX_DIMS(scores[0], scores[2], 4));
+    ox_give(r, 0, OX_DIMS(OX_UNKNOWN, 3));
+}
