@@ -5,7 +5,7 @@ bool ox_graph_init(ox_graph *g, int opset) {
     ox_syms_init(&g->syms, &g->arena);
     ox_table_init(&g->strings, &g->arena, sizeof(ox_id));
     ox_table_init(&g->types, &g->arena, 0);
-    ox_table_init(&g->blobs, &g->arena, 0);
+    ox_table_init(&g->blobs, &g->arena, sizeof(ox_id));
     ox_table_init(&g->attr_sets, &g->arena, 0);
     ox_table_init(&g->constants, &g->arena, sizeof(ox_id));
     ox_table_init(&g->schemas, &g->arena, sizeof(void *));

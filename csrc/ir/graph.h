@@ -66,7 +66,7 @@ struct ox_graph {
     ox_syms syms;
     ox_table strings;    // payload: the ox_id of the input, weight or output of that name
     ox_table types;      // ox_type
-    ox_table blobs;      // contents, and the lists inside attributes
+    ox_table blobs;      // contents and attributes' lists; payload: the int64 vector with those contents
     ox_table attr_sets;  // arrays of ox_attr
     ox_table constants;  // payload: the ox_id of the value
     ox_table schemas;    // ops without a signature; payload: a pointer to the ox_schema

@@ -1,0 +1,111 @@
+// Names are made only when a model is written. Node 17 in a scope is "scope/Add_17", and so is its first
+// output; its others are "scope/Add_17.1" and so on. Literals are "const.0" and the inputs of bodies "arg.5".
+// The numbers keep these apart from one another; one that the user took gets underscores until it is free.
+#include <stdlib.h>
+
+#include "io/writer.h"
+
+static char *put_number(char *out, uint32_t number) {
+    size_t digits = 1;
+    for (uint32_t rest = number; rest >= 10; rest /= 10)
+        digits++;
+    for (size_t i = digits; i--; number /= 10)
+        out[i] = (char)('0' + number % 10);
+    return out + digits;
+}
+
+enum { NUMBER_ROOM = 12 };
+
+static void add_number(ox_text *text, char separator, uint32_t number) {
+    if (ox_text_reserve(text, NUMBER_ROOM)) {
+        text->data[text->size] = separator;
+        text->size = (size_t)(put_number(text->data + text->size + 1, number) - text->data);
+    }
+}
+
+static void add_node_name(const ox_graph *g, ox_id id, ox_text *text) {
+    const ox_node *node = ox_node_at(g, id);
+    if (node->scope) {
+        ox_bytes scope = ox_graph_string(g, node->scope);
+        ox_text_append(text, scope.data, scope.size);
+        ox_text_append(text, "/", 1);
+    }
+    ox_text_add(text, node->schema->name);
+    add_number(text, '_', id);
+}
+
+static void avoid_taken_names(const ox_graph *g, ox_text *text, size_t start) {
+    while (!g->error.status) {
+        const void *string = ox_table_find(&g->strings, text->data + start, text->size - start);
+        if (!string || !*ox_key_payload(string, ox_id))
+            return;
+        ox_text_add(text, "_");
+    }
+}
+
+static void add_value_name(const ox_graph *g, ox_id id, uint32_t literal_number, ox_text *text) {
+    const ox_value *value = ox_value_at(g, id);
+    size_t start = text->size;
+    if (value->name || value->kind == OX_VALUE_NONE) {
+        ox_bytes name = ox_graph_string(g, value->name);
+        ox_text_append(text, name.data, name.size);
+        return;
+    }
+    if (value->kind == OX_VALUE_NODE) {
+        add_node_name(g, value->origin, text);
+        ox_id first = ox_node_at(g, value->origin)->first_output;
+        if (id != first)
+            add_number(text, '.', id - first);
+    } else {
+        ox_text_add(text, value->kind == OX_VALUE_DATA ? "const" : "arg");
+        add_number(text, '.', value->kind == OX_VALUE_DATA ? literal_number : id);
+    }
+    avoid_taken_names(g, text, start);
+}
+
+void ox_value_name(const ox_graph *g, ox_id value, ox_text *text) {
+    add_value_name(g, value, ox_value_at(g, value)->origin, text);
+}
+
+// Spares the other nodes a look-up each: a chosen name can clash only with the node whose number it ends in.
+static void mark_possible_clash(ox_writer *w, ox_bytes name) {
+    const char *underscore = strrchr(name.data, '_');
+    unsigned long node = underscore ? strtoul(underscore + 1, NULL, 10) : 0;
+    if (node < w->g->nodes.count)
+        w->node_marks[node] |= OX_NAME_CLASHES;
+}
+
+static void name_value(ox_writer *w, ox_id value, uint32_t literal_number) {
+    size_t start = w->pieces.size;
+    add_value_name(w->g, value, literal_number, &w->pieces);
+    w->value_names[value] = ox_writer_end_piece(w, start);
+}
+
+void ox_writer_name(ox_writer *w) {
+    const ox_graph *g = w->g;
+    uint32_t literal_count = 0;
+    for (ox_id id = 1; id < g->values.count; id++) {
+        const ox_value *value = ox_value_at(g, id);
+        if (value->name)
+            mark_possible_clash(w, ox_graph_string(g, value->name));
+        if (value->kind == OX_VALUE_INPUT || (value->kind == OX_VALUE_DATA && w->value_marks[id] & OX_LIVE)) {
+            name_value(w, id, literal_count);
+            literal_count += value->kind == OX_VALUE_DATA && !value->name;
+        }
+    }
+    for (ox_id id = 1; id < g->nodes.count; id++) {
+        if (!(w->node_marks[id] & OX_LIVE))
+            continue;
+        size_t start = w->pieces.size;
+        add_node_name(g, id, &w->pieces);
+        w->node_names[id] = ox_writer_end_piece(w, start);
+        const ox_node *node = ox_node_at(g, id);
+        const ox_value *first = ox_value_at(g, node->first_output);
+        bool shares_name =
+            first->kind == OX_VALUE_NODE && !first->name && !(w->node_marks[id] & OX_NAME_CLASHES);
+        if (shares_name)
+            w->value_names[node->first_output] = w->node_names[id];
+        for (uint32_t i = shares_name; i < node->output_count; i++)
+            name_value(w, node->first_output + i, 0);
+    }
+}

@@ -1,0 +1,111 @@
+// The framing of protobuf messages: length-delimited fields around what protobuf-c packs. It is done here
+// because protobuf-c would move a payload once for each message that encloses it.
+#ifndef OX_IO_WIRE_H
+#define OX_IO_WIRE_H
+
+#include "io/encoding.h"
+#include "io/onnx.pb-c.h"
+
+// ONNX's numbers for the fields that are framed by hand.
+enum {
+    OX_MODEL_GRAPH = 7,
+    OX_MODEL_OPSET_IMPORT = 8,
+    OX_MODEL_METADATA_PROPS = 14,
+    OX_MODEL_FUNCTIONS = 25,
+    OX_GRAPH_NODE = 1,
+    OX_GRAPH_NAME = 2,
+    OX_GRAPH_INITIALIZER = 5,
+    OX_GRAPH_INPUT = 11,
+    OX_GRAPH_OUTPUT = 12,
+    OX_GRAPH_VALUE_INFO = 13,
+    OX_NODE_INPUT = 1,
+    OX_NODE_OUTPUT = 2,
+    OX_NODE_NAME = 3,
+    OX_NODE_OP_TYPE = 4,
+    OX_NODE_ATTRIBUTE = 5,
+    OX_NODE_DOMAIN = 7,
+    OX_ATTRIBUTE_T = 5,
+    OX_ATTRIBUTE_G = 6,
+    OX_ATTRIBUTE_TENSORS = 10,
+    OX_ATTRIBUTE_GRAPHS = 11,
+    OX_TENSOR_STRING_DATA = 6,
+    OX_TENSOR_RAW_DATA = 9,
+    OX_TENSOR_EXTERNAL_DATA = 13,
+    OX_VALUE_INFO_NAME = 1,
+    OX_VALUE_INFO_TYPE = 2,
+};
+
+enum {
+    OX_WIRE_HEADER = 16, // room for a tag and a length
+    OX_WIRE_SLACK = 32,  // what ox_wire_copy may read and write past the end
+};
+
+static inline char *ox_wire_varint(char *out, uint64_t number) {
+    for (; OX_UNLIKELY(number >= 0x80); number >>= 7)
+        *out++ = (char)(number | 0x80);
+    *out++ = (char)number;
+    return out;
+}
+
+static inline size_t ox_wire_varint_size(uint64_t number) {
+    return number < 0x80 ? 1 : (size_t)(70 - __builtin_clzll(number)) / 7;
+}
+
+static inline char *ox_wire_header(char *out, uint32_t field, uint64_t size) {
+    return ox_wire_varint(ox_wire_varint(out, field << 3 | 2), size);
+}
+
+// The size of a whole field whose number is below 16.
+static inline size_t ox_wire_field_size(size_t size) {
+    return 1 + ox_wire_varint_size(size) + size;
+}
+
+// Most names are short, and a copy of fixed size is a few instructions. Both sides need OX_WIRE_SLACK.
+static inline char *ox_wire_copy(char *out, ox_bytes bytes) {
+    if (bytes.size <= OX_WIRE_SLACK)
+        memcpy(out, bytes.data, OX_WIRE_SLACK);
+    else
+        memcpy(out, bytes.data, bytes.size);
+    return out + bytes.size;
+}
+
+static inline char *ox_wire_copy_field(char *out, uint32_t field, ox_bytes bytes) {
+    return ox_wire_copy(ox_wire_header(out, field, bytes.size), bytes);
+}
+
+static inline ProtobufCBinaryData ox_wire_binary(ox_bytes bytes) {
+    return (ProtobufCBinaryData){bytes.size, (uint8_t *)bytes.data};
+}
+
+static inline ox_bytes ox_wire_text(const char *text) {
+    return (ox_bytes){text, strlen(text)};
+}
+
+// Sets an optional field of a protobuf-c message.
+#define OX_WIRE_SET(message, field, ...) ((message).has_##field = 1, (message).field = __VA_ARGS__)
+
+void ox_wire_field(ox_text *out, uint32_t field, ox_bytes bytes);
+
+void ox_wire_entry(ox_text *out, uint32_t field, ox_metadata_entry entry);
+
+// Appends the message as a field, or with field 0 appends just its own fields.
+void ox_wire_pack(ox_text *out, uint32_t field, const ProtobufCMessage *message);
+
+// A field whose size is found by writing it.
+typedef struct {
+    size_t start;
+    uint64_t spliced_size;
+    uint32_t splice_count, length_size;
+} ox_wire_frame;
+
+// The contents are moved on closing unless their length takes as many bytes as `likely_size` does.
+ox_wire_frame ox_wire_open(ox_encoding *out, uint32_t field, uint64_t likely_size);
+void ox_wire_close(ox_encoding *out, ox_wire_frame frame);
+
+// A field that holds the data, which is left where it is if it is large.
+void ox_wire_data(ox_encoding *out, uint32_t field, ox_data data, ox_id value);
+
+// Gives the data a place in the external file, and returns its offset.
+uint64_t ox_wire_external(ox_encoding *out, ox_data data, ox_id value);
+
+#endif

@@ -1,0 +1,73 @@
+#include "io/writer.h"
+
+static void write_opset(ox_writer *w, uint32_t field, const char *domain, int version) {
+    Pb__OperatorSetIdProto opset = PB__OPERATOR_SET_ID_PROTO__INIT;
+    OX_WIRE_SET(opset, domain, ox_wire_binary(ox_wire_text(domain)));
+    OX_WIRE_SET(opset, version, version);
+    ox_wire_pack(&w->out->bytes, field, &opset.base);
+}
+
+static bool is_used(const ox_writer *w, const char *domain) {
+    for (ox_id node = 1; node < w->g->nodes.count; node++)
+        if (w->node_marks[node] & OX_LIVE && strcmp(ox_node_at(w->g, node)->schema->domain, domain) == 0)
+            return true;
+    return false;
+}
+
+static void write_opsets(ox_writer *w, uint32_t field) {
+    const ox_graph *g = w->g;
+    write_opset(w, field, "", g->opset);
+    ox_writer_needs_ir(w, ox_releases[g->opset].ir_version);
+    for (const ox_domain *domain = g->domains.items; domain != g->domains.items + g->domains.count;
+         domain++) {
+        if (!is_used(w, domain->name))
+            continue;
+        write_opset(w, field, domain->name, domain->min_version);
+        int opset = 0;
+        while (opset < OX_NEWEST_OPSET && ox_releases[opset].ml_opset < domain->min_version)
+            opset++;
+        if (strcmp(domain->name, OX_ML_DOMAIN) == 0)
+            ox_writer_needs_ir(w, ox_releases[opset].ir_version);
+    }
+}
+
+static void write_model(ox_writer *w) {
+    ox_text *bytes = &w->out->bytes;
+    // The IR version comes first, where tools that sniff a file look for it, but is known only at the end.
+    Pb__ModelProto header = PB__MODEL_PROTO__INIT;
+    OX_WIRE_SET(header, ir_version, 0);
+    OX_WIRE_SET(header, producer_name, ox_wire_binary(ox_wire_text("oxtrace")));
+    ox_wire_pack(bytes, 0, &header.base);
+    ox_write_graph(w, OX_MODEL_GRAPH, OX_ROOT, ox_graph_string(w->g, w->g->name));
+    write_opsets(w, OX_MODEL_OPSET_IMPORT);
+    for (size_t i = 0; i < w->options->metadata_count; i++)
+        ox_wire_entry(bytes, OX_MODEL_METADATA_PROPS, w->options->metadata[i]);
+    header.ir_version = w->ir_version;
+    if (!w->g->error.status)
+        pb__model_proto__pack(&header, (uint8_t *)bytes->data);
+}
+
+bool ox_encode_model(ox_graph *g, const ox_encode_options *options, ox_encoding *encoding) {
+    size_t values = g->values.count;
+    size_t nodes = g->nodes.count;
+    size_t types = 2 * ((size_t)g->types.keys.count + 1);
+    size_t spans = values + nodes + types + g->attr_sets.keys.count + 1;
+    ox_span *tables = ox_zeroed(&g->error, 1, spans * sizeof(ox_span) + values + nodes);
+    ox_writer w = {.g = g, .options = options, .out = encoding, .pieces.error = &g->error};
+    if (tables && ox_text_reserve(&w.pieces, nodes * 16 + OX_WIRE_SLACK) &&
+        ox_text_reserve(&encoding->bytes, nodes * OX_USUAL_NODE_SIZE)) {
+        w.value_names = tables;
+        w.node_names = w.value_names + values;
+        w.types = w.node_names + nodes;
+        w.attrs = w.types + types;
+        w.value_marks = (uint8_t *)(tables + spans);
+        w.node_marks = w.value_marks + values;
+        ox_writer_mark(&w);
+        ox_writer_name(&w);
+        if (!g->error.status)
+            write_model(&w);
+    }
+    ox_free(tables);
+    ox_free(w.pieces.data);
+    return !g->error.status;
+}

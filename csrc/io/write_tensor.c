@@ -1,0 +1,46 @@
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "io/writer.h"
+
+enum { SMALLEST_EXTERNAL = 1024, DATA_LOCATION_EXTERNAL = 1, NUMBER_ROOM = 24 };
+
+static void pack_external(ox_writer *w, ox_data data, ox_id value) {
+    char offset[NUMBER_ROOM];
+    char length[NUMBER_ROOM];
+    (void)snprintf(offset, sizeof offset, "%" PRIu64, ox_wire_external(w->out, data, value));
+    (void)snprintf(length, sizeof length, "%" PRIu64, data.size);
+    const ox_metadata_entry pairs[] = {{ox_wire_text("location"), w->options->location},
+                                       {ox_wire_text("offset"), ox_wire_text(offset)},
+                                       {ox_wire_text("length"), ox_wire_text(length)}};
+    for (uint32_t i = 0; i < OX_COUNT(pairs); i++)
+        ox_wire_entry(&w->out->bytes, OX_TENSOR_EXTERNAL_DATA, pairs[i]);
+    Pb__TensorProto message = PB__TENSOR_PROTO__INIT;
+    OX_WIRE_SET(message, data_location, DATA_LOCATION_EXTERNAL);
+    ox_wire_pack(&w->out->bytes, 0, &message.base);
+}
+
+void ox_write_tensor(ox_writer *w, uint32_t field, ox_id id, ox_bytes name) {
+    const ox_value *value = ox_value_at(w->g, id);
+    const ox_type *type = value->type;
+    ox_data data = *ox_data_of(w->g, id);
+    ox_writer_needs_ir(w, ox_dtypes[type->dtype].ir_version);
+    Pb__TensorProto header = PB__TENSOR_PROTO__INIT;
+    header.n_dims = (size_t)type->rank;
+    header.dims = (int64_t *)type->dims;
+    OX_WIRE_SET(header, data_type, type->dtype);
+    if (name.size)
+        OX_WIRE_SET(header, name, ox_wire_binary(name));
+    ox_wire_frame frame = ox_wire_open(w->out, field, data.size);
+    ox_wire_pack(&w->out->bytes, 0, &header.base);
+    if (type->dtype == OX_STRING) {
+        for (const char *cursor = data.bytes; cursor < (const char *)data.bytes + data.size;)
+            ox_wire_field(&w->out->bytes, OX_TENSOR_STRING_DATA, ox_data_next_string(&cursor));
+    } else if (w->options->location.data && data.size >= SMALLEST_EXTERNAL && !value->content) {
+        // Shapes and the like stay inside, because inference cannot read them elsewhere.
+        pack_external(w, data, id);
+    } else {
+        ox_wire_data(w->out, OX_TENSOR_RAW_DATA, data, id);
+    }
+    ox_wire_close(w->out, frame);
+}

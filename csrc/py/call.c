@@ -1,0 +1,87 @@
+#include "py/module.h"
+
+bool oxpy_begin(oxpy_call *call, const char *what) {
+    oxpy_graph *graph = oxpy_active();
+    if (!graph) {
+        PyErr_Format(
+            oxpy.errors[OX_E_TRACE],
+            "%s needs an active trace, and this thread or task is in no `with oxtrace.trace()` block", what);
+        return false;
+    }
+    *call = oxpy_begin_on(graph);
+    return true;
+}
+
+PyObject *oxpy_raise(ox_error *error) {
+    ox_status status = error->status;
+    error->status = OX_OK;
+    if (status == OX_OK || status == OX_E_HOST || PyErr_Occurred())
+        return NULL;
+    PyObject *message = oxpy_str((ox_bytes){error->message, strlen(error->message)});
+    if (message)
+        PyErr_SetObject(oxpy.errors[status], message);
+    Py_XDECREF(message);
+    return NULL;
+}
+
+PyObject *oxpy_abort(const oxpy_call *call, PyObject *result) {
+    if (call->g->body == call->body)
+        ox_roll_back(call->g, call->first_node);
+    oxpy_raise(&call->g->error);
+    Py_XDECREF(result);
+    return NULL;
+}
+
+PyObject *oxpy_call_python(const char *module, const char *function, PyObject *const *args, size_t count,
+                           PyObject *keywords) {
+    PyObject *name = PyUnicode_FromFormat("oxtrace.%s", module);
+    PyObject *imported = name ? PyImport_Import(name) : NULL;
+    PyObject *callable = imported ? PyObject_GetAttrString(imported, function) : NULL;
+    PyObject *result = callable ? PyObject_Vectorcall(callable, args, count, keywords) : NULL;
+    Py_XDECREF(name);
+    Py_XDECREF(imported);
+    Py_XDECREF(callable);
+    return result;
+}
+
+bool oxpy_expect_arguments(Py_ssize_t given, Py_ssize_t expected) {
+    if (given != expected)
+        PyErr_Format(PyExc_TypeError, "expected %zd arguments, got %zd", expected, given);
+    return given == expected;
+}
+
+bool oxpy_text(PyObject *object, const char *what, ox_bytes *text) {
+    if (!PyUnicode_Check(object)) {
+        PyErr_Format(oxpy.errors[OX_E_ARGUMENT], "%s must be a str, not %s", what, Py_TYPE(object)->tp_name);
+        return false;
+    }
+    Py_ssize_t size;
+    text->data = PyUnicode_AsUTF8AndSize(object, &size);
+    text->size = text->data ? (size_t)size : 0;
+    return text->data != NULL;
+}
+
+PyObject *oxpy_str(ox_bytes text) {
+    return PyUnicode_DecodeUTF8(text.data, (Py_ssize_t)text.size, "backslashreplace");
+}
+
+void oxpy_blame_call(ox_graph *g, const char *name, const ox_operand *operands, size_t count) {
+    for (ox_status status = OX_E_TRACE; !g->error.status && status < OX_E_MEMORY; status++) {
+        if (PyErr_Occurred() != oxpy.errors[status])
+            continue;
+        PyObject *type;
+        PyObject *value;
+        PyObject *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        PyObject *message = PyObject_Str(value);
+        ox_bytes text;
+        if (message && oxpy_text(message, "a message", &text))
+            ox_fail(&g->error, status, "%s", text.data);
+        Py_XDECREF(message);
+        Py_XDECREF(type);
+        Py_XDECREF(value);
+        Py_XDECREF(traceback);
+    }
+    if (g->error.status)
+        ox_blame_call(g, name, operands, count);
+}

@@ -1,0 +1,94 @@
+#define OXPY_IMPORTS_NUMPY
+#include "py/module.h"
+
+oxpy_state oxpy;
+
+static PyObject *package_attribute(const char *module_name, const char *name) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    PyObject *attribute = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return attribute;
+}
+
+static bool create_state(void) {
+    static const char *const error_names[] = {
+        [OX_E_TRACE] = "TraceError",      [OX_E_SHAPE] = "ShapeError",       [OX_E_DTYPE] = "DTypeError",
+        [OX_E_MODEL] = "ModelError",      [OX_E_ARGUMENT] = "ArgumentError", [OX_E_VALUE] = "BadValueError",
+        [OX_E_INDEX] = "OutOfRangeError",
+    };
+    for (uint32_t status = OX_E_TRACE; status < OX_COUNT(error_names); status++)
+        if (!(oxpy.errors[status] = package_attribute("oxtrace._errors", error_names[status])))
+            return false;
+    oxpy.errors[OX_E_MEMORY] = PyExc_MemoryError;
+    return (oxpy.value_type = (PyTypeObject *)package_attribute("oxtrace._types", "ValueType")) &&
+           (oxpy.sparse_type = (PyTypeObject *)package_attribute("oxtrace._types", "EncodedSparseTensor")) &&
+           (oxpy.tensor_protocol = PyUnicode_InternFromString("__oxtrace_tensor__")) &&
+           (oxpy.dtype_numbers = PyDict_New()) && (oxpy.active = PyContextVar_New("oxtrace.trace", NULL));
+}
+
+#ifdef OX_DEBUG
+static PyObject *fail_allocation(PyObject *Py_UNUSED(module), PyObject *count) {
+    long left = ox_allocations_until_failure;
+    ox_allocations_until_failure = PyLong_AsLong(count);
+    return PyErr_Occurred() ? NULL : PyLong_FromLong(left);
+}
+#endif
+
+static PyObject *active_graph(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    oxpy_graph *graph = oxpy_active();
+    return Py_NewRef(graph ? (PyObject *)graph : Py_None);
+}
+
+static PyMethodDef functions[] = {
+    {"active_graph", active_graph, METH_NOARGS, NULL},
+#ifdef OX_DEBUG
+    {"_fail_allocation", fail_allocation, METH_O, NULL},
+#endif
+    {0},
+};
+
+static int execute(PyObject *module) {
+    if (PyArray_ImportNumPyAPI() < 0 || (!oxpy.active && !create_state()))
+        return -1;
+    const struct {
+        PyTypeObject **type;
+        PyType_Spec *spec;
+    } types[] = {
+        {&oxpy.graph_type, &oxpy_graph_spec}, {&oxpy.tensor_type, &oxpy_tensor_spec},
+        {&oxpy.dim_type, &oxpy_dim_spec},     {&oxpy.op_type, &oxpy_op_spec},
+        {&oxpy.scope_type, &oxpy_scope_spec}, {&oxpy.encoding_type, &oxpy_encoding_spec},
+    };
+    for (uint32_t i = 0; i < OX_COUNT(types); i++) {
+        if (!*types[i].type)
+            *types[i].type = (PyTypeObject *)PyType_FromSpec(types[i].spec);
+        if (!*types[i].type || PyModule_AddType(module, *types[i].type) < 0)
+            return -1;
+    }
+    PyMethodDef *const tables[] = {
+        functions, oxpy_op_functions, oxpy_dim_functions, oxpy_body_functions, oxpy_type_functions,
+    };
+    for (uint32_t i = 0; i < OX_COUNT(tables); i++)
+        if (PyModule_AddFunctions(module, tables[i]) < 0)
+            return -1;
+    // With this, `array + x` leaves the work to x.
+    if (PyObject_SetAttrString((PyObject *)oxpy.tensor_type, "__array_ufunc__", Py_None) < 0 ||
+        PyObject_SetAttrString((PyObject *)oxpy.dim_type, "__array_ufunc__", Py_None) < 0)
+        return -1;
+    if (PyModule_AddIntConstant(module, "NEWEST_ML_OPSET", OX_NEWEST_ML_OPSET) < 0)
+        return -1;
+    return PyModule_AddIntConstant(module, "NEWEST_OPSET", OX_NEWEST_OPSET);
+}
+
+static PyModuleDef_Slot slots[] = {
+    {Py_mod_exec, execute},
+#ifdef Py_mod_multiple_interpreters
+    {Py_mod_multiple_interpreters, Py_MOD_MULTIPLE_INTERPRETERS_NOT_SUPPORTED},
+#endif
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "oxtrace._core", .m_slots = slots};
+
+PyMODINIT_FUNC PyInit__core(void) {
+    return PyModuleDef_Init(&definition);
+}

@@ -1,0 +1,205 @@
+// What the files of the binding share. A function here that fails returns NULL, 0 or false, with either a
+// Python exception or the graph's error set; oxpy_end turns the second into the first.
+#ifndef OX_PY_MODULE_H
+#define OX_PY_MODULE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL oxpy_numpy_api
+#ifndef OXPY_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "trace/record.h"
+
+typedef enum {
+    OXPY_NEW,       // made, but not entered yet
+    OXPY_RECORDING, // inside its `with` block
+    OXPY_FINISHED,
+    OXPY_DIMS_ONLY, // holds the expressions of Dims that were made apart from any trace
+} oxpy_stage;
+
+typedef struct {
+    PyObject_HEAD
+    ox_graph g;
+    oxpy_stage stage;
+    uint32_t open_calls; // the scratch arena is released when the last one ends
+    ox_arena_mark empty_scratch;
+    PyObject *token;          // restores the trace that was active before this one
+    PyObject *large_literals; // {(type id, fingerprint): value}, or NULL
+} oxpy_graph;
+
+typedef struct {
+    PyObject_HEAD
+    oxpy_graph *graph;
+    ox_id value;
+} oxpy_tensor;
+
+typedef struct {
+    PyObject_HEAD
+    oxpy_graph *graph;
+    ox_sym sym; // an expression: a constant is a Python int
+} oxpy_dim;
+
+// One per process, as NumPy's own state is.
+typedef struct {
+    PyTypeObject *graph_type, *tensor_type, *dim_type, *op_type, *scope_type, *encoding_type;
+    PyTypeObject *value_type, *sparse_type; // ValueType and EncodedSparseTensor, of oxtrace._types
+    PyObject *tensor_protocol; // the name of the method by which any object can stand for a Tensor
+    PyObject *errors[OX_E_HOST];
+    PyObject *active; // the context variable that holds the active graph
+    PyObject *dtypes[OX_DTYPE_COUNT];
+    PyObject *dtype_numbers; // {what stands for a dtype: its number}
+} oxpy_state;
+
+extern oxpy_state oxpy;
+extern PyType_Spec oxpy_graph_spec, oxpy_tensor_spec, oxpy_dim_spec, oxpy_op_spec, oxpy_scope_spec,
+    oxpy_encoding_spec;
+
+#define OXPY_BODY "oxtrace.body" // a capsule of this name holds a graph, and a body as its context
+
+#define OXPY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+#define OXPY_FAST(name, function) {name, OXPY_METHOD(function), METH_FASTCALL, NULL}
+
+// ---- call.c: the frame around each call from Python
+
+typedef struct {
+    oxpy_graph *graph; // owned
+    ox_graph *g;
+    ox_id first_node, body;
+} oxpy_call;
+
+// The active trace, borrowed from the current context; NULL, with no exception, if there is none.
+static inline oxpy_graph *oxpy_active(void) {
+    PyObject *graph = NULL;
+    (void)PyContextVar_Get(oxpy.active, NULL, &graph); // fails only for what is not a context variable
+    Py_XDECREF(graph);
+    bool is_graph = graph && PyObject_TypeCheck(graph, oxpy.graph_type);
+    return is_graph && ((oxpy_graph *)graph)->stage == OXPY_RECORDING ? (oxpy_graph *)graph : NULL;
+}
+
+static inline oxpy_call oxpy_begin_on(oxpy_graph *graph) {
+    Py_INCREF(graph);
+    graph->open_calls++;
+    return (oxpy_call){graph, &graph->g, graph->g.nodes.count, graph->g.body};
+}
+
+// Begins a call on the active trace. If there is none, raises, and the call needs no end.
+bool oxpy_begin(oxpy_call *call, const char *what);
+
+// Raises the graph's error, if it has one, and takes back the call's nodes. Returns NULL.
+OX_COLD PyObject *oxpy_abort(const oxpy_call *call, PyObject *result);
+
+// Returns `result`, or NULL with an exception if the call failed in any way.
+static inline PyObject *oxpy_end(const oxpy_call *call, PyObject *result) {
+    if (OX_UNLIKELY(!result || call->g->error.status))
+        result = oxpy_abort(call, result);
+    if (--call->graph->open_calls == 0)
+        ox_arena_release(&call->g->scratch, call->graph->empty_scratch);
+    Py_DECREF(call->graph);
+    return result;
+}
+
+// Raises the error and clears it. Returns NULL.
+OX_COLD PyObject *oxpy_raise(ox_error *error);
+
+// Adds the op and its operands to the graph's error, or to a pending exception of ours.
+OX_COLD void oxpy_blame_call(ox_graph *g, const char *name, const ox_operand *operands, size_t count);
+
+// Calls a function of one of the package's Python modules, given as "_arrays" and "as_operand".
+PyObject *oxpy_call_python(const char *module, const char *function, PyObject *const *args, size_t count,
+                           PyObject *keywords);
+
+// For private methods, whose callers are our own Python code.
+bool oxpy_expect_arguments(Py_ssize_t given, Py_ssize_t expected);
+
+// The UTF-8 of a str, which lives as long as the str does.
+bool oxpy_text(PyObject *object, const char *what, ox_bytes *text);
+PyObject *oxpy_str(ox_bytes text);
+
+// ---- types.c
+
+// OX_UNDEFINED, with an exception, for what is no dtype or one that ONNX lacks.
+ox_dtype oxpy_dtype(PyObject *object);
+ox_dtype oxpy_dtype_of_descr(PyArray_Descr *descr);
+// The NumPy dtype, borrowed; None for OX_UNDEFINED.
+PyObject *oxpy_numpy_dtype(ox_dtype dtype);
+
+// From a dtype and a shape, either of which may be None, or from a ValueType and None. An unnamed dim is
+// OX_UNKNOWN.
+const ox_type *oxpy_type(oxpy_graph *graph, PyObject *dtype, PyObject *shape);
+PyObject *oxpy_shape(oxpy_graph *graph, const ox_type *type);
+PyObject *oxpy_value_type(oxpy_graph *graph, const ox_type *type);
+
+// ---- array.c, array_stream.c and array_source.c
+
+// An exact ndarray from anything that holds data: a list, a scalar, a torch tensor.
+PyArrayObject *oxpy_as_array(PyObject *object);
+ox_id oxpy_array_literal(oxpy_graph *graph, PyArrayObject *array);
+ox_id oxpy_array_weight(oxpy_graph *graph, PyObject *name, PyArrayObject *array);
+
+// The type and data of an array. Small data is copied into the scratch arena. Large data gets a source, which
+// the caller releases; `name` is the weight's, or NULL.
+bool oxpy_array_data(oxpy_graph *graph, PyArrayObject *array, PyObject *name, const ox_type **type,
+                     ox_data *data);
+
+// A constant's data, read-only; not a copy if it is a large array of the user's.
+PyObject *oxpy_data_array(oxpy_graph *graph, ox_id value);
+
+// Writes the elements of a numeric array as a file holds them.
+bool oxpy_array_stream(PyArrayObject *array, ox_dtype dtype, ox_sink *sink);
+
+// A source that refers to the array and fails once it has changed.
+ox_source *oxpy_array_source(PyArrayObject *array, ox_dtype dtype, PyObject *name, ox_error *error);
+// The array behind such a source, borrowed; NULL for any other source.
+PyArrayObject *oxpy_source_array(ox_source *source);
+bool oxpy_source_is_unchanged(ox_source *source, ox_error *error);
+// A hash of the bytes that such a source streams.
+uint64_t oxpy_source_hash(ox_source *source, ox_error *error);
+
+// ---- operand.c
+
+OX_COLD bool oxpy_fail_foreign(oxpy_graph *graph, const oxpy_graph *owner, const char *what);
+
+// The value that a Tensor stands for in this graph.
+static inline ox_id oxpy_tensor_value(oxpy_graph *graph, const oxpy_tensor *tensor) {
+    return tensor->graph == graph ? tensor->value : oxpy_fail_foreign(graph, tensor->graph, "tensor");
+}
+
+bool oxpy_other_operand(oxpy_graph *graph, PyObject *object, ox_operand *operand);
+
+// Anything that may be an input or an attribute. The operand refers to the scratch arena, not to the object.
+static inline bool oxpy_operand(oxpy_graph *graph, PyObject *object, ox_operand *operand) {
+    if (!Py_IS_TYPE(object, oxpy.tensor_type))
+        return oxpy_other_operand(graph, object, operand);
+    *operand = ox_arg(oxpy_tensor_value(graph, (oxpy_tensor *)object));
+    return operand->id != 0;
+}
+
+// The value of anything that may be an input; a literal gets its own dtype.
+ox_id oxpy_value(oxpy_graph *graph, PyObject *object);
+
+// ---- tensor.c and dim.c
+
+// A new Tensor. For value 0 it is NULL, with no exception of its own.
+PyObject *oxpy_wrap(oxpy_graph *graph, ox_id value);
+PyObject *oxpy_wrap_all(oxpy_graph *graph, const ox_id *values, size_t count); // a tuple
+// An int or a Dim.
+PyObject *oxpy_wrap_sym(oxpy_graph *graph, ox_sym sym);
+// A Dim's expression in this graph, which it is copied into by the names of its symbols if need be.
+ox_sym oxpy_import_dim(oxpy_graph *graph, const oxpy_dim *dim);
+
+// ---- graph.c and encoding.c
+
+oxpy_graph *oxpy_graph_new(PyTypeObject *type, int opset, oxpy_stage stage);
+PyObject *oxpy_graph_encode(oxpy_graph *graph, PyObject *const *args, Py_ssize_t count);
+
+// ---- the module's functions, by file
+
+extern PyMethodDef oxpy_op_functions[], oxpy_dim_functions[], oxpy_body_functions[], oxpy_type_functions[];
+
+#endif

@@ -1,0 +1,60 @@
+#include "trace/body.h"
+
+ox_id ox_body_open(ox_graph *g) {
+    uint16_t depth = ox_body_at(g, g->body)->depth + 1;
+    if (g->error.status)
+        return 0;
+    if (depth > OX_MAX_NESTING)
+        return ox_fail(&g->error, OX_E_TRACE,
+                       "bodies are nested more than %d deep, which protobuf cannot read", OX_MAX_NESTING);
+    if (!ox_vec_push(
+            &g->error, &g->bodies,
+            (ox_body){.parent = g->body, .first_node = g->nodes.count, .depth = depth, .is_open = true}))
+        return 0;
+    return g->body = g->bodies.count - 1;
+}
+
+ox_id ox_body_add_input(ox_graph *g, const ox_type *type) {
+    ox_id_vec *inputs = &ox_body_at(g, g->body)->inputs;
+    ox_id value = ox_graph_add_value(g, (ox_value){.type = ox_type_with_symbols(g, type),
+                                                   .origin = inputs->count,
+                                                   .body = g->body,
+                                                   .kind = OX_VALUE_INPUT});
+    if (!value || !ox_vec_push(&g->error, inputs, value))
+        return 0;
+    ox_graph_offer_dims(g, value);
+    return value;
+}
+
+static ox_id leave(ox_graph *g) {
+    ox_id id = g->body;
+    ox_body *body = ox_body_at(g, id);
+    body->is_open = false;
+    body->end_node = g->nodes.count;
+    g->body = body->parent;
+    return id;
+}
+
+ox_id ox_body_close(ox_graph *g, const ox_id *outputs, size_t count) {
+    // Runtimes need each output to come from its own node in the body.
+    ox_table taken;
+    ox_table_init(&taken, &g->scratch, 0);
+    for (size_t i = 0; i < count && !g->error.status; i++) {
+        ox_id id = outputs[i];
+        const ox_value *value = ox_value_at(g, id);
+        if (value->kind != OX_VALUE_NODE || value->body != g->body || ox_table_find(&taken, &id, sizeof id))
+            id = ox_identity(g, id);
+        if (id && ox_table_intern(&taken, &id, sizeof id))
+            (void)ox_vec_push(&g->error, &ox_body_at(g, g->body)->outputs, id);
+    }
+    ox_table_free(&taken);
+    if (!g->error.status)
+        return leave(g);
+    ox_body_abandon(g);
+    return 0;
+}
+
+void ox_body_abandon(ox_graph *g) {
+    ox_roll_back(g, ox_body_at(g, g->body)->first_node);
+    leave(g);
+}

@@ -1,0 +1,231 @@
+#include "trace/record.h"
+
+#include "base/hash.h"
+#include "infer/infer.h"
+
+// The shared nodes, by a hash of what they compute. A slot may be stale: each hit is compared in full.
+struct ox_shared {
+    uint32_t mask, used;
+    struct shared_slot {
+        uint32_t hash;
+        ox_id node;
+    } slots[];
+};
+
+static uint32_t hash_node(const ox_node_spec *spec) {
+    uint64_t hash = ox_hash_mix((uintptr_t)spec->schema << 16, (uintptr_t)spec->attrs + spec->output_count);
+    for (uint32_t i = 0; i < spec->input_count; i++)
+        hash = ox_hash_mix(hash, spec->inputs[i]);
+    return (uint32_t)hash;
+}
+
+static bool can_stand_in(const ox_graph *g, ox_id id, const ox_node_spec *spec) {
+    if (id >= g->nodes.count)
+        return false;
+    const ox_node *node = ox_node_at(g, id);
+    return node->schema == spec->schema && node->attrs == spec->attrs &&
+           node->input_count == spec->input_count && node->output_count == spec->output_count &&
+           ox_body_at(g, node->body)->is_open &&
+           memcmp(ox_node_inputs(g, node), spec->inputs, spec->input_count * sizeof(ox_id)) == 0;
+}
+
+// The slot that has this hash, or else the free one where it goes. Two nodes with one hash share a slot.
+static struct shared_slot *slot_for(struct ox_shared *shared, uint32_t hash) {
+    uint32_t i = hash & shared->mask;
+    while (shared->slots[i].node && shared->slots[i].hash != hash)
+        i = (i + 1) & shared->mask;
+    return &shared->slots[i];
+}
+
+static bool make_room_to_share(ox_graph *g) {
+    struct ox_shared *old = g->shared;
+    if (old && old->used < old->mask / 2)
+        return true;
+    size_t count = old ? ((size_t)old->mask + 1) * 2 : 64;
+    struct ox_shared *shared = ox_zeroed(&g->error, 1, sizeof *shared + count * sizeof shared->slots[0]);
+    if (!shared)
+        return false;
+    shared->mask = (uint32_t)(count - 1);
+    shared->used = old ? old->used : 0;
+    for (size_t i = 0; old && i <= old->mask; i++)
+        if (old->slots[i].node)
+            *slot_for(shared, old->slots[i].hash) = old->slots[i];
+    ox_free(old);
+    g->shared = shared;
+    return true;
+}
+
+bool ox_fail_escaped(ox_graph *g, ox_id value) {
+    if (!ox_value_at(g, value)->body)
+        return ox_fail(&g->error, OX_E_TRACE,
+                       "a %s tensor was made by a call that failed, and no longer exists",
+                       ox_type_text(g, ox_type_of(g, value)));
+    return ox_fail(&g->error, OX_E_TRACE,
+                   "a %s tensor has escaped the branch, loop or function body that made it; "
+                   "return it from the body instead",
+                   ox_type_text(g, ox_type_of(g, value)));
+}
+
+static ox_domain *find_domain(const ox_graph *g, const char *name) {
+    for (uint32_t i = 0; i < g->domains.count; i++)
+        if (strcmp(g->domains.items[i].name, name) == 0)
+            return &g->domains.items[i];
+    return NULL;
+}
+
+bool ox_require_domain(ox_graph *g, const char *name, int min_version, int max_version) {
+    ox_domain *domain = find_domain(g, name);
+    if (!domain) {
+        ox_id string = ox_graph_intern(g, name, strlen(name));
+        return string && ox_vec_push(&g->error, &g->domains,
+                                     (ox_domain){ox_graph_string(g, string).data, min_version, max_version});
+    }
+    if (min_version > domain->max_version || max_version < domain->min_version)
+        return ox_fail(&g->error, OX_E_TRACE,
+                       "it needs version %d of the domain '%s', but earlier nodes need version %d, "
+                       "and a model has only one",
+                       min_version, name, domain->min_version);
+    if (min_version > domain->min_version)
+        domain->min_version = min_version;
+    if (max_version < domain->max_version)
+        domain->max_version = max_version;
+    return true;
+}
+
+// The version of another domain that goes best with the trace's opset and with the nodes recorded so far.
+static int domain_version(const ox_graph *g, const ox_schema *oldest, const ox_schema *newest) {
+    int version = ox_releases[g->opset].ml_opset;
+    const ox_domain *domain = find_domain(g, oldest->domain);
+    if (domain)
+        version = version < domain->min_version   ? domain->min_version
+                  : version > domain->max_version ? domain->max_version
+                                                  : version;
+    if (newest->flags & OX_SCHEMA_REMOVED && version >= newest->since)
+        return newest->since - 1;
+    return version < oldest->since ? oldest->since : version;
+}
+
+const ox_schema *ox_trace_schema(ox_graph *g, ox_op op) {
+    const ox_schema *oldest = &ox_schemas[ox_ops[op].first];
+    const ox_schema *newest = oldest + ox_ops[op].count - 1;
+    const ox_schema *schema =
+        ox_schema_at(op, oldest->domain[0] ? domain_version(g, oldest, newest) : g->opset);
+    if (schema && !(schema->flags & OX_SCHEMA_REMOVED))
+        return schema;
+    if (schema == newest)
+        ox_fail(&g->error, OX_E_TRACE, "%s was removed in opset %d, and this trace has opset %d",
+                schema->name, schema->since, g->opset);
+    else
+        ox_fail(&g->error, OX_E_TRACE, "%s does not exist in opset %d; use oxtrace.trace(opset=%d) or newer",
+                oldest->name, g->opset, schema ? schema[1].since : oldest->since);
+    return NULL;
+}
+
+static ox_id append_node(ox_graph *g, const ox_node_spec *spec) {
+    ox_fact *facts = ox_arena_array(&g->scratch, ox_fact, spec->output_count);
+    ox_inference inference = {
+        g, spec->schema, spec->attrs, spec->inputs, spec->input_count, spec->output_count, facts, 0, false};
+    const ox_schema *schema = spec->schema;
+    if (!facts || !ox_infer(&inference) || g->error.status ||
+        (schema->domain[0] && !ox_require_domain(g, schema->domain, schema->since, schema->until)) ||
+        !ox_vec_reserve(&g->error, &g->nodes, 1) ||
+        !ox_vec_reserve(&g->error, &g->operands, spec->input_count) ||
+        !ox_vec_reserve(&g->error, &g->values, spec->output_count))
+        return 0;
+    ox_id node = g->nodes.count++;
+    ox_id first_output = g->values.count;
+    g->nodes.items[node] = (ox_node){.schema = schema,
+                                     .attrs = spec->attrs,
+                                     .first_input = g->operands.count,
+                                     .input_count = spec->input_count,
+                                     .first_output = first_output,
+                                     .output_count = spec->output_count,
+                                     .flags = inference.node_flags,
+                                     .body = g->body,
+                                     .scope = g->scope,
+                                     .site = g->site};
+    for (uint32_t i = 0; i < spec->input_count; i++)
+        g->operands.items[g->operands.count++] = spec->inputs[i];
+    for (uint32_t i = 0; i < spec->output_count; i++) {
+        g->values.items[g->values.count++] = (ox_value){.type = facts[i].type,
+                                                        .content = facts[i].content,
+                                                        .origin = node,
+                                                        .body = g->body,
+                                                        .kind = OX_VALUE_NODE};
+        if (inference.has_new_symbols)
+            ox_graph_offer_dims(g, first_output + i);
+    }
+    return node;
+}
+
+static ox_id share_node(ox_graph *g, const ox_node_spec *spec) {
+    if (!make_room_to_share(g))
+        return 0;
+    uint32_t hash = hash_node(spec);
+    struct shared_slot *slot = slot_for(g->shared, hash);
+    if (slot->node && can_stand_in(g, slot->node, spec))
+        return slot->node;
+    ox_id node = append_node(g, spec);
+    if (node) {
+        g->shared->used += !slot->node;
+        *slot = (struct shared_slot){hash, node};
+    }
+    return node;
+}
+
+ox_results ox_append(ox_graph *g, const ox_node_spec *spec) {
+    ox_results failed = {0};
+    if (g->error.status)
+        return failed;
+    if (spec->output_count > OX_MAX_OUTPUTS) {
+        ox_fail(&g->error, OX_E_VALUE, "%u outputs are past the limit of %d", spec->output_count,
+                OX_MAX_OUTPUTS);
+        return failed;
+    }
+    for (uint32_t i = 0; i < spec->input_count; i++)
+        if (spec->inputs[i] && !ox_check_visible(g, spec->inputs[i]))
+            return failed;
+    ox_id *ids = ox_arena_array(&g->scratch, ox_id, spec->output_count);
+    bool is_shared = spec->is_shared && !(spec->schema->flags & OX_SCHEMA_RANDOM);
+    ox_id node = !ids ? 0 : is_shared ? share_node(g, spec) : append_node(g, spec);
+    if (!node)
+        return failed;
+    for (uint32_t i = 0; i < spec->output_count; i++)
+        ids[i] = ox_node_at(g, node)->first_output + i;
+    return (ox_results){ids, spec->output_count};
+}
+
+ox_results ox_emit_outputs(ox_graph *g, ox_op op, const ox_operand *operands, size_t count,
+                           uint32_t output_count) {
+    const ox_schema *schema = ox_trace_schema(g, op);
+    return schema ? ox_call(g, schema, operands, count, output_count, true) : (ox_results){0};
+}
+
+ox_id ox_emit(ox_graph *g, ox_op op, const ox_operand *operands, size_t count) {
+    return ox_result(ox_emit_outputs(g, op, operands, count, 0), 0);
+}
+
+ox_id ox_cast(ox_graph *g, ox_id value, ox_dtype dtype) {
+    if (ox_type_of(g, value)->dtype == dtype)
+        return value;
+    return OX_EMIT(g, Cast, ox_arg(value), ox_named("to", ox_arg_int(dtype)));
+}
+
+ox_id ox_identity(ox_graph *g, ox_id value) {
+    return ox_result(ox_call(g, ox_trace_schema(g, OX_OP_Identity), OX_OPERANDS(ox_arg(value)), 0, false), 0);
+}
+
+void ox_roll_back(ox_graph *g, ox_id first_node) {
+    while (g->nodes.count > first_node) {
+        const ox_node *node = ox_node_at(g, g->nodes.count - 1);
+        for (uint32_t i = 0; i < node->output_count; i++)
+            if (ox_value_at(g, node->first_output + i)->name)
+                return; // an output of the graph was declared on the way, and it must stay
+        for (uint32_t i = 0; i < node->output_count; i++) {
+            ox_value *value = ox_value_at(g, node->first_output + i);
+            *value = (ox_value){.type = value->type};
+        }
+        g->operands.count = node->first_input;
+        g->nodes.count--;
+    }
+}

@@ -1,0 +1,115 @@
+// Turns symbolic sizes into the nodes that compute them at run time.
+#include "trace/record.h"
+
+static bool has_source(const ox_graph *g, ox_sym sym) {
+    return ox_value_is_visible(g, ox_sym_info(&g->syms, sym)->source);
+}
+
+static bool can_compute(const ox_graph *g, ox_sym sym);
+
+static bool can_compute_parts(const ox_graph *g, const ox_expr *expr) {
+    for (uint32_t i = 0; expr->kind != OX_SYM_SYMBOL && i < expr->count; i++)
+        if (!can_compute(g, expr->args[i]))
+            return false;
+    return expr->kind != OX_SYM_SYMBOL;
+}
+
+static bool can_compute(const ox_graph *g, ox_sym sym) {
+    return ox_sym_is_const(sym) || has_source(g, sym) || can_compute_parts(g, ox_sym_expr(&g->syms, sym));
+}
+
+static ox_id read_from_source(ox_graph *g, const ox_expr_info *info, bool as_vector) {
+    ox_sym axis = info->axis;
+    if (axis < 0) {
+        ox_id scalar = ox_cast(g, info->source, OX_INT64);
+        return as_vector ? OX_EMIT(g, Unsqueeze, ox_arg(scalar), ox_named("axes", ox_arg_int(0))) : scalar;
+    }
+    if (as_vector && ox_type_of(g, info->source)->rank == 1)
+        return OX_EMIT(g, Shape, ox_arg(info->source));
+    if (as_vector && g->opset >= 15)
+        return OX_EMIT(g, Shape, ox_arg(info->source), ox_named("start", ox_arg_int(axis)),
+                       ox_named("end", ox_arg_int(axis + 1)));
+    ox_id shape = OX_EMIT(g, Shape, ox_arg(info->source));
+    return OX_EMIT(g, Gather, ox_arg(shape), as_vector ? ox_arg_syms(&axis, 1) : ox_arg_int(axis));
+}
+
+static ox_operand part(ox_graph *g, ox_sym sym, bool as_vector) {
+    return ox_sym_is_const(sym) ? ox_arg_int(sym) : ox_arg(ox_sym_value(g, sym, as_vector));
+}
+
+static ox_operand binary(ox_graph *g, ox_op op, ox_operand a, ox_operand b) {
+    return ox_arg(ox_emit(g, op, OX_OPERANDS(a, b)));
+}
+
+static ox_operand compute_sum(ox_graph *g, const ox_expr *sum, bool as_vector) {
+    ox_operand total = ox_arg(0);
+    ox_sym constant = sum->args[0];
+    for (int subtracting = 0; subtracting < 2; subtracting++) {
+        for (uint32_t i = 1; i < sum->count; i += 2) {
+            ox_sym coefficient = sum->args[i];
+            if ((coefficient == -1) != subtracting)
+                continue;
+            ox_operand term = part(g, sum->args[i + 1], as_vector);
+            if (coefficient != 1 && coefficient != -1)
+                term = binary(g, OX_OP_Mul, term, ox_arg_int(coefficient));
+            if (subtracting && total.kind == OX_ARG_ABSENT) {
+                total = ox_arg_int(constant);
+                constant = 0;
+            }
+            total = total.kind == OX_ARG_ABSENT ? term
+                                                : binary(g, subtracting ? OX_OP_Sub : OX_OP_Add, total, term);
+        }
+    }
+    return constant ? binary(g, OX_OP_Add, total, ox_arg_int(constant)) : total;
+}
+
+static ox_operand compute(ox_graph *g, const ox_expr *expr, bool as_vector) {
+    if (expr->kind == OX_SYM_SUM)
+        return compute_sum(g, expr, as_vector);
+    ox_operand a = part(g, expr->args[0], as_vector);
+    if (expr->kind == OX_SYM_PRODUCT) {
+        for (uint32_t i = 1; i < expr->count; i++)
+            a = binary(g, OX_OP_Mul, a, part(g, expr->args[i], as_vector));
+        return a;
+    }
+    ox_operand b = part(g, expr->args[1], as_vector);
+    if (expr->kind == OX_SYM_MOD)
+        return binary(g, OX_OP_Mod, a, b);
+    if (expr->kind == OX_SYM_FLOORDIV) {
+        // Div rounds toward zero, so a dividend that may be negative is made a multiple first.
+        if (ox_sym_lower(&g->syms, expr->args[0]) < 0 || ox_sym_lower(&g->syms, expr->args[1]) < 0)
+            a = binary(g, OX_OP_Sub, a, binary(g, OX_OP_Mod, a, b));
+        return binary(g, OX_OP_Div, a, b);
+    }
+    if (g->opset >= 12) // before it, Min and Max take no integers
+        return binary(g, expr->kind == OX_SYM_MIN ? OX_OP_Min : OX_OP_Max, a, b);
+    ox_operand a_wins = binary(g, expr->kind == OX_SYM_MIN ? OX_OP_Less : OX_OP_Greater, a, b);
+    return ox_arg(OX_EMIT(g, Where, a_wins, a, b));
+}
+
+ox_id ox_sym_value(ox_graph *g, ox_sym sym, bool as_vector) {
+    if (ox_sym_is_const(sym)) {
+        ox_operand literal = as_vector ? ox_arg_syms(&sym, 1) : ox_arg_int(sym);
+        return ox_operand_value(g, &literal, OX_INT64);
+    }
+    if (sym == OX_UNKNOWN)
+        return ox_fail(&g->error, OX_E_SHAPE, "a size overflows, or its expression is past the size limit");
+    ox_expr_info *info = ox_sym_info(&g->syms, sym);
+    if (ox_value_is_visible(g, info->as_value[as_vector]))
+        return info->as_value[as_vector];
+    if (!can_compute(g, sym))
+        return ox_fail(
+            &g->error, OX_E_TRACE,
+            "the size '%s' cannot be computed here: no input or tensor in view has it in its shape",
+            ox_sym_text(g, sym));
+    // Arithmetic is preferred to the shape of a result, which would have to be computed for its shape alone.
+    const ox_expr *expr = ox_sym_expr(&g->syms, sym);
+    bool is_read = has_source(g, sym) &&
+                   (ox_value_at(g, info->source)->kind == OX_VALUE_INPUT || !can_compute_parts(g, expr));
+    ox_id value = is_read ? read_from_source(g, info, as_vector) : compute(g, expr, as_vector).id;
+    const ox_content *content = ox_content_of_syms(g, &sym, 1);
+    if (g->error.status)
+        return 0;
+    ox_value_at(g, value)->content = content;
+    return info->as_value[as_vector] = value;
+}

@@ -1,0 +1,20 @@
+"""Build ONNX models by tracing Python."""
+
+from oxtrace import op as op
+from oxtrace._core import Dim as Dim
+from oxtrace._core import Tensor as Tensor
+from oxtrace._core import scope as scope
+from oxtrace._core import sym_max as sym_max
+from oxtrace._core import sym_min as sym_min
+from oxtrace._domains import annotate as annotate
+from oxtrace._domains import opset as opset
+from oxtrace._domains import register_op as register_op
+from oxtrace._errors import DTypeError as DTypeError
+from oxtrace._errors import ModelError as ModelError
+from oxtrace._errors import ShapeError as ShapeError
+from oxtrace._errors import TraceError as TraceError
+from oxtrace._graph import Graph as Graph
+from oxtrace._graph import trace as trace
+from oxtrace._types import ValueType as ValueType
+
+__version__ = "0.1.0"

@@ -1,0 +1,71 @@
+"""The Python half of Graph: the public methods, each of which leaves its work to the core or to one module."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from oxtrace import _core
+from oxtrace._arrays import as_array
+from oxtrace._errors import ArgumentError, require
+from oxtrace._types import ShapeLike, from_type_proto, is_proto
+
+if TYPE_CHECKING:
+    import onnx
+    import onnx_ir
+
+
+class Graph(_core.Graph):
+    """An ONNX graph, from `oxtrace.trace` or `oxtrace.load`."""
+
+    __module__ = "oxtrace"
+
+    def __init__(self, name: str, opset: int, /) -> None:
+        self.metadata: dict[str, str] = {}
+
+    def input(
+        self, name: str, dtype: Any = None, shape: ShapeLike | None = None, *, example: Any = None
+    ) -> _core.Tensor:
+        """Declares an input. A dim is an int, a name, a Dim, or None. `example` supplies what is left out."""
+        if example is not None:
+            example = as_array(example)
+            dtype = example.dtype if dtype is None else dtype
+            shape = example.shape if shape is None else shape
+        if dtype is None:
+            raise ArgumentError(f"the input {name!r} needs a dtype or an example")
+        return self._input(name, from_type_proto(dtype) if is_proto(dtype, "TypeProto") else dtype, shape)
+
+    def parameter(self, name: str, array: Any) -> _core.Tensor:
+        """Declares a named weight. An array above 16 KiB is not copied, and must not change afterwards."""
+        return self._parameter(name, array)
+
+    def output(self, name: str, value: Any) -> _core.Tensor:
+        """Declares an output, and returns the tensor that bears its name."""
+        return self._output(name, value)
+
+    def to_bytes(self) -> bytes:
+        """The serialized model. Past 2 GiB, use `save`."""
+        return self._encode(self.metadata, None).to_bytes()
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The model as an `onnx.ModelProto`. Past 2 GiB, use `save`."""
+        model: onnx.ModelProto = require("onnx", "onnx", "to_proto").ModelProto.FromString(self.to_bytes())
+        return model
+
+    def to_ir(self) -> onnx_ir.Model:
+        """The model as an `onnx_ir.Model`, which shares the large weights."""
+        require("onnx_ir", "onnx", "to_ir")
+        from oxtrace._to_ir import to_ir
+
+        return to_ir(self)
+
+    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
+        """Writes the model atomically: as one file, or with its weights in `path.data` if it is past 2 GiB."""
+        from oxtrace._save import save
+
+        save(self, path, external_data)
+
+
+def trace(name: str = "main", opset: int = 21, eager: bool = False) -> Graph:
+    """A context manager that records the op calls in its block, and gives the Graph."""
+    return Graph(name, opset)

@@ -1,0 +1,61 @@
+"""Types of values, for what a dtype and a shape cannot say."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    from oxtrace._core import Dim
+
+Size: TypeAlias = "int | Dim"
+ShapeLike: TypeAlias = "Sequence[int | str | Dim | None]"
+
+
+class ValueType(NamedTuple):
+    """The whole type of a value. It is accepted wherever a dtype and a shape are declared."""
+
+    kind: str  # "tensor", "sequence", "optional", "map", "sparse" or "unknown"
+    dtype: Any = None  # of a tensor; of the keys of a map
+    shape: ShapeLike | None = None
+    element: ValueType | None = None  # of a sequence or an optional; the values of a map
+
+    @staticmethod
+    def tensor(dtype: Any, shape: ShapeLike | None = None) -> ValueType:
+        return ValueType("tensor", dtype, shape)
+
+    @staticmethod
+    def sequence(element: ValueType) -> ValueType:
+        return ValueType("sequence", element=element)
+
+    @staticmethod
+    def optional(element: ValueType) -> ValueType:
+        return ValueType("optional", element=element)
+
+    @staticmethod
+    def map(key_dtype: Any, value: ValueType) -> ValueType:
+        return ValueType("map", key_dtype, element=value)
+
+
+class EncodedSparseTensor(bytes):
+    """A serialized onnx.SparseTensorProto, on its way into an attribute."""
+
+
+def is_proto(value: object, message: str) -> bool:
+    """Whether it is that message of onnx, which need not be installed."""
+    return getattr(getattr(type(value), "DESCRIPTOR", None), "full_name", None) == f"onnx.{message}"
+
+
+def from_type_proto(proto: Any) -> ValueType:
+    field = proto.WhichOneof("value")
+    if field in ("tensor_type", "sparse_tensor_type"):
+        tensor = getattr(proto, field)
+        dims = [d.dim_value if d.HasField("dim_value") else d.dim_param or None for d in tensor.shape.dim]
+        kind = field.partition("_")[0]
+        return ValueType(kind, tensor.elem_type or None, dims if tensor.HasField("shape") else None)
+    if field == "map_type":
+        return ValueType.map(proto.map_type.key_type, from_type_proto(proto.map_type.value_type))
+    if field in ("sequence_type", "optional_type"):
+        element = from_type_proto(getattr(proto, field).elem_type)
+        return ValueType(field.partition("_")[0], element=element)
+    return ValueType("unknown")

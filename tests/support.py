@@ -1,0 +1,43 @@
+"""What the tests share: checking a graph with onnx, and running it in onnxruntime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import oxtrace
+
+onnxruntime.set_default_logger_severity(4)
+
+
+def session(model):
+    """An onnxruntime session for a Graph, a ModelProto, bytes or a path."""
+    if isinstance(model, oxtrace.Graph):
+        model = model.to_bytes()
+    elif isinstance(model, onnx.ModelProto):
+        model = model.SerializeToString()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    source = model if isinstance(model, bytes) else str(model)
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def checked(graph):
+    """The graph's ModelProto, once it has passed onnx's full check."""
+    model = graph.to_proto()
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def run(graph, **feeds):
+    """Checks the graph and runs it. One output gives an array, several a list."""
+    outputs = session(checked(graph)).run(None, {name: np.asarray(feed) for name, feed in feeds.items()})
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+def op_types(graph):
+    return [node.op_type for node in graph.to_proto().graph.node]
+
+
+def dims(tensor):
+    """A shape with each symbolic size as its text."""
+    return tuple(size if isinstance(size, int) else str(size) for size in tensor.shape)
