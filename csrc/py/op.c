@@ -28,9 +28,6 @@ static const ox_schema *schema_at_version(const op_object *self, ox_graph *g) {
                 self->version);
     else if (schema->domain[0])
         ox_require_domain(g, schema->domain, self->version, schema->until);
-    else if (g->opset < schema->since || g->opset > schema->until)
-        ox_fail(&g->error, OX_E_TRACE, "%s of opset %d differs from that of this trace's opset %d", name.data,
-                self->version, g->opset);
     return g->error.status ? NULL : schema;
 }
 

@@ -1,6 +1,6 @@
 // Binds a call's operands to a signature: which are inputs and which attributes, the dtypes of the literals,
 // and the number of outputs.
-#include "trace/record.h"
+#include "trace/convert.h"
 
 typedef struct {
     ox_graph *g;
@@ -277,8 +277,13 @@ static ox_results bind_and_append(binding *call, const ox_operand *operands, siz
     // A trailing input may be optional and yet count toward the minimum, as Loop's condition does.
     while (call->input_count < call->schema->min_inputs)
         ids[call->input_count++] = 0;
-    return ox_append(g, &(ox_node_spec){call->schema, ox_attrs_intern(g, call->attrs, call->attr_count), ids,
-                                        call->input_count, call->output_count, is_shared});
+    ox_node_spec spec = {call->schema,
+                         ox_attrs_intern(g, call->attrs, call->attr_count),
+                         ids,
+                         call->input_count,
+                         call->output_count,
+                         is_shared};
+    return ox_convert(g, &spec, call->schema->since);
 }
 
 ox_results ox_call(ox_graph *g, const ox_schema *schema, const ox_operand *operands, size_t count,
