@@ -1,5 +1,8 @@
 """Build ONNX models by tracing Python."""
 
+import importlib as _importlib
+import typing as _typing
+
 from oxtrace import op as op
 from oxtrace._core import Dim as Dim
 from oxtrace._core import Tensor as Tensor
@@ -18,3 +21,15 @@ from oxtrace._graph import trace as trace
 from oxtrace._types import ValueType as ValueType
 
 __version__ = "0.1.0"
+
+_LAZY_MODULES = ("nn", "onnxscript", "torch")
+
+if _typing.TYPE_CHECKING:
+    from oxtrace import onnxscript as onnxscript
+    from oxtrace import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY_MODULES:
+            raise AttributeError(f"module 'oxtrace' has no attribute {name!r}")
+        return _importlib.import_module(f"oxtrace.{name}")

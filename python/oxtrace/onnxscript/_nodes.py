@@ -1,0 +1,75 @@
+"""Records one of onnxscript's nodes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+import oxtrace
+from oxtrace import _core
+
+_CONSTANT_DTYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32}
+_CONSTANT_DTYPES["value_floats"] = np.float32
+
+_opset = functools.cache(oxtrace.opset)
+
+
+def plain(value: Any) -> Any:
+    """An attribute or a constant in a form that the recorder takes."""
+    if isinstance(value, ir.Attr):
+        value = value.value
+    if isinstance(value, ir.TensorProtocol) and not isinstance(value, np.ndarray):
+        return value.numpy()
+    if isinstance(value, ir.TypeAndShape):
+        proto = ir.serde.serialize_type(value.type)  # type: ignore[arg-type]
+        if value.shape is not None:
+            ir.serde.serialize_shape_into(proto, value.shape)
+        return proto
+    return int(value) if isinstance(value, ir.DataType) else value
+
+
+def _constant(attributes: dict[str, Any]) -> Any:
+    ((name, value),) = attributes.items()
+    if name in _CONSTANT_DTYPES:
+        return np.asarray(value, _CONSTANT_DTYPES[name])
+    return value if isinstance(value, np.ndarray) else None
+
+
+def _cast(value: Any, dtype: np.dtype[Any] | None) -> Any:
+    """The result of a cast that needs no node, or None. Scripts cast each of their literals."""
+    if dtype is None or not isinstance(value, np.ndarray | _core.Tensor):
+        return None
+    if value.dtype == dtype:
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            result = value.astype(dtype)
+        return result if dtype.kind == "f" or (result == value).all() else None
+    return None
+
+
+def record(
+    domain: str, version: int, name: str, inputs: Sequence[Any], attributes: dict[str, Any], count: int | None
+) -> Any:
+    """The node's output or outputs. Constants stay arrays, which are stored only if something uses them."""
+    attributes = {key: plain(value) for key, value in attributes.items() if value is not None}
+    result = None
+    if not domain and name == "Constant" and len(attributes) == 1:
+        result = _constant(attributes)
+    elif not domain and name == "CastLike":
+        inputs = [
+            np.asarray(x, np.float64) if type(x) is float and not i else x for i, x in enumerate(inputs)
+        ]
+        dtype = _core.as_tensor(inputs[1], None).dtype
+        result = _cast(np.asarray(inputs[0]) if isinstance(inputs[0], int) else inputs[0], dtype)
+        if dtype is not None:
+            name, inputs, attributes = "Cast", inputs[:1], {**attributes, "to": dtype}
+    elif not domain and name == "Cast":
+        result = _cast(inputs[0], _core.as_dtype(attributes["to"]))
+    if result is not None:
+        return result
+    return getattr(_opset(domain, version), name)(*inputs, **attributes, _outputs=count)
