@@ -79,15 +79,20 @@ static bool is_written_in(const ox_writer *w, ox_id node, ox_id body) {
     return w->node_marks[node] & OX_LIVE && ox_node_at(w->g, node)->body == body;
 }
 
+void ox_write_nodes(ox_writer *w, uint32_t field, ox_id body) {
+    ox_id end = ox_body_end(w->g, body);
+    for (ox_id node = ox_body_at(w->g, body)->first_node; node < end; node++)
+        if (is_written_in(w, node, body))
+            write_node(w, field, node);
+}
+
 void ox_write_graph(ox_writer *w, uint32_t field, ox_id id, ox_bytes name) {
     const ox_graph *g = w->g;
     const ox_body *body = ox_body_at(g, id);
-    ox_id end = id == OX_ROOT ? g->nodes.count : body->end_node;
+    ox_id end = ox_body_end(g, id);
     ox_wire_frame frame =
         ox_wire_open(w->out, field, (uint64_t)(end - body->first_node) * OX_USUAL_NODE_SIZE);
-    for (ox_id node = body->first_node; node < end; node++)
-        if (is_written_in(w, node, id))
-            write_node(w, OX_GRAPH_NODE, node);
+    ox_write_nodes(w, OX_GRAPH_NODE, id);
     ox_wire_field(&w->out->bytes, OX_GRAPH_NAME, name);
     if (id == OX_ROOT)
         write_initializers(w);

@@ -14,7 +14,7 @@ static bool is_used(const ox_writer *w, const char *domain) {
     return false;
 }
 
-static void write_opsets(ox_writer *w, uint32_t field) {
+void ox_write_opsets(ox_writer *w, uint32_t field) {
     const ox_graph *g = w->g;
     write_opset(w, field, "", g->opset);
     ox_writer_needs_ir(w, ox_releases[g->opset].ir_version);
@@ -39,7 +39,8 @@ static void write_model(ox_writer *w) {
     OX_WIRE_SET(header, producer_name, ox_wire_binary(ox_wire_text("oxtrace")));
     ox_wire_pack(bytes, 0, &header.base);
     ox_write_graph(w, OX_MODEL_GRAPH, OX_ROOT, ox_graph_string(w->g, w->g->name));
-    write_opsets(w, OX_MODEL_OPSET_IMPORT);
+    ox_write_opsets(w, OX_MODEL_OPSET_IMPORT);
+    ox_write_functions(w);
     for (size_t i = 0; i < w->options->metadata_count; i++)
         ox_wire_entry(bytes, OX_MODEL_METADATA_PROPS, w->options->metadata[i]);
     header.ir_version = w->ir_version;

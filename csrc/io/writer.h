@@ -3,16 +3,15 @@
 #define OX_IO_WRITER_H
 
 #include "io/wire.h"
-#include "schema/schema.h"
+#include "trace/live.h"
 
 // A run of `pieces`. Size 0 means not made yet.
 typedef struct {
     uint32_t offset, size;
 } ox_span;
 
+// Further marks, after those of live.h.
 enum {
-    OX_LIVE = 1,        // a value that something written reads, or a node that is written
-    OX_IS_OUTPUT = 2,   // of its body, so it needs no value_info
     OX_BLURRED = 4,     // its constant sizes are left out, because onnx's inference would dispute them
     OX_NAME_CLASHES = 8 // a node whose generated names may be ones that the user chose
 };
@@ -64,6 +63,9 @@ static inline ox_span ox_writer_type(ox_writer *w, const ox_type *type, bool is_
 
 void ox_write_tensor(ox_writer *w, uint32_t field, ox_id value, ox_bytes name);
 void ox_write_graph(ox_writer *w, uint32_t field, ox_id body, ox_bytes name);
+void ox_write_nodes(ox_writer *w, uint32_t field, ox_id body);
+void ox_write_functions(ox_writer *w);
+void ox_write_opsets(ox_writer *w, uint32_t field);
 
 // The attribute fields of a node, if they hold no tensor or graph; those go through ox_write_attrs.
 bool ox_writer_encode_attrs(ox_writer *w, const ox_attr *attrs, ox_span *span);

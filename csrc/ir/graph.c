@@ -10,6 +10,7 @@ bool ox_graph_init(ox_graph *g, int opset) {
     ox_table_init(&g->constants, &g->arena, sizeof(ox_id));
     ox_table_init(&g->schemas, &g->arena, sizeof(void *));
     ox_table_init(&g->broadcasts, &g->arena, sizeof(ox_sym));
+    ox_table_init(&g->functions, &g->arena, sizeof(ox_function_entry));
     g->unknown_type = ox_type_container(g, OX_TYPE_UNKNOWN, OX_UNDEFINED, NULL);
     // The scratch arena keeps this first chunk, so that a call which needs little never allocates.
     return g->unknown_type && ox_arena_alloc(&g->scratch, 1) &&
@@ -30,8 +31,8 @@ void ox_graph_free(ox_graph *g) {
                       g->data.items,   g->domains.items, g->memo,           g->shared};
     for (uint32_t i = 0; i < OX_COUNT(blocks); i++)
         ox_free(blocks[i]);
-    ox_table *tables[] = {&g->strings,   &g->types,   &g->blobs,     &g->attr_sets,
-                          &g->constants, &g->schemas, &g->broadcasts};
+    ox_table *tables[] = {&g->strings,   &g->types,     &g->blobs,   &g->attr_sets,
+                          &g->constants, &g->functions, &g->schemas, &g->broadcasts};
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         ox_table_free(tables[i]);
     ox_syms_free(&g->syms);

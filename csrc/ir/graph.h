@@ -47,7 +47,9 @@ enum { OX_ROOT = 1, OX_MAX_OUTPUTS = 1 << 20, OX_MAX_NESTING = 30 };
 
 typedef struct {
     ox_id parent;
-    ox_id first_node, end_node; // `end_node` is set on closing
+    ox_id first_node, end_node;           // `end_node` is set on closing
+    ox_id function;                       // the function that it is, or is inside; or 0
+    ox_id outer_scope, outer_first_local; // restored on closing
     uint16_t depth;
     bool is_open;
     ox_id_vec inputs, outputs;
@@ -58,6 +60,12 @@ typedef struct {
     const char *name; // interned
     int min_version, max_version;
 } ox_domain;
+
+// Under what a function computes, its signature; under a name, how many definitions have it.
+typedef struct {
+    ox_schema *schema;
+    uint32_t names_taken;
+} ox_function_entry;
 
 struct ox_graph {
     ox_error error;
@@ -71,6 +79,7 @@ struct ox_graph {
     ox_table constants;  // payload: the ox_id of the value
     ox_table schemas;    // ops without a signature; payload: a pointer to the ox_schema
     ox_table broadcasts; // symbols that stand for a broadcast of sizes; private to infer/
+    ox_table functions;  // payload: ox_function_entry
     const ox_type *unknown_type;
 
     OX_VEC(ox_value) values;
@@ -84,6 +93,7 @@ struct ox_graph {
 
     // Where the next node goes. A scope is the string of its whole path, "encoder/layer.0".
     ox_id body, scope, site;
+    ox_id first_local; // the first value of the function that is being traced, or 0
 
     // Caches of the layers above, each one heap block.
     struct ox_memo *memo;
@@ -114,6 +124,10 @@ static inline ox_body *ox_body_at(const ox_graph *g, ox_id body) {
     return &g->bodies.items[body];
 }
 
+static inline ox_id ox_body_end(const ox_graph *g, ox_id body) {
+    return ox_body_at(g, body)->is_open ? g->nodes.count : ox_body_at(g, body)->end_node;
+}
+
 // `value` is of the kind OX_VALUE_DATA.
 static inline ox_data *ox_data_of(const ox_graph *g, ox_id value) {
     return &g->data.items[g->values.items[value].origin];
@@ -121,6 +135,12 @@ static inline ox_data *ox_data_of(const ox_graph *g, ox_id value) {
 
 static inline bool ox_value_is_visible(const ox_graph *g, ox_id value) {
     return g->bodies.items[g->values.items[value].body].is_open;
+}
+
+// Whether it may stand in for an equal value. A function makes its own, so that equal calls record equal
+// bodies.
+static inline bool ox_value_is_reusable(const ox_graph *g, ox_id value) {
+    return value >= g->first_local && ox_value_is_visible(g, value);
 }
 
 static inline ox_id ox_graph_add_value(ox_graph *g, ox_value value) {

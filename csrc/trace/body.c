@@ -7,9 +7,14 @@ ox_id ox_body_open(ox_graph *g) {
     if (depth > OX_MAX_NESTING)
         return ox_fail(&g->error, OX_E_TRACE,
                        "bodies are nested more than %d deep, which protobuf cannot read", OX_MAX_NESTING);
-    if (!ox_vec_push(
-            &g->error, &g->bodies,
-            (ox_body){.parent = g->body, .first_node = g->nodes.count, .depth = depth, .is_open = true}))
+    if (!ox_vec_push(&g->error, &g->bodies,
+                     (ox_body){.parent = g->body,
+                               .function = ox_body_at(g, g->body)->function,
+                               .outer_scope = g->scope,
+                               .outer_first_local = g->first_local,
+                               .first_node = g->nodes.count,
+                               .depth = depth,
+                               .is_open = true}))
         return 0;
     return g->body = g->bodies.count - 1;
 }
@@ -32,6 +37,8 @@ static ox_id leave(ox_graph *g) {
     body->is_open = false;
     body->end_node = g->nodes.count;
     g->body = body->parent;
+    g->scope = body->outer_scope;
+    g->first_local = body->outer_first_local;
     return id;
 }
 

@@ -196,7 +196,7 @@ static ox_id int64_vector(ox_graph *g, const ox_operand *list) {
     if (!content)
         return list_value(g, list, OX_INT64);
     ox_id *known = ox_key_payload(content, ox_id);
-    if (!ox_value_is_visible(g, *known))
+    if (!ox_value_is_reusable(g, *known))
         *known = list_value(g, list, OX_INT64);
     return *known;
 }

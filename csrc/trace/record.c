@@ -25,7 +25,7 @@ static bool can_stand_in(const ox_graph *g, ox_id id, const ox_node_spec *spec) 
     const ox_node *node = ox_node_at(g, id);
     return node->schema == spec->schema && node->attrs == spec->attrs &&
            node->input_count == spec->input_count && node->output_count == spec->output_count &&
-           ox_body_at(g, node->body)->is_open &&
+           ox_value_is_reusable(g, node->first_output) &&
            memcmp(ox_node_inputs(g, node), spec->inputs, spec->input_count * sizeof(ox_id)) == 0;
 }
 
@@ -173,6 +173,20 @@ static ox_id share_node(ox_graph *g, const ox_node_spec *spec) {
     return node;
 }
 
+// A function has no initializers, so its small literals become Constant nodes.
+static const ox_id *with_constant_nodes(ox_graph *g, const ox_node_spec *spec) {
+    ox_id *inputs = ox_arena_array(&g->scratch, ox_id, spec->input_count);
+    for (uint32_t i = 0; inputs && i < spec->input_count; i++) {
+        ox_id input = spec->inputs[i];
+        const ox_value *value = ox_value_at(g, input);
+        bool is_literal = value->kind == OX_VALUE_DATA && !value->name && !ox_data_of(g, input)->source;
+        const ox_schema *constant = ox_trace_schema(g, OX_OP_Constant);
+        is_literal = is_literal && ox_type_set_allows(&ox_type_sets[constant->outputs[0].types], value->type);
+        inputs[i] = is_literal ? OX_EMIT(g, Constant, ox_named("value", ox_arg(input))) : input;
+    }
+    return inputs;
+}
+
 ox_results ox_append(ox_graph *g, const ox_node_spec *spec) {
     ox_results failed = {0};
     if (g->error.status)
@@ -185,6 +199,14 @@ ox_results ox_append(ox_graph *g, const ox_node_spec *spec) {
     for (uint32_t i = 0; i < spec->input_count; i++)
         if (spec->inputs[i] && !ox_check_visible(g, spec->inputs[i]))
             return failed;
+    ox_node_spec local;
+    if (OX_UNLIKELY(g->first_local)) {
+        local = *spec;
+        local.inputs = with_constant_nodes(g, spec);
+        spec = &local;
+        if (g->error.status)
+            return failed;
+    }
     ox_id *ids = ox_arena_array(&g->scratch, ox_id, spec->output_count);
     bool is_shared = spec->is_shared && !(spec->schema->flags & OX_SCHEMA_RANDOM);
     ox_id node = !ids ? 0 : is_shared ? share_node(g, spec) : append_node(g, spec);

@@ -33,6 +33,22 @@ static ox_id read_from_source(ox_graph *g, const ox_expr_info *info, bool as_vec
     return OX_EMIT(g, Gather, ox_arg(shape), as_vector ? ox_arg_syms(&axis, 1) : ox_arg_int(axis));
 }
 
+// Inside a function a size is read from an argument, if one has it, rather than passed in as one more.
+static bool find_in_arguments(const ox_graph *g, ox_sym sym, ox_expr_info *place) {
+    const ox_id_vec *inputs = &ox_body_at(g, ox_body_at(g, g->body)->function)->inputs;
+    for (uint32_t i = 0; i < inputs->count; i++) {
+        const ox_type *type = ox_type_of(g, inputs->items[i]);
+        for (int axis = 0; axis < type->rank; axis++) {
+            if (type->dims[axis] == sym) {
+                place->source = inputs->items[i];
+                place->axis = (int16_t)axis;
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 static ox_operand part(ox_graph *g, ox_sym sym, bool as_vector) {
     return ox_sym_is_const(sym) ? ox_arg_int(sym) : ox_arg(ox_sym_value(g, sym, as_vector));
 }
@@ -95,7 +111,7 @@ ox_id ox_sym_value(ox_graph *g, ox_sym sym, bool as_vector) {
     if (sym == OX_UNKNOWN)
         return ox_fail(&g->error, OX_E_SHAPE, "a size overflows, or its expression is past the size limit");
     ox_expr_info *info = ox_sym_info(&g->syms, sym);
-    if (ox_value_is_visible(g, info->as_value[as_vector]))
+    if (ox_value_is_reusable(g, info->as_value[as_vector]))
         return info->as_value[as_vector];
     if (!can_compute(g, sym))
         return ox_fail(
@@ -106,7 +122,9 @@ ox_id ox_sym_value(ox_graph *g, ox_sym sym, bool as_vector) {
     const ox_expr *expr = ox_sym_expr(&g->syms, sym);
     bool is_read = has_source(g, sym) &&
                    (ox_value_at(g, info->source)->kind == OX_VALUE_INPUT || !can_compute_parts(g, expr));
-    ox_id value = is_read ? read_from_source(g, info, as_vector) : compute(g, expr, as_vector).id;
+    ox_expr_info place = *info;
+    is_read |= find_in_arguments(g, sym, &place);
+    ox_id value = is_read ? read_from_source(g, &place, as_vector) : compute(g, expr, as_vector).id;
     const ox_content *content = ox_content_of_syms(g, &sym, 1);
     if (g->error.status)
         return 0;

@@ -4,6 +4,10 @@ import importlib as _importlib
 import typing as _typing
 
 from oxtrace import op as op
+from oxtrace._control import cond as cond
+from oxtrace._control import fori_loop as fori_loop
+from oxtrace._control import scan as scan
+from oxtrace._control import while_loop as while_loop
 from oxtrace._core import Dim as Dim
 from oxtrace._core import Tensor as Tensor
 from oxtrace._core import scope as scope
@@ -16,6 +20,7 @@ from oxtrace._errors import DTypeError as DTypeError
 from oxtrace._errors import ModelError as ModelError
 from oxtrace._errors import ShapeError as ShapeError
 from oxtrace._errors import TraceError as TraceError
+from oxtrace._function import function as function
 from oxtrace._graph import Graph as Graph
 from oxtrace._graph import trace as trace
 from oxtrace._types import ValueType as ValueType

@@ -20,6 +20,12 @@ class ValueType(NamedTuple):
     shape: ShapeLike | None = None
     element: ValueType | None = None  # of a sequence or an optional; the values of a map
 
+    def __str__(self) -> str:
+        if self.element:
+            return f"{self.kind}({f'{self.dtype}, ' if self.kind == 'map' else ''}{self.element})"
+        sizes = "..." if self.shape is None else ", ".join("?" if d is None else str(d) for d in self.shape)
+        return "unknown" if self.kind == "unknown" else f"{self.dtype}[{sizes}]"
+
     @staticmethod
     def tensor(dtype: Any, shape: ShapeLike | None = None) -> ValueType:
         return ValueType("tensor", dtype, shape)

@@ -1,0 +1,21 @@
+// Finds what a body's outputs depend on.
+#ifndef OX_TRACE_LIVE_H
+#define OX_TRACE_LIVE_H
+
+#include "schema/schema.h"
+
+enum {
+    OX_LIVE = 1,      // a node that is needed, or a value that one reads
+    OX_IS_OUTPUT = 2, // of its body
+};
+
+// Both arrays are zeroed, and start at the first value and the first node that are of interest.
+typedef struct {
+    uint8_t *values, *nodes;
+    ox_id first_value, first_node;
+} ox_marks;
+
+// Marks through subgraphs and called functions. Returns the first live node that is disputed, or 0.
+ox_id ox_mark_live(const ox_graph *g, ox_id body, ox_marks marks);
+
+#endif
