@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import op_stubs
 import schema_table
 import signatures
 
@@ -16,6 +17,7 @@ def generated_files() -> dict[Path, str]:
     return {
         ROOT / "csrc/schema/ops.gen.h": f"// {MARK}\n{schema_table.header(histories)}",
         ROOT / "csrc/schema/table.gen.c": f"// {MARK}\n{schema_table.source(histories)}",
+        ROOT / "python/oxtrace/op.pyi": f"# {MARK}\n{op_stubs.stub(histories)}",
     }
 
 

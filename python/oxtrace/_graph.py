@@ -1,4 +1,4 @@
-"""The Python half of Graph: the public methods, each of which leaves its work to the core or to one module."""
+"""The Python half of Graph: public methods that leave their work to the core or to one module."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Graph(_core.Graph):
         return to_ir(self)
 
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
-        """Writes the model atomically: as one file, or with its weights in `path.data` if it is past 2 GiB."""
+        """Writes the model atomically: as one file, or past 2 GiB with its weights in `path.data`."""
         from oxtrace._save import save
 
         save(self, path, external_data)
