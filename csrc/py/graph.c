@@ -1,6 +1,7 @@
 // The C half of Graph: its life as a trace, and its inputs, weights and outputs.
 #include "py/module.h"
 
+#include "py/debug.h"
 #include "trace/interface.h"
 
 oxpy_graph *oxpy_graph_new(PyTypeObject *type, int opset, oxpy_stage stage) {
@@ -41,11 +42,13 @@ static PyObject *graph_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
 static int graph_traverse(oxpy_graph *self, visitproc visit, void *arg) {
     Py_VISIT(Py_TYPE(self));
     Py_VISIT(self->token);
+    Py_VISIT(self->on_nodes);
     return 0;
 }
 
 static int graph_clear(oxpy_graph *self) {
     Py_CLEAR(self->token);
+    Py_CLEAR(self->on_nodes);
     return 0;
 }
 
@@ -54,6 +57,7 @@ static void graph_dealloc(oxpy_graph *self) {
     PyObject_GC_UnTrack(self);
     graph_clear(self);
     Py_XDECREF(self->large_literals);
+    oxpy_sites_free(self);
     ox_graph_free(&self->g);
     type->tp_free(self);
     Py_DECREF(type);

@@ -23,6 +23,13 @@ typedef enum {
     OXPY_DIMS_ONLY, // holds the expressions of Dims that were made apart from any trace
 } oxpy_stage;
 
+// The code objects that have recorded nodes; private to site.c.
+typedef struct {
+    ox_table codes;
+    PyCodeObject *last_code;
+    ox_id last_first, count;
+} oxpy_sites;
+
 typedef struct {
     PyObject_HEAD
     ox_graph g;
@@ -31,6 +38,8 @@ typedef struct {
     ox_arena_mark empty_scratch;
     PyObject *token;          // restores the trace that was active before this one
     PyObject *large_literals; // {(type id, fingerprint): value}, or NULL
+    PyObject *on_nodes;       // in eager mode, computes what a call has recorded
+    oxpy_sites sites;
 } oxpy_graph;
 
 typedef struct {
@@ -94,8 +103,13 @@ bool oxpy_begin(oxpy_call *call, const char *what);
 // Raises the graph's error, if it has one, and takes back the call's nodes. Returns NULL.
 OX_COLD PyObject *oxpy_abort(const oxpy_call *call, PyObject *result);
 
+// Gives the call's nodes their source line, and in eager mode computes them.
+void oxpy_note_nodes(const oxpy_call *call);
+
 // Returns `result`, or NULL with an exception if the call failed in any way.
 static inline PyObject *oxpy_end(const oxpy_call *call, PyObject *result) {
+    if (result && call->g->nodes.count > call->first_node && !call->g->error.status)
+        oxpy_note_nodes(call);
     if (OX_UNLIKELY(!result || call->g->error.status))
         result = oxpy_abort(call, result);
     if (--call->graph->open_calls == 0)

@@ -1,10 +1,142 @@
-"""Ops outside any trace."""
+"""Calls outside any trace. Each is traced on its own and computed at once, so it means what it does inside."""
 
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from oxtrace import _core
+import numpy as np
+from numpy.typing import NDArray
+
+from oxtrace import _core, _engine, _steps
+from oxtrace._arrays import is_torch_tensor
+from oxtrace._engine import Value
 from oxtrace._errors import TraceError
+from oxtrace._feeds import escaped, native_array
+from oxtrace._graph import DEFAULT_OPSET, Graph
+from oxtrace._run import owned
+
+# Up to this size an array is traced as a constant, so that its contents can decide shapes.
+_LARGEST_CONSTANT = 2048
+_PLAIN = frozenset({int, float, bool, str, type(None)})
+
+
+def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same tuples, lists, dicts, slices and dataclasses, with the function applied to all else."""
+    kind = type(tree)
+    if kind in _PLAIN:
+        return tree
+    if isinstance(tree, tuple | list):
+        items = [_mapped(function, item) for item in tree]
+        return tree._make(items) if hasattr(tree, "_make") else kind(items)
+    if kind is slice:
+        return slice(*_mapped(function, (tree.start, tree.stop, tree.step)))
+    if isinstance(tree, dict):
+        tree = copy.copy(tree)
+        for key, item in list(tree.items()):
+            tree[key] = _mapped(function, item)
+        return tree
+    if hasattr(kind, "__dataclass_fields__"):
+        fields = {name: getattr(tree, name) for name in kind.__dataclass_fields__ if hasattr(tree, name)}
+        changed = {name: new for name, old in fields.items() if (new := _mapped(function, old)) is not old}
+        tree = copy.copy(tree) if changed else tree
+        for name, item in changed.items():
+            object.__setattr__(tree, name, item)
+        return tree
+    return function(tree)
+
+
+class _Call:
+    """The trace of one call, and the arrays behind its stand-ins."""
+
+    def __init__(self, opset: int) -> None:
+        self.graph = Graph("eager", opset)
+        self.known: dict[int, Value] = {}
+        self.stand_ins: dict[int, tuple[Any, NDArray[Any], _core.Tensor, int]] = {}  # by the original's id
+
+    def stand_in(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray) and not is_torch_tensor(value):
+            if isinstance(value, _core.Tensor):
+                raise escaped(value)
+            return value
+        if id(value) not in self.stand_ins:
+            array = native_array(value)
+            if array.nbytes <= _LARGEST_CONSTANT:
+                tensor = _core.as_tensor(array, None)
+            else:
+                tensor = self.graph._input(f"input.{len(self.stand_ins)}", array.dtype, array.shape)
+            self.known[_core.value_id(tensor)] = array
+            self.stand_ins[id(value)] = value, array, tensor, _core.value_id(tensor)
+        return self.stand_ins[id(value)][2]
+
+    def compute(self, tensors: list[_core.Tensor]) -> list[Value]:
+        for tensor in tensors:
+            if tensor.graph is not self.graph:
+                raise escaped(tensor)
+        results = _steps.compute(self.graph, list(map(_core.value_id, tensors)), self.known, _engine.settings)
+        taken = list(self.known.values())
+        for result in results:
+            taken.append(owned(result, taken))
+        return taken[len(self.known) :]
+
+
+def _in_fitting_opset(attempt: Callable[[int], Any]) -> Any:
+    """A trace's default opset comes first, and the newest only for what that one lacks."""
+    try:
+        return attempt(DEFAULT_OPSET)
+    except TraceError as error:
+        if "opset" not in str(error).partition("Recorded at")[0]:
+            raise
+    return attempt(_core.NEWEST_OPSET)
 
 
 def call_op(op: _core.Op, /, *inputs: Any, **attributes: Any) -> Any:
-    raise TraceError(f"{op!r} needs an active trace")
+    def attempt(opset: int) -> Any:
+        call = _Call(opset)
+        with call.graph:
+            results = op(*_mapped(call.stand_in, inputs), **attributes)
+        if isinstance(results, tuple):
+            return tuple(call.compute(list(results)))
+        return call.compute([results])[0]
+
+    for value in attributes.values():
+        if isinstance(value, _core.Tensor):
+            raise escaped(value)
+    return attempt(op.version) if op.version and not op.domain else _in_fitting_opset(attempt)
+
+
+def call_graph(graph: Graph, feeds: Mapping[str, Any]) -> Any:
+    results = tuple(graph.run(feeds).values())
+    return results[0] if len(results) == 1 else results
+
+
+def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Traces the function on stand-ins for the arrays in its arguments, and returns arrays for its tensors."""
+
+    def attempt(opset: int) -> Any:
+        call = _Call(opset)
+        tensors: list[_core.Tensor] = []
+
+        def collect(leaf: Any) -> Any:
+            if isinstance(leaf, _core.Dim) or hasattr(type(leaf), "__oxtrace_tensor__"):
+                leaf = _core.as_tensor(leaf, None)
+            if isinstance(leaf, _core.Tensor):
+                _core.as_tensor(leaf, None)  # raises if it may no longer be used
+                tensors.append(leaf)
+            return leaf
+
+        with call.graph:
+            result = _mapped(
+                collect, function(*_mapped(call.stand_in, args), **_mapped(call.stand_in, kwargs))
+            )
+        updated = [entry for entry in call.stand_ins.values() if _core.value_id(entry[2]) != entry[3]]
+        tensors += [tensor for _, _, tensor, _ in updated]
+        arrays = dict(zip(map(id, tensors), call.compute(tensors), strict=True))
+        for original, array, tensor, _ in updated:
+            if arrays[id(tensor)].shape == array.shape:
+                (original if isinstance(original, np.ndarray) else array)[...] = arrays[id(tensor)]
+                arrays[id(tensor)] = original if isinstance(original, np.ndarray) else array
+        return _mapped(lambda leaf: arrays.get(id(leaf), leaf), result)
+
+    return _in_fitting_opset(attempt)

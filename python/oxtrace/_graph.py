@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from oxtrace import _core
@@ -14,11 +15,14 @@ if TYPE_CHECKING:
     import onnx
     import onnx_ir
 
+DEFAULT_OPSET = 21
+
 
 class Graph(_core.Graph):
     """An ONNX graph, from `oxtrace.trace` or `oxtrace.load`."""
 
     __module__ = "oxtrace"
+    _revision = 0  # goes up when weights are replaced, so that no stale session or value is used
 
     def __init__(self, name: str, opset: int, /) -> None:
         self.metadata: dict[str, str] = {}
@@ -43,6 +47,18 @@ class Graph(_core.Graph):
         """Declares an output, and returns the tensor that bears its name."""
         return self._output(name, value)
 
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        *,
+        providers: Iterable[Any] | None = None,
+        custom_op_libraries: Iterable[Any] | None = None,
+    ) -> dict[str, Any]:
+        """Computes the outputs, by name, from arrays for the inputs. The options are `set_engine`'s."""
+        from oxtrace import _engine, _run
+
+        return _run.run(self, feeds, _engine.chosen_settings(providers, custom_op_libraries))
+
     def to_bytes(self) -> bytes:
         """The serialized model. Past 2 GiB, use `save`."""
         return self._encode(self.metadata, None).to_bytes()
@@ -66,6 +82,6 @@ class Graph(_core.Graph):
         save(self, path, external_data)
 
 
-def trace(name: str = "main", opset: int = 21, eager: bool = False) -> Graph:
+def trace(name: str = "main", opset: int = DEFAULT_OPSET, eager: bool = False) -> Graph:
     """A context manager that records the op calls in its block, and gives the Graph."""
     return Graph(name, opset)

@@ -1,0 +1,13 @@
+// What the Python code that computes and shows values needs of a graph. It names values and nodes by id.
+#ifndef OX_PY_DEBUG_H
+#define OX_PY_DEBUG_H
+
+#include "py/module.h"
+
+extern PyMethodDef oxpy_debug_functions[];
+
+// (code object, offset of the instruction), or None.
+PyObject *oxpy_site(const oxpy_graph *graph, ox_id site);
+void oxpy_sites_free(oxpy_graph *graph);
+
+#endif

@@ -1,0 +1,108 @@
+// The Python line behind each node. Every code object owns a range of site numbers, one for each instruction,
+// so noting a site is an addition. Lines are worked out only when an error needs one.
+#include "py/debug.h"
+
+typedef struct {
+    ox_id first, count; // both 0 for library code, whose caller is named instead
+} site_range;
+
+// Frames of these packages stand between the user's line and the recorder.
+static bool is_library(PyFrameObject *frame) {
+    static const char *const packages[] = {"oxtrace", "torch", "onnxscript", "onnx_ir"};
+    PyObject *globals = PyFrame_GetGlobals(frame);
+    PyObject *module = PyDict_GetItemString(globals, "__name__");
+    const char *name = module && PyUnicode_Check(module) ? PyUnicode_AsUTF8(module) : "";
+    bool is_found = false;
+    for (uint32_t i = 0; name && i < OX_COUNT(packages); i++) {
+        size_t size = strlen(packages[i]);
+        is_found |= strncmp(name, packages[i], size) == 0 && (name[size] == '.' || !name[size]);
+    }
+    Py_DECREF(globals);
+    PyErr_Clear();
+    return is_found;
+}
+
+OX_COLD static const void *add_code(oxpy_graph *graph, PyFrameObject *frame, PyCodeObject *code) {
+    oxpy_sites *sites = &graph->sites;
+    PyObject *instructions = is_library(frame) ? Py_NewRef(Py_None) : PyCode_GetCode(code);
+    const void *key = instructions ? ox_table_intern(&sites->codes, (void *)&code, sizeof(void *)) : NULL;
+    size_t count = key && instructions != Py_None ? (size_t)PyBytes_GET_SIZE(instructions) / 2 : 0;
+    Py_XDECREF(instructions);
+    if (!key) {
+        ox_fail_memory(&graph->g.error);
+        return NULL;
+    }
+    Py_INCREF(code);
+    if (count && count < UINT32_MAX - sites->count) {
+        *ox_key_payload(key, site_range) = (site_range){sites->count + 1, (ox_id)count};
+        sites->count += (ox_id)count;
+    }
+    return key;
+}
+
+// The first site of the frame's code, or 0.
+static ox_id first_site(oxpy_graph *graph, PyFrameObject *frame) {
+    oxpy_sites *sites = &graph->sites;
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    Py_DECREF(code); // the frame holds it
+    if (code == sites->last_code)
+        return sites->last_first;
+    if (!sites->codes.arena)
+        ox_table_init(&sites->codes, &graph->g.arena, sizeof(site_range));
+    const void *key = ox_table_find(&sites->codes, (void *)&code, sizeof(void *));
+    if (!key && !(key = add_code(graph, frame, code)))
+        return 0;
+    ox_id first = ox_key_payload(key, site_range)->first;
+    if (first) {
+        sites->last_code = code;
+        sites->last_first = first;
+    }
+    return first;
+}
+
+static ox_id current_site(oxpy_graph *graph) {
+    for (PyFrameObject *frame = PyEval_GetFrame(); frame;) {
+        ox_id first = first_site(graph, frame);
+        if (first)
+            return first + (ox_id)PyFrame_GetLasti(frame) / 2;
+        frame = PyFrame_GetBack(frame);
+        Py_XDECREF(frame); // it is running, so it lives on
+    }
+    return 0;
+}
+
+OX_COLD static bool compute_nodes(const oxpy_call *call) {
+    if (call->g->body != OX_ROOT || call->graph->open_calls > 1)
+        return true;
+    PyObject *done = PyObject_CallFunction(call->graph->on_nodes, "OII", call->graph, call->first_node,
+                                           call->g->nodes.count);
+    Py_XDECREF(done);
+    return done || ox_fail(&call->g->error, OX_E_HOST, "computing failed");
+}
+
+void oxpy_note_nodes(const oxpy_call *call) {
+    ox_id site = current_site(call->graph);
+    for (ox_id id = call->first_node; id < call->g->nodes.count; id++)
+        if (!ox_node_at(call->g, id)->site)
+            ox_node_at(call->g, id)->site = site;
+    if (OX_UNLIKELY(call->graph->on_nodes) && !call->g->error.status)
+        compute_nodes(call);
+}
+
+PyObject *oxpy_site(const oxpy_graph *graph, ox_id site) {
+    const ox_table *codes = &graph->sites.codes;
+    for (ox_id id = 1; id <= codes->keys.count; id++) {
+        PyObject *const *key = (PyObject *const *)ox_table_key(codes, id);
+        const site_range *range = ox_key_payload(key, site_range);
+        if (site - range->first < range->count)
+            return Py_BuildValue("OI", *key, 2 * (site - range->first));
+    }
+    Py_RETURN_NONE;
+}
+
+void oxpy_sites_free(oxpy_graph *graph) {
+    ox_table *codes = &graph->sites.codes;
+    for (ox_id id = 1; id <= codes->keys.count; id++)
+        Py_DECREF(*(PyObject *const *)ox_table_key(codes, id));
+    ox_table_free(codes);
+}

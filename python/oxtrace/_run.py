@@ -1,0 +1,104 @@
+"""Running a whole graph on feeds."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import weakref
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oxtrace import _core, _engine, _steps
+from oxtrace._engine import Value
+from oxtrace._errors import ArgumentError, TraceError, suggestion
+from oxtrace._feeds import checked_inputs
+from oxtrace._save import LARGEST_MODEL
+
+if TYPE_CHECKING:
+    from oxtrace._graph import Graph
+
+MOST_GRAPHS = 8  # a session holds its own copy of the weights
+
+# By the id of the graph, the last used at the end: what the session was made from, and the session.
+_sessions: dict[int, tuple[object, _engine.Session | None, weakref.ref[Graph]]] = {}
+
+
+def _new_session(graph: Graph, settings: _engine.Settings) -> _engine.Session | None:
+    """None if onnxruntime does not take the graph whole."""
+    encoding = graph._encode({}, None)
+    try:
+        if encoding.size <= LARGEST_MODEL:
+            return _engine.Session(encoding.to_bytes(), settings, is_one_node=False)
+        # onnxruntime maps the data, which so outlives the folder.
+        with tempfile.TemporaryDirectory(prefix="oxtrace-") as folder:
+            encoding = graph._encode({}, "weights")
+            for name, stream in ("model.onnx", encoding.write_model), ("weights", encoding.write_external):
+                with open(os.path.join(folder, name), "wb") as file:
+                    stream(file.write)
+            return _engine.Session(os.path.join(folder, "model.onnx"), settings, is_one_node=False)
+    except (TraceError, MemoryError):
+        raise
+    except Exception:
+        return None
+
+
+def _session(graph: Graph, settings: _engine.Settings, interface: object) -> _engine.Session | None:
+    key, made_from = id(graph), (settings, interface, graph._revision)
+    entry = _sessions.pop(key, None)
+    if entry is None or entry[0] != made_from:
+        entry = None  # frees the old weights first
+        entry = (
+            made_from,
+            _new_session(graph, settings),
+            weakref.ref(graph, lambda _: _sessions.pop(key, None)),
+        )
+    _sessions[key] = entry
+    for oldest in list(_sessions)[:-MOST_GRAPHS]:
+        _sessions.pop(oldest, None)
+    return entry[1]
+
+
+def _check_names(inputs: Mapping[str, object], feeds: Mapping[str, Any]) -> None:
+    if not isinstance(feeds, Mapping):
+        raise ArgumentError(f"the feeds are a dict from input name to array, not {type(feeds).__name__}")
+    for name in feeds:
+        if name not in inputs:
+            hint = suggestion(str(name), list(inputs)) or f"; its inputs are {list(inputs)}"
+            raise ArgumentError(f"the graph has no input {name!r}{hint}")
+    if missing := [repr(name) for name in inputs if name not in feeds]:
+        raise ArgumentError(f"there is no feed for the input {', '.join(missing)}")
+
+
+def owned(value: Value, others: list[Value]) -> Value:
+    """The value as a result that the caller may change: neither a constant nor one of the others."""
+    if isinstance(value, list):
+        return [owned(item, [item]) for item in value]
+    if isinstance(value, np.ndarray) and (
+        not value.flags.writeable or any(value is other for other in others)
+    ):
+        return value.copy()
+    return value
+
+
+def run(graph: Graph, feeds: Mapping[str, Any], settings: _engine.Settings) -> dict[str, Value]:
+    inputs, outputs = graph.inputs, graph.outputs
+    _check_names(inputs, feeds)
+    if not outputs:
+        raise TraceError("the graph has no outputs; declare one with g.output(name, value)")
+    known = checked_inputs([(tensor, feeds[name]) for name, tensor in inputs.items()], "feed", {})
+    session = _session(graph, settings, (*inputs, None, *outputs))
+    failure = None
+    if session:
+        try:
+            return dict(
+                zip(outputs, session.run(dict(zip(inputs, known.values(), strict=True))), strict=True)
+            )
+        except Exception as error:
+            failure = error
+    # Node by node, a failure shows its line, and a missing kernel is made up for.
+    results = _steps.compute(graph, [_core.value_id(tensor) for tensor in outputs.values()], known, settings)
+    if failure:
+        raise TraceError(f"onnxruntime fails on the whole graph, though on none of its nodes: {failure}")
+    return {name: owned(result, list(known.values())) for name, result in zip(outputs, results, strict=True)}
