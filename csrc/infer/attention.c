@@ -54,11 +54,9 @@ static ox_sym past_lengths(ox_rule *r, uint32_t past_key, heads *k, heads *v) {
 
 // Outputs 1 to 3: the two caches, and the scores.
 static void give_present(ox_rule *r, const heads *q, heads *k, heads *v, ox_sym cached, ox_sym seen) {
-    if (cached == OX_UNKNOWN && r->output_count > 1) {
-        cached = ox_sym_fresh(r->syms, 0, OX_NO_MAX);
-        r->call->has_new_symbols = true;
-    }
-    k->dims[LENGTH] = v->dims[LENGTH] = cached;
+    if (r->output_count == 1)
+        return;
+    k->dims[LENGTH] = v->dims[LENGTH] = ox_symbol_if_unknown(r, cached);
     ox_give(r, 1, 4, k->dims);
     ox_give(r, 2, 4, v->dims);
     ox_give(r, 3, OX_DIMS(q->dims[BATCH], q->dims[HEADS], q->dims[LENGTH], seen));
@@ -83,6 +81,8 @@ static void check_attention_arguments(ox_rule *r, int rank) {
 void ox_rule_attention(ox_rule *r) {
     int rank = ox_in(r, 0)->rank;
     check_attention_arguments(r, rank);
+    for (uint32_t i = 1; i <= 2 && (rank == 3 || rank == 4); i++)
+        ox_in_dims(r, i, rank);
     ox_sym groups = ox_int_from(r, "kv_num_heads", OX_UNKNOWN, rank == 3);
     heads q = heads_of(r, 0, ox_int_from(r, "q_num_heads", OX_UNKNOWN, rank == 3));
     heads k = heads_of(r, 1, groups);
@@ -96,7 +96,7 @@ void ox_rule_attention(ox_rule *r) {
     // onnx reads the value's symbolic sizes as 0, and can leave the past out of the scores.
     const ox_type *value = ox_in(r, 2);
     if ((rank == 3 && value->rank == 3 && !ox_sym_is_const(value->dims[2])) ||
-        (r->output_count > 3 && (!ox_sym_is_const(total) || k.dims[LENGTH] == 0 || value->rank != rank)))
+        (r->output_count > 3 && (ox_dim(value, -2) <= 0 || (ox_has(r, 4) && ox_dim(ox_in(r, 4), 2) < 0))))
         r->call->node_flags |= OX_NODE_DISPUTED;
     if (rank == 3)
         give_merged(r, &q, q.dims[HEADS], v.dims[WIDTH]);

@@ -128,11 +128,8 @@ static ox_sym trip_count(ox_rule *r, const ox_body *body) {
     bool starts = !ox_has(r, 1) || only_element(ox_in_content(r, 1)) == 1;
     bool never_breaks = only_element(ox_value_at(r->g, goes_on)->content) == 1 ||
                         past_identities(r->g, goes_on) == body->inputs.items[1];
-    ox_sym count = starts && never_breaks ? ox_most(r, only_element(ox_in_content(r, 0)), 0) : OX_UNKNOWN;
-    if (count != OX_UNKNOWN)
-        return count;
-    r->call->has_new_symbols = true;
-    return ox_sym_fresh(r->syms, 0, OX_NO_MAX);
+    return ox_symbol_if_unknown(r, starts && never_breaks ? ox_most(r, only_element(ox_in_content(r, 0)), 0)
+                                                          : OX_UNKNOWN);
 }
 
 void ox_rule_loop(ox_rule *r) {

@@ -90,9 +90,8 @@ void ox_rule_conv_transpose(ox_rule *r) {
     for (int i = 0; i < count; i++) {
         conv.result.dims[i + 2] =
             wanted ? wanted[i] : transposed_size(r, &conv.window, i, conv.x[i + 2], extra ? extra[i] : 0);
-        // onnx gives up halfway through the shape here, and so infers too low a rank.
         if (wanted && ox_sym_is_const(conv.x[i + 2]) && wanted[i] < conv.x[i + 2])
-            r->call->node_flags |= OX_NODE_DISPUTED;
+            ox_refuse(r, "onnx does not allow an 'output_shape' smaller than the input; use 'pads'");
     }
     ox_give_shape(r, 0, &conv.result);
 }

@@ -7,6 +7,7 @@ typedef struct {
     const char *cursor, *end;
     ox_sym sizes[LETTERS];
     uint32_t uses[LETTERS];
+    bool has_ellipsis;
     ox_shape ellipsis;
 } equation;
 
@@ -38,18 +39,31 @@ static term read_term(equation *e) {
     }
 }
 
+static void bind_ellipsis(ox_rule *r, equation *e, int rank, const ox_sym *dims) {
+    if (e->has_ellipsis && rank != OX_NO_RANK && e->ellipsis.rank != OX_NO_RANK && rank != e->ellipsis.rank)
+        ox_refuse(r, "one ellipsis stands for %d axes and another for %d", e->ellipsis.rank, rank);
+    // onnx lets a 1 give way only to a larger number.
+    for (int i = 0; i < rank && i < e->ellipsis.rank; i++)
+        if (e->ellipsis.dims[i] == 1 && dims[i] < 1)
+            ox_dispute(r, dims[i], 1);
+    e->has_ellipsis = true;
+    ox_shape_broadcast(r, &e->ellipsis, rank, dims);
+}
+
 static void bind(ox_rule *r, equation *e, const term *t, uint32_t input) {
     const ox_type *type = ox_in(r, input);
     bool has_rank = ox_in_rank(r, input, t->count, t->ellipsis < 0 ? t->count : OX_MAX_RANK);
     int hidden = has_rank ? type->rank - t->count : OX_NO_RANK;
     if (t->ellipsis >= 0)
-        ox_shape_broadcast(r, &e->ellipsis, hidden, has_rank ? type->dims + t->ellipsis : NULL);
+        bind_ellipsis(r, e, hidden, has_rank ? type->dims + t->ellipsis : NULL);
     for (int i = 0; i < t->count; i++) {
         int letter = t->letters[i];
         ox_sym size =
             has_rank ? type->dims[t->ellipsis >= 0 && i >= t->ellipsis ? i + hidden : i] : OX_UNKNOWN;
         ox_sym known = e->uses[letter]++ ? e->sizes[letter] : size;
         e->sizes[letter] = ox_broadcast_dim(r->g, known, size);
+        // onnx keeps the size that a letter has first.
+        ox_dispute(r, e->sizes[letter], known);
         r->call->has_new_symbols |= e->sizes[letter] != known && e->sizes[letter] != size;
     }
 }
@@ -89,18 +103,22 @@ void ox_rule_einsum(ox_rule *r) {
     equation e = {.cursor = attr->string, .end = attr->string + attr->count};
     uint32_t count = 0;
     do {
-        term t = read_term(&e);
-        if (count < r->input_count)
-            bind(r, &e, &t, count);
+        read_term(&e);
         count++;
     } while (take(&e, ","));
-    term output = take(&e, "->") ? read_term(&e) : implicit_output(&e);
-    if (e.cursor != e.end) {
-        r->g->error.status = r->g->error.status == OX_E_SHAPE ? OX_OK : r->g->error.status;
+    bool has_arrow = take(&e, "->");
+    term output = read_term(&e);
+    if (e.cursor != e.end)
         ox_refuse_as(r, OX_E_VALUE, "cannot read the equation from \"%.20s\" on", e.cursor);
-    } else if (count != r->input_count) {
+    else if (count != r->input_count)
         ox_refuse_as(r, OX_E_VALUE, "the equation has %u terms for %u inputs", count, r->input_count);
-    } else {
-        give_output(r, &e, &output);
+    e.cursor = attr->string;
+    for (uint32_t i = 0; i < count && !ox_failed(r); i++) {
+        term t = read_term(&e);
+        bind(r, &e, &t, i);
+        take(&e, ",");
     }
+    if (!has_arrow)
+        output = implicit_output(&e);
+    give_output(r, &e, &output);
 }

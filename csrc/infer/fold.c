@@ -100,7 +100,7 @@ static bool spread(ox_rule *r, uint32_t input, uint32_t count, ox_elements *elem
     for (uint32_t i = 0; i < count; i++)
         elements->syms[i] = content ? content->items[ox_offset(out, strides, i)].sym : OX_UNKNOWN;
     elements->is_real = ox_dtype_is_float(ox_in(r, input)->dtype);
-    return content || !elements->is_real;
+    return content || (!elements->is_real && ox_in(r, input)->dtype);
 }
 
 static bool combine(ox_rule *r, ox_op op, ox_elements *result, const ox_elements *other) {

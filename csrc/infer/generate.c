@@ -74,6 +74,12 @@ static ox_sym real_range_size(ox_rule *r) {
 }
 
 void ox_rule_range(ox_rule *r) {
+    // Exporters pass lists of one, which onnx refuses only where all three are stored in the model.
+    bool are_stored = true;
+    for (uint32_t i = 0; i < 3; i++)
+        are_stored &= ox_value_at(r->g, ox_input_id(r, i))->kind == OX_VALUE_DATA;
+    for (uint32_t i = 0; i < 3 && are_stored; i++)
+        ox_in_dims(r, i, 0);
     ox_sym start = ox_in_scalar(r, 0);
     ox_sym span = ox_minus(r, ox_in_scalar(r, 1), start);
     ox_sym delta = ox_in_scalar(r, 2);

@@ -4,13 +4,6 @@
 #include "infer/content.h"
 #include "infer/rules.h"
 
-// The axes that a list names, or all of them if it is absent. Returns their count, or -1 if they are unknown.
-static int chosen_axes(ox_rule *r, ox_list list, int rank, int *axes) {
-    for (int i = 0; i < rank; i++)
-        axes[i] = i;
-    return list.count == OX_LIST_ABSENT ? rank : ox_axes(r, list, rank, axes) ? (int)list.count : -1;
-}
-
 // Exporters pad lists of sizes.
 static void follow_pad(ox_rule *r, ox_sym before) {
     const ox_content *content = ox_in_content(r, 0);
@@ -36,7 +29,7 @@ void ox_rule_pad(ox_rule *r) {
         return;
     }
     int axes[OX_MAX_RANK];
-    int count = chosen_axes(r, ox_list_of(r, NULL, 3), shape.rank, axes);
+    int count = ox_chosen_axes(r, ox_list_of(r, NULL, 3), shape.rank, axes);
     if (count >= 0 && pads.count >= 0 && pads.count != 2 * (int64_t)count)
         ox_refuse(r, "'pads' must have %d items, not %" PRId64, 2 * count, pads.count);
     for (int i = 0; i < count; i++)
@@ -53,7 +46,7 @@ void ox_rule_center_crop_pad(ox_rule *r) {
     if (shape.rank == OX_NO_RANK)
         return;
     int axes[OX_MAX_RANK];
-    int count = chosen_axes(r, ox_list_of(r, "axes", OX_NO_INPUT), shape.rank, axes);
+    int count = ox_chosen_axes(r, ox_list_of(r, "axes", OX_NO_INPUT), shape.rank, axes);
     ox_expect(r, 1, OX_DIMS(count < 0 ? OX_UNKNOWN : count));
     ox_list sizes = ox_list_of(r, NULL, 1);
     for (int i = 0; i < count; i++)

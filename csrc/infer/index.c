@@ -93,7 +93,7 @@ static void picked_shape(ox_rule *r, int64_t batch, ox_shape *shape) {
         return;
     if (batch >= data->rank || batch >= indices->rank)
         ox_refuse(r, "'batch_dims' must be less than both ranks");
-    else if (ox_exceeds(r, depth, data->rank - batch))
+    else if (ox_exceeds(r, depth, data->rank - batch) || (depth == 0 && r->op == OX_OP_GatherND))
         ox_refuse(r, "index tuples of length %s do not fit rank %d", ox_show(r, depth),
                   data->rank - (int)batch);
     if (ox_failed(r) || !ox_sym_is_const(depth))
@@ -102,7 +102,7 @@ static void picked_shape(ox_rule *r, int64_t batch, ox_shape *shape) {
     ox_shape_append(r, shape, indices->rank - 1, indices->dims);
     ox_shape_append(r, shape, data->rank - batch - depth, data->dims + batch + depth);
     for (int i = 0; i < batch; i++)
-        if (data->dims[i] != 1 && ox_differ(r->g, data->dims[i], 1))
+        if (ox_differ(r->g, data->dims[i], 1))
             ox_agree(r, data->dims[i], indices->dims[i], "the batch sizes");
 }
 
@@ -142,6 +142,10 @@ void ox_rule_one_hot(ox_rule *r) {
     if (content && content->is_real && content->count && content->items[0].real > -1 &&
         content->items[0].real < 0x1p62)
         depth = (ox_sym)content->items[0].real;
+    const ox_content *indices = r->since < 11 ? ox_in_content(r, 0) : NULL;
+    for (uint32_t i = 0; indices && !indices->is_real && i < indices->count; i++)
+        if (ox_sym_upper(r->syms, indices->items[i].sym) < 0)
+            ox_refuse_as(r, OX_E_INDEX, "a negative index needs opset 11");
     ox_expect(r, 2, OX_DIMS(2));
     ox_shape shape;
     ox_shape_of(&shape, ox_in(r, 0));

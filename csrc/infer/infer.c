@@ -2,13 +2,14 @@
 #include "base/hash.h"
 #include "infer/rules.h"
 
-enum { MEMO_AFTER_NODES = 32, MEMO_INPUTS = 5, MEMO_OUTPUTS = 3, MEMO_SLOT_BITS = 12, MEMO_ENTRIES = 512 };
+enum { MEMO_AFTER_NODES = 32, MEMO_INPUTS = 5, MEMO_OUTPUTS = 4, MEMO_SLOT_BITS = 12, MEMO_ENTRIES = 512 };
 
 typedef struct {
     const ox_schema *schema;
     const ox_attr *attrs;
-    uint8_t input_count, output_count, node_flags;
+    uint32_t input_count, output_count;
     ox_fact facts[MEMO_INPUTS + MEMO_OUTPUTS]; // the inputs, and right after them the outputs
+    uint8_t node_flags;
 } memo_entry;
 
 // Many slots keep collisions rare; entries are handed out in turn, which keeps the used ones together.
@@ -28,9 +29,12 @@ static void finish_output(ox_rule *r, uint32_t output) {
         fact->type =
             is_tensor ? ox_type_tensor(r->g, ox_out_dtype(r, output), OX_NO_RANK, NULL) : r->g->unknown_type;
     }
-    const ox_type *named = ox_type_with_symbols(r->g, fact->type);
-    r->call->has_new_symbols |= named != fact->type;
-    fact->type = named;
+    for (int i = 0; i < fact->type->rank; i++) {
+        if (fact->type->dims[i] == OX_UNKNOWN) {
+            fact->type = ox_type_with_symbols(r->g, fact->type);
+            r->call->has_new_symbols = true;
+        }
+    }
 }
 
 static bool apply_rule(ox_inference *call) {
@@ -38,6 +42,7 @@ static bool apply_rule(ox_inference *call) {
     const ox_schema *schema = call->schema;
     bool is_open = schema->op == OX_OP_COUNT;
     call->node_flags = 0;
+    call->has_new_symbols = false;
     for (uint32_t i = 0; i < call->output_count; i++)
         call->outputs[i] = (ox_fact){is_open ? g->unknown_type : NULL, NULL};
     if (is_open)
@@ -62,66 +67,79 @@ static bool has_body(const ox_attr *attrs) {
     return false;
 }
 
-static bool fits_memo(const ox_inference *call) {
-    return call->input_count <= MEMO_INPUTS && call->output_count <= MEMO_OUTPUTS;
+// An absent input has no type here, to tell it from one of unknown type.
+static inline ox_fact key_of(const ox_value *values, ox_id input) {
+    return input ? (ox_fact){values[input].type, values[input].content} : (ox_fact){NULL, NULL};
 }
 
-static inline uint32_t slot_of(const ox_inference *call) {
+static inline uint32_t slot_of(const ox_inference *call, uint32_t input_count) {
     uint64_t hash = (uintptr_t)call->schema + 3 * (uintptr_t)call->attrs;
-    for (uint32_t i = 0; i < call->input_count; i++) {
+    for (uint32_t i = 0; i < input_count; i++) {
         const ox_value *value = ox_value_at(call->g, call->inputs[i]);
         hash = hash * 9 + (uintptr_t)value->type + 5 * (uintptr_t)value->content;
     }
     return (uint32_t)(hash * OX_HASH_MULTIPLIER >> (64 - MEMO_SLOT_BITS));
 }
 
-static __attribute__((noinline)) bool infer_and_remember(ox_inference *call) {
+static bool remember(const ox_inference *call) {
     ox_graph *g = call->g;
-    if (!apply_rule(call))
-        return false;
-    if (g->nodes.count < MEMO_AFTER_NODES || !call->output_count || !fits_memo(call) ||
-        call->has_new_symbols || has_body(call->attrs))
-        return true;
-    // An absent input is stored with no type, to tell it from one of unknown type.
-    memo_entry entry = {.schema = call->schema,
-                        .attrs = call->attrs,
-                        .input_count = (uint8_t)call->input_count,
-                        .output_count = (uint8_t)call->output_count,
-                        .node_flags = call->node_flags};
-    for (uint32_t i = 0; i < call->input_count; i++) {
-        const ox_value *value = ox_value_at(g, call->inputs[i]);
-        entry.facts[i] = (ox_fact){call->inputs[i] ? value->type : NULL, value->content};
-    }
-    memcpy(entry.facts + call->input_count, call->outputs, call->output_count * sizeof(ox_fact));
     if (!g->memo) {
         if (!(g->memo = ox_resize(&g->error, NULL, sizeof *g->memo)))
             return false;
         memset(g->memo, 0, offsetof(struct ox_memo, entries[1]));
     }
-    g->memo->last_entry = g->memo->last_entry % (MEMO_ENTRIES - 1) + 1;
-    g->memo->slots[slot_of(call)] = (uint16_t)g->memo->last_entry;
-    g->memo->entries[g->memo->last_entry] = entry;
+    uint32_t index = g->memo->last_entry = g->memo->last_entry % (MEMO_ENTRIES - 1) + 1;
+    g->memo->slots[slot_of(call, call->input_count)] = (uint16_t)index;
+    memo_entry *entry = &g->memo->entries[index];
+    entry->schema = call->schema;
+    entry->attrs = call->attrs;
+    entry->input_count = call->input_count;
+    entry->output_count = call->output_count;
+    entry->node_flags = call->node_flags;
+    for (uint32_t i = 0; i < call->input_count; i++)
+        entry->facts[i] = key_of(g->values.items, call->inputs[i]);
+    memcpy(entry->facts + call->input_count, call->outputs, call->output_count * sizeof(ox_fact));
     return true;
 }
 
-bool ox_infer(ox_inference *call) {
+static __attribute__((noinline)) bool infer_afresh(ox_inference *call) {
+    if (!apply_rule(call))
+        return false;
+    bool is_memorable = call->g->nodes.count >= MEMO_AFTER_NODES && call->input_count <= MEMO_INPUTS &&
+                        call->output_count && call->output_count <= MEMO_OUTPUTS && !call->has_new_symbols &&
+                        !has_body(call->attrs);
+    return !is_memorable || remember(call);
+}
+
+static inline __attribute__((always_inline)) bool recall(ox_inference *call, uint32_t input_count) {
     const struct ox_memo *memo = call->g->memo;
-    call->has_new_symbols = false;
-    if (!memo || !fits_memo(call))
-        return infer_and_remember(call);
-    const memo_entry *entry = &memo->entries[memo->slots[slot_of(call)]];
-    if (entry->schema != call->schema || entry->attrs != call->attrs ||
-        entry->input_count != call->input_count || entry->output_count != call->output_count)
-        return infer_and_remember(call);
-    const ox_fact *fact = entry->facts;
-    for (uint32_t i = 0; i < call->input_count; i++, fact++) {
-        const ox_value *value = ox_value_at(call->g, call->inputs[i]);
-        if (fact->type != (call->inputs[i] ? value->type : NULL) || fact->content != value->content)
-            return infer_and_remember(call);
+    const memo_entry *entry = &memo->entries[memo->slots[slot_of(call, input_count)]];
+    if (entry->schema != call->schema || entry->attrs != call->attrs || entry->input_count != input_count ||
+        entry->output_count != call->output_count)
+        return infer_afresh(call);
+    for (uint32_t i = 0; i < input_count; i++) {
+        ox_fact key = key_of(call->g->values.items, call->inputs[i]);
+        if (entry->facts[i].type != key.type || entry->facts[i].content != key.content)
+            return infer_afresh(call);
     }
     call->node_flags = entry->node_flags;
-    call->outputs[0] = fact[0];
-    for (uint32_t i = 1; OX_UNLIKELY(i < call->output_count); i++)
-        call->outputs[i] = fact[i];
+    call->has_new_symbols = false;
+    call->outputs[0] = entry->facts[input_count];
+    if (OX_UNLIKELY(entry->output_count > 1))
+        for (uint32_t i = 1; i < entry->output_count; i++)
+            call->outputs[i] = entry->facts[input_count + i];
     return true;
+}
+
+static __attribute__((noinline)) bool recall_any(ox_inference *call) {
+    return recall(call, call->input_count);
+}
+
+bool ox_infer(ox_inference *call) {
+    if (!call->g->memo)
+        return infer_afresh(call);
+    // The usual counts get code of their own, without loops.
+    return call->input_count == 2   ? recall(call, 2)
+           : call->input_count == 1 ? recall(call, 1)
+                                    : recall_any(call);
 }

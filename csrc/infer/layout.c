@@ -28,9 +28,19 @@ void ox_rule_size(ox_rule *r) {
         r->call->outputs[0].content = ox_content_of_syms(r->g, &size, 1);
 }
 
+static void check_early_axes(ox_rule *r, ox_list axes) {
+    for (int64_t i = 0; r->since < 11 && axes.items && i < axes.count; i++) {
+        if (axes.items[i] < 0)
+            ox_refuse_as(r, OX_E_INDEX, "a negative axis needs opset 11");
+        if (r->op == OX_OP_Squeeze && i && axes.items[i] <= axes.items[i - 1])
+            ox_refuse_as(r, OX_E_VALUE, "before opset 11, onnx needs 'axes' in increasing order");
+    }
+}
+
 void ox_rule_flatten(ox_rule *r) {
     const ox_type *data = ox_in(r, 0);
     int64_t wanted = ox_int(r, "axis", 1);
+    check_early_axes(r, (ox_list){1, &wanted});
     if (data->rank == OX_NO_RANK) {
         ox_give(r, 0, OX_DIMS(wanted == 0 ? 1 : OX_UNKNOWN, OX_UNKNOWN));
         return;
@@ -56,6 +66,7 @@ bool ox_axis_mask(ox_rule *r, ox_list list, int rank, uint64_t *mask) {
 void ox_rule_squeeze(ox_rule *r) {
     const ox_type *data = ox_in(r, 0);
     ox_list axes = ox_list_of(r, "axes", 1);
+    check_early_axes(r, axes);
     bool takes_all_ones = axes.count == OX_LIST_ABSENT || axes.count == 0;
     uint64_t mask = 0;
     if (data->rank == OX_NO_RANK)
@@ -69,9 +80,10 @@ void ox_rule_squeeze(ox_rule *r) {
     shape.rank = 0;
     for (int i = 0; i < data->rank; i++) {
         bool is_not_one = ox_differ(r->g, data->dims[i], 1);
-        // onnx reads an empty list as no axis at all.
-        if (axes.count == 0 && !is_not_one)
-            r->call->node_flags |= OX_NODE_DISPUTED;
+        if (axes.count == 0 && data->dims[i] == 1)
+            ox_refuse_as(r, OX_E_VALUE,
+                         "an empty 'axes' means every 1 to onnxruntime and none to onnx; name the axes or "
+                         "leave it out");
         if (takes_all_ones && !is_not_one && data->dims[i] != 1)
             return;
         if (takes_all_ones ? is_not_one : !(mask >> i & 1))
@@ -86,6 +98,7 @@ void ox_rule_squeeze(ox_rule *r) {
 void ox_rule_unsqueeze(ox_rule *r) {
     const ox_type *data = ox_in(r, 0);
     ox_list list = ox_list_of(r, "axes", 1);
+    check_early_axes(r, list);
     if (data->rank == OX_NO_RANK || list.count < 0)
         return;
     ox_shape shape;

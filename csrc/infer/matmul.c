@@ -24,14 +24,21 @@ void ox_rule_matmul(ox_rule *r) {
 }
 
 void ox_rule_gemm(ox_rule *r) {
-    const ox_sym *a = ox_in_dims(r, 0, 2);
     const ox_sym *b = ox_in_dims(r, 1, 2);
-    bool flips_a = ox_int(r, "transA", 0);
     bool flips_b = ox_int(r, "transB", 0);
-    ox_agree(r, a[!flips_a], b[flips_b], "the inner sizes");
-    ox_sym dims[] = {a[flips_a], b[!flips_b]};
-    ox_expect_broadcast(r, 2, 2, dims);
-    ox_give(r, 0, 2, dims);
+    ox_shape shape;
+    if (r->since < 29)
+        ox_shape_from_list(r, &shape, (ox_list){2, ox_in_dims(r, 0, 2)});
+    else if (ox_in_rank(r, 0, 1, OX_MAX_RANK))
+        ox_shape_of(&shape, ox_in(r, 0));
+    else
+        return;
+    int inner = shape.rank - (shape.rank > 1 && ox_int(r, "transA", 0) ? 2 : 1);
+    ox_agree(r, shape.dims[inner], b[flips_b], "the inner sizes");
+    ox_shape_remove(&shape, inner);
+    ox_shape_append(r, &shape, 1, &b[!flips_b]);
+    ox_expect_broadcast(r, 2, shape.rank, shape.dims);
+    ox_give_shape(r, 0, &shape);
 }
 
 void ox_rule_det(ox_rule *r) {

@@ -1,10 +1,11 @@
-// String attributes that name one of a few modes.
+// Attributes that name one of a few modes.
 #include "infer/rules.h"
 
 #define ANY_OP OX_OP_COUNT
 #define COORDINATES "half_pixel, pytorch_half_pixel, align_corners, asymmetric, tf_crop_and_resize"
 
-// The first row that fits counts, so an op's newer versions come first.
+// The first row that fits counts, so an op's newer versions come first. A mode is allowed before its
+// opset where exporters write it there and onnxruntime runs it.
 static const struct {
     const char *attribute;
     ox_op op;
@@ -29,8 +30,7 @@ static const struct {
     {"mode", OX_OP_GridSample, 20, "linear, nearest, cubic"},
     {"mode", OX_OP_GridSample, 0, "bilinear, nearest, bicubic"},
     {"mode", OX_OP_Momentum, 0, "standard, nesterov"},
-    {"mode", OX_OP_Pad, 19, "constant, reflect, edge, wrap"},
-    {"mode", OX_OP_Pad, 0, "constant, reflect, edge"},
+    {"mode", OX_OP_Pad, 0, "constant, reflect, edge, wrap"},
     {"mode", OX_OP_Resize, 11, "nearest, linear, cubic"},
     {"mode", OX_OP_Resize, 0, "nearest, linear"},
     {"mode", OX_OP_RoiAlign, 0, "avg, max"},
@@ -45,8 +45,8 @@ static const struct {
     {"post_transform", ANY_OP, 0, "NONE, SOFTMAX, LOGISTIC, SOFTMAX_ZERO, PROBIT"},
     {"reduction", OX_OP_NegativeLogLikelihoodLoss, 0, "none, sum, mean"},
     {"reduction", OX_OP_SoftmaxCrossEntropyLoss, 0, "none, sum, mean"},
-    {"reduction", ANY_OP, 18, "none, add, mul, max, min"},
-    {"reduction", ANY_OP, 0, "none, add, mul"},
+    {"reduction", ANY_OP, 29, "none, add, mul, max, min, mean"},
+    {"reduction", ANY_OP, 0, "none, add, mul, max, min"},
     {"round_mode", ANY_OP, 0, "up, down, nearest"},
     {"update_rule", ANY_OP, 0, "linear, gated, delta, gated_delta"},
 };
@@ -70,9 +70,22 @@ static const char *choices_for(const ox_rule *r, const char *attribute) {
     return NULL;
 }
 
+// Runtimes disagree on what these mean when they are neither 0 nor 1.
+static bool is_switch(const char *attribute) {
+    static const char *const switches[] = {
+        "allowzero", "ceil_mode", "fmod", "keepdims", "layout", "new_axis", "noop_with_empty_axes",
+        "onesided"};
+    for (uint32_t i = 0; i < OX_COUNT(switches); i++)
+        if (switches[i][0] == attribute[0] && strcmp(switches[i], attribute) == 0)
+            return true;
+    return false;
+}
+
 bool ox_check_modes(ox_rule *r) {
     for (uint32_t i = 0; i < ox_attrs_count(r->attrs); i++) {
         const ox_attr *attr = &r->attrs[i];
+        if (attr->kind == OX_ATTR_INT && (uint64_t)attr->integer > 1 && is_switch(attr->name))
+            return ox_refuse_as(r, OX_E_VALUE, "'%s' must be 0 or 1", attr->name);
         const char *choices = attr->kind == OX_ATTR_STRING ? choices_for(r, attr->name) : NULL;
         // Some converters write an empty auto_pad, which runtimes take as the default.
         if (choices && !is_among(attr, choices) && (attr->count || strcmp(attr->name, "auto_pad") != 0))

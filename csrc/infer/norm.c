@@ -34,15 +34,12 @@ void ox_rule_batch_norm(ox_rule *r) {
 void ox_rule_channel_norm(ox_rule *r) {
     ox_sym channels = ox_dim(ox_in(r, 0), 1);
     ox_in_rank(r, 0, 2, OX_MAX_RANK);
-    if (r->op == OX_OP_GroupNormalization) {
-        int64_t groups = ox_int_from(r, "num_groups", 1, 1);
-        ox_divide(r, channels, groups, "the channel count");
-        channels = r->since < 21 ? groups : channels;
+    ox_int_from(r, "size", 1, 1);
+    for (uint32_t i = 1; i < r->input_count; i++) {
+        ox_expect(r, i, 1, &channels);
+        channels = ox_more_telling(r->g, channels, ox_dim(ox_in(r, i), 0));
     }
-    if (r->op == OX_OP_LRN)
-        ox_int_from(r, "size", 1, 1);
-    ox_expect(r, 1, 1, &channels);
-    ox_expect(r, 2, 1, &channels);
+    ox_divide(r, channels, ox_int_from(r, "num_groups", 1, 1), "the channel count");
     ox_rule_same_shape(r);
 }
 
@@ -79,9 +76,7 @@ void ox_rule_ms_skip_norm(ox_rule *r) {
     ox_expect_broadcast(r, 1, x->rank, x->dims);
     for (uint32_t i = 2; i < r->input_count; i++)
         ox_expect(r, i, 1, &x->dims[x->rank - 1]);
-    ox_shape shape;
-    ox_shape_of(&shape, x);
-    shape.dims[shape.rank - 1] = 1;
+    ox_sym statistics[] = {x->dims[0], x->rank == 3 ? x->dims[1] : 1, 1};
     for (uint32_t i = 0; i < r->output_count; i++)
-        ox_give(r, i, x->rank, i == 1 || i == 2 ? shape.dims : x->dims);
+        ox_give(r, i, x->rank, i == 1 || i == 2 ? statistics : x->dims);
 }

@@ -11,13 +11,11 @@ const char *ox_input_name(const ox_rule *r, uint32_t input) {
     return ox_formal_at(schema->inputs, schema->input_count, input)->name;
 }
 
-bool ox_in_rank(ox_rule *r, uint32_t input, int min, int max) {
+void ox_refuse_rank(ox_rule *r, uint32_t input, int min, int max) {
     int rank = ox_in(r, input)->rank;
-    if (rank == OX_NO_RANK || (rank >= min && rank <= max))
-        return rank != OX_NO_RANK;
     const char *bound = min == max ? "" : rank < min ? "at least " : "at most ";
-    return ox_refuse(r, "'%s' must have rank %s%d, not %d", ox_input_name(r, input), bound,
-                     rank < min ? min : max, rank);
+    ox_refuse(r, "'%s' must have rank %s%d, not %d", ox_input_name(r, input), bound, rank < min ? min : max,
+              rank);
 }
 
 const ox_sym *ox_in_dims(ox_rule *r, uint32_t input, int rank) {
@@ -90,11 +88,8 @@ bool ox_attr_is(const ox_rule *r, const char *name, const char *value) {
     return strcmp(ox_attrs_string(r->attrs, name, ""), value) == 0;
 }
 
-int ox_axis(ox_rule *r, int64_t axis, int rank) {
-    if (axis >= -rank && axis < rank)
-        return (int)(axis < 0 ? axis + rank : axis);
+void ox_refuse_axis(ox_rule *r, int64_t axis, int rank) {
     ox_refuse_as(r, OX_E_INDEX, "axis %" PRId64 " is out of range for rank %d", axis, rank);
-    return 0;
 }
 
 bool ox_axes(ox_rule *r, ox_list list, int rank, int *axes) {
@@ -112,4 +107,10 @@ bool ox_axes(ox_rule *r, ox_list list, int rank, int *axes) {
         axes[i] = axis;
     }
     return list.count >= 0;
+}
+
+int ox_chosen_axes(ox_rule *r, ox_list list, int rank, int *axes) {
+    for (int i = 0; i < rank; i++)
+        axes[i] = i;
+    return list.count == OX_LIST_ABSENT ? rank : ox_axes(r, list, rank, axes) ? (int)list.count : -1;
 }

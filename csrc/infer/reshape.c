@@ -60,6 +60,8 @@ static void unshared_counts(const ox_rule *r, const ox_shape *target, int skippe
 static void settle(ox_rule *r, ox_shape *target, int open_axis) {
     ox_sym counts[2];
     unshared_counts(r, target, open_axis, counts);
+    if (open_axis < 0 && counts[0] == 0)
+        counts[1] = ox_sym_product(r->syms, target->dims, (size_t)target->rank);
     if (open_axis < 0 ? ox_differ(r->g, counts[0], counts[1])
                       : ox_differ(r->g, ox_sym_mod(r->syms, counts[0], counts[1]), 0)) {
         if (open_axis >= 0)
@@ -94,6 +96,7 @@ static void resolve(ox_rule *r, ox_shape *target) {
     int open_axis = wildcard;
     int open_count = wildcard >= 0;
     bool others_are_positive = true;
+    bool is_opaque = false;
     for (int i = 0; i < target->rank; i++) {
         ox_sym *dim = &target->dims[i];
         if (*dim == 0 && zero_copies) {
@@ -105,6 +108,7 @@ static void resolve(ox_rule *r, ox_shape *target) {
             continue;
         } else if (*dim == OX_UNKNOWN || !(ox_sym_is_const(*dim) || counts_agree ||
                                            is_literal(r, *dim, i, wildcard >= 0, zero_copies))) {
+            is_opaque |= *dim == OX_UNKNOWN;
             *dim = OX_UNKNOWN;
             open_axis = i;
             open_count++;
@@ -114,8 +118,8 @@ static void resolve(ox_rule *r, ox_shape *target) {
             ox_refuse(r, "the -1 in the shape could be any size, since another size is 0");
         others_are_positive &= ox_sym_lower(r->syms, *dim) > 0;
     }
-    if (data->rank != OX_NO_RANK &&
-        (open_count == 0 || (open_count == 1 && (wildcard >= 0 || others_are_positive))))
+    // One open size follows from the element count. An entry read from data could be anything if that is 0.
+    if (data->rank != OX_NO_RANK && open_count <= 1 && (!is_opaque || others_are_positive))
         settle(r, target, open_axis);
 }
 

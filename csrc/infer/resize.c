@@ -57,8 +57,11 @@ static void apply_sizes(ox_rule *r, const int *axes, int count, ox_shape *shape)
         return;
     }
     double scale = shrinks ? INFINITY : 0;
+    // onnxruntime does not resolve a negative axis here, and so may not keep the ratio.
+    ox_list listed = ox_list_of(r, "axes", OX_NO_INPUT);
     bool is_known = true;
     for (int i = 0; i < count; i++) {
+        is_known &= listed.count <= 0 || ox_list_item(listed, i) >= 0;
         is_known &= ox_list_item(sizes, i) >= 0 && shape->dims[axes[i]] > 0;
         if (is_known)
             scale = (shrinks ? fmin : fmax)(scale, (double)sizes.items[i] / (double)shape->dims[axes[i]]);
@@ -80,7 +83,8 @@ static bool is_given(const ox_rule *r, uint32_t input) {
 void ox_rule_resize(ox_rule *r) {
     uint32_t scales = r->since >= 11 ? 2 : 1;
     bool has_sizes = is_given(r, 3);
-    if (r->since >= 11 && has_sizes == is_given(r, scales))
+    if (r->since >= 11 &&
+        (has_sizes ? ox_differ(r->g, ox_dim(ox_in(r, scales), 0), 0) : !is_given(r, scales)))
         ox_refuse_as(r, OX_E_ARGUMENT, "takes either 'scales' or 'sizes'");
     if (!has_sizes && ox_attrs_find(r->attrs, "keep_aspect_ratio_policy") &&
         !ox_attr_is(r, "keep_aspect_ratio_policy", "stretch"))
@@ -91,11 +95,11 @@ void ox_rule_resize(ox_rule *r) {
     if (shape.rank == OX_NO_RANK && listed.count <= 0)
         ox_shape_from_list(r, &shape, (ox_list){ox_list_of(r, NULL, has_sizes ? 3 : scales).count, NULL});
     int axes[OX_MAX_RANK];
-    for (int i = 0; i < shape.rank; i++)
-        axes[i] = i;
-    if (shape.rank == OX_NO_RANK || (listed.count > 0 && !ox_axes(r, listed, shape.rank, axes)))
+    if (listed.count == 0)
+        listed.count = OX_LIST_ABSENT;
+    int count = shape.rank == OX_NO_RANK ? -1 : ox_chosen_axes(r, listed, shape.rank, axes);
+    if (count < 0)
         return;
-    int count = listed.count > 0 ? (int)listed.count : shape.rank;
     if (has_sizes)
         apply_sizes(r, axes, count, &shape);
     else

@@ -11,6 +11,11 @@ ox_sym ox_agree(ox_rule *r, ox_sym a, ox_sym b, const char *what) {
     return ox_more_telling(r->g, a, b);
 }
 
+ox_sym ox_symbol_if_unknown(ox_rule *r, ox_sym size) {
+    r->call->has_new_symbols |= size == OX_UNKNOWN;
+    return size == OX_UNKNOWN ? ox_sym_fresh(r->syms, 0, OX_NO_MAX) : size;
+}
+
 ox_sym ox_divide(ox_rule *r, ox_sym a, ox_sym b, const char *what) {
     if (ox_differ(r->g, ox_sym_mod(r->syms, a, b), 0))
         ox_refuse(r, "%s, %s, is not a multiple of %s", what, ox_show(r, a), ox_show(r, b));

@@ -52,10 +52,21 @@ static inline ox_sym ox_dim(const ox_type *type, int axis) {
 
 const char *ox_input_name(const ox_rule *r, uint32_t input);
 
+OX_COLD void ox_refuse_rank(ox_rule *r, uint32_t input, int min, int max);
+
+// Fails on a rank outside the range. True only if the rank is known and inside it.
+static inline bool ox_in_rank(ox_rule *r, uint32_t input, int min, int max) {
+    int rank = ox_in(r, input)->rank;
+    if (rank >= min && rank <= max)
+        return true;
+    if (rank != OX_NO_RANK)
+        ox_refuse_rank(r, input, min, max);
+    return false;
+}
+
 // The dims of an input that must have this rank. They are all OX_UNKNOWN if its rank is unknown or wrong.
 const ox_sym *ox_in_dims(ox_rule *r, uint32_t input, int rank);
-// Fails on a rank outside the range. True only if the rank is known and inside it.
-bool ox_in_rank(ox_rule *r, uint32_t input, int min, int max);
+
 // Fails unless the input can have these dims, or can be broadcast to them.
 void ox_expect(ox_rule *r, uint32_t input, int rank, const ox_sym *dims);
 void ox_expect_broadcast(ox_rule *r, uint32_t input, int rank, const ox_sym *dims);
@@ -91,10 +102,21 @@ uint32_t ox_attr_length(const ox_rule *r, const char *name);
 // Whether a string attribute is present and has this value.
 bool ox_attr_is(const ox_rule *r, const char *name, const char *value);
 
+OX_COLD void ox_refuse_axis(ox_rule *r, int64_t axis, int rank);
+
 // The axis counted from the front; 0 after a failure.
-int ox_axis(ox_rule *r, int64_t axis, int rank);
+static inline int ox_axis(ox_rule *r, int64_t axis, int rank) {
+    int64_t from_front = axis < 0 ? axis + rank : axis;
+    if (from_front >= 0 && from_front < rank)
+        return (int)from_front;
+    ox_refuse_axis(r, axis, rank);
+    return 0;
+}
+
 // Fills `axes`, which has room for OX_MAX_RANK, with distinct axes. False unless all are known and valid.
 bool ox_axes(ox_rule *r, ox_list list, int rank, int *axes);
+// The same, with every axis if the list is absent. Returns their count, or -1.
+int ox_chosen_axes(ox_rule *r, ox_list list, int rank, int *axes);
 
 // Sizes.
 
@@ -135,6 +157,8 @@ static inline ox_sym ox_most(const ox_rule *r, ox_sym a, ox_sym b) {
 static inline ox_sym ox_ceil_over(const ox_rule *r, ox_sym a, ox_sym b) {
     return ox_over(r, ox_plus(r, a, ox_minus(r, b, 1)), b);
 }
+// The size, or a fresh symbol if it is OX_UNKNOWN: for a size that several outputs share.
+ox_sym ox_symbol_if_unknown(ox_rule *r, ox_sym size);
 // A division that must leave no remainder. `what` names `a`.
 ox_sym ox_divide(ox_rule *r, ox_sym a, ox_sym b, const char *what);
 

@@ -1,4 +1,6 @@
 // Ops that pick elements by their values, most of them a number that only the data decides.
+#include <math.h>
+
 #include "infer/content.h"
 #include "infer/rules.h"
 
@@ -52,9 +54,26 @@ void ox_rule_compress(ox_rule *r) {
     give_along_axis(r, ox_sym_at_most(r->syms, length, available) == OX_YES ? count_set(r, 1) : OX_UNKNOWN);
 }
 
+// How many different elements input 0 has, or OX_UNKNOWN.
+static ox_sym count_distinct(const ox_rule *r) {
+    const ox_content *content = ox_in_content(r, 0);
+    if (!content || (ox_attrs_find(r->attrs, "axis") && ox_in(r, 0)->rank != 1))
+        return OX_UNKNOWN;
+    ox_sym count = 0;
+    for (uint32_t i = 0; i < content->count; i++) {
+        if (content->is_real ? isnan(content->items[i].real) : !ox_sym_is_const(content->items[i].sym))
+            return OX_UNKNOWN;
+        uint32_t first = 0;
+        while (content->is_real ? content->items[first].real != content->items[i].real
+                                : content->items[first].sym != content->items[i].sym)
+            first++;
+        count += first == i;
+    }
+    return count;
+}
+
 void ox_rule_unique(ox_rule *r) {
-    ox_sym count = ox_sym_fresh(r->syms, 0, OX_NO_MAX);
-    r->call->has_new_symbols = true;
+    ox_sym count = ox_symbol_if_unknown(r, count_distinct(r));
     give_along_axis(r, count);
     ox_give(r, 1, 1, &count);
     ox_give(r, 2, OX_DIMS(size_along_axis(r, ox_type_size(r->g, ox_in(r, 0)))));
@@ -65,13 +84,11 @@ void ox_rule_top_k(ox_rule *r) {
     ox_expect(r, 1, OX_DIMS(1));
     ox_sym k = r->since < 10 ? ox_int_from(r, "k", 1, 1) : ox_in_scalar(r, 1);
     ox_sym size = size_along_axis(r, OX_UNKNOWN);
+    if (ox_sym_upper(r->syms, k) < 1)
+        ox_refuse_as(r, OX_E_VALUE, "'K' must be positive");
     if (ox_exceeds(r, k, size))
         ox_refuse(r, "cannot take %s elements of %s", ox_show(r, k), ox_show(r, size));
-    if (k == OX_UNKNOWN) {
-        k = ox_sym_fresh(r->syms, 0, OX_NO_MAX);
-        r->call->has_new_symbols = true;
-    }
-    give_along_axis(r, k);
+    give_along_axis(r, ox_symbol_if_unknown(r, k));
     if (r->call->outputs[0].type)
         ox_give_like(r, 1, r->call->outputs[0].type);
 }

@@ -44,7 +44,7 @@ void ox_rule_dft(ox_rule *r) {
     } else if (is_one_sided || ox_has(r, 1)) {
         ox_shape_from_list(r, &shape, (ox_list){shape.rank, NULL});
     }
-    shape.dims[shape.rank - 1] = gives_reals ? 1 : 2;
+    shape.dims[ox_axis(r, -1, shape.rank)] = gives_reals ? 1 : 2;
     ox_give_shape(r, 0, &shape);
 }
 

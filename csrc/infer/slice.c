@@ -86,10 +86,9 @@ void ox_rule_slice(ox_rule *r) {
     if (data->rank == OX_NO_RANK || ox_failed(r))
         return;
     int axes[OX_MAX_RANK];
-    bool has_axes = lists[AXES].count != OX_LIST_ABSENT;
-    for (int i = 0; !has_axes && i < count && i <= data->rank; i++)
-        axes[i % OX_MAX_RANK] = ox_axis(r, i, data->rank);
-    if (count < 0 || ox_failed(r) || (has_axes && !ox_axes(r, lists[AXES], data->rank, axes))) {
+    if (count > data->rank)
+        ox_refuse_as(r, OX_E_INDEX, "there are more bounds than the %d axes", data->rank);
+    if (count < 0 || ox_chosen_axes(r, lists[AXES], data->rank, axes) < count) {
         ox_give(r, 0, data->rank, NULL);
         return;
     }
