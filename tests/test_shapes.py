@@ -2,8 +2,8 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
+import support
 from shape_accuracy import evaluate
 
 import oxtrace
@@ -42,9 +42,7 @@ def followed(tensor):
 
 def run(g, result, **shapes):
     g.output("y", result)
-    onnx.checker.check_model(g.to_bytes(), full_check=True)
-    feeds = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
-    return onnxruntime.InferenceSession(g.to_bytes()).run(None, feeds)[0]
+    return support.run(g, **{name: np.ones(shape, np.float32) for name, shape in shapes.items()})
 
 
 def test_expressions(x):
@@ -112,6 +110,12 @@ def test_a_reshape_entry_that_may_be_zero_is_not_trusted(g, x):
     assert run(g, y, x0=(3, 4), x1=(0,)).shape == (3, 4)
 
 
+def test_splitting_into_windows(x):
+    y = x("b", "h", "w")
+    target = op.Concat(size(y, 0), op.Div(size(y, 1), 7), [7], op.Div(size(y, 2), 7), [7], axis=0)
+    assert text(op.Reshape(y, target)) == "b, h // 7, 7, w // 7, 7"
+
+
 def test_a_lone_doubtful_reshape_entry_follows_from_the_rest(x):
     assert text(op.Reshape(x("b", "n", 4), op.Shape(x("b", "m", 2, 2)))) == "b, n, 2, 2"
 
@@ -167,6 +171,16 @@ def test_if(x):
     assert op.If(flag, then_branch=lambda: y, else_branch=lambda: op.Unsqueeze(y, [0])).shape is None
     with pytest.raises(DTypeError):
         op.If(flag, then_branch=lambda: y, else_branch=lambda: op.Shape(y))
+
+
+def test_a_branch_that_is_never_taken_need_not_fit(g, x):
+    y = x(2, 3)
+    branches = {"then_branch": lambda: op.Squeeze(y, [1]), "else_branch": lambda: op.Neg(y)}
+    result = op.If(op.Equal(size(y, 1), 1), **branches)
+    assert result.shape == run(g, result, x0=(2, 3)).shape == (2, 3)
+    for condition in op.Equal(size(y, 1), 3), x(dtype=bool):
+        with pytest.raises(ShapeError, match="not 1"):
+            op.If(condition, **branches)
 
 
 def test_loop(x):

@@ -105,12 +105,24 @@ void ox_rule_attention(ox_rule *r) {
     give_present(r, &q, &k, &v, total, total);
 }
 
+// A body that changes the scores keeps their type.
+static void check_modifier(ox_rule *r, const ox_attr *attr) {
+    const ox_body *body = ox_body_at(r->g, attr->id);
+    if (body->inputs.count != 1 || body->outputs.count != 1)
+        ox_refuse_as(r, OX_E_ARGUMENT, "'%s' must take one tensor and give one", attr->name);
+    else
+        ox_type_both(r->g, ox_type_of(r->g, body->inputs.items[0]), ox_type_of(r->g, body->outputs.items[0]));
+}
+
 void ox_rule_flex_attention(ox_rule *r) {
     heads parts[3];
     for (uint32_t i = 0; i < 3; i++)
         memcpy(parts[i].dims, ox_in_dims(r, i, 4), sizeof parts[i].dims);
     check_heads(r, &parts[0], &parts[1], &parts[2]);
     check_groups(r, &parts[0], &parts[1], &parts[2]);
+    for (uint32_t i = 0; i < ox_attrs_count(r->attrs); i++)
+        if (r->attrs[i].kind == OX_ATTR_GRAPH)
+            check_modifier(r, &r->attrs[i]);
     parts[0].dims[WIDTH] = parts[2].dims[WIDTH];
     ox_give(r, 0, 4, parts[0].dims);
 }

@@ -21,7 +21,9 @@ static bool is_factor(const ox_rule *r, const ox_type *data, ox_sym size) {
     return is_run_of_dims(r, data, size) || ox_sym_mod(r->syms, ox_type_size(r->g, data), size) == 0;
 }
 
-static bool is_literal(const ox_rule *r, ox_sym entry, int axis, bool has_wildcard, bool zero_copies) {
+static bool is_literal(const ox_rule *r, const ox_shape *target, int axis, bool has_wildcard,
+                       bool zero_copies) {
+    ox_sym entry = target->dims[axis];
     const ox_type *data = ox_in(r, 0);
     bool may_copy = zero_copies && (data->rank == OX_NO_RANK || axis < data->rank);
     if (entry == ox_dim(data, axis))
@@ -32,7 +34,10 @@ static bool is_literal(const ox_rule *r, ox_sym entry, int axis, bool has_wildca
         return true;
     // As in [h // 7, 7]: with no -1 to make up for it, a copy would change the element count.
     const ox_expr *expr = ox_sym_expr(r->syms, entry);
-    return !has_wildcard && expr->kind == OX_SYM_FLOORDIV && is_factor(r, data, expr->args[0]);
+    for (int i = 0; i < target->rank && !has_wildcard && expr->kind == OX_SYM_FLOORDIV; i++)
+        if (target->dims[i] == expr->args[1])
+            return is_factor(r, data, expr->args[0]);
+    return false;
 }
 
 // The element counts of the input and of the target less one axis, without the symbolic dims they share.
@@ -107,7 +112,7 @@ static void resolve(ox_rule *r, ox_shape *target) {
             *dim = OX_UNKNOWN;
             continue;
         } else if (*dim == OX_UNKNOWN || !(ox_sym_is_const(*dim) || counts_agree ||
-                                           is_literal(r, *dim, i, wildcard >= 0, zero_copies))) {
+                                           is_literal(r, target, i, wildcard >= 0, zero_copies))) {
             is_opaque |= *dim == OX_UNKNOWN;
             *dim = OX_UNKNOWN;
             open_axis = i;

@@ -53,7 +53,8 @@ const char *ox_sym_text(ox_graph *g, ox_sym sym);
 
 enum { OX_MAX_FOLLOWED_INTEGERS = 256, OX_MAX_FOLLOWED_REALS = 16 };
 
-// All the elements of a small tensor of static shape, in row-major order.
+// All the elements of a small tensor of static shape, in row-major order. A sequence's content is private to
+// infer/sequence.c, so check the value's kind of type before reading it as elements.
 typedef struct {
     uint32_t count;
     uint32_t is_real; // floats are in `real`; integers and bools are in `sym`, and some may be OX_UNKNOWN

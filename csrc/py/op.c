@@ -157,7 +157,8 @@ static PyObject *op_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
     self->call = op_call;
     self->op = op;
     self->version = version;
-    self->takes_bodies = op == OX_OP_If || op == OX_OP_Loop || op == OX_OP_Scan || op == OX_OP_SequenceMap;
+    self->takes_bodies = op == OX_OP_If || op == OX_OP_Loop || op == OX_OP_Scan || op == OX_OP_SequenceMap ||
+                         op == OX_OP_FlexAttention;
     self->domain = PyUnicode_FromString(domain);
     self->name = PyUnicode_FromString(name);
     if (!self->domain || !self->name)

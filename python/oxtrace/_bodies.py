@@ -9,7 +9,7 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._core import Tensor, as_tensor
-from oxtrace._errors import ArgumentError, DTypeError, ShapeError
+from oxtrace._errors import ArgumentError, DTypeError, ShapeError, TraceError
 from oxtrace._types import ValueType
 
 _COUNTER = ValueType.tensor(np.int64, ())
@@ -133,6 +133,35 @@ def trace_branches(
     return {"then_branch": then_body, "else_branch": else_body}
 
 
+def _if(op: _core.Op, inputs: list[Any], bodies: list[Callable[..., Any]], attributes: dict[str, Any]) -> Any:
+    branches = [lambda: _as_tuple(bodies[0]()), lambda: _as_tuple(bodies[1]())]
+    try:
+        traced = trace_branches(*branches)
+    except ShapeError as error:
+        # A branch that is never taken need not fit the shapes. The other one then stands in for it.
+        try:
+            taken = branches[not inputs[0]]
+        except (TraceError, IndexError, ValueError):
+            raise error from None
+        traced = trace_branches(taken, taken)
+    return op(*inputs, **traced, **attributes)
+
+
+def _flex_attention(op: _core.Op, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    tensors = dict(zip("QK", inputs, strict=False)) | attributes
+    if "Q" not in tensors or "K" not in tensors:
+        raise ArgumentError("FlexAttention needs the inputs Q, K and V")
+    query, key = (as_tensor(tensors[name], None) for name in "QK")
+    dtype = attributes.get("softmax_precision") or (np.float64 if query.dtype == np.float64 else np.float32)
+    rows, columns = (x.shape if x.shape and len(x.shape) == 4 else (None,) * 4 for x in (query, key))
+    scores = ValueType.tensor(dtype, (*rows[:3], columns[2]))
+
+    def traced(modify: Callable[..., Any]) -> object:
+        return _core.trace_body(lambda x: _as_tuple(modify(x)), (scores,))
+
+    return op(*inputs, **{name: traced(x) if callable(x) else x for name, x in attributes.items()})
+
+
 def _loop(op: _core.Op, inputs: list[Any], body: Callable[..., Any], attributes: dict[str, Any]) -> Any:
     count, condition = [*inputs, None, None][:2]
     carried = Carried(inputs[2:])
@@ -207,6 +236,8 @@ def _positional(name: str, inputs: Sequence[Any], attributes: dict[str, Any]) ->
 
 def call_with_bodies(op: _core.Op, /, *inputs: Any, **attributes: Any) -> Any:
     name = op.__name__
+    if name == "FlexAttention":
+        return _flex_attention(op, inputs, attributes)
     values = _positional(name, inputs, attributes)
     needed = ("then_branch", "else_branch") if name == "If" else ("body",)
     given = [key for key, value in attributes.items() if callable(value)]
@@ -216,11 +247,7 @@ def call_with_bodies(op: _core.Op, /, *inputs: Any, **attributes: Any) -> Any:
         )
     bodies = [attributes.pop(key) for key in needed]
     if name == "If":
-        return op(
-            *values,
-            **trace_branches(lambda: _as_tuple(bodies[0]()), lambda: _as_tuple(bodies[1]())),
-            **attributes,
-        )
+        return _if(op, values, bodies, attributes)
     return {"Loop": _loop, "Scan": _scan, "SequenceMap": _sequence_map}[name](
         op, values, bodies[0], attributes
     )
