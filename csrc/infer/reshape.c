@@ -16,9 +16,13 @@ static bool is_run_of_dims(const ox_rule *r, const ox_type *data, ox_sym size) {
     return false;
 }
 
-// A factor of the element count is 0 only if the tensor is empty.
+// A factor of the element count is not negative, and is 0 only if the tensor is empty.
 static bool is_factor(const ox_rule *r, const ox_type *data, ox_sym size) {
-    return is_run_of_dims(r, data, size) || ox_sym_mod(r->syms, ox_type_size(r->g, data), size) == 0;
+    if (is_run_of_dims(r, data, size))
+        return true;
+    ox_sym count = ox_type_size(r->g, data);
+    return ox_sym_mod(r->syms, count, size) == 0 &&
+           (ox_sym_lower(r->syms, size) >= 0 || ox_sym_lower(r->syms, ox_over(r, count, size)) >= 0);
 }
 
 static bool is_literal(const ox_rule *r, const ox_shape *target, int axis, bool has_wildcard,
