@@ -93,7 +93,7 @@ class Carried:
 
     def trace(
         self, body: Callable[..., tuple[Any, ...]], before: Sequence[ValueType], after: Sequence[ValueType]
-    ) -> object:
+    ) -> Any:
         """Traces the body, with the carried values between other inputs, until its results fit its inputs."""
         while True:
             try:
@@ -110,7 +110,7 @@ def trace_branches(
     returned: list[Sequence[Any]] = []
     dtypes: list[list[Any]] = []
 
-    def trace(branch: Callable[[], Sequence[Any]]) -> object:
+    def trace(branch: Callable[[], Sequence[Any]]) -> Any:
         def body() -> tuple[Tensor, ...]:
             results = branch()
             if returned and len(results) != len(returned[-1]):

@@ -29,11 +29,11 @@ class _Folder:
         self.leftovers.append(os.path.join(self.path, f"oxtrace-{os.urandom(8).hex()}{suffix}"))
         return self.leftovers[-1]
 
-    def write(self, stream: Callable[[Write], None], replacing: str, suffix: str = ".tmp") -> str:
+    def write(self, stream: Callable[[Write], None], model_path: str, suffix: str = ".tmp") -> str:
         path = self.new_name(suffix)
         with open(path, "xb") as file:
             with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(replacing, path)
+                shutil.copymode(model_path, path)
             stream(file.write)
             file.flush()
             os.fsync(file.fileno())
@@ -71,7 +71,7 @@ def _save_with_data(graph: Graph, path: str, folder: _Folder) -> None:
     if not encoding.external_size:
         folder.replace(model, path)
         return
-    data = folder.write(encoding.write_external, data_path, ".data")
+    data = folder.write(encoding.write_external, path, ".data")
     if not (os.path.lexists(path) and os.path.lexists(data_path)):
         folder.replace(data, data_path)
         folder.replace(model, path)

@@ -1,0 +1,162 @@
+import errno
+import itertools
+import os
+import resource
+import signal
+import stat
+
+import numpy as np
+import onnx
+import pytest
+from support import session
+
+import oxtrace
+from oxtrace import op
+
+F = np.float32
+
+
+def model(value, size=1 << 18):
+    """Gives 3 * value, from a small weight inside the model and two that may be outside it."""
+    with oxtrace.trace() as g:
+        weights = [g.parameter(name, np.full(n, value, F)) for name, n in (("a", 1), ("b", 300), ("c", size))]
+        g.output("y", op.Sum(*(op.ReduceMax(weight) for weight in weights)))
+    return g
+
+
+def result(path):
+    return session(path).run(None, {})[0].item()
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+@pytest.mark.parametrize("external", [None, False, True])
+def test_saving_twice_gives_the_same_files(tmp_path, external):
+    path = tmp_path / "modèle à moi.onnx"
+    files = []
+    for _ in range(2):
+        model(1).save(path, external_data=external)
+        files.append({file.name: file.read_bytes() for file in tmp_path.iterdir()})
+    assert files[0] == files[1]
+    assert names(tmp_path) == [path.name, f"{path.name}.data"][: 1 + bool(external)]
+    assert external or files[0][path.name] == model(1).to_bytes()
+    onnx.checker.check_model(path, full_check=True)
+    assert result(path) == 3
+
+
+def test_past_2_gib_the_weights_move_out_by_themselves(tmp_path):
+    with oxtrace.trace() as g:
+        for i in range(3):
+            g.output(
+                f"y{i}",
+                op.Neg(g.parameter(f"w{i}", np.broadcast_to(np.full(10_001, i, F), (18_000, 10_001)))),
+            )
+    path = tmp_path / "big.onnx"
+    for refused in (g.to_bytes, g.to_proto, lambda: g.save(path, external_data=False)):
+        with pytest.raises(oxtrace.TraceError, match=r"save|external"):
+            refused()
+    g.save(path)
+    for i, tensor in enumerate(onnx.load(path, load_external_data=False).graph.initializer):
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        assert place["location"] == "big.onnx.data" and int(place["offset"]) % 65536 == 0
+        stored = np.memmap(
+            tmp_path / "big.onnx.data", F, "r", int(place["offset"]), int(place["length"]) // 4
+        )
+        assert (stored.size, stored[0], stored[-1]) == (18_000 * 10_001, i, i)
+    assert g.to_ir().graph.initializers["w2"].const_value.nbytes == 4 * 18_000 * 10_001
+    (tmp_path / "big.onnx.data").unlink()
+
+
+def fail_at(patch, step, fail):
+    """Makes the step-th call that changes the folder fail."""
+    steps = itertools.count()
+    for name in ("replace", "fsync", "link", "unlink"):
+
+        def call(*args, real=getattr(os, name)):
+            return fail() if next(steps) == step else real(*args)
+
+        patch.setattr(os, name, call)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("step", range(12))
+@pytest.mark.parametrize("was_external", [False, True])
+def test_an_interrupt_at_any_step_leaves_one_whole_model(tmp_path, monkeypatch, step, was_external):
+    path = tmp_path / "m.onnx"
+    model(1).save(path, external_data=was_external)
+    with monkeypatch.context() as patch:
+        fail_at(patch, step, interrupt)
+        try:
+            model(2).save(path, external_data=True)
+        except KeyboardInterrupt:
+            assert result(path) in (3, 6)
+        else:
+            assert result(path) == 6
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("step", range(12))
+def test_a_kill_at_any_step_leaves_one_whole_model(tmp_path, monkeypatch, step):
+    path = tmp_path / "m.onnx"
+    model(1).save(path, external_data=True)
+    if (child := os.fork()) == 0:
+        try:
+            fail_at(monkeypatch, step, lambda: os.kill(os.getpid(), signal.SIGKILL))
+            model(2).save(path, external_data=True)
+        finally:
+            os._exit(0)
+    assert os.WIFSIGNALED(os.waitpid(child, 0)[1])
+    assert result(path) in (3, 6)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_full_disk_loses_nothing(tmp_path, external):
+    path = tmp_path / "m.onnx"
+    model(1).save(path, external_data=external)
+    before = names(tmp_path)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 21, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"m\.onnx") as caught:
+            model(2, 1 << 20).save(path, external_data=external)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.errno == errno.EFBIG
+    assert (result(path), names(tmp_path)) == (3, before)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_read_only_folder_loses_nothing(tmp_path):
+    model(1).save(tmp_path / "m.onnx")
+    tmp_path.chmod(0o555)
+    if (child := os.fork()) == 0:
+        try:
+            if os.geteuid() == 0:
+                os.seteuid(65534)
+            model(2).save(tmp_path / "m.onnx")
+        except PermissionError:
+            os._exit(7)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    assert (result(tmp_path / "m.onnx"), names(tmp_path)) == (3, ["m.onnx"])
+
+
+def test_bad_paths(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"missing/m\.onnx"):
+        model(1).save(tmp_path / "missing" / "m.onnx")
+    with pytest.raises(IsADirectoryError):
+        model(1).save(tmp_path)
+    assert not names(tmp_path)
+
+
+def test_a_private_file_stays_private(tmp_path):
+    path = tmp_path / "m.onnx"
+    path.touch(0o600)
+    model(1).save(path, external_data=True)
+    assert [stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()] == [0o600] * 2
