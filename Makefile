@@ -8,26 +8,64 @@ export PYTHONPATH := $(CURDIR)/python
 
 SOURCES := $(wildcard csrc/*/*.c)
 OWN_C := $(filter-out %.gen.c %.gen.h %.pb-c.c %.pb-c.h,$(wildcard csrc/*/*.[ch] tests/*/*.c benchmarks/*.c))
-EXTENSION := python/oxtrace/_core$(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))")
+SUFFIX := $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))")
+EXTENSION := python/oxtrace/_core$(SUFFIX)
+OBJECTS := build/objects$(basename $(SUFFIX))
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra $(if $(CI),-Werror)
-C_OPTIONS = -std=c11 -Icsrc $(WARNINGS) $$(cat build/python-includes)
+C_OPTIONS = -std=c11 -Icsrc $(WARNINGS) $$(cat $(OBJECTS)/python-includes)
 LINK := -shared -lprotobuf-c -lm $(if $(filter Darwin,$(shell uname)),-undefined dynamic_lookup)
 
-.PHONY: demo build test test-models lint format bench generate clean protobuf-c
+SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+DEBUG_FLAGS := -O1 -g -fno-omit-frame-pointer -DOX_DEBUG $(SANITIZERS)
+JOBS := $(shell getconf _NPROCESSORS_ONLN)
+FUZZ_SECONDS ?= 1200
+
+.PHONY: demo build test test-models test-sanitized test-without-torch test-install lint format bench fuzz \
+	generate clean
 
 demo: build $(VENV)/.has-run
 	$(PY) docs/examples/mask_decoder.py
 
 build: $(VENV)/.has-base
-	@$(MAKE) --no-print-directory -j $$(getconf _NPROCESSORS_ONLN) $(EXTENSION)
+	@$(MAKE) --silent -j $(JOBS) $(EXTENSION)
 
 test: build $(VENV)/.has-test
-	$(PY) -m pytest -q -m "not models"
+	@tools/system-package graphviz
+	$(PY) -m pytest -q -m "not models" $(TESTS)
 
 test-models: build $(VENV)/.has-test
-	$(PY) -m pytest -q -m models
+	$(PY) -m pytest -q -m models $(TESTS)
+
+# The same tests on a build with the sanitizers, the graph verifier and allocations that fail on request.
+# libstdc++ is preloaded because AddressSanitizer must see it first to handle onnx's C++ exceptions.
+test-sanitized: build $(VENV)/.has-test
+	@$(MAKE) --silent -j $(JOBS) $(OBJECTS)/debug/_core.so
+	@tools/system-package graphviz
+	@rm -rf $(OBJECTS)/debug/oxtrace && cp -R python/oxtrace $(OBJECTS)/debug/
+	@cp $(OBJECTS)/debug/_core.so $(EXTENSION:python/%=$(OBJECTS)/debug/%)
+	PYTHONPATH=$(CURDIR)/$(OBJECTS)/debug PYTHONMALLOC=malloc UBSAN_OPTIONS=print_stacktrace=1 \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=8:alloc_dealloc_mismatch=0 \
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+		$(PY) -m pytest -q --capture=sys -m "not models and not unsanitized" $(TESTS)
+
+# For another Python, for which torch would be a download of several GB:
+#     make test-without-torch PYTHON=python3.14 VENV=.venv-3.14
+test-without-torch: build $(VENV)/.has-test-core
+	@tools/system-package graphviz
+	$(PY) -m pytest -q -m "not models" --without-torch $(TESTS)
+
+test-install: $(VENV)/.has-package
+	@tools/system-package protobuf-c
+	tools/check-install $(PY)
+
+fuzz: $(patsubst tests/fuzz/%.c,fuzz-%,$(wildcard tests/fuzz/*.c))
+
+fuzz-%: build/fuzz/% build $(VENV)/.has-test
+	@mkdir -p build/fuzz/$*-inputs
+	$(PY) tests/fuzz/seeds.py $* build/fuzz/$*-inputs
+	build/fuzz/$* -max_total_time=$(FUZZ_SECONDS) -timeout=10 -artifact_prefix=build/fuzz/ build/fuzz/$*-inputs
 
 bench: build $(VENV)/.has-test $(VENV)/.has-bench
 	$(PY) benchmarks/run.py
@@ -37,7 +75,7 @@ lint: build $(VENV)/.has-test $(VENV)/.has-lint
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/clang-format --dry-run --Werror $(OWN_C)
-	echo $(filter %.c,$(OWN_C)) | xargs -n 1 -P $$(getconf _NPROCESSORS_ONLN) \
+	echo $(filter %.c,$(OWN_C)) | xargs -n 1 -P $(JOBS) \
 		sh -c '$(VENV)/bin/clang-tidy --quiet $$0 -- $(C_OPTIONS)'
 
 format: $(VENV)/.has-lint
@@ -61,16 +99,29 @@ $(VENV)/.has-%: pyproject.toml | $(VENV)/pyvenv.cfg
 	@$(PY) tools/requirements.py $* > $@.$$$$; \
 	cmp -s $@.$$$$ $@ || $(PY) -m pip install --quiet -r $@.$$$$ && mv $@.$$$$ $@
 
-build/python-includes: | $(VENV)/.has-base
+$(OBJECTS)/python-includes: | $(VENV)/.has-base
 	@tools/system-package protobuf-c
-	@mkdir -p build
+	@mkdir -p $(@D)
 	@$(PY) -c "import numpy, sysconfig; print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())" > $@
 
-build/release/%.o: csrc/%.c | build/python-includes
+$(OBJECTS)/release/%.o: csrc/%.c | $(OBJECTS)/python-includes
 	@mkdir -p $(@D)
 	@$(CC) $(C_OPTIONS) $(CFLAGS) -fPIC -fvisibility=hidden -MMD -MP -c $< -o $@
 
-$(EXTENSION): $(SOURCES:csrc/%.c=build/release/%.o)
+$(EXTENSION): $(SOURCES:csrc/%.c=$(OBJECTS)/release/%.o)
 	@$(CC) $(CFLAGS) $^ $(LDFLAGS) $(LINK) -o $@
 
--include $(wildcard build/*/*/*.d)
+$(OBJECTS)/debug/%.o: csrc/%.c | $(OBJECTS)/python-includes
+	@mkdir -p $(@D)
+	@$(CC) $(C_OPTIONS) $(DEBUG_FLAGS) -fPIC -fvisibility=hidden -MMD -MP -c $< -o $@
+
+$(OBJECTS)/debug/_core.so: $(SOURCES:csrc/%.c=$(OBJECTS)/debug/%.o)
+	@$(CC) $(DEBUG_FLAGS) $^ $(LDFLAGS) $(LINK) -o $@
+
+build/fuzz/%: tests/fuzz/%.c $(filter-out csrc/py/%,$(SOURCES) $(wildcard csrc/*/*.h))
+	@mkdir -p $(@D)
+	@clang -std=c11 -Icsrc $(DEBUG_FLAGS) -fsanitize=fuzzer $(filter %.c,$^) -lprotobuf-c -lm -o $@
+
+.PRECIOUS: build/fuzz/%
+
+-include $(wildcard $(OBJECTS)/*/*/*.d)

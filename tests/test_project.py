@@ -28,6 +28,7 @@ def test_generated_files_are_fresh():
         assert path.read_text(encoding="utf-8") == text, f"{path} is stale; run `make generate`"
 
 
+@pytest.mark.unsanitized
 def test_the_stubs_match_the_extension():
     command = [sys.executable, "-m", "mypy.stubtest", "--mypy-config-file", "pyproject.toml", "oxtrace"]
     outcome = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
