@@ -232,6 +232,51 @@ void   pb__tensor_proto__free_unpacked
   assert(message->base.descriptor == &pb__tensor_proto__descriptor);
   protobuf_c_message_free_unpacked ((ProtobufCMessage*)message, allocator);
 }
+void   pb__tensor_values__init
+                     (Pb__TensorValues         *message)
+{
+  static const Pb__TensorValues init_value = PB__TENSOR_VALUES__INIT;
+  *message = init_value;
+}
+size_t pb__tensor_values__get_packed_size
+                     (const Pb__TensorValues *message)
+{
+  assert(message->base.descriptor == &pb__tensor_values__descriptor);
+  return protobuf_c_message_get_packed_size ((const ProtobufCMessage*)(message));
+}
+size_t pb__tensor_values__pack
+                     (const Pb__TensorValues *message,
+                      uint8_t       *out)
+{
+  assert(message->base.descriptor == &pb__tensor_values__descriptor);
+  return protobuf_c_message_pack ((const ProtobufCMessage*)message, out);
+}
+size_t pb__tensor_values__pack_to_buffer
+                     (const Pb__TensorValues *message,
+                      ProtobufCBuffer *buffer)
+{
+  assert(message->base.descriptor == &pb__tensor_values__descriptor);
+  return protobuf_c_message_pack_to_buffer ((const ProtobufCMessage*)message, buffer);
+}
+Pb__TensorValues *
+       pb__tensor_values__unpack
+                     (ProtobufCAllocator  *allocator,
+                      size_t               len,
+                      const uint8_t       *data)
+{
+  return (Pb__TensorValues *)
+     protobuf_c_message_unpack (&pb__tensor_values__descriptor,
+                                allocator, len, data);
+}
+void   pb__tensor_values__free_unpacked
+                     (Pb__TensorValues *message,
+                      ProtobufCAllocator *allocator)
+{
+  if(!message)
+    return;
+  assert(message->base.descriptor == &pb__tensor_values__descriptor);
+  protobuf_c_message_free_unpacked ((ProtobufCMessage*)message, allocator);
+}
 void   pb__tensor_shape_proto__dimension__init
                      (Pb__TensorShapeProto__Dimension         *message)
 {
@@ -499,7 +544,7 @@ const ProtobufCMessageDescriptor pb__model_proto__descriptor =
   (ProtobufCMessageInit) pb__model_proto__init,
   NULL,NULL,NULL    /* reserved[123] */
 };
-static const ProtobufCFieldDescriptor pb__attribute_proto__field_descriptors[10] =
+static const ProtobufCFieldDescriptor pb__attribute_proto__field_descriptors[11] =
 {
   {
     "name",
@@ -610,6 +655,18 @@ static const ProtobufCFieldDescriptor pb__attribute_proto__field_descriptors[10]
     0,NULL,NULL    /* reserved1,reserved2, etc */
   },
   {
+    "ref_attr_name",
+    21,
+    PROTOBUF_C_LABEL_OPTIONAL,
+    PROTOBUF_C_TYPE_BYTES,
+    offsetof(Pb__AttributeProto, has_ref_attr_name),
+    offsetof(Pb__AttributeProto, ref_attr_name),
+    NULL,
+    NULL,
+    0,             /* flags */
+    0,NULL,NULL    /* reserved1,reserved2, etc */
+  },
+  {
     "sparse_tensor",
     22,
     PROTOBUF_C_LABEL_OPTIONAL,
@@ -628,20 +685,20 @@ static const unsigned pb__attribute_proto__field_indices_by_name[] = {
   2,   /* field[2] = i */
   5,   /* field[5] = ints */
   0,   /* field[0] = name */
+  9,   /* field[9] = ref_attr_name */
   3,   /* field[3] = s */
-  9,   /* field[9] = sparse_tensor */
+  10,   /* field[10] = sparse_tensor */
   6,   /* field[6] = strings */
   7,   /* field[7] = tp */
   8,   /* field[8] = type */
 };
-static const ProtobufCIntRange pb__attribute_proto__number_ranges[5 + 1] =
+static const ProtobufCIntRange pb__attribute_proto__number_ranges[4 + 1] =
 {
   { 1, 0 },
   { 7, 4 },
   { 14, 7 },
   { 20, 8 },
-  { 22, 9 },
-  { 0, 10 }
+  { 0, 11 }
 };
 const ProtobufCMessageDescriptor pb__attribute_proto__descriptor =
 {
@@ -651,10 +708,10 @@ const ProtobufCMessageDescriptor pb__attribute_proto__descriptor =
   "Pb__AttributeProto",
   "pb",
   sizeof(Pb__AttributeProto),
-  10,
+  11,
   pb__attribute_proto__field_descriptors,
   pb__attribute_proto__field_indices_by_name,
-  5,  pb__attribute_proto__number_ranges,
+  4,  pb__attribute_proto__number_ranges,
   (ProtobufCMessageInit) pb__attribute_proto__init,
   NULL,NULL,NULL    /* reserved[123] */
 };
@@ -735,6 +792,98 @@ const ProtobufCMessageDescriptor pb__tensor_proto__descriptor =
   pb__tensor_proto__field_indices_by_name,
   3,  pb__tensor_proto__number_ranges,
   (ProtobufCMessageInit) pb__tensor_proto__init,
+  NULL,NULL,NULL    /* reserved[123] */
+};
+static const ProtobufCFieldDescriptor pb__tensor_values__field_descriptors[5] =
+{
+  {
+    "float_data",
+    4,
+    PROTOBUF_C_LABEL_REPEATED,
+    PROTOBUF_C_TYPE_FLOAT,
+    offsetof(Pb__TensorValues, n_float_data),
+    offsetof(Pb__TensorValues, float_data),
+    NULL,
+    NULL,
+    0 | PROTOBUF_C_FIELD_FLAG_PACKED,             /* flags */
+    0,NULL,NULL    /* reserved1,reserved2, etc */
+  },
+  {
+    "int32_data",
+    5,
+    PROTOBUF_C_LABEL_REPEATED,
+    PROTOBUF_C_TYPE_INT32,
+    offsetof(Pb__TensorValues, n_int32_data),
+    offsetof(Pb__TensorValues, int32_data),
+    NULL,
+    NULL,
+    0 | PROTOBUF_C_FIELD_FLAG_PACKED,             /* flags */
+    0,NULL,NULL    /* reserved1,reserved2, etc */
+  },
+  {
+    "int64_data",
+    7,
+    PROTOBUF_C_LABEL_REPEATED,
+    PROTOBUF_C_TYPE_INT64,
+    offsetof(Pb__TensorValues, n_int64_data),
+    offsetof(Pb__TensorValues, int64_data),
+    NULL,
+    NULL,
+    0 | PROTOBUF_C_FIELD_FLAG_PACKED,             /* flags */
+    0,NULL,NULL    /* reserved1,reserved2, etc */
+  },
+  {
+    "double_data",
+    10,
+    PROTOBUF_C_LABEL_REPEATED,
+    PROTOBUF_C_TYPE_DOUBLE,
+    offsetof(Pb__TensorValues, n_double_data),
+    offsetof(Pb__TensorValues, double_data),
+    NULL,
+    NULL,
+    0 | PROTOBUF_C_FIELD_FLAG_PACKED,             /* flags */
+    0,NULL,NULL    /* reserved1,reserved2, etc */
+  },
+  {
+    "uint64_data",
+    11,
+    PROTOBUF_C_LABEL_REPEATED,
+    PROTOBUF_C_TYPE_UINT64,
+    offsetof(Pb__TensorValues, n_uint64_data),
+    offsetof(Pb__TensorValues, uint64_data),
+    NULL,
+    NULL,
+    0 | PROTOBUF_C_FIELD_FLAG_PACKED,             /* flags */
+    0,NULL,NULL    /* reserved1,reserved2, etc */
+  },
+};
+static const unsigned pb__tensor_values__field_indices_by_name[] = {
+  3,   /* field[3] = double_data */
+  0,   /* field[0] = float_data */
+  1,   /* field[1] = int32_data */
+  2,   /* field[2] = int64_data */
+  4,   /* field[4] = uint64_data */
+};
+static const ProtobufCIntRange pb__tensor_values__number_ranges[3 + 1] =
+{
+  { 4, 0 },
+  { 7, 2 },
+  { 10, 3 },
+  { 0, 5 }
+};
+const ProtobufCMessageDescriptor pb__tensor_values__descriptor =
+{
+  PROTOBUF_C__MESSAGE_DESCRIPTOR_MAGIC,
+  "pb.TensorValues",
+  "TensorValues",
+  "Pb__TensorValues",
+  "pb",
+  sizeof(Pb__TensorValues),
+  5,
+  pb__tensor_values__field_descriptors,
+  pb__tensor_values__field_indices_by_name,
+  3,  pb__tensor_values__number_ranges,
+  (ProtobufCMessageInit) pb__tensor_values__init,
   NULL,NULL,NULL    /* reserved[123] */
 };
 static const ProtobufCFieldDescriptor pb__tensor_shape_proto__dimension__field_descriptors[2] =

@@ -20,6 +20,7 @@ typedef struct Pb__OperatorSetIdProto Pb__OperatorSetIdProto;
 typedef struct Pb__ModelProto Pb__ModelProto;
 typedef struct Pb__AttributeProto Pb__AttributeProto;
 typedef struct Pb__TensorProto Pb__TensorProto;
+typedef struct Pb__TensorValues Pb__TensorValues;
 typedef struct Pb__TensorShapeProto Pb__TensorShapeProto;
 typedef struct Pb__TensorShapeProto__Dimension Pb__TensorShapeProto__Dimension;
 typedef struct Pb__TypeProto Pb__TypeProto;
@@ -93,12 +94,14 @@ struct  Pb__AttributeProto
   ProtobufCBinaryData tp;
   protobuf_c_boolean has_type;
   int32_t type;
+  protobuf_c_boolean has_ref_attr_name;
+  ProtobufCBinaryData ref_attr_name;
   protobuf_c_boolean has_sparse_tensor;
   ProtobufCBinaryData sparse_tensor;
 };
 #define PB__ATTRIBUTE_PROTO__INIT \
  { PROTOBUF_C_MESSAGE_INIT (&pb__attribute_proto__descriptor) \
-    , 0, {0,NULL}, 0, 0, 0, 0, 0, {0,NULL}, 0,NULL, 0,NULL, 0,NULL, 0, {0,NULL}, 0, 0, 0, {0,NULL} }
+    , 0, {0,NULL}, 0, 0, 0, 0, 0, {0,NULL}, 0,NULL, 0,NULL, 0,NULL, 0, {0,NULL}, 0, 0, 0, {0,NULL}, 0, {0,NULL} }
 
 
 struct  Pb__TensorProto
@@ -116,6 +119,28 @@ struct  Pb__TensorProto
 #define PB__TENSOR_PROTO__INIT \
  { PROTOBUF_C_MESSAGE_INIT (&pb__tensor_proto__descriptor) \
     , 0,NULL, 0, 0, 0, {0,NULL}, 0, 0 }
+
+
+/*
+ * More fields of TensorProto, which only the reader needs.
+ */
+struct  Pb__TensorValues
+{
+  ProtobufCMessage base;
+  size_t n_float_data;
+  float *float_data;
+  size_t n_int32_data;
+  int32_t *int32_data;
+  size_t n_int64_data;
+  int64_t *int64_data;
+  size_t n_double_data;
+  double *double_data;
+  size_t n_uint64_data;
+  uint64_t *uint64_data;
+};
+#define PB__TENSOR_VALUES__INIT \
+ { PROTOBUF_C_MESSAGE_INIT (&pb__tensor_values__descriptor) \
+    , 0,NULL, 0,NULL, 0,NULL, 0,NULL, 0,NULL }
 
 
 struct  Pb__TensorShapeProto__Dimension
@@ -287,6 +312,25 @@ Pb__TensorProto *
 void   pb__tensor_proto__free_unpacked
                      (Pb__TensorProto *message,
                       ProtobufCAllocator *allocator);
+/* Pb__TensorValues methods */
+void   pb__tensor_values__init
+                     (Pb__TensorValues         *message);
+size_t pb__tensor_values__get_packed_size
+                     (const Pb__TensorValues   *message);
+size_t pb__tensor_values__pack
+                     (const Pb__TensorValues   *message,
+                      uint8_t             *out);
+size_t pb__tensor_values__pack_to_buffer
+                     (const Pb__TensorValues   *message,
+                      ProtobufCBuffer     *buffer);
+Pb__TensorValues *
+       pb__tensor_values__unpack
+                     (ProtobufCAllocator  *allocator,
+                      size_t               len,
+                      const uint8_t       *data);
+void   pb__tensor_values__free_unpacked
+                     (Pb__TensorValues *message,
+                      ProtobufCAllocator *allocator);
 /* Pb__TensorShapeProto__Dimension methods */
 void   pb__tensor_shape_proto__dimension__init
                      (Pb__TensorShapeProto__Dimension         *message);
@@ -354,6 +398,9 @@ typedef void (*Pb__AttributeProto_Closure)
 typedef void (*Pb__TensorProto_Closure)
                  (const Pb__TensorProto *message,
                   void *closure_data);
+typedef void (*Pb__TensorValues_Closure)
+                 (const Pb__TensorValues *message,
+                  void *closure_data);
 typedef void (*Pb__TensorShapeProto__Dimension_Closure)
                  (const Pb__TensorShapeProto__Dimension *message,
                   void *closure_data);
@@ -383,6 +430,7 @@ extern const ProtobufCMessageDescriptor pb__operator_set_id_proto__descriptor;
 extern const ProtobufCMessageDescriptor pb__model_proto__descriptor;
 extern const ProtobufCMessageDescriptor pb__attribute_proto__descriptor;
 extern const ProtobufCMessageDescriptor pb__tensor_proto__descriptor;
+extern const ProtobufCMessageDescriptor pb__tensor_values__descriptor;
 extern const ProtobufCMessageDescriptor pb__tensor_shape_proto__descriptor;
 extern const ProtobufCMessageDescriptor pb__tensor_shape_proto__dimension__descriptor;
 extern const ProtobufCMessageDescriptor pb__type_proto__descriptor;

@@ -12,6 +12,15 @@ enum {
     OX_MODEL_OPSET_IMPORT = 8,
     OX_MODEL_METADATA_PROPS = 14,
     OX_MODEL_FUNCTIONS = 25,
+    OX_FUNCTION_NAME = 1,
+    OX_FUNCTION_INPUT = 4,
+    OX_FUNCTION_OUTPUT = 5,
+    OX_FUNCTION_NODE = 7,
+    OX_FUNCTION_OPSET_IMPORT = 9,
+    OX_FUNCTION_DOMAIN_FIELD = 10,
+    OX_FUNCTION_ATTRIBUTE_PROTO = 11,
+    OX_FUNCTION_VALUE_INFO = 12,
+    OX_FUNCTION_OVERLOAD = 13,
     OX_GRAPH_NODE = 1,
     OX_GRAPH_NAME = 2,
     OX_GRAPH_INITIALIZER = 5,
@@ -104,6 +113,14 @@ void ox_wire_close(ox_encoding *out, ox_wire_frame frame);
 
 // A field that holds the data, which is left where it is if it is large.
 void ox_wire_data(ox_encoding *out, uint32_t field, ox_data data, ox_id value);
+
+enum { OX_DATA_LOCATION_EXTERNAL = 1 };
+
+// Whether a tensor's data goes to the external file, and the fields that hold it or say where it is.
+bool ox_goes_outside(const ox_graph *g, const ox_encode_options *options, ox_id value);
+void ox_write_tensor_data(const ox_graph *g, const ox_encode_options *options, ox_encoding *out, ox_id value);
+
+bool ox_encode_loaded(ox_graph *g, const ox_encode_options *options, ox_encoding *out);
 
 // Gives the data a place in the external file, and returns its offset.
 uint64_t ox_wire_external(ox_encoding *out, ox_data data, ox_id value);

@@ -1,15 +1,6 @@
 // The local functions that @oxtrace.function made. They are written without types, which vary by call.
 #include "io/writer.h"
 
-enum {
-    FUNCTION_NAME = 1,
-    FUNCTION_INPUT = 4,
-    FUNCTION_OUTPUT = 5,
-    FUNCTION_NODE = 7,
-    FUNCTION_OPSET_IMPORT = 9,
-    FUNCTION_DOMAIN = 10
-};
-
 static void write_names(ox_writer *w, uint32_t field, const ox_id_vec *values) {
     for (uint32_t i = 0; i < values->count; i++)
         ox_wire_field(&w->out->bytes, field, ox_writer_piece(w, w->value_names[values->items[i]]));
@@ -24,12 +15,12 @@ void ox_write_functions(ox_writer *w) {
             continue;
         ox_writer_needs_ir(w, 8);
         ox_wire_frame frame = ox_wire_open(w->out, OX_MODEL_FUNCTIONS, 0);
-        ox_wire_field(&w->out->bytes, FUNCTION_NAME, ox_wire_text(schema->name));
-        write_names(w, FUNCTION_INPUT, &body->inputs);
-        write_names(w, FUNCTION_OUTPUT, &body->outputs);
-        ox_write_nodes(w, FUNCTION_NODE, schema->function);
-        ox_write_opsets(w, FUNCTION_OPSET_IMPORT);
-        ox_wire_field(&w->out->bytes, FUNCTION_DOMAIN, ox_wire_text(schema->domain));
+        ox_wire_field(&w->out->bytes, OX_FUNCTION_NAME, ox_wire_text(schema->name));
+        write_names(w, OX_FUNCTION_INPUT, &body->inputs);
+        write_names(w, OX_FUNCTION_OUTPUT, &body->outputs);
+        ox_write_nodes(w, OX_FUNCTION_NODE, schema->function);
+        ox_write_opsets(w, OX_FUNCTION_OPSET_IMPORT);
+        ox_wire_field(&w->out->bytes, OX_FUNCTION_DOMAIN_FIELD, ox_wire_text(schema->domain));
         ox_wire_close(w->out, frame);
     }
 }

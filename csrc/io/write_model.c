@@ -49,6 +49,8 @@ static void write_model(ox_writer *w) {
 }
 
 bool ox_encode_model(ox_graph *g, const ox_encode_options *options, ox_encoding *encoding) {
+    if (g->loaded)
+        return ox_encode_loaded(g, options, encoding);
     size_t values = g->values.count;
     size_t nodes = g->nodes.count;
     size_t types = 2 * ((size_t)g->types.keys.count + 1);

@@ -3,21 +3,42 @@
 
 #include "io/writer.h"
 
-enum { SMALLEST_EXTERNAL = 1024, DATA_LOCATION_EXTERNAL = 1, NUMBER_ROOM = 24 };
+enum { SMALLEST_EXTERNAL = 1024, NUMBER_ROOM = 24 };
 
-static void pack_external(ox_writer *w, ox_data data, ox_id value) {
+static void pack_external(ox_encoding *out, ox_bytes location, ox_data data, ox_id value) {
     char offset[NUMBER_ROOM];
     char length[NUMBER_ROOM];
-    (void)snprintf(offset, sizeof offset, "%" PRIu64, ox_wire_external(w->out, data, value));
+    (void)snprintf(offset, sizeof offset, "%" PRIu64, ox_wire_external(out, data, value));
     (void)snprintf(length, sizeof length, "%" PRIu64, data.size);
-    const ox_metadata_entry pairs[] = {{ox_wire_text("location"), w->options->location},
+    const ox_metadata_entry pairs[] = {{ox_wire_text("location"), location},
                                        {ox_wire_text("offset"), ox_wire_text(offset)},
                                        {ox_wire_text("length"), ox_wire_text(length)}};
     for (uint32_t i = 0; i < OX_COUNT(pairs); i++)
-        ox_wire_entry(&w->out->bytes, OX_TENSOR_EXTERNAL_DATA, pairs[i]);
+        ox_wire_entry(&out->bytes, OX_TENSOR_EXTERNAL_DATA, pairs[i]);
     Pb__TensorProto message = PB__TENSOR_PROTO__INIT;
-    OX_WIRE_SET(message, data_location, DATA_LOCATION_EXTERNAL);
-    ox_wire_pack(&w->out->bytes, 0, &message.base);
+    OX_WIRE_SET(message, data_location, OX_DATA_LOCATION_EXTERNAL);
+    ox_wire_pack(&out->bytes, 0, &message.base);
+}
+
+// Shapes and the like stay inside, because inference cannot read them elsewhere.
+bool ox_goes_outside(const ox_graph *g, const ox_encode_options *options, ox_id value) {
+    ox_dtype dtype = ox_type_of(g, value)->dtype;
+    uint64_t size = ox_data_of(g, value)->size;
+    bool may_be_shape = ox_dtype_is_integer(dtype) && size <= ox_dtype_bytes(dtype, OX_MAX_FOLLOWED_INTEGERS);
+    return options->location.data && dtype != OX_STRING && size >= SMALLEST_EXTERNAL && !may_be_shape;
+}
+
+void ox_write_tensor_data(const ox_graph *g, const ox_encode_options *options, ox_encoding *out,
+                          ox_id value) {
+    ox_data data = *ox_data_of(g, value);
+    if (ox_type_of(g, value)->dtype == OX_STRING) {
+        for (const char *cursor = data.bytes; cursor < (const char *)data.bytes + data.size;)
+            ox_wire_field(&out->bytes, OX_TENSOR_STRING_DATA, ox_data_next_string(&cursor));
+    } else if (ox_goes_outside(g, options, value)) {
+        pack_external(out, options->location, data, value);
+    } else {
+        ox_wire_data(out, OX_TENSOR_RAW_DATA, data, value);
+    }
 }
 
 void ox_write_tensor(ox_writer *w, uint32_t field, ox_id id, ox_bytes name) {
@@ -33,14 +54,6 @@ void ox_write_tensor(ox_writer *w, uint32_t field, ox_id id, ox_bytes name) {
         OX_WIRE_SET(header, name, ox_wire_binary(name));
     ox_wire_frame frame = ox_wire_open(w->out, field, data.size);
     ox_wire_pack(&w->out->bytes, 0, &header.base);
-    if (type->dtype == OX_STRING) {
-        for (const char *cursor = data.bytes; cursor < (const char *)data.bytes + data.size;)
-            ox_wire_field(&w->out->bytes, OX_TENSOR_STRING_DATA, ox_data_next_string(&cursor));
-    } else if (w->options->location.data && data.size >= SMALLEST_EXTERNAL && !value->content) {
-        // Shapes and the like stay inside, because inference cannot read them elsewhere.
-        pack_external(w, data, id);
-    } else {
-        ox_wire_data(w->out, OX_TENSOR_RAW_DATA, data, id);
-    }
+    ox_write_tensor_data(w->g, w->options, w->out, id);
     ox_wire_close(w->out, frame);
 }

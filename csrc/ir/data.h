@@ -28,6 +28,8 @@ typedef struct {
     const void *bytes; // NULL if there is a source
     ox_source *source;
     uint64_t size;
+    uint64_t identity; // the same in every graph that has this very weight; 0 until another graph takes it
+    bool is_replaced;  // since it was declared or read
 } ox_data;
 
 bool ox_data_stream(const ox_data *data, ox_sink *sink);

@@ -1,4 +1,4 @@
-#include "ir/graph.h"
+#include "ir/loaded.h"
 
 bool ox_graph_init(ox_graph *g, int opset) {
     *g = (ox_graph){.arena.error = &g->error, .scratch.error = &g->error, .opset = opset, .body = OX_ROOT};
@@ -11,6 +11,7 @@ bool ox_graph_init(ox_graph *g, int opset) {
     ox_table_init(&g->schemas, &g->arena, sizeof(void *));
     ox_table_init(&g->broadcasts, &g->arena, sizeof(ox_sym));
     ox_table_init(&g->functions, &g->arena, sizeof(ox_function_entry));
+    ox_table_init(&g->borrowed, &g->arena, sizeof(ox_id));
     g->unknown_type = ox_type_container(g, OX_TYPE_UNKNOWN, OX_UNDEFINED, NULL);
     // The scratch arena keeps this first chunk, so that a call which needs little never allocates.
     return g->unknown_type && ox_arena_alloc(&g->scratch, 1) &&
@@ -20,7 +21,18 @@ bool ox_graph_init(ox_graph *g, int opset) {
            ox_vec_push(&g->error, &g->bodies, (ox_body){.first_node = 1, .is_open = true});
 }
 
+static void free_loaded(struct ox_loaded *loaded) {
+    ox_table_free(&loaded->places);
+    void *blocks[] = {loaded->encoded.data,   loaded->nodes.items,
+                      loaded->defaults.items, (void *)loaded->default_attrs.items,
+                      loaded->renamed.items,  loaded};
+    for (uint32_t i = 0; i < OX_COUNT(blocks); i++)
+        ox_free(blocks[i]);
+}
+
 void ox_graph_free(ox_graph *g) {
+    if (g->loaded)
+        free_loaded(g->loaded);
     for (uint32_t i = 0; i < g->data.count; i++)
         ox_source_release(g->data.items[i].source);
     for (uint32_t i = 0; i < g->bodies.count; i++) {
@@ -31,8 +43,8 @@ void ox_graph_free(ox_graph *g) {
                       g->data.items,   g->domains.items, g->memo,           g->shared};
     for (uint32_t i = 0; i < OX_COUNT(blocks); i++)
         ox_free(blocks[i]);
-    ox_table *tables[] = {&g->strings,   &g->types,     &g->blobs,   &g->attr_sets,
-                          &g->constants, &g->functions, &g->schemas, &g->broadcasts};
+    ox_table *tables[] = {&g->strings,   &g->types,   &g->blobs,      &g->attr_sets, &g->constants,
+                          &g->functions, &g->schemas, &g->broadcasts, &g->borrowed};
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         ox_table_free(tables[i]);
     ox_syms_free(&g->syms);

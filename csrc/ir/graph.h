@@ -27,6 +27,8 @@ typedef struct {
     ox_id body;
     ox_id name; // a string; 0 until written, unless the user chose one
     uint8_t kind;
+    bool has_borrowed_name; // a called graph's weight, which gives its name up to whoever asks for it
+    bool is_pinned;         // nodes were chosen by its contents, which therefore may not be replaced
 } ox_value;
 
 enum {
@@ -80,6 +82,8 @@ struct ox_graph {
     ox_table schemas;    // ops without a signature; payload: a pointer to the ox_schema
     ox_table broadcasts; // symbols that stand for a broadcast of sizes; private to infer/
     ox_table functions;  // payload: ox_function_entry
+    ox_table borrowed;   // weights of called graphs, by identity; by a name, how many have had to avoid it
+    struct ox_loaded *loaded; // NULL for a trace
     const ox_type *unknown_type;
 
     OX_VEC(ox_value) values;

@@ -119,7 +119,8 @@ ox_id oxpy_array_weight(oxpy_graph *graph, PyObject *name, PyArrayObject *array)
         return 0;
     ox_id string = ox_graph_intern(g, text.data, text.size);
     ox_id value = string ? *ox_graph_holder(g, string) : 0;
-    int is_same = ox_value_at(g, value)->kind == OX_VALUE_DATA ? has_data(graph, value, type, &data) : 0;
+    bool is_own = ox_value_at(g, value)->kind == OX_VALUE_DATA && !ox_value_at(g, value)->has_borrowed_name;
+    int is_same = is_own ? has_data(graph, value, type, &data) : 0;
     if (is_same == 0)
         value = ox_add_weight(g, text, type, data);
     ox_source_release(data.source);

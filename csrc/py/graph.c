@@ -1,6 +1,7 @@
 // The C half of Graph: its life as a trace, and its inputs, weights and outputs.
 #include "py/module.h"
 
+#include "ir/loaded.h"
 #include "py/debug.h"
 #include "trace/interface.h"
 
@@ -145,6 +146,8 @@ static PyObject *get_interface(oxpy_graph *self, void *wants_outputs) {
         const ox_id_vec *values = wants_outputs ? &root->outputs : &root->inputs;
         if (i == values->count)
             break;
+        if (!wants_outputs && ox_input_is_only_a_weight(&self->g, i))
+            continue;
         ox_id value = values->items[i];
         PyObject *name = oxpy_str(ox_graph_string(&self->g, ox_value_at(&self->g, value)->name));
         PyObject *tensor = name ? oxpy_wrap(self, value) : NULL;

@@ -1,6 +1,7 @@
 #define OXPY_IMPORTS_NUMPY
 #include "py/module.h"
 
+#include "py/compose.h"
 #include "py/debug.h"
 
 oxpy_state oxpy;
@@ -67,8 +68,8 @@ static int execute(PyObject *module) {
             return -1;
     }
     PyMethodDef *const tables[] = {
-        functions,           oxpy_op_functions,   oxpy_dim_functions,
-        oxpy_body_functions, oxpy_type_functions, oxpy_debug_functions,
+        functions,           oxpy_op_functions,    oxpy_dim_functions,  oxpy_body_functions,
+        oxpy_type_functions, oxpy_debug_functions, oxpy_load_functions, oxpy_compose_functions,
     };
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)

@@ -4,11 +4,27 @@
 
 enum { LONGEST_SCOPE = 1 << 14 };
 
+bool ox_check_name(ox_graph *g, ox_bytes name) {
+    return (name.size && !memchr(name.data, '\0', name.size)) ||
+           ox_fail(&g->error, OX_E_VALUE, "a name must not be empty or hold a NUL character");
+}
+
+ox_id ox_unused_name(ox_graph *g, ox_id name) {
+    const void *entry = ox_table_intern(&g->borrowed, &name, sizeof name);
+    ox_text text = {.error = &g->error};
+    while (entry && !g->error.status && (!text.size || ox_table_find(&g->strings, text.data, text.size))) {
+        text.size = 0;
+        ox_text_format(&text, "%s__%u", ox_graph_string(g, name).data, ++*ox_key_payload(entry, ox_id) + 1);
+    }
+    ox_id unused = g->error.status ? 0 : ox_graph_intern(g, text.data, text.size);
+    ox_free(text.data);
+    return unused;
+}
+
 ox_id ox_claim_name(ox_graph *g, ox_bytes name) {
-    if (!name.size || memchr(name.data, '\0', name.size))
-        return ox_fail(&g->error, OX_E_VALUE, "a name must not be empty or hold a NUL character");
-    ox_id string = ox_graph_intern(g, name.data, name.size);
-    if (!string || !*ox_graph_holder(g, string))
+    ox_id string = ox_check_name(g, name) ? ox_graph_intern(g, name.data, name.size) : 0;
+    if (!string || !*ox_graph_holder(g, string) ||
+        ox_value_at(g, *ox_graph_holder(g, string))->has_borrowed_name)
         return string;
     uint8_t kind = ox_value_at(g, *ox_graph_holder(g, string))->kind;
     return ox_fail(&g->error, OX_E_VALUE, "the name '%s' is already taken by %s",
@@ -19,10 +35,31 @@ ox_id ox_claim_name(ox_graph *g, ox_bytes name) {
 }
 
 static ox_id give_name(ox_graph *g, ox_id value, ox_id name) {
+    ox_id borrower = g->error.status ? 0 : *ox_graph_holder(g, name);
+    if (borrower)
+        give_name(g, borrower, ox_unused_name(g, name));
     if (g->error.status)
         return 0;
     ox_value_at(g, value)->name = name;
     return *ox_graph_holder(g, name) = value;
+}
+
+void ox_borrow_name(ox_graph *g, ox_id weight, ox_bytes name) {
+    ox_id string = ox_graph_intern(g, name.data, name.size);
+    ox_value_at(g, weight)->has_borrowed_name = true;
+    give_name(g, weight, string && *ox_graph_holder(g, string) ? ox_unused_name(g, string) : string);
+}
+
+void ox_return_borrowed_names(ox_graph *g, ox_id first_value) {
+    for (ox_id id = first_value; id < g->values.count; id++) {
+        ox_value *value = ox_value_at(g, id);
+        if (!value->has_borrowed_name)
+            continue;
+        if (value->name)
+            *ox_graph_holder(g, value->name) = 0;
+        value->name = 0;
+        ox_data_of(g, id)->identity = 0;
+    }
 }
 
 ox_id ox_add_input(ox_graph *g, ox_bytes name, const ox_type *type) {
@@ -87,8 +124,10 @@ ox_id ox_add_output(ox_graph *g, ox_bytes name, ox_id value) {
         ox_id string = ox_claim_name(g, name);
         value = string ? give_name(g, nameless(g, value), string) : 0;
     }
-    if (value)
+    if (value) {
         outputs->items[outputs->count++] = value;
+        ox_value_at(g, value)->has_borrowed_name = false;
+    }
     return value;
 }
 

@@ -23,6 +23,7 @@ from oxtrace._errors import TraceError as TraceError
 from oxtrace._function import function as function
 from oxtrace._graph import Graph as Graph
 from oxtrace._graph import trace as trace
+from oxtrace._load import load as load
 from oxtrace._types import ValueType as ValueType
 
 __version__ = "0.1.0"

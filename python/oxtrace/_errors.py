@@ -30,6 +30,16 @@ class ModelError(TraceError):
     __module__ = "oxtrace"
 
 
+class MissingFileError(ModelError, FileNotFoundError):
+    """A model or a data file that does not exist."""
+
+
+class UnknownKeyError(TraceError, KeyError, ValueError):
+    """A name that no weight, input or output has."""
+
+    __str__ = TraceError.__str__  # KeyError would quote the message
+
+
 class ArgumentError(TraceError, TypeError):
     """A missing, surplus or misspelt argument."""
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from oxtrace import _core
+from oxtrace import _call, _core, _weights
 from oxtrace._arrays import as_array
-from oxtrace._errors import ArgumentError, require
+from oxtrace._errors import ArgumentError, UnknownKeyError, require, suggestion
 from oxtrace._types import ShapeLike, from_type_proto, is_proto
 
 if TYPE_CHECKING:
     import onnx
     import onnx_ir
+    from numpy.typing import NDArray
 
 DEFAULT_OPSET = 21
 
@@ -46,6 +47,29 @@ class Graph(_core.Graph):
     def output(self, name: str, value: Any) -> _core.Tensor:
         """Declares an output, and returns the tensor that bears its name."""
         return self._output(name, value)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """In a trace, records this graph on the arguments; outside one, runs it. Several outputs give a tuple."""
+        return _call.call(self, args, kwargs)
+
+    def rename(self, names: Mapping[str, str]) -> Self:
+        """Renames inputs and outputs in place, all at once, so that two can swap. Returns the graph."""
+        if not isinstance(names, Mapping):
+            raise ArgumentError(f"rename takes a dict from old name to new, not {type(names).__name__}")
+        known = [*dict(_core.parameters(self)), *self.outputs]
+        for name in names.keys() - known:
+            raise UnknownKeyError(f"the graph has no input or output {name!r}{suggestion(str(name), known)}")
+        _core.rename(self, tuple(name for pair in names.items() for name in pair))
+        self._revision += 1
+        return self
+
+    def state_dict(self) -> dict[str, NDArray[Any]]:
+        """The named weights, as read-only arrays."""
+        return _weights.state_dict(self)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Replaces some or all of the weights, each by an array of the same dtype and shape."""
+        _weights.load_state_dict(self, state)
 
     def run(
         self,

@@ -1,0 +1,36 @@
+#include "io/store.h"
+
+typedef struct {
+    ox_source source;
+    ox_store *store;
+    uint64_t offset, size;
+} range_source;
+
+static bool stream_range(ox_store *store, uint64_t offset, uint64_t size, ox_sink *sink) {
+    return store->memory ? sink->write(sink, store->memory + offset, size)
+                         : store->stream(store, offset, size, sink);
+}
+
+bool ox_store_read(ox_store *store, uint64_t offset, size_t size, void *into, ox_error *error) {
+    ox_memory_sink copy = ox_memory_sink_at(into, error);
+    return stream_range(store, offset, size, &copy.sink);
+}
+
+static bool stream(ox_source *source, ox_sink *sink) {
+    const range_source *self = (range_source *)source;
+    return stream_range(self->store, self->offset, self->size, sink);
+}
+
+static void destroy(ox_source *source) {
+    ox_store_release(((range_source *)source)->store);
+    ox_free(source);
+}
+
+ox_source *ox_store_source(ox_store *store, uint64_t offset, uint64_t size, ox_error *error) {
+    range_source *self = ox_resize(error, NULL, sizeof *self);
+    if (!self)
+        return NULL;
+    store->references++;
+    *self = (range_source){{.stream = stream, .destroy = destroy, .references = 1}, store, offset, size};
+    return &self->source;
+}

@@ -1,0 +1,44 @@
+// What a graph that was read from a model has besides. Its nodes are as the file has them: unchecked, of any
+// opset, and with the declared types, in which an unnamed dim is OX_UNKNOWN. Local functions are bodies
+// without a parent, from OX_ROOT + 1 on. Nothing is ever recorded into such a graph.
+#ifndef OX_IR_LOADED_H
+#define OX_IR_LOADED_H
+
+#include "ir/graph.h"
+
+// In a function: `string` names the caller's attribute that it stands for.
+enum { OX_ATTR_REFERENCE = OX_ATTR_TYPES + 1 };
+
+typedef struct {
+    uint32_t offset, size; // in `encoded`; size 0 for a node that the reader added
+    int version;           // of its op's domain
+} ox_loaded_node;
+
+// What the reader made of a message.
+typedef struct {
+    ox_id value;        // of a tensor
+    uint8_t left_field; // the field of a tensor whose contents were left in the file, or 0
+    bool is_external;
+    ox_id sorted_body; // of a graph or function whose nodes were out of order
+} ox_place;
+
+struct ox_loaded {
+    ox_text encoded;              // the model's own bytes, less the large data
+    ox_table places;              // by the uint32 offset of a message's contents; payload: ox_place
+    OX_VEC(ox_loaded_node) nodes; // by id
+    ox_id_vec defaults;           // by position: the value that an input of the root has if left out, or 0
+    OX_VEC(const ox_attr *) default_attrs; // of each function
+    ox_id_vec renamed;                     // by a name in `encoded`: its present name; empty until a rename
+    int64_t ir_version;
+};
+
+// Before IR 4 every weight had to be listed as an input, so there a default does not make it one.
+static inline bool ox_input_is_only_a_weight(const ox_graph *g, uint32_t position) {
+    return g->loaded && g->loaded->ir_version < 4 && g->loaded->defaults.items[position];
+}
+
+static inline ox_id ox_input_default(const ox_graph *g, uint32_t position) {
+    return g->loaded ? g->loaded->defaults.items[position] : 0;
+}
+
+#endif

@@ -1,0 +1,115 @@
+// What a callee declares, where inference knows less.
+//
+// A trace's types are proved, and are taken whole. Those of a loaded model are often stale, or use one name
+// for different sizes. So after a standard op only the dtype and the rank are taken. Sizes are taken only
+// where a custom op leaves no other way to know them.
+#include "infer/infer.h"
+#include "trace/inliner.h"
+
+static ox_sym bound_size(void *context, ox_sym symbol) {
+    const ox_bound_size *bound = &((const ox_inliner *)context)->sizes[(ox_id)symbol];
+    return bound->is_bound ? bound->size : OX_UNKNOWN;
+}
+
+ox_sym ox_inline_sym(ox_inliner *in, ox_sym sym) {
+    if (ox_sym_is_const(sym) || sym == OX_UNKNOWN)
+        return sym;
+    ox_sym size = ox_sym_substitute(&in->g->syms, &in->callee->syms, sym, bound_size, in);
+    return ox_sym_upper(&in->g->syms, size) < 0 ? OX_UNKNOWN : size;
+}
+
+const ox_type *ox_inline_type(ox_inliner *in, const ox_type *type, ox_type_detail detail) {
+    ox_graph *g = in->g;
+    if (type->kind == OX_TYPE_UNKNOWN)
+        return g->unknown_type;
+    if (type->element)
+        return ox_type_container(g, type->kind, type->dtype, ox_inline_type(in, type->element, detail));
+    ox_sym dims[OX_MAX_RANK];
+    int rank = detail == OX_WITH_DTYPE ? OX_NO_RANK : type->rank;
+    for (int i = 0; i < rank; i++) {
+        ox_type_detail needed = ox_sym_is_const(type->dims[i]) ? OX_WITH_ALL : OX_WITH_NAMED_SIZES;
+        dims[i] = detail >= needed ? ox_inline_sym(in, type->dims[i]) : OX_UNKNOWN;
+    }
+    return (type->kind == OX_TYPE_SPARSE ? ox_type_sparse : ox_type_tensor)(g, type->dtype, rank, dims);
+}
+
+static bool is_fresh(const ox_graph *g, ox_sym size) {
+    return !ox_sym_is_const(size) && size != OX_UNKNOWN && ox_sym_info(&g->syms, size)->is_fresh;
+}
+
+static bool lacks_rank(const ox_type *type) {
+    return type->element ? !type->element->dtype : !type->dtype || type->rank == OX_NO_RANK;
+}
+
+static bool lacks_a_size(const ox_graph *g, const ox_type *type) {
+    for (int i = 0; i < type->rank; i++)
+        if (is_fresh(g, type->dims[i]))
+            return true;
+    return lacks_rank(type);
+}
+
+// How far the declarations around a node can be believed, judging by those of its inputs.
+static ox_type_detail credible_detail(ox_inliner *in, const ox_node *node, const ox_type *output) {
+    bool is_custom = node->schema->flags & OX_SCHEMA_OPEN;
+    bool follows_custom = false;
+    ox_type_detail detail = OX_WITH_ALL;
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        ox_id input = ox_node_inputs(in->callee, node)[i];
+        const ox_type *declared = ox_type_of(in->callee, input);
+        const ox_type *actual = ox_type_of(in->g, in->values[input]);
+        follows_custom |= in->values[input] && lacks_rank(actual);
+        if (declared->rank != actual->rank && declared->rank != OX_NO_RANK && actual->rank != OX_NO_RANK)
+            return OX_WITH_DTYPE;
+        for (int axis = 0; axis < declared->rank && axis < actual->rank; axis++) {
+            ox_sym size = declared->dims[axis];
+            bool differs = ox_sym_is_const(size) ? size != actual->dims[axis]
+                                                 : ox_sym_equal(&in->g->syms, ox_inline_sym(in, size),
+                                                                actual->dims[axis]) == OX_NO;
+            if (differs)
+                detail = OX_WITH_RANK;
+        }
+        // A batch of 1 is left behind when a model's inputs are made dynamic after its export.
+        if (!i && detail == OX_WITH_ALL && actual->rank > 0 && actual->dims[0] != 1 && output->rank > 0 &&
+            output->dims[0] == 1 && !ox_sym_is_const(declared->rank > 0 ? declared->dims[0] : OX_UNKNOWN))
+            detail = OX_WITH_NAMED_SIZES;
+    }
+    if (is_custom && output->rank == 0) // often written for "not known"
+        return OX_WITH_DTYPE;
+    return in->has_custom_op && (is_custom || follows_custom) ? detail : OX_WITH_RANK;
+}
+
+// The sizes that a trace found along the way are the ones found here.
+static void bind_new_symbols(ox_inliner *in, const ox_type *declared, const ox_type *type) {
+    for (int i = 0; i < declared->rank && declared->rank == type->rank; i++) {
+        ox_sym symbol = declared->dims[i];
+        if (!ox_sym_is_const(symbol) && symbol != OX_UNKNOWN && !in->sizes[(ox_id)symbol].is_bound)
+            in->sizes[(ox_id)symbol] = (ox_bound_size){type->dims[i], true};
+    }
+}
+
+void ox_inline_declared(ox_inliner *in, const ox_frame *frame, const ox_node *node, ox_id first_value) {
+    ox_graph *g = in->g;
+    bool is_traced = !in->callee->loaded;
+    if (is_traced && frame) // the types in its functions are those of the first call
+        return;
+    for (ox_id output = node->first_output; output < node->first_output + node->output_count; output++) {
+        ox_id id = in->values[output];
+        ox_value *value = ox_value_at(g, id);
+        const ox_type *declared = ox_type_of(in->callee, output);
+        if (!(is_traced ? lacks_a_size(g, value->type) : lacks_rank(value->type)) || id < first_value ||
+            value->kind != OX_VALUE_NODE || value->body != g->body)
+            continue;
+        ox_type_detail detail = is_traced ? OX_WITH_ALL : credible_detail(in, node, declared);
+        if (frame && detail > OX_WITH_RANK)
+            detail = OX_WITH_RANK;
+        const ox_type *type = ox_type_both(g, value->type, ox_inline_type(in, declared, detail));
+        if (g->error.status) {
+            ox_forget_disagreement(g);
+            continue;
+        }
+        value->type = ox_type_with_symbols(g, type);
+        ox_graph_offer_dims(g, id);
+        if (is_traced && in->depth == 1)
+            bind_new_symbols(in, declared, value->type);
+    }
+}

@@ -1,0 +1,132 @@
+"""The files that a loaded model keeps its weights in. A read gives the original bytes, or raises."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+import weakref
+from collections.abc import Callable
+
+from oxtrace._errors import MissingFileError, ModelError
+
+LFS_POINTER = b"version https://git-lfs"
+
+_CLOCK_TICK_NS = 11_000_000  # kernels stamp files from a clock that ticks at least 100 times a second
+_COARSE_TICK_NS = 2_000_000_000  # FAT's, the coarsest of the file systems that keep whole seconds
+
+_open_files: weakref.WeakSet[File] = weakref.WeakSet()
+
+
+def _open(path: str) -> int:
+    try:
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO would block
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingFileError(f"the file {path!r} does not exist") from None
+    except OSError as error:
+        raise ModelError(f"the file {path!r} cannot be opened: {error.strerror}") from error
+
+
+def _contents_mark(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _standing(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_nlink, status.st_mode, status.st_uid, status.st_gid
+
+
+class File:
+    """A regular file. While its descriptor is open, it may be replaced, moved or deleted."""
+
+    _descriptor: int | None = None
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._descriptor = _open(path)
+        self._status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(self._status.st_mode):
+            kind = "a directory" if stat.S_ISDIR(self._status.st_mode) else "a device, pipe or socket"
+            raise ModelError(f"{path!r} is {kind}, not a regular file")
+        self.size = self._status.st_size
+        self.identity = hash((*_contents_mark(self._status), self._status.st_ctime_ns))
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:  # `os` may be gone at exit
+        if self._descriptor is not None:
+            close(self._descriptor)
+
+    def keep(self, may_stay_open: bool = True) -> File:
+        """Prepares for reads long after now."""
+        # A write within the same tick as the last one would leave the timestamps as they are.
+        changed = self._status.st_ctime_ns
+        tick = _CLOCK_TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
+        if 0 <= (age := time.time_ns() - changed) < tick:
+            time.sleep((tick - age) / 1e9)
+        if may_stay_open and len(_open_files) < os.sysconf("SC_OPEN_MAX") // 4:
+            _open_files.add(self)
+        elif self._descriptor is not None:
+            descriptor, self._descriptor = self._descriptor, None
+            os.close(descriptor)
+        return self
+
+    def read(self, offset: int, size: int) -> bytes:
+        descriptor = _open(self.path) if self._descriptor is None else self._descriptor
+        try:
+            data = os.pread(descriptor, size, offset)
+            status = os.fstat(descriptor)
+        except OSError as error:
+            raise ModelError(f"the file {self.path!r} cannot be read: {error.strerror}") from error
+        finally:
+            if descriptor != self._descriptor:
+                os.close(descriptor)
+        if len(data) != size or not self._is_unchanged(status):
+            raise ModelError(f"the file {self.path!r} has changed since the model was loaded; load it again")
+        return data
+
+    def _is_unchanged(self, status: os.stat_result) -> bool:
+        if _contents_mark(status) != _contents_mark(self._status):
+            return False
+        if status.st_ctime_ns == self._status.st_ctime_ns:
+            return True
+        # A writer can set the modification time back, but not the change time. That one moves for harmless
+        # reasons too, so it passes if one of those can be seen.
+        if self._descriptor is None or (
+            _standing(status) == _standing(self._status) and not self._has_moved()
+        ):
+            return False
+        self._status = status
+        return True
+
+    def _has_moved(self) -> bool:
+        try:
+            return not os.path.samestat(os.stat(self.path), self._status)
+        except OSError:
+            return True
+
+
+class DataFolder:
+    """Opens the external data of a model, which must lie under its folder or under that of its link's target."""
+
+    MOST_OPEN = 64
+
+    def __init__(self, *folders: str) -> None:
+        self._folders = list(dict.fromkeys(map(os.path.realpath, folders)))
+        self._files: dict[str, File] = {}
+
+    def __call__(self, encoded_location: bytes) -> File:
+        location = os.fsdecode(encoded_location)
+        if "\0" in location or os.path.isabs(location):
+            raise ModelError(f"the location {location!r} of its external data is not a relative path")
+        paths = [os.path.realpath(os.path.join(folder, location)) for folder in self._folders]
+        path = next(filter(os.path.lexists, paths), paths[0])
+        if not any(os.path.commonpath([folder, path]) == folder for folder in self._folders):
+            raise ModelError(f"the location {location!r} of its external data is outside the model's folder")
+        if path not in self._files:
+            if not os.path.lexists(path):
+                raise MissingFileError(
+                    f"its external data file {location!r} is missing from {self._folders[0]!r}"
+                )
+            file = File(path)
+            if file.size < 1024 and file.read(0, file.size).startswith(LFS_POINTER):
+                raise ModelError(f"its data file {location!r} is a Git LFS pointer; run `git lfs pull`")
+            self._files[path] = file.keep(len(self._files) < self.MOST_OPEN)
+        return self._files[path]

@@ -1,0 +1,95 @@
+"""`oxtrace.load`: finds a model's bytes and its data files. The core reads them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from oxtrace import _core
+from oxtrace._errors import ArgumentError, ModelError
+from oxtrace._files import LFS_POINTER, DataFolder, File
+from oxtrace._graph import Graph
+from oxtrace._types import is_proto
+
+if TYPE_CHECKING:
+    import onnx
+    import onnx_ir
+
+_LARGEST_READ_WHOLE = 1 << 20
+_SIGN_SIZE = 64
+
+# No ONNX model starts with one of these.
+_OTHER_FORMATS = {
+    LFS_POINTER: "a Git LFS pointer; run `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
+    b"\x80\x02": "a pickle, such as a PyTorch checkpoint",
+    b"\x80\x03": "a pickle, such as a PyTorch checkpoint",
+    b"\x80\x04": "a pickle, such as a PyTorch checkpoint",
+    b"\x80\x05": "a pickle, such as a PyTorch checkpoint",
+    b"\x1f\x8b": "a gzip archive",
+    b"GGUF": "a GGUF file",
+    b"\x89HDF": "an HDF5 file",
+}
+
+
+def _other_format(start: bytes) -> str | None:
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not start:
+        return "empty"
+    if text.startswith((b"<!", b"<html", b"<head", b"<body", b"<?xml")):
+        return "an HTML or XML page, as a failed download leaves"
+    if (
+        text.startswith((b"<", b"{", b"ir_version"))
+        and start.decode("latin-1").replace("\n", "").isprintable()
+    ):
+        return "text"
+    if start[5:10] == b'\0\0\0{"':
+        return "a safetensors file"
+    if start[4:8] in (b"ORTM", b"TFL3"):
+        return "in onnxruntime's own format" if start[4:8] == b"ORTM" else "a TensorFlow Lite model"
+    return next((name for sign, name in _OTHER_FORMATS.items() if start.startswith(sign)), None)
+
+
+def no_data_files(location: bytes) -> NoReturn:
+    raise ModelError(f"it has external data in {os.fsdecode(location)!r}, so it must be loaded from its path")
+
+
+def read(model: bytes | File, open_data: Callable[[bytes], bytes | File]) -> Graph:
+    start = model[:_SIGN_SIZE] if isinstance(model, bytes) else model.read(0, _SIGN_SIZE)
+    if other := _other_format(start):
+        raise ModelError(f"it is not an ONNX model: it is {other}")
+    graph = Graph("model", _core.NEWEST_OPSET)
+    graph.metadata = _core.read_model(graph, model, open_data)
+    return graph
+
+
+def _from_path(path: str) -> Graph:
+    try:
+        file = File(os.path.realpath(path))
+        model = file.keep() if file.size > _LARGEST_READ_WHOLE else file.read(0, file.size)
+        return read(model, DataFolder(os.path.dirname(path), os.path.dirname(file.path)))
+    except ModelError as error:
+        raise type(error)(f"cannot load {path!r}: {error}") from error.__cause__
+
+
+def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto | onnx_ir.Model) -> Graph:
+    """A model as a Graph, which can be called, edited and saved. Large weights stay in their files."""
+    given: Any = source
+    if isinstance(given, str | os.PathLike):
+        return _from_path(os.fsdecode(given))
+    try:
+        if isinstance(given, bytes | bytearray | memoryview):
+            return read(bytes(given), no_data_files)
+        if is_proto(given, "ModelProto"):
+            return read(given.SerializeToString(), no_data_files)
+        if isinstance(given, getattr(sys.modules.get("onnx_ir"), "Model", ())):
+            from oxtrace._from_ir import serialized
+
+            return read(*serialized(given))
+    except ModelError as error:
+        raise type(error)(f"cannot load the model: {error}") from error.__cause__
+    raise ArgumentError(
+        f"load takes a path, bytes, an onnx.ModelProto or an onnx_ir.Model, not {type(given).__name__}"
+    )
