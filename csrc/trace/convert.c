@@ -1,45 +1,145 @@
-#include "trace/convert.h"
+// The driver: walks a node through the versions of its op.
+#include "infer/infer.h"
+#include "trace/convert_rules.h"
 
-static ox_operand attr_operand(ox_graph *g, const ox_attr *attr) {
-    switch (attr->kind) {
-    case OX_ATTR_INT: return ox_arg_int(attr->integer);
-    case OX_ATTR_FLOAT: return ox_arg_real(attr->real);
-    case OX_ATTR_TENSOR: return ox_arg(attr->id);
-    case OX_ATTR_GRAPH: return ox_arg_body(attr->id);
-    case OX_ATTR_TYPE: return (ox_operand){.kind = OX_ARG_TYPE, .type = attr->type};
-    case OX_ATTR_STRING:
-    case OX_ATTR_SPARSE_TENSOR:
-        return (ox_operand){.kind = attr->kind == OX_ATTR_STRING ? OX_ARG_STRING : OX_ARG_SPARSE,
-                            .count = attr->count,
-                            .string = attr->string};
-    default: break;
-    }
-    ox_operand *items = ox_arena_array(&g->scratch, ox_operand, attr->count);
-    for (uint32_t i = 0; items && i < attr->count; i++)
-        items[i] = attr->kind == OX_ATTR_INTS     ? ox_arg_int(attr->integers[i])
-                   : attr->kind == OX_ATTR_FLOATS ? ox_arg_real(attr->reals[i])
-                                                  : (ox_operand){.kind = OX_ARG_STRING,
-                                                                 .count = (uint32_t)attr->strings[i].size,
-                                                                 .string = attr->strings[i].data};
-    return ox_arg_list(items, items ? attr->count : 0);
+static bool has_arrived(const ox_schema *schema, int target) {
+    return schema->since <= target && target <= schema->until;
 }
 
-ox_results ox_convert(ox_graph *g, const ox_node_spec *spec, int version) {
-    const ox_schema *from = spec->schema;
-    if (from->domain[0] || from->flags & OX_SCHEMA_OPEN ||
-        (from->since <= g->opset && g->opset <= from->until))
-        return ox_append(g, spec);
-    (void)version;
-    const ox_schema *to = ox_trace_schema(g, from->op);
-    uint32_t count = spec->input_count + ox_attrs_count(spec->attrs);
-    ox_operand *operands = to ? ox_arena_array(&g->scratch, ox_operand, count) : NULL;
-    if (!operands)
-        return (ox_results){0};
-    for (uint32_t i = 0; i < spec->input_count; i++)
-        operands[i] = ox_arg(spec->inputs[i]);
-    for (uint32_t i = spec->input_count; i < count; i++) {
-        const ox_attr *attr = &spec->attrs[i - spec->input_count];
-        operands[i] = ox_named(attr->name, attr_operand(g, attr));
+static bool is_oldest(const ox_schema *schema) {
+    return schema == &ox_schemas[ox_ops[schema->op].first];
+}
+
+static bool own_inputs(ox_draft *d, const ox_id *inputs) {
+    size_t room = (size_t)d->input_count + OX_MAX_FORMAL_INPUTS;
+    if (!(d->inputs = ox_arena_array(&d->g->scratch, ox_id, room)))
+        return false;
+    for (size_t i = 0; i < room; i++)
+        d->inputs[i] = i < d->input_count ? inputs[i] : 0;
+    return true;
+}
+
+static ox_results walk(ox_draft *d) {
+    ox_graph *g = d->g;
+    while (!g->error.status && !has_arrived(d->schema, d->target)) {
+        ox_convert_rule *rule = ox_convert_rule_for(d->schema, d->target);
+        if (rule)
+            rule(d);
+        if (d->results)
+            return g->error.status ? (ox_results){0} : (ox_results){d->results, d->output_count};
+        if (d->target < d->schema->since && is_oldest(d->schema))
+            OX_REFUSE(d, "there is no such op in it");
+        else if (!g->error.status)
+            ox_draft_cross(d);
     }
-    return ox_call(g, to, operands, count, spec->output_count, spec->is_shared);
+    if (d->schema->flags & OX_SCHEMA_REMOVED)
+        OX_REFUSE(d, "the op was removed from it");
+    ox_node_spec spec = {d->schema, d->attrs, d->inputs, d->input_count, d->output_count, d->is_shared};
+    // A removed version makes a detour, and so may not have reached the trace's opset.
+    return g->error.status || d->schema->domain[0] ? ox_append(g, &spec) : ox_convert(g, &spec, d->target);
+}
+
+ox_results ox_draft_record(const ox_draft *d) {
+    ox_draft copy = *d;
+    copy.results = NULL;
+    if (d->g->error.status || !own_inputs(&copy, d->inputs))
+        return (ox_results){0};
+    ox_draft_cross(&copy);
+    return walk(&copy);
+}
+
+// The signature at the target, if the way there has no rule and changes only types. Otherwise NULL.
+static const ox_schema *respelt(const ox_schema *schema, int target) {
+    while (!has_arrived(schema, target)) {
+        bool is_up = target > schema->until;
+        if ((!is_up && is_oldest(schema)) || ox_convert_rule_for(schema, target))
+            return NULL;
+        const ox_schema *next = schema + (is_up ? 1 : -1);
+        bool only_adds = is_up && next->input_count == schema->input_count;
+        if (next->flags & OX_SCHEMA_REMOVED || next->input_count != schema->input_count ||
+            (next->attr_count != schema->attr_count && !(only_adds && next->attr_count > schema->attr_count)))
+            return NULL;
+        schema = next;
+    }
+    return schema;
+}
+
+// What stands in for a node may hide what is known of its outputs.
+static void restore_facts(ox_graph *g, ox_results results, const ox_fact *facts, ox_id first_new) {
+    for (uint32_t i = 0; i < results.count; i++) {
+        ox_id value = results.ids[i];
+        const ox_type *type = ox_type_of(g, value);
+        if (value < first_new || ox_value_at(g, value)->kind != OX_VALUE_NODE || type == facts[i].type)
+            continue;
+        ox_value_at(g, value)->type = ox_type_both(g, facts[i].type, type);
+        ox_graph_offer_dims(g, value);
+    }
+}
+
+// Fails as recording the node in its own opset would, so that rules meet only sound nodes.
+static const ox_fact *check(ox_graph *g, const ox_node_spec *spec) {
+    for (uint32_t i = 0; i < spec->input_count; i++)
+        if (spec->inputs[i] && !ox_check_visible(g, spec->inputs[i]))
+            return NULL;
+    ox_inference call = {.g = g,
+                         .schema = spec->schema,
+                         .attrs = spec->attrs,
+                         .inputs = spec->inputs,
+                         .input_count = spec->input_count,
+                         .output_count = spec->output_count,
+                         .outputs = ox_arena_array(&g->scratch, ox_fact, spec->output_count)};
+    return call.outputs && ox_infer(&call) && !g->error.status ? call.outputs : NULL;
+}
+
+static OX_COLD void advise(ox_graph *g, const ox_schema *from, int version) {
+    if (g->error.status == OX_E_MEMORY || g->error.status == OX_E_HOST || from->domain[0])
+        return;
+    char reason[sizeof g->error.message];
+    memcpy(reason, g->error.message, sizeof reason);
+    g->error.status = OX_OK;
+    bool is_removed = from->flags & OX_SCHEMA_REMOVED;
+    bool is_newer = is_removed ? from->until != INT32_MAX : from->since > g->opset;
+    int fitting = is_newer ? (is_removed ? from->until + 1 : from->since) : (is_removed ? from->since - 1 : from->until);
+    ox_fail(&g->error, OX_E_TRACE,
+            "%s of opset %d cannot be written in opset %d (%.500s); use oxtrace.trace(opset=%d) or %s",
+            from->name, version < OX_OLDEST_OPSET ? OX_OLDEST_OPSET : version, g->opset, reason, fitting,
+            is_newer ? "newer" : "older");
+}
+
+// The version of its domain that the node is to have.
+static int target_of(ox_graph *g, const ox_node_spec *spec) {
+    const ox_schema *from = spec->schema;
+    if (from->domain[0])
+        return ox_convert_ml_target(g, spec);
+    if (!(from->flags & OX_SCHEMA_REMOVED))
+        return g->opset;
+    return from->until < INT32_MAX ? from->until + 1 : from->since;
+}
+
+ox_results ox_convert_foreign(ox_graph *g, const ox_node_spec *spec, int version) {
+    const ox_schema *from = spec->schema;
+    if (g->error.status || from->flags & OX_SCHEMA_OPEN || spec->output_count > OX_MAX_OUTPUTS ||
+        (from->domain[0] && strcmp(from->domain, OX_ML_DOMAIN) != 0))
+        return ox_append(g, spec);
+    int target = target_of(g, spec);
+    ox_node_spec moved = *spec;
+    if (g->error.status)
+        return (ox_results){0};
+    if (!(from->flags & OX_SCHEMA_REMOVED) && (moved.schema = respelt(from, target))) {
+        ox_results results = ox_append(g, &moved);
+        if (results.count || g->error.status == OX_E_MEMORY)
+            return results;
+        g->error.status = OX_OK; // the long way tells a faulty node from one that does not fit this opset
+    }
+    const ox_fact *facts = check(g, spec);
+    ox_draft draft = {g, from, target, spec->attrs, NULL, spec->input_count, spec->output_count, spec->is_shared, NULL};
+    if (!facts || !own_inputs(&draft, spec->inputs))
+        return (ox_results){0};
+    ox_id first_new = g->values.count;
+    ox_results results = walk(&draft);
+    restore_facts(g, results, facts, first_new);
+    if (!g->error.status)
+        return results;
+    advise(g, from, version);
+    return (ox_results){0};
 }

@@ -1,0 +1,85 @@
+// Newer elementwise ops, written with older ones.
+#include "trace/convert_rules.h"
+
+static const double ROOT_OF_HALF = 0.70710678118654752, ROOT_OF_TWO_OVER_PI = 0.79788456080286536;
+
+static ox_id times(const ox_draft *d, ox_id x, double factor) {
+    return factor == 1 ? x : OX_COMBINE(d, Mul, x, ox_draft_number(d, factor, x));
+}
+
+static ox_id plus_one(const ox_draft *d, ox_id x) {
+    return OX_COMBINE(d, Add, x, ox_draft_number(d, 1, x));
+}
+
+// In 16 bits, a chain of ops loses much more than one op does.
+static ox_id widened(const ox_draft *d, uint32_t input) {
+    ox_dtype dtype = ox_draft_type(d, input)->dtype;
+    return ox_cast(d->g, d->inputs[input], ox_dtypes[dtype].bits == 16 ? OX_FLOAT32 : dtype);
+}
+
+// Gives the activation, times the second input if the op is a gated one.
+static void give_activation(ox_draft *d, ox_id y) {
+    if (d->inputs[1])
+        y = OX_COMBINE(d, Mul, y, widened(d, 1));
+    ox_dtype dtype = ox_draft_type(d, 0)->dtype;
+    ox_draft_give(d, 0, dtype ? ox_cast(d->g, y, dtype) : y);
+}
+
+void ox_expand_gelu(ox_draft *d) {
+    ox_id x = widened(d, 0);
+    ox_id curve;
+    if (ox_draft_is(d, "approximate", "none", "tanh")) {
+        ox_id cubic = times(d, OX_COMBINE(d, Mul, OX_COMBINE(d, Mul, x, x), x), 0.044715);
+        curve = OX_APPLY(d, Tanh, times(d, OX_COMBINE(d, Add, x, cubic), ROOT_OF_TWO_OVER_PI));
+    } else {
+        curve = OX_APPLY(d, Erf, times(d, x, ROOT_OF_HALF));
+    }
+    give_activation(d, OX_COMBINE(d, Mul, times(d, x, 0.5), plus_one(d, curve)));
+}
+
+void ox_expand_swish(ox_draft *d) {
+    ox_id x = widened(d, 0);
+    ox_id gate = OX_APPLY(d, Sigmoid, times(d, x, ox_attrs_float(d->attrs, "alpha", 1)));
+    give_activation(d, OX_COMBINE(d, Mul, x, gate));
+}
+
+void ox_expand_hard_swish(ox_draft *d) {
+    ox_id x = widened(d, 0);
+    ox_id gate = OX_WRITE(d, HardSigmoid, ox_arg(x), ox_named("alpha", ox_arg_real(1.0 / 6)));
+    give_activation(d, OX_COMBINE(d, Mul, x, gate));
+}
+
+void ox_expand_mish(ox_draft *d) {
+    ox_id x = widened(d, 0);
+    give_activation(d, OX_COMBINE(d, Mul, x, OX_APPLY(d, Tanh, OX_APPLY(d, Softplus, x))));
+}
+
+void ox_expand_celu(ox_draft *d) {
+    ox_id x = widened(d, 0);
+    ox_id alpha = ox_draft_number(d, ox_attrs_float(d->attrs, "alpha", 1), x);
+    ox_id growth = OX_APPLY(d, Exp, OX_COMBINE(d, Div, x, alpha));
+    ox_id curve = OX_COMBINE(d, Mul, OX_COMBINE(d, Sub, growth, ox_draft_number(d, 1, x)), alpha);
+    ox_id below = OX_APPLY(d, Relu, OX_APPLY(d, Neg, curve));
+    give_activation(d, OX_COMBINE(d, Sub, OX_APPLY(d, Relu, x), below));
+}
+
+void ox_expand_thresholded_relu(ox_draft *d) {
+    ox_id x = widened(d, 0);
+    ox_id passes = OX_COMBINE(d, Greater, x, ox_draft_number(d, ox_attrs_float(d->attrs, "alpha", 1), x));
+    give_activation(d, OX_WRITE(d, Where, ox_arg(passes), ox_arg(x), ox_arg(ox_draft_number(d, 0, x))));
+}
+
+// Equal takes floats only from opset 11 on, and NaN is neither less, greater nor equal.
+void ox_expand_or_equal(ox_draft *d) {
+    bool is_greater = d->schema->op == OX_OP_GreaterOrEqual;
+    ox_id high = d->inputs[!is_greater];
+    ox_id low = d->inputs[is_greater];
+    ox_id fails = OX_COMBINE(d, Less, high, low);
+    if (ox_dtype_is_float(ox_draft_dtype(d, 0)))
+        fails = OX_COMBINE(d, Or, fails, OX_COMBINE(d, Or, OX_APPLY(d, IsNaN, high), OX_APPLY(d, IsNaN, low)));
+    ox_draft_give(d, 0, OX_APPLY(d, Not, fails));
+}
+
+void ox_expand_cast_like(ox_draft *d) {
+    ox_draft_give(d, 0, ox_cast(d->g, d->inputs[0], ox_draft_dtype(d, 1)));
+}

@@ -1,0 +1,98 @@
+// ai.onnx.ml. A model has one version of it, which is settled as nodes arrive, and only ever rises.
+#include <math.h>
+
+#include "trace/convert_rules.h"
+
+// onnxruntime finds a NaN key from version 4 on, but not before, so such a node stays where it is.
+static bool has_nan_key(const ox_schema *schema, const ox_attr *attrs) {
+    const ox_attr *keys = schema->op == OX_OP_LabelEncoder ? ox_attrs_find(attrs, "keys_floats") : NULL;
+    for (uint32_t i = 0; keys && i < keys->count; i++)
+        if (isnan(keys->reals[i]))
+            return true;
+    return false;
+}
+
+// The signature under which a recorded node keeps its meaning in a newer version, or NULL.
+static const ox_schema *raised(const ox_graph *g, const ox_node *node, int version) {
+    const ox_schema *schema = node->schema;
+    if (schema->until >= version || strcmp(schema->domain, OX_ML_DOMAIN) != 0)
+        return schema;
+    const ox_schema *newer = ox_schema_at(schema->op, version);
+    bool differs = schema->op == OX_OP_LabelEncoder
+                       ? schema->since == 1 || has_nan_key(schema, node->attrs)
+                       : ox_type_of(g, ox_node_inputs(g, node)[0])->rank == 1;
+    return differs || newer->flags & OX_SCHEMA_REMOVED ? NULL : newer;
+}
+
+static bool refuse(ox_graph *g, const ox_schema *older, const char *newer, int version) {
+    return ox_fail(&g->error, OX_E_TRACE,
+                   "%s needs version %d of '" OX_ML_DOMAIN "', in which this %s of version %d cannot be written, "
+                   "and a model has only one",
+                   newer, version, older->name, older->since);
+}
+
+static bool raise_earlier_nodes(ox_graph *g, ox_domain *domain, const ox_schema *cause) {
+    int version = cause->since;
+    for (ox_id id = 1; id < g->nodes.count; id++)
+        if (!raised(g, ox_node_at(g, id), version))
+            return refuse(g, ox_node_at(g, id)->schema, cause->name, version);
+    domain->min_version = version;
+    domain->max_version = INT32_MAX;
+    for (ox_id id = 1; id < g->nodes.count; id++) {
+        const ox_schema *schema = ox_node_at(g, id)->schema = raised(g, ox_node_at(g, id), version);
+        if (strcmp(schema->domain, OX_ML_DOMAIN) == 0 && schema->until < domain->max_version)
+            domain->max_version = schema->until;
+    }
+    return true;
+}
+
+int ox_convert_ml_target(ox_graph *g, const ox_node_spec *spec) {
+    const ox_schema *from = spec->schema;
+    const ox_schema *usual = ox_trace_schema(g, from->op);
+    if (!usual)
+        return 0;
+    const ox_schema *to = usual > from && !has_nan_key(from, spec->attrs) ? usual : from;
+    ox_domain *domain = ox_find_domain(g, OX_ML_DOMAIN);
+    if (domain && to->until < domain->min_version)
+        refuse(g, to, "an earlier node", domain->min_version);
+    else if (domain && to->since > domain->max_version)
+        raise_earlier_nodes(g, domain, to);
+    return to->since;
+}
+
+// The first version maps between strings and their places in a list, whichever way the input's dtype asks.
+void ox_up_label_encoder(ox_draft *d) {
+    ox_graph *g = d->g;
+    bool encodes = ox_draft_dtype(d, 0) == OX_STRING;
+    ox_operand classes = ox_draft_operand(d, ox_attrs_find(d->attrs, "classes_strings"));
+    ox_operand *names = ox_arena_array(&g->scratch, ox_operand, 2 * (size_t)classes.count);
+    if (!classes.count)
+        OX_REFUSE(d, "it has no classes");
+    if (g->error.status)
+        return;
+    ox_operand *places = names + classes.count;
+    // Of equal strings the last counts, whereas runtimes differ on equal keys.
+    ox_table seen;
+    ox_table_init(&seen, &g->scratch, 0);
+    uint32_t first = classes.count;
+    for (uint32_t i = classes.count; i--;) {
+        const ox_operand *name = &classes.items[i];
+        if (encodes && ox_table_find(&seen, name->string, name->count))
+            continue;
+        (void)ox_table_intern(&seen, name->string, name->count);
+        names[--first] = *name;
+        places[first] = ox_arg_int(i);
+    }
+    ox_table_free(&seen);
+    size_t count = classes.count - first;
+    ox_draft_drop(d, "classes_strings");
+    ox_draft_drop(d, encodes ? "default_string" : "default_int64");
+    ox_draft_set(d, encodes ? "keys_strings" : "values_strings", ox_arg_list(names + first, count));
+    ox_draft_set(d, encodes ? "values_int64s" : "keys_int64s", ox_arg_list(places + first, count));
+}
+
+// From version 3 on, a single row must be a batch of one.
+void ox_up_tree_rows(ox_draft *d) {
+    if (ox_draft_type(d, 0)->rank == 1)
+        d->inputs[0] = OX_WRITE(d, Unsqueeze, ox_arg(d->inputs[0]), OX_INTS(0));
+}
