@@ -15,6 +15,12 @@ typedef struct {
     const ox_schema *last_schema;
 } op_object;
 
+// Whether earlier nodes need another version of ai.onnx.ml, which conversion then reconciles.
+static bool is_settled_otherwise(const ox_graph *g, const ox_schema *schema, int version) {
+    const ox_domain *domain = strcmp(schema->domain, OX_ML_DOMAIN) ? NULL : ox_find_domain(g, OX_ML_DOMAIN);
+    return domain && (version > domain->max_version || schema->until < domain->min_version);
+}
+
 static const ox_schema *schema_at_version(const op_object *self, ox_graph *g) {
     ox_bytes domain;
     ox_bytes name;
@@ -23,10 +29,11 @@ static const ox_schema *schema_at_version(const op_object *self, ox_graph *g) {
     if (self->op == OX_OP_COUNT)
         return ox_schema_open(g, domain.data, name.data, self->version);
     const ox_schema *schema = ox_schema_at(self->op, self->version);
-    if (!schema || schema->flags & OX_SCHEMA_REMOVED)
+    // A version that was withdrawn in favour of a later one can still be converted to that.
+    if (!schema || (schema->flags & OX_SCHEMA_REMOVED && schema->until == INT32_MAX))
         ox_fail(&g->error, OX_E_TRACE, "%s does not exist in version %d of its domain", name.data,
                 self->version);
-    else if (schema->domain[0])
+    else if (schema->domain[0] && !is_settled_otherwise(g, schema, self->version))
         ox_require_domain(g, schema->domain, self->version, schema->until);
     return g->error.status ? NULL : schema;
 }

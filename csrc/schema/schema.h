@@ -83,6 +83,14 @@ static inline const ox_schema *ox_schema_at(ox_op op, int version) {
 // The open signature of an op at one version of its domain. It lives in the graph.
 ox_schema *ox_schema_open(ox_graph *g, const char *domain, const char *name, int version);
 
+// NULL if the signature has no such attribute.
+static inline const ox_attr_formal *ox_schema_attr(const ox_schema *schema, const char *name) {
+    for (uint32_t i = 0; i < schema->attr_count; i++)
+        if (schema->attrs[i].name[0] == name[0] && strcmp(schema->attrs[i].name, name) == 0)
+            return &schema->attrs[i];
+    return NULL;
+}
+
 // The formal for a position, or NULL past the last.
 static inline const ox_formal *ox_formal_at(const ox_formal *formals, uint32_t count, uint32_t position) {
     if (position < count)

@@ -48,19 +48,20 @@ ox_results ox_draft_record(const ox_draft *d) {
     return walk(&copy);
 }
 
-// The signature at the target, if the way there has no rule and changes only types. Otherwise NULL.
-static const ox_schema *respelt(const ox_schema *schema, int target) {
-    while (!has_arrived(schema, target)) {
+// The signature at the target, if the way there has no rule and the node is spelt the same. Otherwise NULL.
+static const ox_schema *respelt(const ox_node_spec *spec, int target) {
+    const ox_schema *schema = spec->schema;
+    while (!(schema->flags & OX_SCHEMA_REMOVED) && !has_arrived(schema, target)) {
         bool is_up = target > schema->until;
         if ((!is_up && is_oldest(schema)) || ox_convert_rule_for(schema, target))
             return NULL;
-        const ox_schema *next = schema + (is_up ? 1 : -1);
-        bool only_adds = is_up && next->input_count == schema->input_count;
-        if (next->flags & OX_SCHEMA_REMOVED || next->input_count != schema->input_count ||
-            (next->attr_count != schema->attr_count && !(only_adds && next->attr_count > schema->attr_count)))
-            return NULL;
-        schema = next;
+        schema += is_up ? 1 : -1;
     }
+    if (schema->flags & OX_SCHEMA_REMOVED || schema->input_count < spec->schema->input_count)
+        return NULL;
+    for (uint32_t i = 0; i < ox_attrs_count(spec->attrs); i++)
+        if (!ox_schema_attr(schema, spec->attrs[i].name))
+            return NULL;
     return schema;
 }
 
@@ -99,7 +100,8 @@ static OX_COLD void advise(ox_graph *g, const ox_schema *from, int version) {
     g->error.status = OX_OK;
     bool is_removed = from->flags & OX_SCHEMA_REMOVED;
     bool is_newer = is_removed ? from->until != INT32_MAX : from->since > g->opset;
-    int fitting = is_newer ? (is_removed ? from->until + 1 : from->since) : (is_removed ? from->since - 1 : from->until);
+    int fitting = is_newer ? (is_removed ? from->until + 1 : from->since)
+                           : (is_removed ? from->since - 1 : from->until);
     ox_fail(&g->error, OX_E_TRACE,
             "%s of opset %d cannot be written in opset %d (%.500s); use oxtrace.trace(opset=%d) or %s",
             from->name, version < OX_OLDEST_OPSET ? OX_OLDEST_OPSET : version, g->opset, reason, fitting,
@@ -125,14 +127,16 @@ ox_results ox_convert_foreign(ox_graph *g, const ox_node_spec *spec, int version
     ox_node_spec moved = *spec;
     if (g->error.status)
         return (ox_results){0};
-    if (!(from->flags & OX_SCHEMA_REMOVED) && (moved.schema = respelt(from, target))) {
+    moved.schema = respelt(spec, target);
+    if (moved.schema) {
         ox_results results = ox_append(g, &moved);
         if (results.count || g->error.status == OX_E_MEMORY)
             return results;
         g->error.status = OX_OK; // the long way tells a faulty node from one that does not fit this opset
     }
     const ox_fact *facts = check(g, spec);
-    ox_draft draft = {g, from, target, spec->attrs, NULL, spec->input_count, spec->output_count, spec->is_shared, NULL};
+    ox_draft draft = {
+        g, from, target, spec->attrs, NULL, spec->input_count, spec->output_count, spec->is_shared, NULL};
     if (!facts || !own_inputs(&draft, spec->inputs))
         return (ox_results){0};
     ox_id first_new = g->values.count;

@@ -25,7 +25,8 @@ static ox_id unsqueezed(const ox_draft *d, ox_id x, ox_operand axes) {
 }
 
 static ox_id joined(const ox_draft *d, ox_id first, ox_id second, int axis) {
-    return !first ? second : OX_WRITE(d, Concat, ox_arg(first), ox_arg(second), ox_named("axis", ox_arg_int(axis)));
+    return !first ? second
+                  : OX_WRITE(d, Concat, ox_arg(first), ox_arg(second), ox_named("axis", ox_arg_int(axis)));
 }
 
 static ox_id split_heads(const ox_draft *d, uint32_t input, const char *count_name) {
@@ -51,7 +52,8 @@ static ox_id shared_out(const ox_draft *d, ox_id x, ox_sym heads) {
         return x;
     ox_sym repeats = ox_sym_floordiv(&d->g->syms, heads, dim(d, x, HEADS));
     ox_id copies = OX_WRITE(d, Expand, ox_arg(unsqueezed(d, x, OX_INTS(2))), OX_INTS(repeats, 1, 1));
-    return OX_WRITE(d, Reshape, ox_arg(copies), OX_INTS(dim(d, x, BATCH), heads, dim(d, x, LENGTH), dim(d, x, WIDTH)),
+    return OX_WRITE(d, Reshape, ox_arg(copies),
+                    OX_INTS(dim(d, x, BATCH), heads, dim(d, x, LENGTH), dim(d, x, WIDTH)),
                     ox_named("allowzero", ox_arg_int(1)));
 }
 
@@ -78,7 +80,8 @@ static ox_id range(const ox_draft *d, ox_sym start, ox_sym end) {
 static ox_id bias_of(const ox_draft *d, ox_id query, ox_id keys) {
     ox_id bias = d->inputs[MASK];
     if (bias)
-        bias = ox_draft_dtype(d, MASK) == OX_BOOL ? as_bias(d, bias) : ox_cast(d->g, bias, ox_draft_dtype(d, QUERY));
+        bias = ox_draft_dtype(d, MASK) == OX_BOOL ? as_bias(d, bias)
+                                                  : ox_cast(d->g, bias, ox_draft_dtype(d, QUERY));
     if (!ox_draft_int(d, "is_causal", 0))
         return bias;
     ox_sym past = d->inputs[PAST_KEY] ? dim(d, d->inputs[PAST_KEY], LENGTH) : 0;
@@ -118,7 +121,8 @@ void ox_expand_attention(ox_draft *d) {
     stages[2] = bias ? OX_COMBINE(d, Add, stages[1], bias) : stages[1];
     stages[3] = weights_of(d, stages[2], bias);
     uint64_t shown = (uint64_t)ox_draft_int(d, "qk_matmul_output_mode", 0);
-    ox_id mixed = OX_COMBINE(d, MatMul, stages[3], ox_cast(d->g, shared_out(d, values, heads), ox_draft_dtype(d, QUERY)));
+    ox_id mixed = OX_COMBINE(d, MatMul, stages[3],
+                             ox_cast(d->g, shared_out(d, values, heads), ox_draft_dtype(d, QUERY)));
     ox_draft_give(d, 0, merge_heads(d, mixed));
     ox_draft_give(d, 1, keys);
     ox_draft_give(d, 2, values);
@@ -170,7 +174,8 @@ void ox_up_attention_25(ox_draft *d) {
 }
 
 static ox_id columns_of(const ox_draft *d, ox_id x, ox_sym start, ox_sym end, int step) {
-    return OX_WRITE(d, Slice, ox_arg(x), ox_arg_sym(start), ox_arg_sym(end), ox_arg_int(WIDTH), ox_arg_int(step));
+    return OX_WRITE(d, Slice, ox_arg(x), ox_arg_sym(start), ox_arg_sym(end), ox_arg_int(WIDTH),
+                    ox_arg_int(step));
 }
 
 // A cache's row for each position, to broadcast over the heads.

@@ -63,13 +63,6 @@ static bool is_neutral(const ox_attr *attr) {
     return false;
 }
 
-static const ox_attr_formal *find_formal(const ox_schema *schema, const char *name) {
-    for (uint32_t i = 0; i < schema->attr_count; i++)
-        if (schema->attrs[i].name == name || strcmp(schema->attrs[i].name, name) == 0)
-            return &schema->attrs[i];
-    return NULL;
-}
-
 static void move_to_input(ox_draft *d, const ox_schema *next, const ox_attr *attr, uint32_t position) {
     const ox_formal *formal = &next->inputs[position];
     ox_operand item = ox_draft_operand(d, attr);
@@ -111,9 +104,9 @@ void ox_draft_cross(ox_draft *d) {
     const ox_schema *next = d->schema + (d->target > d->schema->until ? 1 : -1);
     const ox_attr *attrs = d->attrs;
     for (uint32_t i = 0; i < ox_attrs_count(attrs); i++) {
-        if (find_formal(next, attrs[i].name))
+        if (ox_schema_attr(next, attrs[i].name))
             continue;
-        const ox_attr_formal *formal = find_formal(d->schema, attrs[i].name);
+        const ox_attr_formal *formal = ox_schema_attr(d->schema, attrs[i].name);
         if (formal && formal->position && formal->position < next->input_count) {
             move_to_input(d, next, &attrs[i], formal->position);
         } else if (!is_neutral(&attrs[i])) {

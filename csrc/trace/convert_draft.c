@@ -52,11 +52,14 @@ ox_operand ox_draft_operand(const ox_draft *d, const ox_attr *attr) {
     }
     ox_operand *items = ox_arena_array(&d->g->scratch, ox_operand, attr->count);
     for (uint32_t i = 0; items && i < attr->count; i++)
-        items[i] = attr->kind == OX_ATTR_INTS     ? ox_arg_int(attr->integers[i])
-                   : attr->kind == OX_ATTR_FLOATS ? ox_arg_real(attr->reals[i])
-                                                  : string_operand(attr->strings[i].data, attr->strings[i].size);
+        items[i] = attr->kind == OX_ATTR_INTS ? ox_arg_int(attr->integers[i])
+                   : attr->kind == OX_ATTR_FLOATS
+                       ? ox_arg_real(attr->reals[i])
+                       : string_operand(attr->strings[i].data, attr->strings[i].size);
     ox_operand list = ox_arg_list(items, items ? attr->count : 0);
-    list.dtype = attr->kind == OX_ATTR_INTS ? OX_INT64 : attr->kind == OX_ATTR_FLOATS ? OX_FLOAT32 : OX_STRING;
+    list.dtype = attr->kind == OX_ATTR_INTS     ? OX_INT64
+                 : attr->kind == OX_ATTR_FLOATS ? OX_FLOAT32
+                                                : OX_STRING;
     return list;
 }
 
@@ -104,7 +107,8 @@ ox_id ox_draft_size(const ox_draft *d, ox_id value, int64_t axis) {
     int64_t place = axis < 0 ? axis + type->rank : axis;
     if (place >= 0 && place < type->rank && ox_sym_is_const(type->dims[place]))
         return ox_sym_value(d->g, type->dims[place], true);
-    return OX_WRITE(d, Gather, ox_arg(OX_APPLY(d, Shape, value)), OX_INTS(place < 0 || type->rank < 0 ? axis : place));
+    return OX_WRITE(d, Gather, ox_arg(OX_APPLY(d, Shape, value)),
+                    OX_INTS(place < 0 || type->rank < 0 ? axis : place));
 }
 
 ox_id ox_draft_number(const ox_draft *d, double number, ox_id like) {

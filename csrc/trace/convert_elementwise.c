@@ -76,7 +76,8 @@ void ox_expand_or_equal(ox_draft *d) {
     ox_id low = d->inputs[is_greater];
     ox_id fails = OX_COMBINE(d, Less, high, low);
     if (ox_dtype_is_float(ox_draft_dtype(d, 0)))
-        fails = OX_COMBINE(d, Or, fails, OX_COMBINE(d, Or, OX_APPLY(d, IsNaN, high), OX_APPLY(d, IsNaN, low)));
+        fails =
+            OX_COMBINE(d, Or, fails, OX_COMBINE(d, Or, OX_APPLY(d, IsNaN, high), OX_APPLY(d, IsNaN, low)));
     ox_draft_give(d, 0, OX_APPLY(d, Not, fails));
 }
 

@@ -8,7 +8,9 @@ void ox_down_shape(ox_draft *d) {
     ox_sym end = ox_draft_int(d, "end", INT64_MAX);
     ox_id whole = OX_APPLY(d, Shape, d->inputs[0]);
     ox_operand bounds[] = {ox_arg_int(start), ox_arg_int(end)};
-    ox_draft_give(d, 0, start == 0 && end == INT64_MAX ? whole : OX_WRITE(d, Slice, ox_arg(whole), bounds[0], bounds[1]));
+    ox_draft_give(d, 0,
+                  start == 0 && end == INT64_MAX ? whole
+                                                 : OX_WRITE(d, Slice, ox_arg(whole), bounds[0], bounds[1]));
 }
 
 // Whether each size that may be 0 is the input's own, so that copying it changes nothing.
@@ -23,7 +25,8 @@ static bool zeros_may_be_copied(const ox_draft *d) {
     return shape != NULL;
 }
 
-// Without `allowzero` a 0 copies the input's size, so the input is first given a 0 wherever the shape has one.
+// Without `allowzero` a 0 copies the input's size, so the input is first given a 0 wherever the shape has
+// one.
 void ox_down_reshape(ox_draft *d) {
     bool means_zero = ox_draft_int(d, "allowzero", 0);
     ox_draft_drop(d, "allowzero");
@@ -32,7 +35,8 @@ void ox_down_reshape(ox_draft *d) {
     ox_operand along = ox_named("axis", ox_arg_int(0));
     ox_id is_nonzero = ox_cast(d->g, ox_cast(d->g, d->inputs[1], OX_BOOL), OX_INT64);
     ox_id ones = OX_WRITE(d, Add, ox_arg(OX_WRITE(d, Mul, ox_arg(is_nonzero), ox_arg_int(0))), ox_arg_int(1));
-    ox_id column = OX_COMBINE(d, Reshape, d->inputs[0], OX_WRITE(d, Concat, OX_INTS(-1), ox_arg(ones), along));
+    ox_id column =
+        OX_COMBINE(d, Reshape, d->inputs[0], OX_WRITE(d, Concat, OX_INTS(-1), ox_arg(ones), along));
     d->inputs[0] = OX_COMBINE(d, Expand, column, OX_WRITE(d, Concat, ox_arg(is_nonzero), OX_INTS(1), along));
 }
 
@@ -107,7 +111,8 @@ void ox_expand_trilu(ox_draft *d) {
 void ox_down_constant(ox_draft *d) {
     if (ox_attrs_count(d->attrs) != 1 || d->attrs->kind == OX_ATTR_SPARSE_TENSOR)
         return;
-    ox_operand literal = d->attrs->kind == OX_ATTR_TENSOR ? ox_arg(d->attrs->id) : ox_draft_operand(d, d->attrs);
+    ox_operand literal =
+        d->attrs->kind == OX_ATTR_TENSOR ? ox_arg(d->attrs->id) : ox_draft_operand(d, d->attrs);
     ox_draft_give(d, 0, ox_operand_value(d->g, &literal, literal.dtype));
 }
 
@@ -118,5 +123,6 @@ void ox_down_optional(ox_draft *d) {
     if (x && (kind == OX_TYPE_OPTIONAL || kind == OX_TYPE_UNKNOWN))
         return;
     ox_operand is_given = ox_arg_bool(x != 0);
-    ox_draft_give(d, 0, d->schema->op == OX_OP_OptionalGetElement ? x : ox_operand_value(d->g, &is_given, OX_BOOL));
+    ox_draft_give(d, 0,
+                  d->schema->op == OX_OP_OptionalGetElement ? x : ox_operand_value(d->g, &is_given, OX_BOOL));
 }

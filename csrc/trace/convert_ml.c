@@ -18,15 +18,15 @@ static const ox_schema *raised(const ox_graph *g, const ox_node *node, int versi
     if (schema->until >= version || strcmp(schema->domain, OX_ML_DOMAIN) != 0)
         return schema;
     const ox_schema *newer = ox_schema_at(schema->op, version);
-    bool differs = schema->op == OX_OP_LabelEncoder
-                       ? schema->since == 1 || has_nan_key(schema, node->attrs)
-                       : ox_type_of(g, ox_node_inputs(g, node)[0])->rank == 1;
+    bool differs = schema->op == OX_OP_LabelEncoder ? schema->since == 1 || has_nan_key(schema, node->attrs)
+                                                    : ox_type_of(g, ox_node_inputs(g, node)[0])->rank == 1;
     return differs || newer->flags & OX_SCHEMA_REMOVED ? NULL : newer;
 }
 
 static bool refuse(ox_graph *g, const ox_schema *older, const char *newer, int version) {
     return ox_fail(&g->error, OX_E_TRACE,
-                   "%s needs version %d of '" OX_ML_DOMAIN "', in which this %s of version %d cannot be written, "
+                   "%s needs version %d of '" OX_ML_DOMAIN
+                   "', in which this %s of version %d cannot be written, "
                    "and a model has only one",
                    newer, version, older->name, older->since);
 }

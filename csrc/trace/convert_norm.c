@@ -78,7 +78,9 @@ static ox_id stashed(const ox_draft *d, ox_id x) {
     int64_t dtype = ox_draft_int(d, "stash_type", OX_FLOAT32);
     if (ox_type_of(d->g, x)->dtype == OX_FLOAT64)
         return x;
-    return ox_type_of(d->g, x)->dtype == dtype ? x : OX_WRITE(d, Cast, ox_arg(x), ox_named("to", ox_arg_int(dtype)));
+    return ox_type_of(d->g, x)->dtype == dtype
+               ? x
+               : OX_WRITE(d, Cast, ox_arg(x), ox_named("to", ox_arg_int(dtype)));
 }
 
 // Multiplies by the second input, and adds the third if there is one.
@@ -122,7 +124,8 @@ void ox_expand_layer_norm(ox_draft *d) {
     ox_id statistics[] = {mean, inverse_deviation(d, centred, axes)};
     ox_draft_give(d, 0, scaled(d, OX_COMBINE(d, Mul, centred, statistics[1]), d->inputs[1], d->inputs[2]));
     for (uint32_t i = 1; i < d->output_count; i++)
-        ox_draft_give(d, i, ox_cast(d->g, statistics[i - 1], (ox_dtype)ox_draft_int(d, "stash_type", OX_FLOAT32)));
+        ox_draft_give(d, i,
+                      ox_cast(d->g, statistics[i - 1], (ox_dtype)ox_draft_int(d, "stash_type", OX_FLOAT32)));
 }
 
 void ox_expand_rms_norm(ox_draft *d) {
@@ -152,7 +155,8 @@ void ox_down_dropout_10(ox_draft *d) {
     change_mask(d, OX_OP_Cast, OX_BOOL);
 }
 
-// Outside training the mask is all true from opset 12 on. Before, it is unspecified, and onnxruntime clears it.
+// Outside training the mask is all true from opset 12 on. Before, it is unspecified, and onnxruntime clears
+// it.
 void ox_up_dropout_12(ox_draft *d) {
     change_mask(d, OX_OP_Not, OX_BOOL);
 }

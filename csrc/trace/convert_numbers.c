@@ -37,7 +37,8 @@ static void compute_in(ox_draft *d, ox_dtype wider, const ox_schema *next) {
             d->inputs[i] = ox_cast(d->g, d->inputs[i], wider);
     ox_id y = ox_result(ox_draft_record(d), 0);
     // The largest of no booleans is false, and the lowest int32 is not.
-    ox_draft_give(d, 0, dtype == OX_BOOL ? OX_WRITE(d, Greater, ox_arg(y), ox_arg_int(0)) : ox_cast(d->g, y, dtype));
+    ox_draft_give(
+        d, 0, dtype == OX_BOOL ? OX_WRITE(d, Greater, ox_arg(y), ox_arg_int(0)) : ox_cast(d->g, y, dtype));
 }
 
 void ox_down_small_integers(ox_draft *d) {
@@ -59,7 +60,9 @@ void ox_down_mod(ox_draft *d) {
     ox_id rest = ox_result(ox_draft_record(d), 0);
     ox_id agreement = OX_COMBINE(d, Mul, rest, OX_APPLY(d, Sign, divisor));
     ox_id is_opposed = OX_WRITE(d, Less, ox_arg(agreement), ox_arg_int(0));
-    ox_draft_give(d, 0, OX_WRITE(d, Where, ox_arg(is_opposed), ox_arg(OX_COMBINE(d, Add, rest, divisor)), ox_arg(rest)));
+    ox_draft_give(
+        d, 0,
+        OX_WRITE(d, Where, ox_arg(is_opposed), ox_arg(OX_COMBINE(d, Add, rest, divisor)), ox_arg(rest)));
 }
 
 void ox_down_gemm_11(ox_draft *d) {
@@ -84,7 +87,8 @@ void ox_up_hamming(ox_draft *d) {
 }
 
 void ox_down_hamming(ox_draft *d) {
-    if (ox_attrs_float(d->attrs, "alpha", 0) != HAMMING_ALPHA || ox_attrs_float(d->attrs, "beta", 0) != HAMMING_BETA)
+    if (ox_attrs_float(d->attrs, "alpha", 0) != HAMMING_ALPHA ||
+        ox_attrs_float(d->attrs, "beta", 0) != HAMMING_BETA)
         OX_REFUSE(d, "its coefficients are not 25/46 and 21/46");
     ox_draft_drop(d, "alpha");
     ox_draft_drop(d, "beta");

@@ -14,8 +14,8 @@ ox_convert_rule *ox_convert_rule_for(const ox_schema *schema, int target);
 int ox_convert_ml_target(ox_graph *g, const ox_node_spec *spec);
 
 // convert_axes.c
-ox_convert_rule ox_down_negative_axes, ox_up_softmax, ox_down_softmax, ox_down_reduce, ox_up_split, ox_down_split,
-    ox_up_dft, ox_down_dft;
+ox_convert_rule ox_down_negative_axes, ox_up_softmax, ox_down_softmax, ox_down_reduce, ox_up_split,
+    ox_down_split, ox_up_dft, ox_down_dft;
 
 // convert_layout.c
 ox_convert_rule ox_down_shape, ox_down_reshape, ox_down_pad, ox_down_slice, ox_down_slice_axes, ox_up_scatter,

@@ -66,7 +66,7 @@ bool ox_fail_escaped(ox_graph *g, ox_id value) {
                    ox_type_text(g, ox_type_of(g, value)));
 }
 
-static ox_domain *find_domain(const ox_graph *g, const char *name) {
+ox_domain *ox_find_domain(const ox_graph *g, const char *name) {
     for (uint32_t i = 0; i < g->domains.count; i++)
         if (strcmp(g->domains.items[i].name, name) == 0)
             return &g->domains.items[i];
@@ -74,7 +74,7 @@ static ox_domain *find_domain(const ox_graph *g, const char *name) {
 }
 
 bool ox_require_domain(ox_graph *g, const char *name, int min_version, int max_version) {
-    ox_domain *domain = find_domain(g, name);
+    ox_domain *domain = ox_find_domain(g, name);
     if (!domain) {
         ox_id string = ox_graph_intern(g, name, strlen(name));
         return string && ox_vec_push(&g->error, &g->domains,
@@ -95,7 +95,7 @@ bool ox_require_domain(ox_graph *g, const char *name, int min_version, int max_v
 // The version of another domain that goes best with the trace's opset and with the nodes recorded so far.
 static int domain_version(const ox_graph *g, const ox_schema *oldest, const ox_schema *newest) {
     int version = ox_releases[g->opset].ml_opset;
-    const ox_domain *domain = find_domain(g, oldest->domain);
+    const ox_domain *domain = ox_find_domain(g, oldest->domain);
     if (domain)
         version = version < domain->min_version   ? domain->min_version
                   : version > domain->max_version ? domain->max_version

@@ -36,6 +36,9 @@ ox_results ox_call(ox_graph *g, const ox_schema *schema, const ox_operand *opera
 // The signature that `op.X` means in this trace. Fails, naming the opset that has the op, if there is none.
 const ox_schema *ox_trace_schema(ox_graph *g, ox_op op);
 
+// NULL if the model does not import it.
+ox_domain *ox_find_domain(const ox_graph *g, const char *name);
+
 // Records that the model imports the domain at a version in this range.
 bool ox_require_domain(ox_graph *g, const char *name, int min_version, int max_version);
 
