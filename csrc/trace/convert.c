@@ -97,6 +97,9 @@ static OX_COLD void advise(ox_graph *g, const ox_schema *from, int version) {
         return;
     char reason[sizeof g->error.message];
     memcpy(reason, g->error.message, sizeof reason);
+    char *inner_advice = strstr(reason, "; use oxtrace.trace(");
+    if (inner_advice)
+        *inner_advice = 0;
     g->error.status = OX_OK;
     bool is_removed = from->flags & OX_SCHEMA_REMOVED;
     bool is_newer = is_removed ? from->until != INT32_MAX : from->since > g->opset;

@@ -37,7 +37,8 @@ void ox_down_reshape(ox_draft *d) {
     ox_id ones = OX_WRITE(d, Add, ox_arg(OX_WRITE(d, Mul, ox_arg(is_nonzero), ox_arg_int(0))), ox_arg_int(1));
     ox_id column =
         OX_COMBINE(d, Reshape, d->inputs[0], OX_WRITE(d, Concat, OX_INTS(-1), ox_arg(ones), along));
-    d->inputs[0] = OX_COMBINE(d, Expand, column, OX_WRITE(d, Concat, ox_arg(is_nonzero), OX_INTS(1), along));
+    // onnxruntime optimizes away an Expand to a size of 0, but not a Tile.
+    d->inputs[0] = OX_COMBINE(d, Tile, column, OX_WRITE(d, Concat, ox_arg(is_nonzero), OX_INTS(1), along));
 }
 
 void ox_down_pad(ox_draft *d) {

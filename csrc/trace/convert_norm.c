@@ -65,9 +65,10 @@ void ox_down_batch_norm(ox_draft *d) {
 void ox_up_group_norm(ox_draft *d) {
     ox_id channels = ox_draft_size(d, d->inputs[0], 1);
     ox_id members = OX_WRITE(d, Div, ox_arg(channels), ox_arg_int(ox_draft_int(d, "num_groups", 1)));
+    ox_operand repeats[] = {ox_arg_int(1), ox_arg(members)};
     for (uint32_t i = 1; i <= 2; i++) {
         ox_id column = OX_WRITE(d, Unsqueeze, ox_arg(d->inputs[i]), OX_INTS(1));
-        d->inputs[i] = flattened(d, OX_COMBINE(d, Expand, column, members));
+        d->inputs[i] = flattened(d, OX_WRITE(d, Tile, ox_arg(column), ox_arg_list(repeats, 2)));
     }
     if (ox_draft_type(d, 0)->dtype == OX_FLOAT64)
         ox_draft_set(d, "stash_type", ox_arg_int(OX_FLOAT64));
