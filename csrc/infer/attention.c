@@ -148,8 +148,12 @@ void ox_rule_linear_attention(ox_rule *r) {
     q.dims[LENGTH] = ox_agree(r, q.dims[LENGTH], k.dims[LENGTH], "the lengths of query and key");
     ox_sym state[] = {q.dims[BATCH], value_heads, k.dims[WIDTH], v.dims[WIDTH]};
     ox_expect(r, 3, 4, state);
-    for (uint32_t i = 4; i <= 5; i++)
-        ox_expect(r, i, OX_DIMS(q.dims[BATCH], q.dims[LENGTH], OX_UNKNOWN));
+    // 'decay' has a number for each head or for each element of its key; 'beta' for each head or for all.
+    for (uint32_t i = 4; i <= 5; i++) {
+        ox_sym other = i == 4 ? ox_times(r, value_heads, k.dims[WIDTH]) : 1;
+        bool is_by_head = ox_differ(r->g, ox_dim(ox_in(r, i), 2), other);
+        ox_expect(r, i, OX_DIMS(q.dims[BATCH], q.dims[LENGTH], is_by_head ? value_heads : OX_UNKNOWN));
+    }
     if (!ox_has(r, 3))
         ox_set_dtype(r, 1, ox_out_dtype(r, 0));
     give_merged(r, &q, output_heads, v.dims[WIDTH]);

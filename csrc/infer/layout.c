@@ -153,6 +153,7 @@ void ox_rule_transpose(ox_rule *r) {
 void ox_rule_expand(ox_rule *r) {
     ox_shape target;
     ox_shape shape;
+    ox_in_dims(r, 1, 1);
     ox_shape_from_list(r, &target, ox_list_of(r, NULL, 1));
     for (int i = 0; i < target.rank; i++)
         if (ox_sym_upper(r->syms, target.dims[i]) < 0)

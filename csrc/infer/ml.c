@@ -60,6 +60,18 @@ void ox_rule_feature_vectorizer(ox_rule *r) {
     ox_give(r, 0, OX_DIMS(ox_in(r, 0)->rank == 1 ? 1 : ox_dim(ox_in(r, 0), 0), total));
 }
 
+static ox_sym length_of(const ox_rule *r, const ox_attr *attr) {
+    return attr->kind == OX_ATTR_TENSOR ? ox_type_size(r->g, ox_type_of(r->g, attr->id)) : attr->count;
+}
+
+// A tree's nodes and leaves are described by lists that run in parallel. An empty list is an absent one.
+static void check_parallel(ox_rule *r, const char *prefix, const char *what) {
+    ox_sym length = OX_UNKNOWN;
+    for (uint32_t i = 0; i < ox_attrs_count(r->attrs); i++)
+        if (strncmp(r->attrs[i].name, prefix, strlen(prefix)) == 0 && length_of(r, &r->attrs[i]))
+            length = ox_agree(r, length, length_of(r, &r->attrs[i]), what);
+}
+
 // The dtype and length of the one attribute whose name starts with `prefix`.
 static ox_dtype mapping_side(ox_rule *r, const char *prefix, ox_sym *length) {
     ox_dtype dtype = OX_UNDEFINED;
@@ -70,7 +82,7 @@ static ox_dtype mapping_side(ox_rule *r, const char *prefix, ox_sym *length) {
             continue;
         found++;
         const ox_type *tensor = attr->kind == OX_ATTR_TENSOR ? ox_type_of(r->g, attr->id) : NULL;
-        *length = tensor ? ox_type_size(r->g, tensor) : attr->count;
+        *length = length_of(r, attr);
         dtype = tensor                         ? tensor->dtype
                 : attr->kind == OX_ATTR_FLOATS ? OX_FLOAT32
                 : attr->kind == OX_ATTR_INTS   ? OX_INT64
@@ -130,6 +142,10 @@ void ox_rule_regressor(ox_rule *r) {
     bool is_tree = r->op == OX_OP_TreeEnsemble || r->op == OX_OP_TreeEnsembleRegressor;
     if (is_tree && r->since >= 3)
         ox_in_dims(r, 0, 2);
+    if (r->op == OX_OP_TreeEnsemble) {
+        check_parallel(r, "nodes_", "the lengths of the 'nodes_' attributes");
+        check_parallel(r, "leaf_", "the lengths of the 'leaf_' attributes");
+    }
     ox_sym targets = is_tree ? ox_int_from(r, "n_targets", OX_UNKNOWN, 1) : ox_int_from(r, "targets", 1, 1);
     ox_give(r, 0, OX_DIMS(row_count(r), targets));
 }

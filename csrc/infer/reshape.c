@@ -25,23 +25,34 @@ static bool is_factor(const ox_rule *r, const ox_type *data, ox_sym size) {
            (ox_sym_lower(r->syms, size) >= 0 || ox_sym_lower(r->syms, ox_over(r, count, size)) >= 0);
 }
 
-static bool is_literal(const ox_rule *r, const ox_shape *target, int axis, bool has_wildcard,
-                       bool zero_copies) {
-    ox_sym entry = target->dims[axis];
+static bool is_literal(const ox_rule *r, ox_sym entry, int axis, bool has_wildcard, bool zero_copies) {
     const ox_type *data = ox_in(r, 0);
     bool may_copy = zero_copies && (data->rank == OX_NO_RANK || axis < data->rank);
     if (entry == ox_dim(data, axis))
         return true;
     if (!(may_copy && !ox_differ(r->g, entry, 0)) && (has_wildcard || ox_differ(r->g, entry, -1)))
         return true;
-    if (is_factor(r, data, entry))
+    return is_factor(r, data, entry);
+}
+
+// Whether the target as written has the input's element count, given that divisions such as the one in
+// [h // 7, 7] leave no remainder. Then a copy or a -1 would only upset the count.
+static bool counts_agree(const ox_rule *r, const ox_shape *target) {
+    ox_sym have = ox_type_size(r->g, ox_in(r, 0));
+    if (ox_same(have, ox_sym_product(r->syms, target->dims, (size_t)target->rank)))
         return true;
-    // As in [h // 7, 7]: with no -1 to make up for it, a copy would change the element count.
-    const ox_expr *expr = ox_sym_expr(r->syms, entry);
-    for (int i = 0; i < target->rank && !has_wildcard && expr->kind == OX_SYM_FLOORDIV; i++)
-        if (target->dims[i] == expr->args[1])
-            return is_factor(r, data, expr->args[0]);
-    return false;
+    ox_sym want = 1;
+    for (int i = 0; i < target->rank; i++) {
+        ox_sym entry = target->dims[i];
+        const ox_expr *expr =
+            ox_sym_is_const(entry) || entry == OX_UNKNOWN ? NULL : ox_sym_expr(r->syms, entry);
+        if (expr && expr->kind == OX_SYM_FLOORDIV && !is_factor(r, ox_in(r, 0), entry)) {
+            entry = expr->args[0];
+            have = ox_times(r, have, expr->args[1]);
+        }
+        want = ox_times(r, want, entry);
+    }
+    return ox_same(have, want);
 }
 
 // The element counts of the input and of the target less one axis, without the symbolic dims they share.
@@ -100,8 +111,7 @@ static void resolve(ox_rule *r, ox_shape *target) {
     const ox_type *data = ox_in(r, 0);
     bool zero_copies = !ox_int(r, "allowzero", 0);
     int wildcard = find_wildcard(r, target);
-    bool counts_agree = wildcard < 0 && ox_same(ox_type_size(r->g, data),
-                                                ox_sym_product(r->syms, target->dims, (size_t)target->rank));
+    bool is_as_written = wildcard < 0 && counts_agree(r, target);
     int open_axis = wildcard;
     int open_count = wildcard >= 0;
     bool others_are_positive = true;
@@ -115,8 +125,8 @@ static void resolve(ox_rule *r, ox_shape *target) {
         } else if (i == wildcard) {
             *dim = OX_UNKNOWN;
             continue;
-        } else if (*dim == OX_UNKNOWN || !(ox_sym_is_const(*dim) || counts_agree ||
-                                           is_literal(r, target, i, wildcard >= 0, zero_copies))) {
+        } else if (*dim == OX_UNKNOWN || !(ox_sym_is_const(*dim) || is_as_written ||
+                                           is_literal(r, *dim, i, wildcard >= 0, zero_copies))) {
             is_opaque |= *dim == OX_UNKNOWN;
             *dim = OX_UNKNOWN;
             open_axis = i;

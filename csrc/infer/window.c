@@ -27,8 +27,8 @@ bool ox_window_read(ox_rule *r, int count, const ox_sym *kernel, ox_window *wind
     for (int i = 0; i < count && !ox_failed(r); i++) {
         ox_sym size = ox_agree(r, kernel ? kernel[i] : OX_UNKNOWN, declared ? declared[i] : OX_UNKNOWN,
                                "the weight's size and 'kernel_shape'");
-        if (size == 0)
-            ox_refuse(r, "the kernel is empty");
+        if (ox_sym_upper(r->syms, size) < 1)
+            ox_refuse(r, "the kernel's sizes must be positive");
         if (is_automatic && pads && (pads[i] || pads[count + i]))
             ox_refuse_as(r, OX_E_VALUE, "takes either 'pads' or 'auto_pad'");
         window->axes[i].kernel = size;
