@@ -154,6 +154,10 @@ def test_ceil_mode_drops_a_window_that_starts_in_the_padding(g, x):
     assert y.shape == run(g, y, x0=(1, 1, 5)).shape == (1, 1, 2)
 
 
+def test_mean_variance_normalization_with_default_axes_passes_the_checker(g, x):
+    assert run(g, op.MeanVarianceNormalization(x(2, 3, 4, 5)), x0=(2, 3, 4, 5)).shape == (2, 3, 4, 5)
+
+
 def test_sequences(x):
     parts = op.SplitToSequence(x("b", 7), 3, axis=1)
     assert [text(op.SequenceAt(parts, i)) for i in (0, -1)] == ["b, 3", "b, 1"]

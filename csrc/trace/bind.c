@@ -246,8 +246,14 @@ static bool count_outputs(binding *call, const ox_id *ids) {
     return true;
 }
 
-static bool check_required_attrs(const binding *call) {
+static bool check_required_attrs(binding *call) {
     const ox_schema *schema = call->schema;
+    // onnx's checker cannot expand this op with the default left unsaid.
+    if (OX_UNLIKELY(schema->op == OX_OP_MeanVarianceNormalization) && !bound_attr(call, "axes")) {
+        static const ox_sym usual[] = {0, 2, 3};
+        ox_operand axes = ox_arg_syms(usual, OX_COUNT(usual));
+        return set_attr(call, "axes", OX_ATTR_INTS, &axes);
+    }
     for (uint32_t i = 0; i < schema->attr_count; i++)
         if (schema->attrs[i].is_required && !bound_attr(call, schema->attrs[i].name))
             return ox_fail(&call->g->error, OX_E_ARGUMENT, "the attribute '%s' is required",
