@@ -44,6 +44,20 @@ PyObject *oxpy_call_python(const char *module, const char *function, PyObject *c
     return result;
 }
 
+PyObject *oxpy_delegate(PyObject *self, const char *module, const char *function, PyObject *const *args,
+                        size_t positional, PyObject *keywords) {
+    size_t total = positional + (keywords ? (size_t)PyTuple_GET_SIZE(keywords) : 0);
+    PyObject **all = PyMem_New(PyObject *, total + 1);
+    if (!all)
+        return PyErr_NoMemory();
+    all[0] = self;
+    for (size_t i = 0; i < total; i++)
+        all[i + 1] = args[i];
+    PyObject *result = oxpy_call_python(module, function, all, positional + 1, keywords);
+    PyMem_Free((void *)all);
+    return result;
+}
+
 bool oxpy_expect_arguments(Py_ssize_t given, Py_ssize_t expected) {
     if (given != expected)
         PyErr_Format(PyExc_TypeError, "expected %zd arguments, got %zd", expected, given);

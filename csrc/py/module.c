@@ -3,6 +3,7 @@
 
 #include "py/compose.h"
 #include "py/debug.h"
+#include "py/tensor.h"
 
 oxpy_state oxpy;
 
@@ -53,6 +54,7 @@ static PyMethodDef functions[] = {
 static int execute(PyObject *module) {
     if (PyArray_ImportNumPyAPI() < 0 || (!oxpy.active && !create_state()))
         return -1;
+    oxpy_prepare_tensor_spec();
     const struct {
         PyTypeObject **type;
         PyType_Spec *spec;
@@ -68,8 +70,15 @@ static int execute(PyObject *module) {
             return -1;
     }
     PyMethodDef *const tables[] = {
-        functions,           oxpy_op_functions,    oxpy_dim_functions,  oxpy_body_functions,
-        oxpy_type_functions, oxpy_debug_functions, oxpy_load_functions, oxpy_compose_functions,
+        functions,
+        oxpy_op_functions,
+        oxpy_dim_functions,
+        oxpy_body_functions,
+        oxpy_type_functions,
+        oxpy_debug_functions,
+        oxpy_tensor_functions,
+        oxpy_load_functions,
+        oxpy_compose_functions,
     };
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)
@@ -78,7 +87,8 @@ static int execute(PyObject *module) {
     if (PyObject_SetAttrString((PyObject *)oxpy.tensor_type, "__array_ufunc__", Py_None) < 0 ||
         PyObject_SetAttrString((PyObject *)oxpy.dim_type, "__array_ufunc__", Py_None) < 0)
         return -1;
-    if (PyModule_AddIntConstant(module, "NEWEST_ML_OPSET", OX_NEWEST_ML_OPSET) < 0)
+    if (!oxpy_add_function_types(module) ||
+        PyModule_AddIntConstant(module, "NEWEST_ML_OPSET", OX_NEWEST_ML_OPSET) < 0)
         return -1;
     return PyModule_AddIntConstant(module, "NEWEST_OPSET", OX_NEWEST_OPSET);
 }

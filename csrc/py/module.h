@@ -42,10 +42,19 @@ typedef struct {
     oxpy_sites sites;
 } oxpy_graph;
 
-typedef struct {
+// See tensor_alias.c.
+enum { OXPY_OWNER, OXPY_VIEW, OXPY_SUSPECT, OXPY_LOST };
+
+typedef struct oxpy_tensor {
     PyObject_HEAD
     oxpy_graph *graph;
-    ox_id value;
+    ox_id value; // read it with oxpy_tensor_value: that of a view may be out of date, though not its type
+    ox_id body;  // where the object was made, and so where it may be changed in place
+    uint8_t alias, layout;
+    uint32_t view_count;
+    struct oxpy_tensor *base; // of a view or a suspect
+    ox_id seen;               // the base's value when `value` was last right
+    ox_id chain, origin;      // a view's value and its base's, joined by the nodes that make the view
 } oxpy_tensor;
 
 typedef struct {
@@ -128,6 +137,10 @@ OX_COLD void oxpy_blame_call(ox_graph *g, const char *name, const ox_operand *op
 PyObject *oxpy_call_python(const char *module, const char *function, PyObject *const *args, size_t count,
                            PyObject *keywords);
 
+// Hands a vectorcall to such a function, with the callable as its first argument.
+PyObject *oxpy_delegate(PyObject *self, const char *module, const char *function, PyObject *const *args,
+                        size_t positional, PyObject *keywords);
+
 // For private methods, whose callers are our own Python code.
 bool oxpy_expect_arguments(Py_ssize_t given, Py_ssize_t expected);
 
@@ -179,9 +192,11 @@ uint64_t oxpy_source_hash(ox_source *source, ox_error *error);
 
 OX_COLD bool oxpy_fail_foreign(oxpy_graph *graph, const oxpy_graph *owner, const char *what);
 
-// The value that a Tensor stands for in this graph.
-static inline ox_id oxpy_tensor_value(oxpy_graph *graph, const oxpy_tensor *tensor) {
-    return tensor->graph == graph ? tensor->value : oxpy_fail_foreign(graph, tensor->graph, "tensor");
+ox_id oxpy_alias_value(oxpy_graph *graph, oxpy_tensor *tensor);
+
+// The value that a Tensor stands for in this graph. For a view whose base has changed, this records nodes.
+static inline ox_id oxpy_tensor_value(oxpy_graph *graph, oxpy_tensor *tensor) {
+    return tensor->graph == graph && !tensor->alias ? tensor->value : oxpy_alias_value(graph, tensor);
 }
 
 bool oxpy_other_operand(oxpy_graph *graph, PyObject *object, ox_operand *operand);

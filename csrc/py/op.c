@@ -9,6 +9,7 @@ typedef struct {
     ox_op op;    // OX_OP_COUNT for one without a signature
     int version; // of its domain; 0 for the trace's
     bool takes_bodies;
+    bool is_shared; // for lowerings: an equal node that is in view stands in for a new one
     PyObject *domain, *name;
     // The signature in the opset that it was last called in; only for the default domain.
     int last_opset;
@@ -107,25 +108,10 @@ static PyObject *record(op_object *self, oxpy_graph *graph, PyObject *const *arg
         oxpy_blame_call(g, schema->name, operands, count);
         return NULL;
     }
-    ox_results results = ox_call(g, schema, operands, count, output_count, false);
+    ox_results results = ox_call(g, schema, operands, count, output_count, self->is_shared);
     if (results.count > 1)
         return oxpy_wrap_all(graph, results.ids, results.count);
     return oxpy_wrap(graph, ox_result(results, 0));
-}
-
-// Hands the call to a Python function, with the op as its first argument.
-static PyObject *delegate(op_object *self, const char *module, const char *function, PyObject *const *args,
-                          size_t positional, PyObject *keywords) {
-    size_t total = positional + (keywords ? (size_t)PyTuple_GET_SIZE(keywords) : 0);
-    PyObject **all = PyMem_New(PyObject *, total + 1);
-    if (!all)
-        return PyErr_NoMemory();
-    all[0] = (PyObject *)self;
-    for (size_t i = 0; i < total; i++)
-        all[i + 1] = args[i];
-    PyObject *result = oxpy_call_python(module, function, all, positional + 1, keywords);
-    PyMem_Free((void *)all);
-    return result;
 }
 
 static bool has_callable(PyObject *const *values, PyObject *keywords) {
@@ -140,19 +126,20 @@ static PyObject *op_call(PyObject *object, PyObject *const *args, size_t flags, 
     size_t positional = (size_t)PyVectorcall_NARGS(flags);
     oxpy_graph *graph = oxpy_active();
     if (OX_UNLIKELY(!graph))
-        return delegate(self, "_eager", "call_op", args, positional, keywords);
+        return oxpy_delegate(object, "_eager", "call_op", args, positional, keywords);
     if (OX_UNLIKELY(self->takes_bodies) && has_callable(args + positional, keywords))
-        return delegate(self, "_bodies", "call_with_bodies", args, positional, keywords);
+        return oxpy_delegate(object, "_bodies", "call_with_bodies", args, positional, keywords);
     oxpy_call call = oxpy_begin_on(graph);
     return oxpy_end(&call, record(self, graph, args, positional, keywords));
 }
 
-// Op(domain, name, version)
+// Op(domain, name, version, is_shared=False)
 static PyObject *op_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     const char *domain;
     const char *name;
     int version;
-    if (!PyArg_ParseTuple(args, "ssi", &domain, &name, &version))
+    int is_shared = 0;
+    if (!PyArg_ParseTuple(args, "ssi|p", &domain, &name, &version, &is_shared))
         return NULL;
     ox_op op = ox_op_find(domain, name);
     if (version < 0 || (op == OX_OP_COUNT && !(version && domain[0] && name[0])))
@@ -164,6 +151,7 @@ static PyObject *op_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
     self->call = op_call;
     self->op = op;
     self->version = version;
+    self->is_shared = is_shared;
     self->takes_bodies = op == OX_OP_If || op == OX_OP_Loop || op == OX_OP_Scan || op == OX_OP_SequenceMap ||
                          op == OX_OP_FlexAttention;
     self->domain = PyUnicode_FromString(domain);

@@ -1,11 +1,15 @@
 // The Tensor type: a graph, and the value that the tensor stands for now.
-#include "py/module.h"
+#include "py/tensor.h"
 
 #include "io/encoding.h"
 
 // Most tensors die young, so a few spare ones save most allocations.
+#ifdef OX_DEBUG // the sanitizers are to see each one freed
+enum { MOST_SPARE = 0 };
+#else
 enum { MOST_SPARE = 64 };
-static oxpy_tensor *spare[MOST_SPARE];
+#endif
+static oxpy_tensor *spare[MOST_SPARE + 1];
 static int spare_count;
 
 PyObject *oxpy_wrap(oxpy_graph *graph, ox_id value) {
@@ -18,6 +22,11 @@ PyObject *oxpy_wrap(oxpy_graph *graph, ox_id value) {
         return NULL;
     tensor->graph = (oxpy_graph *)Py_NewRef(graph);
     tensor->value = value;
+    tensor->body = graph->g.body;
+    tensor->alias = OXPY_OWNER;
+    tensor->layout = OXPY_CONTIGUOUS;
+    tensor->view_count = 0;
+    tensor->base = NULL;
     PyObject_GC_Track(tensor);
     return (PyObject *)tensor;
 }
@@ -36,6 +45,9 @@ PyObject *oxpy_wrap_all(oxpy_graph *graph, const ox_id *values, size_t count) {
 
 static void tensor_dealloc(oxpy_tensor *self) {
     PyObject_GC_UnTrack(self);
+    if (self->alias == OXPY_VIEW)
+        self->base->view_count--;
+    Py_XDECREF(self->base);
     Py_DECREF(self->graph);
     if (spare_count < MOST_SPARE)
         spare[spare_count++] = self;
@@ -47,31 +59,28 @@ static void tensor_dealloc(oxpy_tensor *self) {
 static int tensor_traverse(oxpy_tensor *self, visitproc visit, void *arg) {
     Py_VISIT(Py_TYPE(self));
     Py_VISIT(self->graph);
+    Py_VISIT(self->base);
     return 0;
 }
 
-static const ox_type *type_of(const oxpy_tensor *self) {
-    return ox_type_of(&self->graph->g, self->value);
-}
-
 static PyObject *get_dtype(oxpy_tensor *self, void *Py_UNUSED(closure)) {
-    const ox_type *type = type_of(self);
+    const ox_type *type = oxpy_tensor_type(self);
     while (type->element)
         type = type->element;
     return Py_XNewRef(oxpy_numpy_dtype(type->dtype));
 }
 
 static PyObject *get_shape(oxpy_tensor *self, void *Py_UNUSED(closure)) {
-    return oxpy_shape(self->graph, type_of(self));
+    return oxpy_shape(self->graph, oxpy_tensor_type(self));
 }
 
 static PyObject *get_ndim(oxpy_tensor *self, void *Py_UNUSED(closure)) {
-    int rank = type_of(self)->rank;
+    int rank = oxpy_tensor_type(self)->rank;
     return rank == OX_NO_RANK ? Py_NewRef(Py_None) : PyLong_FromLong(rank);
 }
 
 static PyObject *get_value_type(oxpy_tensor *self, void *Py_UNUSED(closure)) {
-    return oxpy_value_type(self->graph, type_of(self));
+    return oxpy_value_type(self->graph, oxpy_tensor_type(self));
 }
 
 static PyObject *get_graph(oxpy_tensor *self, void *Py_UNUSED(closure)) {
@@ -92,17 +101,10 @@ static PyObject *tensor_repr(oxpy_tensor *self) {
     if (!name)
         return NULL;
     oxpy_call call = oxpy_begin_on(self->graph);
-    PyObject *result = PyUnicode_FromFormat("Tensor(%R, %s)", name, ox_type_text(call.g, type_of(self)));
+    PyObject *result =
+        PyUnicode_FromFormat("Tensor(%R, %s)", name, ox_type_text(call.g, oxpy_tensor_type(self)));
     Py_DECREF(name);
     return oxpy_end(&call, result);
-}
-
-static int tensor_bool(PyObject *self) {
-    PyErr_Format(oxpy.errors[OX_E_TRACE],
-                 "%R has no value until the model runs, so Python cannot branch on it; use oxtrace.cond or "
-                 "oxtrace.where",
-                 self);
-    return -1;
 }
 
 static PyGetSetDef properties[] = {
@@ -116,16 +118,31 @@ static PyGetSetDef properties[] = {
     {0},
 };
 
-static PyType_Slot slots[] = {
+enum { MOST_SLOTS = 48 };
+static PyType_Slot slots[MOST_SLOTS] = {
     {Py_tp_doc,
      "A value of a traced graph. Its dtype and shape are known now, its elements when the model runs."},
     {Py_tp_dealloc, tensor_dealloc},
     {Py_tp_traverse, tensor_traverse},
     {Py_tp_getset, properties},
     {Py_tp_repr, tensor_repr},
-    {Py_nb_bool, tensor_bool},
-    {0},
+    {Py_tp_methods, oxpy_tensor_methods},
+    {Py_tp_iter, oxpy_tensor_iterate},
+    {Py_mp_length, oxpy_tensor_length},
+    {Py_mp_subscript, oxpy_tensor_get_item},
+    {Py_mp_ass_subscript, oxpy_tensor_set_item},
+    {Py_nb_bool, oxpy_tensor_bool},
+    {Py_nb_int, oxpy_tensor_int},
+    {Py_nb_index, oxpy_tensor_index},
+    {Py_nb_float, oxpy_tensor_float},
 };
+
+void oxpy_prepare_tensor_spec(void) {
+    PyType_Slot *end = slots;
+    while (end->slot && end->slot != Py_nb_add)
+        end++;
+    oxpy_add_operators(end);
+}
 
 PyType_Spec oxpy_tensor_spec = {"oxtrace.Tensor", sizeof(oxpy_tensor), 0,
                                 Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,

@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from oxtrace import _core
 from oxtrace import op as op
 from oxtrace._control import cond as cond
 from oxtrace._control import fori_loop as fori_loop
@@ -24,18 +25,23 @@ from oxtrace._function import function as function
 from oxtrace._graph import Graph as Graph
 from oxtrace._graph import trace as trace
 from oxtrace._load import load as load
+from oxtrace._tensor import namespace as _namespace
+from oxtrace._tensor.namespace import *  # noqa: F403
 from oxtrace._types import ValueType as ValueType
 
 __version__ = "0.1.0"
 
-_LAZY_MODULES = ("nn", "onnxscript", "torch")
+_LAZY_MODULES = ("linalg", "nn", "onnxscript", "torch")
 
 if _typing.TYPE_CHECKING:
+    from oxtrace import linalg as linalg
     from oxtrace import onnxscript as onnxscript
     from oxtrace import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
+        if name in _namespace.LAZY_DTYPES:
+            return _core.as_dtype(name)
         if name not in _LAZY_MODULES:
             raise AttributeError(f"module 'oxtrace' has no attribute {name!r}")
         return _importlib.import_module(f"oxtrace.{name}")

@@ -1,0 +1,75 @@
+// What the files of the Tensor type share.
+#ifndef OX_PY_TENSOR_H
+#define OX_PY_TENSOR_H
+
+#include "py/module.h"
+#include "tensor/tensor.h"
+
+// How the elements would lie in PyTorch's memory.
+enum {
+    OXPY_CONTIGUOUS,
+    OXPY_STRIDED,  // a view with gaps or repeats
+    OXPY_PERMUTED, // its axes may be in any order
+};
+
+static inline bool oxpy_is_tensor(PyObject *object) {
+    return Py_IS_TYPE(object, oxpy.tensor_type);
+}
+
+static inline const ox_type *oxpy_tensor_type(const oxpy_tensor *tensor) {
+    return ox_type_of(&tensor->graph->g, tensor->value);
+}
+
+// ---- tensor_alias.c
+
+// The Tensor for the result of a function of `args`, of which only the first can have views.
+PyObject *oxpy_wrap_result(oxpy_graph *graph, ox_id value, ox_relation relation, PyObject *const *args,
+                           size_t count);
+
+// The tensor itself if it is contiguous, else a copy.
+PyObject *oxpy_tensor_contiguous(oxpy_graph *graph, PyObject *tensor);
+
+// Makes a new tensor one that PyTorch may or may not keep in the memory of `source`.
+void oxpy_tensor_suspect(oxpy_tensor *tensor, oxpy_tensor *source);
+
+// Gives a tensor that was just read new elements, and with it its base and all other views.
+bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value);
+
+// Turns a tensor into a view of itself, as `unsqueeze_` does.
+bool oxpy_tensor_become(oxpy_tensor *tensor, const oxpy_tensor *view);
+
+// ---- tensor_function.c
+
+// Lowers a function of at most OX_MAX_PARAMETERS arguments, of which any but the first may be NULL.
+PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyObject *const *args,
+                     size_t count, bool in_place);
+
+const ox_tensor_function *oxpy_function_named(const char *name);
+
+// ---- slots and tables
+
+// Writes the slots of the operators, the first of which is Py_nb_add.
+void oxpy_add_operators(PyType_Slot *slot);
+
+PyObject *oxpy_tensor_get_item(PyObject *self, PyObject *key);
+int oxpy_tensor_set_item(PyObject *self, PyObject *key, PyObject *item);
+
+int oxpy_tensor_bool(PyObject *self);
+PyObject *oxpy_tensor_int(PyObject *self);
+PyObject *oxpy_tensor_index(PyObject *self);
+PyObject *oxpy_tensor_float(PyObject *self);
+Py_ssize_t oxpy_tensor_length(PyObject *self);
+PyObject *oxpy_tensor_iterate(PyObject *self);
+PyObject *oxpy_tensor_item(PyObject *self, PyObject *unused);
+PyObject *oxpy_tensor_array(PyObject *self, PyObject *args, PyObject *keywords);
+PyObject *oxpy_tensor_elements(PyObject *module, PyObject *tensor);
+
+extern PyMethodDef oxpy_tensor_methods[], oxpy_tensor_functions[];
+
+// Fills in the slots of oxpy_tensor_spec.
+void oxpy_prepare_tensor_spec(void);
+
+// Adds the types Function and Method, and the tuple of the functions that are lowered in C.
+bool oxpy_add_function_types(PyObject *module);
+
+#endif

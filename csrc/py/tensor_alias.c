@@ -1,0 +1,166 @@
+// Which tensors would share memory in PyTorch, and what an in-place write then does to each of them.
+//
+// A view refers straight to the tensor that owns the memory. A write goes to that owner, and a view notices
+// on its next use that the owner's value has changed. Where only the layout of real memory could tell an
+// alias from a copy, the tensor is a suspect: a write to it or to its base makes the other unusable.
+#include "py/tensor.h"
+
+static ox_id fail_stale(ox_graph *g, const oxpy_tensor *tensor) {
+    return ox_fail(
+        &g->error, OX_E_TRACE,
+        "a %s tensor may share memory with one that was changed in place, through `reshape`, "
+        "`flatten`, `contiguous` or `unfold`; call `.clone()` for a copy, or `.view()` for an alias",
+        ox_type_text(g, oxpy_tensor_type(tensor)));
+}
+
+static bool is_stale(const oxpy_tensor *owner) {
+    return owner->alias == OXPY_LOST || (owner->alias == OXPY_SUSPECT && (owner->base->alias == OXPY_LOST ||
+                                                                          owner->base->value != owner->seen));
+}
+
+static oxpy_tensor *owner_of(oxpy_tensor *tensor) {
+    return tensor->alias == OXPY_VIEW ? tensor->base : tensor;
+}
+
+ox_id oxpy_alias_value(oxpy_graph *graph, oxpy_tensor *tensor) {
+    ox_graph *g = &graph->g;
+    if (tensor->graph != graph)
+        return oxpy_fail_foreign(graph, tensor->graph, "tensor");
+    const oxpy_tensor *owner = owner_of(tensor);
+    if (is_stale(owner))
+        return fail_stale(g, tensor);
+    // What was replayed inside a body, or by a call that failed, is gone again.
+    if (owner == tensor || (tensor->seen == owner->value && ox_value_is_visible(g, tensor->value)))
+        return tensor->value;
+    ox_id value = ox_tensor_replay(g, tensor->chain, tensor->origin, owner->value);
+    if (value) {
+        tensor->value = value;
+        tensor->seen = owner->value;
+    }
+    return value;
+}
+
+static PyObject *wrap_view(oxpy_graph *graph, ox_id value, oxpy_tensor *parent, uint8_t layout) {
+    bool is_nested = parent->alias == OXPY_VIEW;
+    ox_id chain = is_nested ? ox_tensor_replay(&graph->g, value, parent->value, parent->chain) : value;
+    oxpy_tensor *view = (oxpy_tensor *)oxpy_wrap(graph, ox_tensor_fold(&graph->g, value));
+    if (!view)
+        return NULL;
+    view->alias = OXPY_VIEW;
+    view->layout = layout > parent->layout ? layout : parent->layout;
+    view->base = (oxpy_tensor *)Py_NewRef(owner_of(parent));
+    view->base->view_count++;
+    view->seen = view->base->value;
+    view->chain = chain;
+    view->origin = is_nested ? parent->origin : parent->value;
+    return (PyObject *)view;
+}
+
+void oxpy_tensor_suspect(oxpy_tensor *tensor, oxpy_tensor *source) {
+    oxpy_tensor *owner = owner_of(source);
+    tensor->alias = OXPY_SUSPECT;
+    tensor->base = (oxpy_tensor *)Py_NewRef(owner->alias == OXPY_SUSPECT ? owner->base : owner);
+    tensor->seen = tensor->base->value;
+}
+
+static ox_proof shares_memory(oxpy_tensor *tensor, const ox_type *reshaped) {
+    if (tensor->layout == OXPY_CONTIGUOUS)
+        return OX_YES;
+    if (owner_of(tensor)->layout != OXPY_CONTIGUOUS || (reshaped && reshaped->rank == OX_NO_RANK))
+        return OX_MAYBE;
+    return ox_tensor_shares_memory(&tensor->graph->g, tensor->chain, tensor->origin, reshaped);
+}
+
+static PyObject *wrap_copy(oxpy_graph *graph, ox_id value, oxpy_tensor *source, ox_proof is_alias) {
+    PyObject *copy = oxpy_wrap(graph, ox_tensor_fold(&graph->g, value));
+    if (copy && is_alias == OX_MAYBE)
+        oxpy_tensor_suspect((oxpy_tensor *)copy, source);
+    return copy;
+}
+
+PyObject *oxpy_tensor_contiguous(oxpy_graph *graph, PyObject *tensor) {
+    ox_id value = oxpy_tensor_value(graph, (oxpy_tensor *)tensor);
+    if (!value || !ox_check_visible(&graph->g, value))
+        return NULL;
+    ox_proof is_alias = shares_memory((oxpy_tensor *)tensor, NULL);
+    return is_alias == OX_YES ? Py_NewRef(tensor) : wrap_copy(graph, value, (oxpy_tensor *)tensor, is_alias);
+}
+
+static bool is_permuted(PyObject *object) {
+    if (object && (PyTuple_CheckExact(object) || PyList_CheckExact(object)) &&
+        PySequence_Fast_GET_SIZE(object))
+        object = PySequence_Fast_GET_ITEM(object, 0);
+    return object && oxpy_is_tensor(object) && ((oxpy_tensor *)object)->layout == OXPY_PERMUTED;
+}
+
+PyObject *oxpy_wrap_result(oxpy_graph *graph, ox_id value, ox_relation relation, PyObject *const *args,
+                           size_t count) {
+    if (!value || graph->g.error.status || !ox_check_visible(&graph->g, value))
+        return NULL;
+    oxpy_tensor *first = count && oxpy_is_tensor(args[0]) ? (oxpy_tensor *)args[0] : NULL;
+    if (first && relation == OX_GIVES_CAST && value == first->value)
+        return Py_NewRef(first);
+    if (first && relation == OX_GIVES_RESHAPED && value != first->value) {
+        ox_proof is_alias = shares_memory(first, ox_type_of(&graph->g, value));
+        if (is_alias != OX_YES)
+            return wrap_copy(graph, value, first, is_alias);
+    }
+    if (first && relation >= OX_GIVES_VIEW)
+        return wrap_view(graph, value, first,
+                         relation == OX_GIVES_PERMUTED ? OXPY_PERMUTED
+                         : relation == OX_GIVES_PART   ? OXPY_STRIDED
+                                                       : OXPY_CONTIGUOUS);
+    oxpy_tensor *result = (oxpy_tensor *)oxpy_wrap(graph, ox_tensor_fold(&graph->g, value));
+    for (size_t i = 0; result && relation != OX_GIVES_NEW && i < count; i++)
+        if (is_permuted(args[i]) && oxpy_tensor_type(result)->rank != 1)
+            result->layout = OXPY_PERMUTED;
+    return (PyObject *)result;
+}
+
+static bool may_change(const oxpy_tensor *tensor) {
+    ox_graph *g = &tensor->graph->g;
+    return !g->error.status && ox_check_visible(g, tensor->value) &&
+           (tensor->body == g->body ||
+            ox_fail(
+                &g->error, OX_E_TRACE,
+                "a branch, loop or function body cannot change a tensor from outside it in place; change a "
+                "`.clone()`, and return that"));
+}
+
+bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value) {
+    ox_graph *g = &tensor->graph->g;
+    oxpy_tensor *owner = owner_of(tensor);
+    if (!value || !may_change(owner) || !ox_check_visible(g, value))
+        return false;
+    ox_id whole = value;
+    if (owner != tensor) {
+        ox_id view = ox_tensor_replay(g, tensor->chain, tensor->origin, owner->value);
+        whole = ox_tensor_fold(g, ox_tensor_write_back(g, view, owner->value, value));
+        if (!whole)
+            return false;
+    }
+    if (owner->alias == OXPY_SUSPECT && whole != owner->value) {
+        owner->base->alias = OXPY_LOST;
+        owner->alias = OXPY_OWNER;
+        Py_CLEAR(owner->base);
+    }
+    tensor->value = value;
+    owner->value = whole;
+    if (owner != tensor)
+        tensor->seen = whole;
+    return true;
+}
+
+bool oxpy_tensor_become(oxpy_tensor *tensor, const oxpy_tensor *view) {
+    if (!may_change(tensor))
+        return false;
+    if (view->alias != OXPY_VIEW || view->base != owner_of(tensor) || tensor->view_count > 1)
+        return ox_fail(
+            &tensor->graph->g.error, OX_E_TRACE,
+            "the shape of a tensor that has views cannot change in place; use the method without `_`");
+    bool is_dense = view->layout == OXPY_CONTIGUOUS;
+    tensor->layout = tensor->alias == OXPY_VIEW || is_dense ? view->layout : OXPY_PERMUTED;
+    tensor->value = view->value;
+    tensor->chain = view->chain;
+    return true;
+}

@@ -1,0 +1,56 @@
+// Reductions and softmax.
+#include "tensor/tensor.h"
+
+// The dtype of the result, which is also the one that the input is converted to.
+static ox_dtype reduced_dtype(ox_graph *g, ox_op op, ox_dtype dtype, const ox_operand *wanted) {
+    if (ox_tensor_given(wanted))
+        dtype = (ox_dtype)wanted->integer;
+    bool is_whole = dtype == OX_BOOL || ox_dtype_is_integer(dtype);
+    if (is_whole && (op == OX_OP_ReduceMean || op == OX_OP_Softmax || op == OX_OP_LogSoftmax))
+        return ox_fail(&g->error, OX_E_DTYPE, "it takes floats, not %s; cast with `.float()`",
+                       ox_dtypes[dtype].name);
+    bool accumulates = op == OX_OP_ReduceSum || op == OX_OP_ReduceProd;
+    return is_whole && accumulates && !ox_tensor_given(wanted) ? OX_INT64 : dtype;
+}
+
+ox_id ox_tensor_reduce(ox_graph *g, int variant, const ox_operand *args) {
+    ox_op op = (ox_op)variant;
+    ox_id value;
+    const ox_type *type = ox_tensor_ranked(g, &args[0], &value);
+    if (!type)
+        return 0;
+    ox_sym axes[OX_MAX_RANK];
+    int count = ox_tensor_given(&args[1]) ? ox_tensor_axes(g, &args[1], type->rank, axes) : 0;
+    bool keeps = ox_tensor_flag(g, &args[2]);
+    ox_dtype dtype = reduced_dtype(g, op, type->dtype, &args[3]);
+    value = ox_tensor_cast(g, value, dtype);
+    if (type->rank == 0)
+        return value;
+    for (int i = 0; i < (count ? count : type->rank) && (op == OX_OP_ReduceMax || op == OX_OP_ReduceMin); i++)
+        if (type->dims[count ? axes[i] : i] == 0)
+            return ox_fail(&g->error, OX_E_SHAPE, "an empty dim has no largest or smallest element");
+    // onnxruntime's LayerNormalization fusions look for the last axis as -1, but it ignores a negative axis
+    // when the tensor is empty.
+    value = ox_tensor_cast(g, value, ox_tensor_working_dtype(g, op, dtype));
+    value = ox_emit(g, op,
+                    OX_OPERANDS(ox_arg(value), count ? ox_arg_syms(axes, (size_t)count) : ox_arg(0),
+                                ox_named("keepdims", ox_arg_int(keeps))));
+    return ox_tensor_cast(g, value, dtype);
+}
+
+ox_id ox_tensor_softmax(ox_graph *g, int variant, const ox_operand *args) {
+    ox_op op = (ox_op)variant;
+    ox_id value;
+    const ox_type *type = ox_tensor_ranked(g, &args[0], &value);
+    if (!type)
+        return 0;
+    int axis = ox_tensor_axis(g, &args[1], type->rank);
+    if (g->opset < 13 && axis < type->rank - 1)
+        return ox_fail(&g->error, OX_E_TRACE, "over any dim but the last, it needs opset 13 or newer");
+    ox_dtype dtype = reduced_dtype(g, op, type->dtype, &args[2]);
+    value = ox_tensor_cast(g, ox_tensor_cast(g, value, dtype), ox_tensor_working_dtype(g, op, dtype));
+    if (type->rank == 0)
+        value = ox_tensor_reshape_to(g, value, 1, (ox_sym[]){1});
+    value = ox_emit(g, op, OX_OPERANDS(ox_arg(value), ox_named("axis", ox_arg_int(axis))));
+    return ox_tensor_cast(g, type->rank ? value : ox_tensor_reshape_to(g, value, 0, type->dims), dtype);
+}

@@ -1,0 +1,229 @@
+// Reshapes. In ONNX's target a 0 copies the input's size, and a -1 cannot be worked out beside a size of 0.
+// So the target is a constant where that is right at every size, and is otherwise computed at run time.
+#include "tensor/tensor.h"
+
+ox_id ox_tensor_retype(ox_graph *g, ox_id value, const ox_type *type) {
+    if (g->error.status)
+        return 0;
+    ox_value *computed = ox_value_at(g, value);
+    if (computed->type != type && computed->kind == OX_VALUE_NODE && !computed->content)
+        computed->type = type;
+    return value;
+}
+
+// The axes of `longer` that hold the 1s which `shorter` lacks; 0 unless they differ in nothing else.
+static size_t extra_ones(int long_rank, const ox_sym *longer, int short_rank, const ox_sym *shorter,
+                         ox_sym *axes) {
+    size_t count = 0;
+    int matched = 0;
+    for (int i = 0; i < long_rank; i++) {
+        if (matched < short_rank && longer[i] == shorter[matched])
+            matched++;
+        else if (longer[i] == 1)
+            axes[count++] = i;
+        else
+            return 0;
+    }
+    return matched == short_rank ? count : 0;
+}
+
+// The size that -1 stands for. Sizes that both shapes have are left out first, since they may be 0.
+static ox_sym wildcard_size(ox_graph *g, const ox_type *type, const ox_shape *target, int wildcard,
+                            bool *is_exact) {
+    ox_sym rest[OX_MAX_RANK];
+    memcpy(rest, type->dims, (size_t)type->rank * sizeof *rest);
+    ox_sym divisor = 1;
+    for (int i = 0; i < target->rank; i++) {
+        int match = 0;
+        while (match < type->rank && rest[match] != target->dims[i])
+            match++;
+        if (i != wildcard && match < type->rank)
+            rest[match] = 1;
+        else if (i != wildcard)
+            divisor = ox_sym_mul(&g->syms, divisor, target->dims[i]);
+    }
+    ox_sym count = ox_sym_product(&g->syms, rest, (size_t)type->rank);
+    ox_sym size = divisor == 1 ? count : ox_sym_floordiv(&g->syms, count, divisor);
+    *is_exact = size != OX_UNKNOWN && (divisor == 1 || ox_sym_mul(&g->syms, size, divisor) == count);
+    return size;
+}
+
+// Opset 13 has no `allowzero`. So the tensor first gets a 0 at each place where the target has one to copy.
+static ox_id reshape_through_zeros(ox_graph *g, ox_id value, const ox_shape *target) {
+    ox_sym column[OX_MAX_RANK];
+    for (int i = 0; i < target->rank; i++)
+        column[i] = i ? 1 : -1;
+    ox_operand sizes = ox_arg_syms(target->dims, (size_t)target->rank);
+    ox_id zeros = OX_EMIT(g, Clip, ox_arg(ox_operand_value(g, &sizes, OX_INT64)), ox_arg(0), ox_arg_int(1));
+    value = OX_EMIT(g, Reshape, ox_arg(value), ox_arg_syms(column, (size_t)target->rank));
+    return OX_EMIT(g, Reshape, ox_arg(ox_tensor_apply(g, OX_OP_Expand, value, zeros)), sizes);
+}
+
+ox_id ox_tensor_before_reshape(const ox_graph *g, const ox_node *reshape) {
+    ox_id input = ox_node_inputs(g, reshape)[0];
+    const ox_node *expand = g->opset < 14 ? ox_tensor_producer(g, input, OX_OP_Expand) : NULL;
+    if (!expand || !ox_tensor_producer(g, ox_node_inputs(g, expand)[1], OX_OP_Clip))
+        return input;
+    return ox_node_inputs(g, ox_tensor_producer(g, ox_node_inputs(g, expand)[0], OX_OP_Reshape))[0];
+}
+
+// `open` is the axis that the caller left to -1, if its size is not a constant. With `fits`, the element
+// counts are known to agree.
+static ox_id emit_reshape(ox_graph *g, ox_id value, const ox_shape *target, int open, bool fits) {
+    const ox_type *type = ox_type_of(g, value);
+    ox_sym entries[OX_MAX_RANK];
+    int computed = -1;
+    int computed_count = 0;
+    bool copy_may_be_zero = false;
+    bool computed_may_be_zero = false;
+    for (int i = 0; i < target->rank; i++) {
+        ox_sym size = entries[i] = i == open ? -1 : target->dims[i];
+        if (i == open || (ox_sym_is_const(size) && size > 0))
+            continue;
+        bool may_be_zero = ox_sym_lower(&g->syms, size) <= 0;
+        if (i < type->rank && type->dims[i] == size) {
+            entries[i] = 0;
+            copy_may_be_zero |= may_be_zero;
+        } else {
+            computed = i;
+            computed_count++;
+            computed_may_be_zero |= may_be_zero;
+        }
+    }
+    if (computed_count == 1 && open < 0 && fits && !copy_may_be_zero) {
+        entries[computed] = -1;
+        computed_may_be_zero = false;
+    }
+    if (!computed_may_be_zero)
+        return OX_EMIT(g, Reshape, ox_arg(value), ox_arg_syms(entries, (size_t)target->rank));
+    if (g->opset < 14)
+        return reshape_through_zeros(g, value, target);
+    for (int i = 0; i < target->rank; i++)
+        entries[i] = i == open ? -1 : target->dims[i];
+    return OX_EMIT(g, Reshape, ox_arg(value), ox_arg_syms(entries, (size_t)target->rank),
+                   ox_named("allowzero", ox_arg_int(1)));
+}
+
+static ox_id misfit(ox_graph *g, const ox_type *type) {
+    return ox_fail(&g->error, OX_E_SHAPE, "%s elements do not fit that shape",
+                   ox_sym_text(g, ox_type_size(g, type)));
+}
+
+static int find_wildcard(ox_graph *g, int rank, const ox_sym *dims) {
+    int wildcard = -1;
+    for (int i = 0; i < rank; i++) {
+        if (dims[i] == -1 && wildcard < 0)
+            wildcard = i;
+        else if (dims[i] == OX_UNKNOWN || ox_sym_upper(&g->syms, dims[i]) < 0)
+            ox_fail(&g->error, OX_E_SHAPE,
+                    "a shape may have one -1, and no other negative or overflowing size");
+    }
+    return wildcard;
+}
+
+ox_id ox_tensor_reshape_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims) {
+    const ox_type *type = ox_type_of(g, value);
+    int open = find_wildcard(g, rank, dims);
+    if (g->error.status)
+        return 0;
+    ox_shape target;
+    target.rank = rank;
+    memcpy(target.dims, dims, (size_t)rank * sizeof *dims);
+    if (type->rank == OX_NO_RANK)
+        return open >= 0 && g->opset < 14
+                   ? OX_EMIT(g, Reshape, ox_arg(value), ox_arg_syms(dims, (size_t)rank))
+                   : emit_reshape(g, value, &target, open, false);
+    bool fits = false;
+    if (open >= 0) {
+        target.dims[open] = wildcard_size(g, type, &target, open, &fits);
+        if (target.dims[open] == OX_UNKNOWN || (!fits && ox_sym_is_const(target.dims[open])))
+            return misfit(g, type);
+        if (ox_sym_is_const(target.dims[open]))
+            open = -1;
+    }
+    if (rank == type->rank && memcmp(target.dims, type->dims, (size_t)rank * sizeof *dims) == 0)
+        return value;
+    ox_sym axes[OX_MAX_RANK];
+    size_t count = rank > type->rank ? extra_ones(rank, target.dims, type->rank, type->dims, axes)
+                                     : extra_ones(type->rank, type->dims, rank, target.dims, axes);
+    if (count)
+        return ox_emit(g, rank > type->rank ? OX_OP_Unsqueeze : OX_OP_Squeeze,
+                       OX_OPERANDS(ox_arg(value), ox_arg_syms(axes, count)));
+    if (!fits && open < 0) {
+        ox_proof equal = ox_sym_equal(&g->syms, ox_type_size(g, type),
+                                      ox_sym_product(&g->syms, target.dims, (size_t)rank));
+        if (equal == OX_NO)
+            return misfit(g, type);
+        fits = equal == OX_YES;
+    }
+    value = emit_reshape(g, value, &target, open, fits);
+    if (memcmp(ox_type_of(g, value)->dims, target.dims, value ? (size_t)rank * sizeof *dims : 0) == 0)
+        return value;
+    return ox_tensor_retype(g, value, ox_type_tensor(g, type->dtype, rank, target.dims));
+}
+
+ox_id ox_tensor_reshape(ox_graph *g, int variant, const ox_operand *args) {
+    (void)variant;
+    ox_shape target;
+    ox_id value = ox_operand_value(g, &args[0], OX_UNDEFINED);
+    return ox_tensor_sizes(g, &args[1], &target) ? ox_tensor_reshape_to(g, value, target.rank, target.dims)
+                                                 : 0;
+}
+
+ox_id ox_tensor_flatten(ox_graph *g, int variant, const ox_operand *args) {
+    (void)variant;
+    ox_id value;
+    const ox_type *type = ox_tensor_ranked(g, &args[0], &value);
+    if (!type)
+        return 0;
+    int first = ox_tensor_given(&args[1]) ? ox_tensor_axis(g, &args[1], type->rank) : 0;
+    int last = ox_tensor_given(&args[2]) ? ox_tensor_axis(g, &args[2], type->rank) : type->rank - 1;
+    if (type->rank == 0)
+        return ox_tensor_reshape_to(g, value, 1, (ox_sym[]){1});
+    if (first > last)
+        return ox_fail(&g->error, OX_E_VALUE, "start_dim comes after end_dim");
+    // Flatten needs no target, and minds no size of 0.
+    if (type->rank - (last - first) == 2 && last > first)
+        return OX_EMIT(g, Flatten, ox_arg(value), ox_named("axis", ox_arg_int(first ? 1 : last + 1)));
+    ox_sym dims[OX_MAX_RANK];
+    int rank = 0;
+    for (int i = 0; i < type->rank; i++) {
+        if (i > first && i <= last)
+            dims[first] = ox_sym_mul(&g->syms, dims[first], type->dims[i]);
+        else
+            dims[rank++] = type->dims[i];
+    }
+    return ox_tensor_reshape_to(g, value, rank, dims);
+}
+
+ox_id ox_tensor_squeeze(ox_graph *g, int variant, const ox_operand *args) {
+    (void)variant;
+    ox_id value;
+    const ox_type *type = ox_tensor_ranked(g, &args[0], &value);
+    if (!type)
+        return 0;
+    ox_sym axes[OX_MAX_RANK];
+    bool has_axes = ox_tensor_given(&args[1]);
+    int count = has_axes ? ox_tensor_axes(g, &args[1], type->rank, axes) : type->rank;
+    size_t dropped = 0;
+    for (int i = 0; i < count && type->rank; i++) {
+        ox_sym axis = has_axes ? axes[i] : i;
+        ox_proof is_one = ox_sym_equal(&g->syms, type->dims[axis], 1);
+        if (is_one == OX_MAYBE)
+            return ox_fail(&g->error, OX_E_SHAPE,
+                           "the result's rank depends on whether %s is 1; name a dim of size 1, index it "
+                           "with 0, or declare oxtrace.Dim(name, min=2)",
+                           ox_sym_text(g, type->dims[axis]));
+        if (is_one == OX_YES)
+            axes[dropped++] = axis;
+    }
+    return dropped ? OX_EMIT(g, Squeeze, ox_arg(value), ox_arg_syms(axes, dropped)) : value;
+}
+
+ox_id ox_tensor_unsqueeze(ox_graph *g, int variant, const ox_operand *args) {
+    (void)variant;
+    ox_id value;
+    const ox_type *type = ox_tensor_ranked(g, &args[0], &value);
+    ox_sym axis = type ? ox_tensor_axis(g, &args[1], type->rank + 1) : 0;
+    return OX_EMIT(g, Unsqueeze, ox_arg(value), ox_arg_syms(&axis, 1));
+}

@@ -1,0 +1,164 @@
+// PyTorch's operators, indexing and common methods, lowered to shared nodes that onnxruntime has kernels for.
+// Like the recorder's calls, each does nothing while an error is pending, and returns value 0 on failure.
+//
+// A view is a chain of nodes, each of which only moves the elements of its first input. Nothing else
+// describes it: the chain is replayed when its base changes, and inverted when the view is written to.
+#ifndef OX_TENSOR_TENSOR_H
+#define OX_TENSOR_TENSOR_H
+
+#include "trace/record.h"
+
+// ---- functions.c: the functions that are lowered in C
+
+enum { OX_MAX_PARAMETERS = 4 };
+
+// How the result relates to the first argument in PyTorch.
+typedef enum {
+    OX_GIVES_NEW,         // in memory of its own, laid out row by row
+    OX_GIVES_ELEMENTWISE, // in memory of its own, laid out as the operands are
+    OX_GIVES_CAST,        // the same, or the argument itself if nothing changes
+    OX_GIVES_VIEW,
+    OX_GIVES_PART, // a view that may leave gaps
+    OX_GIVES_PERMUTED,
+    OX_GIVES_RESHAPED, // a view if the layout allows one, else a copy
+} ox_relation;
+
+// `args` has an operand for each parameter; one that was left out is absent. A dtype is its number.
+typedef ox_id ox_lowering(ox_graph *g, int variant, const ox_operand *args);
+typedef ox_results ox_split_lowering(ox_graph *g, const ox_operand *args);
+
+typedef struct {
+    const char *name;
+    ox_lowering *lower;
+    int variant; // for a lowering that serves several functions; usually an ox_op
+    uint8_t relation;
+    uint8_t required;
+    const char *parameters[OX_MAX_PARAMETERS]; // "*shape" also takes its items as separate arguments
+    ox_split_lowering *split;                  // in place of `lower`
+} ox_tensor_function;
+
+extern const ox_tensor_function ox_tensor_functions[]; // ends with a NULL name
+
+// ---- arguments.c
+
+// The value of an argument, and its type. Fails, with NULL, unless it is a tensor of known rank.
+const ox_type *ox_tensor_ranked(ox_graph *g, const ox_operand *arg, ox_id *value);
+
+// An axis from 0 up. As in PyTorch, a scalar counts as having one.
+int ox_tensor_axis(ox_graph *g, const ox_operand *arg, int rank);
+// One axis or a list of distinct ones; returns how many. `axes` has room for OX_MAX_RANK.
+int ox_tensor_axes(ox_graph *g, const ox_operand *arg, int rank, ox_sym *axes);
+bool ox_tensor_flag(ox_graph *g, const ox_operand *arg);
+
+// An integer. A tensor of one element that is not followed becomes the source of a fresh symbol.
+ox_sym ox_tensor_integer(ox_graph *g, const ox_operand *arg);
+// A list of sizes, a lone size, or a vector. Constants may be negative.
+bool ox_tensor_sizes(ox_graph *g, const ox_operand *arg, ox_shape *shape);
+
+static inline bool ox_tensor_given(const ox_operand *arg) {
+    return arg->kind != OX_ARG_ABSENT;
+}
+
+// The node that computes a value, if it is one of that op; else NULL.
+static inline const ox_node *ox_tensor_producer(const ox_graph *g, ox_id value, ox_op op) {
+    const ox_value *found = ox_value_at(g, value);
+    const ox_node *node = found->kind == OX_VALUE_NODE ? ox_node_at(g, found->origin) : NULL;
+    return node && node->schema->op == op ? node : NULL;
+}
+
+// ---- dtypes.c
+
+// The dtype of an elementwise result. Lists among the operands must have been made values.
+ox_dtype ox_tensor_promote(ox_graph *g, const ox_operand *operands, size_t count);
+
+// The value of any operand in that dtype, converted as by `Tensor.to`.
+ox_id ox_tensor_as(ox_graph *g, const ox_operand *operand, ox_dtype dtype);
+ox_id ox_tensor_cast(ox_graph *g, ox_id value, ox_dtype dtype);
+
+// `dtype`, or a wider one if onnxruntime cannot run the op on it and the wider one gives the same result.
+ox_dtype ox_tensor_working_dtype(const ox_graph *g, ox_op op, ox_dtype dtype);
+
+// A constant in place of a computed value whose elements are all known; else the value.
+ox_id ox_tensor_fold(ox_graph *g, ox_id value);
+
+ox_lowering ox_tensor_to;
+
+// ---- arithmetic.c, division.c and reduce.c
+
+// Variants that are no single op.
+enum {
+    OX_TENSOR_NOT_EQUAL = OX_OP_COUNT,
+    OX_TENSOR_FLOOR_DIVIDE,
+    OX_TENSOR_TRUNC_DIVIDE,
+    OX_TENSOR_REMAINDER,
+    OX_TENSOR_RSQRT,
+};
+
+// The op on two values of one dtype that it has a kernel for.
+static inline ox_id ox_tensor_apply(ox_graph *g, ox_op op, ox_id a, ox_id b) {
+    return ox_emit(g, op, OX_OPERANDS(ox_arg(a), ox_arg(b)));
+}
+
+// Copies the operands with their lists made values, and returns the dtype that they promote to.
+ox_dtype ox_tensor_operands(ox_graph *g, const ox_operand *args, size_t count, ox_operand *operands);
+
+// Whether the operand is a Python number, and which.
+bool ox_tensor_is_number(const ox_operand *operand, double *number);
+
+ox_lowering ox_tensor_arithmetic, ox_tensor_scaled, ox_tensor_compare, ox_tensor_bitwise, ox_tensor_unary,
+    ox_tensor_where, ox_tensor_masked_fill, ox_tensor_matmul, ox_tensor_divide, ox_tensor_div,
+    ox_tensor_power, ox_tensor_reduce, ox_tensor_softmax;
+
+// ---- reshape.c and layout.c
+
+// Zero means zero, and one size may be -1.
+ox_id ox_tensor_reshape_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims);
+// The input of the reshape that gave this value, which at opset 13 may have taken several nodes.
+ox_id ox_tensor_before_reshape(const ox_graph *g, const ox_node *reshape);
+
+ox_id ox_tensor_permute_by(ox_graph *g, ox_id value, int rank, const ox_sym *order);
+// Broadcasts to exactly this shape, or fails.
+ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims);
+ox_id ox_tensor_concat(ox_graph *g, const ox_id *values, uint32_t count, int axis);
+
+// Gives a computed value the type that its lowering is known to produce, where inference could not tell.
+ox_id ox_tensor_retype(ox_graph *g, ox_id value, const ox_type *type);
+
+ox_lowering ox_tensor_reshape, ox_tensor_flatten, ox_tensor_squeeze, ox_tensor_unsqueeze, ox_tensor_transpose,
+    ox_tensor_permute, ox_tensor_expand, ox_tensor_join;
+ox_split_lowering ox_tensor_split, ox_tensor_chunk, ox_tensor_unbind;
+
+// ---- index.c
+
+typedef enum { OX_INDEX_SELECT, OX_INDEX_SLICE, OX_INDEX_NEW_AXIS, OX_INDEX_ELLIPSIS } ox_index_kind;
+
+// One item of a basic index. The position to select is in `start`; the parts of a slice may be absent.
+typedef struct {
+    ox_index_kind kind;
+    ox_operand start, stop, step;
+} ox_index;
+
+ox_id ox_tensor_index(ox_graph *g, ox_id value, const ox_index *items, size_t count);
+
+// A Slice of one axis, with ONNX's meaning.
+ox_id ox_tensor_slice(ox_graph *g, ox_id value, ox_sym axis, ox_sym start, ox_sym stop, ox_sym step);
+
+// ---- views.c and strides.c. `view` is at the end of a chain that starts at `base`.
+
+// The same view of another value of the base's type.
+ox_id ox_tensor_replay(ox_graph *g, ox_id view, ox_id base, ox_id new_base);
+
+// The base, with `update` in place of the view's elements.
+ox_id ox_tensor_write_back(ox_graph *g, ox_id view, ox_id base, ox_id update);
+
+// What item assignment stores: the operand in the target's dtype, broadcast to its shape.
+ox_id ox_tensor_assigned(ox_graph *g, const ox_operand *operand, ox_id target);
+
+// What an in-place op stores: its result in the target's dtype. Fails where PyTorch refuses that.
+ox_id ox_tensor_updated(ox_graph *g, ox_id result, ox_id target);
+
+// Whether PyTorch would reshape a view of a contiguous base without a copy; for NULL, whether the view is
+// contiguous. A symbolic size counts as neither 0 nor 1.
+ox_proof ox_tensor_shares_memory(const ox_graph *g, ox_id view, ox_id base, const ox_type *reshaped);
+
+#endif

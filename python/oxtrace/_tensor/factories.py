@@ -1,0 +1,214 @@
+"""Functions that make a tensor from sizes and numbers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from oxtrace import _core, _lower
+from oxtrace._core import Tensor
+from oxtrace._errors import ArgumentError, BadValueError
+from oxtrace._tensor.lowering import as_returned, collected, convert, is_float, new, tensor_of
+
+
+def _shape(sizes: tuple[Any, ...], size: Any) -> Any:
+    if (size is None) != bool(sizes):
+        raise ArgumentError("give the shape once: as sizes, as a tuple or as `size`")
+    return collected(sizes) if sizes else size
+
+
+def _or(dtype: Any, default: Any) -> np.dtype[Any]:
+    return _core.as_dtype(default if dtype is None else dtype)
+
+
+@new
+def tensor(data: Any, dtype: Any = None) -> Tensor:
+    return as_tensor(data, dtype)
+
+
+@as_returned
+def as_tensor(data: Any, dtype: Any = None) -> Tensor:
+    return tensor_of(data) if dtype is None else convert(data, dtype)
+
+
+@new
+def scalar_tensor(s: Any, dtype: Any = None) -> Tensor:
+    return convert(s, _or(dtype, np.float32))
+
+
+@new
+def full(size: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    return as_tensor(fill_value, dtype).reshape(()).expand(size)
+
+
+@new
+def zeros(*sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    return full(_shape(sizes, size), 0, _or(dtype, np.float32))
+
+
+@new
+def ones(*sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    return full(_shape(sizes, size), 1, _or(dtype, np.float32))
+
+
+@new
+def full_like(input: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
+    dtype = _or(dtype, input.dtype)
+    if input.shape is not None and all(type(size) is int for size in input.shape):
+        return full(input.shape, fill_value, dtype)
+    return _lower.Expand(convert(fill_value, dtype).reshape(()), _lower.Shape(input))
+
+
+@new
+def zeros_like(input: Tensor, dtype: Any = None) -> Tensor:
+    return full_like(input, 0, dtype)
+
+
+@new
+def ones_like(input: Tensor, dtype: Any = None) -> Tensor:
+    return full_like(input, 1, dtype)
+
+
+@new
+def new_full(input: Tensor, size: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    return full(size, fill_value, _or(dtype, input.dtype))
+
+
+@new
+def new_zeros(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    return new_full(input, _shape(sizes, size), 0, dtype)
+
+
+@new
+def new_ones(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    return new_full(input, _shape(sizes, size), 1, dtype)
+
+
+@new
+def new_tensor(input: Tensor, data: Any, dtype: Any = None) -> Tensor:
+    return convert(data, _or(dtype, input.dtype))
+
+
+def _is_real(number: Any) -> bool:
+    return isinstance(number, float) or (hasattr(number, "dtype") and is_float(_core.as_dtype(number.dtype)))
+
+
+def _ramp(start: Any, step: Any, count: Any) -> Tensor:
+    """Range on floats adds the step up, and its error with it; PyTorch multiplies, in float64."""
+    return arange(count).double() * step + start
+
+
+def _in_float64(number: Any) -> Any:
+    return float(number) if isinstance(number, int | float | np.number) else convert(number, np.float64)
+
+
+@new
+def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    if end is None:
+        start, end = 0, start
+    bounds = [start, end, step]
+    if any(map(_is_real, bounds)):
+        dtype = _or(dtype, np.float32)
+        bounds = [int(b) if isinstance(b, float) and b.is_integer() else b for b in bounds]
+    if isinstance(step, int | float) and step == 0:
+        raise BadValueError("arange's step cannot be 0")
+    if not any(map(_is_real, bounds)):
+        result: Tensor = _lower.Range(*map(_core.as_integer, bounds))
+        return result if dtype is None else result.to(_core.as_dtype(dtype))
+    start, end, step = map(_in_float64, bounds)
+    span = (end - start) / step
+    count = math.ceil(span) if isinstance(span, float) else span.ceil().long()
+    return _ramp(start, step, count).to(dtype)
+
+
+@new
+def linspace(start: Any, end: Any, steps: Any, dtype: Any = None) -> Tensor:
+    start, end, steps = _in_float64(start), _in_float64(end), _core.as_integer(steps)
+    step = (end - start) / _in_float64(_core.sym_max(steps - 1, 1))
+    points = _ramp(start, step, steps)
+    dtype = _or(dtype, np.float32)
+    if dtype != np.float32:  # the last point is to be `end` itself, not a hair below it
+        points = points.masked_fill(arange(steps) == _core.sym_max(steps - 1, 1), end)
+    return points.to(dtype)
+
+
+@new
+def logspace(start: Any, end: Any, steps: Any, base: float = 10.0, dtype: Any = None) -> Tensor:
+    return (float(base) ** linspace(start, end, steps, np.float64)).to(_or(dtype, np.float32))
+
+
+@new
+def eye(n: Any, m: Any = None, dtype: Any = None) -> Tensor:
+    return (arange(n)[:, None] == arange(n if m is None else m)).to(_or(dtype, np.float32))
+
+
+def _random(op: str, shape: Any, dtype: np.dtype[Any]) -> Tensor:
+    if not is_float(dtype):
+        raise BadValueError(f"random floats cannot be {dtype}; use randint")
+    drawn = np.float64 if dtype == np.float64 else np.float32
+    shape = _core.as_shape(shape)
+    if shape and all(type(size) is int for size in shape):
+        result: Tensor = getattr(_lower, op)(shape=shape, dtype=drawn)
+    else:
+        result = getattr(_lower, f"{op}Like")(full(shape, 0, drawn))
+    return result.to(dtype)
+
+
+@new
+def rand(*sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    return _random("RandomUniform", _shape(sizes, size), _or(dtype, np.float32))
+
+
+@new
+def randn(*sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    return _random("RandomNormal", _shape(sizes, size), _or(dtype, np.float32))
+
+
+@new
+def rand_like(input: Tensor, dtype: Any = None) -> Tensor:
+    return _random("RandomUniform", input.size(), _or(dtype, input.dtype))
+
+
+@new
+def randn_like(input: Tensor, dtype: Any = None) -> Tensor:
+    return _random("RandomNormal", input.size(), _or(dtype, input.dtype))
+
+
+@new
+def randint(*bounds: Any, low: Any = 0, high: Any = None, size: Any = None, dtype: Any = None) -> Tensor:
+    if size is None and bounds:
+        bounds, size = bounds[:-1], bounds[-1]
+    if len(bounds) + (high is not None) not in (1, 2) or size is None:
+        raise ArgumentError("randint takes (high, size) or (low, high, size)")
+    low, high = (low, *bounds, *([] if high is None else [high]))[-2:]
+    return ((rand(size, dtype=np.float64) * (high - low)).long() + low).to(_or(dtype, np.int64))
+
+
+@new
+def randperm(n: Any, dtype: Any = None) -> Tensor:
+    return rand(n, dtype=np.float64).argsort().to(_or(dtype, np.int64))
+
+
+@new
+def bernoulli(input: Tensor, p: Any = None) -> Tensor:
+    return (rand_like(input, np.float32) < (input if p is None else p)).to(input.dtype)
+
+
+@new
+def multinomial(input: Tensor, num_samples: Any, replacement: bool = False) -> Tensor:
+    # Each category's waiting time is exponential at its rate, and the first to arrive is drawn.
+    rates = input.unsqueeze(-2).expand(*input.size()[:-1], num_samples, -1) if replacement else input
+    scores = rates.double() / -rand_like(rates, np.float64).clamp(min=1e-300).log()
+    return scores.argmax(-1) if replacement else scores.topk(num_samples).indices
+
+
+@as_returned
+def uniform_(input: Tensor, a: Any = 0.0, b: Any = 1.0) -> Tensor:
+    return input.copy_(rand_like(input) * (b - a) + a)
+
+
+@as_returned
+def normal_(input: Tensor, mean: Any = 0.0, std: Any = 1.0) -> Tensor:
+    return input.copy_(randn_like(input) * std + mean)

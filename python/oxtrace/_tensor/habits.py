@@ -1,0 +1,207 @@
+"""PyTorch's vocabulary for dtypes, devices and gradients. Only dtypes mean anything to a graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oxtrace import _core
+from oxtrace._core import Tensor
+from oxtrace._errors import ArgumentError, BadValueError, DTypeError, TraceError
+from oxtrace._tensor.lowering import as_returned, convert, elementwise, is_float, new, tensor_of, view
+
+_DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu", "xla", "meta")
+
+
+class device:
+    """Accepted wherever PyTorch takes a device, and ignored: the runtime decides where a graph runs."""
+
+    def __init__(self, type: Any = "cpu", index: int | None = None) -> None:
+        self.type, _, number = str(type).partition(":")
+        self.index = int(number) if number else index
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+class no_grad:
+    """A context manager and a decorator that does nothing, since a trace has no gradients."""
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return mode if callable(mode) else super().__new__(cls)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+
+def autocast(device_type: str, dtype: Any = None, enabled: bool = True) -> no_grad:
+    """Only `enabled=False` is accepted."""
+    if enabled:
+        raise BadValueError("a trace has no automatic mixed precision; cast with `.to(dtype)`")
+    return no_grad()
+
+
+class finfo:
+    """The limits of a float dtype, as Python numbers."""
+
+    def __init__(self, dtype: Any = np.float32) -> None:
+        self.dtype = _core.as_dtype(dtype)
+        if not is_float(self.dtype):
+            raise DTypeError(f"finfo takes a float dtype, not {self.dtype}; use iinfo")
+        if self.dtype.isbuiltin == 1:
+            limits: Any = np.finfo(self.dtype)
+        else:
+            import ml_dtypes
+
+            limits = ml_dtypes.finfo(self.dtype)
+        self.bits = int(limits.bits)
+        self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
+        self.tiny = self.smallest_normal = float(limits.smallest_normal)
+        self.resolution = float(limits.resolution)
+
+
+def iinfo(dtype: Any) -> np.iinfo[Any]:
+    """The limits of an integer dtype."""
+    return np.iinfo(_core.as_dtype(dtype))
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, Tensor | np.ndarray) or (
+        hasattr(type(value), "__oxtrace_tensor__") and hasattr(value, "shape")
+    )
+
+
+def is_floating_point(input: Any) -> bool:
+    return is_float(_core.as_dtype(input.dtype))
+
+
+def is_complex(input: Any) -> bool:
+    return _core.as_dtype(input.dtype).kind == "c"
+
+
+def get_default_dtype() -> np.dtype[np.float32]:
+    return np.dtype(np.float32)
+
+
+def is_grad_enabled() -> bool:
+    return False
+
+
+def numel(input: Any) -> Any:
+    return functools.reduce(lambda count, size: count * size, input.shape, 1)
+
+
+@as_returned
+def result_type(tensor: Any, other: Any) -> np.dtype[Any]:
+    return _core.result_type(tensor, other)
+
+
+@as_returned
+def promote_types(type1: Any, type2: Any) -> np.dtype[Any]:
+    return _core.result_type(convert([0], type1), convert([0], type2))
+
+
+def _is_placement(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.partition(":")[0] in _DEVICE_TYPES
+    return value is None or isinstance(value, bool) or type(value).__name__ in ("device", "memory_format")
+
+
+def to(tensor: Tensor, /, *args: Any, dtype: Any = None, copy: bool = False, **placement: Any) -> Tensor:
+    for keyword in placement.keys() - {"device", "non_blocking", "memory_format"}:
+        raise ArgumentError(f"Tensor.to takes no argument '{keyword}'")
+    for value in args:
+        if not _is_placement(value):
+            dtype = (
+                value.dtype if hasattr(value, "shape") and not isinstance(value, type | np.dtype) else value
+            )
+    result = tensor if dtype is None else convert(tensor, dtype)
+    return result.clone() if copy else result
+
+
+@as_returned
+def _type(input: Tensor, dtype: Any, non_blocking: bool = False) -> Tensor:
+    if dtype is Tensor:
+        raise DTypeError("`type` takes a dtype, such as oxtrace.float32")
+    return input.to(dtype)
+
+
+@as_returned
+def type_as(input: Tensor, other: Any) -> Tensor:
+    return input.to(tensor_of(other).dtype)
+
+
+@elementwise
+def clone(input: Tensor) -> Tensor:
+    return input
+
+
+@view
+def detach(input: Tensor) -> Tensor:
+    return input[...] if input.shape is not None else _core.suspect(input, input)
+
+
+@as_returned
+def cpu(input: Tensor, *ignored: Any) -> Tensor:
+    return input
+
+
+@as_returned
+def is_contiguous(input: Tensor) -> bool:
+    return input.contiguous() is input
+
+
+@as_returned
+def element_size(input: Tensor) -> int:
+    return input.dtype.itemsize
+
+
+@as_returned
+def tolist(input: Tensor) -> Any:
+    """Elements are numbers or Dims. Raises unless all are known while tracing."""
+    elements = _core.followed_elements(input)
+    if elements is None or any(element is None for element in elements):
+        raise TraceError(
+            f"{input!r} has no elements until the model runs; keep it as a tensor, which also serves as a shape, "
+            "or use `.unbind()`"
+        )
+    nested = np.empty(len(elements), object)
+    for i, element in enumerate(elements):
+        nested[i] = element
+    return nested.reshape(input.shape).tolist()
+
+
+@new
+def fill(input: Tensor, value: Any) -> Tensor:
+    filled = input.clone()
+    filled[...] = value
+    return filled
+
+
+@as_returned
+def copy_(input: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+    input[...] = src
+    return input
+
+
+@as_returned
+def zero_(input: Tensor) -> Tensor:
+    return copy_(input, 0)

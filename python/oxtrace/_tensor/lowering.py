@@ -1,0 +1,129 @@
+"""What the lowerings share, and the decorators that register them.
+
+A registered lowering is called inside a trace, with a Tensor for a first parameter named `input`. Its nodes are
+taken back if it raises. A leading underscore in its name only keeps a built-in name free.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from oxtrace import _core
+from oxtrace._core import Tensor
+from oxtrace._errors import BadValueError, DTypeError, OutOfRangeError
+
+Dims: TypeAlias = int | Sequence[int] | None
+Lowering = TypeVar("Lowering", bound=Callable[..., Any])
+
+FUNCTIONS = dict(_core.LOWERED)
+convert = FUNCTIONS["astype"]  # also of a literal, which is then rounded only once
+cat, stack, where = FUNCTIONS["cat"], FUNCTIONS["stack"], FUNCTIONS["where"]
+
+_NEW, _ELEMENTWISE, _AS_RETURNED, _VIEW = range(4)
+
+
+def _registrar(relation: int) -> Callable[[Lowering], Lowering]:
+    def register(lowering: Lowering) -> Lowering:
+        code = lowering.__code__
+        name = lowering.__name__.removeprefix("_")
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        FUNCTIONS[name] = _core.Function(name, lowering, parameters, relation, parameters[:1] == ("input",))
+        return lowering
+
+    return register
+
+
+new = _registrar(_NEW)  # the result never is an alias
+elementwise = _registrar(_ELEMENTWISE)  # nor is this, but PyTorch lays it out as the operands are
+as_returned = _registrar(_AS_RETURNED)
+view = _registrar(_VIEW)
+
+
+def tensor_of(value: Any) -> Tensor:
+    return value if type(value) is Tensor else _core.as_tensor(value, None)
+
+
+def opset() -> int:
+    graph = _core.active_graph()
+    assert graph is not None
+    return graph.opset
+
+
+def axis_of(dim: int, rank: int) -> int:
+    """An axis from 0 up. As in PyTorch, a scalar counts as having one."""
+    dim, count = operator.index(dim), rank or 1
+    if not -count <= dim < count:
+        raise OutOfRangeError(f"dim {dim} is out of the range from {-count} to {count - 1}")
+    return dim % count
+
+
+def listed(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple | range) else [items]
+
+
+def axes_of(dims: Dims, rank: int) -> list[int]:
+    """None and an empty list mean all of them."""
+    axes = [] if dims is None else [axis_of(dim, rank) for dim in listed(dims)]
+    if len(set(axes)) < len(axes):
+        raise BadValueError(f"a dim is given twice in {dims}")
+    return axes if axes and rank else list(range(rank))
+
+
+def collected(items: tuple[Any, ...]) -> Any:
+    """What was given either as separate arguments or as one sequence."""
+    is_sequence = len(items) == 1 and (isinstance(items[0], list | tuple) or getattr(items[0], "ndim", 0))
+    return items[0] if is_sequence else items
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """The key that indexes one axis."""
+    return (*[slice(None)] * axis, item)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two sizes are provably equal."""
+    return (a == b) is True
+
+
+def differ(a: Any, b: Any) -> bool:
+    return (a == b) is False
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+
+
+def floating(x: Any) -> Tensor:
+    tensor = tensor_of(x)
+    return tensor if is_float(tensor.dtype) else tensor.float()
+
+
+def precise(x: Tensor) -> Tensor:
+    """In float32 at least, for a formula of several steps that PyTorch rounds only once."""
+    return x if x.dtype == np.float64 else x.float()
+
+
+def promoted(*operands: Any) -> list[Tensor]:
+    dtype = _core.result_type(*operands)
+    return [convert(operand, dtype) for operand in operands]
+
+
+def runnable(op: str, x: Tensor) -> Tensor:
+    """In a dtype for which onnxruntime has that op's kernel."""
+    return x.to(_core.working_dtype(op, x.dtype))
+
+
+def positions(index: Any) -> Tensor:
+    tensor = tensor_of(index)
+    if tensor.dtype.kind not in "iu":
+        raise DTypeError(f"an index must hold integers, not {tensor.dtype}")
+    return tensor if tensor.dtype == np.int32 else tensor.long()
+
+
+def with_shape(x: Tensor, shape: Sequence[Any]) -> Tensor:
+    """Declares a shape that the lowering is known to give, where inference cannot tell."""
+    return x if all(map(same, x.shape, shape)) else _core.annotate(x, None, shape)

@@ -1,0 +1,314 @@
+"""Elementwise functions that are made of the common ones."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from oxtrace import _core, _lower
+from oxtrace._core import Tensor
+from oxtrace._errors import ArgumentError, DTypeError
+from oxtrace._tensor.factories import full_like
+from oxtrace._tensor.habits import finfo
+from oxtrace._tensor.lowering import (
+    convert,
+    elementwise,
+    floating,
+    is_float,
+    precise,
+    promoted,
+    runnable,
+    tensor_of,
+    where,
+)
+
+
+@elementwise
+def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    bounds = [bound for bound in (min, max) if bound is not None]
+    if not bounds:
+        raise ArgumentError("clamp needs `min`, `max` or both")
+    x = input.to(_core.result_type(input, *bounds))
+    if len(bounds) == 2 and is_float(x.dtype) and all(isinstance(bound, int | float) for bound in bounds):
+        return tensor_of(_lower.Clip(runnable("Clip", x), min, max)).to(x.dtype)
+    # With a bound left out, Clip would make an infinity finite.
+    x = x if min is None else x.maximum(min)
+    return x if max is None else x.minimum(max)
+
+
+@elementwise
+def clamp_min(input: Tensor, min: Any) -> Tensor:
+    return clamp(input, min)
+
+
+@elementwise
+def clamp_max(input: Tensor, max: Any) -> Tensor:
+    return clamp(input, None, max)
+
+
+@elementwise
+def _where_self(input: Tensor, condition: Any, other: Any) -> Tensor:
+    return where(condition, input, other)
+
+
+@elementwise
+def rsub(input: Tensor, other: Any, *, alpha: Any = None) -> Tensor:
+    return tensor_of(other).sub(input, alpha)
+
+
+@elementwise
+def square(input: Tensor) -> Tensor:
+    return input**2
+
+
+@elementwise
+def float_power(input: Tensor, exponent: Any) -> Tensor:
+    return input.double() ** convert(exponent, np.float64)
+
+
+@elementwise
+def trunc(input: Tensor) -> Tensor:
+    return where(input < 0, input.ceil(), input.floor()) if is_float(input.dtype) else input
+
+
+@elementwise
+def frac(input: Tensor) -> Tensor:
+    return input - trunc(input)
+
+
+def round_to_decimals(input: Tensor, decimals: int) -> Tensor:
+    x, scale = precise(input), 10.0 ** abs(decimals)
+    return ((x * scale).round() / scale if decimals >= 0 else (x / scale).round() * scale).to(input.dtype)
+
+
+@elementwise
+def log2(input: Tensor) -> Tensor:
+    # In float64, so that a power of two gives a whole number, which `floor` or `long` may be waiting for.
+    return (input.double().log() / math.log(2)).to(floating(input).dtype)
+
+
+@elementwise
+def log10(input: Tensor) -> Tensor:
+    return (input.double().log() / math.log(10)).to(floating(input).dtype)
+
+
+@elementwise
+def log1p(input: Tensor) -> Tensor:
+    x = precise(input)
+    total = x + 1
+    kept = total - 1  # what the sum has kept of x; the quotient makes up for the rest
+    return where(kept == 0, x, total.log() * where(kept == x, 1, x / kept)).to(floating(input).dtype)
+
+
+@elementwise
+def expm1(input: Tensor) -> Tensor:
+    x = precise(input)
+    return ((x * 0.5).tanh() * (x.exp() + 1)).to(floating(input).dtype)
+
+
+@elementwise
+def exp2(input: Tensor) -> Tensor:
+    return 2.0 ** floating(input)
+
+
+@elementwise
+def erfc(input: Tensor) -> Tensor:
+    return 1 - input.erf()
+
+
+@elementwise
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    x = precise(input) if eps is None else clamp(precise(input), eps, 1 - eps)
+    return (x / (1 - x)).log().to(floating(input).dtype)
+
+
+@elementwise
+def sinc(input: Tensor) -> Tensor:
+    angle = precise(input) * math.pi
+    return where(angle == 0, 1, angle.sin() / angle).to(floating(input).dtype)
+
+
+@elementwise
+def deg2rad(input: Tensor) -> Tensor:
+    return input * (math.pi / 180)
+
+
+@elementwise
+def rad2deg(input: Tensor) -> Tensor:
+    return input * (180 / math.pi)
+
+
+@elementwise
+def signbit(input: Tensor) -> Tensor:
+    return (input < 0) | (input.reciprocal() < 0) if is_float(input.dtype) else input < 0
+
+
+@elementwise
+def copysign(input: Tensor, other: Any) -> Tensor:
+    x, sign = map(floating, promoted(input, other))
+    return x.abs() * (1 - 2 * signbit(sign).to(x.dtype))
+
+
+@elementwise
+def atan2(input: Tensor, other: Any) -> Tensor:
+    y, x = map(floating, promoted(input, other))
+    slope = where(y.abs() == x.abs(), y.sign() * x.sign(), y / x)  # also for two zeros or two infinities
+    return slope.atan() + signbit(x).to(x.dtype) * copysign(convert(math.pi, x.dtype), y)
+
+
+@elementwise
+def hypot(input: Tensor, other: Any) -> Tensor:
+    a, b = map(floating, promoted(input, other))
+    return (a.double() ** 2 + b.double() ** 2).sqrt().to(a.dtype)
+
+
+@elementwise
+def logaddexp(input: Tensor, other: Any) -> Tensor:
+    a, b = map(floating, promoted(input, other))
+    return a.maximum(b) + log1p(where(a == b, 0, -(a - b).abs()).exp())
+
+
+@elementwise
+def xlogy(input: Tensor, other: Any) -> Tensor:
+    x, y = map(floating, promoted(input, other))
+    return where((x == 0) & ~isnan(y), 0, x * y.log())
+
+
+@elementwise
+def heaviside(input: Tensor, values: Any) -> Tensor:
+    return where(input == 0, values, (input > 0).to(input.dtype))
+
+
+@elementwise
+def lerp(input: Tensor, end: Any, weight: Any) -> Tensor:
+    return input + (end - input) * weight
+
+
+@elementwise
+def addcmul(input: Tensor, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Tensor:
+    return input + tensor_of(tensor1) * value * tensor2
+
+
+@elementwise
+def addcdiv(input: Tensor, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Tensor:
+    return input + tensor_of(tensor1) * value / tensor2
+
+
+@elementwise
+def isnan(input: Tensor) -> Tensor:
+    if not is_float(input.dtype):
+        return full_like(input, False, np.bool_)
+    return tensor_of(_lower.IsNaN(runnable("IsNaN", input)))
+
+
+def _is_infinite(input: Tensor, **signs: int) -> Tensor:
+    if not is_float(input.dtype):
+        return full_like(input, False, np.bool_)
+    return tensor_of(_lower.IsInf(runnable("IsInf", input), **signs))
+
+
+@elementwise
+def isinf(input: Tensor) -> Tensor:
+    return _is_infinite(input)
+
+
+@elementwise
+def isposinf(input: Tensor) -> Tensor:
+    return _is_infinite(input, detect_negative=0)
+
+
+@elementwise
+def isneginf(input: Tensor) -> Tensor:
+    return _is_infinite(input, detect_positive=0)
+
+
+@elementwise
+def isfinite(input: Tensor) -> Tensor:
+    return input.abs() < math.inf if is_float(input.dtype) else full_like(input, True, np.bool_)
+
+
+@elementwise
+def isclose(
+    input: Tensor, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    a, b = promoted(input, other)
+    error = (floating(a) - floating(b)).abs()
+    close = (a == b) | ((error <= atol + rtol * floating(b).abs()) & isfinite(error))
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+@elementwise
+def nan_to_num(input: Tensor, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
+    if not is_float(input.dtype):
+        return input
+    limits = finfo(input.dtype)
+    result = input.masked_fill(isnan(input), 0.0 if nan is None else nan)
+    result = result.masked_fill(isposinf(input), limits.max if posinf is None else posinf)
+    return result.masked_fill(isneginf(input), limits.min if neginf is None else neginf)
+
+
+@elementwise
+def fmax(input: Tensor, other: Any) -> Tensor:
+    a, b = promoted(input, other)
+    return where((a > b) | isnan(b), a, b)
+
+
+@elementwise
+def fmin(input: Tensor, other: Any) -> Tensor:
+    a, b = promoted(input, other)
+    return where((a < b) | isnan(b), a, b)
+
+
+@elementwise
+def logical_not(input: Tensor) -> Tensor:
+    return ~input.bool()
+
+
+@elementwise
+def logical_and(input: Tensor, other: Any) -> Tensor:
+    return input.bool() & convert(other, np.bool_)
+
+
+@elementwise
+def logical_or(input: Tensor, other: Any) -> Tensor:
+    return input.bool() | convert(other, np.bool_)
+
+
+@elementwise
+def logical_xor(input: Tensor, other: Any) -> Tensor:
+    return input.bool() ^ convert(other, np.bool_)
+
+
+def _shifted(value: Any, count: Any) -> tuple[Tensor, Any]:
+    """The value in the result's dtype, and the count, with 64 for one that is out of range, as in PyTorch."""
+    x = convert(value, _core.result_type(value, count))
+    if x.dtype.kind not in "iu":
+        raise DTypeError(f"shifts take integers, not {x.dtype}")
+    if isinstance(count, int):
+        return x, count if 0 <= count < 64 else 64
+    counts = tensor_of(count).long()
+    return x, where((counts < 0) | (counts > 64), 64, counts)
+
+
+def _power_of_two(exponent: Any) -> Any:
+    """As an int64, wrapped."""
+    powers = [*(1 << i for i in range(63)), -(1 << 63), 0]
+    return powers[exponent] if isinstance(exponent, int) else tensor_of(powers)[exponent]
+
+
+@elementwise
+def bitwise_left_shift(value: Any, other: Any) -> Tensor:
+    x, count = _shifted(value, other)
+    return tensor_of(x.long() * _power_of_two(count)).to(x.dtype)
+
+
+@elementwise
+def bitwise_right_shift(value: Any, other: Any) -> Tensor:
+    x, count = _shifted(value, other)
+    wide = x if x.dtype == np.uint64 else x.long()
+    # No int64 holds 2**63, so a count that may be so large is taken in two steps.
+    for step in [count] if isinstance(count, int) and count < 63 else [count // 2, count - count // 2]:
+        wide = wide // (1 << step if isinstance(step, int) else _power_of_two(step).to(wide.dtype))
+    return wide.to(x.dtype)

@@ -1,0 +1,142 @@
+"""Products of vectors, matrices and tensors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from oxtrace import _lower
+from oxtrace._core import Tensor
+from oxtrace._errors import ArgumentError, ShapeError
+from oxtrace._tensor.lowering import (
+    axis_of,
+    differ,
+    listed,
+    new,
+    promoted,
+    runnable,
+    same,
+    stack,
+    tensor_of,
+)
+
+
+def _factors(name: str, ranks: tuple[int, int], input: Any, other: Any) -> tuple[Tensor, Tensor]:
+    a, b = tensor_of(input), tensor_of(other)
+    if (a.dim(), b.dim()) != ranks or (ranks == (3, 3) and differ(a.size(0), b.size(0))):
+        raise ShapeError(f"{name} takes tensors of {ranks[0]} and {ranks[1]} dims, not {a!r} and {b!r}")
+    return a, b
+
+
+@new
+def mm(input: Tensor, mat2: Any) -> Tensor:
+    return Tensor.matmul(*_factors("mm", (2, 2), input, mat2))
+
+
+@new
+def bmm(input: Tensor, mat2: Any) -> Tensor:
+    return Tensor.matmul(*_factors("bmm", (3, 3), input, mat2))
+
+
+@new
+def mv(input: Tensor, vec: Any) -> Tensor:
+    return Tensor.matmul(*_factors("mv", (2, 1), input, vec))
+
+
+@new
+def dot(input: Tensor, other: Any) -> Tensor:
+    return Tensor.matmul(*_factors("dot", (1, 1), input, other))
+
+
+@new
+def outer(input: Tensor, vec2: Any) -> Tensor:
+    a, b = _factors("outer", (1, 1), input, vec2)
+    return a[:, None] * b
+
+
+def _added(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
+    # With a beta of 0, PyTorch ignores even a NaN in the input.
+    return product * alpha if same(beta, 0) else product * alpha + input * beta
+
+
+@new
+def addmm(input: Tensor, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return _added(input, mm(mat1, mat2), beta, alpha)
+
+
+@new
+def addmv(input: Tensor, mat: Any, vec: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return _added(input, mv(mat, vec), beta, alpha)
+
+
+@new
+def baddbmm(input: Tensor, batch1: Any, batch2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return _added(input, bmm(batch1, batch2), beta, alpha)
+
+
+@new
+def einsum(equation: str, *operands: Any) -> Tensor:
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        operands = tuple(operands[0])
+    if not isinstance(equation, str) or not operands:
+        raise ArgumentError("einsum takes an equation, as a str, and its tensors")
+    tensors = promoted(*operands)
+    result = _lower.Einsum(*(runnable("Einsum", x) for x in tensors), equation="".join(equation.split()))
+    return tensor_of(result).to(tensors[0].dtype)
+
+
+@new
+def tensordot(input: Tensor, other: Any, dims: Any = 2) -> Tensor:
+    a, b = input, tensor_of(other)
+    if isinstance(dims, int):
+        dims = range(-dims, 0), range(dims)
+    left, right = (
+        [axis_of(dim, x.dim()) for dim in listed(own)] for x, own in zip((a, b), dims, strict=True)
+    )
+    if len(left) != len(right) or any(differ(a.size(i), b.size(j)) for i, j in zip(left, right, strict=True)):
+        raise ShapeError(f"the dims {dims} of {a!r} and {b!r} do not match")
+    kept_left = [axis for axis in range(a.dim()) if axis not in left]
+    kept_right = [axis for axis in range(b.dim()) if axis not in right]
+    rows, columns = [a.size(axis) for axis in kept_left], [b.size(axis) for axis in kept_right]
+    inner = math.prod(a.size(axis) for axis in left)
+    matrix = b.permute(right + kept_right).reshape(inner, math.prod(columns))
+    return (a.permute(kept_left + left).reshape(*rows, inner) @ matrix).reshape([*rows, *columns])
+
+
+@new
+def inner(input: Tensor, other: Any) -> Tensor:
+    other = tensor_of(other)
+    return tensordot(input, other, ([-1], [-1])) if input.dim() and other.dim() else input * other
+
+
+@new
+def kron(input: Tensor, other: Any) -> Tensor:
+    other = tensor_of(other)
+    rank = max(input.dim(), other.dim())
+    left, right = ((1,) * (rank - x.dim()) + x.shape for x in (input, other))
+    product = input.view([n for size in left for n in (size, 1)]) * other.view(
+        [n for size in right for n in (1, size)]
+    )
+    return product.view([a * b for a, b in zip(left, right, strict=True)])
+
+
+@new
+def cross(input: Tensor, other: Any, dim: int | None = None) -> Tensor:
+    if dim is None:
+        dim = next((axis for axis, size in enumerate(input.size()) if same(size, 3)), -1)
+    if not (same(input.size(dim), 3) and same(tensor_of(other).size(dim), 3)):
+        raise ShapeError(f"cross needs a dim of size 3, not dim {dim} of {input!r}")
+    a, b = input.unbind(dim), tensor_of(other).unbind(dim)
+    return stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim)
+
+
+@new
+def cdist(x1: Any, x2: Any, p: float = 2.0) -> Tensor:
+    return (tensor_of(x1).unsqueeze(-2) - tensor_of(x2).unsqueeze(-3)).norm(p, -1)
+
+
+@new
+def _trace(input: Tensor) -> Tensor:
+    if input.dim() != 2:
+        raise ShapeError(f"trace takes a matrix, not {input!r}")
+    return input.diagonal().sum()

@@ -1,0 +1,195 @@
+"""Extremes, sorting and searching."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from oxtrace import _core, _lower
+from oxtrace._core import Tensor
+from oxtrace._errors import BadValueError, ShapeError
+from oxtrace._tensor.factories import arange, full
+from oxtrace._tensor.lowering import (
+    as_returned,
+    axis_of,
+    new,
+    promoted,
+    runnable,
+    same,
+    tensor_of,
+    where,
+)
+from oxtrace._tensor.reductions import running
+
+ValuesAndIndices = collections.namedtuple("ValuesAndIndices", ["values", "indices"])
+MinAndMax = collections.namedtuple("MinAndMax", ["min", "max"])
+
+
+def _position_of_extreme(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    if dim is None or input.dim() == 0:
+        return _position_of_extreme(op, input.flatten(), dim or 0, False).view([1] * input.dim() * keepdim)
+    if same(input.size(dim), 0):
+        raise ShapeError(f"dim {dim} of {input!r} is empty, and has no largest or smallest element")
+    axis = axis_of(dim, input.dim())
+    return tensor_of(getattr(_lower, op)(runnable(op, input), axis=axis, keepdims=int(keepdim)))
+
+
+@new
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _position_of_extreme("ArgMax", input, dim, keepdim)
+
+
+@new
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _position_of_extreme("ArgMin", input, dim, keepdim)
+
+
+def _is_dim(value: Any) -> bool:
+    return value is None or isinstance(value, int | np.integer)
+
+
+@as_returned
+def _max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+    if other is not None or not _is_dim(dim):
+        return input.maximum(dim if other is None else other)
+    values = input.amax(dim, keepdim)
+    return values if dim is None else ValuesAndIndices(values, argmax(input, dim, keepdim).clone())
+
+
+@as_returned
+def _min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
+    if other is not None or not _is_dim(dim):
+        return input.minimum(dim if other is None else other)
+    values = input.amin(dim, keepdim)
+    return values if dim is None else ValuesAndIndices(values, argmin(input, dim, keepdim).clone())
+
+
+@as_returned
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
+    return MinAndMax(input.amin(dim, keepdim), input.amax(dim, keepdim))
+
+
+@as_returned
+def topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
+    axis, (k,) = axis_of(dim, input.dim()), _core.as_shape(k)
+    values, indices = _lower.TopK(runnable("TopK", input.atleast_1d()), [k], axis=axis, largest=int(largest))
+    if input.dim() == 0:
+        values, indices = values.view(()), indices.view(())
+    return ValuesAndIndices(values.to(input.dtype), indices)
+
+
+@as_returned
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
+    """It is always stable."""
+    return topk(input, input.atleast_1d().size(dim), dim, descending)
+
+
+@new
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
+    return tensor_of(sort(input, dim, descending).indices)
+
+
+@as_returned
+def kthvalue(input: Tensor, k: Any, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    last = (part.select(dim, -1) for part in topk(input.atleast_1d(), k, dim, largest=False))
+    return ValuesAndIndices(*(part.unsqueeze(dim) if keepdim and input.dim() else part for part in last))
+
+
+@as_returned
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    if dim is None:
+        return median(input.flatten(), 0).values
+    return kthvalue(input, (input.atleast_1d().size(dim) + 1) // 2, dim, keepdim)
+
+
+def _running_extreme(input: Tensor, dim: int, pick: str) -> ValuesAndIndices:
+    values = running(input, dim, lambda a, b: getattr(a, pick)(b)).clone()
+    if input.dim() == 0:
+        return ValuesAndIndices(values, tensor_of(0))
+    places = arange(input.size(dim))[(..., *[None] * (input.dim() - axis_of(dim, input.dim()) - 1))]
+    records = where((values == input) | input.isnan(), places, 0)
+    return ValuesAndIndices(values, running(records, dim, lambda a, b: a.maximum(b)))
+
+
+@as_returned
+def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
+    return _running_extreme(input, dim, "maximum")
+
+
+@as_returned
+def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
+    return _running_extreme(input, dim, "minimum")
+
+
+@as_returned
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    rows = _lower.NonZero(input.bool().atleast_1d())
+    return rows.unbind() if as_tuple else rows.t()[:, : input.dim()]
+
+
+@as_returned
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    x = (
+        input
+        if input.dtype in (np.float32, np.float64)
+        else input.float()
+        if input.is_floating_point()
+        else input.long()
+    )
+    axis = None if dim is None else axis_of(dim, input.dim())
+    values, _, inverse, counts = _lower.Unique(x.flatten() if dim is None else x, axis=axis, _outputs=4)
+    inverse = inverse.view(input.shape) if dim is None else inverse
+    results = (values.to(input.dtype), *[inverse] * return_inverse, *[counts] * return_counts)
+    return results if len(results) > 1 else results[0]
+
+
+@new
+def searchsorted(
+    sorted_sequence: Any,
+    values: Any,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+) -> Tensor:
+    """Each value is compared with the whole sequence."""
+    if side not in (None, "left", "right"):
+        raise BadValueError(f"side is 'left' or 'right', not {side!r}")
+    sequence, x = promoted(sorted_sequence, values)
+    sequence, x = sequence.unsqueeze(-2) if sequence.dim() > 1 else sequence, x.unsqueeze(-1)
+    is_after = x < sequence if right or side == "right" else x <= sequence
+    return (~is_after).sum(-1).to(np.int32 if out_int32 else np.int64)
+
+
+@new
+def bucketize(input: Tensor, boundaries: Any, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+@new
+def isin(elements: Any, test_elements: Any, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    x, candidates = promoted(elements, test_elements)
+    found = (x.unsqueeze(-1) == candidates.flatten()).any(-1)
+    return ~found if invert else found
+
+
+@new
+def equal(input: Tensor, other: Any) -> Tensor:
+    """The answer is a bool tensor."""
+    other = tensor_of(other)
+    pairs = list(zip(input.size(), other.size(), strict=False))
+    if input.dim() != other.dim() or any((a == b) is False for a, b in pairs):
+        return full((), False)
+    shared = tuple(slice(_core.sym_min(a, b)) for a, b in pairs)
+    result = (input[shared] == other[shared]).all()
+    for a, b in pairs:
+        result = result if same(a, b) else result & (a == b)
+    return result

@@ -1,0 +1,332 @@
+"""Views and rearrangements that are made of the common ones."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+from oxtrace import _core, _lower
+from oxtrace._core import Tensor
+from oxtrace._errors import BadValueError, OutOfRangeError, ShapeError
+from oxtrace._tensor.factories import arange, zeros
+from oxtrace._tensor.lowering import (
+    Dims,
+    along,
+    as_returned,
+    axes_of,
+    axis_of,
+    cat,
+    collected,
+    differ,
+    elementwise,
+    listed,
+    new,
+    opset,
+    runnable,
+    same,
+    stack,
+    tensor_of,
+    view,
+    with_shape,
+)
+
+
+@view
+def view_as(input: Tensor, other: Any) -> Tensor:
+    return input.view(tensor_of(other).size())
+
+
+@view
+def reshape_as(input: Tensor, other: Any) -> Tensor:
+    return input.reshape(tensor_of(other).size())
+
+
+@view
+def expand_as(input: Tensor, other: Any) -> Tensor:
+    return input.expand(tensor_of(other).size())
+
+
+@view
+def ravel(input: Tensor) -> Tensor:
+    return input.flatten()
+
+
+@view
+def unflatten(input: Tensor, dim: int, sizes: Any) -> Tensor:
+    shape, axis, parts = input.size(), axis_of(dim, input.dim()), list(_core.as_shape(sizes))
+    for i, part in enumerate(parts):
+        if same(part, -1):
+            parts[i] = shape[axis] // (math.prod(parts[:i] + parts[i + 1 :]) or 1)
+    if not shape or not parts or differ(math.prod(parts), shape[axis]):
+        raise ShapeError(f"the sizes {sizes} do not multiply to dim {dim} of {input!r}")
+    return input.view(*shape[:axis], *parts, *shape[axis + 1 :])
+
+
+@view
+def t(input: Tensor) -> Tensor:
+    if input.dim() > 2:
+        raise ShapeError(f"t takes at most 2 dims, not {input!r}; use transpose or mT")
+    return input.transpose(0, -1)
+
+
+@view
+def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
+    rank = input.dim()
+    if len(listed(source)) != len(listed(destination)):
+        raise BadValueError("movedim needs as many destinations as sources")
+    moved = dict(zip(axes_of(destination, rank), axes_of(source, rank), strict=True))
+    others = (axis for axis in range(rank) if axis not in moved.values())
+    return input.permute([moved[axis] if axis in moved else next(others) for axis in range(rank)])
+
+
+@view
+def select(input: Tensor, dim: int, index: Any) -> Tensor:
+    return input[along(axis_of(dim, input.dim()), index)]
+
+
+@view
+def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
+    size, start, length = input.size(dim), _core.as_integer(start), _core.as_integer(length)
+    if (start >= 0) is not True:
+        start = start + size * _core.sym_min(_core.sym_max(-start, 0), 1)
+    if (start < 0) is True or (length < 0) is True or (start + length > size) is True:
+        raise OutOfRangeError(f"{length} elements from {start} on do not fit dim {dim} of {input!r}")
+    axis = axis_of(dim, input.dim())
+    part = input[along(axis, slice(start, start + length))]
+    return part.view(*input.shape[:axis], length, *input.shape[axis + 1 :])
+
+
+@view
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    matrices = movedim(input, (dim1, dim2), (-2, -1))
+    *batch, rows, columns = matrices.shape
+    size = _core.sym_min(rows + min(offset, 0), columns - max(offset, 0))
+    size, start = _core.sym_max(size, 0), offset if offset >= 0 else -offset * columns
+    flat = matrices.view(*batch, rows * columns)
+    return flat[..., start : start + size * (columns + 1) : columns + 1].view(*batch, size)
+
+
+@view
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    axis, length = axis_of(dimension, input.dim()), input.size(dimension)
+    if (size > length) is True or (step < 1) is True:
+        raise ShapeError(f"windows of {size} with a step of {step} do not fit dim {dimension} of {input!r}")
+    index = arange((length - size) // step + 1)[:, None] * step + arange(size)
+    return _core.suspect(movedim(_lower.Gather(input, index, axis=axis), axis + 1, -1), input)
+
+
+@as_returned
+def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    if isinstance(indices_or_sections, int):
+        count, size = indices_or_sections, input.size(dim)
+        cuts = [i * (size // count) + _core.sym_min(i, size % count) for i in range(1, count)]
+    else:
+        cuts = list(indices_or_sections)
+    axis = axis_of(dim, input.dim())
+    return tuple(input[along(axis, slice(*ends))] for ends in itertools.pairwise([None, *cuts, None]))
+
+
+def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
+    """The shape that these broadcast to."""
+    result = []
+    for sizes in itertools.zip_longest(*(reversed(listed(shape)) for shape in shapes), fillvalue=1):
+        size = 1
+        for other in sizes:
+            if differ(size, 1) and differ(other, 1) and differ(size, other):
+                raise ShapeError(f"the shapes {shapes} do not broadcast")
+            if same(size, 1) or (differ(other, 1) and not differ(size, 1)):
+                size = other
+            elif not (same(other, 1) or same(size, other) or differ(size, 1)):
+                size = _core.sym_max(size, other) * _core.sym_min(_core.sym_min(size, other), 1)
+        result.append(size)
+    return tuple(reversed(result))
+
+
+@as_returned
+def broadcast_tensors(*tensors: Any) -> tuple[Tensor, ...]:
+    operands = list(map(tensor_of, tensors))
+    shape = broadcast_shapes(*(operand.size() for operand in operands))
+    return tuple(operand.expand(shape) for operand in operands)
+
+
+@as_returned
+def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
+    if indexing not in (None, "ij", "xy"):
+        raise BadValueError(f"indexing is 'ij' or 'xy', not {indexing!r}")
+    items = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
+    vectors = [_at_least(1, item) for item in items]
+    if any(vector.dim() > 1 for vector in vectors):
+        raise ShapeError("meshgrid takes scalars and vectors")
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    shape = [vectors[axis].size(0) for axis in axes]
+    return tuple(
+        vector[(..., *[None] * (len(axes) - 1 - axis))].expand(shape)
+        for vector, axis in zip(vectors, axes, strict=True)
+    )
+
+
+@new
+def cartesian_prod(*tensors: Any) -> Tensor:
+    grids = meshgrid(*tensors)
+    return stack(grids, -1).flatten(0, -2) if len(grids) > 1 else grids[0]
+
+
+def _at_least(rank: int, value: Any) -> Tensor:
+    tensor = tensor_of(value)
+    return tensor[(None,) * (rank - tensor.dim())] if tensor.dim() < rank else tensor
+
+
+@view
+def atleast_1d(input: Tensor) -> Tensor:
+    return _at_least(1, input)
+
+
+@view
+def atleast_2d(input: Tensor) -> Tensor:
+    return _at_least(2, input)
+
+
+@view
+def atleast_3d(input: Tensor) -> Tensor:
+    return input if input.dim() > 2 else _at_least(2, input)[..., None]
+
+
+@new
+def hstack(tensors: Any) -> Tensor:
+    parts = [_at_least(1, part) for part in tensors]
+    return cat(parts, int(bool(parts) and parts[0].dim() > 1))
+
+
+@new
+def vstack(tensors: Any) -> Tensor:
+    return cat([_at_least(2, part) for part in tensors])
+
+
+@new
+def dstack(tensors: Any) -> Tensor:
+    return cat([atleast_3d(tensor_of(part)) for part in tensors], 2)
+
+
+@new
+def column_stack(tensors: Any) -> Tensor:
+    return cat([part if part.dim() > 1 else part.view(-1, 1) for part in map(tensor_of, tensors)], 1)
+
+
+@elementwise
+def flip(input: Tensor, *more: Any, dims: Dims = None) -> Tensor:
+    given = collected(more) if more else dims
+    axes = axes_of(given, input.dim()) if given is None or listed(given) else []
+    return input[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(input.dim()))]
+
+
+@elementwise
+def fliplr(input: Tensor) -> Tensor:
+    return input[:, ::-1]
+
+
+@elementwise
+def flipud(input: Tensor) -> Tensor:
+    return input[::-1]
+
+
+@elementwise
+def rot90(input: Tensor, k: int = 1, dims: tuple[int, int] = (0, 1)) -> Tensor:
+    flipped = flip(input, [[], [dims[1]], list(dims), [dims[0]]][k % 4])
+    return flipped.transpose(*dims) if k % 2 else flipped
+
+
+@new
+def roll(input: Tensor, shifts: Any, dims: Dims = None) -> Tensor:
+    if dims is None or not listed(dims):
+        return roll(input.flatten(), shifts, 0).view(input.size())
+    if len(listed(shifts)) != len(listed(dims)):
+        raise BadValueError("roll needs as many shifts as dims")
+    for shift, dim in zip(map(_core.as_integer, listed(shifts)), listed(dims), strict=True):
+        axis, size = axis_of(dim, input.dim()), input.size(dim)
+        cut = (
+            -shift if (abs(shift) <= size) is True or same(abs(shift), 1) else -shift % _core.sym_max(size, 1)
+        )
+        if not same(cut, 0):
+            parts = input[along(axis, slice(cut, None))], input[along(axis, slice(cut))]
+            input = with_shape(cat(parts, axis), input.shape)
+    return input
+
+
+@new
+def repeat(input: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
+    times = _core.as_shape(collected(counts) if repeats is None else repeats)
+    if len(times) < input.dim() or any((count < 0) is True for count in times):
+        raise ShapeError(f"repeat needs a count from 0 up for each dim of {input!r}, not {times}")
+    shape = (1,) * (len(times) - input.dim()) + input.shape
+    pairs = list(zip(shape, times, strict=True))
+    if all(same(size, 1) or same(count, 1) for size, count in pairs):
+        return input.expand([size * count for size, count in pairs])
+    tiled: Tensor = _lower.Tile(runnable("Tile", input.view(shape)), times)
+    return tiled.to(input.dtype)
+
+
+@new
+def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
+    times = _core.as_shape(collected(counts) if dims is None else dims)
+    return repeat(input, (1,) * (input.dim() - len(times)) + times)
+
+
+@new
+def repeat_interleave(
+    input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: Any = None
+) -> Tensor:
+    if repeats is None:
+        input, repeats = arange(input.size(0), dtype=input.dtype), input
+    if dim is None:
+        input, dim = input.flatten(), 0
+    axis, shape = axis_of(dim, input.dim()), input.size()
+    if isinstance(repeats, int | _core.Dim) or same(tensor_of(repeats).numel(), 1):
+        (count,) = _core.as_shape(repeats)
+        if same(count, 1):
+            return input
+        spread = input.unsqueeze(axis + 1).expand(*shape[: axis + 1], count, *shape[axis + 1 :])
+        return spread.flatten(axis, axis + 1)
+    counts = tensor_of(repeats).long().expand(shape[axis])
+    total = counts.sum() if output_size is None else output_size
+    return input.index_select(axis, (arange(total)[:, None] >= counts.cumsum(0)).sum(1))
+
+
+def _triangle(input: Tensor, diagonal: Any, upper: bool) -> Tensor:
+    if input.dim() < 2:
+        raise ShapeError(f"a triangle needs at least 2 dims, not {input!r}")
+    diagonal = _core.as_integer(diagonal)
+    if opset() >= 14:
+        kept = _lower.Trilu(
+            runnable("Trilu", input), None if same(diagonal, 0) else diagonal, upper=int(upper)
+        )
+        return tensor_of(kept).to(input.dtype)
+    rows, columns = arange(input.size(-2))[:, None] + diagonal, arange(input.size(-1))
+    return input.masked_fill(columns < rows if upper else columns > rows, 0)
+
+
+@new
+def tril(input: Tensor, diagonal: Any = 0) -> Tensor:
+    return _triangle(input, diagonal, upper=False)
+
+
+@new
+def triu(input: Tensor, diagonal: Any = 0) -> Tensor:
+    return _triangle(input, diagonal, upper=True)
+
+
+@new
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    size = input.size(-1) + abs(offset)
+    matrices = zeros((*input.shape[:-1], size, size), dtype=input.dtype).clone()
+    diagonal(matrices, offset, -2, -1).copy_(input)
+    return movedim(matrices, (-2, -1), (dim1, dim2))
+
+
+@new
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    if input.dim() not in (1, 2):
+        raise ShapeError(f"diag takes a vector or a matrix, not {input!r}")
+    return diag_embed(input, diagonal) if input.dim() == 1 else input.diagonal(diagonal)

@@ -1,0 +1,99 @@
+"""Calls that do not fit a function's parameters as they stand, and how a function describes itself."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from oxtrace import _core
+from oxtrace._errors import ArgumentError, TraceError, suggestion
+from oxtrace._tensor import pointwise, search
+from oxtrace._tensor.lowering import FUNCTIONS, tensor_of
+
+if TYPE_CHECKING:
+    import inspect
+
+# These say where or how PyTorch keeps a tensor, which a graph leaves to its runtime.
+_IGNORED = {"device", "layout", "memory_format", "non_blocking", "pin_memory", "requires_grad", "sparse_grad"}
+_SYNONYMS = (
+    ("dim", "dims", "axis", "axes"),
+    ("keepdim", "keepdims"),
+    ("input", "self", "tensor", "x", "a"),
+    ("size", "shape", "sizes"),
+    ("split_size", "split_size_or_sections", "split_sizes"),
+    ("other", "mat2", "vec2", "vec"),
+    ("dim0", "axis0"),
+    ("dim1", "axis1"),
+    ("correction", "ddof"),
+    ("shifts", "shift"),
+    ("end", "stop"),
+    ("p", "ord"),
+)
+
+
+def _respelled(function: _core.Function, keyword: str) -> str:
+    names = next((names for names in _SYNONYMS if keyword in names), ())
+    for name in (keyword, *names):
+        if name in function._parameters:
+            return sys.intern(name)
+    hint = suggestion(keyword, list(function._parameters))
+    raise ArgumentError(f"{function!r} takes no argument '{keyword}'{hint}")
+
+
+def call_respelled(function: _core.Function, /, *args: Any, **given: Any) -> Any:
+    name, parameters = function.__name__, function._parameters
+    if name == "where" and len(args) == 1 and not given:
+        return search.nonzero(tensor_of(args[0]), as_tuple=True)
+    if name in ("round", "round_") and (len(args) > 1 or "decimals" in given):
+        rounded = pointwise.round_to_decimals(tensor_of(args[0]), *args[1:], **given)
+        return args[0].copy_(rounded) if function._in_place else rounded
+    keywords: dict[str, Any] = {}
+    for keyword, value in given.items():
+        if keyword in _IGNORED or (keyword in ("out", "generator") and value is None):
+            continue
+        parameter = _respelled(function, keyword)
+        if parameter in keywords or (not function._python and parameter in parameters[: len(args)]):
+            raise ArgumentError(f"{function!r} was given '{parameter}' twice")
+        keywords[parameter] = value
+    if not args and parameters[:1] == ("input",) and "input" in keywords:
+        args = (keywords.pop("input"),)
+    for parameter in parameters[len(args) : function._required]:
+        if parameter not in keywords:
+            raise ArgumentError(f"{function!r} needs the argument '{parameter}'")
+    if function._python and function._required:
+        args = (tensor_of(args[0]), *args[1:])
+    elif not function._python and len(args) > len(parameters) and not function._collects:
+        raise ArgumentError(f"{function!r} takes at most {len(parameters)} arguments, not {len(args)}")
+    return function(*args, **keywords)
+
+
+def call_untraced(function: _core.Function, /, *args: Any, **keywords: Any) -> Any:
+    if isinstance(function, _core.Method):
+        raise TraceError(
+            f"{function!r} needs an active trace, and this thread or task is in no `with oxtrace.trace()` block"
+        )
+    from oxtrace._eager import call_traced
+
+    return call_traced(function, *args, **keywords)
+
+
+def signature(function: _core.Function) -> inspect.Signature:
+    import inspect
+
+    if function._python:
+        return inspect.signature(function._python)
+    parameter = inspect.Parameter
+    names = function._parameters
+    fixed = [
+        parameter(
+            name, parameter.POSITIONAL_OR_KEYWORD, default=parameter.empty if i < function._required else None
+        )
+        for i, name in enumerate(names[:-1] if function._collects else names)
+    ]
+    return inspect.Signature(fixed + [parameter(names[-1], parameter.VAR_POSITIONAL)] * function._collects)
+
+
+def docstring(function: _core.Function) -> str:
+    owner = "torch.Tensor" if isinstance(function, _core.Method) else "torch"
+    lowering = FUNCTIONS.get(function.__name__, function)._python
+    return f"Records `{owner}.{function.__name__}`. {(lowering and lowering.__doc__) or ''}".rstrip()

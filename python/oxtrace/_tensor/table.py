@@ -1,0 +1,121 @@
+"""Gives each function its spellings: as a method, as an in-place method and at the top level."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from oxtrace import _core
+from oxtrace._core import Tensor
+from oxtrace._tensor import factories, habits, indexing, pointwise, products, reductions, search, shapes
+from oxtrace._tensor.lowering import FUNCTIONS
+
+_REGISTERED = (factories, habits, indexing, pointwise, products, reductions, search, shapes)
+
+_SYNONYMS = {
+    "abs": "absolute",
+    "acos": "arccos",
+    "acosh": "arccosh",
+    "as_tensor": "asarray from_numpy",
+    "asin": "arcsin",
+    "asinh": "arcsinh",
+    "atan": "arctan",
+    "atan2": "arctan2",
+    "atanh": "arctanh",
+    "cat": "concat concatenate",
+    "clamp": "clip",
+    "cpu": "cuda detach_ requires_grad_",
+    "div": "divide true_divide",
+    "expand": "broadcast_to",
+    "ge": "greater_equal",
+    "gt": "greater",
+    "le": "less_equal",
+    "lt": "less",
+    "movedim": "moveaxis",
+    "mul": "multiply",
+    "ne": "not_equal",
+    "neg": "negative",
+    "new_zeros": "new_empty",
+    "nonzero": "argwhere",
+    "outer": "ger",
+    "sign": "sgn",
+    "split": "split_with_sizes",
+    "sub": "subtract",
+    "transpose": "swapaxes swapdims",
+    "trunc": "fix",
+    "unsqueeze": "expand_dims",
+    "vstack": "row_stack",
+    "zeros": "empty",
+    "zeros_like": "empty_like",
+}
+
+# A function whose first parameter is not `input` is no method, and neither is one for `*_like`.
+_ALSO_METHODS = {"bitwise_left_shift", "bitwise_right_shift"}
+_ONLY_METHODS = """
+    bfloat16 bool byte char copy_ cpu cuda detach_ double element_size expand expand_as fill_diagonal float half int
+    is_contiguous long new_empty new_full new_ones new_tensor new_zeros normal_ repeat requires_grad_ reshape_as
+    short tolist trace type type_as unfold uniform_ view view_as where_self zero_
+"""
+_IN_PLACE = """
+    abs acos acosh add addcdiv addcmul addmm asin asinh atan atan2 atanh baddbmm bernoulli bitwise_and
+    bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min copysign
+    cos cosh cumprod cumsum div eq erf erfc exp exp2 expm1 fill fill_diagonal floor floor_divide fmod frac ge gt hypot
+    index_add index_copy index_fill index_put le lerp log log10 log1p log2 logical_and logical_not logical_or
+    logical_xor logit lt masked_fill masked_scatter mul nan_to_num ne neg pow reciprocal relu remainder round rsqrt
+    scatter scatter_add scatter_reduce sigmoid sign sin sinh sqrt square squeeze sub t tan tanh transpose tril triu
+    trunc unsqueeze
+"""
+
+
+def _spell() -> tuple[dict[str, _core.Function], dict[str, _core.Function]]:
+    functions, methods = {}, {}
+    only_methods, in_place = set(_ONLY_METHODS.split()), set(_IN_PLACE.split())
+    for own_name, function in FUNCTIONS.items():
+        is_method = function._parameters[:1] == ("input",) or own_name in _ALSO_METHODS
+        for name in (own_name, *_SYNONYMS.get(own_name, "").split()):
+            if name not in only_methods:
+                functions[name] = function if name == own_name else function._variant(name, False, False)
+            if is_method and not name.endswith("_like"):
+                methods[name] = function._variant(name, True, False)
+            if own_name in in_place:
+                methods[f"{name}_"] = function._variant(f"{name}_", True, True)
+    methods["where"] = methods.pop("where_self")._variant("where", True, False)
+    for name in ("clamp_", "exp_", "neg_", "relu_", "sigmoid_", "sqrt_", "tanh_"):
+        functions[name] = methods[name]._variant(name, False, True)
+    return functions, methods
+
+
+TOP_LEVEL, METHODS = _spell()
+_CPU = habits.device()
+
+
+def _reversed_dims(tensor: Tensor) -> Tensor:
+    return tensor.permute(list(reversed(range(tensor.dim()))))
+
+
+_OTHER_ATTRIBUTES: dict[str, Any] = {
+    "T": property(_reversed_dims),
+    "mT": property(lambda tensor: tensor.transpose(-2, -1)),
+    "data": property(METHODS["detach"]),
+    "device": property(lambda _: _CPU),
+    "is_cuda": False,
+    "is_meta": False,
+    "is_nested": False,
+    "is_sparse": False,
+    "requires_grad": False,
+    "is_complex": habits.is_complex,
+    "is_floating_point": habits.is_floating_point,
+    "ndimension": Tensor.dim,
+    "nelement": Tensor.numel,
+    "__lshift__": METHODS["bitwise_left_shift"],
+    "__rshift__": METHODS["bitwise_right_shift"],
+    "__ilshift__": METHODS["bitwise_left_shift_"],
+    "__irshift__": METHODS["bitwise_right_shift_"],
+    "__rlshift__": lambda tensor, other: TOP_LEVEL["bitwise_left_shift"](other, tensor),
+    "__rrshift__": lambda tensor, other: TOP_LEVEL["bitwise_right_shift"](other, tensor),
+    "__reversed__": METHODS["flipud"],
+    "__copy__": METHODS["detach"],
+    "__deepcopy__": lambda tensor, _: tensor.clone(),
+}
+
+for _name, _attribute in (METHODS | _OTHER_ATTRIBUTES).items():
+    setattr(Tensor, _name, _attribute)
