@@ -1,6 +1,7 @@
 // Arrays into constants and weights, and back.
 #include "py/module.h"
 
+#include "py/deferred.h"
 #include "trace/interface.h"
 
 enum { LARGEST_COPIED = 16 << 10 };
@@ -177,6 +178,8 @@ PyObject *oxpy_data_array(oxpy_graph *graph, ox_id value) {
         array = oxpy_source_is_unchanged(data.source, &g->error)
                     ? (PyArrayObject *)PyArray_View(array, NULL, NULL)
                     : NULL;
+    else if (oxpy_source_provider(data.source))
+        array = oxpy_deferred_array(data.source);
     else
         array = new_array(g, ox_type_of(g, value), &data);
     ox_source_release(data.source);

@@ -41,7 +41,7 @@ static uint64_t hash_layout(PyArrayObject *array) {
 }
 
 // Reads the elements in the order of memory, and those of a broadcast axis once.
-static uint64_t hash_memory(PyArrayObject *array, ox_dtype dtype, ox_error *error) {
+uint64_t oxpy_hash_memory(PyArrayObject *array, ox_dtype dtype, ox_error *error) {
     if (PyArray_IS_C_CONTIGUOUS(array))
         return hash_stream(array, dtype, NULL, error);
     npy_stride_sort_item order[NPY_MAXDIMS];
@@ -74,7 +74,7 @@ static bool fail_changed(const array_source *self, ox_error *error) {
 bool oxpy_source_is_unchanged(ox_source *source, ox_error *error) {
     const array_source *self = (array_source *)source;
     bool is_same = hash_layout(self->array) == self->layout &&
-                   hash_memory(self->array, self->dtype, error) == self->fingerprint;
+                   oxpy_hash_memory(self->array, self->dtype, error) == self->fingerprint;
     return (is_same && !error->status) || fail_changed(self, error);
 }
 
@@ -97,7 +97,7 @@ static void destroy(ox_source *source) {
 }
 
 ox_source *oxpy_array_source(PyArrayObject *array, ox_dtype dtype, PyObject *name, ox_error *error) {
-    uint64_t fingerprint = hash_memory(array, dtype, error);
+    uint64_t fingerprint = oxpy_hash_memory(array, dtype, error);
     array_source *self = error->status ? NULL : ox_resize(error, NULL, sizeof *self);
     if (!self)
         return NULL;

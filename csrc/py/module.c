@@ -3,6 +3,7 @@
 
 #include "py/compose.h"
 #include "py/debug.h"
+#include "py/deferred.h"
 #include "py/tensor.h"
 
 oxpy_state oxpy;
@@ -79,6 +80,7 @@ static int execute(PyObject *module) {
         oxpy_tensor_functions,
         oxpy_load_functions,
         oxpy_compose_functions,
+        oxpy_deferred_functions,
     };
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)

@@ -180,6 +180,9 @@ PyObject *oxpy_data_array(oxpy_graph *graph, ox_id value);
 // Writes the elements of a numeric array as a file holds them.
 bool oxpy_array_stream(PyArrayObject *array, ox_dtype dtype, ox_sink *sink);
 
+// A hash of the elements, in whichever order is fastest to read.
+uint64_t oxpy_hash_memory(PyArrayObject *array, ox_dtype dtype, ox_error *error);
+
 // A source that refers to the array and fails once it has changed.
 ox_source *oxpy_array_source(PyArrayObject *array, ox_dtype dtype, PyObject *name, ox_error *error);
 // The array behind such a source, borrowed; NULL for any other source.

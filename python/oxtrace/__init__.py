@@ -35,6 +35,7 @@ _LAZY_MODULES = ("linalg", "nn", "onnxscript", "torch")
 
 if _typing.TYPE_CHECKING:
     from oxtrace import linalg as linalg
+    from oxtrace import nn as nn
     from oxtrace import onnxscript as onnxscript
     from oxtrace import torch as torch
 else:

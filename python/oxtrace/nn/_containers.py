@@ -1,0 +1,202 @@
+"""Modules that only hold other modules or parameters."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+from oxtrace.nn._module import Module
+from oxtrace.nn._parameter import Parameter
+
+
+class Call(Module):
+    """Gives a place among modules to a loaded model, a torch module or any function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a module or a callable, not {type(function).__name__}")
+        torch = sys.modules.get("torch")
+        self.function = self._traceable = function
+        if torch is not None and isinstance(function, torch.nn.Module):
+            from oxtrace.torch import wrap
+
+            self._traceable = wrap(function)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._traceable(*args, **kwargs)
+
+    def extra_repr(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+
+def _as_module(item: Any) -> Any:
+    return item if item is None or isinstance(item, Module) else Call(item)
+
+
+def _as_parameter(item: Any) -> Any:
+    return item if item is None or isinstance(item, Parameter) else Parameter(item)
+
+
+class _Container(Module):
+    _table: ClassVar[str] = "_modules"
+    _convert = staticmethod(_as_module)
+
+    @property
+    def _items(self) -> dict[str, Any]:
+        items: dict[str, Any] = self.__dict__[self._table]
+        return items
+
+    def _set(self, key: str, item: Any) -> None:
+        self._register(self._table, key, self._convert(item))
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+class _List(_Container):
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items.values())
+
+    def _key(self, index: int) -> str:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"the index {index} is out of range for {len(self)} items")
+        return list(self._items)[index]
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self._slice(index) if isinstance(index, slice) else self._items[self._key(index)]
+
+    def _slice(self, index: slice) -> Any:
+        return (ModuleList if self._table == "_modules" else ParameterList)(list(self)[index])
+
+    def __setitem__(self, index: int, item: Any) -> None:
+        self._set(self._key(index), item)
+
+    def __delitem__(self, index: int | slice) -> None:
+        items = list(self)
+        del items[index]
+        self._renumber(items)
+
+    def _renumber(self, items: list[Any]) -> None:
+        for key in list(self._items):
+            delattr(self, key)
+        self.extend(items)
+
+    def append(self, item: Any) -> Self:
+        self._set(str(len(self)), item)
+        return self
+
+    def extend(self, items: Iterable[Any]) -> Self:
+        for item in list(items):
+            self.append(item)
+        return self
+
+    __iadd__ = extend
+
+    def insert(self, index: int, item: Any) -> Self:
+        items = list(self)
+        items.insert(index, self._convert(item))
+        self._renumber(items)
+        return self
+
+    def pop(self, index: int | slice = -1) -> Any:
+        item = self[index]
+        del self[index]
+        return item
+
+
+class _Dict(_Container):
+    def __getitem__(self, key: str) -> Any:
+        return self._items[key]
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        self._set(key, item)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._items
+
+    def keys(self) -> Iterable[str]:
+        return self._items.keys()
+
+    def values(self) -> Iterable[Any]:
+        return self._items.values()
+
+    def items(self) -> Iterable[tuple[str, Any]]:
+        return self._items.items()
+
+    def pop(self, key: str) -> Any:
+        item = self._items[key]
+        delattr(self, key)
+        return item
+
+    def clear(self) -> None:
+        for key in list(self):
+            delattr(self, key)
+
+    def update(self, items: Any) -> None:
+        for key, item in dict(items).items():
+            self._set(key, item)
+
+
+class ModuleList(_List):
+    def __init__(self, modules: Iterable[Any] | None = None) -> None:
+        self.extend(() if modules is None else modules)
+
+    def __add__(self, other: Iterable[Any]) -> ModuleList:
+        return ModuleList([*self, *other])
+
+
+class Sequential(_List):
+    """Chains modules, torch modules, loaded models and plain callables."""
+
+    def __init__(self, *args: Any) -> None:
+        if len(args) == 1 and isinstance(args[0], Mapping):
+            for key, item in args[0].items():
+                self._set(key, item)
+        else:
+            self.extend(args)
+
+    def _slice(self, index: slice) -> Sequential:
+        return Sequential(dict(list(self._items.items())[index]))
+
+    def __add__(self, other: Iterable[Any]) -> Sequential:
+        return Sequential(*self, *other)
+
+    def forward(self, input: Any) -> Any:
+        for module in self._modules.values():
+            input = module(input)
+        return input
+
+
+class ModuleDict(_Dict):
+    def __init__(self, modules: Any = None) -> None:
+        self.update(() if modules is None else modules)
+
+
+class ParameterList(_List):
+    _table = "_parameters"
+    _convert = staticmethod(_as_parameter)
+
+    def __init__(self, values: Iterable[Any] | None = None) -> None:
+        self.extend(() if values is None else values)
+
+
+class ParameterDict(_Dict):
+    _table = "_parameters"
+    _convert = staticmethod(_as_parameter)
+
+    def __init__(self, parameters: Any = None) -> None:
+        self.update(() if parameters is None else parameters)
+
+    def update(self, items: Any) -> None:
+        super().update(sorted(items.items()) if type(items) is dict else items)  # torch's order of keys
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._items.get(key, default)

@@ -1,0 +1,195 @@
+"""Module: calling one, converting it, and printing it."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from oxtrace import _core, _eager
+from oxtrace._core import active_graph, scope
+from oxtrace._errors import DTypeError, TraceError
+from oxtrace.nn._members import Members
+from oxtrace.nn._names import names_of
+from oxtrace.nn._outside import outside_trace
+from oxtrace.nn._parameter import Parameter
+from oxtrace.nn._state import IncompatibleKeys, load_state, state_of
+
+_DEVICES = ("cpu", "cuda", "mps", "xpu", "meta")
+
+
+class _Hook(NamedTuple):
+    function: Callable[..., Any]
+    runs_before: bool
+    with_kwargs: bool
+
+
+class RemovableHandle:
+    def __init__(self, module: Module, hook: _Hook) -> None:
+        self._module, self._hook = module, hook
+
+    def remove(self) -> None:
+        self._module._hooks = tuple(hook for hook in self._module._hooks if hook is not self._hook)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def _untraced(initialize: Callable[..., None]) -> Callable[..., None]:
+    """A module belongs to no graph, so `oxtrace.zeros` in its constructor gives an array even in a trace."""
+
+    @functools.wraps(initialize)
+    def __init__(*args: Any, **kwargs: Any) -> None:
+        if active_graph() is None:
+            initialize(*args, **kwargs)
+        else:
+            outside_trace(initialize, *args, **kwargs)
+
+    return __init__
+
+
+def _is_device(argument: Any) -> bool:
+    kind = argument if isinstance(argument, str) else getattr(argument, "type", None)
+    return type(argument) is int or (isinstance(kind, str) and kind.partition(":")[0] in _DEVICES)
+
+
+class Module(Members):
+    """`torch.nn.Module`, always in inference mode. Calling one in a trace records its `forward`."""
+
+    training = False
+    _hooks: tuple[_Hook, ...] = ()
+    forward: Callable[..., Any]
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in cls.__dict__:
+            cls.__init__ = _untraced(cls.__init__)  # type: ignore[method-assign]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[no-redef]
+        raise NotImplementedError(f"the module {type(self).__name__} has no `forward`")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        graph = active_graph()
+        if graph is None:
+            return _eager.call_traced(self, *args, **kwargs)
+        names = names_of(graph)
+        outer = names.running
+        path = names.running = names.path(self)
+        names.depth += 1
+        try:
+            with scope("" if path == outer else path.removeprefix(outer + ".")):
+                return self._call_with_hooks(args, kwargs) if self._hooks else self.forward(*args, **kwargs)
+        finally:
+            names.running = outer
+            names.depth -= 1
+
+    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        hooks = self._hooks
+        for hook in hooks:
+            if hook.runs_before and hook.with_kwargs:
+                args, kwargs = hook.function(self, args, kwargs) or (args, kwargs)
+            elif hook.runs_before and (changed := hook.function(self, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
+        result = self.forward(*args, **kwargs)
+        for hook in hooks:
+            if not hook.runs_before:
+                changed = hook.function(self, args, *[kwargs] * hook.with_kwargs, result)
+                result = result if changed is None else changed
+        return result
+
+    def _add_hook(self, hook: _Hook, prepend: bool) -> RemovableHandle:
+        self._hooks = (hook, *self._hooks) if prepend else (*self._hooks, hook)
+        return RemovableHandle(self, hook)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        return self._add_hook(_Hook(hook, True, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        return self._add_hook(_Hook(hook, False, with_kwargs), prepend)
+
+    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Parameter]:
+        """The parameters and persistent buffers themselves. `np.asarray` gives the values of one."""
+        return {prefix + key: weight for key, weight in state_of(self).items()}
+
+    def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> IncompatibleKeys:
+        """Fills the weights from a mapping, or from the path of a safetensors file, index or folder.
+
+        Values are cast to each weight's dtype, unless `assign` is set. If this raises, nothing has changed.
+        """
+        return load_state(self, state_dict, strict, assign)
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        for child in self.children():
+            child.apply(fn)
+        outside_trace(fn, self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            raise TraceError("modules are always in inference mode; to train, use oxtrace.torch.to_module")
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def to(self, *args: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False) -> Self:
+        """Sets the dtype of the floating-point weights, which are cast when written. A device is ignored."""
+        for argument in args:
+            if not (argument is None or isinstance(argument, bool) or _is_device(argument)):
+                dtype = argument if isinstance(argument, type) else getattr(argument, "dtype", argument)
+        if dtype is None:
+            return self
+        dtype = _core.as_dtype(dtype)
+        if "float" not in dtype.name:
+            raise DTypeError(f"a module can be cast only to a floating-point dtype, not to {dtype}")
+        for weight in (*self.parameters(), *self.buffers()):
+            if weight.is_floating_point():
+                weight._values = weight._values.astype(dtype)
+        return self
+
+    def half(self) -> Self:
+        return self.to(np.float16)
+
+    def bfloat16(self) -> Self:
+        return self.to("bfloat16")
+
+    def float(self) -> Self:
+        return self.to(np.float32)
+
+    def double(self) -> Self:
+        return self.to(np.float64)
+
+    def cpu(self) -> Self:
+        return self
+
+    def extra_repr(self) -> str:
+        return ", ".join(
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if not name.startswith("_") and isinstance(value, int | float | str | tuple)
+        )
+
+    def __repr__(self) -> str:
+        children = [f"({name}): {child!r}" for name, child in self._modules.items()]
+        if not children:
+            return f"{type(self).__name__}({self.extra_repr()})"
+        lines = "\n".join(filter(None, [self.extra_repr(), *children]))
+        return f"{type(self).__name__}(\n{textwrap.indent(lines, '  ')}\n)"

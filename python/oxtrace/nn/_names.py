@@ -1,0 +1,100 @@
+"""What one trace knows of modules and parameters: their paths, and the weights that they became."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any
+
+from oxtrace import _core
+from oxtrace._core import Tensor
+from oxtrace._errors import TraceError
+from oxtrace.nn._values import Layout, Weight
+
+if TYPE_CHECKING:
+    from oxtrace._graph import Graph
+    from oxtrace.nn._module import Module
+    from oxtrace.nn._parameter import Parameter
+
+
+def join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix and name else prefix or name
+
+
+def _outermost(member: Module | Parameter) -> Any:
+    """The last of the modules that hold one another, starting from the one that first held the member."""
+    seen = {id(member)}
+    while (owner := member._owner and member._owner()) and id(owner) not in seen:
+        if not owner._holds(member):
+            break
+        seen.add(id(member := owner))
+    return member
+
+
+class Names:
+    """All three tables go by id, and keep the object so that no other can get its id."""
+
+    def __init__(self) -> None:
+        self.paths: dict[int, tuple[str, object]] = {}
+        self.weights: dict[int, tuple[Tensor, Weight, object]] = {}
+        self.running = ""  # the path of the innermost module that is being called
+        self.depth = 0
+        self._keys: set[str] = set()
+        self._numbers = itertools.count(1)
+
+    def path(self, member: Module | Parameter) -> str:
+        if id(member) not in self.paths:
+            self._add_tree(_outermost(member))
+        return self.paths[id(member)][0]
+
+    def _add_tree(self, root: Any) -> None:
+        """Gives paths to all that a module holds: their keys, behind a prefix if another tree has those."""
+        members = [(key, member) for key, member in root._members() if id(member) not in self.paths]
+        keys = [key for key, member in members if not member._is_module]
+        prefix = ""
+        if self.depth or not root._is_module or not self._keys.isdisjoint(keys):
+            prefix = join(self.running, f"{type(root).__name__.lower()}_{next(self._numbers)}")
+        for key, member in members:
+            self.paths.setdefault(id(member), (join(prefix, key), member))
+        self._keys.update(join(prefix, key) for key in keys)
+
+    def tensor(self, parameter: Parameter, layout: Layout | None) -> Tensor:
+        """The parameter in a layout. It is stored once, as it was first asked for; nodes make the others."""
+        known = self.weights.get(id(parameter))
+        if known is None or known[2] is not parameter._values:
+            return self._declare(parameter, layout)
+        tensor, weight, _ = known
+        if _core.weight_provider(tensor) is None:
+            raise _written(weight.name)
+        if weight.layout is layout:
+            return tensor
+        if weight.layout:
+            tensor = weight.layout.restore(tensor)
+        return layout.store(tensor) if layout else tensor
+
+    def _declare(self, parameter: Parameter, layout: Layout | None) -> Tensor:
+        name = key = parameter._name or self.path(parameter)
+        values = parameter._values.sealed()
+        shape = layout.stored_shape(values.shape) if layout else values.shape
+        while True:
+            weight = Weight(name, values, layout, parameter._is_buffer)
+            if (tensor := _core.deferred_weight(name, values.dtype, shape, weight)) is not None:
+                break
+            name = f"{key}_{next(self._numbers)}"
+        self.paths.setdefault(id(parameter), (name, parameter))
+        self.weights[id(parameter)] = tensor, weight, parameter._values
+        return tensor
+
+
+def _written(name: str) -> TraceError:
+    return TraceError(
+        f"the weight '{name}' was changed in place; a model keeps no state between runs, so change a clone, "
+        "and pass state through inputs and outputs"
+    )
+
+
+def names_of(graph: Graph) -> Names:
+    try:
+        names: Names = graph.__dict__["_names"]
+    except KeyError:
+        names = graph.__dict__["_names"] = Names()
+    return names

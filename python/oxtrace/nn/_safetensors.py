@@ -1,0 +1,200 @@
+"""Safetensors files, one or a sharded set. Only the headers are read; a tensor is read when it is written."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import stat
+import time
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from oxtrace import _core
+from oxtrace._errors import ModelError
+from oxtrace.nn._values import PIECE_SIZE, Arrange, Array, Values
+
+_LONGEST_HEADER = 100_000_000  # the format's own limit
+_MOST_DIMS = 64
+_CLOCK_TICK = 0.02  # seconds; the kernel stamps files with a clock that is about this coarse at worst
+_INDEX_SUFFIX = ".safetensors.index.json"
+_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+class _File:
+    """Stays open, so that its tensors outlive its being deleted or replaced."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe must not hang
+        weakref.finalize(self, os.close, self._descriptor)
+        status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise ModelError(f"'{path}' is not a regular file")
+        self.size, self._modified = status.st_size, status.st_mtime_ns
+        # A rewrite within the same tick would leave the time stamp as it is.
+        if abs(time.time() - status.st_mtime) < _CLOCK_TICK:
+            time.sleep(_CLOCK_TICK)
+
+    def read(self, offset: int, size: int, what: str) -> Array:
+        data = np.empty(size, np.uint8)
+        done = 0
+        while done < size and (count := os.preadv(self._descriptor, [data[done:].data], offset + done)):
+            done += count
+        status = os.fstat(self._descriptor)
+        if done < size or (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
+            raise ModelError(f"cannot read {what}: '{self.path}' was rewritten after loading; load it again")
+        return data
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"cannot pickle weights that are still in '{self.path}'")
+
+
+class Stored(Values):
+    __slots__ = ("_file", "_offset", "_size")
+
+    def __init__(self, file: _File, span: range, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._file, self._offset, self._size, self.shape, self.dtype = (
+            file,
+            span.start,
+            len(span),
+            shape,
+            dtype,
+        )
+
+    def _read(self, name: str, start: int, size: int) -> Array:
+        return self._file.read(self._offset + start, size, f"the weight '{name}'").view(self.dtype)
+
+    def array(self, name: str) -> Array:
+        return self._read(name, 0, self._size).reshape(self.shape)
+
+    def pieces(self, name: str, arrange: Arrange) -> Iterable[Array]:
+        if arrange:
+            return super().pieces(name, arrange)
+        starts = range(0, self._size, PIECE_SIZE)
+        return (self._read(name, start, min(PIECE_SIZE, self._size - start)) for start in starts)
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result:
+            raise ValueError(f"the key {key!r} occurs twice")
+        result[key] = value
+    return result
+
+
+def _json_object(file: _File, offset: int, size: int, kind: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(file.read(offset, size, kind).tobytes(), object_pairs_hook=_without_duplicates)
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"'{file.path}' is not {kind}: {error}") from None
+    if not isinstance(parsed, dict):
+        raise ModelError(f"'{file.path}' is not {kind}: it holds no JSON object")
+    return parsed
+
+
+def _is_sizes(value: object) -> bool:
+    return isinstance(value, list) and all(type(size) is int and 0 <= size < 1 << 63 for size in value)
+
+
+def _tensor(file: _File, start: int, key: str, entry: Any) -> tuple[range, Stored]:
+    def broken(problem: str) -> ModelError:
+        return ModelError(f"the tensor {key!r} of '{file.path}' {problem}")
+
+    fields = entry if isinstance(entry, dict) else {}
+    dtype, shape, offsets = fields.get("dtype"), fields.get("shape", ()), fields.get("data_offsets", ())
+    if not (isinstance(dtype, str) and _is_sizes(shape) and _is_sizes(offsets) and len(offsets) == 2):
+        raise broken("lacks a valid dtype, shape or data_offsets")
+    if dtype not in _DTYPES:
+        raise broken(f"has the dtype {dtype!r}, which is not supported")
+    if len(shape) > _MOST_DIMS:
+        raise broken(f"has more than {_MOST_DIMS} dims")
+    numpy_dtype = _core.as_dtype(_DTYPES[dtype])
+    size = math.prod(shape) * numpy_dtype.itemsize
+    span = range(start + offsets[0], start + offsets[1])
+    if span.stop - span.start != size:
+        raise broken(f"is {dtype}{shape}, which takes {size} bytes, but has the offsets {offsets}")
+    if span.stop > file.size:
+        raise broken(f"ends at byte {span.stop}, past the file's {file.size}; is the file cut short?")
+    return span, Stored(file, span, tuple(shape), numpy_dtype)
+
+
+def _read_file(path: Path) -> dict[str, Stored]:
+    file = _File(path)
+    opening = file.read(0, min(file.size, 40), "the header").tobytes()
+    length = int.from_bytes(opening[:8], "little")
+    if length > min(file.size - 8, _LONGEST_HEADER):
+        hint = ""
+        if opening.startswith((b"PK\x03\x04", b"\x80\x02")):
+            hint = "; for a PyTorch checkpoint, pass torch.load(path)"
+        elif opening.startswith(b"version https://git-lfs"):
+            hint = "; it is a Git LFS pointer, so run `git lfs pull`"
+        raise ModelError(f"'{path}' is not a safetensors file, or is cut short{hint}")
+    header = _json_object(file, 8, length, "a safetensors file")
+    header.pop("__metadata__", None)
+    tensors = {key: _tensor(file, 8 + length, key, entry) for key, entry in header.items()}
+    position = 8 + length
+    for start, stop in [*sorted((span.start, span.stop) for span, _ in tensors.values()), (file.size, 0)]:
+        if start != position:
+            raise ModelError(f"the tensors of '{path}' overlap or leave a gap at byte {position}")
+        position = stop
+    return {key: stored for key, (_, stored) in tensors.items()}
+
+
+def _read_index(path: Path) -> Iterator[tuple[str, Stored]]:
+    file = _File(path)
+    if file.size > _LONGEST_HEADER:
+        raise ModelError(f"'{path}' is too large for a safetensors index")
+    places = _json_object(file, 0, file.size, "a safetensors index").get("weight_map")
+    if not isinstance(places, dict) or not all(isinstance(place, str) for place in places.values()):
+        raise ModelError(f"'{path}' is not a safetensors index: it has no `weight_map` from keys to files")
+    shards: dict[str, dict[str, Stored]] = {}
+    for key, place in places.items():
+        if place not in shards:
+            # Judged by name only: in a hub's cache, every shard is a link to a file elsewhere.
+            if PurePosixPath(place).is_absolute() or ".." in PurePosixPath(place).parts:
+                raise ModelError(f"'{path}' names the shard {place!r}, which is outside its folder")
+            try:
+                shards[place] = _read_file(path.parent / place)
+            except (OSError, ValueError) as error:
+                raise ModelError(f"cannot read the shard {place!r} of '{path}': {error}") from error
+        if key not in shards[place]:
+            raise ModelError(f"'{path}' puts {key!r} in the shard {place!r}, which does not have it")
+        yield key, shards[place][key]
+
+
+def _checkpoint_in(folder: Path) -> Path:
+    names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    indexes = [name for name in names if name.endswith(_INDEX_SUFFIX)]
+    usual = [name for name in ("model.safetensors", "model" + _INDEX_SUFFIX) if name in names]
+    found = usual[:1] or indexes or [name for name in names if name.endswith(".safetensors")]
+    if not found:
+        raise ModelError(f"the folder '{folder}' holds no safetensors file or index")
+    if len(found) > 1:
+        raise ModelError(f"the folder '{folder}' holds several checkpoints; pass one of {found}")
+    return folder / found[0]
+
+
+def read_checkpoint(location: str | bytes | os.PathLike[str]) -> dict[str, Stored]:
+    """The tensors of a file, of the set that an index lists, or of either in a folder."""
+    path = Path(os.fsdecode(location))
+    if path.is_dir():
+        path = _checkpoint_in(path)
+    return dict(_read_index(path)) if path.suffix == ".json" else _read_file(path)

@@ -1,0 +1,80 @@
+"""A module's state dict, out and in."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from oxtrace._errors import ArgumentError, ShapeError, TraceError
+from oxtrace.nn._names import join
+from oxtrace.nn._parameter import Parameter, values_of
+from oxtrace.nn._values import Values
+
+if TYPE_CHECKING:
+    from oxtrace.nn._module import Module
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class StateDictError(ShapeError, RuntimeError):
+    """Keys or shapes that do not fit a module. torch raises a RuntimeError for these."""
+
+
+def state_of(module: Module) -> dict[str, Parameter]:
+    return {
+        join(path, name): weight
+        for path, holder in module.named_modules(remove_duplicate=False)
+        for table in (holder._parameters, holder._buffers)
+        for name, weight in table.items()
+        if weight is not None and name not in holder._non_persistent_buffers_set
+    }
+
+
+def _as_mapping(source: Any) -> Mapping[str, Any]:
+    if isinstance(source, str | bytes | os.PathLike):
+        from oxtrace.nn._safetensors import read_checkpoint
+
+        return read_checkpoint(source)
+    if not isinstance(source, Mapping):
+        raise ArgumentError(f"a state dict is a mapping or a path, not {type(source).__name__}")
+    return source
+
+
+def load_state(module: Module, source: Any, strict: bool, assign: bool) -> IncompatibleKeys:
+    given, own = _as_mapping(source), state_of(module)
+    loaded: dict[int, tuple[Parameter, Values]] = {}
+    problems = []
+    for key, weight in own.items():
+        if key not in given:
+            continue
+        try:
+            values = values_of(given[key])
+        except TraceError as error:
+            problems.append(f"unusable: '{key}': {error}")
+            continue
+        if values.shape != weight.shape:
+            problems.append(f"misshapen: '{key}' is {list(values.shape)}, not {list(weight.shape)}")
+        loaded[id(weight)] = weight, values
+    # Safetensors files hold a tied weight under one of its keys, and older checkpoints count no batches.
+    missing = [
+        key
+        for key, weight in own.items()
+        if key not in given and id(weight) not in loaded and not key.endswith("num_batches_tracked")
+    ]
+    unexpected = [key for key in given if key not in own]
+    for label, keys in (("unexpected", unexpected), ("missing", missing)):
+        if strict and keys:
+            problems.insert(0, f"{label}: {', '.join(map(repr, keys))}")
+    if problems:
+        raise StateDictError(
+            "\n  ".join([f"cannot load the state dict of {type(module).__name__}", *problems])
+        )
+    for weight, values in loaded.values():
+        if assign:
+            weight._values = weight._values.astype(values.dtype)
+        weight._fill(values)
+    return IncompatibleKeys(missing, unexpected)

@@ -1,0 +1,214 @@
+"""Where a parameter's elements are. Nothing here refers to a module or a graph, and nothing is read early."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxtrace import _core
+from oxtrace._errors import DTypeError, TraceError
+
+Array: TypeAlias = NDArray[Any]
+Arrange: TypeAlias = Callable[[Any], Any] | None
+
+_LARGEST_COPIED = 16 << 10
+PIECE_SIZE = 1 << 20  # stays in cache from being read, through being checked or cast, to being written
+_FEWEST_ROWS = 32  # a narrower band of a transposed matrix would waste most of each cache line
+
+
+def in_pieces(array: Array) -> list[Array]:
+    if array.nbytes <= PIECE_SIZE:
+        return [array]
+    if array.flags.c_contiguous:
+        array = array.reshape(-1)
+    rows = max(PIECE_SIZE * len(array) // array.nbytes, _FEWEST_ROWS)
+    return [array[start : start + rows] for start in range(0, len(array), rows)]
+
+
+class Values:
+    """Immutable. The `name` that the methods take is only for their errors."""
+
+    __slots__ = ("dtype", "shape")
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def array(self, name: str) -> Array:
+        raise NotImplementedError
+
+    def pieces(self, name: str, arrange: Arrange) -> Iterable[Array]:
+        """The elements of `arrange(array)` in order."""
+        array = self.array(name)
+        return (arrange(array) if arrange else array,)
+
+    def astype(self, dtype: np.dtype[Any]) -> Values:
+        return self if dtype == self.dtype else Converted(self, dtype)
+
+    def sealed(self) -> Values:
+        """The values as they are now."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Values:
+        return self.sealed()
+
+
+class Borrowed(Values):
+    """Shares an array's memory, as `torch.nn.Parameter(tensor)` does, until a trace or a load seals it."""
+
+    __slots__ = ("_array",)
+
+    def __init__(self, array: Array) -> None:
+        self.dtype, self.shape = _core.as_dtype(array.dtype), array.shape
+        if self.dtype.kind == "O":
+            raise DTypeError("a parameter or buffer holds numbers; declare strings with g.parameter")
+        self._array = array.view() if array.dtype.isnative else array.astype(self.dtype)
+
+    def array(self, name: str) -> Array:
+        return self._array
+
+    def sealed(self) -> Values:
+        return Owned(self._array.copy()) if is_small(self) else Watched(self._array)
+
+    def __deepcopy__(self, memo: object) -> Values:
+        return Owned(self._array.copy()) if all(self._array.strides) else self.sealed()
+
+
+class Owned(Borrowed):
+    """An array that nobody else can write to."""
+
+    __slots__ = ()
+
+    def sealed(self) -> Values:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Values:
+        return self
+
+
+class Watched(Values):
+    """A large array of the user's. It is not copied, so each reading checks that it has not changed."""
+
+    __slots__ = ("_array", "_fingerprints")
+
+    def __init__(self, array: Array) -> None:
+        self._array, self.dtype, self.shape = array, array.dtype, array.shape
+        self._fingerprints = [*map(_core.fingerprint, self._parts())]
+
+    def _parts(self) -> list[Array]:
+        return in_pieces(self._array) if self._array.flags.c_contiguous else [self._array]
+
+    def _checked_parts(self, name: str) -> Iterator[Array]:
+        for part, fingerprint in zip(self._parts(), self._fingerprints, strict=True):
+            yield part
+            if _core.fingerprint(part) != fingerprint:
+                raise TraceError(
+                    f"the weight '{name}' was changed after it was handed over; large arrays are not "
+                    "copied, so pass a copy of one that will change"
+                )
+
+    def array(self, name: str) -> Array:
+        for _ in self._checked_parts(name):
+            pass
+        return self._array
+
+    def pieces(self, name: str, arrange: Arrange) -> Iterator[Array]:
+        if arrange is None:
+            yield from self._checked_parts(name)
+        else:
+            yield arrange(self._array)
+            self.array(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Owned, (self.array("of a pickled module"),)
+
+
+def constant(shape: tuple[int, ...], dtype: np.dtype[Any], number: Any) -> Values:
+    return Owned(np.broadcast_to(np.asarray(number).astype(dtype), shape))
+
+
+def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    with np.errstate(over="ignore"):  # torch gives infinity too
+        return array.astype(dtype)
+
+
+class Converted(Values):
+    __slots__ = ("_original",)
+
+    def __init__(self, original: Values, dtype: np.dtype[Any]) -> None:
+        self._original, self.dtype, self.shape = original.sealed(), dtype, original.shape
+
+    def array(self, name: str) -> Array:
+        return _cast(self._original.array(name), self.dtype)
+
+    def pieces(self, name: str, arrange: Arrange) -> Iterator[Array]:
+        for piece in self._original.pieces(name, arrange):
+            for part in in_pieces(piece):
+                yield _cast(part, self.dtype)
+
+
+class Unfilled(Values):
+    """No values yet. A graph that was traced meanwhile gets the first ones that arrive, as `filling`."""
+
+    __slots__ = ("filling",)
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.filling: Values | None = None
+
+    def _filled(self, name: str) -> Values:
+        if self.filling is None:
+            raise TraceError(
+                f"the parameter '{name}' has no values; fill it with load_state_dict, on its module or "
+                "on the graph"
+            )
+        return self.filling
+
+    def array(self, name: str) -> Array:
+        return self._filled(name).array(name)
+
+    def pieces(self, name: str, arrange: Arrange) -> Iterable[Array]:
+        return self._filled(name).pieces(name, arrange)
+
+    def astype(self, dtype: np.dtype[Any]) -> Values:
+        return self if dtype == self.dtype else Unfilled(self.shape, dtype)
+
+    def __deepcopy__(self, memo: object) -> Values:
+        return Unfilled(self.shape, self.dtype)
+
+
+class Layout(NamedTuple):
+    """How a model stores a weight whose torch layout ONNX cannot use. Both ways take arrays and Tensors."""
+
+    store: Callable[[Any], Any]
+    restore: Callable[[Any], Any]
+    stored_shape: Callable[[tuple[int, ...]], tuple[int, ...]]
+
+
+def _transpose(matrix: Any) -> Any:
+    return matrix.T
+
+
+TRANSPOSED = Layout(_transpose, _transpose, lambda shape: shape[::-1])
+
+
+class Weight(NamedTuple):
+    """What the core asks for a weight's data, and what `g.state_dict` asks for its torch layout."""
+
+    name: str
+    values: Values
+    layout: Layout | None
+    is_buffer: bool
+
+    def array(self) -> Array:
+        array = self.values.array(self.name)
+        return self.layout.store(array) if self.layout else array
+
+    def pieces(self) -> Iterable[Array]:
+        return self.values.pieces(self.name, self.layout.store if self.layout else None)
+
+
+def is_small(values: Values) -> bool:
+    return math.prod(values.shape) * values.dtype.itemsize <= _LARGEST_COPIED

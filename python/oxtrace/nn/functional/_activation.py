@@ -1,0 +1,207 @@
+"""Activations and dropout."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from oxtrace import op
+from oxtrace._core import Tensor
+from oxtrace._errors import BadValueError, ShapeError, TraceError
+from oxtrace.nn.functional._common import Operand, lowering, one_of, per_channel, rank, tensor
+
+
+def _result(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
+    return input.copy_(result) if inplace else result
+
+
+@lowering
+def relu(input: Operand, inplace: bool = False) -> Tensor:
+    return _result(input, op.Relu(input) if input.dtype.kind not in "iu" else input.clamp(min=0), inplace)
+
+
+@lowering
+def hardtanh(input: Operand, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    if min_val > max_val:
+        raise BadValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
+    return _result(input, op.Clip(input, min_val, max_val), inplace)
+
+
+def relu6(input: Operand, inplace: bool = False) -> Tensor:
+    return hardtanh(input, 0, 6, inplace)
+
+
+@lowering
+def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    return _result(input, op.LeakyRelu(input, alpha=negative_slope), inplace)
+
+
+@lowering
+def prelu(input: Operand, weight: Operand) -> Tensor:
+    ndim = rank("prelu", input)
+    return op.PRelu(input, per_channel(weight, ndim) if ndim else tensor(weight).reshape(()))
+
+
+def rrelu(
+    input: Operand, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+) -> Tensor:
+    if training:
+        raise TraceError("rrelu is random while training; pass training=False")
+    return leaky_relu(input, (lower + upper) / 2, inplace)
+
+
+@lowering
+def elu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    return _result(input, op.Elu(input, alpha=alpha), inplace)
+
+
+@lowering
+def selu(input: Operand, inplace: bool = False) -> Tensor:
+    return _result(input, op.Selu(input), inplace)
+
+
+@lowering
+def celu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    if input.dtype.name == "float32" and alpha > 0:  # what ONNX's op is defined for
+        return _result(input, op.Celu(input, alpha=alpha), inplace)
+    return _result(input, op.Elu(input / alpha) * alpha if alpha > 0 else _celu(input, alpha), inplace)
+
+
+def _celu(x: Tensor, alpha: float) -> Tensor:
+    return op.Where(x > 0, x, ((x / alpha).exp() - 1) * alpha)
+
+
+@lowering
+def gelu(input: Operand, approximate: str = "none") -> Tensor:
+    one_of("approximate", approximate, ("none", "tanh"))
+    if input.graph.opset >= 20:
+        return op.Gelu(input) if approximate == "none" else op.Gelu(input, approximate=approximate)
+    # onnxruntime fuses both only in these very shapes.
+    if approximate == "none":
+        return input * (op.Erf(input / math.sqrt(2)) + 1) * 0.5
+    inner = (input + op.Pow(input, 3.0) * 0.044715) * math.sqrt(2 / math.pi)
+    return input * 0.5 * (op.Tanh(inner) + 1)
+
+
+@lowering
+def silu(input: Operand, inplace: bool = False) -> Tensor:
+    return _result(input, op.Mul(input, op.Sigmoid(input)), inplace)
+
+
+@lowering
+def mish(input: Operand, inplace: bool = False) -> Tensor:
+    result = op.Mish(input) if input.graph.opset >= 18 else input * op.Tanh(op.Softplus(input))
+    return _result(input, result, inplace)
+
+
+@lowering
+def hardsigmoid(input: Operand, inplace: bool = False) -> Tensor:
+    return _result(input, op.HardSigmoid(input, alpha=1 / 6), inplace)
+
+
+@lowering
+def hardswish(input: Operand, inplace: bool = False) -> Tensor:
+    result = op.HardSwish(input) if input.graph.opset >= 14 else input * hardsigmoid(input)
+    return _result(input, result, inplace)
+
+
+@lowering
+def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    scaled = input if beta == 1 else input * beta
+    result = op.Softplus(scaled) if beta == 1 else op.Softplus(scaled) / beta
+    # From 20 on, the two sides are the same float32.
+    return result if threshold >= 20 else op.Where(scaled > threshold, input, result)
+
+
+@lowering
+def softsign(input: Operand) -> Tensor:
+    return op.Softsign(input)
+
+
+@lowering
+def sigmoid(input: Operand) -> Tensor:
+    return input.sigmoid()
+
+
+@lowering
+def tanh(input: Operand) -> Tensor:
+    return input.tanh()
+
+
+@lowering
+def logsigmoid(input: Operand) -> Tensor:
+    return -op.Softplus(-input)
+
+
+@lowering
+def tanhshrink(input: Operand) -> Tensor:
+    return input - input.tanh()
+
+
+@lowering
+def hardshrink(input: Operand, lambd: float = 0.5) -> Tensor:
+    return op.Where(input.abs() <= lambd, 0, input)
+
+
+@lowering
+def softshrink(input: Operand, lambd: float = 0.5) -> Tensor:
+    if lambd < 0:
+        raise BadValueError(f"softshrink: lambd must not be negative, but is {lambd}")
+    return input - op.Clip(input, -lambd, lambd)
+
+
+@lowering
+def threshold(input: Operand, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    return _result(input, op.Where(input <= threshold, value, input), inplace)
+
+
+@lowering
+def glu(input: Operand, dim: int = -1) -> Tensor:
+    rank("glu", input, 1)
+    if (input.size(dim) % 2 == 1) is True:
+        raise ShapeError(f"glu cannot halve dim {dim} of {input!r}")
+    value, gate = op.Split(input, axis=dim, _outputs=2)
+    return value * gate.sigmoid()
+
+
+def _along(x: Tensor, dim: int | None) -> int:
+    """torch's rule for a softmax that names no dim."""
+    return int(rank("softmax", x) not in (0, 1, 3)) if dim is None else dim
+
+
+@lowering
+def softmax(input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    return (input if dtype is None else input.to(dtype)).softmax(_along(input, dim))
+
+
+@lowering
+def log_softmax(input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    return (input if dtype is None else input.to(dtype)).log_softmax(_along(input, dim))
+
+
+@lowering
+def softmin(input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    return softmax(-input, dim, dtype=dtype)
+
+
+def check_probability(p: float) -> None:
+    if not 0 <= p <= 1:
+        raise BadValueError(f"a dropout probability must be from 0 to 1, not {p}")
+
+
+def dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    """The input itself: a model is always in inference mode."""
+    check_probability(p)
+    return input
+
+
+dropout1d = dropout2d = dropout3d = alpha_dropout = feature_alpha_dropout = dropout
+
+
+def _in_place(function: Any) -> Any:
+    return lambda input, *args, **kwargs: function(input, *args, **kwargs, inplace=True)
+
+
+relu_, hardtanh_, leaky_relu_, elu_, selu_, celu_, threshold_ = map(
+    _in_place, (relu, hardtanh, leaky_relu, elu, selu, celu, threshold)
+)

@@ -1,0 +1,152 @@
+"""Convolutions, and the sliding blocks that they are made of."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import oxtrace
+from oxtrace import op
+from oxtrace._core import Tensor
+from oxtrace._errors import BadValueError, ShapeError
+from oxtrace.nn.functional._common import Ints, Operand, batched, lowering, named, one_of, per_axis, tensor
+from oxtrace.nn.functional._padding import padded, same_pads
+
+
+def _kernel(name: str, weight: Tensor, spatial: int) -> Any:
+    if weight.ndim != spatial + 2:
+        raise ShapeError(f"{name} takes a weight of {spatial + 2} dims, not {weight!r}")
+    # It is optional, but some runtimes want it.
+    return weight.shape[2:] if all(type(size) is int for size in weight.shape[2:]) else None
+
+
+def convolve(
+    spatial: int,
+    input: Tensor,
+    weight: Operand,
+    bias: Operand | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    groups: int,
+    padding_mode: str = "zeros",
+) -> Tensor:
+    name, weight = f"conv{spatial}d", tensor(weight)
+    kernel = _kernel(name, weight, spatial)
+    strides, dilations = per_axis("stride", stride, spatial, 1), per_axis("dilation", dilation, spatial, 1)
+    if not isinstance(padding, str):
+        pads = per_axis("padding", padding, spatial) * 2
+    elif padding == "valid":
+        pads = [0] * 2 * spatial
+    else:
+        one_of("padding", padding, ("same", "valid"))
+        if max(strides) > 1:
+            raise BadValueError("padding='same' takes a stride of 1; for others, see nn.functional.same_pads")
+        pads = same_pads([1] * spatial, weight.shape[2:], 1, dilations)
+
+    def compute(x: Tensor) -> Tensor:
+        if padding_mode != "zeros":
+            x = padded(x, [0, 0, *pads[:spatial], 0, 0, *pads[spatial:]], padding_mode)
+        own_pads = pads if padding_mode == "zeros" else None
+        return op.Conv(
+            x,
+            weight,
+            bias,
+            kernel_shape=kernel,
+            strides=strides,
+            pads=own_pads,
+            dilations=dilations,
+            group=groups,
+        )
+
+    result: Tensor = batched(name, input, spatial, compute)
+    return result
+
+
+def _conv(spatial: int) -> Callable[..., Tensor]:
+    def conv(
+        input: Operand,
+        weight: Operand,
+        bias: Operand | None = None,
+        stride: Ints = 1,
+        padding: Ints | str = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        return convolve(spatial, input, weight, bias, stride, padding, dilation, groups)
+
+    return named(conv, f"conv{spatial}d")
+
+
+def _conv_transpose(spatial: int) -> Callable[..., Tensor]:
+    name = f"conv_transpose{spatial}d"
+
+    def conv_transpose(
+        input: Operand,
+        weight: Operand,
+        bias: Operand | None = None,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        output_padding: Ints = 0,
+        groups: int = 1,
+        dilation: Ints = 1,
+    ) -> Any:
+        attributes = {
+            "kernel_shape": _kernel(name, tensor(weight), spatial),
+            "strides": per_axis("stride", stride, spatial, 1),
+            "pads": per_axis("padding", padding, spatial) * 2,
+            "output_padding": per_axis("output_padding", output_padding, spatial),
+            "dilations": per_axis("dilation", dilation, spatial, 1),
+        }
+        limits = map(max, attributes["strides"], attributes["dilations"])
+        if any(extra >= limit for extra, limit in zip(attributes["output_padding"], limits, strict=True)):
+            raise BadValueError(f"{name}: output_padding must be below the stride or the dilation")
+        return batched(
+            name, input, spatial, lambda x: op.ConvTranspose(x, weight, bias, group=groups, **attributes)
+        )
+
+    return named(conv_transpose, name)
+
+
+conv1d, conv2d, conv3d = map(_conv, (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_conv_transpose, (1, 2, 3))
+
+
+@lowering
+def unfold(input: Operand, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Any:
+    kernels, dilations = per_axis("kernel_size", kernel_size, 2, 1), per_axis("dilation", dilation, 2, 1)
+    pads, strides = per_axis("padding", padding, 2), per_axis("stride", stride, 2, 1)
+
+    def compute(x: Tensor) -> Tensor:
+        batch, channels = x.shape[:2]
+        x = padded(x, [0, 0, *pads] * 2, "constant")
+        counts = []
+        for axis, kernel, spacing, step in zip((2, 4), kernels, dilations, strides, strict=True):
+            counts.append((x.shape[axis] - spacing * (kernel - 1) - 1) // step + 1)
+            if (counts[-1] < 1) is True:
+                raise ShapeError(f"unfold: a block of {kernels} does not fit in {input!r}")
+            offsets = [[spacing * position] for position in range(kernel)]
+            x = op.Gather(x, op.Add(oxtrace.arange(counts[-1]) * step, offsets), axis=axis)
+        return x.transpose(3, 4).reshape(batch, channels * math.prod(kernels), counts[0] * counts[1])
+
+    return batched("unfold", input, 2, compute)
+
+
+@lowering
+def fold(
+    input: Operand,
+    output_size: Any,
+    kernel_size: Ints,
+    dilation: Ints = 1,
+    padding: Ints = 0,
+    stride: Ints = 1,
+) -> Any:
+    size = list(output_size) if isinstance(output_size, list | tuple) else [output_size] * 2
+    attributes = {
+        "dilations": per_axis("dilation", dilation, 2, 1),
+        "pads": per_axis("padding", padding, 2) * 2,
+        "strides": per_axis("stride", stride, 2, 1),
+    }
+    kernel = per_axis("kernel_size", kernel_size, 2, 1)
+    return batched("fold", input, 1, lambda x: op.Col2Im(x, size, kernel, **attributes))

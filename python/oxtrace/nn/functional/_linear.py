@@ -1,0 +1,71 @@
+"""Products with a weight, look-ups, and distances."""
+
+from __future__ import annotations
+
+import oxtrace
+from oxtrace import op
+from oxtrace._core import Tensor
+from oxtrace._errors import DTypeError
+from oxtrace.nn._parameter import in_layout
+from oxtrace.nn._values import TRANSPOSED
+from oxtrace.nn.functional._common import Operand, lowering, rank, tensor, unsupported
+
+
+@lowering
+def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+    if input.ndim == 2 and weight.ndim == 2 and input.dtype.kind == "f" and (bias is None or bias.ndim < 3):
+        return op.Gemm(input, weight, bias, transB=1)
+    product = op.MatMul(input, in_layout(weight, TRANSPOSED))
+    return product if bias is None else op.Add(product, bias)
+
+
+@lowering
+def bilinear(input1: Operand, input2: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+    result = op.Einsum(input1, weight, input2, equation="...i,oij,...j->...o")
+    return result if bias is None else op.Add(result, bias)
+
+
+@lowering
+def embedding(
+    input: Operand,
+    weight: Operand,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    if max_norm is not None:
+        raise unsupported("embedding's `max_norm`, which rewrites the weight on each call,")
+    return op.Gather(weight, input)
+
+
+@lowering
+def one_hot(tensor: Operand, num_classes: int = -1) -> Tensor:
+    if tensor.dtype.kind not in "iu":
+        raise DTypeError(f"one_hot takes integers, not {tensor!r}")
+    count = tensor.max() + 1 if (num_classes == -1) is True else num_classes
+    return (tensor.unsqueeze(-1) == oxtrace.arange(count)).long()
+
+
+def _norm(x: Tensor, p: float, dim: object, keepdim: bool = True) -> Tensor:
+    return x.norm(p=p, dim=dim, keepdim=keepdim)
+
+
+@lowering
+def normalize(input: Operand, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
+    return input / _norm(input, p, dim).clamp(min=eps)
+
+
+@lowering
+def cosine_similarity(x1: Operand, x2: Operand, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    rank("cosine_similarity", x1)
+    x1, x2 = oxtrace.broadcast_tensors(x1, tensor(x2))
+    return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
+
+
+@lowering
+def pairwise_distance(
+    x1: Operand, x2: Operand, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    return _norm(x1 - x2 + eps, p, -1, keepdim)

@@ -1,0 +1,185 @@
+"""Max, average and adaptive pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import oxtrace
+from oxtrace import op
+from oxtrace._core import Tensor
+from oxtrace._errors import BadValueError
+from oxtrace.nn.functional._common import Ints, Operand, batched, is_same, named, per_axis, unsupported
+from oxtrace.nn.functional._padding import padded
+
+
+class _Window(NamedTuple):
+    kernel: list[int]
+    strides: list[int]
+    dilations: list[int]
+    pads: list[int]
+    overhang: list[int]  # what ceil mode adds after the end's pads
+
+
+def _window(
+    x: Tensor, kernel_size: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil_mode: bool
+) -> _Window:
+    """Runtimes and onnx disagree on `ceil_mode`, so it becomes more padding at the end, in floor mode."""
+    count = x.ndim - 2
+    kernel = per_axis("kernel_size", kernel_size, count, 1)
+    strides = kernel if stride is None or stride in ((), []) else per_axis("stride", stride, count, 1)
+    pads, dilations = per_axis("padding", padding, count), per_axis("dilation", dilation, count, 1)
+    overhang = []
+    for size, width, step, pad, spacing in zip(x.shape[2:], kernel, strides, pads, dilations, strict=True):
+        if pad > width // 2:
+            raise BadValueError(f"a pad of {pad} is more than half of a pooling kernel of {width}")
+        reach = spacing * (width - 1) + 1
+        # A last window may be partial, but must start before the end's pads.
+        extra = min(step - 1, reach - 1 - pad) if ceil_mode else 0
+        if type(size) is int:
+            extra = max(extra - (size + 2 * pad + extra - reach) % step, 0)
+        overhang.append(extra)
+    return _Window(kernel, strides, dilations, pads, overhang)
+
+
+def _sums(a: list[int], b: list[int]) -> list[int]:
+    return [x + y for x, y in zip(a, b, strict=True)]
+
+
+def _max(x: Tensor, window: _Window, return_indices: bool) -> Any:
+    kernel, strides, dilations, pads, overhang = window
+    ends = _sums(pads, overhang)
+    if any(end >= width for end, width in zip(ends, kernel, strict=True)):  # onnxruntime refuses such pads
+        if return_indices:
+            raise unsupported("max pooling with indices, ceil_mode and this dilation")
+        lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -math.inf
+        x, ends = padded(x, [0] * (x.ndim + 2) + ends, "constant", lowest), [0] * len(ends)
+    attributes = {"kernel_shape": kernel, "strides": strides, "pads": pads + ends, "dilations": dilations}
+    if not return_indices:
+        return op.MaxPool(x, **attributes)
+    values, indices = op.MaxPool(x, **attributes, _outputs=2)
+    return values, op.Mod(indices, math.prod(x.shape[2:]))  # ONNX counts across batches and channels
+
+
+def _average(x: Tensor, window: _Window, count_include_pad: bool, divisor: int | None) -> Tensor:
+    kernel, strides, _, pads, overhang = window
+    if divisor == 0:
+        raise BadValueError("divisor_override must not be zero")
+    counts_pads = divisor is not None or (count_include_pad and any(pads))
+    if divisor is None and counts_pads and any(overhang):  # the pads count, but the overhang does not
+        x, pads, counts_pads = padded(x, [0, 0, *pads] * 2, "constant"), [0] * len(pads), False
+    result: Tensor = op.AveragePool(
+        x,
+        kernel_shape=kernel,
+        strides=strides,
+        pads=pads + _sums(pads, overhang),
+        count_include_pad=counts_pads,
+    )
+    return result if divisor is None else result * (math.prod(kernel) / divisor)
+
+
+def _max_pool(spatial: int) -> Callable[..., Any]:
+    name = f"max_pool{spatial}d"
+
+    def max_pool(
+        input: Operand,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        def compute(x: Tensor) -> Any:
+            return _max(x, _window(x, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
+
+        return batched(name, input, spatial, compute)
+
+    return named(max_pool, name)
+
+
+def _avg_pool(spatial: int) -> Callable[..., Any]:
+    name = f"avg_pool{spatial}d"
+
+    def avg_pool(
+        input: Operand,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Any:
+        def compute(x: Tensor) -> Tensor:
+            window = _window(x, kernel_size, stride, padding, 1, ceil_mode)
+            return _average(x, window, count_include_pad, divisor_override)
+
+        return batched(name, input, spatial, compute)
+
+    return named(avg_pool, name)
+
+
+def _pool_unevenly(x: Tensor, axis: int, count: Any, is_max: bool) -> Tensor:
+    """Gathers each window into a row of the longest one's length, repeating its last element to fill it."""
+    size = x.shape[axis]
+    library: Any = np if type(size) is int and type(count) is int else oxtrace
+    windows = library.arange(count)[:, None]
+    starts, ends = windows * size // count, (windows * size + (size + count - 1)) // count
+    positions = starts + library.arange((size + count - 1) // count + 1)
+    rows = op.Gather(x, library.minimum(positions, ends - 1), axis=axis)
+    if is_max:
+        return rows.amax(axis + 1)
+    trailing = [1] * (x.ndim - axis - 1)
+    is_inside = (positions < ends).reshape(*positions.shape, *trailing)
+    lengths = op.Cast((ends - starts).reshape(count, *trailing), to=x.dtype)
+    return op.Where(is_inside, rows, 0).sum(axis + 1) / lengths
+
+
+def adaptive_pool(x: Tensor, output_size: Any, is_max: bool) -> Tensor:
+    sizes = x.shape[2:]
+    wanted = output_size if isinstance(output_size, list | tuple) else [output_size] * len(sizes)
+    if len(wanted) != len(sizes) or any(count is not None and (count < 1) is True for count in wanted):
+        raise BadValueError(f"`output_size` must be one positive size or {len(sizes)}, not {output_size!r}")
+    counts = [size if count is None else count for size, count in zip(sizes, wanted, strict=True)]
+    if all(is_same(count, 1) for count in counts):
+        return op.GlobalMaxPool(x) if is_max else op.GlobalAveragePool(x)
+    kernel = []
+    for axis, (size, count) in enumerate(zip(sizes, counts, strict=True), 2):
+        is_even = type(size) is int and type(count) is int and size % count == 0
+        kernel.append(size // count if is_even else 1)
+        if is_same(count, 1) and not is_even:
+            x = x.amax(axis, keepdim=True) if is_max else x.mean(axis, keepdim=True)
+        elif not (is_even or is_same(size, count)):
+            x = _pool_unevenly(x, axis, count, is_max)
+    if max(kernel) == 1:
+        return x.clone()
+    return (op.MaxPool if is_max else op.AveragePool)(x, kernel_shape=kernel, strides=kernel)
+
+
+def _adaptive_avg_pool(spatial: int) -> Callable[..., Any]:
+    name = f"adaptive_avg_pool{spatial}d"
+
+    def adaptive_avg_pool(input: Operand, output_size: Any) -> Any:
+        return batched(name, input, spatial, lambda x: adaptive_pool(x, output_size, False))
+
+    return named(adaptive_avg_pool, name)
+
+
+def _adaptive_max_pool(spatial: int) -> Callable[..., Any]:
+    name = f"adaptive_max_pool{spatial}d"
+
+    def adaptive_max_pool(input: Operand, output_size: Any, return_indices: bool = False) -> Any:
+        if return_indices:
+            raise unsupported(f"{name}'s `return_indices`")
+        return batched(name, input, spatial, lambda x: adaptive_pool(x, output_size, True))
+
+    return named(adaptive_max_pool, name)
+
+
+max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))

@@ -1,0 +1,103 @@
+"""Recurrent networks, on ONNX's RNN, GRU and LSTM."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import oxtrace
+from oxtrace import op
+from oxtrace._core import Tensor
+from oxtrace._errors import ShapeError
+from oxtrace.nn._parameter import in_layout
+from oxtrace.nn._values import Layout
+from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, one_of, rank, tensor
+
+
+class _Gates:
+    """ONNX orders the gates otherwise than torch, behind a dim for the direction."""
+
+    def __init__(self, *order: int) -> None:
+        self._order = list(order)
+        self._inverse = [order.index(gate) for gate in range(len(order))]
+        self.layout = Layout(self._store, self._restore, lambda shape: (1, *shape))
+
+    def _store(self, weight: Any) -> Any:
+        return weight.reshape(len(self._order), -1)[self._order].reshape(1, *weight.shape)
+
+    def _restore(self, weight: Any) -> Any:
+        return weight.reshape(len(self._order), -1)[self._inverse].reshape(weight.shape[1:])
+
+
+_LAYOUTS = {
+    "LSTM": _Gates(0, 3, 1, 2).layout,
+    "GRU": _Gates(1, 0, 2).layout,
+    "RNN_TANH": _Gates(0).layout,
+    "RNN_RELU": _Gates(0).layout,
+}
+
+
+def _joined(parts: list[Tensor], dim: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else oxtrace.cat(parts, dim)
+
+
+def _layer(mode: str, x: Tensor, states: list[Any], directions: list[Sequence[Operand]]) -> Any:
+    stored = [[in_layout(weight, _LAYOUTS[mode]) for weight in weights] for weights in directions]
+    w, r = (_joined([weights[index] for weights in stored], 0) for index in (0, 1))
+    bias = _joined([oxtrace.cat(weights[2:], 1) for weights in stored], 0) if len(stored[0]) == 4 else None
+    attributes: dict[str, Any] = {"hidden_size": r.shape[-1], "_outputs": 1 + len(states)}
+    if len(directions) == 2:
+        attributes["direction"] = "bidirectional"
+    if mode == "GRU":
+        attributes["linear_before_reset"] = 1
+    elif mode != "LSTM":
+        attributes["activations"] = [mode[4:].title()] * len(directions)
+    y, *last = getattr(op, mode.partition("_")[0])(x, w, r, bias, None, *states, **attributes)
+    return y.squeeze(1) if len(directions) == 1 else y.transpose(1, 2).flatten(2), last
+
+
+@lowering
+def recurrent(
+    input: Operand,
+    hx: Any,
+    weights: Sequence[Operand],
+    mode: str,
+    num_layers: int = 1,
+    bidirectional: bool = False,
+    batch_first: bool = False,
+) -> tuple[Tensor, Any]:
+    """What `nn.LSTM`, `nn.GRU` and `nn.RNN` compute, from their weights in state-dict order.
+
+    `mode` is "LSTM", "GRU", "RNN_TANH" or "RNN_RELU". `hx` is None, a tensor, or for an LSTM a pair.
+    """
+    one_of("mode", mode, _LAYOUTS)
+    is_batched = rank(mode, input, 2, 3) == 3
+    sides, state_count = 1 + bool(bidirectional), 1 + (mode == "LSTM")
+    each = len(weights) // (num_layers * sides)
+    if each not in (2, 4) or len(weights) % each or weights[-1].ndim != (1 if each == 4 else 2):
+        raise ShapeError(f"{mode} takes two matrices, and two biases or none, for each layer and direction")
+    x = input.unsqueeze(1) if not is_batched else input.transpose(0, 1) if batch_first else input
+    initial = [] if hx is None else [*map(tensor, hx if mode == "LSTM" else [hx])]
+    expected = (num_layers * sides, *x.shape[1 : 1 + is_batched], weights[1].shape[1])
+    for state in initial:
+        if (
+            len(initial) != state_count
+            or state.ndim != len(expected)
+            or any(map(differ, state.shape, expected))
+        ):
+            raise ShapeError(
+                f"{mode} takes {state_count} initial state(s) of {list(expected)}, not {state!r}"
+            )
+    initial = [state if is_batched else state.unsqueeze(1) for state in initial]
+    finals = []
+    for first in range(0, num_layers * sides, sides):
+        states = [s if is_same(s.shape[0], sides) else s[first : first + sides] for s in initial]
+        directions = [weights[side * each : (side + 1) * each] for side in range(first, first + sides)]
+        x, last = _layer(mode, x, states or [None] * state_count, directions)
+        finals.append(last)
+    joined = [_joined(list(parts), 0) for parts in zip(*finals, strict=True)]
+    if not is_batched:
+        x, joined = x.squeeze(1), [state.squeeze(1) for state in joined]
+    return x.transpose(0, 1) if batch_first and is_batched else x, tuple(
+        joined
+    ) if mode == "LSTM" else joined[0]

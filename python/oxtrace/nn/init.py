@@ -1,0 +1,58 @@
+"""`torch.nn.init`. A constant fills a parameter; a random initialiser leaves it unfilled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oxtrace._errors import ArgumentError, BadValueError
+from oxtrace.nn._parameter import Parameter
+
+
+def _parameter(tensor: Any) -> Parameter:
+    if not isinstance(tensor, Parameter):
+        raise ArgumentError(
+            f"nn.init takes a parameter or a buffer, not {type(tensor).__name__}; wrap it in nn.Parameter first"
+        )
+    return tensor
+
+
+def constant_(tensor: Any, val: float) -> Parameter:
+    return _parameter(tensor).fill_(val)
+
+
+def zeros_(tensor: Any) -> Parameter:
+    return constant_(tensor, 0)
+
+
+def ones_(tensor: Any) -> Parameter:
+    return constant_(tensor, 1)
+
+
+def eye_(tensor: Any) -> Parameter:
+    if _parameter(tensor).ndim != 2:
+        raise BadValueError(f"eye_ takes a matrix, not {tensor!r}")
+    return _parameter(tensor).copy_(np.eye(*tensor.shape, dtype=tensor.dtype))
+
+
+def _random(tensor: Any, *args: Any, **kwargs: Any) -> Parameter:
+    return _parameter(tensor).normal_()
+
+
+normal_: Callable[..., Parameter] = _random
+uniform_ = trunc_normal_ = orthogonal_ = sparse_ = normal_
+xavier_uniform_ = xavier_normal_ = kaiming_uniform_ = kaiming_normal_ = normal_
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    if nonlinearity == "leaky_relu":
+        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+    if nonlinearity in ("linear", "sigmoid") or nonlinearity.startswith("conv"):
+        return 1
+    gains = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
+    if nonlinearity not in gains:
+        raise BadValueError(f"there is no gain for {nonlinearity!r}")
+    return gains[nonlinearity]

@@ -1,0 +1,1 @@
+"""The layers of `oxtrace.nn`, which exports them."""

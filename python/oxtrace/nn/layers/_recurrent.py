@@ -1,0 +1,135 @@
+"""Recurrent layers and cells."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from oxtrace.nn import functional as F
+from oxtrace.nn.functional._common import Operand, one_of, rank, tensor, unsupported
+from oxtrace.nn.layers._linear import Layer
+
+_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
+
+def _plain_mode(nonlinearity: str) -> str:
+    one_of("nonlinearity", nonlinearity, ("tanh", "relu"))
+    return f"RNN_{nonlinearity.upper()}"
+
+
+class _Gated(Layer):
+    _gates: ClassVar[int]
+    mode: str
+
+    def _add_weights(
+        self, suffix: str, inputs: int, hidden: int, bias: bool, device: Any, dtype: Any
+    ) -> None:
+        rows = self._gates * hidden
+        shapes = [(rows, inputs), (rows, hidden), *[(rows,), (rows,)] * bool(bias)]
+        for name, shape in zip(_WEIGHTS, shapes, strict=False):
+            self._weight(name + suffix, shape, device, dtype)
+        self._keys = [*vars(self).get("_keys", ()), *(name + suffix for name in _WEIGHTS[: len(shapes)])]
+
+    @property
+    def _flat_weights(self) -> list[Any]:
+        return [getattr(self, key) for key in self._keys]
+
+
+class _Network(_Gated):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        if proj_size:
+            raise unsupported("`proj_size`, which ONNX's LSTM lacks,")
+        self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
+        self.bias, self.batch_first, self.dropout, self.bidirectional = (
+            bias,
+            batch_first,
+            dropout,
+            bidirectional,
+        )
+        sides = ("", "_reverse") if bidirectional else ("",)
+        for layer in range(num_layers):
+            inputs = hidden_size * len(sides) if layer else input_size
+            for side in sides:
+                self._add_weights(f"_l{layer}{side}", inputs, hidden_size, bias, device, dtype)
+
+    def flatten_parameters(self) -> None:
+        """Only cuDNN needs it."""
+
+    def forward(self, input: Operand, hx: Any = None) -> Any:
+        options = self.mode, self.num_layers, self.bidirectional, self.batch_first
+        return F.recurrent(input, hx, self._flat_weights, *options)
+
+
+class LSTM(_Network):
+    _gates, mode = 4, "LSTM"
+
+
+class GRU(_Network):
+    _gates, mode = 3, "GRU"
+
+
+class RNN(_Network):
+    _gates = 1
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+        self.mode = _plain_mode(nonlinearity)
+
+
+class _Cell(_Gated):
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+        self._add_weights("", input_size, hidden_size, bias, device, dtype)
+
+    def forward(self, input: Operand, hx: Any = None) -> Any:
+        rank(type(self).__name__, input := tensor(input), 1, 2)
+        is_pair = self.mode == "LSTM"
+        if hx is not None:
+            hx = [tensor(state)[None] for state in hx] if is_pair else tensor(hx)[None]
+        last = F.recurrent(input[None], hx, self._flat_weights, self.mode)[1]
+        return tuple(state.squeeze(0) for state in last) if is_pair else last.squeeze(0)
+
+
+class LSTMCell(_Cell):
+    _gates, mode = 4, "LSTM"
+
+
+class GRUCell(_Cell):
+    _gates, mode = 3, "GRU"
+
+
+class RNNCell(_Cell):
+    _gates = 1
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+        self.mode = _plain_mode(nonlinearity)

@@ -1,0 +1,136 @@
+"""Layers that hold no weights: each calls one function with the arguments of its constructor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from oxtrace._core import Tensor
+from oxtrace.nn import functional as F
+from oxtrace.nn._module import Module
+from oxtrace.nn.functional._common import Ints, Operand, tensor
+
+
+class Function(Module):
+    """Keeps the function's keywords as attributes, where a port may read or change them."""
+
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if function is not None:
+            cls._function = staticmethod(function)
+
+    def _keep(self, **keywords: Any) -> None:
+        self.__dict__.update(keywords, _keywords=tuple(keywords))
+
+    _keywords: tuple[str, ...] = ()
+
+    def forward(self, input: Operand) -> Any:
+        return self._function(input, **{name: self.__dict__[name] for name in self._keywords})
+
+
+class Identity(Module):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Flatten(Module):
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, input: Operand) -> Tensor:
+        return tensor(input).flatten(self.start_dim, self.end_dim)
+
+
+class Unflatten(Module):
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        self.dim, self.unflattened_size = dim, unflattened_size
+
+    def forward(self, input: Operand) -> Tensor:
+        return tensor(input).unflatten(self.dim, self.unflattened_size)
+
+
+class CosineSimilarity(Module):
+    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
+        self.dim, self.eps = dim, eps
+
+    def forward(self, x1: Operand, x2: Operand) -> Tensor:
+        return F.cosine_similarity(x1, x2, self.dim, self.eps)
+
+
+class PairwiseDistance(Module):
+    def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
+        self.norm, self.eps, self.keepdim = p, eps, keepdim
+
+    def forward(self, x1: Operand, x2: Operand) -> Tensor:
+        return F.pairwise_distance(x1, x2, self.norm, self.eps, self.keepdim)
+
+
+class Upsample(Function, function=F.interpolate):
+    def __init__(
+        self,
+        size: Any = None,
+        scale_factor: Any = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        self._keep(
+            size=size,
+            scale_factor=scale_factor,
+            mode=mode,
+            align_corners=align_corners,
+            recompute_scale_factor=recompute_scale_factor,
+        )
+
+
+class UpsamplingNearest2d(Upsample):
+    def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
+        super().__init__(size, scale_factor)
+
+
+class UpsamplingBilinear2d(Upsample):
+    def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", True)
+
+
+class PixelShuffle(Function, function=F.pixel_shuffle):
+    def __init__(self, upscale_factor: int) -> None:
+        self._keep(upscale_factor=upscale_factor)
+
+
+class PixelUnshuffle(Function, function=F.pixel_unshuffle):
+    def __init__(self, downscale_factor: int) -> None:
+        self._keep(downscale_factor=downscale_factor)
+
+
+class ChannelShuffle(Function, function=F.channel_shuffle):
+    def __init__(self, groups: int) -> None:
+        self._keep(groups=groups)
+
+
+class Unfold(Function, function=F.unfold):
+    def __init__(self, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> None:
+        self._keep(kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride)
+
+
+class Fold(Function, function=F.fold):
+    def __init__(
+        self, output_size: Any, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
+    ) -> None:
+        self._keep(
+            output_size=output_size,
+            kernel_size=kernel_size,
+            dilation=dilation,
+            padding=padding,
+            stride=stride,
+        )
+
+
+class LocalResponseNorm(Function, function=F.local_response_norm):
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        self._keep(size=size, alpha=alpha, beta=beta, k=k)
