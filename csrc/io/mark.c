@@ -20,6 +20,9 @@ static void blur_from(ox_writer *w, ox_id first) {
 }
 
 void ox_writer_mark(ox_writer *w) {
+    for (ox_id id = 1; w->options->keeps_unused && id < w->g->nodes.count; id++)
+        if (ox_node_at(w->g, id)->body == OX_ROOT)
+            w->value_marks[ox_node_at(w->g, id)->first_output] |= OX_LIVE;
     ox_id first_disputed = ox_mark_live(w->g, OX_ROOT, (ox_marks){w->value_marks, w->node_marks, 0, 0});
     if (first_disputed)
         blur_from(w, first_disputed);

@@ -17,14 +17,29 @@ static char *put_text_field(char *out, uint32_t field, ox_bytes text) {
     return out + text.size;
 }
 
+// Viewers group nodes by this metadata. It is left out where it would raise the IR version.
+static const ox_bytes namespace_key = {"namespace", sizeof "namespace" - 1};
+
+static size_t namespace_size(const ox_graph *g, const ox_node *node) {
+    if (!node->scope || ox_releases[g->opset].ir_version < 10)
+        return 0;
+    return ox_wire_field_size(namespace_key.size) + ox_wire_field_size(ox_graph_string(g, node->scope).size);
+}
+
+static char *put_namespace(char *out, size_t size, ox_bytes scope) {
+    out = put_text_field(ox_wire_header(out, OX_NODE_METADATA_PROPS, size), 1, namespace_key);
+    return put_text_field(out, 2, scope);
+}
+
 static void write_node(ox_writer *w, uint32_t field, ox_id id) {
     const ox_node *node = ox_node_at(w->g, id);
     ox_span attrs = {0};
     bool is_flat = !node->attrs || ox_writer_encode_attrs(w, node->attrs, &attrs);
     ox_bytes op_type = ox_wire_text(node->schema->name);
     ox_bytes domain = node->schema->domain[0] ? ox_wire_text(node->schema->domain) : (ox_bytes){0};
-    size_t size = names_size(w, node) + ox_wire_field_size(w->node_names[id].size) +
-                  ox_wire_field_size(op_type.size) + attrs.size +
+    size_t metadata_size = namespace_size(w->g, node);
+    size_t size = names_size(w, node) + (metadata_size ? ox_wire_field_size(metadata_size) : 0) +
+                  ox_wire_field_size(w->node_names[id].size) + ox_wire_field_size(op_type.size) + attrs.size +
                   (domain.size ? ox_wire_field_size(domain.size) : 0);
     ox_wire_frame frame = is_flat ? (ox_wire_frame){0} : ox_wire_open(w->out, field, size);
     ox_text *bytes = &w->out->bytes;
@@ -44,6 +59,8 @@ static void write_node(ox_writer *w, uint32_t field, ox_id id) {
     out = ox_wire_copy(out, ox_writer_piece(w, attrs));
     if (domain.size)
         out = put_text_field(out, OX_NODE_DOMAIN, domain);
+    if (metadata_size)
+        out = put_namespace(out, metadata_size, ox_graph_string(w->g, node->scope));
     bytes->size = (size_t)(out - bytes->data);
     if (!is_flat) {
         ox_write_attrs(w, node->attrs);

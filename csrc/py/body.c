@@ -11,7 +11,14 @@ static PyObject *annotate(PyObject *Py_UNUSED(module), PyObject *const *args, Py
         return NULL;
     ox_id value = oxpy_value(call.graph, args[0]);
     const ox_type *type = value ? oxpy_type(call.graph, args[1], args[2]) : NULL;
-    return oxpy_end(&call, type ? oxpy_wrap(call.graph, ox_annotate(call.g, value, type)) : NULL);
+    const ox_type *known = ox_type_of(call.g, value);
+    PyObject *tensor = type ? oxpy_wrap(call.graph, ox_annotate(call.g, value, type)) : NULL;
+    if (tensor && call.graph->on_nodes && ox_type_of(call.g, value) != known) {
+        Py_SETREF(tensor, oxpy_call_python("_values", "check_declared", &tensor, 1, NULL));
+        if (!tensor)
+            ox_value_at(call.g, value)->type = known;
+    }
+    return oxpy_end(&call, tensor);
 }
 
 // as_tensor(object, dtype or None): a new Tensor for any operand. The dtype is only for literals.

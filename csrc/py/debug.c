@@ -194,6 +194,22 @@ static PyObject *type_text(PyObject *Py_UNUSED(module), PyObject *const *args, P
     return oxpy_end(&call, oxpy_str((ox_bytes){text, strlen(text)}));
 }
 
+// drop_input(graph, value): takes back the input that was declared last, before anything has used it.
+static PyObject *drop_input(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    ox_id id;
+    oxpy_graph *graph = oxpy_expect_arguments(count, 2) ? read_place(args, false, &id) : NULL;
+    if (!graph)
+        return NULL;
+    ox_id_vec *inputs = &ox_body_at(&graph->g, OX_ROOT)->inputs;
+    ox_value *value = ox_value_at(&graph->g, id);
+    if (inputs->count && inputs->items[inputs->count - 1] == id) {
+        inputs->count--;
+        *ox_graph_holder(&graph->g, value->name) = 0;
+        *value = (ox_value){.type = value->type};
+    }
+    Py_RETURN_NONE;
+}
+
 // watch_nodes(graph, function): calls function(graph, first node, end) after each call that records.
 static PyObject *watch_nodes(PyObject *Py_UNUSED(module), PyObject *args) {
     oxpy_graph *graph;
@@ -212,6 +228,7 @@ PyMethodDef oxpy_debug_functions[] = {
     OXPY_FAST("isolate", isolate),
     OXPY_FAST("match_shape", match_shape),
     OXPY_FAST("type_text", type_text),
+    OXPY_FAST("drop_input", drop_input),
     {"watch_nodes", watch_nodes, METH_VARARGS, NULL},
     {0},
 };

@@ -30,10 +30,10 @@ static ox_metadata_entry *read_metadata(ox_graph *g, PyObject *metadata, size_t 
     return entries;
 }
 
-// _encode(metadata, location of the external data or None)
+// _encode(metadata, location of the external data or None, keeps_unused=False)
 PyObject *oxpy_graph_encode(oxpy_graph *graph, PyObject *const *args, Py_ssize_t count) {
-    ox_encode_options options = {0};
-    if (!oxpy_expect_arguments(count, 2) ||
+    ox_encode_options options = {.keeps_unused = count == 3 && args[2] == Py_True};
+    if ((count != 3 && !oxpy_expect_arguments(count, 2)) ||
         (args[1] != Py_None && !oxpy_text(args[1], "a location", &options.location)))
         return NULL;
     encoding_object *self = (encoding_object *)PyType_GenericAlloc(oxpy.encoding_type, 0);

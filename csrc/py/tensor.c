@@ -101,8 +101,11 @@ static PyObject *tensor_repr(oxpy_tensor *self) {
     if (!name)
         return NULL;
     oxpy_call call = oxpy_begin_on(self->graph);
-    PyObject *result =
-        PyUnicode_FromFormat("Tensor(%R, %s)", name, ox_type_text(call.g, oxpy_tensor_type(self)));
+    PyObject *elements = oxpy_call_python("_values", "shown", (PyObject *[]){(PyObject *)self}, 1, NULL);
+    PyObject *result = elements ? PyUnicode_FromFormat("Tensor(%R, %s%S)", name,
+                                                       ox_type_text(call.g, oxpy_tensor_type(self)), elements)
+                                : NULL;
+    Py_XDECREF(elements);
     Py_DECREF(name);
     return oxpy_end(&call, result);
 }

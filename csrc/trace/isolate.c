@@ -125,12 +125,16 @@ static const ox_schema *copy_schema(copier *c, const ox_schema *schema) {
         c->to->opset = schema->since;
     if (!schema->function)
         return schema;
-    ox_schema *copy = ox_arena_copy(&c->to->arena, schema, sizeof *schema);
-    c->function_depth++;
-    if (copy)
-        copy->function = copy_body(c, schema->function);
-    c->function_depth--;
-    return copy;
+    const void *key = ox_table_intern(&c->to->functions, &schema->function, sizeof schema->function);
+    if (!key)
+        return schema;
+    ox_schema **copy = &ox_key_payload(key, ox_function_entry)->schema;
+    if (!*copy && (*copy = ox_arena_copy(&c->to->arena, schema, sizeof *schema))) {
+        c->function_depth++;
+        (*copy)->function = copy_body(c, schema->function);
+        c->function_depth--;
+    }
+    return *copy;
 }
 
 static void copy_node(copier *c, ox_id id) {

@@ -38,11 +38,14 @@ if _typing.TYPE_CHECKING:
     from oxtrace import nn as nn
     from oxtrace import onnxscript as onnxscript
     from oxtrace import torch as torch
+    from oxtrace._engine import set_engine as set_engine
 else:
 
     def __getattr__(name: str) -> object:
         if name in _namespace.LAZY_DTYPES:
             return _core.as_dtype(name)
+        if name == "set_engine":
+            return _importlib.import_module("oxtrace._engine").set_engine
         if name not in _LAZY_MODULES:
             raise AttributeError(f"module 'oxtrace' has no attribute {name!r}")
         return _importlib.import_module(f"oxtrace.{name}")

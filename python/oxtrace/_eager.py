@@ -1,4 +1,4 @@
-"""Calls outside any trace. Each is traced on its own and computed at once, so it means what it does inside."""
+"""Calls outside any trace. Each is traced alone and computed at once, so it means what it does inside."""
 
 from __future__ import annotations
 
@@ -11,15 +11,24 @@ from numpy.typing import NDArray
 
 from oxtrace import _core, _engine, _steps
 from oxtrace._arrays import is_torch_tensor
-from oxtrace._engine import Value
 from oxtrace._errors import TraceError
-from oxtrace._feeds import escaped, native_array
+from oxtrace._feeds import conform, escaped, native_array
 from oxtrace._graph import DEFAULT_OPSET, Graph
 from oxtrace._run import owned
+from oxtrace._types import Value, ValueType
 
 # Up to this size an array is traced as a constant, so that its contents can decide shapes.
 _LARGEST_CONSTANT = 2048
 _PLAIN = frozenset({int, float, bool, str, type(None)})
+_READS_SEQUENCE = frozenset(
+    {"SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength", "SequenceMap", "ConcatFromSequence"}
+)
+
+
+class _Sequence(list[Value]):
+    """A result that is an ONNX sequence. It goes back into an op as one, even if it is empty."""
+
+    dtype: Any = None
 
 
 def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -27,7 +36,7 @@ def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     kind = type(tree)
     if kind in _PLAIN:
         return tree
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, tuple | list) and kind is not _Sequence:
         items = [_mapped(function, item) for item in tree]
         return tree._make(items) if hasattr(tree, "_make") else kind(items)
     if kind is slice:
@@ -59,7 +68,7 @@ class _Call:
         if not isinstance(value, np.ndarray) and not is_torch_tensor(value):
             if isinstance(value, _core.Tensor):
                 raise escaped(value)
-            return value
+            return self.sequence(value) if type(value) is _Sequence else value
         if id(value) not in self.stand_ins:
             array = native_array(value)
             if array.nbytes <= _LARGEST_CONSTANT:
@@ -70,14 +79,25 @@ class _Call:
             self.stand_ins[id(value)] = value, array, tensor, _core.value_id(tensor)
         return self.stand_ins[id(value)][2]
 
+    def sequence(self, items: list[Any]) -> _core.Tensor:
+        dtype = native_array(items[0]).dtype if items else getattr(items, "dtype", None) or np.float32
+        declared = ValueType.sequence(ValueType.tensor(dtype))
+        tensor = self.graph._input(f"sequence.{len(self.known)}", declared, None)
+        self.known[_core.value_id(tensor)] = conform(items, tensor.value_type)
+        return tensor
+
     def compute(self, tensors: list[_core.Tensor]) -> list[Value]:
         for tensor in tensors:
             if tensor.graph is not self.graph:
                 raise escaped(tensor)
         results = _steps.compute(self.graph, list(map(_core.value_id, tensors)), self.known, _engine.settings)
         taken = list(self.known.values())
-        for result in results:
-            taken.append(owned(result, taken))
+        for tensor, result in zip(tensors, results, strict=True):
+            result = owned(result, taken)
+            if isinstance(result, list):
+                result = _Sequence(result)
+                result.dtype = tensor.dtype
+            taken.append(result)
         return taken[len(self.known) :]
 
 
@@ -95,7 +115,10 @@ def call_op(op: _core.Op, /, *inputs: Any, **attributes: Any) -> Any:
     def attempt(opset: int) -> Any:
         call = _Call(opset)
         with call.graph:
-            results = op(*_mapped(call.stand_in, inputs), **attributes)
+            operands = inputs
+            if inputs and type(inputs[0]) in (list, tuple) and op.__name__ in _READS_SEQUENCE:
+                operands = _Sequence(inputs[0]), *inputs[1:]
+            results = op(*_mapped(call.stand_in, operands), **attributes)
         if isinstance(results, tuple):
             return tuple(call.compute(list(results)))
         return call.compute([results])[0]
@@ -112,7 +135,7 @@ def call_graph(graph: Graph, feeds: Mapping[str, Any]) -> Any:
 
 
 def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Traces the function on stand-ins for the arrays in its arguments, and returns arrays for its tensors."""
+    """Traces the function on stand-ins for the arrays in its arguments, and computes its results."""
 
     def attempt(opset: int) -> Any:
         call = _Call(opset)

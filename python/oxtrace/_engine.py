@@ -16,11 +16,10 @@ from numpy.typing import NDArray
 
 from oxtrace import _core
 from oxtrace._errors import ArgumentError, BadValueError, require
+from oxtrace._types import Value
 
 MOST_SESSIONS = 512
 
-# An array, a list of values for a sequence, a dict for a map, or None for an empty optional.
-Value = Any
 Program = Callable[[Sequence[Value]], list[Value]]
 
 _NOT_IN_NUMPY = re.compile(r"\((bfloat16|float[468]|u?int[24])")
@@ -184,8 +183,8 @@ class _Reference:
         except Exception as error:
             reason = str(error).partition(", found\n")[0].partition("\n")[0]
             raise NoKernelError(
-                f"neither onnxruntime ({why}) nor onnx.reference ({reason}) can compute it; a custom op needs "
-                "oxtrace.set_engine(custom_op_libraries=[...])"
+                f"neither onnxruntime ({why}) nor onnx.reference ({reason}) can compute it; "
+                "a custom op needs oxtrace.set_engine(custom_op_libraries=[...])"
             ) from None
 
     def __call__(self, values: Sequence[Value]) -> list[Value]:

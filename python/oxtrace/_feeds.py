@@ -10,17 +10,16 @@ from numpy.typing import NDArray
 
 from oxtrace import _core
 from oxtrace._arrays import as_array
-from oxtrace._engine import Value
 from oxtrace._errors import DTypeError, ShapeError, TraceError
-from oxtrace._types import ValueType
+from oxtrace._types import Value, ValueType
 
 Sizes = dict[int, int]  # of the symbols that have been seen
 
 
 def escaped(tensor: _core.Tensor) -> TraceError:
     return TraceError(
-        f"{tensor!r} belongs to the trace '{tensor.graph.name}', which is not active here; use it inside that "
-        "trace's `with` block, or take its value with .numpy()"
+        f"{tensor!r} has escaped the trace '{tensor.graph.name}', which is not active here; use it "
+        "inside that trace's `with` block, or take its value with .numpy()"
     )
 
 
@@ -83,7 +82,7 @@ def shape_mismatch(graph: _core.Graph, value: int, real: Value, sizes: Sizes) ->
     return None
 
 
-def checked_inputs(given: Mapping[_core.Tensor, Any] | Any, what: str, sizes: Sizes) -> dict[int, Value]:
+def checked_inputs(given: list[tuple[_core.Tensor, Any]], what: str, sizes: Sizes) -> dict[int, Value]:
     """Values for pairs of an input and its data, by id. `what` is "feed" or "example"."""
     values = {}
     tensor = None

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from oxtrace import _call, _core, _weights
-from oxtrace._arrays import as_array
 from oxtrace._errors import ArgumentError, UnknownKeyError, require, suggestion
 from oxtrace._types import ShapeLike, from_type_proto, is_proto
 
@@ -16,6 +15,8 @@ if TYPE_CHECKING:
     import onnx_ir
     from numpy.typing import NDArray
 
+    from oxtrace._values import Values
+
 DEFAULT_OPSET = 21
 
 
@@ -23,6 +24,7 @@ class Graph(_core.Graph):
     """An ONNX graph, from `oxtrace.trace` or `oxtrace.load`."""
 
     __module__ = "oxtrace"
+    _values: Values | None = None
     _revision = 0  # goes up when weights are replaced, so that no stale session or value is used
 
     def __init__(self, name: str, opset: int, /) -> None:
@@ -32,13 +34,14 @@ class Graph(_core.Graph):
         self, name: str, dtype: Any = None, shape: ShapeLike | None = None, *, example: Any = None
     ) -> _core.Tensor:
         """Declares an input. A dim is an int, a name, a Dim, or None. `example` supplies what is left out."""
+        dtype = from_type_proto(dtype) if is_proto(dtype, "TypeProto") else dtype
         if example is not None:
-            example = as_array(example)
-            dtype = example.dtype if dtype is None else dtype
-            shape = example.shape if shape is None else shape
+            from oxtrace._values import input_with_example
+
+            return input_with_example(self, name, dtype, shape, example)
         if dtype is None:
             raise ArgumentError(f"the input {name!r} needs a dtype or an example")
-        return self._input(name, from_type_proto(dtype) if is_proto(dtype, "TypeProto") else dtype, shape)
+        return self._input(name, dtype, shape)
 
     def parameter(self, name: str, array: Any) -> _core.Tensor:
         """Declares a named weight. An array above 16 KiB is not copied, and must not change afterwards."""
@@ -105,7 +108,64 @@ class Graph(_core.Graph):
 
         save(self, path, external_data)
 
+    def summary(self, depth: int | None = None) -> str:
+        """A table by scope, down to `depth`: output shapes, nodes, parameters and their bytes."""
+        require("onnx", "onnx", "summary")
+        from oxtrace._summary import summary
 
-def trace(name: str = "main", opset: int = DEFAULT_OPSET, eager: bool = False) -> Graph:
-    """A context manager that records the op calls in its block, and gives the Graph."""
-    return Graph(name, opset)
+        return summary(self, depth)
+
+    def to_svg(self, depth: int | None = None) -> str:
+        """A picture, drawn by Graphviz. Scopes below `depth`, or those of a large graph, are collapsed."""
+        require("onnx", "onnx", "to_svg")
+        from oxtrace._picture import to_svg
+
+        return to_svg(self, depth)
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return self.to_svg()
+        except ImportError:
+            return None  # a notebook then shows the repr
+
+    def __str__(self) -> str:
+        """ONNX's text syntax. Weights above 16 KiB are elided."""
+        require("onnx", "onnx", "Printing a graph")
+        from oxtrace._text import to_text
+
+        return to_text(self)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(
+                f"{name}: {_core.type_text(self, _core.value_id(value))}" for name, value in part.items()
+            )
+            for part in (self.inputs, self.outputs)
+        )
+        return f"<Graph {self.name}({inputs}) -> ({outputs})>"
+
+
+def trace(
+    name: str = "main", opset: int = DEFAULT_OPSET, eager: bool = False, *, check_finite: bool = False
+) -> Graph:
+    """A context manager that records the op calls in its block, and gives the Graph.
+
+    With `eager`, each op is computed on the inputs' examples as it is recorded. `check_finite` does that too,
+    and stops at the first NaN or infinity.
+    """
+    graph = Graph(name, opset)
+    if eager or check_finite:
+        from oxtrace._values import make_eager
+
+        make_eager(graph, check_finite)
+    return graph
+
+
+def _numpy(self: _core.Tensor) -> Any:
+    """The value on the inputs' examples. Only what is needed, and not known yet, is computed."""
+    from oxtrace._values import numpy
+
+    return numpy(self)
+
+
+_core.Tensor.numpy = _numpy  # type: ignore[method-assign]

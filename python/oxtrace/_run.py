@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oxtrace import _core, _engine, _steps
-from oxtrace._engine import Value
 from oxtrace._errors import ArgumentError, TraceError, suggestion
 from oxtrace._feeds import checked_inputs
 from oxtrace._save import LARGEST_MODEL
+from oxtrace._types import Value
 
 if TYPE_CHECKING:
     from oxtrace._graph import Graph

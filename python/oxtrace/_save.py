@@ -9,13 +9,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from oxtrace._errors import ArgumentError, BadValueError
+from oxtrace._progress import Write, with_progress
 
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
 
 LARGEST_MODEL = 2**31 - 1
-
-Write = Callable[[memoryview], object]
 
 
 class _Folder:
@@ -29,12 +28,13 @@ class _Folder:
         self.leftovers.append(os.path.join(self.path, f"oxtrace-{os.urandom(8).hex()}{suffix}"))
         return self.leftovers[-1]
 
-    def write(self, stream: Callable[[Write], None], model_path: str, suffix: str = ".tmp") -> str:
+    def write(self, stream: Callable[[Write], None], size: int, model_path: str, suffix: str = ".tmp") -> str:
         path = self.new_name(suffix)
         with open(path, "xb") as file:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(model_path, path)
-            stream(file.write)
+            with with_progress(file.write, size, os.path.basename(model_path)) as write:
+                stream(write)
             file.flush()
             os.fsync(file.fileno())
         return path
@@ -67,18 +67,20 @@ def _save_with_data(graph: Graph, path: str, folder: _Folder) -> None:
     encoding = graph._encode(graph.metadata, os.path.basename(data_path))
     if encoding.size > LARGEST_MODEL:
         raise BadValueError("the model is past 2 GiB even without its weights")
-    model = folder.write(encoding.write_model, path)
+    model = folder.write(encoding.write_model, encoding.size, path)
     if not encoding.external_size:
         folder.replace(model, path)
         return
-    data = folder.write(encoding.write_external, path, ".data")
+    data = folder.write(encoding.write_external, encoding.external_size, path, ".data")
     if not (os.path.lexists(path) and os.path.lexists(data_path)):
         folder.replace(data, data_path)
         folder.replace(model, path)
         return
     # Two files cannot be replaced at once. So while the data file changes, the path holds a model that reads
     # the new data under its temporary name.
-    interim = folder.write(graph._encode(graph.metadata, os.path.basename(data)).write_model, path)
+    interim = folder.write(
+        graph._encode(graph.metadata, os.path.basename(data)).write_model, encoding.size, path
+    )
     duplicate = folder.duplicate(data)
     try:
         folder.replace(interim, path)
@@ -102,7 +104,7 @@ def save(graph: Graph, path: str | os.PathLike[str], external_data: bool | None)
     folder = _Folder(os.path.dirname(target))
     try:
         if encoding and encoding.size <= LARGEST_MODEL:
-            folder.replace(folder.write(encoding.write_model, target), target)
+            folder.replace(folder.write(encoding.write_model, encoding.size, target), target)
         elif encoding and external_data is not None:
             raise BadValueError(
                 f"the model takes {encoding.size} bytes, past the 2 GiB of one file; allow external data"

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from oxtrace import _core, _engine
-from oxtrace._engine import Value
 from oxtrace._errors import TraceError
 from oxtrace._feeds import describe
+from oxtrace._types import Value
 
 FAILED, INPUT, DATA, NODE = range(4)  # where a value comes from
 
@@ -44,9 +44,9 @@ def _unavailable(graph: _core.Graph, value: int, kind: int, is_in_body: bool) ->
         return TraceError("this tensor was made by a call that failed, and has no value")
     if is_in_body:
         return TraceError(
-            "this value depends on an argument of a loop or function body, which differs from one iteration or "
-            "call to the next. Inside a body you can see what is computed from outer values alone; to see the "
-            "rest, return it from the body"
+            "this value depends on an argument of a loop or function body, which differs from one "
+            "iteration or call to the next. Inside a body you can see what is computed from outer values "
+            "alone; to see the rest, return it from the body"
         )
     name = _core.tensor_at(graph, value).name
     return TraceError(
@@ -131,7 +131,7 @@ def compute(
     settings: _engine.Settings,
     on_step: Callable[[Step, list[Value], list[Value]], None] | None = None,
 ) -> list[Value]:
-    """The wanted values. Others are dropped after their last use; `on_step` sees them, and may change `known`."""
+    """The wanted values. Others are dropped after their last use, unless `on_step` keeps them."""
     steps = plan(graph, wanted, known)
     last_use: dict[int, Step | None] = {value: step for step in steps for value in step.reads}
     last_use.update(dict.fromkeys(wanted))

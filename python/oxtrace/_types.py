@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 Size: TypeAlias = "int | Dim"
 ShapeLike: TypeAlias = "Sequence[int | str | Dim | None]"
+# A real value: an array, a list for a sequence, a dict for a map, or None for an empty optional.
+Value: TypeAlias = Any
 
 
 class ValueType(NamedTuple):

@@ -1,0 +1,227 @@
+"""`str(g)`, `summary`, `to_svg`, scopes for viewers, and the progress bar."""
+
+import io
+import os
+import sys
+from xml.etree import ElementTree
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from support import checked, session
+
+import oxtrace
+from oxtrace import _picture, _progress, op
+
+ODD_NAMES = ['say "hi"', "a\\", "<script>alert(1)</script>", "&amp; &x;", "\\N \\G", "é, <[{", "float", "1st"]
+
+
+def model(layers=2):
+    with oxtrace.trace("net") as g:
+        x = g.input("x", np.float32, ["batch", 8])
+        shared = g.parameter("shared", np.ones(8, np.float32))
+        for i in range(layers):
+            with oxtrace.scope(f"layers.{i}"):
+                with oxtrace.scope("proj"):
+                    h = op.MatMul(x, g.parameter(f"layers.{i}.proj.weight", np.ones((8, 8), np.float32)))
+                x = op.Add(x, op.Mul(op.Mul(h, shared), 0.5))
+        g.output("y", op.ReduceSum(x, axes=[1]))
+    return g
+
+
+def texts(svg):
+    root = ElementTree.fromstring(svg)
+    assert {element.tag.partition("}")[2] for element in root.iter()} <= {
+        *("svg", "g", "title", "text", "path", "polygon", "polyline", "ellipse")
+    }
+    return [element.text.strip() for element in root.iter("{http://www.w3.org/2000/svg}text")]
+
+
+def assert_reads_back(g):
+    parsed, original = onnx.parser.parse_model(str(g)).graph, g.to_proto().graph
+    for part in "input", "output", "value_info":
+        assert getattr(parsed, part) == getattr(original, part)
+    assert [(n.op_type, n.input, n.output) for n in parsed.node] == [
+        (n.op_type, n.input, n.output) for n in original.node
+    ]
+    for ours, theirs in zip(parsed.initializer, original.initializer, strict=True):
+        a, b = map(onnx.numpy_helper.to_array, (ours, theirs))
+        assert (ours.name, a.dtype, a.shape) == (theirs.name, b.dtype, b.shape)
+        assert a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes()
+    return parsed
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(ODD_NAMES) | st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1)
+)
+def test_text_reads_back_whatever_the_names(name):
+    with oxtrace.trace(name) as g, oxtrace.scope(name):
+        x = g.input(name, np.float32, [2 * oxtrace.Dim("a-b") + 1, None])
+        g.output(f"{name}!", op.Add(op.Neg(x), g.parameter(f"{name}.w", np.float32([1]))))
+    g.metadata[name] = name
+    assert assert_reads_back(g).name == name
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.float32([1 / 3, np.inf, -np.inf, np.nan, -0.0, 1e-45]),
+        np.random.default_rng(0).standard_normal((40, 40)),
+        np.array([2**64 - 1], np.uint64),
+        np.complex64([1 / 3 + 2j]),
+        np.array(['a", <b\n', ""], object),
+        np.empty((0, 2), object),
+        *(
+            np.array([1, -2, 3]).astype(getattr(ml_dtypes, name))
+            for name in ("bfloat16", "int4", "float4_e2m1fn")
+        ),
+    ],
+    ids=lambda array: str(array.dtype),
+)
+def test_text_keeps_every_bit_of_a_weight(array):
+    with oxtrace.trace(opset=23) as g:
+        g.output("y", g.parameter("w", array))
+    assert_reads_back(g)
+
+
+def test_text_of_bodies_functions_and_attributes_runs_the_same():
+    @oxtrace.function
+    def leaky(a):
+        return op.LeakyRelu(a, alpha=1e-7 / 3)
+
+    with oxtrace.trace() as g:
+        x = g.input("x", np.float32, [3])
+        branch = oxtrace.cond(
+            g.input("c", bool, []), lambda: leaky(x), lambda: op.ConstantOfShape([3], value=0.1)
+        )
+        g.output("y", oxtrace.fori_loop(0, 2, lambda i, total: op.Add(total, branch), branch))
+    parsed = session(onnx.parser.parse_model(str(g)))
+    for c in True, False:
+        feeds = {"x": np.float32([-1, 0, 2]), "c": np.array(c)}
+        assert_array_equal(parsed.run(None, feeds)[0], session(g).run(None, feeds)[0])
+
+
+def test_large_weights_are_elided_unread():
+    weight = np.ones((100, 100), np.float32)
+    with oxtrace.trace() as g:
+        g.output("y", op.Neg(g.parameter("w", weight)))
+    weight[0] = 2  # reading it would now raise
+    assert 'float[100,100] w = ["location": "elided"]' in str(g)
+    assert "40,000" in g.summary()
+    assert "w: float32[100, 100]" in texts(g.to_svg())
+
+
+def test_a_trace_without_outputs_shows_its_nodes():
+    with oxtrace.trace() as g:
+        op.Relu(g.input("x", np.float32, ["n"]))
+        assert "Relu (x)" in str(g)
+        assert "Relu" in texts(g.to_svg())
+        assert repr(g) == "<Graph main(x: float32[n]) -> ()>"
+
+
+def test_summary():
+    assert model().summary() == (
+        "scope       output             nodes  parameters  bytes\n"
+        "----------  -----------------  -----  ----------  -----\n"
+        "net         float32[batch, 1]      9         136    544\n"
+        "  layers.0  float32[batch, 8]      4          72    288\n"
+        "    proj    float32[batch, 8]      1          64    256\n"
+        "  layers.1  float32[batch, 8]      4          72    288\n"
+        "    proj    float32[batch, 8]      1          64    256"
+    )
+    assert "proj" not in model().summary(depth=1)
+    assert "proj" not in model(150).summary()
+
+
+def test_picture_has_shapes_and_scopes():
+    shown = texts(model()._repr_svg_())
+    assert {"x", "y", "layers.1", "MatMul", "weight: float32[8, 8]", "float32[batch, 8]"} <= set(shown)
+    assert shown.count("proj") == 2
+
+
+def test_a_large_picture_is_collapsed():
+    shown = texts(model(40).to_svg())
+    assert "MatMul" not in shown
+    assert shown.count("4 nodes, 72 parameters") == 40
+    with oxtrace.trace() as g:
+        x = g.input("x", np.float32, [1])
+        for _ in range(5000):
+            x = op.Neg(x)
+        g.output("y", x)
+    assert texts(g.to_svg()).count("125 nodes") == 40
+
+
+def test_bodies_are_boxes():
+    with oxtrace.trace() as g:
+        x = g.input("x", np.float32, [3])
+        g.output("y", oxtrace.cond(g.input("c", bool, []), lambda: op.Relu(x), lambda: op.Neg(x)))
+    assert {"If", "If_3 then_branch", "Relu", "Neg"} <= set(texts(g.to_svg()))
+
+
+def test_names_stay_text_in_a_picture():
+    with oxtrace.trace() as g:
+        for name in [*ODD_NAMES, "two\nlines\x1b"]:
+            with oxtrace.scope(name.replace("/", "")):
+                g.output(f"{name}!", op.Neg(g.input(name, np.float32, [oxtrace.Dim(name)])))
+    shown = texts(g.to_svg())
+    assert {*ODD_NAMES, "two\\nlines\\x1b", "<script>alert(1)<script>", "float32[&amp; &x;]"} <= set(shown)
+    assert "\x1b" not in g.summary()
+
+
+def test_without_graphviz(monkeypatch):
+    monkeypatch.setattr(_picture.shutil, "which", lambda _: None)
+    assert model()._repr_svg_() is None
+    with pytest.raises(ImportError, match="install graphviz"):
+        model().to_svg()
+
+
+@pytest.mark.parametrize(("opset", "ir_version", "metadata"), [(18, 8, {}), (21, 10, {"namespace": "a/b"})])
+def test_namespace_metadata_never_raises_the_ir_version(opset, ir_version, metadata):
+    with oxtrace.trace(opset=opset) as g:
+        x = op.Neg(g.input("x", np.float32, [1]))
+        with oxtrace.scope("a"), oxtrace.scope("b"):
+            g.output("y", op.Add(x, op.ConstantOfShape([1], value=1.0)))
+    proto = checked(g)
+    assert proto.ir_version == ir_version
+    assert [{e.key: e.value for e in n.metadata_props} for n in proto.graph.node] == [{}, metadata, metadata]
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("stream", "is_long", "shows"),
+    [(Terminal, True, True), (Terminal, False, False), (io.StringIO, True, False)],
+)
+def test_only_a_long_save_on_a_terminal_shows_a_bar(monkeypatch, tmp_path, stream, is_long, shows):
+    monkeypatch.setattr(sys, "stderr", stream())
+    monkeypatch.setattr(_progress, "LONG_SECONDS", 0 if is_long else 1000)
+    model().save(tmp_path / "net.onnx")
+    assert ("net.onnx" in sys.stderr.getvalue()) == shows
+    assert (tmp_path / "net.onnx").read_bytes() == model().to_bytes()
+
+
+def test_an_interrupt_under_the_bar_keeps_the_old_file(monkeypatch, tmp_path):
+    from tqdm.auto import tqdm
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    (tmp_path / "net.onnx").write_bytes(b"old")
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    monkeypatch.setattr(_progress, "LONG_SECONDS", 0)
+    monkeypatch.setattr(tqdm, "update", interrupt)
+    with oxtrace.trace() as g:
+        g.output("y", g.parameter("w", np.ones(1 << 20, np.float32)))
+    with pytest.raises(KeyboardInterrupt):
+        g.save(tmp_path / "net.onnx")
+    assert os.listdir(tmp_path) == ["net.onnx"]
+    assert (tmp_path / "net.onnx").read_bytes() == b"old"
+    assert not tqdm._instances
