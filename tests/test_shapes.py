@@ -195,6 +195,14 @@ def test_loop(x):
     assert (text(last), text(steps)) == ("?, 3", "?, n, 3")
 
 
+def test_a_loop_fills_an_empty_sequence(g, x):
+    y = x("n", 3)
+    rows = op.Loop(4, True, op.SequenceEmpty(), body=lambda i, go, rows: (go, op.SequenceInsert(rows, y)))
+    stack = op.ConcatFromSequence(rows, axis=0, new_axis=1)
+    assert text(stack) == "?, n, 3"
+    assert run(g, stack, x0=(2, 3)).shape == (4, 2, 3)
+
+
 def test_a_size_made_in_a_body_stays_in_it(x):
     inner = []
 

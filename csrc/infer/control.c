@@ -82,8 +82,42 @@ void ox_rule_if(ox_rule *r) {
     }
 }
 
+// The node that makes a value, if it is of this op.
+static const ox_node *made_by(const ox_graph *g, ox_id value, ox_op op) {
+    const ox_value *made = ox_value_at(g, value);
+    const ox_node *node = made->kind == OX_VALUE_NODE ? ox_node_at(g, made->origin) : NULL;
+    return node && node->schema->op == op ? node : NULL;
+}
+
+static ox_id past_identities(const ox_graph *g, ox_id value) {
+    for (const ox_node *node; (node = made_by(g, value, OX_OP_Identity));)
+        value = ox_node_inputs(g, node)[0];
+    return value;
+}
+
+// A sequence that starts empty has no element shape to carry. If the body only inserts into it, it holds what
+// is inserted; otherwise this is NULL.
+static const ox_type *collected_type(ox_graph *g, ox_id initial, ox_id before, ox_id after) {
+    const ox_value *start = ox_value_at(g, initial);
+    if (start->type->kind != OX_TYPE_SEQUENCE || !start->content || start->content->items[0].sym != 0)
+        return NULL;
+    const ox_type *element = NULL;
+    after = past_identities(g, after);
+    for (const ox_node *node; (node = made_by(g, after, OX_OP_SequenceInsert));) {
+        const ox_type *inserted = seen_from_outside(g, ox_type_of(g, ox_node_inputs(g, node)[1]));
+        element = element ? ox_type_either(g, element, inserted) : inserted;
+        after = past_identities(g, ox_node_inputs(g, node)[0]);
+    }
+    bool is_known = after == before && element && element->dtype;
+    return is_known ? ox_type_container(g, OX_TYPE_SEQUENCE, OX_UNDEFINED, element) : NULL;
+}
+
 // A dim that the body hands on as it came keeps its first value, whatever the body calls it.
-static const ox_type *carried_type(ox_rule *r, const ox_type *initial, ox_id before, ox_id after) {
+static const ox_type *carried_type(ox_rule *r, uint32_t input, ox_id before, ox_id after) {
+    const ox_type *collected = collected_type(r->g, ox_input_id(r, input), before, after);
+    if (collected)
+        return collected;
+    const ox_type *initial = ox_in(r, input);
     const ox_type *entering = ox_type_of(r->g, before);
     const ox_type *leaving = ox_type_of(r->g, after);
     const ox_type *result = seen_from_outside(r->g, leaving);
@@ -113,16 +147,6 @@ static const ox_type *stacked(ox_rule *r, const ox_type *type, int64_t axis, ox_
     return ox_type_tensor(r->g, type->dtype, shape.rank, shape.dims);
 }
 
-static ox_id past_identities(const ox_graph *g, ox_id value) {
-    while (ox_value_at(g, value)->kind == OX_VALUE_NODE) {
-        const ox_node *node = ox_node_at(g, ox_value_at(g, value)->origin);
-        if (node->schema->op != OX_OP_Identity)
-            break;
-        value = ox_node_inputs(g, node)[0];
-    }
-    return value;
-}
-
 static ox_sym trip_count(ox_rule *r, const ox_body *body) {
     ox_id goes_on = body->outputs.items[0];
     bool starts = !ox_has(r, 1) || only_element(ox_in_content(r, 1)) == 1;
@@ -150,9 +174,9 @@ void ox_rule_loop(ox_rule *r) {
     ox_sym passes = r->output_count > carried ? trip_count(r, body) : OX_UNKNOWN;
     for (uint32_t i = 0; i < r->output_count && !ox_failed(r); i++)
         give_checked(r, i,
-                     i < carried ? carried_type(r, ox_in(r, i + 2), body->inputs.items[i + 2],
-                                                body->outputs.items[i + 1])
-                                 : stacked(r, result_of(r, body, i + 1), 0, passes));
+                     i < carried
+                         ? carried_type(r, i + 2, body->inputs.items[i + 2], body->outputs.items[i + 1])
+                         : stacked(r, result_of(r, body, i + 1), 0, passes));
 }
 
 static ox_list scan_list(ox_rule *r, const char *name, uint32_t count) {
