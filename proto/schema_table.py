@@ -7,7 +7,7 @@ import re
 import onnx
 from signatures import NO_END, Formal, Signature
 
-RANDOM_OPS = re.compile(r"Random.*|Bernoulli|Multinomial|Dropout|If|Loop|Scan|SequenceMap")
+RANDOM_OPS = re.compile(r"Random.*|Bernoulli|Multinomial|Dropout|If|Loop|Scan|SequenceMap|FlexAttention")
 VECTOR_INPUTS = {"axes", "starts", "ends", "steps", "K", "split", "shape", "repeats"}
 # In the order of ox_type_set's fields. The group is the dtype that picks the bit.
 TYPE_FORMS = [

@@ -169,6 +169,11 @@ def test_sequences(x):
     assert text(op.OptionalGetElement(op.Optional(x("n", 2)))) == "n, 2"
 
 
+def test_what_is_known_of_a_sequence_is_not_read_as_a_number():
+    with pytest.raises(oxtrace.TraceError):
+        int(op.SequenceEmpty())
+
+
 def test_if(x):
     y, flag = x("n", 3), x(dtype=bool)
     assert text(op.If(flag, then_branch=lambda: op.Relu(y), else_branch=lambda: op.Tile(y, [1, 2]))) == "n, ?"

@@ -17,6 +17,8 @@ PyObject *oxpy_tensor_elements(PyObject *Py_UNUSED(module), PyObject *tensor) {
     oxpy_call call = oxpy_begin_on(((oxpy_tensor *)tensor)->graph);
     ox_id id = oxpy_tensor_value(call.graph, (oxpy_tensor *)tensor);
     ox_value value = *ox_value_at(call.g, id);
+    if (value.type->kind != OX_TYPE_TENSOR)
+        value.content = NULL;
     PyObject *elements = value.content ? PyTuple_New(value.content->count) : Py_NewRef(Py_None);
     for (uint32_t i = 0; elements && value.content && i < value.content->count; i++) {
         PyObject *item = element(call.graph, &value, i);

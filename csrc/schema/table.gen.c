@@ -1412,7 +1412,7 @@ const ox_schema ox_schemas[] = {
     {"TreeEnsembleRegressor", "ai.onnx.ml", formals + 874, formals + 126, attrs + 549, OX_OP_TreeEnsembleRegressor, 1, 1, 21, 1, 1, 0, 3, 4, 0},
     {"TreeEnsembleRegressor", "ai.onnx.ml", formals + 874, formals + 126, attrs + 549, OX_OP_TreeEnsembleRegressor, 1, 1, 21, 1, 1, 2, 5, INT32_MAX, 0},
     {"ZipMap", "ai.onnx.ml", formals + 125, formals + 889, attrs + 570, OX_OP_ZipMap, 1, 1, 2, 1, 1, 0, 1, INT32_MAX, 0},
-    {"FlexAttention", "ai.onnx.preview", formals + 890, formals + 46, attrs + 572, OX_OP_FlexAttention, 3, 1, 4, 3, 1, 0, 1, INT32_MAX, 0},
+    {"FlexAttention", "ai.onnx.preview", formals + 890, formals + 46, attrs + 572, OX_OP_FlexAttention, 3, 1, 4, 3, 1, 1, 1, INT32_MAX, 0},
     {"Adagrad", "ai.onnx.preview.training", formals + 893, formals + 896, attrs + 576, OX_OP_Adagrad, 3, 1, 3, 3, 1, 0, 1, INT32_MAX, 0},
     {"Adam", "ai.onnx.preview.training", formals + 893, formals + 896, attrs + 579, OX_OP_Adam, 3, 1, 5, 3, 1, 0, 1, INT32_MAX, 0},
     {"Gradient", "ai.onnx.preview.training", formals + 897, formals + 898, attrs + 584, OX_OP_Gradient, 1, 1, 3, 1, 1, 0, 1, INT32_MAX, 0},
