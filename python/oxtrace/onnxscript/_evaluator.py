@@ -45,9 +45,9 @@ class Value:
         return ir.TensorType(self.dtype)
 
     @property
-    def shape(self) -> tuple[Any, ...]:
-        """Symbolic sizes are Dims, so a branch on one raises where onnx_ir's would compare as unequal."""
-        return self.tensor.shape  # type: ignore[no-any-return]
+    def shape(self) -> ir.Shape | None:
+        sizes = self.tensor.shape
+        return None if sizes is None else ir.Shape([n if isinstance(n, int) else str(n) for n in sizes])
 
     @property
     def rank(self) -> int:
