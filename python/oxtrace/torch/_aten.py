@@ -1,0 +1,158 @@
+"""Picks the lowering of an aten op: the user's, oxtrace's own, torchlib's, then a decomposition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from oxtrace._errors import ShapeError, TraceError
+from oxtrace.torch import _private
+from oxtrace.torch._dispatch import DECLINED, plan_for, refuse_training, try_own
+from oxtrace.torch._path import users_line
+from oxtrace.torch._private import aten
+from oxtrace.torch._registry import stem
+from oxtrace.torch._traced import Call, Traced, tensors_in
+
+if TYPE_CHECKING:
+    from oxtrace.torch._run import Run
+
+# What torch's C++ asks of a tensor without storage. To it, each one is contiguous.
+QUERIES: dict[Any, Callable[..., Any]] = {
+    aten.dim.default: Traced.dim,
+    aten.sym_size.default: lambda x: tuple(x.shape),
+    aten.size.default: lambda x: tuple(map(int, x.shape)),
+    aten.sym_numel.default: Traced.numel,
+    aten.numel.default: lambda x: int(x.numel()),
+    aten.sym_stride.default: Traced.contiguous_strides,
+    aten.stride.default: lambda x: tuple(map(int, x.contiguous_strides())),
+    aten.sym_storage_offset.default: lambda x: 0,
+    aten.storage_offset.default: lambda x: 0,
+    aten.is_contiguous.default: lambda x: True,
+    aten.is_contiguous.memory_format: lambda x, layout: layout == torch.contiguous_format,
+    aten.sym_is_contiguous.default: lambda x, layout=torch.contiguous_format: (
+        layout == torch.contiguous_format
+    ),
+    aten.is_strides_like_format.default: lambda x, layout: False,
+    aten.is_non_overlapping_and_dense.default: lambda x: True,
+}
+
+
+def _named(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((formal.name for formal in _private.schema(op).arguments), args, strict=False)) | kwargs
+
+
+def _functional(op: Any) -> tuple[Any, list[str]] | None:
+    """The op that returns what this one writes, and the names of the arguments that are written."""
+    formals = _private.schema(op).arguments
+    written = [x for x in formals if x.alias_info and x.alias_info.is_write]
+    wanted = [(x.name, str(x.type)) for x in formals if not (x in written and x.kwarg_only)]
+    name = op.overloadpacket.__name__
+    packet = getattr(getattr(torch.ops, op.namespace), name.removesuffix("_"), None)
+    for overload in packet.overloads() if packet else ():
+        schema = _private.schema(candidate := getattr(packet, overload))
+        if (
+            not schema.is_mutable
+            and [(x.name, str(x.type)) for x in schema.arguments][: len(wanted)] == wanted
+        ):
+            return candidate, [x.name for x in written]
+    return None
+
+
+def _write_results(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (found := _functional(op)) is None:
+        return DECLINED
+    functional, names = found
+    targets = [_named(op, args, kwargs)[name] for name in names]
+    results = lower(run, functional, args, {key: x for key, x in kwargs.items() if key not in names})
+    is_reshaped = torch.Tag.inplace_view in op.tags
+    for target, result in zip(targets, tensors_in(results), strict=True):
+        is_same_shape = len(target.sizes) == len(result.sizes) and all(
+            (a == b) is not False for a, b in zip(target.sizes, result.sizes, strict=True)
+        )
+        if is_reshaped or not is_same_shape:
+            raise ShapeError(f"{users_line()}: {op} changes a tensor's shape in place; use {functional}")
+        lower(run, aten.copy_.default, (target, result), {})
+    return targets[0] if len(targets) == 1 else tuple(targets)
+
+
+def _check_strides(x: Traced) -> None:
+    is_dense = not isinstance(x.source, Call) or x.source.function is torch.Tensor.contiguous
+    if isinstance(x.source, torch.Tensor):
+        is_dense = x.source.is_contiguous()
+    if not (is_dense or x.were_strides_read):
+        raise TraceError(
+            f"{users_line()} gives as_strided strides for a memory layout that a model does not have; compute "
+            "them from the tensor's stride()"
+        )
+
+
+def _decompose(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    decomposition = None if op in run.decomposing else _private.decomposition(op)
+    if decomposition is None:
+        return DECLINED
+    run.decomposing.append(op)
+    try:
+        with _private.aten_calls(run.call_aten):
+            result = decomposition(*args, **kwargs)
+    finally:
+        run.decomposing.pop()
+    return DECLINED if result is NotImplemented else result
+
+
+def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    plan, lowerings = plan_for(op), run.session.lowerings
+    if users := lowerings.get(op) or lowerings.get(op.overloadpacket):
+        return run.record_users(op, users, args, kwargs, args[0] if plan.is_in_place else None)
+    if op in (aten._local_scalar_dense.default, aten.item.default):
+        return args[0].item()
+    if op is aten.is_nonzero.default:
+        return bool(args[0])
+    if op is aten.as_strided.default:
+        _check_strides(args[0])
+    refuse_training(plan.name, _named(op, args, kwargs))
+    is_mutable = _private.schema(op).is_mutable
+    refusals: list[Exception] = []
+    attempts: list[Callable[[], Any]] = [
+        lambda: (
+            DECLINED
+            if is_mutable and not plan.is_in_place
+            else try_own(run, op, plan, args, kwargs, refusals)
+        ),
+        lambda: (
+            _write_results(run, op, args, kwargs)
+            if is_mutable
+            else _torchlib(run, op, args, kwargs, refusals)
+        ),
+        lambda: _decompose(run, op, args, kwargs),
+    ]
+    if stem(plan.name) in run.session.aten_stems:  # on the way to an op that the user has a lowering for
+        attempts = (
+            [attempts[1 if is_mutable else 2], *attempts]
+            if is_mutable or _private.is_composite(op)
+            else attempts
+        )
+    for attempt in attempts:
+        if (result := attempt()) is not DECLINED:
+            return result
+    outermost = run.decomposing[0] if run.decomposing else op
+    raise TraceError(
+        f"{users_line()} calls {outermost}, which has no lowering to ONNX"
+        + ("" if outermost is op else f" (nor has its part {op})")
+        + "".join(f"; {refusal}" for refusal in refusals)
+        + f". Give it one:\n\n    @oxtrace.torch.register(torch.ops.{outermost})\n"
+        f"    def lowering({', '.join(x.name for x in _private.schema(outermost).arguments)}): ..."
+    )
+
+
+def _torchlib(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exception]) -> Any:
+    if op.namespace not in ("aten", "prims", "quantized_decomposed", "torchvision"):
+        return DECLINED
+    from oxtrace.torch import _torchlib  # takes seconds, and few models need it
+
+    try:
+        return _torchlib.lower(run, op, args, kwargs)
+    except _torchlib.Declined as refusal:
+        refusals.append(refusal)
+        return DECLINED

@@ -1,0 +1,219 @@
+"""Picks the lowering of a torch function: the user's, then oxtrace's own, then that of its aten ops."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from oxtrace import _core
+from oxtrace._errors import BadValueError, DTypeError, TraceError
+from oxtrace.torch import _own, _private
+from oxtrace.torch._numbers import Size
+from oxtrace.torch._path import users_line
+from oxtrace.torch._registry import stem
+from oxtrace.torch._traced import Traced, symbolic, tensors_in
+
+if TYPE_CHECKING:
+    from oxtrace.torch._run import Run
+
+LOOK_INSIDE = object()  # the function is Python, and its own calls are to be traced
+DECLINED = object()
+
+_QUERIES = frozenset(
+    [
+        "size",
+        "dim",
+        "ndimension",
+        "numel",
+        "nelement",
+        "stride",
+        "storage_offset",
+        "is_contiguous",
+        "is_floating_point",
+        "is_complex",
+        "is_signed",
+        "is_conj",
+        "is_neg",
+        "is_inference",
+        "is_pinned",
+        "is_shared",
+        "element_size",
+        "get_device",
+        "data_ptr",
+        "_is_view",
+        "untyped_storage",
+        "storage",
+        "result_type",
+        "__len__",
+        "__hash__",
+        "__dir__",
+    ]
+)
+_FOR_AUTOGRAD = frozenset(
+    ["requires_grad_", "retain_grad", "register_hook", "share_memory_", "detach_", "__set__"]
+)
+_OPERATORS_IN_PLACE = frozenset(
+    f"__i{name}__"
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "and",
+        "or",
+        "xor",
+        "lshift",
+        "rshift",
+    ]
+)
+_INDEXING = ("__getitem__", "__setitem__")
+
+
+class Plan(NamedTuple):
+    """What does not change from one call of a function to the next."""
+
+    name: str
+    own: Callable[..., Any] | None
+    takes_parameters: bool
+    is_torch: bool
+    is_query: bool
+    is_random: bool
+    is_in_place: bool
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.is_torch and not self.is_random
+
+    def writes(self, keywords: dict[str, Any]) -> bool:
+        return self.is_in_place or (
+            bool(keywords) and (bool(keywords.get("inplace")) or keywords.get("out") is not None)
+        )
+
+
+def _is_random(name: str) -> bool:
+    packet = getattr(_private.aten, name, None)
+    return isinstance(packet, _private.OpPacket) and any(
+        torch.Tag.nondeterministic_seeded in getattr(packet, overload).tags for overload in packet.overloads()
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def plan_for(function: Any) -> Plan:
+    name = getattr(function, "__name__", "").partition(".")[0]
+    home = getattr(function, "__module__", None) or "torch"
+    is_torch = home.partition(".")[0] == "torch" and not isinstance(function, torch.nn.Module)
+    own = _own.lowering_of(function)
+    return Plan(
+        name,
+        own,
+        _own.takes_parameters(own),
+        is_torch,
+        is_query=name in _QUERIES or (name == "__get__" and not _own.is_tensor_property(function)),
+        is_random=is_torch and _is_random(name),
+        is_in_place=name in (*_OPERATORS_IN_PLACE, "__setitem__", "__set__")
+        or (name.endswith("_") and not name.endswith("__")),
+    )
+
+
+def refuse_training(name: str, arguments: dict[str, Any]) -> None:
+    is_training = arguments.get("training") or arguments.get("train") or arguments.get("use_input_stats")
+    drops = arguments.get("p") or arguments.get("dropout") or name.startswith("rrelu")
+    if (is_training and (drops or arguments.get("running_mean") is not None)) or (
+        arguments.get("dropout_p") and arguments.get("training", True)
+    ):
+        raise TraceError(
+            f"{users_line()} calls {name} in training mode, but a model is for inference; call .eval() on the "
+            "module first"
+        )
+
+
+def try_own(run: Run, function: Any, plan: Plan, args: Any, kwargs: Any, refusals: list[Exception]) -> Any:
+    """The result of oxtrace's own function, or DECLINED if that cannot honour these arguments."""
+    if plan.own is None or (run.has_complex and any(x.dtype.is_complex for x in tensors_in((args, kwargs)))):
+        return DECLINED
+    target = None
+    if kwargs:
+        kwargs = _own.effective(kwargs)
+        if "out" in kwargs or getattr(kwargs.get("dtype"), "is_complex", False):
+            return DECLINED
+    if plan.writes(kwargs):
+        target = args[0] if args else next(tensors_in(kwargs))
+    try:
+        result = run.record(
+            function, plan.own, args, kwargs, target=target, takes_parameters=plan.takes_parameters
+        )
+    except DTypeError:
+        raise
+    except (TypeError, NotImplementedError, BadValueError) as refusal:
+        refusals.append(refusal)
+        return DECLINED
+    if result is NotImplemented:
+        return DECLINED
+    if isinstance(result, tuple) and hasattr(result, "_fields"):
+        return getattr(torch.return_types, plan.name, lambda fields: fields)(result)
+    return result
+
+
+def _without_cropping(run: Run, x: Traced, pad: Any, **keywords: Any) -> tuple[Any, ...]:
+    """`if n > 0: x = F.pad(x, (0, n))` needs no branch once n is clamped, which is no change here."""
+    facts = run.path.facts
+    amounts = [n.node.value if isinstance(n, Size) else n for n in pad]
+    return x, [
+        symbolic(_core.sym_max(n, 0)) if isinstance(n, _core.Dim) and facts.span(n).low >= 0 else original
+        for n, original in zip(amounts, pad, strict=True)
+    ]
+
+
+def _for_autograd(run: Run, function: Any, name: str, args: tuple[Any, ...]) -> Any:
+    if name == "__set__" and function.__self__.__name__ == "data":
+        return run.trace(torch.Tensor.copy_, args, {}) is None or None
+    return args[0] if name.endswith("_") and name != "__set__" else None
+
+
+def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    plan, session = plan_for(function), run.session
+    name = plan.name
+    if isinstance(function, _private.OpOverload):
+        return run.call_aten(function, args, kwargs)
+    if function in session.lowerings and not isinstance(function, _private.OpPacket):
+        target = args[0] if plan.is_in_place else None
+        return run.record_users(function, session.lowerings[function], args, kwargs, target)
+    if name in _FOR_AUTOGRAD:
+        return _for_autograd(run, function, name, args)
+    if plan.is_query and not (name == "is_contiguous" and plan.own):
+        return function(*args, **kwargs)
+    if name in vars(Traced) and args and type(args[0]) is Traced:  # item, __bool__ and the like, of a weight
+        return getattr(args[0], name)(*args[1:], **kwargs)
+    if name == "scaled_dot_product_attention":
+        refuse_training(name, {"dropout_p": args[4] if args[4:] else kwargs.get("dropout_p")})
+    elif function is torch.nn.functional.pad and run.path.answers:
+        args = _without_cropping(run, *args, **kwargs)
+    elif kwargs and inspect.isfunction(function):
+        given = dict(zip(function.__code__.co_varnames, args, strict=False))
+        refuse_training(name, given | kwargs)
+    # vmap, autocast and lowerings of aten ops all act below this level.
+    needs_aten = (
+        (run.vmap_depth and any(map(_private.is_batched, tensors_in((args, kwargs)))))
+        or (torch.is_autocast_enabled("cpu") and name not in _INDEXING)
+        or (session.aten_stems and stem(name) in session.aten_stems)
+    )
+    refusals: list[Exception] = []
+    if not needs_aten and (result := try_own(run, function, plan, args, kwargs, refusals)) is not DECLINED:
+        return result
+    if inspect.isfunction(function):
+        return LOOK_INSIDE
+    try:
+        with _private.aten_calls(run.call_aten):
+            return function(*args, **kwargs)
+    except TraceError as error:
+        for refusal in refusals:
+            error.add_note(f"oxtrace's own {name} declined: {refusal}")
+        raise

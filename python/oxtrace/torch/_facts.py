@@ -1,0 +1,124 @@
+"""What one pass through the user's code assumes about sizes, and what follows from that."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from oxtrace._core import Dim, sym_max, sym_min
+
+_SYMBOL = re.compile(
+    r"""'(?:[^'\\]|\\.)*'|(?<!\w)(?!min\(|max\()[A-Za-z_\x80-\U0010ffff][\w\x80-\U0010ffff]*"""
+)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse(text: str) -> tuple[tuple[str, ...], Any]:
+    names = tuple(dict.fromkeys(_SYMBOL.findall(text)))
+    # With the users' names replaced, only numbers, arithmetic, min and max are left to evaluate.
+    return names, compile(_SYMBOL.sub(lambda found: f"s[{names.index(found[0])}]", text), "<size>", "eval")
+
+
+def symbols(size: Dim) -> tuple[str, ...]:
+    return _parse(str(2 * size))[0]  # a symbol is quoted only inside a larger expression
+
+
+def substitute(size: Dim, value_of: Callable[[str], Any]) -> Any:
+    names, code = _parse(str(2 * size))
+    return eval(code, {"s": [value_of(name) for name in names], "min": sym_min, "max": sym_max}) // 2
+
+
+def sample(size: int | Dim, value: int) -> int:
+    """Its value when every symbol has that one."""
+    try:
+        return size if isinstance(size, int) else substitute(size, lambda _: value)
+    except ZeroDivisionError:
+        return value
+
+
+class Span(NamedTuple):
+    """The values that an expression can have."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    holes: frozenset[float] = frozenset()
+
+    @staticmethod
+    def of(size: int | Dim) -> Span:
+        if isinstance(size, int):
+            return Span(size, size)
+        return Span(-math.inf if size.min is None else size.min, math.inf if size.max is None else size.max)
+
+    def __and__(self, other: Span) -> Span:
+        low, high, holes = max(self.low, other.low), min(self.high, other.high), self.holes | other.holes
+        while low in holes:
+            low += 1
+        while high in holes:
+            high -= 1
+        return Span(low, high, holes)
+
+    def mapped(self, sign: int, offset: int) -> Span:
+        ends = (sign * self.low + offset, sign * self.high + offset)[::sign]
+        return Span(ends[0], ends[1], frozenset(sign * hole + offset for hole in self.holes))
+
+
+class Claim(NamedTuple):
+    """That `difference` is zero, or that it is at least zero."""
+
+    difference: Dim
+    is_equality: bool
+
+    def span(self, holds: bool) -> Span:
+        if self.is_equality:
+            return Span(0, 0) if holds else Span(holes=frozenset([0]))
+        return Span(low=0) if holds else Span(high=-1)
+
+
+class Facts:
+    def __init__(self) -> None:
+        self._spans: list[tuple[Dim, Span]] = []
+        self._symbols: dict[str, Span] = {}
+
+    def assume(self, claim: Claim, holds: bool) -> None:
+        difference = claim.difference
+        span = self.span(difference) & claim.span(holds)
+        self._spans.append((difference, span))
+        names = symbols(difference)
+        if len(names) == 1:
+            symbol = Dim("s")
+            expression = substitute(difference, lambda _: symbol)
+            for sign in (1, -1):
+                if isinstance(offset := symbol - sign * expression, int):
+                    self._symbols[names[0]] = span.mapped(sign, offset)
+
+    def span(self, size: int | Dim) -> Span:
+        span = Span.of(size)
+        if isinstance(size, int):
+            return span
+        for known, known_span in self._spans:
+            for sign in (1, -1):
+                if isinstance(offset := size - sign * known, int):
+                    span &= known_span.mapped(sign, offset)
+        if self._symbols and not self._symbols.keys().isdisjoint(symbols(size)):
+            span &= Span.of(substitute(size, self._bounded))
+        return span
+
+    def _bounded(self, name: str) -> int | Dim:
+        low, high, _ = self._symbols.get(name, Span())
+        if low >= high:
+            return int(low)
+        return Dim(name, min=int(max(low, 0)), max=None if high == math.inf else int(high))
+
+    def decide(self, claim: Claim) -> bool | None:
+        span = self.span(claim.difference)
+        for answer in (True, False):
+            contrary = span & claim.span(not answer)
+            if contrary.low > contrary.high:
+                return answer
+        return None
+
+    def equal(self, a: int | Dim, b: int | Dim) -> bool:
+        return self.span(a - b)[:2] == (0, 0)

@@ -1,0 +1,198 @@
+"""What wrapped code gets in place of the parts of torch that do not announce their calls."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+import oxtrace
+from oxtrace import _core
+from oxtrace._errors import TraceError
+from oxtrace._patches import Shared
+from oxtrace.torch import _private
+from oxtrace.torch._numbers import SYMBOLIC, operand
+from oxtrace.torch._objects import Snapshot, mapped
+from oxtrace.torch._path import current, current_run, users_line
+from oxtrace.torch._run import Run
+from oxtrace.torch._traced import Call, Traced, torch_dtype
+
+if TYPE_CHECKING:
+    from oxtrace.torch._wrap import Session
+
+_vmap = torch.vmap
+_apply: Any = vars(torch.autograd.Function)["apply"].__func__
+
+
+class ModuleView:
+    """A torch module as oxtrace code needs it: weights are oxtrace.nn's, and submodules take Tensors."""
+
+    def __init__(self, module: torch.nn.Module, session: Session) -> None:
+        self.__module, self.__session = module, session
+
+    def __convert(self, value: Any) -> Any:
+        if isinstance(value, torch.nn.Module):
+            return ModuleView(value, self.__session)
+        if isinstance(value, torch.Tensor):
+            names = self.__session.names
+            return names.parameter(value) if names.is_weight(value) else _core.as_tensor(value, None)
+        return self.__session.wrapped.around(value) if inspect.ismethod(value) else value
+
+    def __getattr__(self, name: str) -> Any:
+        return self.__convert(getattr(self.__module, name))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.__convert(self.__module[key])  # type: ignore[index]
+
+    def __len__(self) -> int:
+        return len(self.__module)  # type: ignore[arg-type]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__session.wrapped.around(self.__module)(*args, **kwargs)
+
+
+def call_port(run: Run, key: Any, port: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Calls oxtrace code with Tensors, also where those are inside other objects, such as a cache."""
+    with _private.without_modes():
+        args, kwargs = mapped(args, run.adopted), mapped(kwargs, run.adopted)
+        objects: list[Any] = []
+        mapped((args, kwargs), objects.append)
+        holders = [x for x in objects if not isinstance(x, (torch.Tensor, *SYMBOLIC))]
+        Snapshot(holders).converted(run.lowered)
+        result = run.record_users(key, port, args, kwargs)
+        return Snapshot((result, holders)).converted(lambda x: run.adopted(run.lowered(x)))[0]
+
+
+def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    run = current_run()
+    path, lowerings = run.session.path_of(module), run.session.lowerings
+    outer, run.running = run.running, path
+    try:
+        with oxtrace.scope(path.removeprefix(f"{outer}.") if path != outer else ""):
+            if lowerings and module in lowerings:
+                run.session.names.add_port(lowerings[module], path)
+                return call_port(run, module, lowerings[module], args, kwargs)
+            if lowerings and type(module) in lowerings:
+                port = functools.partial(lowerings[type(module)], ModuleView(module, run.session))
+                return call_port(run, module, port, args, kwargs)
+            if isinstance(module, torch.jit.ScriptModule):
+                with _private.aten_calls(run.call_aten):
+                    return _private.uncompiled_call(module)(*args, **kwargs)
+            result = _private.uncompiled_call(module)(*args, **kwargs)
+            return result if type(result) is Traced else mapped_in_place(result, run)
+    finally:
+        run.running = outer
+
+
+def mapped_in_place(result: Any, run: Run) -> Any:
+    """A module may be written with oxtrace's ops, and so return its Tensors."""
+    return mapped(result, run.lifted) if type(result) in (tuple, _core.Tensor) else result
+
+
+def _apply_function(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    run = current_run()
+    if kind in run.session.lowerings:
+        return call_port(run, kind, run.session.lowerings[kind], args, kwargs)
+    return _apply(kind, *args, **kwargs)
+
+
+def _call_script(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (body := _private.python_body(function)) is None:
+        raise TraceError(
+            f"{users_line()} calls the TorchScript function {function.name}, which has no Python"
+        )
+    return body(*args, **kwargs)
+
+
+def _vmapped(function: Callable[..., Any], *options: Any, **keywords: Any) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        run = current_run()
+        run.vmap_depth += 1
+        try:
+            return _vmap(function, *options, **keywords)(*mapped(args, run.adopted), **kwargs)
+        finally:
+            run.vmap_depth -= 1
+
+    return call
+
+
+class _Bodies:
+    """Carries values into and out of oxtrace's control flow, and notes them as what its results depend on."""
+
+    def __init__(self, function: Any) -> None:
+        self.run = current_run()
+        self.call = Call(function, ([],), {}, len(self.run.writes))
+
+    def out(self, nest: Any) -> Any:
+        with _private.without_torch_function():
+            nest = mapped(nest, lambda x: operand(x.node.value) if isinstance(x, SYMBOLIC) else x)
+            nest = mapped(nest, self.run.adopted)
+        self.call.args[0].append(nest)
+        return mapped(nest, self.run.lowered)
+
+    def into(self, nest: Any, source: Any) -> Any:
+        positions = iter(range(1 << 30))
+
+        def traced(value: _core.Tensor) -> Traced:
+            result = Traced.of(self.run, torch_dtype(value.dtype), source)
+            result.value, result.position = value, next(positions)
+            return result
+
+        return mapped(nest, traced)
+
+
+def _cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Any = ()) -> Any:
+    if isinstance(pred, int | float):
+        return (true_fn if pred else false_fn)(*operands)
+    bodies = _Bodies(_cond)
+    condition = _core.as_tensor(bodies.out(pred), None).bool()  # type: ignore[attr-defined,unused-ignore]
+    results = oxtrace.cond(
+        condition, lambda: bodies.out(true_fn(*operands)), lambda: bodies.out(false_fn(*operands))
+    )
+    return bodies.into(results, bodies.call)
+
+
+def _while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried_inputs: Any) -> Any:
+    bodies = _Bodies(_while_loop)
+
+    def body(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *carried: bodies.out(
+            function(*bodies.into(carried, f"carried after {bodies.run.calls}"))
+        )
+
+    return bodies.into(
+        oxtrace.while_loop(body(cond_fn), body(body_fn), bodies.out(carried_inputs)), bodies.call
+    )
+
+
+def _announce(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    run = current.get()
+    return NotImplemented if run is None else run.call(function, args, kwargs or {})
+
+
+@contextlib.contextmanager
+def _install() -> Iterator[None]:
+    replacements = [
+        *_private.ANSWERS,
+        (torch.nn.Module, "__call__", _call_module),
+        (torch.autograd.Function, "apply", _apply_function),
+        (_private.SCRIPT_FUNCTION, "__call__", _call_script),
+        (torch, "cond", _cond),
+        (torch, "while_loop", _while_loop),
+        (torch, "vmap", _vmapped),
+        (torch.func, "vmap", _vmapped),
+    ]
+    with contextlib.ExitStack() as stack:
+        for owner, name, replacement in replacements:
+            stack.enter_context(_private.patched(owner, name, replacement, current.get))
+        # So that torch's functions also take the Tensors that wrapped code closes over, or makes with `op`.
+        _core.Tensor.__torch_function__ = classmethod(_announce)  # type: ignore[attr-defined]
+        stack.callback(delattr, _core.Tensor, "__torch_function__")
+        yield
+
+
+installed = Shared(_install)

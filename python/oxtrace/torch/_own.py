@@ -1,0 +1,174 @@
+"""Which of oxtrace's functions stands for which of torch's: the one of the same name, or one from here."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+import oxtrace
+import oxtrace.nn.functional
+from oxtrace import _core
+from oxtrace.torch import _private
+from oxtrace.torch._private import aten
+
+_UNRELATED = {"trace", "load", "save", "cond", "while_loop", "sym_min", "sym_max"}
+_TENSOR_PROPERTIES = ("T", "mT", "H", "mH", "data", "real", "imag")
+# These choose where and how elements are stored, or what autograd does; a model has no such choice.
+_WITHOUT_EFFECT = ("device", "requires_grad", "pin_memory", "non_blocking", "memory_format")
+
+
+def effective(keywords: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in keywords.items()
+        if key not in _WITHOUT_EFFECT
+        and not (key in ("layout", "out", "generator") and (value is None or value is torch.strided))
+    }
+
+
+def _itself(x: Any, *args: Any, **keywords: Any) -> Any:
+    return x
+
+
+def _type(x: Any, dtype: Any = None) -> Any:
+    if dtype is None:
+        return torch.empty(0, dtype=getattr(torch, x.dtype.name)).type()
+    return x.to(dtype if isinstance(dtype, np.dtype) else _core.as_dtype(torch.empty(0).type(dtype).dtype))
+
+
+def _new(x: Any, *args: Any) -> Any:
+    if len(args) == 1 and isinstance(args[0], list | np.ndarray):
+        return x.new_tensor(args[0])
+    if len(args) == 1 and isinstance(args[0], tuple):
+        raise NotImplementedError("Tensor.new is ambiguous with a tuple; use new_empty or new_tensor")
+    return x.new_zeros(args or (0,))
+
+
+def _index(dim: int, item: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * dim, item) if dim >= 0 else (..., item, *[slice(None)] * (-1 - dim))
+
+
+def _slice(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
+    return x[_index(dim, slice(start, None if isinstance(end, int) and end >= 2**62 else end, step))]
+
+
+def _indices(indices: list[Any]) -> tuple[Any, ...]:
+    return tuple(slice(None) if index is None else index for index in indices)
+
+
+def _index_put(x: Any, indices: list[Any], values: Any, accumulate: bool = False) -> Any:
+    if accumulate:
+        raise NotImplementedError
+    x = x.clone()
+    x[_indices(indices)] = values
+    return x
+
+
+def _empty_strided(size: list[Any], stride: list[Any], dtype: Any = None) -> Any:
+    return oxtrace.zeros(size, dtype=dtype)  # type: ignore[attr-defined,unused-ignore]
+
+
+def _nothing(*args: Any, **keywords: Any) -> None:
+    """A check whose failure torch answers with an error, so that the model may give anything."""
+
+
+def _recurrent(mode: str) -> Callable[..., Any]:
+    def recurrent(x: Any, hx: Any, weights: Any, has_biases: Any, *options: Any) -> tuple[Any, ...]:
+        if not isinstance(has_biases, bool):
+            raise NotImplementedError("packed sequences have no lowering")
+        layers, dropout, is_training, bidirectional, batch_first = options
+        if dropout and is_training:
+            raise NotImplementedError("dropout is for training")
+        y, last = oxtrace.nn.functional.recurrent(x, hx, weights, mode, layers, bidirectional, batch_first)
+        return (y, *last) if mode == "LSTM" else (y, last)
+
+    return recurrent
+
+
+# These take a weight as oxtrace.nn's Parameter, as its functions do, so that it is stored in their layout.
+_FOR_WEIGHTS: dict[Any, Callable[..., Any]] = {
+    **{getattr(torch, mode.lower()): _recurrent(mode) for mode in ("LSTM", "GRU", "RNN_TANH", "RNN_RELU")},
+    **dict.fromkeys([torch.t, torch.Tensor.t], lambda x: x.t()),
+    torch.Tensor.T.__get__: lambda x: x.T,  # type: ignore[attr-defined]
+}
+_ADAPTED: dict[Any, Callable[..., Any]] = {
+    torch.Tensor.type: _type,
+    torch.Tensor.new: _new,
+    torch.Tensor.data.__get__: _itself,  # type: ignore[attr-defined]
+    **dict.fromkeys([torch.Tensor.detach, torch.Tensor.pin_memory], _itself),
+    **dict.fromkeys([aten.alias.default, aten.detach.default, aten.lift_fresh.default], _itself),
+    **dict.fromkeys([aten._assert_async.default, aten._assert_async.msg, torch._assert_async], _nothing),
+    **dict.fromkeys([aten._assert_scalar.default, aten._assert_tensor_metadata.default], _nothing),
+    aten._to_copy.default: lambda x, dtype=None: x.to(dtype, copy=True),
+    aten._is_all_true.default: lambda x: x.all(),
+    aten._is_any_true.default: lambda x: x.any(),
+    aten._softmax.default: lambda x, dim, widens: x.softmax(dim, np.float32 if widens else None),
+    aten._log_softmax.default: lambda x, dim, widens: x.log_softmax(dim, np.float32 if widens else None),
+    aten._unsafe_view.default: lambda x, size: x.reshape(size),
+    aten._reshape_alias.default: lambda x, size, stride: x.reshape(size),
+    aten.view.default: lambda x, size: x.reshape(size),
+    aten.expand.default: lambda x, size, implicit=False: x.expand(size),
+    aten.select.int: lambda x, dim, index: x[_index(dim, index)],
+    aten.slice.Tensor: _slice,
+    aten.split.Tensor: lambda x, size, dim=0: x.split(size, dim),
+    aten.split_with_sizes.default: lambda x, sizes, dim=0: x.split(sizes, dim),
+    aten.index.Tensor: lambda x, indices: x[_indices(indices)],
+    aten._unsafe_index.Tensor: lambda x, indices: x[_indices(indices)],
+    aten.index_put.default: _index_put,
+    aten.copy.default: lambda x, source, non_blocking=False: x.clone().copy_(source),
+    aten.copy_.default: lambda x, source, non_blocking=False: x.copy_(source),
+    aten.empty_strided.default: _empty_strided,
+}
+
+
+def _namesakes(theirs: Any, ours: Any) -> dict[Any, Callable[..., Any]]:
+    pairs = (
+        (getattr(theirs, name, None), getattr(ours, name)) for name in dir(ours) if name not in _UNRELATED
+    )
+    return {a: b for a, b in pairs if inspect.isroutine(a) and callable(b) and not isinstance(b, type)}
+
+
+@functools.cache
+def _layers() -> dict[Any, Callable[..., Any]]:
+    found = _namesakes(torch.nn.functional, oxtrace.nn.functional)
+    return found | _FOR_WEIGHTS
+
+
+@functools.cache
+def _table() -> dict[Any, Callable[..., Any]]:
+    methods = _namesakes(torch.Tensor, _core.Tensor)
+    # torch.where's first argument is not the method's.
+    as_functions = {a: b for a, b in _namesakes(torch, _core.Tensor).items() if a is not torch.where}
+    properties = {
+        getattr(torch.Tensor, name).__get__: getattr(_core.Tensor, name).__get__
+        for name in _TENSOR_PROPERTIES
+        if hasattr(_core.Tensor, name)
+    }
+    return properties | methods | as_functions | _namesakes(torch, oxtrace) | _layers() | _ADAPTED
+
+
+def takes_parameters(lowering: Callable[..., Any] | None) -> bool:
+    return lowering in _layers().values()
+
+
+def lowering_of(function: Any) -> Callable[..., Any] | None:
+    table = _table()
+    if function in table or not isinstance(function, _private.OpOverload):
+        return table.get(function)
+    if function.namespace != "aten" or function.overloadpacket in (aten.to, aten.view):
+        return None
+    # torch generates its C++ functions from the ops' schemas, so those take the same arguments.
+    name = function.overloadpacket.__name__
+    namesakes = [getattr(group, name, None) for group in _private.BUILTINS]
+    if getattr(namesakes[0], "__name__", None) is None:
+        namesakes.append(getattr(_private.TensorBase, name, None))
+    return next((table[namesake] for namesake in namesakes if namesake in table), None)
+
+
+def is_tensor_property(function: Any) -> bool:
+    return function.__self__.__name__ in _TENSOR_PROPERTIES

@@ -1,0 +1,165 @@
+"""Everything that we need of torch and that is not public. tests/test_torch_hooks.py pins each item."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+aten: Any = torch.ops.aten
+OpOverload: Any = torch._ops.OpOverload
+OpPacket: Any = torch._ops.OpOverloadPacket
+TensorBase: Any = torch._C.TensorBase
+without_torch_function: Any = torch._C.DisableTorchFunction
+is_batched: Callable[[torch.Tensor], bool] = torch._C._functorch.is_functorch_wrapped_tensor
+_make_wrapper: Any = torch.Tensor._make_wrapper_subclass
+
+# Arguments of aten ops that choose an algorithm or concern gradients, and so leave the result alone.
+HINTS = frozenset(
+    [
+        "cudnn_enable",
+        "cudnn_enabled",
+        "benchmark",
+        "deterministic",
+        "allow_tf32",
+        "sparse",
+        "sparse_grad",
+        "scale_grad_by_freq",
+        "padding_idx",
+        "implicit",
+        "non_blocking",
+        "momentum",
+        "training",
+        "train",
+        "use_input_stats",
+        "path",
+        "sorted",
+        "assume_unique",
+        "output_size",
+        "stable",
+    ]
+)
+# The modules in which torch's C++ functions have their Python names.
+BUILTINS: tuple[Any, ...] = (torch._C._VariableFunctions, torch._C._nn, torch._C._special, torch._C._linalg)  # type: ignore[attr-defined]
+
+
+def without_storage(kind: type[Any], dtype: torch.dtype) -> Any:
+    """An instance of a Tensor subclass that C++ asks for its sizes and strides, through `__torch_dispatch__`."""
+    with without_torch_function():
+        return _make_wrapper(kind, (), dtype=dtype, device="cpu", dispatch_sizes_strides_policy="sizes")
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share memory, and unique while one of them lives."""
+    return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else id(tensor)  # type: ignore[attr-defined,unused-ignore]
+
+
+class _AtenMode(TorchDispatchMode):
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.handler = handler
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it would import it, which takes seconds
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.handler(op, args, kwargs or {})
+
+
+@contextlib.contextmanager
+def aten_calls(handler: Callable[..., Any]) -> Iterator[None]:
+    """Hands each aten op to `handler(op, args, kwargs)`, composite ones whole."""
+    # The mode's own `with` also sets flags that all threads share.
+    torch._C._push_on_torch_dispatch_stack(_AtenMode(handler))
+    try:
+        with without_torch_function(), torch._C._AutoDispatchBelowADInplaceOrView():  # type: ignore[attr-defined,unused-ignore]
+            yield
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    """Sets aside the function modes that are active, and lets new ones work."""
+    modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    try:
+        with torch._C._EnableTorchFunction():  # type: ignore[attr-defined,unused-ignore]
+            yield
+    finally:
+        for mode in reversed(modes):
+            torch._C._push_on_torch_function_stack(mode)
+
+
+def is_composite(op: Any) -> bool:
+    return bool(op._can_decompose())
+
+
+def schema(op: Any) -> Any:
+    return op._schema
+
+
+def decomposition(op: Any) -> Callable[..., Any] | None:
+    """The op in terms of other ops."""
+    if is_composite(op):
+        return op.decompose  # type: ignore[no-any-return]
+    from torch._decomp import decomposition_table
+
+    return decomposition_table.get(op)
+
+
+def registry_key(target: Any) -> Any:
+    """What the dispatcher sees when `target` is called: a custom op's function stands for its overload."""
+    return getattr(target, "_opoverload", target)
+
+
+def python_body(function: Any) -> Callable[..., Any] | None:
+    """The Python function that a TorchScript function was compiled from."""
+    return getattr(function, "_torchdynamo_inline", None)
+
+
+def uncompiled_call(module: Any) -> Callable[..., Any]:
+    """What calling the module does, hooks included, without `torch.compile`."""
+    return vars(module)["_modules"].get("_orig_mod") or module._call_impl  # type: ignore[no-any-return]
+
+
+def members(module: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """A module's own children, parameters and persistent buffers."""
+    own = vars(module)
+    buffers = {k: v for k, v in own["_buffers"].items() if k not in own["_non_persistent_buffers_set"]}
+    return dict(own["_modules"].items()), dict(own["_parameters"].items()), buffers
+
+
+def _says_what_it_was_told(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+    return is_causal is True
+
+
+# What torch's own code gets in place of these while it is traced, so that it keeps to its general paths.
+ANSWERS: list[tuple[Any, str, Callable[..., Any]]] = [
+    (torch.compiler, "is_compiling", lambda: True),
+    (torch.compiler, "is_exporting", lambda: True),
+    (torch.backends.mha, "get_fastpath_enabled", lambda: False),
+    (torch.nn.modules.transformer, "_detect_is_causal_mask", _says_what_it_was_told),
+]
+SCRIPT_FUNCTION: Any = torch._C.ScriptFunction
+
+
+@contextlib.contextmanager
+def patched(owner: Any, name: str, replacement: Any, applies: Callable[[], object]) -> Iterator[None]:
+    """Replaces a function for the threads where `applies()`; the others still get the original."""
+    stored = vars(owner)[name]
+    original = stored.__func__ if isinstance(stored, classmethod) else getattr(owner, name)
+
+    @functools.wraps(original)
+    def switch(*args: Any, **kwargs: Any) -> Any:
+        return (replacement if applies() else original)(*args, **kwargs)
+
+    setattr(owner, name, classmethod(switch) if isinstance(stored, classmethod) else switch)
+    try:
+        yield
+    finally:
+        setattr(owner, name, stored)

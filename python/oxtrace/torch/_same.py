@@ -1,0 +1,137 @@
+"""Whether the pass for the usual sizes also computes what the pass for some special ones does."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import numpy as np
+import torch
+
+from oxtrace._core import Dim
+from oxtrace.torch._numbers import SYMBOLIC, Formula
+from oxtrace.torch._objects import mapped
+from oxtrace.torch._path import Question
+from oxtrace.torch._run import Run
+from oxtrace.torch._traced import Call, Depends, Traced, evaluated
+
+_SAME_IF_THE_SHAPE_IS = frozenset(["expand", "expand_as", "broadcast_to", "view", "reshape", "contiguous"])
+_BY_VALUE = (type(None), str, bytes, complex, enum.Enum, np.generic, np.dtype, torch.dtype, torch.device)
+
+
+def _number(value: Any) -> Any:
+    return value.node.value if isinstance(value, SYMBOLIC) else value
+
+
+class Comparison:
+    """Compares the calls behind two sets of results, given what the special pass knows about sizes."""
+
+    def __init__(self, usual: Run, special: Run) -> None:
+        self._usual, self._special = usual, special
+        self._facts = special.path.facts
+        self._written = usual.written().keys() | special.written().keys()
+        self._partners: dict[int, int] = {}  # of written tensors, for which it matters which is which
+        self._seen: set[tuple[int, int]] = set()
+        self._pending: list[tuple[Any, Any]] = []
+        self._settled: dict[int, bool] = {}
+        self._sees_writes = False
+
+    def agrees(self, usual_results: list[Any], special_results: list[Any]) -> bool:
+        if not self._all(usual_results, special_results):
+            return False
+        return not self._sees_writes or self._all(self._usual.writes, self._special.writes)
+
+    def _all(self, usual: list[Any], special: list[Any]) -> bool:
+        self._pending = [(usual, special)]
+        while self._pending:
+            if not self._match(*map(_number, self._pending.pop())):
+                return False
+        return True
+
+    def _sizes_match(self, a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
+        return len(a) == len(b) and all(map(self._facts.equal, a, b))
+
+    def _changes_nothing(self, tensor: Traced) -> bool:
+        call = tensor.source
+        if not isinstance(call, Call) or not call.args or not isinstance(call.args[0], Traced):
+            return False
+        name = getattr(call.function, "__name__", "")
+        if name == "pad" and id(tensor) not in self._written and not self._usual.writes[call.writes_before :]:
+            return all(
+                isinstance(n, int | Dim) and self._facts.equal(n, 0) for n in map(_number, call.args[1])
+            )
+        if name == "__getitem__":
+            items = call.args[1] if isinstance(call.args[1], tuple) else (call.args[1],)
+            if not all(item is ... or isinstance(item, slice) for item in items):
+                return False
+        elif name not in _SAME_IF_THE_SHAPE_IS or (name == "contiguous" and self._written):
+            return False
+        return tensor.dtype == call.args[0].dtype and self._sizes_match(tensor.sizes, call.args[0].sizes)
+
+    def _is_settled(self, value: Any) -> bool:
+        """Whether it follows from the facts alone, without inputs or weights."""
+        if isinstance(size := _number(value), Dim):
+            low, high, _ = self._facts.span(size)
+            return low == high
+        if not isinstance(value, Traced):
+            return not isinstance(value, SYMBOLIC)
+        if id(value) in self._written or value.depends_on & ~Depends.SIZES:
+            return False
+        if id(value) not in self._settled:
+            arguments: list[Any] = []
+            if isinstance(call := value.source, Call):
+                mapped((call.args, call.kwargs), arguments.append)
+            self._settled[id(value)] = all(map(self._is_settled, arguments))
+        return self._settled[id(value)]
+
+    def _match_tensors(self, a: Traced, b: Traced) -> bool:
+        while self._changes_nothing(a):
+            a = a.source.args[0]
+        while self._changes_nothing(b):
+            b = b.source.args[0]
+        if (id(a), id(b)) in self._seen:
+            return True
+        self._seen.add((id(a), id(b)))
+        if any(self._facts.equal(size, 0) for size in b.sizes) and self._sizes_match(a.sizes, b.sizes):
+            return a.dtype == b.dtype
+        self._sees_writes |= isinstance(a.source, Call) or id(a) in self._written or id(b) in self._written
+        if id(a) in self._written or id(b) in self._written:
+            pairs = (id(a), id(b)), (id(b), id(a))
+            if any(self._partners.setdefault(one, other) != other for one, other in pairs):
+                return False
+        if isinstance(a.source, Call) and self._is_settled(a) and self._is_settled(b):
+            # Where a size has become a number, torch itself has computed what the usual pass records.
+            self._pending.append((evaluated(a, self._facts), evaluated(b, self._facts)))
+            return True
+        self._pending.append((a.source, b.source))
+        return a.position == b.position
+
+    def _match(self, a: Any, b: Any) -> bool:
+        if a is b:
+            return True
+        if type(a) in (int, Dim) and type(b) in (int, Dim):
+            return self._facts.equal(a, b)
+        if type(a) is not type(b) and not (isinstance(a, tuple | list) and isinstance(b, tuple | list)):
+            return False
+        if isinstance(a, Traced):
+            return self._match_tensors(a, b)
+        if isinstance(a, Call):
+            self._pending += [(a.args, b.args), (a.kwargs, b.kwargs)]
+            return bool(a.function == b.function and a.writes_before == b.writes_before)
+        if isinstance(a, Question | Formula):
+            return False
+        if isinstance(a, slice):
+            a, b = (a.start, a.stop, a.step), (b.start, b.stop, b.step)
+        if isinstance(a, dict):
+            self._pending += [(value, b.get(key)) for key, value in a.items()]
+            return a.keys() == b.keys()
+        if isinstance(a, tuple | list):
+            self._pending += zip(a, b, strict=False)
+            return len(a) == len(b)
+        if isinstance(a, torch.Tensor):
+            is_weight = self._usual.session.names.is_weight
+            alike = a.dtype == b.dtype and a.shape == b.shape and not (is_weight(a) or is_weight(b))
+            return alike and bool(((a == b) | ((a != a) & (b != b))).all())
+        if isinstance(a, np.ndarray):
+            return a.dtype == b.dtype and np.array_equal(a, b)
+        return repr(a) == repr(b) if isinstance(a, float) else isinstance(a, _BY_VALUE) and bool(a == b)

@@ -1,0 +1,167 @@
+"""Lowers an aten op with onnxscript's torchlib, which expects its caller to see to dtypes."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from oxtrace import _core
+from oxtrace._errors import require
+from oxtrace.torch import _own, _private
+from oxtrace.torch._facts import sample
+from oxtrace.torch._numbers import SYMBOLIC
+from oxtrace.torch._objects import mapped
+from oxtrace.torch._traced import Traced, tensors_in
+
+require("onnxscript", "torch", "a torch function that oxtrace does not have itself")
+from onnxscript.function_libs.torch_lib import ops as _registers_them  # noqa: E402, F401
+from onnxscript.function_libs.torch_lib.registration import default_registry  # noqa: E402
+
+from oxtrace.onnxscript import wrap  # noqa: E402
+
+if TYPE_CHECKING:
+    from oxtrace.torch._run import Run
+
+_SAMPLE_SIZE = 48
+
+
+class Declined(Exception):
+    pass
+
+
+def function_for(op: Any, is_complex: bool = False) -> Any:
+    name = op.name()
+    if name not in default_registry:
+        return None
+    functions = default_registry[name].complex if is_complex else default_registry[name].overloads
+    return functions[0] if functions else None
+
+
+@functools.cache
+def _ignored_parameters(function: Any) -> list[int]:
+    """The positions of the parameters that the function takes and never reads."""
+    python = inspect.unwrap(function)
+    read = set(python.__code__.co_cellvars)
+    for instruction in dis.get_instructions(python):
+        if "LOAD_FAST" in instruction.opname:
+            read.update(np.ravel(instruction.argval).tolist())
+    return [i for i, name in enumerate(inspect.signature(python).parameters) if name not in read]
+
+
+def _refuse_ignored(op: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    names = list(inspect.signature(function).parameters)
+    formals = _private.schema(op).arguments
+    for position in _ignored_parameters(function):
+        if position < len(args):
+            formal, value = formals[position], args[position]
+        elif names[position] in kwargs:
+            formal = next(x for x in formals if x.name == names[position])
+            value = kwargs[formal.name]
+        else:
+            continue
+        is_default = value is None or (not isinstance(value, torch.Tensor) and value == formal.default_value)
+        if (
+            formal.name not in _private.HINTS
+            and not is_default
+            and (formal.has_default_value() or value is not False)
+        ):
+            raise Declined(f"torchlib's {function.name} would ignore `{formal.name}`")
+
+
+def _stand_in(value: Any, *, is_pointwise: bool) -> Any:
+    """Something of the same kind that torch can compute on at no cost."""
+    if isinstance(value, Traced):
+        if is_pointwise:
+            return torch.ones([1] * value.ndim, dtype=value.dtype)
+        return torch.empty([sample(n, _SAMPLE_SIZE) for n in value.sizes], dtype=value.dtype, device="meta")
+    if isinstance(value, SYMBOLIC):
+        size = value.node.value
+        return sample(size, _SAMPLE_SIZE) if isinstance(size, _core.Dim) else value.node.kind(1)
+    return value
+
+
+def _expected(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor] | None:
+    """Results with the dtypes that torch gives, if it can tell without data."""
+    stand_in = functools.partial(_stand_in, is_pointwise=torch.Tag.pointwise in op.tags)
+    if any(formal.name == "device" for formal in _private.schema(op).arguments):
+        kwargs = {**kwargs, "device": torch.device("meta")}
+    try:
+        return list(tensors_in(op(*mapped(args, stand_in), **mapped(kwargs, stand_in))))
+    except Exception:  # no meta kernel, a shape that depends on data, or sample sizes that do not fit
+        return None
+
+
+def _common_dtype(op: Any, args: tuple[Any, ...], result: torch.dtype) -> np.dtype[Any] | None:
+    """What the operands of a pointwise op are promoted to."""
+    if torch.Tag.pointwise not in op.tags or result.is_complex:
+        return None
+    if result != torch.bool:
+        return _core.as_dtype(result)
+    operands = [_stand_in(x, is_pointwise=True) for x in args[:2] if isinstance(x, Traced | int | float)]
+    return _core.as_dtype(torch.result_type(operands[0], operands[-1]))
+
+
+def _for_torchlib(value: Any) -> Any:
+    return _core.dtype_number(value) if isinstance(value, np.dtype) else value
+
+
+def _lowering(op: Any, function: Any, common: Any, dtypes: list[torch.dtype] | None) -> Callable[..., Any]:
+    formals = _private.schema(op).arguments
+
+    def promoted(formal: Any, value: Any) -> Any:
+        if (
+            common is None
+            or formal.name in ("condition", "mask")
+            or not isinstance(value, _core.Tensor | _core.Dim)
+        ):
+            return value
+        return _core.as_tensor(value, None).to(common)  # type: ignore[attr-defined,unused-ignore]
+
+    def torchlib(*args: Any, **kwargs: Any) -> Any:
+        args = tuple(map(promoted, formals, args))
+        try:
+            results = wrap(function)(*mapped(args, _for_torchlib), **mapped(kwargs, _for_torchlib))
+        except Exception as error:
+            raise Declined(f"torchlib's {function.name} failed: {error}") from error
+        wanted = iter(dtypes or ())
+
+        def finished(result: Any) -> Any:
+            dtype = next(wanted, None)
+            if not isinstance(result, _core.Tensor):
+                return result
+            if result.value_type.kind != "tensor" or result.shape is None:
+                raise Declined(f"torchlib's {function.name} gives {result.value_type}")
+            result = result if dtype is None else result.to(_core.as_dtype(dtype.to_real()))
+            # oxtrace cannot pass a write on between such a view and its base, so that makes the other raise.
+            return _core.suspect(result, args[0]) if op.is_view else result.clone()
+
+        return mapped(results, finished)
+
+    torchlib.__name__ = torchlib.__qualname__ = f"torchlib.{function.name}"
+    return torchlib
+
+
+def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    is_complex = any(x.dtype.is_complex for x in tensors_in((args, kwargs)))
+    function = function_for(op, is_complex)
+    if function is None:
+        raise Declined(f"torchlib has none{' for complex numbers' if is_complex else ''}")
+    kwargs = {key: value for key, value in _own.effective(kwargs).items() if value is not None}
+    _refuse_ignored(op, function, args, kwargs)
+    expected = _expected(op, args, kwargs)
+    dtypes = None if expected is None else [x.dtype for x in expected]
+    if is_complex and dtypes is None:
+        raise Declined("the dtype of its result is not known")
+    common = _common_dtype(op, args, dtypes[0]) if dtypes and not is_complex else None
+    lowering = _lowering(op, function, common, dtypes)
+    results = run.record(op, lowering, args, kwargs)
+    for result, dtype in zip(tensors_in(results), dtypes or (), strict=False):
+        if dtype.is_complex:
+            result.become_complex(dtype)
+    return results

@@ -1,0 +1,232 @@
+"""The torch.Tensor that stands for an oxtrace Tensor, and the record of the call that made it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+
+from oxtrace import _core
+from oxtrace._errors import DTypeError, TraceError
+from oxtrace.torch import _private
+from oxtrace.torch._facts import Facts
+from oxtrace.torch._numbers import Node, Size, Truth, number_of
+from oxtrace.torch._objects import mapped
+from oxtrace.torch._path import current, current_run
+
+if TYPE_CHECKING:
+    from oxtrace.torch._run import Run
+
+_CPU = torch.device("cpu")
+
+
+class Depends:
+    """Bits for what a tensor's elements come from, besides constants."""
+
+    WEIGHTS, SIZES, DATA = 1, 2, 4
+
+
+class Call(NamedTuple):
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    writes_before: int
+
+
+@functools.cache
+def torch_dtype(dtype: np.dtype[Any] | None) -> torch.dtype:
+    found = getattr(torch, getattr(dtype, "name", ""), None)
+    if not isinstance(found, torch.dtype):
+        raise DTypeError(f"torch has no tensors of dtype {dtype}; convert it, or use oxtrace.annotate")
+    return found
+
+
+def symbolic(size: Any) -> Any:
+    return size if type(size) is int else Size(Node(int, size))
+
+
+class Traced(torch.Tensor):
+    """`source` is the Call that made it, of which it is result `position`, or what it was adopted from."""
+
+    run: Run
+    source: Any
+    position: int = 0
+    depends_on = Depends.DATA
+    parameter: Any = None  # oxtrace.nn's, which is stored in the layout that its first user needs
+    root = 0  # the id of the real tensor that it may be a view of
+    were_strides_read = False
+    _dtype: torch.dtype
+
+    @staticmethod
+    def of(run: Run, dtype: torch.dtype, source: Any) -> Traced:
+        traced: Traced = _private.without_storage(Traced, dtype)
+        traced.run, traced._dtype, traced.source = run, dtype, source
+        return traced
+
+    @functools.cached_property
+    def value(self) -> Any:
+        """The oxtrace Tensor. That of a weight is a clone, so that a write stays within its run."""
+        return _core.as_tensor(self.parameter, None).clone()  # type: ignore[attr-defined,unused-ignore]
+
+    @functools.cached_property
+    def sizes(self) -> tuple[Any, ...]:
+        sizes: tuple[Any, ...] = (self.value if self.parameter is None else self.parameter).shape
+        if sizes is None:
+            raise TraceError(f"torch needs the rank of {self.value}; declare it with oxtrace.annotate")
+        return sizes[:-1] if self._dtype.is_complex else sizes  # a pair of reals stands for a complex number
+
+    @functools.cached_property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        return torch.Size(map(symbolic, self.sizes))
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.depends_on & ~Depends.WEIGHTS
+
+    def become_complex(self, dtype: torch.dtype) -> None:
+        """Takes the last axis of the value for the two parts of a complex number."""
+        self._dtype, self.run.has_complex = dtype, True
+        self.forget_shape()
+
+    def forget_shape(self) -> None:
+        vars(self).pop("sizes", None)
+        vars(self).pop("shape", None)
+
+    def __oxtrace_tensor__(self) -> _core.Tensor:
+        if self.run is not current.get() and self.run.path.answers:
+            raise TraceError(
+                "a tensor escaped from wrapped code that branches on a size, so it holds only for some "
+                "sizes; return it from the wrapped function instead"
+            )
+        return self.value  # type: ignore[no-any-return]
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return current_run().call(function, args, kwargs or {})
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        return current_run().call_aten(op, args, kwargs or {})
+
+    # What follows is answered here, without a trip through torch's dispatcher.
+
+    dtype = property(lambda self: self._dtype)  # type: ignore[assignment]
+    device = property(lambda self: _CPU)  # type: ignore[assignment]
+    ndim = property(lambda self: len(self.sizes))  # type: ignore[assignment]
+
+    def dim(self) -> int:
+        return len(self.sizes)
+
+    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+        return self.shape if dim is None else self.shape[dim]
+
+    def numel(self) -> Any:
+        count = symbolic(math.prod(self.sizes))
+        if isinstance(count, Size):
+            count.node.factors = self.sizes
+        return count
+
+    def stride(self, dim: int | None = None) -> Any:  # type: ignore[override]
+        self.were_strides_read = True
+        strides = self.contiguous_strides()
+        return strides if dim is None else strides[dim]
+
+    def contiguous_strides(self) -> tuple[Any, ...]:
+        return tuple(symbolic(math.prod(self.sizes[i + 1 :])) for i in range(len(self.sizes)))
+
+    def __len__(self) -> int:
+        if not self.sizes:
+            raise TypeError("len() of a 0-d tensor")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def item(self) -> Any:
+        if self.run.can_evaluate(self):
+            return self.run.concrete(self).item()
+        kind = float if self._dtype.is_floating_point else bool if self._dtype == torch.bool else int
+        return number_of(Node(kind, self.run.call(torch.reshape, (self, ()), {}).clone()))
+
+    def __bool__(self) -> bool:
+        if self.run.can_evaluate(self):
+            return bool(self.run.concrete(self))
+        asked = current_run().path.ask(None, "a tensor's value")
+        return asked if isinstance(asked, bool) else bool(Truth(Node(bool, asked)))
+
+    def tolist(self) -> Any:
+        if self.run.can_evaluate(self):
+            return self.run.concrete(self).tolist()
+        return [row.tolist() for row in self] if self.sizes else self.item()
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"Traced({self._dtype}, {list(self.sizes)})"
+
+    def __format__(self, specification: str) -> str:
+        return repr(self)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.clone()
+
+    ndimension, nelement = dim, numel
+
+
+def _of_its_elements(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: getattr(self.run.concrete(self), name)(*args, **kwargs)
+
+
+for _name in ("__int__", "__float__", "__index__", "__complex__", "__array__", "numpy", "__reduce_ex__"):
+    setattr(Traced, _name, _of_its_elements(_name))
+
+
+def tensors_in(value: Any) -> Iterator[Any]:
+    """The torch tensors in an argument, and those behind its symbolic numbers."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from tensors_in(item)
+    elif isinstance(value, dict):
+        yield from tensors_in(list(value.values()))
+    elif isinstance(value, slice):
+        yield from tensors_in((value.start, value.stop, value.step))
+    elif isinstance(getattr(value, "node", None), Node):
+        yield from tensors_in(value.node.value)
+
+
+def ancestry(tensors: list[Traced], *, first_arguments_only: bool = False) -> dict[int, Traced]:
+    """By id, the tensors and all that they were computed from. A view's base is its first argument."""
+    found: dict[int, Traced] = {}
+    pending = list(tensors)
+    while pending:
+        tensor = pending.pop()
+        if id(tensor) in found or not isinstance(tensor, Traced):
+            continue
+        found[id(tensor)] = tensor
+        if isinstance(call := tensor.source, Call):
+            arguments = (*call.args, *call.kwargs.values())
+            pending += tensors_in(arguments[0 if first_arguments_only else slice(None)] if arguments else ())
+    return found
+
+
+def evaluated(tensor: Traced, facts: Facts) -> torch.Tensor:
+    """What torch computes for the tensor's calls, which start from real tensors and sizes that facts settle."""
+    known: dict[int, list[Any]] = {}
+
+    def evaluate(value: Any) -> Any:
+        if isinstance(value, Size):
+            return int(facts.span(value.node.value).low)
+        if not isinstance(value, Traced):
+            return value
+        if not isinstance(call := value.source, Call):
+            return value.source.detach()
+        if id(call) not in known:
+            result = call.function(*mapped(call.args, evaluate), **mapped(call.kwargs, evaluate))
+            known[id(call)] = list(tensors_in(result))
+        return known[id(call)][value.position]
+
+    return evaluate(tensor).clone()  # type: ignore[no-any-return]

@@ -1,0 +1,146 @@
+"""Users' lowerings, swapped submodules, and the checking mode."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support import op_types, run
+from torch import nn
+from torch_support import assert_agrees, traced
+
+import oxtrace
+from oxtrace import op
+from oxtrace.torch import _registry, register, wrap
+
+X = {"x": ["n", 4]}
+DATA = np.arange(12, dtype=np.float32).reshape(3, 4) - 5
+
+
+@pytest.fixture(autouse=True)
+def _own_registry(monkeypatch):
+    monkeypatch.setattr(_registry, "registered", {})
+
+
+@torch.library.custom_op("oxtrace_tests::shifted", mutates_args=())
+def shifted(x: torch.Tensor, by: float) -> torch.Tensor:
+    return x + by
+
+
+def test_an_op_without_a_lowering_says_how_to_register_one():
+    def function(x):
+        return shifted(x, 2.0)
+
+    pattern = (
+        r"(?s)test_torch_lowerings.py:\d+ calls oxtrace_tests.shifted.*register\(torch.ops.oxtrace_tests"
+    )
+    with pytest.raises(oxtrace.TraceError, match=pattern):
+        traced(function, X)
+    register(shifted)(lambda x, by: op.Add(x, by))
+    assert_agrees(traced(function, X), function, X, {"n": 3})
+
+
+class Negated(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return -x
+
+
+aten = torch.ops.aten
+TARGETS = [
+    (torch.sin, torch.sin),
+    (torch.Tensor.cos, lambda x: x.cos()),
+    (F.silu, nn.SiLU()),
+    (F.gelu, nn.GELU()),
+    (aten.gelu.default, nn.GELU()),
+    (aten.silu, nn.SiLU()),
+    (aten.sin.default, lambda x: x.sin()),
+    (aten._softmax.default, lambda x: F.softmax(x, -1)),
+    (aten.mul.Tensor, lambda x: x * x),
+    (Negated, lambda x: Negated.apply(x)),
+]
+
+
+@pytest.mark.parametrize(("target", "function"), TARGETS)
+def test_a_registered_lowering_comes_first(target, function):
+    @register(target)
+    def lowering(x, *args, **kwargs):
+        assert type(x) is oxtrace.Tensor
+        return op.Softsign(x)
+
+    assert op_types(traced(function, X)) == ["Softsign"]
+
+
+def test_a_function_whose_calls_cannot_be_seen_is_refused():
+    with pytest.raises(TypeError, match="does not announce"):
+        register(lambda x: x)
+
+
+def test_an_argument_that_torchlib_would_ignore_is_not_dropped():
+    def function(x):
+        return torch.ops.aten.avg_pool2d(x[None, None], [1, 2], [1, 2], [0, 0], False, True, 5)
+
+    assert_agrees(traced(function, X), function, X, {"n": 3})
+    with pytest.raises(oxtrace.TraceError, match="generator"):
+        traced(lambda x: torch.bernoulli(x, generator=torch.Generator()), X)
+
+
+def model():
+    torch.manual_seed(0)
+    return nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.Tanh()) for _ in range(2))).eval()
+
+
+def test_a_submodule_is_swapped_for_a_function_a_port_or_a_graph():
+    original, wanted = model(), model()
+    wanted[0][1] = wanted[1][1] = nn.ReLU()
+    with oxtrace.trace() as relu:
+        relu.output("y", op.Relu(relu.input("x", np.float32, ["rows", 4])))
+    replacements = [
+        {"*.1": op.Relu},
+        {original[0][1]: oxtrace.nn.ReLU(), "1.1": oxtrace.load(relu.to_bytes())},
+        {nn.Tanh: lambda module, x: x.clamp(min=0)},
+        {"0.1": nn.ReLU(), torch.tanh: op.Relu},
+    ]
+    for replace in replacements:
+        g = traced(original, X, replace=replace)
+        assert_agrees(g, wanted, X, {"n": 3})
+        assert g.state_dict().keys() == original.state_dict().keys()
+    assert type(original[0][1]) is nn.Tanh
+    with pytest.raises(ValueError, match=r"no submodule '0\.11'.*did you mean '0\.1'"):
+        wrap(original, replace={"0.11": op.Relu})
+
+
+def test_a_port_can_use_the_weights_and_parts_of_what_it_replaces():
+    original = nn.TransformerEncoderLayer(4, 2, 8).eval()
+
+    def block(self, x):
+        x = self.norm1(x + self._sa_block(x, None, None))
+        return self.norm2(x + self.linear2(op.Relu(x @ self.linear1.weight.T + self.linear1.bias)))
+
+    linear = oxtrace.nn.Linear(4, 8)
+    linear.load_state_dict(original.linear1.state_dict())
+    for replace in ({nn.TransformerEncoderLayer: block}, {"linear1": linear}):
+        g = traced(original, X, replace=replace)
+        assert_agrees(g, original, X, {"n": 3})
+        assert g.state_dict().keys() == original.state_dict().keys()
+
+
+def test_the_checking_mode_reports_mismatches_and_fallbacks():
+    layers = model()
+
+    def function(x):
+        y = torch.logaddexp2(layers(x) if x.shape[0] != 1 else x, x)
+        y[:, 0] = x.shape[0]
+        return y.sin().view(x.shape[0], -1)
+
+    def report(**options):
+        wrapped = wrap(function, check=True, **options)
+        with oxtrace.trace() as g:
+            g.output("y", wrapped(g.input("x", shape=[oxtrace.Dim("n", min=2), 4], example=DATA)))
+        assert run(g, x=DATA).shape == DATA.shape
+        return wrapped.report
+
+    assert report().ok and report().checked >= 8
+    assert list(report().fallbacks) == ["aten.logaddexp2.default"]
+    wrong = report(replace={torch.Tensor.sin: op.Cos})
+    assert not wrong.ok and [found.function for found in wrong.mismatches] == ["torch.Tensor.sin"]
+    assert "test_torch_lowerings.py" in str(wrong) and "fell back" in str(wrong)
