@@ -76,6 +76,7 @@ static double fold_reals(ox_op op, double a, double b) {
     case OX_OP_Max: return fmax(a, b);
     case OX_OP_Neg: return -a;
     case OX_OP_Abs: return fabs(a);
+    case OX_OP_Relu: return fmax(a, 0);
     case OX_OP_Sqrt: return sqrt(a);
     case OX_OP_Reciprocal: return a != 0 ? 1 / a : NAN;
     case OX_OP_Floor: return floor(a);
