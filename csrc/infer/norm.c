@@ -35,6 +35,8 @@ void ox_rule_channel_norm(ox_rule *r) {
     ox_sym channels = ox_dim(ox_in(r, 0), 1);
     ox_in_rank(r, 0, 2, OX_MAX_RANK);
     ox_int_from(r, "size", 1, 1);
+    if (r->op == OX_OP_GroupNormalization && r->since < 21) // which scales each group, not each channel
+        channels = ox_int_from(r, "num_groups", 1, 1);
     for (uint32_t i = 1; i < r->input_count; i++) {
         ox_expect(r, i, 1, &channels);
         channels = ox_more_telling(r->g, channels, ox_dim(ox_in(r, i), 0));

@@ -77,19 +77,30 @@ static void restore_facts(ox_graph *g, ox_results results, const ox_fact *facts,
     }
 }
 
+// An empty list of axes or sizes means the default as an attribute, but need not as an input.
+static void drop_empty_lists(ox_draft *d) {
+    for (uint32_t i = 0; i < d->schema->attr_count; i++) {
+        const ox_attr_formal *formal = &d->schema->attrs[i];
+        const ox_attr *attr = formal->position ? ox_attrs_find(d->attrs, formal->name) : NULL;
+        if (attr && attr->kind == OX_ATTR_INTS && !attr->count && !formal->is_required)
+            ox_draft_drop(d, formal->name);
+    }
+}
+
 // Fails as recording the node in its own opset would, so that rules meet only sound nodes.
-static const ox_fact *check(ox_graph *g, const ox_node_spec *spec) {
-    for (uint32_t i = 0; i < spec->input_count; i++)
-        if (spec->inputs[i] && !ox_check_visible(g, spec->inputs[i]))
+static const ox_fact *check(const ox_draft *d) {
+    ox_graph *g = d->g;
+    for (uint32_t i = 0; i < d->input_count; i++)
+        if (d->inputs[i] && !ox_check_visible(g, d->inputs[i]))
             return NULL;
     ox_inference call = {.g = g,
-                         .schema = spec->schema,
-                         .attrs = spec->attrs,
-                         .inputs = spec->inputs,
-                         .input_count = spec->input_count,
-                         .output_count = spec->output_count,
-                         .outputs = ox_arena_array(&g->scratch, ox_fact, spec->output_count)};
-    return call.outputs && ox_infer(&call) && !g->error.status ? call.outputs : NULL;
+                         .schema = d->schema,
+                         .attrs = d->attrs,
+                         .inputs = d->inputs,
+                         .input_count = d->input_count,
+                         .output_count = d->output_count,
+                         .outputs = ox_arena_array(&g->scratch, ox_fact, d->output_count)};
+    return !g->error.status && ox_infer(&call) && !g->error.status ? call.outputs : NULL;
 }
 
 static OX_COLD void advise(ox_graph *g, const ox_schema *from, int version) {
@@ -137,10 +148,16 @@ ox_results ox_convert_foreign(ox_graph *g, const ox_node_spec *spec, int version
             return results;
         g->error.status = OX_OK; // the long way tells a faulty node from one that does not fit this opset
     }
-    const ox_fact *facts = check(g, spec);
-    ox_draft draft = {
-        g, from, target, spec->attrs, NULL, spec->input_count, spec->output_count, spec->is_shared, NULL};
-    if (!facts || !own_inputs(&draft, spec->inputs))
+    ox_draft draft = {.g = g,
+                      .schema = from,
+                      .target = target,
+                      .attrs = spec->attrs,
+                      .input_count = spec->input_count,
+                      .output_count = spec->output_count,
+                      .is_shared = spec->is_shared};
+    drop_empty_lists(&draft);
+    const ox_fact *facts = own_inputs(&draft, spec->inputs) ? check(&draft) : NULL;
+    if (!facts)
         return (ox_results){0};
     ox_id first_new = g->values.count;
     ox_results results = walk(&draft);

@@ -67,9 +67,6 @@ static void move_to_input(ox_draft *d, const ox_schema *next, const ox_attr *att
     const ox_formal *formal = &next->inputs[position];
     ox_operand item = ox_draft_operand(d, attr);
     ox_operand operand = item;
-    // An empty list of axes or sizes means the default as an attribute, but need not as an input.
-    if (ox_operand_is_list(&item) && !item.count && formal->flags & OX_OPTIONAL)
-        return;
     if (attr->kind == OX_ATTR_FLOAT && formal->variable == next->inputs[0].variable)
         operand = ox_arg(ox_draft_number(d, attr->real, d->inputs[0]));
     else if (attr->kind == OX_ATTR_INT && formal->flags & OX_VECTOR)

@@ -69,23 +69,13 @@ void ox_down_resize_11(ox_draft *d) {
     d->inputs[2] = d->inputs[3] = 0;
 }
 
-// tf_half_pixel_for_nn is half_pixel plus one half, which a change of rounding makes up for.
-static void replace_tf_coordinates(ox_draft *d) {
-    bool floors = ox_draft_is(d, "nearest_mode", "", "floor");
-    if (!ox_draft_is(d, "mode", "nearest", "nearest") ||
-        !(floors || ox_draft_is(d, "nearest_mode", "round_prefer_floor", "round_prefer_floor")))
-        OX_REFUSE(d, "tf_half_pixel_for_nn with this rounding has no equal there");
-    ox_draft_set(d, COORDINATES, ox_arg_string("half_pixel"));
-    ox_draft_set(d, "nearest_mode", ox_arg_string(floors ? "round_prefer_ceil" : "ceil"));
-}
-
 // Opset 11 has empty tensors where later ones leave an input out.
 void ox_up_resize_13(ox_draft *d) {
     if (!ox_draft_is(d, COORDINATES, "", "tf_crop_and_resize"))
         d->inputs[1] = 0;
     d->inputs[ox_draft_is_empty(d, 3) ? 3 : 2] = 0;
     if (ox_draft_is(d, COORDINATES, "", "tf_half_pixel_for_nn"))
-        replace_tf_coordinates(d);
+        ox_up_tf_half_pixel(d);
 }
 
 void ox_down_resize_13(ox_draft *d) {

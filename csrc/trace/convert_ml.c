@@ -53,6 +53,9 @@ int ox_convert_ml_target(ox_graph *g, const ox_node_spec *spec) {
         return 0;
     const ox_schema *to = usual > from && !has_nan_key(from, spec->attrs) ? usual : from;
     ox_domain *domain = ox_find_domain(g, OX_ML_DOMAIN);
+    // The first LabelEncoder could not follow a later rise, so it is kept only where it was asked for.
+    if (to->op == OX_OP_LabelEncoder && to->since == 1 && !(domain && domain->max_version == 1))
+        to++;
     if (domain && to->until < domain->min_version)
         refuse(g, to, "an earlier node", domain->min_version);
     else if (domain && to->since > domain->max_version)

@@ -26,6 +26,9 @@ ox_convert_rule ox_up_upsample, ox_expand_resize, ox_up_resize_11, ox_down_resiz
     ox_down_resize_13, ox_down_resize_18, ox_up_roi_align, ox_down_roi_align, ox_up_grid_sample,
     ox_down_grid_sample;
 
+// convert_tf_resize.c
+ox_convert_rule ox_up_tf_half_pixel;
+
 // convert_norm.c
 ox_convert_rule ox_up_batch_norm_9, ox_up_batch_norm_14, ox_down_batch_norm, ox_up_group_norm,
     ox_expand_group_norm, ox_expand_layer_norm, ox_expand_rms_norm, ox_up_dropout_10, ox_up_dropout_12,
