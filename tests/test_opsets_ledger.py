@@ -22,8 +22,7 @@ RULED = {
     "A default or a formula changed.": """Attention-24 Clip-11 DFT-20 Gemm-29 GroupNormalization-21
         HammingWindow-29 Resize-11 RoiAlign-16 Scan-9 Split-18""",
     "A spelling or a mode was dropped.": """Attention-25 BatchNormalization-9 BatchNormalization-14
-        GridSample-20 LabelEncoder-2 Resize-13 Scatter-11 TreeEnsembleClassifier-3 TreeEnsembleRegressor-3
-        Upsample-10""",
+        GridSample-20 LabelEncoder-2 Resize-13 Scatter-11 Upsample-10""",
     "The mask changed.": "Dropout-10 Dropout-12",
     "Types were dropped or tied.": "Erf-13 QuantizeLinear-19 ReduceLogSum-28 ReduceLogSumExp-28",
     "It gained something that older ops can express.": """Add-14 Constant-12 DequantizeLinear-13
@@ -38,7 +37,8 @@ GENERIC = {
     "New attributes default to the old behaviour.": """ArgMax-12 ArgMin-12 AveragePool-10 AveragePool-19 Cast-19
         CastLike-19 CastLike-24 CausalConvWithState-29 Constant-11 DepthToSpace-11 DequantizeLinear-21 GRU-14
         GatherND-12 LSTM-14 LabelEncoder-4 LinearAttention-29 LpPool-18 MaxPool-8 MaxPool-10
-        MeanVarianceNormalization-29 RNN-14 Range-27 ScatterElements-16 ScatterND-16 SpaceToDepth-28 TopK-11""",
+        MeanVarianceNormalization-29 RNN-14 Range-27 ScatterElements-16 ScatterND-16 SpaceToDepth-28 TopK-11
+        TreeEnsembleClassifier-3 TreeEnsembleRegressor-3""",
     "It gained a mode, which older versions refuse.": """Pad-19 Resize-19 ScatterElements-18 ScatterElements-29
         ScatterND-18 ScatterND-29""",
     "It was removed, so the domain stays at version 4.": "TreeEnsembleClassifier-5 TreeEnsembleRegressor-5",
@@ -79,7 +79,7 @@ def test_the_ledger_agrees_with_the_table_of_steps():
 
 
 def test_each_op_with_a_rule_has_a_case():
-    tested_elsewhere = {"Scan", "LabelEncoder", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "Erf"}
+    tested_elsewhere = {"Scan", "LabelEncoder", "Erf"}
     assert {step.split("-")[0] for step in steps_with_a_rule()} - {
         case.op for case in CASES
     } == tested_elsewhere

@@ -77,7 +77,7 @@ STEPS = {
     "scaler 5": step("Scaler", 5, ROWS, offset=[1.0], scale=[2.0]),
 }
 NAN_KEY = step("LabelEncoder", 2, np.float32([1, np.nan]), keys_floats=[np.nan, 1.0], values_int64s=[1, 2])
-ONE_ROW = step("TreeEnsembleRegressor", 1, ROWS[0], **REGRESSOR)
+VECTOR = step("TreeEnsembleRegressor", 1, ROWS[0, :1], **REGRESSOR | {"nodes_featureids": [0, 0, 0]})
 NEWEST_TREES = step("TreeEnsemble", 5, ROWS, **ENSEMBLE)
 
 
@@ -109,7 +109,7 @@ def test_the_newest_trees_go_with_older_steps(other):
 
 def test_odd_nodes_keep_their_results():
     assert_they_compose([NAN_KEY, STEPS["regressor 1"]], 21)
-    assert_they_compose([ONE_ROW, STEPS["encoder 4"]], 21)
+    assert_they_compose([VECTOR, STEPS["encoder 2"]], 21)
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,12 @@
 
 #include "trace/convert_rules.h"
 
-// onnxruntime finds a NaN key from version 4 on, but not before, so such a node stays where it is.
-static bool has_nan_key(const ox_schema *schema, const ox_attr *attrs) {
-    const ox_attr *keys = schema->op == OX_OP_LabelEncoder ? ox_attrs_find(attrs, "keys_floats") : NULL;
+// Whether the node stays in its version. onnxruntime finds a NaN key from version 4 on, but not before, and
+// from version 3 on the trees take only a matrix.
+static bool must_stay(const ox_graph *g, const ox_node_spec *spec) {
+    if (spec->schema->op != OX_OP_LabelEncoder)
+        return spec->input_count && ox_type_of(g, spec->inputs[0])->rank == 1;
+    const ox_attr *keys = ox_attrs_find(spec->attrs, "keys_floats");
     for (uint32_t i = 0; keys && i < keys->count; i++)
         if (isnan(keys->reals[i]))
             return true;
@@ -17,10 +20,12 @@ static const ox_schema *raised(const ox_graph *g, const ox_node *node, int versi
     const ox_schema *schema = node->schema;
     if (schema->until >= version || strcmp(schema->domain, OX_ML_DOMAIN) != 0)
         return schema;
+    if (schema->flags & OX_SCHEMA_OPEN)
+        return NULL;
     const ox_schema *newer = ox_schema_at(schema->op, version);
-    bool differs = schema->op == OX_OP_LabelEncoder ? schema->since == 1 || has_nan_key(schema, node->attrs)
-                                                    : ox_type_of(g, ox_node_inputs(g, node)[0])->rank == 1;
-    return differs || newer->flags & OX_SCHEMA_REMOVED ? NULL : newer;
+    ox_node_spec spec = {schema, node->attrs, ox_node_inputs(g, node), node->input_count, 0, false};
+    bool is_respelt = schema->op == OX_OP_LabelEncoder && schema->since == 1;
+    return is_respelt || must_stay(g, &spec) || newer->flags & OX_SCHEMA_REMOVED ? NULL : newer;
 }
 
 static bool refuse(ox_graph *g, const ox_schema *older, const char *newer, int version) {
@@ -51,7 +56,7 @@ int ox_convert_ml_target(ox_graph *g, const ox_node_spec *spec) {
     const ox_schema *usual = ox_trace_schema(g, from->op);
     if (!usual)
         return 0;
-    const ox_schema *to = usual > from && !has_nan_key(from, spec->attrs) ? usual : from;
+    const ox_schema *to = usual > from && !must_stay(g, spec) ? usual : from;
     ox_domain *domain = ox_find_domain(g, OX_ML_DOMAIN);
     // The first LabelEncoder could not follow a later rise, so it is kept only where it was asked for.
     if (to->op == OX_OP_LabelEncoder && to->since == 1 && !(domain && domain->max_version == 1))
@@ -92,10 +97,4 @@ void ox_up_label_encoder(ox_draft *d) {
     ox_draft_drop(d, encodes ? "default_string" : "default_int64");
     ox_draft_set(d, encodes ? "keys_strings" : "values_strings", ox_arg_list(names + first, count));
     ox_draft_set(d, encodes ? "values_int64s" : "keys_int64s", ox_arg_list(places + first, count));
-}
-
-// From version 3 on, a single row must be a batch of one.
-void ox_up_tree_rows(ox_draft *d) {
-    if (ox_draft_type(d, 0)->rank == 1)
-        d->inputs[0] = OX_WRITE(d, Unsqueeze, ox_arg(d->inputs[0]), OX_INTS(0));
 }

@@ -51,6 +51,6 @@ ox_convert_rule ox_expand_attention, ox_up_attention_24, ox_down_attention_24, o
 ox_convert_rule ox_up_scan, ox_down_scan, ox_down_scan_axes;
 
 // convert_ml.c
-ox_convert_rule ox_up_label_encoder, ox_up_tree_rows;
+ox_convert_rule ox_up_label_encoder;
 
 #endif
