@@ -46,7 +46,9 @@ def test_a_wrong_argument(call, error, message):
 
 
 def test_a_failed_call_leaves_no_trace():
-    broken = load("broken (float[N] x) => (float[N] y) { t = Mul(x, w) y = Add(t, v) }", w=floats(2), v=floats(1, 2))
+    broken = load(
+        "broken (float[N] x) => (float[N] y) { t = Mul(x, w) y = Add(t, v) }", w=floats(2), v=floats(1, 2)
+    )
     fine = load("fine (float[N] x) => (float[N] y) { y = Mul(x, w) }", w=floats(3))
     with oxtrace.trace() as g:
         x = g.input("x", np.float32, [3])
@@ -94,7 +96,10 @@ def test_weights_give_way_to_every_name_that_the_user_asks_for():
 
 
 def test_outputs_that_are_inputs_weights_and_repeats():
-    model = parse("f (float[1] x) => (float[1] x, float[1] w, float[1] y, float[1] z) { y = Neg(x) z = Identity(y) }", w=floats(5))
+    model = parse(
+        "f (float[1] x) => (float[1] x, float[1] w, float[1] y, float[1] z) { y = Neg(x) z = Identity(y) }",
+        w=floats(5),
+    )
     assert_called_alike(model, {"x": floats(2)})
 
 
@@ -155,19 +160,21 @@ def test_attributes_are_checked(node, message):
         wrapped(load(f"f (float[2] x) => (float[2] y) {{ y = {node} }}"))
 
 
-def custom(signature, body="y = com.microsoft.Gelu(x)"):
+def custom(signature, body="y = com.microsoft.MurmurHash3(x)"):
     return parse(f"f {signature} {{ {body} }}", domains=["com.microsoft"])
 
 
-@pytest.mark.parametrize("body", ["y = com.microsoft.Gelu(x)", "t = com.microsoft.Gelu(x) y = Relu(t)"])
+@pytest.mark.parametrize(
+    "body", ["y = com.microsoft.MurmurHash3(x)", "t = com.microsoft.MurmurHash3(x) y = Identity(t)"]
+)
 def test_declared_types_stand_in_after_a_custom_op(body):
-    model = custom("(float[N, 3] x) => (float[N, 3] y)", body)
+    model = custom("(float[N, 3] x) => (uint32[N, 3] y)", body)
     g = assert_called_alike(model, {"x": np.ones((2, 3), np.float32)}, x=["batch", 3])
     assert dims(g.outputs["result.0"]) == ("batch", 3)
 
 
 def test_a_declared_name_never_becomes_one_of_the_callers():
-    f = oxtrace.load(custom("(float[N] x) => (float[M] y)"))
+    f = oxtrace.load(custom("(float[N] x) => (uint32[M] y)"))
     with oxtrace.trace() as g:
         x = g.input("x", np.float32, ["M"])
         sizes = [dims(tensor)[0] for tensor in (x, f(x), f(x))]
@@ -181,8 +188,8 @@ def test_a_declared_name_never_becomes_one_of_the_callers():
         parse("f (float[N] x) => (int64[1, 3] y) { y = NonZero(x) }"),
         parse("f (float[N] x) => (float[N] y) <float[1] t> { t = Neg(x) y = Concat<axis = 0>(t, t) }"),
         parse("f (float[-1] x) => (float[-1] y) { y = Concat<axis = 0>(x, x) }"),
-        custom("(float[N] x) => (float[1] y)"),
-        custom("(float[N] x) => (float[7] y) <float[7] t>", "t = Neg(x) y = com.microsoft.Gelu(t)"),
+        custom("(float[N] x) => (uint32[1] y)"),
+        custom("(float[N] x) => (uint32[7] y) <float[7] t>", "t = Neg(x) y = com.microsoft.MurmurHash3(t)"),
     ],
 )
 def test_stale_declarations_make_no_size_wrong(model):
@@ -200,9 +207,10 @@ def test_one_name_for_two_sizes():
 
 def test_an_argument_of_unknown_type_takes_the_declared_one():
     with oxtrace.trace() as g:
-        x = oxtrace.opset("com.microsoft", 1).Gelu(g.input("x", np.float32, [2]))
-        y = g.output("y", load(SUBTRACT)(x, x))
-    assert (y.dtype, y.ndim) == (np.float32, 1) and run(g, x=floats(1, 2)).tolist() == [0, 0]
+        x = oxtrace.opset("com.microsoft", 1).Inverse(g.input("x", np.float32, [2, 2]))
+        y = g.output("y", oxtrace.load(linear(floats([2, 0], [0, 2])))(x))
+    assert (y.dtype, y.ndim) == (np.float32, 2)
+    assert run(g, x=floats([2, 0], [0, 4])).tolist() == [[1, 0], [0, 0.5]]
 
 
 def test_a_trace_as_the_callee():
@@ -215,7 +223,9 @@ def test_a_trace_as_the_callee():
         f.parameter("unused", floats(1))
         with oxtrace.scope("block"):
             flat = op.Reshape(twice(twice(x)), [x.shape[0] * 2])
-        f.output("y", oxtrace.annotate(oxtrace.opset("com.microsoft", 1).Gelu(flat), np.float32, flat.shape))
+        f.output(
+            "y", oxtrace.annotate(oxtrace.opset("com.microsoft", 1).MurmurHash3(flat), np.uint32, flat.shape)
+        )
     g = wrapped(f, x=["batch", 2])
     assert dims(g.outputs["result.0"]) == ("2*batch",) and not g.state_dict()
     assert any(node.name.startswith("inner/block/") for node in g.to_proto().graph.node)

@@ -24,16 +24,26 @@ static void append(PyObject **list, PyObject *item) {
     Py_XDECREF(item);
 }
 
-// parameters(graph): (name, whether it may be left out) of each input, weights that are listed as inputs too.
+// parameters(graph): (name, Tensor, whether it may be left out) of each input, listed weights included.
 static PyObject *parameters(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    const oxpy_graph *graph = graph_argument(args, count, 1);
+    oxpy_graph *graph = graph_argument(args, count, 1);
     PyObject *list = graph ? PyList_New(0) : NULL;
     for (uint32_t i = 0; list && i < ox_body_at(&graph->g, OX_ROOT)->inputs.count; i++) {
         const ox_graph *g = &graph->g;
         ox_id input = ox_body_at(g, OX_ROOT)->inputs.items[i];
         bool is_optional = ox_input_default(g, i) || ox_type_of(g, input)->kind == OX_TYPE_OPTIONAL;
-        append(&list, Py_BuildValue("NO", name_of(g, input), is_optional ? Py_True : Py_False));
+        append(&list, Py_BuildValue("NNO", name_of(g, input), oxpy_wrap(graph, input),
+                                    is_optional ? Py_True : Py_False));
     }
+    return list;
+}
+
+// output_names(graph): a loaded model may list one twice.
+static PyObject *output_names(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    const oxpy_graph *graph = graph_argument(args, count, 1);
+    PyObject *list = graph ? PyList_New(0) : NULL;
+    for (uint32_t i = 0; list && i < ox_body_at(&graph->g, OX_ROOT)->outputs.count; i++)
+        append(&list, name_of(&graph->g, ox_body_at(&graph->g, OX_ROOT)->outputs.items[i]));
     return list;
 }
 
@@ -59,9 +69,11 @@ static PyObject *inline_graph(PyObject *Py_UNUSED(module), PyObject *const *args
     for (uint32_t i = 0; arguments && i < inputs->count; i++) {
         if (oxpy_operand(call.graph, PyTuple_GET_ITEM(args[1], i), &arguments[i]))
             continue;
-        oxpy_blame_call(call.g,
-                        ox_graph_string(&callee->g, ox_value_at(&callee->g, inputs->items[i])->name).data,
-                        NULL, 0);
+        ox_text what = {.error = &call.g->error};
+        ox_id name = ox_value_at(&callee->g, inputs->items[i])->name;
+        ox_text_format(&what, "the input '%s' of %s", ox_graph_string(&callee->g, name).data,
+                       ox_graph_string(&callee->g, callee->g.name).data);
+        oxpy_blame_call(call.g, ox_text_finish(&what, &call.g->scratch), NULL, 0);
         return oxpy_end(&call, NULL);
     }
     ox_results results = ox_inline(call.g, &callee->g, arguments);
@@ -142,6 +154,7 @@ static PyObject *replace_weights(PyObject *Py_UNUSED(module), PyObject *const *a
 
 PyMethodDef oxpy_compose_functions[] = {
     OXPY_FAST("parameters", parameters),
+    OXPY_FAST("output_names", output_names),
     OXPY_FAST("is_loaded", is_loaded),
     OXPY_FAST("inline", inline_graph),
     OXPY_FAST("rename", rename_ports),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 import time
@@ -16,6 +17,7 @@ _CLOCK_TICK_NS = 11_000_000  # kernels stamp files from a clock that ticks at le
 _COARSE_TICK_NS = 2_000_000_000  # FAT's, the coarsest of the file systems that keep whole seconds
 
 _open_files: weakref.WeakSet[File] = weakref.WeakSet()
+_closed_files: weakref.WeakSet[File] = weakref.WeakSet()  # to spare descriptors; each read opens them anew
 
 
 def _open(path: str) -> int:
@@ -31,8 +33,8 @@ def _contents_mark(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _standing(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_nlink, status.st_mode, status.st_uid, status.st_gid
+def _standing(status: os.stat_result, has_moved: bool) -> tuple[int, ...]:
+    return has_moved, status.st_nlink, status.st_mode, status.st_uid, status.st_gid
 
 
 class File:
@@ -47,6 +49,7 @@ class File:
         if not stat.S_ISREG(self._status.st_mode):
             kind = "a directory" if stat.S_ISDIR(self._status.st_mode) else "a device, pipe or socket"
             raise ModelError(f"{path!r} is {kind}, not a regular file")
+        self._standing = _standing(self._status, has_moved=False)
         self.size = self._status.st_size
         self.identity = hash((*_contents_mark(self._status), self._status.st_ctime_ns))
 
@@ -66,17 +69,19 @@ class File:
         elif self._descriptor is not None:
             descriptor, self._descriptor = self._descriptor, None
             os.close(descriptor)
+            _closed_files.add(self)
         return self
 
     def read(self, offset: int, size: int) -> bytes:
-        descriptor = _open(self.path) if self._descriptor is None else self._descriptor
+        held = self._descriptor
+        descriptor = _open(self.path) if held is None else held
         try:
             data = os.pread(descriptor, size, offset)
             status = os.fstat(descriptor)
         except OSError as error:
             raise ModelError(f"the file {self.path!r} cannot be read: {error.strerror}") from error
         finally:
-            if descriptor != self._descriptor:
+            if held is None:
                 os.close(descriptor)
         if len(data) != size or not self._is_unchanged(status):
             raise ModelError(f"the file {self.path!r} has changed since the model was loaded; load it again")
@@ -89,11 +94,10 @@ class File:
             return True
         # A writer can set the modification time back, but not the change time. That one moves for harmless
         # reasons too, so it passes if one of those can be seen.
-        if self._descriptor is None or (
-            _standing(status) == _standing(self._status) and not self._has_moved()
-        ):
+        standing = _standing(status, self._has_moved())
+        if self._descriptor is None or standing == self._standing:
             return False
-        self._status = status
+        self._status, self._standing = status, standing
         return True
 
     def _has_moved(self) -> bool:
@@ -102,9 +106,25 @@ class File:
         except OSError:
             return True
 
+    def hold(self) -> None:
+        """Opens the file for good, if it is still the one that was loaded."""
+        with contextlib.suppress(ModelError):
+            self.read(0, 0)
+            self._descriptor = _open(self.path)
+            _closed_files.discard(self)
+            _open_files.add(self)
+
+
+def hold_files(*paths: str) -> None:
+    """Lets the graphs that read from these paths go on doing so once the paths are replaced."""
+    if _closed_files:
+        resolved = set(map(os.path.realpath, paths))
+        for file in [file for file in _closed_files if file.path in resolved]:
+            file.hold()
+
 
 class DataFolder:
-    """Opens the external data of a model, which must lie under its folder or under that of its link's target."""
+    """Opens a model's external data, which must lie under its folder or that of its link's target."""
 
     MOST_OPEN = 64
 

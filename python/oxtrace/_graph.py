@@ -52,14 +52,14 @@ class Graph(_core.Graph):
         return self._output(name, value)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """In a trace, records this graph on the arguments; outside one, runs it. Several outputs give a tuple."""
+        """In a trace, records this graph on the arguments; outside one, runs it on arrays."""
         return _call.call(self, args, kwargs)
 
     def rename(self, names: Mapping[str, str]) -> Self:
         """Renames inputs and outputs in place, all at once, so that two can swap. Returns the graph."""
         if not isinstance(names, Mapping):
             raise ArgumentError(f"rename takes a dict from old name to new, not {type(names).__name__}")
-        known = [*dict(_core.parameters(self)), *self.outputs]
+        known = [*(name for name, _, _ in _core.parameters(self)), *self.outputs]
         for name in names.keys() - known:
             raise UnknownKeyError(f"the graph has no input or output {name!r}{suggestion(str(name), known)}")
         _core.rename(self, tuple(name for pair in names.items() for name in pair))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import tempfile
 import weakref
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oxtrace import _core, _engine, _steps
+from oxtrace._call import retraced
 from oxtrace._errors import ArgumentError, TraceError, suggestion
 from oxtrace._feeds import checked_inputs
 from oxtrace._save import LARGEST_MODEL
@@ -82,11 +84,36 @@ def owned(value: Value, others: list[Value]) -> Value:
     return value
 
 
+def _run_loaded(
+    graph: Graph, inputs: Mapping[str, _core.Tensor], feeds: Mapping[str, Any], settings: _engine.Settings
+) -> dict[str, Value]:
+    # One by one, because a model may use one name for different sizes.
+    checked = {
+        name: checked_inputs([(tensor, feeds[name])], "feed", {}).popitem()[1]
+        for name, tensor in inputs.items()
+    }
+    session = _session(graph, settings, None)
+    if session:
+        with contextlib.suppress(Exception):
+            return dict(zip(_core.output_names(graph), session.run(checked), strict=True))
+    # A trace of it can go node by node, which finds the cause or makes up for it.
+    return run(retraced(graph, inputs), checked, settings)
+
+
 def run(graph: Graph, feeds: Mapping[str, Any], settings: _engine.Settings) -> dict[str, Value]:
     inputs, outputs = graph.inputs, graph.outputs
+    is_loaded = _core.is_loaded(graph)
+    if is_loaded and isinstance(feeds, Mapping):
+        inputs = {
+            name: tensor
+            for name, tensor, is_optional in _core.parameters(graph)
+            if name in feeds or not is_optional
+        }
     _check_names(inputs, feeds)
     if not outputs:
         raise TraceError("the graph has no outputs; declare one with g.output(name, value)")
+    if is_loaded:
+        return _run_loaded(graph, inputs, feeds, settings)
     known = checked_inputs([(tensor, feeds[name]) for name, tensor in inputs.items()], "feed", {})
     session = _session(graph, settings, (*inputs, None, *outputs))
     failure = None

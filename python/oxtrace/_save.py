@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from oxtrace._errors import ArgumentError, BadValueError
+from oxtrace._files import hold_files
 from oxtrace._progress import Write, with_progress
 
 if TYPE_CHECKING:
@@ -101,6 +102,7 @@ def save(graph: Graph, path: str | os.PathLike[str], external_data: bool | None)
         error = IsADirectoryError if os.path.isdir(target) else OSError
         raise error(f"cannot save to {target!r}, which is not a regular file")
     encoding = None if external_data else graph._encode(graph.metadata, None)
+    hold_files(target, f"{target}.data")
     folder = _Folder(os.path.dirname(target))
     try:
         if encoding and encoding.size <= LARGEST_MODEL:

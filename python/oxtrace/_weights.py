@@ -45,11 +45,11 @@ def _replace(graph: Graph, arrays: Mapping[int, NDArray[Any]]) -> None:
 
 
 def _check_declared_shapes(graph: Graph, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """A loaded model's shapes were inferred elsewhere, so a trace of it tells which weights they came from."""
+    """A loaded model's shapes were inferred elsewhere; a trace of it tells from which weights."""
     small = {key: array for key, array in arrays.items() if array.size <= _MOST_FOLLOWED}
     trace = None
     with contextlib.suppress(TraceError):  # a model that cannot be called can still be given weights
-        trace = retraced(graph) if small else None
+        trace = retraced(graph, graph.inputs) if small else None
     if trace is not None:
         _replace(trace, {value: small[key] for key, value in weight_ids(trace).items() if key in small})
 
