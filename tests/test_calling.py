@@ -97,7 +97,7 @@ def test_weights_give_way_to_every_name_that_the_user_asks_for():
 
 def test_outputs_that_are_inputs_weights_and_repeats():
     model = parse(
-        "f (float[1] x) => (float[1] x, float[1] w, float[1] y, float[1] z) { y = Neg(x) z = Identity(y) }",
+        "f (float[1] x) => (float[1] x, float[1] w, float[1] y, float[1] y) { y = Neg(x) }",
         w=floats(5),
     )
     assert_called_alike(model, {"x": floats(2)})

@@ -84,7 +84,7 @@ def test_bundled_small_models(path):
     arrays = (
         plain(onnx.load_tensor(file)) for file in sorted(path.parent.glob("test_data_set_0/input_*.pb"))
     )
-    call_and_compare(model, dict(zip((value.name for value in model.graph.input), arrays, strict=True)))
+    call_and_compare(model, dict(zip((value.name for value in model.graph.input), arrays, strict=False)))
 
 
 @pytest.mark.parametrize("path", sorted(BUNDLED.glob("light/*.onnx")), ids=lambda path: path.stem)

@@ -79,6 +79,15 @@ static void pin_used_contents(ox_graph *g, const ox_node_spec *spec, ox_id first
     }
 }
 
+// Published models rely on onnxruntime taking these inputs in another rank than ONNX asks for.
+static void mend_ranks(ox_graph *g, ox_op op, ox_id *inputs, uint32_t count) {
+    if (op == OX_OP_STFT && count && ox_type_of(g, inputs[0])->rank == 2)
+        inputs[0] = OX_EMIT(g, Unsqueeze, ox_arg(inputs[0]), ox_named("axes", ox_arg_int(2)));
+    for (uint32_t i = 0; op == OX_OP_Range && i < count; i++)
+        if (ox_type_of(g, inputs[i])->rank == 1)
+            inputs[i] = OX_EMIT(g, Squeeze, ox_arg(inputs[i]), ox_named("axes", ox_arg_int(0)));
+}
+
 static ox_results record(ox_inliner *in, const ox_frame *frame, const ox_node *node, ox_id *inputs,
                          int version) {
     ox_graph *g = in->g;
@@ -102,6 +111,7 @@ static ox_results record(ox_inliner *in, const ox_frame *frame, const ox_node *n
             return (ox_results){ox_arena_copy(&g->scratch, &constant, sizeof constant), 1};
         spec.is_shared = true; // it may be a sparse weight
     }
+    mend_ranks(g, spec.schema->op, inputs, spec.input_count);
     ox_id first_node = g->nodes.count;
     ox_results results = ox_convert(g, &spec, version);
     if (OX_UNLIKELY(g->error.status) && ox_inline_defer_mismatch(in, inputs, spec.input_count))

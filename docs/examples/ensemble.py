@@ -12,9 +12,9 @@ import onnxruntime
 import oxtrace
 
 MEMBERS = {
-    9: "h = MatMul(x, w)  c = Clip<min = -1.0, max = 1.0>(h)  p = Softmax(c)  y = ReduceSum<axes = [1], keepdims = 0>(p)",
-    13: "h = MatMul(x, w)  c = ReduceMean<axes = [1], keepdims = 0>(h)  y = Softmax(c)",
-    20: "h = MatMul(x, w)  c = Gelu(h)  axes = Constant<value_ints = [1]>()  p = ReduceMax<keepdims = 0>(c, axes)  y = Softmax(p)",
+    9: "c = Clip<min = -1.0, max = 1.0>(h)  p = Softmax(c)  y = ReduceSum<axes = [1], keepdims = 0>(p)",
+    13: "c = ReduceMean<axes = [1], keepdims = 0>(h)  y = Softmax(c)",
+    20: "c = Gelu(h)  a = Constant<value_ints = [1]>()  p = ReduceMax<keepdims = 0>(c, a)  y = Softmax(p)",
 }
 
 
@@ -22,7 +22,7 @@ def make_member(opset: int, rng: np.random.Generator) -> onnx.ModelProto:
     """Stands for a file that someone else exported."""
     model = onnx.parser.parse_model(
         f'<ir_version: 9, opset_import: ["": {opset}]> '
-        f"classifier (float[N, 4, 8] x) => (float[N, 3] y) {{ {MEMBERS[opset]} }}"
+        f"classifier (float[N, 4, 8] x) => (float[N, 3] y) {{ h = MatMul(x, w)  {MEMBERS[opset]} }}"
     )
     model.graph.initializer.append(onnx.numpy_helper.from_array(rng.standard_normal((8, 3), np.float32), "w"))
     return model

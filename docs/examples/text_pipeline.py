@@ -1,4 +1,4 @@
-"""A model that takes strings: a cleaning step from onnxruntime-extensions, then a scikit-learn style scorer."""
+"""A model that takes strings: a cleaning step from onnxruntime-extensions, then a scorer of words."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ clean (string[N] text) => (string[N] cleaned) <string[1] pattern = {"[^a-z]"}, s
 }"""
 SCORER = """<ir_version: 7, opset_import: ["": 11, "ai.onnx.ml": 2]>
 score (string[N] text) => (float[N] score) {
-    score = ai.onnx.ml.LabelEncoder<keys_strings = ["good", "great", "bad"], values_floats = [1.0, 2.0, -1.0]>(text)
+    score = ai.onnx.ml.LabelEncoder
+        <keys_strings = ["good", "great", "bad"], values_floats = [1.0, 2.0, -1.0]>(text)
 }"""
 
 
