@@ -225,3 +225,33 @@ def test_an_interrupt_under_the_bar_keeps_the_old_file(monkeypatch, tmp_path):
     assert os.listdir(tmp_path) == ["net.onnx"]
     assert (tmp_path / "net.onnx").read_bytes() == b"old"
     assert not tqdm._instances
+
+
+def test_a_loaded_model_shows_as_the_trace_did():
+    loaded = oxtrace.load(model().to_bytes())
+    assert (loaded.summary(), loaded.to_svg(), str(loaded)) == (
+        model().summary(),
+        model().to_svg(),
+        str(model()),
+    )
+
+
+def test_scopes_and_shapes_of_exported_models():
+    proto = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 18]> g (float[n, 2] x) => (float[] y) {
+            ["/encoder/block.0/Relu"] a = Relu(x)
+            b = Concat<axis=1>(a, a)
+            y = Neg(b)
+        }"""
+    )
+    namespace = ": Net/head: Head/head.join: torch.nn.Join/cat: aten.cat.default"
+    onnx.helper.set_metadata_props(
+        proto.graph.node[1], {"namespace": namespace, "pkg.torch.onnx.name_scopes": ""}
+    )
+    rows = [line.split()[:3] for line in oxtrace.load(proto).summary().splitlines()[3:]]
+    assert [(name, size) for name, _, size in rows] == [
+        ("encoder", "2]"),
+        ("block.0", "2]"),
+        ("head", "4]"),
+        ("join", "4]"),
+    ]

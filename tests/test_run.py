@@ -6,6 +6,7 @@ import sys
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -148,7 +149,7 @@ def test_ops_of_other_opsets_outside_a_trace():
 
 def test_results_are_the_callers_own():
     large = np.ones((100, 100), np.float32)
-    for result in op.Identity(large), op.Constant(value=large), _eager.call_traced(lambda a: a, large):
+    for result in op.Identity(large), op.Constant(value=large), oxtrace.clone(large):
         result[...] = 0
     assert large.all()
 
@@ -218,3 +219,27 @@ print(g.run({{"x": [1.0]}})["y"])
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
     assert expected in done.stdout + done.stderr
+
+
+def parsed(graph, opset=13):
+    return oxtrace.load(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> {graph}'))
+
+
+def test_a_loaded_model_runs_as_onnxruntime_would_run_it():
+    g = parsed(
+        "g (float[N] a, float[N] b, float[1] c = {10}) => (float[?] y) { y = Concat<axis=0>(a, b, c) }"
+    )
+    assert g.run({"a": [1], "b": [2, 3]})["y"].tolist() == [1, 2, 3, 10]
+    assert g([1], [2], c=[3]).tolist() == [1, 2, 3]
+    assert g.rename({"y": "z"}).run({"a": [], "b": []})["z"].tolist() == [10]
+
+
+def test_a_loaded_model_without_a_kernel_or_with_a_failure():
+    g = parsed("g (bfloat16[2] x, int64 i = {1}) => (bfloat16 y) { t = Mul(x, x)\n y = Gather(t, i) }")
+    x = np.array([2, 3], ml_dtypes.bfloat16)
+    assert (g(x), g(x, 0)) == (9, 4)
+    with pytest.raises(oxtrace.TraceError, match=r"^Gather\(bfloat16\[2\].*out of data bounds"):
+        g(x, 5)
+    g = parsed("g (float[2] x, int64 i) => (float y) { [pick] y = Gather(x, i) }")
+    with pytest.raises(oxtrace.TraceError, match="node 'pick'"):
+        g([1, 2], 5)

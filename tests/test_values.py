@@ -259,3 +259,48 @@ def test_a_graph_with_values_is_freed_without_the_collector():
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_a_view_shows_a_later_write_to_its_base():
+    with oxtrace.trace() as g:
+        base = g.input("x", example=X) * 1
+        row = base[0]
+        row.numpy()
+        base += 1
+        assert repr(row).endswith("float32[3])")
+        assert_array_equal(row.numpy(), X[0] + 1)
+
+
+def test_eager_sees_operators_methods_and_called_graphs():
+    with oxtrace.trace("table") as table:
+        table.output("row", table.input("t", np.float32, [2, 3])[table.input("i", np.int64, [1])])
+    with oxtrace.trace(eager=True) as g:
+        x, index = g.input("x", example=X) + 0.5, g.input("index", example=np.array([7]))
+        for call in lambda: x[index], lambda: x.index_select(0, index), lambda: table(x, index):
+            with pytest.raises(oxtrace.TraceError, match=r"(?s)^Gather.*in <lambda>"):
+                call()
+        with pytest.raises(oxtrace.TraceError, match="ScatterND"):
+            x[index] = 0
+        g.output("y", x)
+    assert op_types(g) == ["Add"]
+
+
+def test_check_finite_looks_at_what_a_call_returns():
+    with oxtrace.trace() as guarded:
+        a = guarded.input("a", np.float32, [2, 3])
+        guarded.output("b", oxtrace.where(a > 0, a.log(), 0))
+    with oxtrace.trace() as unguarded:
+        unguarded.output("b", unguarded.input("a", np.float32, [2, 3]).sqrt() + 1)
+    with oxtrace.trace(check_finite=True) as g:
+        x = g.input("x", example=X)
+        guarded(x)
+        with pytest.raises(oxtrace.TraceError, match=r"^Sqrt"):
+            unguarded(x)
+
+
+def test_new_weights_give_new_values():
+    with oxtrace.trace() as g:
+        y = g.output("y", g.input("x", example=X) * g.parameter("w", np.float32([2])))
+    assert_array_equal([y.numpy(), g(X)], [2 * X] * 2)
+    g.load_state_dict({"w": np.float32([3])})
+    assert_array_equal([y.numpy(), g(X)], [3 * X] * 2)

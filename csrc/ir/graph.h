@@ -96,7 +96,7 @@ struct ox_graph {
     int opset;
 
     // Where the next node goes. A scope is the string of its whole path, "encoder/layer.0".
-    ox_id body, scope, site;
+    ox_id body, scope;
     ox_id first_local; // the first value of the function that is being traced, or 0
 
     // Caches of the layers above, each one heap block.

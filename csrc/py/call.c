@@ -27,6 +27,8 @@ PyObject *oxpy_raise(ox_error *error) {
 PyObject *oxpy_abort(const oxpy_call *call, PyObject *result) {
     if (call->g->body == call->body)
         ox_roll_back(call->g, call->first_node);
+    if (call->graph->computed_end > call->g->nodes.count)
+        call->graph->computed_end = call->g->nodes.count;
     oxpy_raise(&call->g->error);
     Py_XDECREF(result);
     return NULL;

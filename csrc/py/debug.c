@@ -27,11 +27,18 @@ static PyObject *id_list(const ox_id *ids, uint32_t count) {
     return list;
 }
 
-// value_id(tensor)
+// value_id(tensor): for a view whose base has changed, this records the nodes that bring it up to date.
 static PyObject *value_id(PyObject *Py_UNUSED(module), PyObject *tensor) {
     if (!Py_IS_TYPE(tensor, oxpy.tensor_type))
         return PyErr_Format(PyExc_TypeError, "expected a Tensor");
-    return PyLong_FromUnsignedLong(((oxpy_tensor *)tensor)->value);
+    oxpy_call call = oxpy_begin_on(((oxpy_tensor *)tensor)->graph);
+    return oxpy_end(&call, PyLong_FromUnsignedLong(oxpy_tensor_value(call.graph, (oxpy_tensor *)tensor)));
+}
+
+// view_base(tensor): the Tensor whose memory it would share in PyTorch, or None.
+static PyObject *view_base(PyObject *Py_UNUSED(module), PyObject *object) {
+    const oxpy_tensor *tensor = Py_IS_TYPE(object, oxpy.tensor_type) ? (oxpy_tensor *)object : NULL;
+    return Py_NewRef(tensor && tensor->alias == OXPY_VIEW ? (PyObject *)tensor->base : Py_None);
 }
 
 // tensor_at(graph, value)
@@ -153,11 +160,15 @@ static PyObject *match_size(ox_graph *g, ox_sym dim, PyObject *number, PyObject 
 }
 
 static PyObject *match_type(ox_graph *g, const ox_type *type, PyObject *shape, PyObject *sizes) {
+    // Files use one name for different sizes, or no dims for any shape, and onnxruntime runs them.
+    if (g->loaded && type->rank == 0)
+        Py_RETURN_NONE;
     if (type->rank != OX_NO_RANK && type->rank != PyTuple_GET_SIZE(shape))
         return PyUnicode_FromFormat("its rank is %zd, not %d", PyTuple_GET_SIZE(shape), type->rank);
     for (int axis = 0; axis < type->rank && !PyErr_Occurred(); axis++) {
         PyObject *size = PyTuple_GET_ITEM(shape, axis);
-        PyObject *expected = match_size(g, type->dims[axis], size, sizes);
+        bool is_binding = !g->loaded || ox_sym_is_const(type->dims[axis]);
+        PyObject *expected = is_binding ? match_size(g, type->dims[axis], size, sizes) : NULL;
         if (!expected)
             continue;
         PyObject *message = PyUnicode_FromFormat("axis %d has the size %S, not %U", axis, size, expected);
@@ -217,11 +228,13 @@ static PyObject *watch_nodes(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!O", oxpy.graph_type, &graph, &function))
         return NULL;
     Py_XSETREF(graph->on_nodes, Py_NewRef(function));
+    graph->computed_end = graph->g.nodes.count;
     Py_RETURN_NONE;
 }
 
 PyMethodDef oxpy_debug_functions[] = {
     {"value_id", value_id, METH_O, NULL},
+    {"view_base", view_base, METH_O, NULL},
     OXPY_FAST("tensor_at", tensor_at),
     OXPY_FAST("value_origin", value_origin),
     OXPY_FAST("node_facts", node_facts),

@@ -39,6 +39,7 @@ typedef struct {
     PyObject *token;          // restores the trace that was active before this one
     PyObject *large_literals; // {(type id, fingerprint): value}, or NULL
     PyObject *on_nodes;       // in eager mode, computes what a call has recorded
+    ox_id computed_end;       // the first node that it has not seen
     oxpy_sites sites;
 } oxpy_graph;
 
@@ -114,6 +115,8 @@ OX_COLD PyObject *oxpy_abort(const oxpy_call *call, PyObject *result);
 
 // Gives the call's nodes their source line, and in eager mode computes them.
 void oxpy_note_nodes(const oxpy_call *call);
+// In eager mode only. A call that changes a tensor in place does this first, so a failure changes nothing.
+OX_COLD bool oxpy_compute_nodes(oxpy_graph *graph);
 
 // Returns `result`, or NULL with an exception if the call failed in any way.
 static inline PyObject *oxpy_end(const oxpy_call *call, PyObject *result) {

@@ -71,22 +71,32 @@ static ox_id current_site(oxpy_graph *graph) {
     return 0;
 }
 
-OX_COLD static bool compute_nodes(const oxpy_call *call) {
-    if (call->g->body != OX_ROOT || call->graph->open_calls > 1)
-        return true;
-    PyObject *done = PyObject_CallFunction(call->graph->on_nodes, "OII", call->graph, call->first_node,
-                                           call->g->nodes.count);
-    Py_XDECREF(done);
-    return done || ox_fail(&call->g->error, OX_E_HOST, "computing failed");
+static void stamp_nodes(oxpy_graph *graph, ox_id first_node) {
+    ox_id site = current_site(graph);
+    for (ox_node *node = ox_node_at(&graph->g, first_node);
+         node < ox_node_at(&graph->g, graph->g.nodes.count); node++)
+        if (!node->site)
+            node->site = site;
+}
+
+bool oxpy_compute_nodes(oxpy_graph *graph) {
+    ox_graph *g = &graph->g;
+    ox_id end = g->nodes.count;
+    if (g->body != OX_ROOT || g->error.status || graph->computed_end >= end)
+        return !g->error.status;
+    stamp_nodes(graph, graph->computed_end);
+    PyObject *done = PyObject_CallFunction(graph->on_nodes, "OII", graph, graph->computed_end, end);
+    if (!done)
+        return ox_fail(&g->error, OX_E_HOST, "computing failed");
+    Py_DECREF(done);
+    graph->computed_end = end;
+    return true;
 }
 
 void oxpy_note_nodes(const oxpy_call *call) {
-    ox_id site = current_site(call->graph);
-    for (ox_id id = call->first_node; id < call->g->nodes.count; id++)
-        if (!ox_node_at(call->g, id)->site)
-            ox_node_at(call->g, id)->site = site;
-    if (OX_UNLIKELY(call->graph->on_nodes) && !call->g->error.status)
-        compute_nodes(call);
+    stamp_nodes(call->graph, call->first_node);
+    if (OX_UNLIKELY(call->graph->on_nodes) && call->graph->open_calls == 1)
+        oxpy_compute_nodes(call->graph);
 }
 
 PyObject *oxpy_site(const oxpy_graph *graph, ox_id site) {

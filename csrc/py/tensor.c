@@ -101,7 +101,12 @@ static PyObject *tensor_repr(oxpy_tensor *self) {
     if (!name)
         return NULL;
     oxpy_call call = oxpy_begin_on(self->graph);
-    PyObject *elements = oxpy_call_python("_values", "shown", (PyObject *[]){(PyObject *)self}, 1, NULL);
+    bool is_current = !self->alias || (self->alias == OXPY_VIEW && self->seen == self->base->value);
+    PyObject *plain = is_current ? oxpy_wrap(self->graph, self->value) : NULL;
+    PyObject *elements = plain        ? oxpy_call_python("_values", "shown", &plain, 1, NULL)
+                         : is_current ? NULL
+                                      : PyUnicode_New(0, 0);
+    Py_XDECREF(plain);
     PyObject *result = elements ? PyUnicode_FromFormat("Tensor(%R, %s%S)", name,
                                                        ox_type_text(call.g, oxpy_tensor_type(self)), elements)
                                 : NULL;

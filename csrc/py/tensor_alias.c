@@ -139,6 +139,8 @@ bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value) {
         if (!whole)
             return false;
     }
+    if (OX_UNLIKELY(tensor->graph->on_nodes) && !oxpy_compute_nodes(tensor->graph))
+        return false;
     if (owner->alias == OXPY_SUSPECT && whole != owner->value) {
         owner->base->alias = OXPY_LOST;
         owner->alias = OXPY_OWNER;

@@ -67,7 +67,12 @@ static PyObject *to(PyObject *self, PyObject *const *args, Py_ssize_t count, PyO
 
 #define WITH_KEYWORDS(name, doc) {#name, OXPY_METHOD(name), METH_FASTCALL | METH_KEYWORDS, doc}
 
+static PyObject *numpy(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return oxpy_call_python("_values", "numpy", &self, 1, NULL);
+}
+
 PyMethodDef oxpy_tensor_methods[] = {
+    {"numpy", numpy, METH_NOARGS, "numpy($self, /)\n--\n\nThe value on the examples of the inputs."},
     WITH_KEYWORDS(size, "size($self, /, dim=None)\n--\n\nThe shape, or the size of one dim."),
     WITH_KEYWORDS(contiguous, "contiguous($self, /, memory_format=None)\n--\n\nRecords nothing."),
     WITH_KEYWORDS(

@@ -142,8 +142,7 @@ static ox_id append_node(ox_graph *g, const ox_node_spec *spec) {
                                      .output_count = spec->output_count,
                                      .flags = inference.node_flags,
                                      .body = g->body,
-                                     .scope = g->scope,
-                                     .site = g->site};
+                                     .scope = g->scope};
     for (uint32_t i = 0; i < spec->input_count; i++)
         g->operands.items[g->operands.count++] = spec->inputs[i];
     for (uint32_t i = 0; i < spec->output_count; i++) {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from oxtrace._arrays import is_torch_tensor
 from oxtrace._errors import TraceError
 from oxtrace._feeds import conform, escaped, native_array
 from oxtrace._graph import DEFAULT_OPSET, Graph
+from oxtrace._ndarray import Array, TorchArray
 from oxtrace._run import owned
 from oxtrace._types import Value, ValueType
 
@@ -56,13 +57,24 @@ def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
+def _as_kind(value: Value, kind: type[Array]) -> Value:
+    return value.view(kind) if isinstance(value, np.ndarray) else value
+
+
+class _StandIn(NamedTuple):
+    original: Any
+    array: NDArray[Any]
+    tensor: _core.Tensor
+    value: int  # that the tensor began with
+
+
 class _Call:
     """The trace of one call, and the arrays behind its stand-ins."""
 
     def __init__(self, opset: int) -> None:
         self.graph = Graph("eager", opset)
         self.known: dict[int, Value] = {}
-        self.stand_ins: dict[int, tuple[Any, NDArray[Any], _core.Tensor, int]] = {}  # by the original's id
+        self.stand_ins: dict[int, _StandIn] = {}  # by the original's id
 
     def stand_in(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray) and not is_torch_tensor(value):
@@ -76,8 +88,8 @@ class _Call:
             else:
                 tensor = self.graph._input(f"input.{len(self.stand_ins)}", array.dtype, array.shape)
             self.known[_core.value_id(tensor)] = array
-            self.stand_ins[id(value)] = value, array, tensor, _core.value_id(tensor)
-        return self.stand_ins[id(value)][2]
+            self.stand_ins[id(value)] = _StandIn(value, array, tensor, _core.value_id(tensor))
+        return self.stand_ins[id(value)].tensor
 
     def sequence(self, items: list[Any]) -> _core.Tensor:
         dtype = native_array(items[0]).dtype if items else getattr(items, "dtype", None) or np.float32
@@ -86,7 +98,7 @@ class _Call:
         self.known[_core.value_id(tensor)] = conform(items, tensor.value_type)
         return tensor
 
-    def compute(self, tensors: list[_core.Tensor]) -> list[Value]:
+    def compute(self, tensors: list[_core.Tensor], kind: type[Array]) -> list[Value]:
         for tensor in tensors:
             if tensor.graph is not self.graph:
                 raise escaped(tensor)
@@ -98,7 +110,25 @@ class _Call:
                 result = _Sequence(result)
                 result.dtype = tensor.dtype
             taken.append(result)
-        return taken[len(self.known) :]
+        return [_as_kind(result, kind) for result in taken[len(self.known) :]]
+
+    def finish(self, result: Any, tensors: list[_core.Tensor]) -> Any:
+        """The result with arrays for its tensors. As in PyTorch, a write in place reaches the argument."""
+        given = {id(entry.tensor): entry for entry in self.stand_ins.values()}
+        changed = [entry.tensor for entry in given.values() if _core.value_id(entry.tensor) != entry.value]
+        wanted = [tensor for tensor in tensors if id(tensor) not in given] + changed
+        arrays = dict(zip(map(id, wanted), self.compute(wanted, TorchArray), strict=True))
+        for key, (original, array, _, _) in given.items():
+            target = original if isinstance(original, np.ndarray) else array
+            if key in arrays and arrays[key].shape != target.shape:
+                raise TraceError("outside a trace, the shape of an array cannot change in place")
+            if key in arrays:
+                target[...] = arrays[key]
+            arrays[key] = original if isinstance(original, Array) else target.view(TorchArray)
+        for tensor in wanted:
+            if id(_core.view_base(tensor)) in given:  # it is a copy, so a write to it would be lost
+                arrays[id(tensor)].flags.writeable = False
+        return _mapped(lambda leaf: arrays.get(id(leaf), leaf), result)
 
 
 def _in_fitting_opset(attempt: Callable[[int], Any]) -> Any:
@@ -120,8 +150,8 @@ def call_op(op: _core.Op, /, *inputs: Any, **attributes: Any) -> Any:
                 operands = _Sequence(inputs[0]), *inputs[1:]
             results = op(*_mapped(call.stand_in, operands), **attributes)
         if isinstance(results, tuple):
-            return tuple(call.compute(list(results)))
-        return call.compute([results])[0]
+            return tuple(call.compute(list(results), Array))
+        return call.compute([results], Array)[0]
 
     for value in attributes.values():
         if isinstance(value, _core.Tensor):
@@ -130,7 +160,7 @@ def call_op(op: _core.Op, /, *inputs: Any, **attributes: Any) -> Any:
 
 
 def call_graph(graph: Graph, feeds: Mapping[str, Any]) -> Any:
-    results = tuple(graph.run(feeds).values())
+    results = tuple(_as_kind(result, Array) for result in graph.run(feeds).values())
     return results[0] if len(results) == 1 else results
 
 
@@ -145,7 +175,6 @@ def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
             if isinstance(leaf, _core.Dim) or hasattr(type(leaf), "__oxtrace_tensor__"):
                 leaf = _core.as_tensor(leaf, None)
             if isinstance(leaf, _core.Tensor):
-                _core.as_tensor(leaf, None)  # raises if it may no longer be used
                 tensors.append(leaf)
             return leaf
 
@@ -153,13 +182,6 @@ def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
             result = _mapped(
                 collect, function(*_mapped(call.stand_in, args), **_mapped(call.stand_in, kwargs))
             )
-        updated = [entry for entry in call.stand_ins.values() if _core.value_id(entry[2]) != entry[3]]
-        tensors += [tensor for _, _, tensor, _ in updated]
-        arrays = dict(zip(map(id, tensors), call.compute(tensors), strict=True))
-        for original, array, tensor, _ in updated:
-            if arrays[id(tensor)].shape == array.shape:
-                (original if isinstance(original, np.ndarray) else array)[...] = arrays[id(tensor)]
-                arrays[id(tensor)] = original if isinstance(original, np.ndarray) else array
-        return _mapped(lambda leaf: arrays.get(id(leaf), leaf), result)
+        return call.finish(result, tensors)
 
     return _in_fitting_opset(attempt)

@@ -141,6 +141,7 @@ class Session:
         self._options.log_severity_level = 4
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         self._inputs = [value.name for value in inputs]
+        inputs = [*inputs, *self._session.get_overridable_initializers()]
         self._outputs = [value.name for value in outputs]
         self._narrow_inputs = [value.name for value in inputs if _NOT_IN_NUMPY.search(value.type)]
         self._has_narrow_output = any(_NOT_IN_NUMPY.search(value.type) for value in outputs)
@@ -160,7 +161,9 @@ class Session:
             results = self._session.run_with_ort_values(self._outputs, feeds, self._options)
             return [_from_ort_value(result) for result in results]
         if self._narrow_inputs:
-            feeds = feeds | {name: _to_ort_value(feeds[name]) for name in self._narrow_inputs}
+            feeds = feeds | {
+                name: _to_ort_value(feeds[name]) for name in self._narrow_inputs if name in feeds
+            }
         outputs: list[Value] = self._session.run(self._outputs, feeds, self._options)
         return outputs
 

@@ -159,13 +159,3 @@ def trace(
 
         make_eager(graph, check_finite)
     return graph
-
-
-def _numpy(self: _core.Tensor) -> Any:
-    """The value on the inputs' examples. Only what is needed, and not known yet, is computed."""
-    from oxtrace._values import numpy
-
-    return numpy(self)
-
-
-_core.Tensor.numpy = _numpy  # type: ignore[method-assign]

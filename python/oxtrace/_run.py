@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import re
 import tempfile
 import weakref
 from collections.abc import Mapping
@@ -62,14 +62,14 @@ def _session(graph: Graph, settings: _engine.Settings, interface: object) -> _en
     return entry[1]
 
 
-def _check_names(inputs: Mapping[str, object], feeds: Mapping[str, Any]) -> None:
+def _check_names(parameters: dict[str, bool], feeds: Mapping[str, Any]) -> None:
     if not isinstance(feeds, Mapping):
         raise ArgumentError(f"the feeds are a dict from input name to array, not {type(feeds).__name__}")
     for name in feeds:
-        if name not in inputs:
-            hint = suggestion(str(name), list(inputs)) or f"; its inputs are {list(inputs)}"
+        if name not in parameters:
+            hint = suggestion(str(name), list(parameters)) or f"; its inputs are {list(parameters)}"
             raise ArgumentError(f"the graph has no input {name!r}{hint}")
-    if missing := [repr(name) for name in inputs if name not in feeds]:
+    if missing := [repr(n) for n, is_optional in parameters.items() if n not in feeds and not is_optional]:
         raise ArgumentError(f"there is no feed for the input {', '.join(missing)}")
 
 
@@ -84,48 +84,35 @@ def owned(value: Value, others: list[Value]) -> Value:
     return value
 
 
-def _run_loaded(
-    graph: Graph, inputs: Mapping[str, _core.Tensor], feeds: Mapping[str, Any], settings: _engine.Settings
-) -> dict[str, Value]:
-    # One by one, because a model may use one name for different sizes.
-    checked = {
-        name: checked_inputs([(tensor, feeds[name])], "feed", {}).popitem()[1]
-        for name, tensor in inputs.items()
-    }
-    session = _session(graph, settings, None)
-    if session:
-        with contextlib.suppress(Exception):
-            return dict(zip(_core.output_names(graph), session.run(checked), strict=True))
-    # A trace of it can go node by node, which finds the cause or makes up for it.
-    return run(retraced(graph, inputs), checked, settings)
+def _run_by_node(graph: Graph, feeds: dict[str, Value], settings: _engine.Settings) -> dict[str, Value]:
+    """Slower, but a failure shows its node and its line, and a missing kernel is made up for."""
+    if _core.is_loaded(graph):  # its nodes have no types yet
+        graph = retraced(graph, feeds)
+    known = {_core.value_id(tensor): feeds[name] for name, tensor in graph.inputs.items()}
+    outputs = graph.outputs
+    results = _steps.compute(graph, list(map(_core.value_id, outputs.values())), known, settings)
+    return {name: owned(result, list(known.values())) for name, result in zip(outputs, results, strict=True)}
 
 
 def run(graph: Graph, feeds: Mapping[str, Any], settings: _engine.Settings) -> dict[str, Value]:
-    inputs, outputs = graph.inputs, graph.outputs
-    is_loaded = _core.is_loaded(graph)
-    if is_loaded and isinstance(feeds, Mapping):
-        inputs = {
-            name: tensor
-            for name, tensor, is_optional in _core.parameters(graph)
-            if name in feeds or not is_optional
-        }
-    _check_names(inputs, feeds)
+    inputs, outputs = _core.parameters(graph), _core.output_names(graph)
+    _check_names({name: is_optional for name, _, is_optional in inputs}, feeds)
     if not outputs:
         raise TraceError("the graph has no outputs; declare one with g.output(name, value)")
-    if is_loaded:
-        return _run_loaded(graph, inputs, feeds, settings)
-    known = checked_inputs([(tensor, feeds[name]) for name, tensor in inputs.items()], "feed", {})
-    session = _session(graph, settings, (*inputs, None, *outputs))
-    failure = None
-    if session:
-        try:
-            return dict(
-                zip(outputs, session.run(dict(zip(inputs, known.values(), strict=True))), strict=True)
-            )
-        except Exception as error:
-            failure = error
-    # Node by node, a failure shows its line, and a missing kernel is made up for.
-    results = _steps.compute(graph, [_core.value_id(tensor) for tensor in outputs.values()], known, settings)
-    if failure:
-        raise TraceError(f"onnxruntime fails on the whole graph, though on none of its nodes: {failure}")
-    return {name: owned(result, list(known.values())) for name, result in zip(outputs, results, strict=True)}
+    given = {name: t for name, t, _ in inputs if name in feeds or t.value_type.kind == "optional"}
+    values = checked_inputs([(tensor, feeds.get(name)) for name, tensor in given.items()], "feed", {})
+    feeds = dict(zip(given, values.values(), strict=True))
+    session = _session(graph, settings, (len(inputs), len(outputs)))
+    if session is None:
+        return _run_by_node(graph, feeds, settings)
+    try:
+        return dict(zip(outputs, session.run(feeds), strict=True))
+    except Exception as error:
+        failure = str(error)
+    try:
+        _run_by_node(graph, feeds, settings)
+    except TraceError as error:
+        if _core.is_loaded(graph) and (names := re.findall(r"Name:'(.+?)' Status", failure)):
+            error.add_note(f"It is the node {names[-1]!r} of the loaded model.")
+        raise
+    raise TraceError(f"onnxruntime fails on the whole graph, though on none of its nodes: {failure}")

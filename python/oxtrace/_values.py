@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -149,18 +149,35 @@ def check_declared(tensor: _core.Tensor) -> _core.Tensor:
     return tensor
 
 
-def _check_finite(graph: Graph, node: int, operands: dict[int, Value], results: list[Value]) -> None:
-    found = _non_finite(results)
-    if found is None:
-        return
-    # An infinity that was written into the model, as in an attention mask, may be handed on.
-    is_written = _core.node_facts(graph, node)[0] in ("Constant", "ConstantOfShape")
-    if found.startswith("NaN") or not (is_written or _non_finite(list(operands.values()))):
-        raise TraceError(_steps.blame(graph, node, operands, f"the result has {found}"))
+class _Computed(NamedTuple):
+    step: _steps.Step
+    operands: dict[int, Value]
+    results: list[Value]
+
+
+def _check_finite(graph: Graph, call: list[_Computed]) -> None:
+    """Only what reaches the results of a call counts: a lowering may discard an infinity on the way."""
+    origins: dict[int, tuple[_Computed, str]] = {}
+    for computed in call:
+        step, operands, results = computed
+        # An infinity that was written into the model, as in an attention mask, may be handed on.
+        is_written = _core.node_facts(graph, step.nodes[-1])[0] in ("Constant", "ConstantOfShape")
+        for value, result in zip(step.writes, results, strict=True):
+            if not (found := _non_finite(result)):
+                continue
+            if earlier := next((origins[read] for read in step.reads if read in origins), None):
+                origins[value] = earlier
+            elif found.startswith("NaN") or not (is_written or _non_finite(list(operands.values()))):
+                origins[value] = computed, found
+    used = {value for computed in call for value in computed.step.reads}
+    for value, ((step, operands, _), found) in origins.items():
+        if value not in used:
+            raise TraceError(_steps.blame(graph, step.nodes[-1], operands, f"the result has {found}"))
 
 
 def _compute_nodes(graph: Graph, first: int, end: int) -> None:
     values = _values_of(graph)
+    call = []
     for node in range(first, end):
         step = _steps.isolate(graph, node)
         if step.is_in_body:
@@ -171,9 +188,11 @@ def _compute_nodes(graph: Graph, first: int, end: int) -> None:
         operands = dict(zip(step.reads, inputs, strict=True))
         for value, result in zip(step.writes, results, strict=True):
             _check_type(graph, value, result, node, operands)
-        if values.checks_finite:
-            _check_finite(graph, node, operands, results)
         values.keep(step, inputs, results)
+        if values.checks_finite:
+            call.append(_Computed(step, operands, results))
+    if call:
+        _check_finite(graph, call)
 
 
 def make_eager(graph: Graph, checks_finite: bool) -> None:

@@ -14,7 +14,15 @@ if TYPE_CHECKING:
     import inspect
 
 # These say where or how PyTorch keeps a tensor, which a graph leaves to its runtime.
-_IGNORED = {"device", "layout", "memory_format", "non_blocking", "pin_memory", "requires_grad", "sparse_grad"}
+IGNORED_KEYWORDS = {
+    "device",
+    "layout",
+    "memory_format",
+    "non_blocking",
+    "pin_memory",
+    "requires_grad",
+    "sparse_grad",
+}
 _SYNONYMS = (
     ("dim", "dims", "axis", "axes"),
     ("keepdim", "keepdims"),
@@ -49,7 +57,7 @@ def call_respelled(function: _core.Function, /, *args: Any, **given: Any) -> Any
         return args[0].copy_(rounded) if function._in_place else rounded
     keywords: dict[str, Any] = {}
     for keyword, value in given.items():
-        if keyword in _IGNORED or (keyword in ("out", "generator") and value is None):
+        if keyword in IGNORED_KEYWORDS or (keyword in ("out", "generator") and value is None):
             continue
         parameter = _respelled(function, keyword)
         if parameter in keywords or (not function._python and parameter in parameters[: len(args)]):
@@ -72,9 +80,9 @@ def call_untraced(function: _core.Function, /, *args: Any, **keywords: Any) -> A
         raise TraceError(
             f"{function!r} needs an active trace, and this thread or task is in no `with oxtrace.trace()` block"
         )
-    from oxtrace._eager import call_traced
+    from oxtrace._constants import call_function
 
-    return call_traced(function, *args, **keywords)
+    return call_function(function, *args, **keywords)
 
 
 def signature(function: _core.Function) -> inspect.Signature:

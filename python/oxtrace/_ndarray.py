@@ -1,0 +1,191 @@
+"""The results of calls outside a trace: NumPy arrays that also take Tensor's methods and type promotion."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oxtrace import _core
+from oxtrace._core import Dim, Tensor
+
+_NUMPY_KEYWORDS = frozenset({"axis", "axes", "out", "keepdims", "ddof", "order", "kind", "type", "repeats"})
+_TORCH_KEYWORDS = frozenset(
+    {"dim", "dim0", "keepdim", "unbiased", "correction", "start_dim", "end_dim", "descending", "as_tuple"}
+)
+_CASTS = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "long": "int64",
+    "int": "int32",
+    "bool": "bool",
+}
+
+
+def _is_symbolic(value: Any) -> bool:
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    if isinstance(value, tuple | list):
+        return any(map(_is_symbolic, value))
+    return isinstance(value, Dim | Tensor) or hasattr(type(value), "__oxtrace_tensor__")
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_plain, value))
+    return np.asarray(value) if isinstance(value, Array) else value
+
+
+def _as_tensor_does(array: Array, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    from oxtrace._eager import call_traced
+
+    def use(tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        found = getattr(tensor, name)
+        return found(*args, **kwargs) if callable(found) else found
+
+    if _core.active_graph() is not None and (name == "__getitem__" or not name.endswith("_")):
+        return use(_core.as_tensor(array, None), *args, **kwargs)
+    return call_traced(use, array, *args, **kwargs)
+
+
+class _Size(int):
+    """NumPy's `size`, which can also be called as PyTorch's."""
+
+    shape: tuple[int, ...]
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+
+class Array(np.ndarray[Any, Any]):
+    """A call that is valid in NumPy has NumPy's meaning. Any other that Tensor takes has Tensor's."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("name", "graph", "value_type") or not hasattr(Tensor, name):
+            raise AttributeError(f"an array has no attribute {name!r}")
+        if name in _CASTS:
+            return functools.partial(self.astype, _CASTS[name], copy=False)
+        if callable(getattr(Tensor, name)):
+            return functools.partial(_as_tensor_does, self, name)
+        return _as_tensor_does(self, name)
+
+    def _means_torch(self, name: str, args: tuple[Any, ...]) -> bool:
+        """Whether NumPy would refuse these positional arguments."""
+        numbers = sum(type(value) is int for value in args)
+        if name == "transpose":
+            return numbers == 2 != self.ndim
+        if name == "squeeze":
+            return numbers == 1 and self.ndim > 0 and self.shape[args[0]] != 1
+        is_keepdim = len(args) > 1 and type(args[-1]) is bool
+        return is_keepdim or (name, min(numbers, 1)) == ("flatten", 1) or (name == "repeat" and numbers > 2)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        # NumPy's own functions call methods, and must get NumPy's.
+        plain_kwargs = {key: _plain(value) for key, value in kwargs.items()}
+        return super().__array_function__(function, types, _plain(args), plain_kwargs)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(type(self))
+
+    def __getitem__(self, key: Any) -> Any:
+        return _as_tensor_does(self, "__getitem__", key) if _is_symbolic(key) else super().__getitem__(key)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.asarray(self).__reduce_ex__(protocol)  # so that it loads where oxtrace is not installed
+
+    @property
+    def size(self) -> _Size:
+        size = _Size(super().size)
+        size.shape = self.shape
+        return size
+
+    # These share their memory, as in PyTorch, and need no engine.
+
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        is_shape = args and isinstance(args[0], int | np.integer | Dim | tuple | list)
+        return self.reshape(*args) if is_shape else super().view(*args, **kwargs)
+
+    def unsqueeze(self, dim: int) -> Any:
+        return np.expand_dims(self, dim).view(type(self))
+
+    def permute(self, *order: Any, dims: Any = None) -> Any:
+        return super().transpose(*(order or [dims]))
+
+    def numpy(self) -> Any:
+        return np.asarray(self)
+
+
+class TorchArray(Array):
+    """From a function with PyTorch's name. A call that both libraries take has PyTorch's meaning."""
+
+    def _means_torch(self, name: str, args: tuple[Any, ...]) -> bool:
+        if name == "transpose":
+            return len(args) == 2
+        differs = name in ("repeat", "sort", "std", "var") or (name in ("max", "min") and bool(args))
+        return differs or super()._means_torch(name, args)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array.view(TorchArray)
+
+
+def _shared_method(name: str) -> Callable[..., Any]:
+    numpy_method = getattr(np.ndarray, name)
+
+    @functools.wraps(numpy_method)
+    def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
+        is_torch = _NUMPY_KEYWORDS.isdisjoint(kwargs) and self._means_torch(name, args)
+        if is_torch and name == "transpose":
+            return self.swapaxes(*args)
+        if is_torch or not _TORCH_KEYWORDS.isdisjoint(kwargs) or _is_symbolic(args):
+            return _as_tensor_does(self, name, *args, **kwargs)
+        return numpy_method(self, *args, **kwargs)
+
+    return method
+
+
+@functools.cache
+def _traced_dtype(name: str, *operands: Any) -> np.dtype[Any]:
+    """What an operator gives in a trace, for Python number types and (dtype, rank) pairs."""
+    with _core.Graph("promotion", _core.NEWEST_OPSET):
+        samples = [
+            o(1) if isinstance(o, type) else _core.as_tensor(np.ones([1] * o[1], o[0]), None)
+            for o in operands
+        ]
+        dtype = _core.result_type(*samples)
+    return np.dtype(np.float32) if name == "truediv" and dtype.kind in "biu" else dtype
+
+
+def _kind(operand: Any) -> Any:
+    if isinstance(operand, np.ndarray):
+        return (operand.dtype, min(operand.ndim, 1)) if operand.dtype.kind in "biufV" else None
+    number = operand.item() if isinstance(operand, np.generic) else operand
+    return type(number) if type(number) in (bool, int, float) else None
+
+
+def _promoting_operator(name: str, special: str) -> Callable[..., Any]:
+    numpy_operator = getattr(np.ndarray, special)
+
+    def apply(self: Array, other: Any) -> Any:
+        result = numpy_operator(self, other)
+        kinds = _kind(self), _kind(other)
+        if result is NotImplemented or not all(kinds):
+            return result
+        return result.astype(_traced_dtype(name, *kinds), copy=False)
+
+    return apply
+
+
+for _name in (
+    *("all", "any", "argmax", "argmin", "argsort", "cumprod", "cumsum", "flatten", "max", "mean", "min"),
+    *("nonzero", "prod", "repeat", "reshape", "sort", "squeeze", "std", "sum", "transpose", "var"),
+):
+    setattr(Array, _name, _shared_method(_name))
+for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow":
+    for _special in f"__{_name}__", f"__r{_name}__":
+        setattr(Array, _special, _promoting_operator(_name, _special))
