@@ -1,6 +1,7 @@
 #include "py/compose.h"
 
 #include "ir/loaded.h"
+#include "py/deferred.h"
 #include "trace/edit.h"
 #include "trace/inline.h"
 
@@ -119,6 +120,10 @@ static bool read_replacement(oxpy_graph *graph, PyObject *number, PyObject *obje
     if (!is_weight(g, id))
         return ox_fail(&g->error, OX_E_VALUE, "no weight has that id");
     replacement->weight = (ox_id)id;
+    if (oxpy_source_provider(ox_data_of(g, replacement->weight)->source)) {
+        replacement->data = oxpy_deferred_data(g, ox_type_of(g, replacement->weight), object);
+        return replacement->data.source != NULL;
+    }
     PyObject *name = name_of(g, replacement->weight);
     PyArrayObject *array = name ? oxpy_as_array(object) : NULL;
     const ox_type *type = NULL;
@@ -133,7 +138,7 @@ static bool read_replacement(oxpy_graph *graph, PyObject *number, PyObject *obje
     return ok;
 }
 
-// replace_weights(graph, (value id, array, value id, array, ...))
+// replace_weights(graph, (value id, array, value id, array, ...)); a deferred weight takes a provider.
 static PyObject *replace_weights(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     oxpy_graph *graph = graph_argument(args, count, 2);
     if (!graph)

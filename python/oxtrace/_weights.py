@@ -35,8 +35,17 @@ def weight_ids(graph: Graph) -> dict[str, int]:
     return ids
 
 
+def provider_of(graph: Graph, value: int) -> Any:
+    """The `oxtrace.nn` weight behind a value, which knows its torch layout; None for any other."""
+    return _core.weight_provider(_core.tensor_at(graph, value))
+
+
 def state_dict(graph: Graph) -> dict[str, NDArray[Any]]:
-    return {key: graph._array(value) for key, value in weight_ids(graph).items()}
+    return {
+        key: graph._array(value) if provider is None else provider.torch_array()
+        for key, value in weight_ids(graph).items()
+        if (provider := provider_of(graph, value)) is None or provider.is_persistent
+    }
 
 
 def _replace(graph: Graph, arrays: Mapping[int, NDArray[Any]]) -> None:
@@ -58,10 +67,15 @@ def load_state_dict(graph: Graph, state: Mapping[str, Any]) -> None:
     if not isinstance(state, Mapping):
         raise ArgumentError(f"a state dict is a mapping from name to array, not {type(state).__name__}")
     ids = weight_ids(graph)
+    if (names := vars(graph).get("_names")) is not None:
+        state = names.by_weight_name(state, ids)
     for key in state:
         if key not in ids:
             raise UnknownKeyError(f"the graph has no weight {key!r}{suggestion(str(key), list(ids))}")
-    arrays = {key: as_array(value) for key, value in state.items()}
+    arrays = {
+        key: as_array(value) if (old := provider_of(graph, ids[key])) is None else old.refilled(key, value)
+        for key, value in state.items()
+    }
     if _core.is_loaded(graph):
         _check_declared_shapes(graph, arrays)
     _replace(graph, {ids[key]: array for key, array in arrays.items()})

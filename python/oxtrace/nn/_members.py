@@ -24,11 +24,10 @@ class Members:
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Buffer | None]
     _modules: dict[str, Any]
-    _non_persistent_buffers_set: set[str]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls)
-        self.__dict__.update(_parameters={}, _buffers={}, _modules={}, _non_persistent_buffers_set=set())
+        self.__dict__.update(_parameters={}, _buffers={}, _modules={})
         return self
 
     def _adopt(self, member: Any) -> None:
@@ -57,9 +56,8 @@ class Members:
         self._register("_parameters", name, param)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
-        self._register("_buffers", name, _as_buffer(tensor))
-        names = self._non_persistent_buffers_set
-        (names.discard if persistent else names.add)(name)
+        self._register("_buffers", name, _as_buffer(tensor, persistent))
+        self.__dict__.setdefault("_persistence", {})[name] = persistent  # also for one that is None as yet
 
     def add_module(self, name: str, module: Module | None) -> None:
         if module is not None and not isinstance(module, Members):
@@ -73,12 +71,10 @@ class Members:
             self._put("_modules", name, value)
         elif isinstance(value, Parameter) and not value._is_buffer:
             self._put("_parameters", name, value)
-        elif name in self._buffers:
-            self._put("_buffers", name, _as_buffer(value))
+        elif name in self._buffers and not isinstance(value, Buffer):
+            self._put("_buffers", name, _as_buffer(value, vars(self).get("_persistence", {}).get(name, True)))
         elif isinstance(value, Buffer):
             self._put("_buffers", name, value)
-            if not value.persistent:
-                self._non_persistent_buffers_set.add(name)
         elif name in self._parameters:
             self.register_parameter(name, value)
         elif name in self._modules:
@@ -90,7 +86,6 @@ class Members:
         object.__delattr__(self, name)
         for table in _TABLES:
             self.__dict__[table].pop(name, None)
-        self._non_persistent_buffers_set.discard(name)
 
     if TYPE_CHECKING:
 
@@ -193,8 +188,10 @@ class Members:
         self.get_submodule(path).add_module(name, module)
 
 
-def _as_buffer(data: Any) -> Buffer | None:
-    return data if data is None or isinstance(data, Buffer) else Buffer(data)
+def _as_buffer(data: Any, persistent: bool) -> Buffer | None:
+    if data is None or (isinstance(data, Buffer) and data.persistent == persistent):
+        return data
+    return Buffer(data, persistent=persistent)
 
 
 def _distinct(pairs: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:

@@ -17,6 +17,7 @@ from oxtrace.nn._names import names_of
 from oxtrace.nn._outside import outside_trace
 from oxtrace.nn._parameter import Parameter
 from oxtrace.nn._state import IncompatibleKeys, load_state, state_of
+from oxtrace.nn._values import is_floating
 
 _DEVICES = ("cpu", "cuda", "mps", "xpu", "meta")
 
@@ -158,7 +159,7 @@ class Module(Members):
         if dtype is None:
             return self
         dtype = _core.as_dtype(dtype)
-        if "float" not in dtype.name:
+        if not is_floating(dtype):
             raise DTypeError(f"a module can be cast only to a floating-point dtype, not to {dtype}")
         for weight in (*self.parameters(), *self.buffers()):
             if weight.is_floating_point():

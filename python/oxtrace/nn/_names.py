@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Container, Mapping
 from typing import TYPE_CHECKING, Any
 
 from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import TraceError
-from oxtrace.nn._values import Layout, Weight
+from oxtrace.nn._weight import Layout, Weight
 
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
@@ -31,14 +32,14 @@ def _outermost(member: Module | Parameter) -> Any:
 
 
 class Names:
-    """All three tables go by id, and keep the object so that no other can get its id."""
+    """The paths and weights go by id, and keep the object so that no other can get its id."""
 
     def __init__(self) -> None:
         self.paths: dict[int, tuple[str, object]] = {}
         self.weights: dict[int, tuple[Tensor, Weight, object]] = {}
         self.running = ""  # the path of the innermost module that is being called
         self.depth = 0
-        self._keys: set[str] = set()
+        self.keys: dict[str, object] = {}  # each state-dict key's parameter
         self._numbers = itertools.count(1)
 
     def path(self, member: Module | Parameter) -> str:
@@ -49,13 +50,13 @@ class Names:
     def _add_tree(self, root: Any) -> None:
         """Gives paths to all that a module holds: their keys, behind a prefix if another tree has those."""
         members = [(key, member) for key, member in root._members() if id(member) not in self.paths]
-        keys = [key for key, member in members if not member._is_module]
+        keys = {key: member for key, member in members if not member._is_module}
         prefix = ""
-        if self.depth or not root._is_module or not self._keys.isdisjoint(keys):
+        if self.depth or not root._is_module or not self.keys.keys().isdisjoint(keys):
             prefix = join(self.running, f"{type(root).__name__.lower()}_{next(self._numbers)}")
         for key, member in members:
             self.paths.setdefault(id(member), (join(prefix, key), member))
-        self._keys.update(join(prefix, key) for key in keys)
+        self.keys.update({join(prefix, key): member for key, member in keys.items()} if prefix else keys)
 
     def tensor(self, parameter: Parameter, layout: Layout | None) -> Tensor:
         """The parameter in a layout. It is stored once, as it was first asked for; nodes make the others."""
@@ -76,13 +77,23 @@ class Names:
         values = parameter._values.sealed()
         shape = layout.stored_shape(values.shape) if layout else values.shape
         while True:
-            weight = Weight(name, values, layout, parameter._is_buffer)
+            weight = Weight(name, values, layout, parameter._is_buffer, parameter.persistent)
             if (tensor := _core.deferred_weight(name, values.dtype, shape, weight)) is not None:
                 break
             name = f"{key}_{next(self._numbers)}"
         self.paths.setdefault(id(parameter), (name, parameter))
         self.weights[id(parameter)] = tensor, weight, parameter._values
         return tensor
+
+    def by_weight_name(self, state: Mapping[str, Any], weights: Container[str]) -> dict[str, Any]:
+        """A module's state dict has keys that are no weight's name: those of tied and of unused ones."""
+        result = {}
+        for key, value in state.items():
+            if key in weights or key not in self.keys:
+                result[key] = value
+            elif (known := self.weights.get(id(self.keys[key]))) is not None:
+                result.setdefault(known[1].name, value)
+        return result
 
 
 def _written(name: str) -> TraceError:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -11,42 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from oxtrace import _core
-from oxtrace._arrays import as_array, is_torch_tensor
+from oxtrace._arrays import as_array
 from oxtrace._core import Tensor, active_graph
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
 from oxtrace.nn._names import names_of
-from oxtrace.nn._values import (
-    TRANSPOSED,
-    Array,
-    Borrowed,
-    Layout,
-    Unfilled,
-    Values,
-    constant,
-    is_small,
-)
+from oxtrace.nn._values import Array, Borrowed, Unfilled, Values, constant, is_floating, values_of
+from oxtrace.nn._weight import TRANSPOSED, Layout
 
 if TYPE_CHECKING:
     import weakref
 
     from oxtrace.nn._module import Module
-
-
-def values_of(data: Any) -> Values:
-    """The values of an array, a torch tensor or a parameter. A large array is neither copied nor read."""
-    if isinstance(data, Values):
-        return data
-    if isinstance(data, Parameter):
-        return copy.copy(data._values) if data._is_unfilled else data._values
-    if isinstance(data, Tensor):
-        raise TraceError(
-            f"a parameter or buffer outlives a trace, so it cannot hold {data!r}; give it an array, or keep "
-            "the tensor in a variable"
-        )
-    if is_torch_tensor(data) and data.is_meta:
-        return Unfilled(tuple(data.shape), _core.as_dtype(data.dtype))
-    values = Borrowed(as_array(data))
-    return values.sealed() if is_small(values) else values
 
 
 class Parameter:
@@ -60,6 +34,7 @@ class Parameter:
     __array_ufunc__ = None
     _is_module = False
     _is_buffer = False
+    persistent = True
     device = "cpu"
     grad = None
 
@@ -118,7 +93,7 @@ class Parameter:
         return self.dtype.itemsize
 
     def is_floating_point(self) -> bool:
-        return "float" in self.dtype.name
+        return is_floating(self.dtype)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -132,9 +107,7 @@ class Parameter:
 
     def numpy(self) -> Array:
         """The values, read-only."""
-        array = self._values.array(self._name or repr(self)).view()
-        array.flags.writeable = False
-        return array
+        return self._values.read_only(self._name or repr(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)

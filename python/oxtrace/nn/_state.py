@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
 from oxtrace.nn._names import join
-from oxtrace.nn._parameter import Parameter, values_of
-from oxtrace.nn._values import Values
+from oxtrace.nn._parameter import Parameter
+from oxtrace.nn._values import Values, values_of
 
 if TYPE_CHECKING:
     from oxtrace.nn._module import Module
@@ -30,7 +30,7 @@ def state_of(module: Module) -> dict[str, Parameter]:
         for path, holder in module.named_modules(remove_duplicate=False)
         for table in (holder._parameters, holder._buffers)
         for name, weight in table.items()
-        if weight is not None and name not in holder._non_persistent_buffers_set
+        if weight is not None and weight.persistent
     }
 
 

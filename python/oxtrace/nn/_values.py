@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oxtrace import _core
+from oxtrace._arrays import as_array, is_torch_tensor
 from oxtrace._errors import DTypeError, TraceError
 
 Array: TypeAlias = NDArray[Any]
@@ -43,6 +44,11 @@ class Values:
         """The elements of `arrange(array)` in order."""
         array = self.array(name)
         return (arrange(array) if arrange else array,)
+
+    def read_only(self, name: str) -> Array:
+        array = self.array(name).view()
+        array.flags.writeable = False
+        return array
 
     def astype(self, dtype: np.dtype[Any]) -> Values:
         return self if dtype == self.dtype else Converted(self, dtype)
@@ -179,36 +185,26 @@ class Unfilled(Values):
         return Unfilled(self.shape, self.dtype)
 
 
-class Layout(NamedTuple):
-    """How a model stores a weight whose torch layout ONNX cannot use. Both ways take arrays and Tensors."""
-
-    store: Callable[[Any], Any]
-    restore: Callable[[Any], Any]
-    stored_shape: Callable[[tuple[int, ...]], tuple[int, ...]]
-
-
-def _transpose(matrix: Any) -> Any:
-    return matrix.T
-
-
-TRANSPOSED = Layout(_transpose, _transpose, lambda shape: shape[::-1])
-
-
-class Weight(NamedTuple):
-    """What the core asks for a weight's data, and what `g.state_dict` asks for its torch layout."""
-
-    name: str
-    values: Values
-    layout: Layout | None
-    is_buffer: bool
-
-    def array(self) -> Array:
-        array = self.values.array(self.name)
-        return self.layout.store(array) if self.layout else array
-
-    def pieces(self) -> Iterable[Array]:
-        return self.values.pieces(self.name, self.layout.store if self.layout else None)
-
-
 def is_small(values: Values) -> bool:
     return math.prod(values.shape) * values.dtype.itemsize <= _LARGEST_COPIED
+
+
+def values_of(data: Any) -> Values:
+    """The values of an array, a torch tensor or a parameter. A large array is neither copied nor read."""
+    if isinstance(data, Values):
+        return data
+    if isinstance(own := getattr(data, "_values", None), Values):
+        return Unfilled(own.shape, own.dtype) if isinstance(own, Unfilled) else own
+    if isinstance(data, _core.Tensor):
+        raise TraceError(
+            f"a parameter or buffer outlives a trace, so it cannot hold {data!r}; give it an array, or keep "
+            "the tensor in a variable"
+        )
+    if is_torch_tensor(data) and data.is_meta:
+        return Unfilled(tuple(data.shape), _core.as_dtype(data.dtype))
+    values = Borrowed(as_array(data))
+    return values.sealed() if is_small(values) else values
+
+
+def is_floating(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or "float" in dtype.name

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from oxtrace import op
+from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, ShapeError, TraceError
 from oxtrace.nn.functional._common import Operand, lowering, one_of, per_channel, rank, tensor

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import oxtrace
-from oxtrace import op
+from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
 from oxtrace.nn.functional._activation import check_probability

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import oxtrace
-from oxtrace import op
+from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, ShapeError
 from oxtrace.nn.functional._common import Ints, Operand, batched, lowering, named, one_of, per_axis, tensor

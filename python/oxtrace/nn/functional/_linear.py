@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import oxtrace
-from oxtrace import op
+from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import DTypeError
 from oxtrace.nn._parameter import in_layout
-from oxtrace.nn._values import TRANSPOSED
+from oxtrace.nn._weight import TRANSPOSED
 from oxtrace.nn.functional._common import Operand, lowering, rank, tensor, unsupported
 
 

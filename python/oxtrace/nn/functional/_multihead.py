@@ -7,11 +7,11 @@ import operator
 from typing import Any
 
 import oxtrace
-from oxtrace import op
+from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
 from oxtrace.nn._parameter import in_layout
-from oxtrace.nn._values import TRANSPOSED
+from oxtrace.nn._weight import TRANSPOSED
 from oxtrace.nn.functional._attention import as_bias, attention_weights, scaled_dot_product_attention
 from oxtrace.nn.functional._common import Operand, differ, lowering, rank, tensor
 from oxtrace.nn.functional._linear import linear

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import oxtrace
-from oxtrace import op
+from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
 from oxtrace.nn.functional._common import Operand, differ, lowering, per_channel, rank, tensor, widened

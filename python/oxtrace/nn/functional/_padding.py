@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import oxtrace
-from oxtrace import op
+from oxtrace import _lower as op
 from oxtrace._core import Tensor, sym_max, sym_min
 from oxtrace._errors import BadValueError, ShapeError
 from oxtrace.nn.functional._common import Ints, Operand, is_same, lowering, one_of, per_axis, rank

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import oxtrace
-from oxtrace import op
+from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError
 from oxtrace.nn.functional._common import Ints, Operand, batched, is_same, named, per_axis, unsupported

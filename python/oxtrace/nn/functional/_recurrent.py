@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import oxtrace
-from oxtrace import op
+from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import ShapeError
 from oxtrace.nn._parameter import in_layout
-from oxtrace.nn._values import Layout
+from oxtrace.nn._weight import Layout
 from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, one_of, rank, tensor
 
 
