@@ -99,6 +99,7 @@ def parameters_of(function):
         name: getattr(parameter.default, "__name__", parameter.default)
         for name, parameter in inspect.signature(function).parameters.items()
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        and name not in ("out", "min_value", "max_value")  # no output buffers, no deprecated spellings
     }
 
 

@@ -195,7 +195,12 @@ def dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool
     return input
 
 
-dropout1d = dropout2d = dropout3d = alpha_dropout = feature_alpha_dropout = dropout
+def alpha_dropout(input: Operand, p: float = 0.5, training: bool = False, inplace: bool = False) -> Any:
+    return dropout(input, p)
+
+
+dropout1d = dropout2d = dropout3d = dropout
+feature_alpha_dropout = alpha_dropout
 
 
 def _in_place(function: Any) -> Any:

@@ -54,8 +54,11 @@ def _fused(
 ) -> Tensor:
     if mask is None:
         return op.Attention(query, key, value, is_causal=is_causal or None, scale=scale)
-    # The op pads a short last dim instead of broadcasting it, and onnxruntime wants every query's row.
     bias = as_bias(mask, query.dtype)
+    if mask.dtype.kind != "b":  # onnxruntime takes the lowest float for -inf, but torch for a number
+        limits = oxtrace.finfo(query.dtype)
+        bias = bias.masked_fill(bias == float(limits.min), float(limits.min) * (1 - float(limits.eps)))
+    # The op pads a short last dim instead of broadcasting it, and onnxruntime wants every query's row.
     bias = bias.expand(*bias.shape[:-2], query.shape[2], key.shape[2])
     return op.Attention(query, key, value, bias, scale=scale)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -92,19 +93,28 @@ def _conv_transpose(spatial: int) -> Callable[..., Tensor]:
         groups: int = 1,
         dilation: Ints = 1,
     ) -> Any:
-        attributes = {
-            "kernel_shape": _kernel(name, tensor(weight), spatial),
-            "strides": per_axis("stride", stride, spatial, 1),
-            "pads": per_axis("padding", padding, spatial) * 2,
-            "output_padding": per_axis("output_padding", output_padding, spatial),
-            "dilations": per_axis("dilation", dilation, spatial, 1),
-        }
-        limits = map(max, attributes["strides"], attributes["dilations"])
-        if any(extra >= limit for extra, limit in zip(attributes["output_padding"], limits, strict=True)):
+        strides = per_axis("stride", stride, spatial, 1)
+        dilations = per_axis("dilation", dilation, spatial, 1)
+        extras = per_axis("output_padding", output_padding, spatial)
+        if any(map(operator.ge, extras, map(max, strides, dilations))):
             raise BadValueError(f"{name}: output_padding must be below the stride or the dilation")
-        return batched(
-            name, input, spatial, lambda x: op.ConvTranspose(x, weight, bias, group=groups, **attributes)
-        )
+        # onnxruntime wants it below the stride, so each whole stride of it becomes a zero after the input.
+        zeros, extras = map(list, zip(*map(divmod, extras, strides), strict=True))
+
+        def compute(x: Tensor) -> Tensor:
+            return op.ConvTranspose(
+                padded(x, [0] * (spatial + 4) + zeros, "constant"),
+                weight,
+                bias,
+                kernel_shape=_kernel(name, tensor(weight), spatial),
+                strides=strides,
+                pads=per_axis("padding", padding, spatial) * 2,
+                output_padding=extras,
+                dilations=dilations,
+                group=groups,
+            )
+
+        return batched(name, input, spatial, compute)
 
     return named(conv_transpose, name)
 
