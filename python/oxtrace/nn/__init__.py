@@ -4,6 +4,7 @@ from oxtrace.nn import functional, init
 from oxtrace.nn._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from oxtrace.nn._module import Module
 from oxtrace.nn._parameter import Buffer, Parameter
+from oxtrace.nn._state import load_safetensors
 from oxtrace.nn.layers._activation import (
     CELU,
     ELU,
@@ -235,4 +236,5 @@ __all__ = [
     "ZeroPad3d",
     "functional",
     "init",
+    "load_safetensors",
 ]

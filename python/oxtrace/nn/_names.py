@@ -40,6 +40,7 @@ class Names:
         self.running = ""  # the path of the innermost module that is being called
         self.depth = 0
         self.keys: dict[str, object] = {}  # each state-dict key's parameter
+        self.stand_ins: dict[int, Any] = {}  # the parameters that stand for torch's tensors
         self._numbers = itertools.count(1)
 
     def path(self, member: Module | Parameter) -> str:
@@ -91,7 +92,9 @@ class Names:
         for key, value in state.items():
             if key in weights or key not in self.keys:
                 result[key] = value
-            elif (known := self.weights.get(id(self.keys[key]))) is not None:
+                continue
+            parameter = self.stand_ins.get(id(self.keys[key]), self.keys[key])
+            if (known := self.weights.get(id(parameter))) is not None:
                 result.setdefault(known[1].name, value)
         return result
 

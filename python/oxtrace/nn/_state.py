@@ -34,11 +34,16 @@ def state_of(module: Module) -> dict[str, Parameter]:
     }
 
 
+def load_safetensors(path: str | bytes | os.PathLike[str]) -> dict[str, Parameter]:
+    """The tensors of a safetensors file, index or folder, to pick from or rename. None is read yet."""
+    from oxtrace.nn._safetensors import read_checkpoint
+
+    return {key: Parameter(values) for key, values in read_checkpoint(path).items()}
+
+
 def _as_mapping(source: Any) -> Mapping[str, Any]:
     if isinstance(source, str | bytes | os.PathLike):
-        from oxtrace.nn._safetensors import read_checkpoint
-
-        return read_checkpoint(source)
+        return load_safetensors(source)
     if not isinstance(source, Mapping):
         raise ArgumentError(f"a state dict is a mapping or a path, not {type(source).__name__}")
     return source

@@ -4,5 +4,6 @@ from oxtrace._errors import require as _require
 
 _require("torch", "torch", "oxtrace.torch")
 
+from oxtrace.torch._compare import compare as compare  # noqa: E402
 from oxtrace.torch._registry import register as register  # noqa: E402
 from oxtrace.torch._wrap import wrap as wrap  # noqa: E402

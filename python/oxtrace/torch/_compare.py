@@ -181,7 +181,9 @@ def _error(ours: Any, theirs: Any) -> float:
 
 def _judge(path: str, ours: dict[Any, Any], theirs: dict[Any, Any], tolerance: float | None) -> Row:
     has_same_keys = ours.keys() <= theirs.keys() and all(isinstance(place, tuple) for place in ours)
-    pairs = list(zip(ours.values(), map(theirs.get, ours) if has_same_keys else theirs.values(), strict=False))
+    pairs = list(
+        zip(ours.values(), map(theirs.get, ours) if has_same_keys else theirs.values(), strict=False)
+    )
     if not pairs:
         return Row(path, None, bool(path), "no tensors to compare")
     error, ok = 0.0, True
@@ -191,7 +193,9 @@ def _judge(path: str, ours: dict[Any, Any], theirs: dict[Any, Any], tolerance: f
         allowed = _TOLERANCES.get(b.dtype.name, _USUAL_TOLERANCE) if tolerance is None else tolerance
         error = max(error, own := _error(a, b))
         ok &= own <= (0 if b.dtype.kind in "biu" else allowed)
-    return Row(path, error, ok, "" if len(ours) == len(theirs) else f"{len(ours)} outputs against {len(theirs)}")
+    return Row(
+        path, error, ok, "" if len(ours) == len(theirs) else f"{len(ours)} outputs against {len(theirs)}"
+    )
 
 
 def compare(

@@ -59,8 +59,8 @@ class Names:
     def __init__(self, graph: Graph) -> None:
         self._theirs = names_of(graph)  # oxtrace.nn's
         self.paths: dict[int, tuple[str, object]] = {}
-        self._parameters: dict[int, Any] = {}
-        self._keys = self._theirs._keys
+        self._parameters = self._theirs.stand_ins
+        self._keys = self._theirs.keys
         self._numbers = itertools.count(1)
 
     @staticmethod
@@ -71,13 +71,13 @@ class Names:
     def add(self, root: torch.nn.Module, prefix: str | None = None) -> None:
         """Names all that a module holds by its keys, behind a prefix if another module has one of those."""
         members = [(key, member) for key, member in tree(root) if id(member) not in self.paths]
-        keys = [key for key, member in members if isinstance(member, torch.Tensor)]
+        keys = {key: member for key, member in members if isinstance(member, torch.Tensor)}
         if prefix is None:
-            is_free = self._keys.isdisjoint(keys)
+            is_free = self._keys.keys().isdisjoint(keys)
             prefix = "" if is_free else f"{type(root).__name__.lower()}_{next(self._numbers)}"
         for key, member in members:
             self.paths.setdefault(id(member), (join(prefix, key), member))
-        self._keys.update(join(prefix, key) for key in keys)
+        self._keys.update({join(prefix, key): member for key, member in keys.items()})
 
     def add_port(self, port: Any, path: str) -> None:
         """Puts the weights of an oxtrace.nn module under the path of the module that it replaces."""
