@@ -83,7 +83,7 @@ format: $(VENV)/.has-lint
 	$(VENV)/bin/ruff format --quiet .
 	$(VENV)/bin/clang-format -i $(OWN_C)
 
-generate: $(VENV)/.has-test
+generate: build $(VENV)/.has-test
 	tools/system-package protobuf-c-compiler
 	$(PY) proto/generate.py
 	protoc-c --proto_path=proto --c_out=csrc/io proto/onnx.proto

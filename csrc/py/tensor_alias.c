@@ -98,9 +98,9 @@ PyObject *oxpy_wrap_result(oxpy_graph *graph, ox_id value, ox_relation relation,
     if (!value || graph->g.error.status || !ox_check_visible(&graph->g, value))
         return NULL;
     oxpy_tensor *first = count && oxpy_is_tensor(args[0]) ? (oxpy_tensor *)args[0] : NULL;
-    if (first && relation == OX_GIVES_CAST && value == first->value)
+    if (first && (relation == OX_GIVES_CAST || relation == OX_GIVES_FLATTENED) && value == first->value)
         return Py_NewRef(first);
-    if (first && relation == OX_GIVES_RESHAPED && value != first->value) {
+    if (first && relation >= OX_GIVES_RESHAPED && value != first->value) {
         ox_proof is_alias = shares_memory(first, ox_type_of(&graph->g, value));
         if (is_alias != OX_YES)
             return wrap_copy(graph, value, first, is_alias);

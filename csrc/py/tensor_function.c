@@ -232,6 +232,10 @@ static PyObject *get_module(PyObject *Py_UNUSED(self), void *Py_UNUSED(closure))
     return PyUnicode_FromString("oxtrace");
 }
 
+static PyObject *get_is_method(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(Py_IS_TYPE(self, method_type));
+}
+
 static PyObject *get_collects(function_object *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(self->lowering &&
                            self->lowering->parameters[PyTuple_GET_SIZE(self->parameters) - 1][0] == '*');
@@ -252,11 +256,9 @@ static PyMemberDef members[] = {
 };
 
 static PyGetSetDef properties[] = {
-    {"__signature__", describe, NULL, NULL, "signature"},
-    {"__doc__", describe, NULL, NULL, "docstring"},
-    {"__module__", get_module, NULL, NULL, NULL},
-    {"_collects", (getter)get_collects, NULL, NULL, NULL},
-    {0},
+    {"__signature__", describe, NULL, NULL, "signature"},  {"__doc__", describe, NULL, NULL, "docstring"},
+    {"__module__", get_module, NULL, NULL, NULL},          {"_is_method", get_is_method, NULL, NULL, NULL},
+    {"_collects", (getter)get_collects, NULL, NULL, NULL}, {0},
 };
 
 static PyMethodDef methods[] = {
@@ -308,8 +310,7 @@ bool oxpy_add_function_types(PyObject *module) {
     if (function_type && !method_type)
         method_type = (PyTypeObject *)PyType_FromSpec(&method_spec);
     PyObject *lowered = method_type ? PyDict_New() : NULL;
-    bool ok =
-        lowered && PyModule_AddType(module, function_type) == 0 && PyModule_AddType(module, method_type) == 0;
+    bool ok = lowered && PyModule_AddType(module, function_type) == 0;
     for (const ox_tensor_function *lowering = ox_tensor_functions; ok && lowering->name; lowering++) {
         PyObject *function = make_lowered(lowering);
         ok = function && PyDict_SetItemString(lowered, lowering->name, function) == 0;

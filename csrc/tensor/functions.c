@@ -74,7 +74,7 @@ const ox_tensor_function ox_tensor_functions[] = {
 
     REDUCTION("sum", OX_OP_ReduceSum),
     REDUCTION("mean", OX_OP_ReduceMean),
-    REDUCTION("prod", OX_OP_ReduceProd),
+
     {"amax", ox_tensor_reduce, OX_OP_ReduceMax, OX_GIVES_NEW, 1, {"input", "dim", "keepdim"}, NULL},
     {"amin", ox_tensor_reduce, OX_OP_ReduceMin, OX_GIVES_NEW, 1, {"input", "dim", "keepdim"}, NULL},
     {"softmax", ox_tensor_softmax, OX_OP_Softmax, OX_GIVES_NEW, 2, {"input", "dim", "dtype"}, NULL},
@@ -82,7 +82,7 @@ const ox_tensor_function ox_tensor_functions[] = {
 
     {"view", ox_tensor_reshape, 0, OX_GIVES_VIEW, 2, {"input", "*shape"}, NULL},
     {"reshape", ox_tensor_reshape, 0, OX_GIVES_RESHAPED, 2, {"input", "*shape"}, NULL},
-    {"flatten", ox_tensor_flatten, 0, OX_GIVES_RESHAPED, 1, {"input", "start_dim", "end_dim"}, NULL},
+    {"flatten", ox_tensor_flatten, 0, OX_GIVES_FLATTENED, 1, {"input", "start_dim", "end_dim"}, NULL},
     {"squeeze", ox_tensor_squeeze, 0, OX_GIVES_VIEW, 1, {"input", "*dim"}, NULL},
     {"unsqueeze", ox_tensor_unsqueeze, 0, OX_GIVES_VIEW, 2, {"input", "dim"}, NULL},
     {"transpose", ox_tensor_transpose, 0, OX_GIVES_PERMUTED, 3, {"input", "dim0", "dim1"}, NULL},

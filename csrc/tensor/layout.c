@@ -32,6 +32,13 @@ ox_id ox_tensor_permute(ox_graph *g, int variant, const ox_operand *args) {
     return ox_tensor_permute_by(g, value, type->rank, order);
 }
 
+ox_id ox_tensor_emit_expand(ox_graph *g, ox_id value, ox_operand sizes) {
+    ox_dtype dtype = ox_type_of(g, value)->dtype;
+    if (dtype != OX_BFLOAT16)
+        return OX_EMIT(g, Expand, ox_arg(value), sizes);
+    return ox_cast(g, OX_EMIT(g, Expand, ox_arg(ox_cast(g, value, OX_FLOAT32)), sizes), dtype);
+}
+
 ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims) {
     const ox_type *type = ox_type_of(g, value);
     int added = rank - type->rank;
@@ -50,14 +57,18 @@ ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims
         if (dims[i] == 1 && own != 1) // Expand would keep a larger size, where this must fail
             return ox_fail(&g->error, OX_E_SHAPE, "the size %s cannot be broadcast to 1",
                            ox_sym_text(g, own));
+        if (dims[i] == 0 && own == 1 &&
+            i >= added) { // onnxruntime's optimizer drops an Expand that only empties
+            value = ox_tensor_slice(g, value, i - added, 0, 0, 1);
+            own = 0;
+        }
         sizes[i] = own == dims[i] ? 1 : dims[i];
         first = sizes[i] == 1 ? first : i;
     }
     if (first == rank)
         return ox_tensor_reshape_to(g, value, rank, dims);
     first = added ? 0 : first;
-    // onnxruntime lists no Expand kernel for bfloat16.
-    value = OX_EMIT(g, Expand, ox_arg(value), ox_arg_syms(sizes + first, (size_t)(rank - first)));
+    value = ox_tensor_emit_expand(g, value, ox_arg_syms(sizes + first, (size_t)(rank - first)));
     return ox_tensor_retype(g, value, ox_type_tensor(g, type->dtype, rank, dims));
 }
 

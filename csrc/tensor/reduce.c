@@ -9,8 +9,27 @@ static ox_dtype reduced_dtype(ox_graph *g, ox_op op, ox_dtype dtype, const ox_op
     if (is_whole && (op == OX_OP_ReduceMean || op == OX_OP_Softmax || op == OX_OP_LogSoftmax))
         return ox_fail(&g->error, OX_E_DTYPE, "it takes floats, not %s; cast with `.float()`",
                        ox_dtypes[dtype].name);
-    bool accumulates = op == OX_OP_ReduceSum || op == OX_OP_ReduceProd;
-    return is_whole && accumulates && !ox_tensor_given(wanted) ? OX_INT64 : dtype;
+    return is_whole && op == OX_OP_ReduceSum && !ox_tensor_given(wanted) ? OX_INT64 : dtype;
+}
+
+static bool may_be_large(const ox_graph *g, ox_id value) {
+    const ox_node *cast = ox_tensor_producer(g, value, OX_OP_Cast);
+    ox_dtype source = ox_type_of(g, cast ? ox_node_inputs(g, cast)[0] : value)->dtype;
+    const ox_content *content = ox_value_at(g, value)->content;
+    bool is_large = !content;
+    for (uint32_t i = 0; content && i < content->count; i++)
+        is_large |= ox_sym_is_const(content->items[i].sym) ? content->items[i].sym / INT32_MAX != 0
+                                                           : content->items[i].sym == OX_UNKNOWN;
+    return is_large && (ox_dtypes[source].bits >= 32 || ox_dtype_is_float(source));
+}
+
+// onnxruntime adds integers up in float64. That is exact for the low 16 bits of each, and for the rest.
+static ox_id exact_sum(ox_graph *g, ox_operand *operands, size_t count) {
+    ox_id low = OX_EMIT(g, Mod, operands[0], ox_arg_int(1 << 16));
+    operands[0].id = ox_tensor_apply(g, OX_OP_Sub, operands[0].id, low);
+    ox_id high_sum = ox_emit(g, OX_OP_ReduceSum, operands, count);
+    operands[0].id = low;
+    return ox_tensor_apply(g, OX_OP_Add, high_sum, ox_emit(g, OX_OP_ReduceSum, operands, count));
 }
 
 ox_id ox_tensor_reduce(ox_graph *g, int variant, const ox_operand *args) {
@@ -29,13 +48,13 @@ ox_id ox_tensor_reduce(ox_graph *g, int variant, const ox_operand *args) {
     for (int i = 0; i < (count ? count : type->rank) && (op == OX_OP_ReduceMax || op == OX_OP_ReduceMin); i++)
         if (type->dims[count ? axes[i] : i] == 0)
             return ox_fail(&g->error, OX_E_SHAPE, "an empty dim has no largest or smallest element");
-    // onnxruntime's LayerNormalization fusions look for the last axis as -1, but it ignores a negative axis
-    // when the tensor is empty.
     value = ox_tensor_cast(g, value, ox_tensor_working_dtype(g, op, dtype));
-    value = ox_emit(g, op,
-                    OX_OPERANDS(ox_arg(value), count ? ox_arg_syms(axes, (size_t)count) : ox_arg(0),
-                                ox_named("keepdims", ox_arg_int(keeps))));
-    return ox_tensor_cast(g, value, dtype);
+    // The axes count from 0, since onnxruntime ignores a negative one when the tensor is empty.
+    ox_operand operands[] = {ox_arg(value), count ? ox_arg_syms(axes, (size_t)count) : ox_arg(0),
+                             ox_named("keepdims", ox_arg_int(keeps))};
+    if (op == OX_OP_ReduceSum && dtype == OX_INT64 && may_be_large(g, value))
+        return exact_sum(g, operands, OX_COUNT(operands));
+    return ox_tensor_cast(g, ox_emit(g, op, operands, OX_COUNT(operands)), dtype);
 }
 
 ox_id ox_tensor_softmax(ox_graph *g, int variant, const ox_operand *args) {

@@ -56,15 +56,23 @@ static ox_id reshape_through_zeros(ox_graph *g, ox_id value, const ox_shape *tar
     ox_operand sizes = ox_arg_syms(target->dims, (size_t)target->rank);
     ox_id zeros = OX_EMIT(g, Clip, ox_arg(ox_operand_value(g, &sizes, OX_INT64)), ox_arg(0), ox_arg_int(1));
     value = OX_EMIT(g, Reshape, ox_arg(value), ox_arg_syms(column, (size_t)target->rank));
-    return OX_EMIT(g, Reshape, ox_arg(ox_tensor_apply(g, OX_OP_Expand, value, zeros)), sizes);
+    for (int i = 1; i < target->rank; i++)
+        if (target->dims[i] == 0)
+            value = ox_tensor_slice(g, value, i, 0, 0, 1);
+    return OX_EMIT(g, Reshape, ox_arg(ox_tensor_emit_expand(g, value, ox_arg(zeros))), sizes);
 }
 
 ox_id ox_tensor_before_reshape(const ox_graph *g, const ox_node *reshape) {
     ox_id input = ox_node_inputs(g, reshape)[0];
-    const ox_node *expand = g->opset < 14 ? ox_tensor_producer(g, input, OX_OP_Expand) : NULL;
-    if (!expand || !ox_tensor_producer(g, ox_node_inputs(g, expand)[1], OX_OP_Clip))
+    if (g->opset >= 14)
         return input;
-    return ox_node_inputs(g, ox_tensor_producer(g, ox_node_inputs(g, expand)[0], OX_OP_Reshape))[0];
+    const ox_node *cast = ox_tensor_producer(g, input, OX_OP_Cast);
+    const ox_node *node = ox_tensor_producer(g, cast ? ox_node_inputs(g, cast)[0] : input, OX_OP_Expand);
+    if (!node || !ox_tensor_producer(g, ox_node_inputs(g, node)[1], OX_OP_Clip))
+        return input;
+    while (node->schema->op != OX_OP_Reshape)
+        node = ox_node_at(g, ox_value_at(g, ox_node_inputs(g, node)[0])->origin);
+    return ox_node_inputs(g, node)[0];
 }
 
 // `open` is the axis that the caller left to -1, if its size is not a constant. With `fits`, the element
@@ -92,9 +100,10 @@ static ox_id emit_reshape(ox_graph *g, ox_id value, const ox_shape *target, int 
     }
     if (computed_count == 1 && open < 0 && fits && !copy_may_be_zero) {
         entries[computed] = -1;
-        computed_may_be_zero = false;
+        computed_count = 0;
     }
-    if (!computed_may_be_zero)
+    // onnxruntime's optimizer puts -1 in place of a lone computed size, so no copied size may be 0 either.
+    if (!computed_count || !(computed_may_be_zero || copy_may_be_zero))
         return OX_EMIT(g, Reshape, ox_arg(value), ox_arg_syms(entries, (size_t)target->rank));
     if (g->opset < 14)
         return reshape_through_zeros(g, value, target);

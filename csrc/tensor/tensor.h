@@ -20,7 +20,8 @@ typedef enum {
     OX_GIVES_VIEW,
     OX_GIVES_PART, // a view that may leave gaps
     OX_GIVES_PERMUTED,
-    OX_GIVES_RESHAPED, // a view if the layout allows one, else a copy
+    OX_GIVES_RESHAPED,  // a view if the layout allows one, else a copy
+    OX_GIVES_FLATTENED, // the same, or the argument itself if nothing changes
 } ox_relation;
 
 // `args` has an operand for each parameter; one that was left out is absent. A dtype is its number.
@@ -117,6 +118,8 @@ ox_id ox_tensor_reshape_to(ox_graph *g, ox_id value, int rank, const ox_sym *dim
 ox_id ox_tensor_before_reshape(const ox_graph *g, const ox_node *reshape);
 
 ox_id ox_tensor_permute_by(ox_graph *g, ox_id value, int rank, const ox_sym *order);
+// An Expand, also of bfloat16, for which onnxruntime has none.
+ox_id ox_tensor_emit_expand(ox_graph *g, ox_id value, ox_operand sizes);
 // Broadcasts to exactly this shape, or fails.
 ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims);
 ox_id ox_tensor_concat(ox_graph *g, const ox_id *values, uint32_t count, int axis);

@@ -39,6 +39,8 @@ if _typing.TYPE_CHECKING:
     from oxtrace import onnxscript as onnxscript
     from oxtrace import torch as torch
     from oxtrace._engine import set_engine as set_engine
+
+    bfloat16: _typing.Any
 else:
 
     def __getattr__(name: str) -> object:

@@ -10,7 +10,7 @@ import numpy as np
 from oxtrace import _core, _lower
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, BadValueError
-from oxtrace._tensor.lowering import as_returned, collected, convert, is_float, new, tensor_of
+from oxtrace._tensor.lowering import as_returned, collected, convert, is_float, new, runnable, tensor_of
 
 
 def _shape(sizes: tuple[Any, ...], size: Any) -> Any:
@@ -58,7 +58,8 @@ def full_like(input: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
     dtype = _or(dtype, input.dtype)
     if input.shape is not None and all(type(size) is int for size in input.shape):
         return full(input.shape, fill_value, dtype)
-    return _lower.Expand(convert(fill_value, dtype).reshape(()), _lower.Shape(input))
+    element = runnable("Expand", convert(fill_value, dtype).reshape(()))
+    return tensor_of(_lower.Expand(element, _lower.Shape(input))).to(dtype)
 
 
 @new
@@ -97,7 +98,7 @@ def _is_real(number: Any) -> bool:
 
 def _ramp(start: Any, step: Any, count: Any) -> Tensor:
     """Range on floats adds the step up, and its error with it; PyTorch multiplies, in float64."""
-    return arange(count).double() * step + start
+    return (arange(count).double() * step).add(start)
 
 
 def _in_float64(number: Any) -> Any:
@@ -183,7 +184,7 @@ def randint(*bounds: Any, low: Any = 0, high: Any = None, size: Any = None, dtyp
     if len(bounds) + (high is not None) not in (1, 2) or size is None:
         raise ArgumentError("randint takes (high, size) or (low, high, size)")
     low, high = (low, *bounds, *([] if high is None else [high]))[-2:]
-    return ((rand(size, dtype=np.float64) * (high - low)).long() + low).to(_or(dtype, np.int64))
+    return rand(size, dtype=np.float64).mul(high - low).long().add(low).to(_or(dtype, np.int64))
 
 
 @new

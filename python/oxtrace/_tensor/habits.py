@@ -52,7 +52,7 @@ class no_grad:
         return function
 
 
-def autocast(device_type: str, dtype: Any = None, enabled: bool = True) -> no_grad:
+def autocast(device_type: str, dtype: Any = None, enabled: bool = True) -> Any:
     """Only `enabled=False` is accepted."""
     if enabled:
         raise BadValueError("a trace has no automatic mixed precision; cast with `.to(dtype)`")
@@ -71,7 +71,7 @@ class finfo:
         else:
             import ml_dtypes
 
-            limits = ml_dtypes.finfo(self.dtype)
+            limits = ml_dtypes.finfo(self.dtype)  # type: ignore[no-untyped-call]
         self.bits = int(limits.bits)
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
         self.tiny = self.smallest_normal = float(limits.smallest_normal)

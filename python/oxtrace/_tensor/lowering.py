@@ -20,27 +20,38 @@ Dims: TypeAlias = int | Sequence[int] | None
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 FUNCTIONS = dict(_core.LOWERED)
-convert = FUNCTIONS["astype"]  # also of a literal, which is then rounded only once
-cat, stack, where = FUNCTIONS["cat"], FUNCTIONS["stack"], FUNCTIONS["where"]
+convert: Callable[[Any, Any], Tensor] = FUNCTIONS["astype"]  # also of a literal, which is rounded only once
+where: Callable[[Any, Any, Any], Tensor] = FUNCTIONS["where"]
+cat: Callable[..., Tensor] = FUNCTIONS["cat"]
+stack: Callable[..., Tensor] = FUNCTIONS["stack"]
 
 _NEW, _ELEMENTWISE, _AS_RETURNED, _VIEW = range(4)
 
 
-def _registrar(relation: int) -> Callable[[Lowering], Lowering]:
-    def register(lowering: Lowering) -> Lowering:
-        code = lowering.__code__
-        name = lowering.__name__.removeprefix("_")
-        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        FUNCTIONS[name] = _core.Function(name, lowering, parameters, relation, parameters[:1] == ("input",))
-        return lowering
-
-    return register
+def _register(lowering: Lowering, relation: int) -> Lowering:
+    code = lowering.__code__
+    name = lowering.__name__.removeprefix("_")
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    FUNCTIONS[name] = _core.Function(name, lowering, parameters, relation, parameters[:1] == ("input",))
+    return lowering
 
 
-new = _registrar(_NEW)  # the result never is an alias
-elementwise = _registrar(_ELEMENTWISE)  # nor is this, but PyTorch lays it out as the operands are
-as_returned = _registrar(_AS_RETURNED)
-view = _registrar(_VIEW)
+def new(lowering: Lowering) -> Lowering:
+    """The result never is an alias."""
+    return _register(lowering, _NEW)
+
+
+def elementwise(lowering: Lowering) -> Lowering:
+    """The result never is an alias, and PyTorch lays it out as the operands are."""
+    return _register(lowering, _ELEMENTWISE)
+
+
+def as_returned(lowering: Lowering) -> Lowering:
+    return _register(lowering, _AS_RETURNED)
+
+
+def view(lowering: Lowering) -> Lowering:
+    return _register(lowering, _VIEW)
 
 
 def tensor_of(value: Any) -> Tensor:
@@ -75,7 +86,9 @@ def axes_of(dims: Dims, rank: int) -> list[int]:
 
 def collected(items: tuple[Any, ...]) -> Any:
     """What was given either as separate arguments or as one sequence."""
-    is_sequence = len(items) == 1 and (isinstance(items[0], list | tuple) or getattr(items[0], "ndim", 0))
+    is_sequence = len(items) == 1 and (
+        isinstance(items[0], list | tuple) or bool(getattr(items[0], "ndim", None))
+    )
     return items[0] if is_sequence else items
 
 

@@ -183,17 +183,17 @@ def heaviside(input: Tensor, values: Any) -> Tensor:
 
 @elementwise
 def lerp(input: Tensor, end: Any, weight: Any) -> Tensor:
-    return input + (end - input) * weight
+    return input.add((end - input) * weight)
 
 
 @elementwise
 def addcmul(input: Tensor, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Tensor:
-    return input + tensor_of(tensor1) * value * tensor2
+    return input.add(tensor_of(tensor1) * value * tensor2)
 
 
 @elementwise
 def addcdiv(input: Tensor, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Tensor:
-    return input + tensor_of(tensor1) * value / tensor2
+    return input.add(tensor_of(tensor1) * value / tensor2)
 
 
 @elementwise

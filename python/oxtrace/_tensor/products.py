@@ -8,6 +8,7 @@ from typing import Any
 from oxtrace import _lower
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, ShapeError
+from oxtrace._tensor.factories import zeros
 from oxtrace._tensor.lowering import (
     axis_of,
     differ,
@@ -56,7 +57,7 @@ def outer(input: Tensor, vec2: Any) -> Tensor:
 
 def _added(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     # With a beta of 0, PyTorch ignores even a NaN in the input.
-    return product * alpha if same(beta, 0) else product * alpha + input * beta
+    return product.mul(alpha) if same(beta, 0) else product.mul(alpha) + input.mul(beta)
 
 
 @new
@@ -82,6 +83,8 @@ def einsum(equation: str, *operands: Any) -> Tensor:
         raise ArgumentError("einsum takes an equation, as a str, and its tensors")
     tensors = promoted(*operands)
     result = _lower.Einsum(*(runnable("Einsum", x) for x in tensors), equation="".join(equation.split()))
+    if any(same(x.numel(), 0) for x in tensors):  # onnxruntime's kernel may divide by that size
+        result = zeros(result.shape)
     return tensor_of(result).to(tensors[0].dtype)
 
 
@@ -106,7 +109,7 @@ def tensordot(input: Tensor, other: Any, dims: Any = 2) -> Tensor:
 @new
 def inner(input: Tensor, other: Any) -> Tensor:
     other = tensor_of(other)
-    return tensordot(input, other, ([-1], [-1])) if input.dim() and other.dim() else input * other
+    return tensordot(input, other, ([-1], [-1])) if input.dim() and other.dim() else input.mul(other)
 
 
 @new

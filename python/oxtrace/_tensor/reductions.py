@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -28,6 +29,8 @@ from oxtrace._tensor.lowering import (
     tensor_of,
     where,
 )
+
+_MOST_FACTORS = 8  # that are multiplied one by one
 
 
 def _reduce(op: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
@@ -83,7 +86,7 @@ def _floats(name: str, input: Tensor) -> Tensor:
 
 
 def _variance(
-    input: Tensor, dim: Dims, unbiased: bool, keepdim: bool, correction: Any
+    input: Tensor, dim: Any, unbiased: bool, keepdim: bool, correction: Any
 ) -> tuple[Tensor, Tensor]:
     if isinstance(dim, bool):
         dim, unbiased = None, dim
@@ -200,6 +203,22 @@ def cumsum(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
 def cumprod(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     x = _accumulated(input, dtype)
     return _running("CumProd", x, dim) if opset() >= 26 else running(x, dim, lambda a, b: a * b)
+
+
+@new
+def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+    x = _accumulated(input, dtype)
+    if is_float(x.dtype) or input.dtype == np.bool_:
+        return _reduce("ReduceProd", x, dim, keepdim)
+    # onnxruntime multiplies integers in float64.
+    for axis in sorted(axes_of(dim, x.dim()), reverse=True):
+        if isinstance(x.size(axis), int) and 0 < x.size(axis) <= _MOST_FACTORS:
+            x = functools.reduce(Tensor.mul, x.unbind(axis))
+        else:
+            one = x.new_ones((*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+            x = cumprod(cat([one, x], axis), axis, x.dtype).select(axis, -1)
+        x = x.unsqueeze(axis) if keepdim else x
+    return x
 
 
 @new

@@ -74,6 +74,9 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
 @as_returned
 def topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     axis, (k,) = axis_of(dim, input.dim()), _core.as_shape(k)
+    if same(k, 0):  # TopK must pick something
+        nothing = input.narrow(axis, 0, 0).clone()
+        return ValuesAndIndices(nothing, nothing.long().clone())
     values, indices = _lower.TopK(runnable("TopK", input.atleast_1d()), [k], axis=axis, largest=int(largest))
     if input.dim() == 0:
         values, indices = values.view(()), indices.view(())
@@ -192,4 +195,4 @@ def equal(input: Tensor, other: Any) -> Tensor:
     result = (input[shared] == other[shared]).all()
     for a, b in pairs:
         result = result if same(a, b) else result & (a == b)
-    return result
+    return tensor_of(result)

@@ -109,6 +109,8 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 
 @view
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    if input.dim() == 0:
+        return input.view(1)[:size]
     axis, length = axis_of(dimension, input.dim()), input.size(dimension)
     if (size > length) is True or (step < 1) is True:
         raise ShapeError(f"windows of {size} with a step of {step} do not fit dim {dimension} of {input!r}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from oxtrace import _core
 from oxtrace._errors import ArgumentError, TraceError, suggestion
 from oxtrace._tensor import pointwise, search
-from oxtrace._tensor.lowering import FUNCTIONS, tensor_of
+from oxtrace._tensor.lowering import tensor_of
 
 if TYPE_CHECKING:
     import inspect
@@ -76,7 +76,7 @@ def call_respelled(function: _core.Function, /, *args: Any, **given: Any) -> Any
 
 
 def call_untraced(function: _core.Function, /, *args: Any, **keywords: Any) -> Any:
-    if isinstance(function, _core.Method):
+    if function._is_method:
         raise TraceError(
             f"{function!r} needs an active trace, and this thread or task is in no `with oxtrace.trace()` block"
         )
@@ -102,6 +102,6 @@ def signature(function: _core.Function) -> inspect.Signature:
 
 
 def docstring(function: _core.Function) -> str:
-    owner = "torch.Tensor" if isinstance(function, _core.Method) else "torch"
-    lowering = FUNCTIONS.get(function.__name__, function)._python
+    owner = "torch.Tensor" if function._is_method else "torch"
+    lowering = function._python
     return f"Records `{owner}.{function.__name__}`. {(lowering and lowering.__doc__) or ''}".rstrip()

@@ -94,7 +94,7 @@ def _reversed_dims(tensor: Tensor) -> Tensor:
 
 _OTHER_ATTRIBUTES: dict[str, Any] = {
     "T": property(_reversed_dims),
-    "mT": property(lambda tensor: tensor.transpose(-2, -1)),
+    "mT": property(lambda tensor: tensor.transpose(-2, -1) if tensor.dim() else tensor),
     "data": property(METHODS["detach"]),
     "device": property(lambda _: _CPU),
     "is_cuda": False,
