@@ -53,7 +53,8 @@ ox_dtype ox_tensor_promote(ox_graph *g, const ox_operand *operands, size_t count
 ox_id ox_tensor_fold(ox_graph *g, ox_id value) {
     const ox_value *computed = ox_value_at(g, value);
     const ox_content *content = computed->content;
-    if (!content || computed->kind != OX_VALUE_NODE || computed->type->kind != OX_TYPE_TENSOR || g->error.status)
+    if (!content || computed->kind != OX_VALUE_NODE || computed->type->kind != OX_TYPE_TENSOR ||
+        g->error.status)
         return value;
     ox_dtype dtype = computed->type->dtype;
     uint64_t data[OX_MAX_FOLLOWED_INTEGERS];
