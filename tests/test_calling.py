@@ -63,7 +63,7 @@ def test_a_failed_call_leaves_no_trace():
 @pytest.mark.parametrize("ir", [3, 8])
 def test_an_input_with_an_initializer_is_optional(ir):
     f = load("f (float[1] w, float[1] x) => (float[1] y) { y = Sub(x, w) }", ir=ir, opset=8, w=floats(1))
-    assert list(f.inputs) == (["x"] if ir == 3 else ["w", "x"])
+    assert list(f.inputs) == ["x"]
     with oxtrace.trace() as g:
         x = g.input("x", np.float32, [1])
         g.output("y", op.Concat(f(x), f(x=x), f(x, w=[3]), f([4], x), f(None, x), axis=0))
@@ -106,7 +106,8 @@ def test_outputs_that_are_inputs_weights_and_repeats():
 def test_constant_nodes_become_constants():
     model = parse("""f (float[6] x) => (float[2, 3] y, float a, float[2] b, int64 c, string d, string[2] e) {
         shape = Constant<value_ints = [2, 3]>()  y = Reshape(x, shape)
-        a = Constant<value_float = 1.5>()  b = Constant<value_floats = [1.0, -0.0]>()  c = Constant<value_int = -7>()
+        a = Constant<value_float = 1.5>()
+        b = Constant<value_floats = [1.0, -0.0]>()  c = Constant<value_int = -7>()
         d = Constant<value_string = "é">()  e = Constant<value_strings = ["", "b"]>() }""")
     assert "Constant" not in op_types(assert_called_alike(model, {"x": np.arange(6, dtype=np.float32)}))
 
@@ -135,7 +136,8 @@ def test_sequences_optionals_and_maps():
     join = load("f (seq(float[?]) s) => (float[?] y) { y = ConcatFromSequence<axis = 0>(s) }")
     has = load("f (optional(float[?]) o) => (bool y) { y = OptionalHasElement(o) }")
     label = load(
-        'f (float[N, 2] x) => (seq(map(string, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_strings = ["a", "b"]>(x) }',
+        """f (float[N, 2] x) => (seq(map(string, float)) y) {
+        y = ai.onnx.ml.ZipMap<classlabels_strings = ["a", "b"]>(x) }""",
         domains=["ai.onnx.ml"],
     )
     with oxtrace.trace() as g:
@@ -263,3 +265,23 @@ def test_a_loaded_graph_is_run_and_shown_also_without_onnxruntimes_help():
     np.testing.assert_allclose(f(x).astype(np.float32), np.log(2), rtol=0.01)
     with pytest.raises(oxtrace.TraceError, match="'axis' is required"):
         load("f (float[2] x) => (float[4] y) { y = Concat(x, x) }")(floats(1, 2))
+
+
+def test_ranks_that_only_onnxruntime_takes():
+    model = parse(
+        """f (float[1, 16] x, int64[1] n) => (float[1, ?, 3, 2] y, int64[?] r) {
+        y = STFT(x, step, "", step)  r = Range(zero, n, one) }""",
+        step=np.array(4),
+        zero=np.array([0]),
+        one=np.array([1]),
+    )
+    assert_called_alike(model, {"x": np.arange(16, dtype=np.float32)[None], "n": np.array([3])})
+
+
+def test_calls_in_eager_mode_and_inside_a_function():
+    f = oxtrace.load(linear(floats([2])))
+    twice = oxtrace.function(lambda x: f(f(x)))
+    with oxtrace.trace(eager=True) as g:
+        y = g.output("y", twice(twice(f(g.input("x", example=floats([1]))))))
+        assert y.numpy().item() == 32
+    assert len(checked(g).functions) == 1 and weight_names(g) == ["w"]

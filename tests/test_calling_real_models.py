@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from models import wrapped
 from support import checked, session
@@ -133,8 +134,16 @@ def test_kokoro(tmp_path):
     wrapped(kokoro).save(tmp_path / "kokoro.onnx")
     style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
     feeds = {"input_ids": np.array([[0, 50, 83, 54, 57, 0]]), "style": style, "speed": np.ones(1, np.float32)}
-    ours, theirs = (session(file).run(None, feeds)[0] for file in (tmp_path / "kokoro.onnx", path))
-    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    # Its vocoder blows up rounding errors, so that even onnxruntime's optimizer changes the original's result.
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    ours, theirs = (
+        onnxruntime.InferenceSession(file, options).run(None, feeds)
+        for file in (tmp_path / "kokoro.onnx", path)
+    )
+    np.testing.assert_array_equal(ours, theirs)
+    onnx.checker.check_model(tmp_path / "kokoro.onnx", full_check=True)
 
 
 @pytest.mark.models

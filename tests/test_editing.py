@@ -12,7 +12,9 @@ from oxtrace import DTypeError, ShapeError, op
 BRANCHING = """f (float[1] a, float[1] b, bool c) => (float[1] y) <float[1] t> {
     t = local.F(a, w)
     y = If(c) <then_branch = p () => (float[1] r) { inner = Sub(a, b) r = Add(inner, t) },
-               else_branch = q () => (float[1] r) { r = Identity(b) }> }""" + function("F (a, b) => (y) { y = Mul(a, b) }")
+               else_branch = q () => (float[1] r) { r = Identity(b) }> }""" + function(
+    "F (a, b) => (y) { y = Mul(a, b) }"
+)
 
 
 @pytest.fixture(params=["loaded", "traced"])
@@ -63,7 +65,9 @@ def test_a_refused_renaming_changes_nothing(graph, names, error, message):
 
 def test_renaming_reaches_annotations_and_defaults_and_is_undone_exactly():
     model = parse("f (float[1] x, float[1] w) => (float[1] y) { y = Add(x, w) }", w=floats(1))
-    model.graph.quantization_annotation.add(tensor_name="x").quant_parameter_tensor_names.add(key="SCALE", value="w")
+    model.graph.quantization_annotation.add(tensor_name="x").quant_parameter_tensor_names.add(
+        key="SCALE", value="w"
+    )
     f = oxtrace.load(model).rename({"x": "input", "w": "bias"})
     (annotation,) = checked(f).graph.quantization_annotation
     assert (annotation.tensor_name, annotation.quant_parameter_tensor_names[0].value) == ("input", "bias")
@@ -90,12 +94,16 @@ def test_replacing_weights(size, is_traced):
 
 
 def test_replacing_keeps_the_rest_of_a_tensor():
-    model = parse("f () => (float[2] w, string[1] s) <float[2] w = {1, 2}, string[1] s = {\"a\"}> {}")
+    model = parse('f () => (float[2] w, string[1] s) <float[2] w = {1, 2}, string[1] s = {"a"}> {}')
     model.graph.initializer[0].doc_string = "kept"
     g = oxtrace.load(model)
     g.load_state_dict({"w": floats(3, 4), "s": np.array(["longer"])})
     w, s = checked(g).graph.initializer
-    assert (w.doc_string, onnx.numpy_helper.to_array(w).tolist(), list(s.string_data)) == ("kept", [3, 4], [b"longer"])
+    assert (w.doc_string, onnx.numpy_helper.to_array(w).tolist(), list(s.string_data)) == (
+        "kept",
+        [3, 4],
+        [b"longer"],
+    )
 
 
 def test_a_call_takes_the_weights_of_its_moment():
@@ -165,7 +173,10 @@ def test_values_that_became_an_attribute_cannot_change():
 
 
 def test_small_weights_that_go_into_a_function():
-    scale, reshape = oxtrace.function(lambda x, w: op.Mul(x, w)), oxtrace.function(lambda x, s: op.Reshape(x, s))
+    scale, reshape = (
+        oxtrace.function(lambda x, w: op.Mul(x, w)),
+        oxtrace.function(lambda x, s: op.Reshape(x, s)),
+    )
     with oxtrace.trace() as g:
         x = scale(g.input("x", np.float32, [2]), g.parameter("w", floats(2)))
         g.output("y", reshape(x, g.parameter("shape", np.array([1, 2]))))
@@ -173,3 +184,14 @@ def test_small_weights_that_go_into_a_function():
     assert g(floats(1, 2)).tolist() == [[3, 6]]
     with pytest.raises(ValueError, match="'shape'"):
         g.load_state_dict({"shape": np.array([2, 1])})
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda x, k: x[:k], lambda x, k: x * int(k), lambda x, k: x.argmax() // k, lambda x, k: x.roll(k + 1)],
+)
+def test_values_that_a_lowering_or_python_has_read_cannot_change(use):
+    with oxtrace.trace() as g:
+        g.output("y", use(g.input("x", np.float32, [4]), g.parameter("k", np.array(2))))
+    with pytest.raises(ValueError, match="'k'"):
+        g.load_state_dict({"k": np.array(-1)})

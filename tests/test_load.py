@@ -37,17 +37,31 @@ def with_everything():
     graph.initializer.append(TensorProto(name="future", data_type=99, dims=[3], raw_data=b"ab"))
     graph.input.add(name="opaque").type.opaque_type.name = "thing"
     graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
-    graph.quantization_annotation.add(tensor_name="x").quant_parameter_tensor_names.add(key="SCALE", value="w")
+    graph.quantization_annotation.add(tensor_name="x").quant_parameter_tensor_names.add(
+        key="SCALE", value="w"
+    )
     graph.sparse_initializer.append(
         helper.make_sparse_tensor(
-            numpy_helper.from_array(np.ones(5000, np.float32), "sparse"), numpy_helper.from_array(np.arange(5000)), [9000]
+            numpy_helper.from_array(np.ones(5000, np.float32), "sparse"),
+            numpy_helper.from_array(np.arange(5000)),
+            [9000],
         )
     )
-    graph.node.append(helper.make_node("Dead", ["x"], ["dead", ""], domain="other", types=[graph.input[0].type]))
+    graph.node.append(
+        helper.make_node("Dead", ["x"], ["dead", ""], domain="other", types=[graph.input[0].type])
+    )
     model.training_info.add().algorithm.initializer.append(numpy_helper.from_array(np.ones(9000), "rate"))
     model.producer_name, model.model_version = "producer", 7
     branch = graph.node[1].attribute[0]
-    for part in (model, graph, graph.node[0], graph.input[0], *graph.initializer, model.functions[0], branch.g):
+    for part in (
+        model,
+        graph,
+        graph.node[0],
+        graph.input[0],
+        *graph.initializer,
+        model.functions[0],
+        branch.g,
+    ):
         part.doc_string = "é, a doc string"
         part.metadata_props.add(key="key", value="value")
         part.MergeFromString(UNKNOWN_FIELD)
@@ -59,7 +73,14 @@ def test_saving_loses_nothing(tmp_path):
     model = with_everything()
     onnx.save(model, tmp_path / "é 1.onnx")
     data = model.SerializeToString()
-    for source in (model, data, bytearray(data), memoryview(data), tmp_path / "é 1.onnx", str(tmp_path / "é 1.onnx")):
+    for source in (
+        model,
+        data,
+        bytearray(data),
+        memoryview(data),
+        tmp_path / "é 1.onnx",
+        str(tmp_path / "é 1.onnx"),
+    ):
         assert oxtrace.load(source).to_bytes() == data
 
 
@@ -77,8 +98,17 @@ def test_saving_with_external_data_and_back_loses_nothing(tmp_path):
 
 def test_the_interface_and_the_metadata():
     g = oxtrace.load(with_everything())
-    assert (g.name, g.opset, list(g.inputs), list(g.outputs)) == ("g", 18, ["x", "c", "s", "m", "opaque"], ["y"])
-    assert (g.inputs["x"].dtype, dims(g.inputs["x"]), dims(g.outputs["y"])) == (np.float32, ("N", 2), ("N", 2))
+    assert (g.name, g.opset, list(g.inputs), list(g.outputs)) == (
+        "g",
+        18,
+        ["x", "c", "s", "m", "opaque"],
+        ["y"],
+    )
+    assert (g.inputs["x"].dtype, dims(g.inputs["x"]), dims(g.outputs["y"])) == (
+        np.float32,
+        ("N", 2),
+        ("N", 2),
+    )
     assert g.metadata == {"key": "value"}
     g.metadata.update(key="other", more="")
     assert {entry.key: entry.value for entry in g.to_proto().metadata_props} == g.metadata
@@ -157,7 +187,9 @@ def test_a_long_graph_in_reverse():
     model = parse(f"g (float[2] v0) => (float[2] v{count}) {{}}")
     for i in reversed(range(count)):
         model.graph.node.add(op_type="Neg", input=[f"v{i}"], output=[f"v{i + 1}"])
-    assert [node.input[0] for node in oxtrace.load(model).to_proto().graph.node] == [f"v{i}" for i in range(count)]
+    assert [node.input[0] for node in oxtrace.load(model).to_proto().graph.node] == [
+        f"v{i}" for i in range(count)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -275,3 +307,16 @@ def test_what_is_no_source(tmp_path):
         oxtrace.load(tmp_path)
     with pytest.raises(TypeError, match="not int"):
         oxtrace.load(3)
+
+
+@pytest.mark.parametrize("opset", [18, 99])
+def test_a_loaded_model_can_be_shown(opset):
+    model = with_everything()
+    model.opset_import[0].version = opset
+    del model.graph.initializer[-1]  # onnx cannot print an unknown dtype
+    g = oxtrace.load(model)
+    assert "Odd" in str(g) and "If" in str(g.summary()) and "If" in g.to_svg()
+
+
+def test_the_value_of_a_loaded_output_that_needs_no_input():
+    assert load("g () => (float[1] y) { y = Neg(w) }", w=floats(1)).outputs["y"].numpy().tolist() == [-1]

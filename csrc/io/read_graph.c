@@ -156,6 +156,7 @@ void ox_read_body(ox_reader *r, ox_id body, ox_part part, ox_bytes message) {
     ox_graph *g = r->g;
     if (g->error.status)
         return;
+    ox_id first_inner = g->bodies.count;
     uint32_t first_hidden = r->hidden.count;
     uint32_t first_waiting = r->waiting.count;
     g->body = body;
@@ -166,7 +167,7 @@ void ox_read_body(ox_reader *r, ox_id body, ox_part part, ox_bytes message) {
         !g->error.status && settle_waiting(r, first_waiting) ? ox_reader_place(r, message) : NULL;
     if (place && !g->error.status) {
         place->sorted_body = body;
-        ox_read_sort(r, body);
+        ox_read_sort(r, body, first_inner);
     }
     while (r->hidden.count > first_hidden) {
         ox_name_use use = r->hidden.items[--r->hidden.count];

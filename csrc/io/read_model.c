@@ -148,6 +148,9 @@ static void read_model(ox_reader *r, ox_metadata *metadata) {
     g->opset = imported_version(r, OX_ROOT, 0);
     r->function = OX_ROOT;
     ox_read_body(r, OX_ROOT, OX_PART_GRAPH, graph);
+    if (r->waiting.count)
+        ox_refuse_model(r, "the default of a function's attribute reads '%s', which it does not define",
+                        ox_reader_text(r, r->waiting.items[0].name));
     if (r->extents_taken != r->extents.keys.count)
         ox_fail_damaged(g, "a tensor");
     if (r->functions.keys.count && !g->error.status)

@@ -62,7 +62,7 @@ static void place_with_needs(sorter *s, ox_id block) {
     }
 }
 
-static void move_nodes(sorter *s) {
+static void move_nodes(sorter *s, ox_id first_inner) {
     ox_graph *g = s->r->g;
     for (ox_id id = s->first; id < g->nodes.count; id++) {
         const entry *e = entry_of(s, id);
@@ -71,9 +71,9 @@ static void move_nodes(sorter *s) {
         for (uint32_t i = 0; i < e->node.output_count; i++)
             ox_value_at(g, e->node.first_output + i)->origin = e->new_id;
     }
-    for (ox_id id = s->body + 1; id < g->bodies.count; id++) {
+    for (ox_id id = first_inner; id < g->bodies.count; id++) {
         ox_body *inner = ox_body_at(g, id);
-        if (inner->parent && inner->first_node >= s->first && inner->first_node < inner->end_node) {
+        if (inner->first_node < inner->end_node) {
             ox_id count = inner->end_node - inner->first_node;
             inner->first_node = entry_of(s, inner->first_node)->new_id;
             inner->end_node = inner->first_node + count;
@@ -81,7 +81,7 @@ static void move_nodes(sorter *s) {
     }
 }
 
-void ox_read_sort(ox_reader *r, ox_id body) {
+void ox_read_sort(ox_reader *r, ox_id body, ox_id first_inner) {
     ox_graph *g = r->g;
     ox_id first = ox_body_at(g, body)->first_node;
     sorter s = {r, body, first, first, ox_zeroed(&g->error, g->nodes.count - first, sizeof(entry))};
@@ -99,6 +99,6 @@ void ox_read_sort(ox_reader *r, ox_id body) {
         if (ox_node_at(g, id)->body == body && entry_of(&s, id)->progress == UNSEEN)
             place_with_needs(&s, id);
     if (!g->error.status)
-        move_nodes(&s);
+        move_nodes(&s, first_inner);
     ox_free(s.entries);
 }

@@ -32,11 +32,6 @@ struct ox_loaded {
     int64_t ir_version;
 };
 
-// Before IR 4 every weight had to be listed as an input, so there a default does not make it one.
-static inline bool ox_input_is_only_a_weight(const ox_graph *g, uint32_t position) {
-    return g->loaded && g->loaded->ir_version < 4 && g->loaded->defaults.items[position];
-}
-
 static inline ox_id ox_input_default(const ox_graph *g, uint32_t position) {
     return g->loaded ? g->loaded->defaults.items[position] : 0;
 }

@@ -146,7 +146,7 @@ static PyObject *get_interface(oxpy_graph *self, void *wants_outputs) {
         const ox_id_vec *values = wants_outputs ? &root->outputs : &root->inputs;
         if (i == values->count)
             break;
-        if (!wants_outputs && ox_input_is_only_a_weight(&self->g, i))
+        if (!wants_outputs && ox_input_default(&self->g, i)) // that makes it a weight
             continue;
         ox_id value = values->items[i];
         PyObject *name = oxpy_str(ox_graph_string(&self->g, ox_value_at(&self->g, value)->name));

@@ -19,6 +19,7 @@ PyObject *oxpy_tensor_elements(PyObject *Py_UNUSED(module), PyObject *tensor) {
     ox_value value = *ox_value_at(call.g, id);
     if (value.type->kind != OX_TYPE_TENSOR)
         value.content = NULL;
+    ox_value_at(call.g, id)->is_pinned |= value.content != NULL;
     PyObject *elements = value.content ? PyTuple_New(value.content->count) : Py_NewRef(Py_None);
     for (uint32_t i = 0; elements && value.content && i < value.content->count; i++) {
         PyObject *item = element(call.graph, &value, i);

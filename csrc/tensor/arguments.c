@@ -70,8 +70,10 @@ ox_sym ox_tensor_integer(ox_graph *g, const ox_operand *arg) {
                        ox_operand_text(g, arg));
     if (!ox_check_visible(g, arg->id))
         return 0;
-    if (value->content && value->content->items[0].sym != OX_UNKNOWN)
+    if (value->content && value->content->items[0].sym != OX_UNKNOWN) {
+        ox_value_at(g, arg->id)->is_pinned = true;
         return value->content->items[0].sym;
+    }
     return symbol_for(g, arg->id);
 }
 

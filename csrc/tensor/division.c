@@ -21,6 +21,7 @@ static bool is_natural(const ox_graph *g, ox_id value) {
         bool all_are = found->content && !found->content->is_real;
         for (uint32_t i = 0; all_are && i < found->content->count; i++)
             all_are = ox_sym_lower(&g->syms, found->content->items[i].sym) >= 0;
+        ox_value_at(g, value)->is_pinned |= all_are;
         if (all_are || found->kind != OX_VALUE_NODE)
             return all_are;
         const ox_node *node = ox_node_at(g, found->origin);

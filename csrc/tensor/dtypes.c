@@ -66,6 +66,7 @@ ox_id ox_tensor_fold(ox_graph *g, ox_id value) {
             return value;
         ox_element_store(dtype, data, i, bits);
     }
+    ox_value_at(g, value)->is_pinned = true;
     return ox_graph_constant(g, computed->type, data, ox_dtype_bytes(dtype, content->count));
 }
 

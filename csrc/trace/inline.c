@@ -215,7 +215,8 @@ static uint64_t allowed_work(ox_inliner *in) {
     if (size > own + OX_MAX_EXPANSION)
         ox_fail(&in->g->error, OX_E_MODEL, "its functions expand past the limit of %d nodes and operands",
                 OX_MAX_EXPANSION);
-    return size * PASSES_ALLOWED;
+    uint64_t further = size * PASSES_ALLOWED;
+    return 4 * size + (further < OX_MAX_EXPANSION ? further : OX_MAX_EXPANSION);
 }
 
 static void mark_live(ox_inliner *in, uint8_t *value_marks) {

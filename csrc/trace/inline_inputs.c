@@ -66,8 +66,8 @@ static ox_id bind_argument(ox_inliner *in, const ox_operand *argument, const ox_
     const ox_type *expected = ox_inline_type(
         in, declared, declares_shape(in, declared) && !declared->element ? OX_WITH_RANK : OX_WITH_DTYPE);
     const ox_type *both = value ? ox_type_both(g, type, expected) : type;
-    if (g->error.status == OX_E_SHAPE || g->error.status == OX_E_DTYPE)
-        g->error.message[0] = value ? '\0' : g->error.message[0];
+    if (value && (g->error.status == OX_E_SHAPE || g->error.status == OX_E_DTYPE))
+        g->error.message[0] = '\0'; // the two types, which the blame adds, say it all
     if (both != type && (type->kind == OX_TYPE_UNKNOWN || (!type->element && !type->dtype)))
         value = ox_annotate(g, value, expected);
     type = ox_type_of(g, value);
