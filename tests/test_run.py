@@ -116,6 +116,7 @@ def test_strings_sequences_optionals_and_complex_numbers():
     assert op.SequenceLength([X, X[0]]) == 2
     assert op.SequenceInsert(op.SequenceEmpty(dtype=np.int8), np.int8([1]))[0].dtype == np.int8
     assert_array_equal(op.Transpose(X + 1j), (X + 1j).T, strict=True)
+    assert op.Optional(type=ValueType.tensor(np.int32, [])) is None
     with oxtrace.trace() as g:
         maybe = g.input("maybe", ValueType.optional(ValueType.tensor(np.float32, [2, 3])))
         g.output("has", op.OptionalHasElement(maybe))
@@ -145,6 +146,11 @@ def test_literals_outside_a_trace_follow_the_rules_inside():
 def test_ops_of_other_opsets_outside_a_trace():
     assert_allclose(op.Swish(X), X / (1 + np.exp(-X)), rtol=1e-5)
     assert_allclose(oxtrace.opset("", 11).Softmax(np.zeros((1, 2, 2), np.float32), axis=1), 0.25)
+
+
+def test_ops_that_onnxruntime_takes_only_with_fixed_sizes():
+    for sizes in [2, 6], [4, 3]:
+        assert op.Resize(X, sizes=sizes).shape == tuple(sizes)
 
 
 def test_results_are_the_callers_own():

@@ -71,12 +71,18 @@ static PyObject *node_facts(PyObject *Py_UNUSED(module), PyObject *const *args, 
                          oxpy_site(graph, node.site));
 }
 
-static ox_dtype listed_dtype(void *dtypes, ox_id value) {
+static const ox_type *real_type(void *values, ox_graph *to, ox_id value) {
     PyObject *key = PyLong_FromUnsignedLong(value);
-    PyObject *number = key ? PyDict_GetItemWithError(dtypes, key) : NULL;
-    long dtype = number && PyLong_CheckExact(number) ? PyLong_AsLong(number) : 0;
+    PyObject *real = key ? PyDict_GetItemWithError(values, key) : NULL;
     Py_XDECREF(key);
-    return dtype > 0 && dtype < OX_DTYPE_COUNT ? (ox_dtype)dtype : OX_UNDEFINED;
+    if (!real || !PyArray_Check(real))
+        return NULL;
+    PyArrayObject *array = (PyArrayObject *)real;
+    ox_sym dims[OX_MAX_RANK];
+    int rank = PyArray_NDIM(array);
+    for (int i = 0; i < rank; i++)
+        dims[i] = PyArray_DIM(array, i);
+    return ox_type_tensor(to, oxpy_dtype_of_descr(PyArray_DESCR(array)), rank, dims);
 }
 
 static PyObject *model_bytes(ox_graph *g) {
@@ -105,7 +111,7 @@ static PyObject *present_outputs(const ox_graph *g, ox_node node) {
     return list;
 }
 
-// isolate(graph, node, seed, {value: dtype number} or None): the fields of a Step
+// isolate(graph, node, seed, {value: its array} or None): the fields of a Step
 static PyObject *isolate(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     ox_id id;
     oxpy_graph *graph = oxpy_expect_arguments(count, 4) ? read_place(args, true, &id) : NULL;
@@ -114,7 +120,7 @@ static PyObject *isolate(PyObject *Py_UNUSED(module), PyObject *const *args, Py_
         return NULL;
     ox_node node = *ox_node_at(&graph->g, id);
     ox_isolation alone = {.from = &graph->g,
-                          .dtype_of = PyDict_CheckExact(args[3]) ? listed_dtype : NULL,
+                          .real_type = PyDict_CheckExact(args[3]) ? real_type : NULL,
                           .context = args[3],
                           .seed = seed};
     PyObject *model = ox_isolate(&alone, id) && !PyErr_Occurred() ? model_bytes(&alone.to) : NULL;

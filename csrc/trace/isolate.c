@@ -63,12 +63,10 @@ static ox_id copy_operand(copier *c, ox_id id) {
     if (!copy || *copy)
         return copy ? *copy : 0;
     ox_isolation *result = c->result;
-    const ox_type *type = copy_type(c, value->type, KEEP_RANK);
-    if (!type->element && !type->dtype) {
-        result->is_untyped = true;
-        if (result->dtype_of)
-            type = ox_type_tensor(c->to, result->dtype_of(result->context, id), OX_NO_RANK, NULL);
-    }
+    const ox_type *type = result->real_type ? result->real_type(result->context, c->to, id) : NULL;
+    if (!type || value->type->element)
+        type = copy_type(c, value->type, KEEP_RANK);
+    result->is_untyped |= !type->element && !type->dtype;
     return *copy = ox_vec_push(&c->to->error, &result->reads, id) ? add_input(c, OX_ROOT, type) : 0;
 }
 

@@ -7,8 +7,8 @@
 
 typedef struct {
     ox_graph *from;
-    // Gives the dtype of an input whose type is not known. May be NULL.
-    ox_dtype (*dtype_of)(void *context, ox_id value);
+    // If not NULL, gives the type in `to` of the real value of an input, or NULL for what is no tensor.
+    const ox_type *(*real_type)(void *context, ox_graph *to, ox_id value);
     void *context;
     uint32_t seed; // for random ops that have none; a runtime would give each lone node the same draws
 

@@ -18,7 +18,7 @@ from oxtrace import _core
 from oxtrace._errors import ArgumentError, BadValueError, require
 from oxtrace._types import Value
 
-MOST_SESSIONS = 512
+MOST_SESSIONS, MOST_THREADED_SESSIONS = 512, 32
 
 Program = Callable[[Sequence[Value]], list[Value]]
 
@@ -33,7 +33,7 @@ class Settings(NamedTuple):
 
 
 class NoKernelError(Exception):
-    """onnxruntime cannot take the model, though nothing may be wrong with it."""
+    """onnxruntime does not load the model, though nothing may be wrong with it."""
 
 
 settings = Settings()
@@ -119,14 +119,16 @@ def _from_ort_value(value: Any) -> NDArray[Any]:
 class Session:
     """A model in onnxruntime, called on its inputs in order."""
 
-    def __init__(self, model: bytes | str, settings: Settings, *, is_one_node: bool) -> None:
+    def __init__(
+        self, model: bytes | str, settings: Settings, *, is_one_node: bool, threads: int = 0
+    ) -> None:
         ort = _onnxruntime()
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if is_one_node:  # hundreds of these are kept, so they hold neither threads nor memory
+        options.intra_op_num_threads = threads
+        if is_one_node:  # hundreds of these are kept, so they hold no memory
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-            options.intra_op_num_threads = 1
             options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         for library in settings.libraries:
             options.register_custom_ops_library(library)
@@ -134,14 +136,13 @@ class Session:
         try:
             self._session = ort.InferenceSession(model, options, providers, enable_fallback=False)
         except Exception as error:
-            if _REFUSALS.search(str(error)):
-                raise
             raise NoKernelError(str(error)) from error
         self._options = ort.RunOptions()
         self._options.log_severity_level = 4
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         self._inputs = [value.name for value in inputs]
         inputs = [*inputs, *self._session.get_overridable_initializers()]
+        self.takes = {value.name for value in inputs}
         self._outputs = [value.name for value in outputs]
         self._narrow_inputs = [value.name for value in inputs if _NOT_IN_NUMPY.search(value.type)]
         self._has_narrow_output = any(_NOT_IN_NUMPY.search(value.type) for value in outputs)
@@ -203,17 +204,29 @@ def _as_declared(value: Value, declared: Any) -> Value:
     if declared.HasField("sequence_type"):
         return [_as_declared(item, declared.sequence_type.elem_type) for item in value]
     if declared.HasField("optional_type"):
-        return _as_declared(value, declared.optional_type.elem_type)
+        element = declared.optional_type.elem_type
+        is_boxed = isinstance(value, list) and element.HasField("tensor_type")
+        return _as_declared(value[0] if is_boxed else value, element)
     number = declared.tensor_type.elem_type
     return np.asarray(value).astype(_core.as_dtype(number)) if number else np.array(value)
 
 
-def new_program(model: bytes, settings: Settings) -> Program:
+class Refusal(NamedTuple):
+    """A model that onnxruntime holds to be wrong."""
+
+    message: str
+
+    def __call__(self, values: Sequence[Value]) -> list[Value]:
+        raise ValueError(self.message)
+
+
+def _program(model: bytes, settings: Settings, threads: int) -> Program:
     """Prepares the model of one node."""
     try:
-        return Session(model, settings, is_one_node=True)
+        return Session(model, settings, is_one_node=True, threads=threads)
     except NoKernelError as error:
-        return _Reference(model, str(error))
+        return Refusal(str(error)) if _REFUSALS.search(str(error)) else _Reference(model, str(error))
 
 
-cached_program = functools.lru_cache(MOST_SESSIONS)(new_program)
+cached_program = functools.lru_cache(MOST_SESSIONS)(functools.partial(_program, threads=1))
+cached_threaded_program = functools.lru_cache(MOST_THREADED_SESSIONS)(functools.partial(_program, threads=0))

@@ -40,9 +40,7 @@ def _new_session(graph: Graph, settings: _engine.Settings) -> _engine.Session | 
                 with open(os.path.join(folder, name), "wb") as file:
                     stream(file.write)
             return _engine.Session(os.path.join(folder, "model.onnx"), settings, is_one_node=False)
-    except (TraceError, MemoryError):
-        raise
-    except Exception:
+    except _engine.NoKernelError:
         return None
 
 
@@ -103,7 +101,7 @@ def run(graph: Graph, feeds: Mapping[str, Any], settings: _engine.Settings) -> d
     values = checked_inputs([(tensor, feeds.get(name)) for name, tensor in given.items()], "feed", {})
     feeds = dict(zip(given, values.values(), strict=True))
     session = _session(graph, settings, (len(inputs), len(outputs)))
-    if session is None:
+    if session is None or not session.takes.issuperset(feeds):  # before IR 4, it takes no feed for a weight
         return _run_by_node(graph, feeds, settings)
     try:
         return dict(zip(outputs, session.run(feeds), strict=True))

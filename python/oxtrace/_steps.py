@@ -17,6 +17,7 @@ from oxtrace._types import Value
 
 FAILED, INPUT, DATA, NODE = range(4)  # where a value comes from
 
+_MOST_FOR_ONE_THREAD = 1 << 17  # elements
 _seeds = random.Random()  # apart from the user's own generator
 _NODE_NAME = re.compile(r"Name:'\w+_(\d+)'")
 _ENGINE_NOISE = re.compile(r"(?s).*(Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : )")
@@ -35,8 +36,9 @@ class Step(NamedTuple):
     is_in_body: bool
 
 
-def isolate(graph: _core.Graph, node: int, dtypes: dict[int, int] | None = None) -> Step:
-    return tuple.__new__(Step, _core.isolate(graph, node, _seeds.getrandbits(32), dtypes))
+def isolate(graph: _core.Graph, node: int, real: dict[int, Value] | None = None) -> Step:
+    """With the real values that it reads, the model declares their dtypes and sizes."""
+    return tuple.__new__(Step, _core.isolate(graph, node, _seeds.getrandbits(32), real))
 
 
 def _unavailable(graph: _core.Graph, value: int, kind: int, is_in_body: bool) -> TraceError:
@@ -110,14 +112,18 @@ def _failure(graph: _core.Graph, step: Step, inputs: list[Value], error: Excepti
 
 
 def run_step(graph: _core.Graph, step: Step, inputs: list[Value], settings: _engine.Settings) -> list[Value]:
-    if step.is_untyped:
-        arrays = (pair for pair in zip(step.reads, inputs, strict=True) if isinstance(pair[1], np.ndarray))
-        step = isolate(graph, step.nodes[-1], {value: _core.dtype_number(a.dtype) for value, a in arrays})
+    is_large = False
+    for value in inputs:
+        is_large |= type(value) is np.ndarray and value.size > _MOST_FOR_ONE_THREAD
+    prepare = _engine.cached_threaded_program if is_large else _engine.cached_program
+    if step.is_random:  # a session that is used again would carry on from its last draw, whatever the seed
+        prepare = prepare.__wrapped__  # type: ignore[assignment]
     try:
-        # A session that is used again would carry on from its last draw, whatever the seed.
-        return (_engine.new_program if step.is_random else _engine.cached_program)(step.model, settings)(
-            inputs
-        )
+        program = None if step.is_untyped else prepare(step.model, settings)
+        if program is None or type(program) is _engine.Refusal:  # some ops are taken only with fixed sizes
+            step = isolate(graph, step.nodes[-1], dict(zip(step.reads, inputs, strict=True)))
+            program = prepare(step.model, settings)
+        return program(inputs)
     except (ImportError, MemoryError):
         raise
     except Exception as error:
