@@ -12,7 +12,9 @@ import oxtrace
 def parse(text, opset=18, ir=10, domains=(), **weights):
     imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
     model = onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]> {text}")
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(w), name) for name, w in weights.items())
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(w), name) for name, w in weights.items()
+    )
     return model
 
 
@@ -37,7 +39,9 @@ def wrapped(callee, opset=21, **shapes):
     """A trace that only calls the graph, on inputs as it declares them but for these shapes."""
     with oxtrace.trace("wrapper", opset) as g:
         inputs = {
-            name: g.input(name, tensor.dtype, shapes[name]) if name in shapes else g.input(name, tensor.value_type)
+            name: g.input(name, tensor.dtype, shapes[name])
+            if name in shapes
+            else g.input(name, tensor.value_type)
             for name, tensor in callee.inputs.items()
         }
         outputs = callee(**inputs)
@@ -51,10 +55,14 @@ def assert_called_alike(model, *feeds, opset=21, **shapes):
     g = wrapped(oxtrace.load(model), opset, **shapes)
     original, called = session(model), session(checked(g))
     for feed in feeds:
-        for ours, theirs, tensor in zip(called.run(None, feed), original.run(None, feed), g.outputs.values(), strict=True):
+        for ours, theirs, tensor in zip(
+            called.run(None, feed), original.run(None, feed), g.outputs.values(), strict=True
+        ):
             np.testing.assert_array_equal(ours, theirs, strict=True)
             if tensor.shape is not None:
-                assert all(not isinstance(d, int) or d == n for d, n in zip(tensor.shape, ours.shape, strict=True))
+                assert all(
+                    not isinstance(d, int) or d == n for d, n in zip(tensor.shape, ours.shape, strict=True)
+                )
     return g
 
 

@@ -94,11 +94,50 @@ cases("nn.{layer}", "b 4 h w", layer=["Identity(3)", "Flatten()", "Flatten(0, 2)
 cases(
     "nn.{layer}",
     wide("b 4 l"),
-    layer="""ReLU() ReLU6() LeakyReLU() LeakyReLU(0.3) PReLU() PReLU(4) RReLU() ELU() ELU(0.5) SELU() CELU()
-    CELU(2.0) CELU(-20.0) GELU() GELU('tanh') SiLU() Mish() Hardsigmoid() Hardswish() Hardtanh() Hardtanh(-2,3)
-    Softplus() Softplus(2,1) Softplus(0.5) Softsign() Sigmoid() Tanh() LogSigmoid() Tanhshrink() Hardshrink(2)
-    Softshrink(2) Threshold(1,7) GLU(1) Softmax(1) Softmax() Softmin(-1) LogSoftmax(-1) Softmax2d() Dropout()
-    Dropout1d() AlphaDropout() FeatureAlphaDropout()""".split(),
+    layer=[
+        "ReLU()",
+        "ReLU6()",
+        "LeakyReLU()",
+        "LeakyReLU(0.3)",
+        "PReLU()",
+        "PReLU(4)",
+        "RReLU()",
+        "ELU()",
+        "ELU(0.5)",
+        "SELU()",
+        "CELU()",
+        "CELU(2.0)",
+        "CELU(-20.0)",
+        "GELU()",
+        "GELU('tanh')",
+        "SiLU()",
+        "Mish()",
+        "Hardsigmoid()",
+        "Hardswish()",
+        "Hardtanh()",
+        "Hardtanh(-2,3)",
+        "Softplus()",
+        "Softplus(2,1)",
+        "Softplus(0.5)",
+        "Softsign()",
+        "Sigmoid()",
+        "Tanh()",
+        "LogSigmoid()",
+        "Tanhshrink()",
+        "Hardshrink(2)",
+        "Softshrink(2)",
+        "Threshold(1,7)",
+        "GLU(1)",
+        "Softmax(1)",
+        "Softmax()",
+        "Softmin(-1)",
+        "LogSoftmax(-1)",
+        "Softmax2d()",
+        "Dropout()",
+        "Dropout1d()",
+        "AlphaDropout()",
+        "FeatureAlphaDropout()",
+    ],
 )
 cases("nn.Dropout2d()", IMAGES[2])
 cases("nn.Dropout3d()", IMAGES[3])
@@ -106,12 +145,25 @@ cases("nn.PReLU(4)", "b 4")
 cases(
     "lambda x: (F.{function}(y := x + 1, inplace=True), y)",
     wide("b l"),
-    function="relu relu6 hardtanh leaky_relu rrelu elu selu celu silu mish hardsigmoid hardswish".split(),
+    function=[
+        "relu",
+        "relu6",
+        "hardtanh",
+        "leaky_relu",
+        "rrelu",
+        "elu",
+        "selu",
+        "celu",
+        "silu",
+        "mish",
+        "hardsigmoid",
+        "hardswish",
+    ],
 )
 cases(
     "lambda x: (F.{function}_(y := x + 1), y)",
     wide("b l"),
-    function="relu hardtanh leaky_relu elu selu celu".split(),
+    function=["relu", "hardtanh", "leaky_relu", "elu", "selu", "celu"],
 )
 cases("lambda x: (F.threshold_(y := x + 1, 0.5, -3), y)", "b l")
 cases("lambda x: F.softmax(x, -1, dtype=torch.float64)", "b l")

@@ -93,12 +93,15 @@ def test_scan_and_sequence_map():
 
 
 def with_functions(body, *functions, **options):
-    return parse(f"f (float[N] x) => (float[N] y) {{ {body} }}" + "".join(functions), domains=["local"], **options)
+    return parse(
+        f"f (float[N] x) => (float[N] y) {{ {body} }}" + "".join(functions), domains=["local"], **options
+    )
 
 
 def test_two_callees_define_one_function_differently():
     square, double = (
-        oxtrace.load(with_functions("y = local.F(x)", function(f"F (a) => (b) {{ b = {name}(a, a) }}"))) for name in ("Mul", "Add")
+        oxtrace.load(with_functions("y = local.F(x)", function(f"F (a) => (b) {{ b = {name}(a, a) }}")))
+        for name in ("Mul", "Add")
     )
     with oxtrace.trace() as g:
         x = g.input("x", np.float32, [1])
@@ -131,7 +134,9 @@ def test_references_inside_subgraphs_and_graphs_as_references():
 
 
 def test_a_function_has_its_own_opset():
-    model = with_functions("y = local.F(x)", function("F (a) => (b) { b = Clip<min = 0.0, max = 1.0>(a) }", opset=9))
+    model = with_functions(
+        "y = local.F(x)", function("F (a) => (b) { b = Clip<min = 0.0, max = 1.0>(a) }", opset=9)
+    )
     assert run(wrapped(oxtrace.load(model)), x=floats(-1, 2)).tolist() == [0, 1]
 
 
@@ -151,4 +156,10 @@ def test_limits_of_functions():
     with pytest.raises(ModelError, match="depth limit of 100"):
         oxtrace.load(chain(3000, 1))
     with pytest.raises(ModelError, match="recursive"):
-        oxtrace.load(with_functions("y = local.F(x)", function("F (a) => (b) { b = local.G(a) }"), function("G (a) => (b) { b = local.F(a) }")))
+        oxtrace.load(
+            with_functions(
+                "y = local.F(x)",
+                function("F (a) => (b) { b = local.G(a) }"),
+                function("G (a) => (b) { b = local.F(a) }"),
+            )
+        )

@@ -14,7 +14,9 @@ from support import session
 import oxtrace
 from oxtrace import ModelError
 
-WEIGHT = np.random.default_rng(0).random((600, 600), np.float32)  # past the size up to which files are read whole
+WEIGHT = np.random.default_rng(0).random(
+    (600, 600), np.float32
+)  # past the size up to which files are read whole
 
 
 def save(path, is_external, weight=WEIGHT):
@@ -48,7 +50,9 @@ def test_saving_over_the_source(tmp_path, is_external, saves_external):
     for graph in (g, g, caller, g):
         graph.save(path, external_data=saves_external)
         sizes.add(path.stat().st_size if graph is g else None)
-        np.testing.assert_array_equal(session(path).run(None, {"x": np.eye(600, dtype=np.float32)})[0], WEIGHT)
+        np.testing.assert_array_equal(
+            session(path).run(None, {"x": np.eye(600, dtype=np.float32)})[0], WEIGHT
+        )
         assert_original(graph)
     assert len(sizes) == 2
 
@@ -85,8 +89,13 @@ def test_a_hidden_rewrite_is_noticed_after_a_move(tmp_path):
 @both_layouts
 @pytest.mark.parametrize(
     "change",
-    [os.unlink, lambda file: file.rename(file.with_name("moved")), lambda file: file.chmod(0o400),
-     lambda file: os.link(file, file.with_name("linked")), lambda file: (file.unlink(), file.write_bytes(b"new"))],
+    [
+        os.unlink,
+        lambda file: file.rename(file.with_name("moved")),
+        lambda file: file.chmod(0o400),
+        lambda file: os.link(file, file.with_name("linked")),
+        lambda file: (file.unlink(), file.write_bytes(b"new")),
+    ],
 )
 def test_what_leaves_the_bytes_alone_is_harmless(tmp_path, monkeypatch, is_external, change):
     file = save(tmp_path / "m.onnx", is_external)
@@ -164,7 +173,12 @@ def test_links_as_hub_caches_and_users_make_them(tmp_path):
 
 def test_more_data_files_than_descriptors(tmp_path):
     weights = {f"w{i}": np.full(1000, i, np.float32) for i in range(400)}
-    onnx.save(parse("g () => () {}", **weights), tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
+    onnx.save(
+        parse("g () => () {}", **weights),
+        tmp_path / "m.onnx",
+        save_as_external_data=True,
+        all_tensors_to_one_file=False,
+    )
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (128, limits[1]))
     try:
@@ -203,5 +217,8 @@ def test_files_are_closed_with_the_last_graph_that_needs_them(tmp_path, is_exter
 @both_layouts
 def test_weights_are_not_held_in_memory(tmp_path, is_external):
     save(tmp_path / "m.onnx", is_external, np.ones((4000, 4000), np.float32))
-    assert timing.peak_growth(lambda: wrapped(oxtrace.load(tmp_path / "m.onnx")).save(tmp_path / "out.onnx")) < 16 << 20
+    assert (
+        timing.peak_growth(lambda: wrapped(oxtrace.load(tmp_path / "m.onnx")).save(tmp_path / "out.onnx"))
+        < 16 << 20
+    )
     assert (tmp_path / "out.onnx").stat().st_size > 64_000_000

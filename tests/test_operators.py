@@ -129,6 +129,13 @@ def test_sizes_are_computed_with_pythons_rounding():
         assert run(g, x=np.ones((n, 3), F)).tolist() == [size(n, 3) for size in sizes]
 
 
+def test_a_symbol_that_inputs_have_only_inside_expressions_is_solved_for():
+    with oxtrace.trace() as g:
+        mask, ids = g.input("mask", F, ["past + seq", "2*n + 1"]), g.input("ids", F, ["seq"])
+        g.output("y", [mask.shape[0] - ids.shape[0], mask.shape[1] // 2])
+    assert run(g, mask=np.ones((7, 9), F), ids=np.ones(2, F)).tolist() == [5, 4]
+
+
 def test_attributes_are_typed_by_the_schema():
     with oxtrace.trace() as g:
         x = g.input("x", F, [1, 2])

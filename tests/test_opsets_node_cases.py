@@ -40,7 +40,7 @@ def cases():
         feeds = dict(zip((declared.name for declared in case.model.graph.input), inputs, strict=False))
         try:
             runnable.append((case, feeds, session(case.model).run(None, feeds)))
-        except Exception:  # noqa: S112
+        except Exception:
             continue
     return runnable
 

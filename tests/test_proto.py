@@ -11,7 +11,11 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 ROOT = Path(__file__).parent.parent
-ON_THE_WIRE = {Field.TYPE_STRING: Field.TYPE_BYTES, Field.TYPE_MESSAGE: Field.TYPE_BYTES, Field.TYPE_ENUM: Field.TYPE_INT32}
+ON_THE_WIRE = {
+    Field.TYPE_STRING: Field.TYPE_BYTES,
+    Field.TYPE_MESSAGE: Field.TYPE_BYTES,
+    Field.TYPE_ENUM: Field.TYPE_INT32,
+}
 MESSAGES = {
     "MODEL": onnx.ModelProto,
     "TRAINING": onnx.TrainingInfoProto,
@@ -32,7 +36,13 @@ MESSAGES = {
 def generated(tmp_path):
     if not shutil.which("protoc-c"):
         subprocess.run([ROOT / "tools/system-package", "protobuf-c-compiler"], check=True)
-    command = ["protoc-c", "--proto_path=proto", f"--c_out={tmp_path}", f"-o{tmp_path}/set", "proto/onnx.proto"]
+    command = [
+        "protoc-c",
+        "--proto_path=proto",
+        f"--c_out={tmp_path}",
+        f"-o{tmp_path}/set",
+        "proto/onnx.proto",
+    ]
     subprocess.run(command, cwd=ROOT, check=True)
     return tmp_path
 
@@ -48,7 +58,10 @@ def test_the_schema_is_wire_compatible(generated):
     def compare(ours, theirs):
         for field in ours.field:
             original = theirs.fields_by_name[field.name]
-            assert (field.number, field.label == Field.LABEL_REPEATED) == (original.number, original.is_repeated)
+            assert (field.number, field.label == Field.LABEL_REPEATED) == (
+                original.number,
+                original.is_repeated,
+            )
             assert field.options.packed == original.is_packed
             if field.type == Field.TYPE_MESSAGE:
                 compare(messages[field.type_name], original.message_type)
@@ -79,4 +92,7 @@ def test_the_numbers_of_the_fields_that_are_framed_by_hand():
     numbers = re.findall(rf"OX_({'|'.join(MESSAGES)})_(\w+?)(?:_FIELD)? = (\d+),", source)
     assert len(numbers) > 55
     for message, name, number in numbers:
-        assert MESSAGES[message].DESCRIPTOR.fields_by_name[name.lower()].number == int(number), (message, name)
+        assert MESSAGES[message].DESCRIPTOR.fields_by_name[name.lower()].number == int(number), (
+            message,
+            name,
+        )

@@ -1,5 +1,7 @@
 #include "io/writer.h"
 
+#include "trace/verify.h"
+
 static void write_opset(ox_writer *w, uint32_t field, const char *domain, int version) {
     Pb__OperatorSetIdProto opset = PB__OPERATOR_SET_ID_PROTO__INIT;
     OX_WIRE_SET(opset, domain, ox_wire_binary(ox_wire_text(domain)));
@@ -49,6 +51,7 @@ static void write_model(ox_writer *w) {
 }
 
 bool ox_encode_model(ox_graph *g, const ox_encode_options *options, ox_encoding *encoding) {
+    ox_verify(g);
     if (g->loaded)
         return ox_encode_loaded(g, options, encoding);
     size_t values = g->values.count;

@@ -4,6 +4,7 @@
 #include "ir/loaded.h"
 #include "py/debug.h"
 #include "trace/interface.h"
+#include "trace/verify.h"
 
 oxpy_graph *oxpy_graph_new(PyTypeObject *type, int opset, oxpy_stage stage) {
     oxpy_graph *self = (oxpy_graph *)type->tp_alloc(type, 0);
@@ -80,6 +81,7 @@ static PyObject *graph_exit(oxpy_graph *self, PyObject *const *Py_UNUSED(args), 
     PyObject *token = self->token;
     self->token = NULL;
     self->stage = OXPY_FINISHED;
+    ox_verify(&self->g);
     int status = PyContextVar_Reset(oxpy.active, token);
     Py_DECREF(token);
     return status < 0 ? NULL : Py_NewRef(Py_None);

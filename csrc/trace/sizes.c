@@ -5,17 +5,41 @@ static bool has_source(const ox_graph *g, ox_sym sym) {
     return ox_value_is_visible(g, ox_sym_info(&g->syms, sym)->source);
 }
 
-static bool can_compute(const ox_graph *g, ox_sym sym);
+// A size in view from which a symbol can be worked out: sum = coefficient*symbol + rest.
+typedef struct {
+    ox_sym sum, coefficient, rest;
+} equation;
 
-static bool can_compute_parts(const ox_graph *g, const ox_expr *expr) {
-    for (uint32_t i = 0; expr->kind != OX_SYM_SYMBOL && i < expr->count; i++)
-        if (!can_compute(g, expr->args[i]))
-            return false;
-    return expr->kind != OX_SYM_SYMBOL;
+static bool can_compute(ox_graph *g, ox_sym sym, bool may_solve);
+
+// For a symbol that inputs have only inside expressions, such as `past` in "past + seq".
+static equation equation_for(ox_graph *g, ox_sym symbol) {
+    for (ox_id id = 1, count = g->syms.exprs.keys.count; id <= count; id++) {
+        ox_sym sum = OX_UNKNOWN | id;
+        const ox_expr *expr = ox_sym_expr(&g->syms, sum);
+        for (uint32_t i = 1; expr->kind == OX_SYM_SUM && i < expr->count; i += 2) {
+            if (expr->args[i + 1] != symbol || !has_source(g, sum))
+                continue;
+            ox_sym rest = ox_sym_sub(&g->syms, sum, ox_sym_mul(&g->syms, expr->args[i], symbol));
+            if (rest != OX_UNKNOWN && can_compute(g, rest, false))
+                return (equation){sum, expr->args[i], rest};
+        }
+    }
+    return (equation){0};
 }
 
-static bool can_compute(const ox_graph *g, ox_sym sym) {
-    return ox_sym_is_const(sym) || has_source(g, sym) || can_compute_parts(g, ox_sym_expr(&g->syms, sym));
+static bool can_compute_parts(ox_graph *g, ox_sym sym, bool may_solve) {
+    const ox_expr *expr = ox_sym_expr(&g->syms, sym);
+    if (expr->kind == OX_SYM_SYMBOL)
+        return may_solve && equation_for(g, sym).sum;
+    for (uint32_t i = 0; i < expr->count; i++)
+        if (!can_compute(g, expr->args[i], may_solve))
+            return false;
+    return true;
+}
+
+static bool can_compute(ox_graph *g, ox_sym sym, bool may_solve) {
+    return ox_sym_is_const(sym) || has_source(g, sym) || can_compute_parts(g, sym, may_solve);
 }
 
 static ox_id read_from_source(ox_graph *g, const ox_expr_info *info, bool as_vector) {
@@ -79,7 +103,19 @@ static ox_operand compute_sum(ox_graph *g, const ox_expr *sum, bool as_vector) {
     return constant ? binary(g, OX_OP_Add, total, ox_arg_int(constant)) : total;
 }
 
-static ox_operand compute(ox_graph *g, const ox_expr *expr, bool as_vector) {
+static ox_operand solve(ox_graph *g, equation known, bool as_vector) {
+    ox_operand multiple = ox_arg(read_from_source(g, ox_sym_info(&g->syms, known.sum), as_vector));
+    if (known.rest)
+        multiple = binary(g, OX_OP_Sub, multiple, part(g, known.rest, as_vector));
+    return known.coefficient == 1 ? multiple : binary(g, OX_OP_Div, multiple, ox_arg_int(known.coefficient));
+}
+
+static ox_operand compute(ox_graph *g, ox_sym sym, bool as_vector) {
+    const ox_expr *expr = ox_sym_expr(&g->syms, sym);
+    if (expr->kind == OX_SYM_SYMBOL) {
+        equation known = equation_for(g, sym);
+        return known.sum ? solve(g, known, as_vector) : ox_arg(0);
+    }
     if (expr->kind == OX_SYM_SUM)
         return compute_sum(g, expr, as_vector);
     ox_operand a = part(g, expr->args[0], as_vector);
@@ -113,18 +149,17 @@ ox_id ox_sym_value(ox_graph *g, ox_sym sym, bool as_vector) {
     ox_expr_info *info = ox_sym_info(&g->syms, sym);
     if (ox_value_is_reusable(g, info->as_value[as_vector]))
         return info->as_value[as_vector];
-    if (!can_compute(g, sym))
+    if (!can_compute(g, sym, true))
         return ox_fail(
             &g->error, OX_E_TRACE,
             "the size '%s' cannot be computed here: no input or tensor in view has it in its shape",
             ox_sym_text(g, sym));
     // Arithmetic is preferred to the shape of a result, which would have to be computed for its shape alone.
-    const ox_expr *expr = ox_sym_expr(&g->syms, sym);
-    bool is_read = has_source(g, sym) &&
-                   (ox_value_at(g, info->source)->kind == OX_VALUE_INPUT || !can_compute_parts(g, expr));
+    bool is_read = has_source(g, sym) && (ox_value_at(g, info->source)->kind == OX_VALUE_INPUT ||
+                                          !can_compute_parts(g, sym, false));
     ox_expr_info place = *info;
     is_read |= find_in_arguments(g, sym, &place);
-    ox_id value = is_read ? read_from_source(g, &place, as_vector) : compute(g, expr, as_vector).id;
+    ox_id value = is_read ? read_from_source(g, &place, as_vector) : compute(g, sym, as_vector).id;
     const ox_content *content = ox_content_of_syms(g, &sym, 1);
     if (g->error.status)
         return 0;

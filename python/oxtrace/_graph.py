@@ -122,6 +122,12 @@ class Graph(_core.Graph):
 
         return to_svg(self, depth)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle is the model as it is now, loaded again."""
+        from oxtrace._load import load
+
+        return load, (self.to_bytes(),)
+
     def _repr_svg_(self) -> str | None:
         try:
             return self.to_svg()

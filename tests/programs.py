@@ -1,0 +1,107 @@
+"""Small programs that between them go through every part of the core, for the leak and allocation tests."""
+
+import contextlib
+
+import numpy as np
+from onnx import parser
+
+import oxtrace
+from oxtrace import nn, op
+
+F = np.float32
+SMALL, LARGE = np.ones((4, 4), F), np.ones((4, 2000), F)
+OLD_MODEL = parser.parse_model("""
+    <ir_version: 8, opset_import: ["": 11, "local": 1]>
+    old (float[N, 4] x, bool p) => (float[N, 4] y) <float[1] w = {2}> {
+        s = Softmax <axis = 0> (x)
+        y = If (p) <
+            then_branch = a () => (float[N, 4] t) { t = local.Twice <k = 3.0> (s) },
+            else_branch = b () => (float[N, 4] e) { e = Mul (x, w) }>
+    }
+    <domain: "local", opset_import: ["": 11]>
+    Twice <k> (a) => (b) { b = LeakyRelu <alpha: float = @k> (a) }
+""").SerializeToString()
+
+
+def operators():
+    with oxtrace.trace(opset=13) as g, oxtrace.scope("block"):
+        x = g.input("x", F, [oxtrace.Dim("n", min=1), "h + 1", None, 4])
+        y = op.MatMul(op.MatMul(x, g.parameter("small", SMALL)), g.parameter("large", LARGE.T.copy().T))
+        y = op.Reshape(
+            op.Add(y, LARGE[0].repeat(3)[:2000]), [x.shape[0] * x.shape[1], (x.shape[2] + 1) // 2, -1]
+        )
+        g.output("y", op.Split(op.Mul(op.ReduceMean(y, axes=[1]), 0.5), _outputs=2)[1])
+        g.output("text", op.StringNormalizer(["a", "b"], stopwords=["a"]))
+        g.output(
+            "custom", oxtrace.annotate(oxtrace.opset("my", 1).Op(x, LARGE, tags=["a"], t=SMALL), F, ["m"])
+        )
+        g.metadata["key"] = "value"
+    return g.to_bytes()
+
+
+def tensor_syntax():
+    with oxtrace.trace() as g:
+        x = g.input("x", F, ["b", "t", 4])
+        b, t, c = x.shape
+        y = (x @ SMALL + 1).view(b, t, 2, c // 2).transpose(1, 2).softmax(-1).clone()
+        y[:, 0, 1:] += x[..., ::-2].sum()
+        y[y > 0] = 2
+        g.output("y", oxtrace.cat([y[[0, -1], :, None] // 3, oxtrace.zeros(2, 2, 1, t, 2)]).cumsum(0).tril())
+        repr(y), repr(t > 3)
+    return g.to_bytes()
+
+
+def control_flow():
+    @oxtrace.function
+    def block(v):
+        return oxtrace.cond(v.shape[0] > 2, lambda: v * 2, lambda: v + g.parameter("w", SMALL[0]))
+
+    with oxtrace.trace() as g:
+        x = g.input("x", F, ["n", 4])
+        y = oxtrace.fori_loop(0, 3, lambda i, v: oxtrace.cat([v, block(block(x))]), x)
+        g.output("y", oxtrace.scan(lambda c, row: (c + row, c), SMALL[0], y)[1])
+    return g.to_bytes()
+
+
+def composing():
+    old = oxtrace.load(OLD_MODEL).rename({"x": "features"})
+    old.load_state_dict({"w": old.state_dict()["w"] + 1})
+    with oxtrace.trace() as g:
+        x, p = g.input("x", F, ["n", 4]), g.input("p", bool, [])
+        g.output("y", old(old(x, p), p=p))
+    return old.to_bytes() + g.to_bytes()
+
+
+def modules():
+    model = nn.Sequential(nn.Linear(4, 2000, bias=False), nn.GELU())
+    model.load_state_dict({"0.weight": LARGE.T})
+    with oxtrace.trace() as g:
+        g.output("y", model(g.input("x", F, ["n", 4])))
+    return g.to_bytes()
+
+
+def failing_calls():
+    with oxtrace.trace() as g:
+        x = g.input("x", F, ["n", 4])
+        mistakes = [
+            lambda: op.Add(x, LARGE),
+            lambda: op.Softmax(x, axes=[object()]),
+            lambda: op.Mul(x, [1, "a"]),
+            lambda: g.parameter("x", LARGE),
+            lambda: g.input("z", "float33"),
+            lambda: x[0, 0, 0],
+            lambda: x.view(x.shape[0], 3, 2, 1)[:, 5],
+            lambda: bool(x.shape[0] > 1),
+            lambda: oxtrace.fori_loop(0, 2, lambda i, v: i, x),
+            lambda: oxtrace.load(OLD_MODEL[:-9]),
+            lambda: oxtrace.load(OLD_MODEL)(x, x),
+        ]
+        for mistake in mistakes:
+            with contextlib.suppress(oxtrace.TraceError):
+                mistake()
+                raise AssertionError("this is a mistake")
+        g.output("y", x)
+    return g.to_bytes()
+
+
+ALL = [operators, tensor_syntax, control_flow, composing, modules, failing_calls]

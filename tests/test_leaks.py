@@ -1,0 +1,120 @@
+import ctypes
+import gc
+import itertools
+import os
+import sys
+import weakref
+
+import numpy as np
+import programs
+import pytest
+
+import oxtrace
+from oxtrace import _core, nn, op
+
+
+def heap_in_use():
+    """Bytes that malloc has handed out, from glibc's mallinfo2."""
+
+    class Info(ctypes.Structure):
+        _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = Info
+    counts = mallinfo2().counts
+    return counts[4] + counts[7]
+
+
+def usage():
+    gc.collect()
+    watched = [programs.SMALL, programs.LARGE, programs.OLD_MODEL, np.dtype("f4"), op.Add, oxtrace.ShapeError]
+    watched += [oxtrace.Tensor, oxtrace.Dim, oxtrace.Graph, oxtrace.scope, _core.Encoding]
+    counts = [*map(sys.getrefcount, watched), len(os.listdir("/proc/self/fd"))]
+    return counts, sys.getallocatedblocks(), heap_in_use()
+
+
+def assert_flat(action, repeats=300):
+    for _ in range(repeats):
+        action()
+    # A cache or a table may grow once, but a leak shows in every round.
+    growths = []
+    for _ in range(3):
+        before = usage()
+        for _ in range(repeats):
+            action()
+        after = usage()
+        assert after[0] == before[0]
+        growths.append((after[1] - before[1], after[2] - before[2]))
+    assert any(blocks < repeats / 2 and heap < 16 * repeats for blocks, heap in growths), growths
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("program", programs.ALL)
+def test_repeating_a_program_takes_no_more_memory(program):
+    assert_flat(program)
+
+
+@pytest.mark.unsanitized
+def test_repeated_saving_and_loading_takes_no_more_memory_or_files(tmp_path):
+    path = tmp_path / "m.onnx"
+    oxtrace.load(programs.operators()).save(path, external_data=True)
+    assert_flat(lambda: oxtrace.load(path).save(path, external_data=True), 40)
+
+
+def keep_in_metadata(g, x):
+    g.metadata["cycle"] = (x, x[0], x.shape[0], x.shape[0] > 1)
+
+
+def keep_on_a_module(g, x):
+    layer = nn.Linear(4, 2000)
+    layer.last = layer(x)
+    layer.weight.note = g
+
+
+def keep_in_a_traceback(g, x):
+    try:
+        op.Add(x, programs.LARGE)
+    except oxtrace.ShapeError as error:
+        g.error = error
+
+
+@pytest.mark.parametrize(
+    "make_cycle", [keep_in_metadata, keep_on_a_module, keep_in_a_traceback, lambda g, x: x.numpy()]
+)
+def test_a_cycle_through_a_graph_is_collected(make_cycle):
+    with oxtrace.trace() as g:
+        make_cycle(g, g.input("x", np.float32, ["n", 4], example=programs.SMALL) + 1)
+    reference = weakref.ref(g)
+    del g
+    gc.collect()
+    assert reference() is None
+
+
+def test_a_tensor_outlives_its_graph():
+    with oxtrace.trace() as g:
+        y = g.input("x", np.float32, ["n"])[1:]
+    size = y.shape[0]
+    del g
+    gc.collect()
+    assert str(y.shape[0]) == str(size) and "float32" in repr(y)
+
+
+@pytest.mark.skipif(not hasattr(_core, "_fail_allocation"), reason="needs the build of `make test-sanitized`")
+@pytest.mark.parametrize("program", programs.ALL)
+def test_each_allocation_may_fail(program):
+    expected = program()
+    for position in itertools.count(1):
+        _core._fail_allocation(position)
+        try:
+            result = program()
+        except MemoryError:
+            continue
+        finally:
+            left = _core._fail_allocation(0)
+        if left:
+            break
+        # Only the making of another error's message may lose an allocation and go on.
+        assert program is programs.failing_calls and result == expected, (
+            f"allocation {position} failed unnoticed"
+        )
+    assert position > 100 and result == expected
