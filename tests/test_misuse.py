@@ -25,8 +25,23 @@ F = np.float32
 CLEAR_ERRORS = (oxtrace.TraceError, TypeError, ValueError, IndexError, OverflowError, ZeroDivisionError)
 OPERATORS = [
     getattr(operator, name)
-    for name in "add sub mul truediv floordiv mod pow matmul and_ lt eq iadd imul getitem".split()
-]  # noqa: SIM905
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "matmul",
+        "and_",
+        "lt",
+        "eq",
+        "iadd",
+        "imul",
+        "getitem",
+    ]
+]
 METHODS = sorted(
     name for name in dir(oxtrace.Tensor) if name[0] != "_" and callable(getattr(oxtrace.Tensor, name))
 )

@@ -1,6 +1,5 @@
 #include "base/memory.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { FIRST_CHUNK = 4096, LARGEST_CHUNK = 1 << 20 };
@@ -12,31 +11,10 @@ struct ox_chunk {
 };
 
 #ifdef OX_DEBUG
-long ox_allocations_until_failure;
-#define FAILS_NOW() (ox_allocations_until_failure > 0 && --ox_allocations_until_failure == 0)
 #define CHUNK_SIZE(usual, needed) ((void)(usual), (needed))
 #else
-#define FAILS_NOW() false
 #define CHUNK_SIZE(usual, needed) ((usual) > (needed) ? (usual) : ((needed) + 7) & ~(size_t)7)
 #endif
-
-void *ox_resize(ox_error *error, void *block, size_t size) {
-    void *resized = FAILS_NOW() ? NULL : realloc(block, size ? size : 1);
-    if (!resized)
-        ox_fail_memory(error);
-    return resized;
-}
-
-void *ox_zeroed(ox_error *error, size_t count, size_t item_size) {
-    void *block = FAILS_NOW() ? NULL : calloc(count ? count : 1, item_size);
-    if (!block)
-        ox_fail_memory(error);
-    return block;
-}
-
-void ox_free(void *block) {
-    free(block);
-}
 
 bool ox_vec_grow(ox_error *error, void *vec, size_t extra, size_t item_size) {
     OX_VEC(void) header;
@@ -85,7 +63,7 @@ void *ox_arena_copy(ox_arena *arena, const void *data, size_t size) {
 void ox_arena_drop_chunks(ox_arena *arena, ox_arena_mark mark) {
     while (arena->chunk != mark.chunk) {
         struct ox_chunk *previous = arena->chunk->previous;
-        free(arena->chunk);
+        ox_free(arena->chunk);
         arena->chunk = previous;
     }
     arena->next = mark.next;

@@ -18,7 +18,7 @@ void ox_table_free(ox_table *table) {
 
 // Keys are mostly a few words long, where this beats a call to memcmp.
 static inline bool same_bytes(const char *a, const char *b, size_t size) {
-    if (size < 8 || size > 64)
+    if (size < 8 || size > 128)
         return size == 0 || memcmp(a, b, size) == 0;
     uint64_t difference = ox_load_word(a + size - 8) ^ ox_load_word(b + size - 8);
     for (size_t i = 0; i + 8 < size; i += 8)
