@@ -64,10 +64,20 @@ _FACTORIES: dict[str, Callable[..., NDArray[Any]]] = {
     "randn": _drawn("standard_normal"),
     "zeros": _filled(np.zeros),
 }
+_PLACEHOLDERS = dict.fromkeys(("empty", "empty_like"), "empty") | dict.fromkeys(
+    ("rand", "randn", "rand_like", "randn_like", "randint", "randperm"), "random"
+)
 
 
 def call_function(function: _core.Function, /, *args: Any, **kwargs: Any) -> Any:
     """Computes a function with PyTorch's name."""
+    result = _computed(function, args, kwargs)
+    if reason := _PLACEHOLDERS.get(function.__name__):
+        result._placeholder = {reason}
+    return result
+
+
+def _computed(function: _core.Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if factory := _FACTORIES.get(function.__name__):
         try:
             known = {key: value for key, value in kwargs.items() if key not in IGNORED_KEYWORDS}

@@ -48,7 +48,15 @@ def _as_tensor_does(array: Array, name: str, /, *args: Any, **kwargs: Any) -> An
 
     if _core.active_graph() is not None and (name == "__getitem__" or not name.endswith("_")):
         return use(_core.as_tensor(array, None), *args, **kwargs)
-    return call_traced(use, array, *args, **kwargs)
+    result = call_traced(use, array, *args, **kwargs)
+    if isinstance(result, TorchArray) and (name in ("normal_", "uniform_") or _is_random(array)):
+        forgets = name in ("fill_", "zero_", "copy_") or name.startswith("new_")
+        result._placeholder = set() if forgets else {"random"}
+    return result
+
+
+def _is_random(value: Any) -> bool:
+    return isinstance(value, TorchArray) and "random" in value._placeholder
 
 
 class _Size(int):
@@ -131,7 +139,23 @@ class TorchArray(Array):
         return differs or super()._means_torch(name, args)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array.view(TorchArray)
+        result = array.view(TorchArray)
+        if not context:
+            result._placeholder = self._placeholder
+        elif any(map(_is_random, context[1])):
+            result._placeholder = {"random"}
+        return result
+
+    # Why the elements are no model's weights: "random", or "empty" until a write. Views share the set, and
+    # `nn.Parameter` leaves such an array unfilled.
+    _placeholder: set[str]
+
+    def __array_finalize__(self, parent: Any) -> None:
+        self._placeholder = getattr(parent, "_placeholder", set())
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(key, value)
+        self._placeholder.discard("empty")
 
 
 def _shared_method(name: str) -> Callable[..., Any]:

@@ -3,36 +3,16 @@
 from __future__ import annotations
 
 import operator
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
+from oxtrace.nn._foreign import Foreign, chained
 from oxtrace.nn._module import Module
 from oxtrace.nn._parameter import Parameter
 
 
-class Call(Module):
-    """Gives a place among modules to a loaded model, a torch module or any function."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        if not callable(function):
-            raise TypeError(f"expected a module or a callable, not {type(function).__name__}")
-        torch = sys.modules.get("torch")
-        self.function = self._traceable = function
-        if torch is not None and isinstance(function, torch.nn.Module):
-            from oxtrace.torch import wrap
-
-            self._traceable = wrap(function)
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._traceable(*args, **kwargs)
-
-    def extra_repr(self) -> str:
-        return getattr(self.function, "__name__", type(self.function).__name__)
-
-
 def _as_module(item: Any) -> Any:
-    return item if item is None or isinstance(item, Module) else Call(item)
+    return item if item is None or isinstance(item, Module) else Foreign(item)
 
 
 def _as_parameter(item: Any) -> Any:
@@ -169,10 +149,8 @@ class Sequential(_List):
     def __add__(self, other: Iterable[Any]) -> Sequential:
         return Sequential(*self, *other)
 
-    def forward(self, input: Any) -> Any:
-        for module in self._modules.values():
-            input = module(input)
-        return input
+    def forward(self, input: Any, *more: Any) -> Any:
+        return chained(self._modules.values(), (input, *more) if more else input, bool(more))
 
 
 class ModuleDict(_Dict):

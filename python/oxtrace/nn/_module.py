@@ -13,8 +13,7 @@ from oxtrace import _core, _eager
 from oxtrace._core import active_graph, scope
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace.nn._members import Members
-from oxtrace.nn._names import names_of
-from oxtrace.nn._outside import outside_trace
+from oxtrace.nn._names import names_of, outside_trace
 from oxtrace.nn._parameter import Parameter
 from oxtrace.nn._state import IncompatibleKeys, load_state, state_of
 from oxtrace.nn._values import is_floating

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, Any
 
 from oxtrace import _core
@@ -112,3 +113,7 @@ def names_of(graph: Graph) -> Names:
     except KeyError:
         names = graph.__dict__["_names"] = Names()
     return names
+
+
+def outside_trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return contextvars.Context().run(function, *args, **kwargs)

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from oxtrace import _core
+from oxtrace import _core, _eager
 from oxtrace._arrays import as_array
 from oxtrace._core import Tensor, active_graph
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
-from oxtrace.nn._names import names_of
+from oxtrace._graph import Graph
+from oxtrace._tree import map_leaves
+from oxtrace.nn._names import names_of, outside_trace
 from oxtrace.nn._values import Array, Borrowed, Unfilled, Values, constant, is_floating, values_of
 from oxtrace.nn._weight import TRANSPOSED, Layout
 
@@ -21,6 +23,22 @@ if TYPE_CHECKING:
     import weakref
 
     from oxtrace.nn._module import Module
+
+
+_VIEWS = frozenset(
+    {"chunk", "diagonal", "flatten", "narrow", "permute", "reshape", "select", "split", "squeeze"}
+    | {"transpose", "unbind", "unflatten", "unsqueeze", "view"}
+)
+
+
+def _unfilled_like(result: Any) -> Any:
+    return unfilled(*result.shape, dtype=result.dtype) if isinstance(result, Tensor) else result
+
+
+def _initial_values(data: Any) -> Values:
+    if isinstance(data, np.ndarray) and getattr(data, "_placeholder", None):
+        return Unfilled(data.shape, data.dtype)
+    return values_of(data)
 
 
 class Parameter:
@@ -39,7 +57,7 @@ class Parameter:
     grad = None
 
     def __init__(self, data: Any = (), requires_grad: bool = True, *, name: str | None = None) -> None:
-        self._values = values_of(data)
+        self._values = _initial_values(data)
         self._name = name
         self._owner: weakref.ref[Module] | None = None
         self.requires_grad = requires_grad
@@ -142,7 +160,7 @@ class Parameter:
     def data(self, data: Any) -> None:
         if data is not self:
             self._check_settable()
-            self._values = values_of(data)
+            self._values = _initial_values(data)
 
     def detach(self) -> Self:
         return self
@@ -162,7 +180,9 @@ class Parameter:
 
     def copy_(self, source: Any, non_blocking: bool = False) -> Self:
         self._check_settable()
-        values = values_of(source)
+        values = _initial_values(source)
+        if isinstance(values, Unfilled):
+            return self.normal_()
         if values.shape != self.shape:
             try:
                 values = Borrowed(np.broadcast_to(values.array("source"), self.shape))
@@ -189,15 +209,13 @@ class Parameter:
     uniform_ = bernoulli_ = exponential_ = log_normal_ = random_ = normal_
 
     def _update(self, change: Callable[[Tensor], Any]) -> Self:
-        from oxtrace.nn._outside import computed, outside_trace
-
         def changed() -> Tensor:
             change(tensor := self._tensor(None).clone())
             return tensor
 
         self._check_settable()
         if not self._is_unfilled:
-            self._values = values_of(outside_trace(computed, changed))
+            self._values = values_of(outside_trace(_eager.call_traced, changed))
         return self
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -205,35 +223,40 @@ class Parameter:
 
     # ---- Tensor's operators and methods
 
-    def _use(self, use: Callable[[Tensor], Any]) -> Any:
+    def _use(self, use: Callable[[Tensor], Any], is_view: bool = False) -> Any:
         if active_graph() is not None:
             return use(self._tensor(None))
-        from oxtrace.nn._outside import computed
-
-        return computed(lambda: use(self._tensor(None)))
+        if self._is_unfilled:  # as in an initialiser's `weight.data[0].zero_()`; only the types are known
+            with Graph("unfilled", _core.NEWEST_OPSET):
+                return map_leaves(_unfilled_like, use(self._tensor(None)))
+        result = _eager.call_traced(lambda: use(self._tensor(None)))
+        if is_view:  # a write to this copy would be lost
+            map_leaves(lambda array: array.setflags(write=False), result)
+        return result
 
     @property
     def T(self) -> Any:
         if self.ndim == 2 and active_graph() is not None:
             return self._tensor(TRANSPOSED)
-        return self._use(operator.attrgetter("T"))
+        return self._use(operator.attrgetter("T"), True)
 
     def t(self) -> Any:
-        return self.T if self.ndim == 2 else self._use(Tensor.t)
+        return self.T if self.ndim == 2 else self._use(Tensor.t, True)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(Tensor, name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         if not callable(getattr(Tensor, name)):
             return self._use(operator.attrgetter(name))
-        apply = self._update if name.endswith("_") else self._use
-        return lambda *args, **kwargs: apply(operator.methodcaller(name, *args, **kwargs))
+        if name.endswith("_"):
+            return lambda *args, **kwargs: self._update(operator.methodcaller(name, *args, **kwargs))
+        return lambda *args, **kwargs: self._use(operator.methodcaller(name, *args, **kwargs), name in _VIEWS)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: Any) -> Any:
-        return self._use(operator.itemgetter(index))
+        return self._use(operator.itemgetter(index), True)
 
     def __getstate__(self) -> tuple[Any, ...]:
         slots = {"_name": self._name, "_owner": None, "_values": self._values}

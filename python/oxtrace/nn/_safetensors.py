@@ -20,6 +20,7 @@ from oxtrace.nn._values import PIECE_SIZE, Arrange, Array, Values
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _MOST_DIMS = 64
+_LARGEST = 1 << 56
 _CLOCK_TICK = 0.02  # seconds; the kernel stamps files with a clock that is about this coarse at worst
 _INDEX_SUFFIX = ".safetensors.index.json"
 _DTYPES = {
@@ -111,7 +112,7 @@ def _json_object(file: _File, offset: int, size: int, kind: str) -> dict[str, An
 
 
 def _is_sizes(value: object) -> bool:
-    return isinstance(value, list) and all(type(size) is int and 0 <= size < 1 << 63 for size in value)
+    return isinstance(value, list) and all(type(size) is int and 0 <= size < _LARGEST for size in value)
 
 
 def _tensor(file: _File, start: int, key: str, entry: Any) -> tuple[range, Stored]:

@@ -167,8 +167,8 @@ class Unfilled(Values):
     def _filled(self, name: str) -> Values:
         if self.filling is None:
             raise TraceError(
-                f"the parameter '{name}' has no values; fill it with load_state_dict, on its module or "
-                "on the graph"
+                f"the parameter '{name}' has no values (a layer's own, empty and random ones do not count); "
+                "fill it with load_state_dict, on its module or on the graph"
             )
         return self.filling
 

@@ -9,40 +9,40 @@ from typing import Any
 import numpy as np
 
 from oxtrace._errors import ArgumentError, BadValueError
+from oxtrace._ndarray import TorchArray
 from oxtrace.nn._parameter import Parameter
 
 
-def _parameter(tensor: Any) -> Parameter:
-    if not isinstance(tensor, Parameter):
-        raise ArgumentError(
-            f"nn.init takes a parameter or a buffer, not {type(tensor).__name__}; wrap it in nn.Parameter first"
-        )
-    return tensor
+def constant_(tensor: Any, val: float) -> Any:
+    return tensor.fill_(val)
 
 
-def constant_(tensor: Any, val: float) -> Parameter:
-    return _parameter(tensor).fill_(val)
-
-
-def zeros_(tensor: Any) -> Parameter:
+def zeros_(tensor: Any) -> Any:
     return constant_(tensor, 0)
 
 
-def ones_(tensor: Any) -> Parameter:
+def ones_(tensor: Any) -> Any:
     return constant_(tensor, 1)
 
 
-def eye_(tensor: Any) -> Parameter:
-    if _parameter(tensor).ndim != 2:
-        raise BadValueError(f"eye_ takes a matrix, not {tensor!r}")
-    return _parameter(tensor).copy_(np.eye(*tensor.shape, dtype=tensor.dtype))
+def eye_(tensor: Any) -> Any:
+    if tensor.ndim != 2:
+        raise BadValueError(f"eye_ takes a matrix, not a tensor of the shape {list(tensor.shape)}")
+    return tensor.copy_(np.eye(*tensor.shape, dtype=tensor.dtype))
 
 
-def _random(tensor: Any, *args: Any, **kwargs: Any) -> Parameter:
-    return _parameter(tensor).normal_()
+def _random(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(tensor, Parameter):
+        return tensor.normal_()
+    if not isinstance(tensor, TorchArray):
+        raise ArgumentError(
+            f"nn.init takes a parameter or the result of oxtrace.empty, not {type(tensor).__name__}"
+        )
+    tensor._placeholder.add("random")
+    return tensor
 
 
-normal_: Callable[..., Parameter] = _random
+normal_: Callable[..., Any] = _random
 uniform_ = trunc_normal_ = orthogonal_ = sparse_ = normal_
 xavier_uniform_ = xavier_normal_ = kaiming_uniform_ = kaiming_normal_ = normal_
 
