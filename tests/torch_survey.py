@@ -42,7 +42,7 @@ def samples(names):
 
 def is_plain(value):
     """Whether a model can take or give it."""
-    return not isinstance(value, torch.Tensor) or (value.layout == torch.strided and not value.is_complex())
+    return not isinstance(value, torch.Tensor) or (value.layout == torch.strided and not value.is_complex() and value.dtype != torch.bfloat16)
 
 
 def expected_of(function, args, kwargs):
@@ -51,10 +51,13 @@ def expected_of(function, args, kwargs):
     for seed in (1, 2):
         torch.manual_seed(seed)
         given = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
-        results.append(tree_leaves(function(*given[0], **given[1])))
+        try:
+            results.append(tree_leaves(function(*given[0], **given[1])))
+        except (RuntimeError, AssertionError):  # it needs a GPU, or memory beyond its tensor
+            return None
     if not all(map(is_plain, tree_leaves((results, args, kwargs)))):
         return None
-    first, second = ([np.asarray(x) for x in leaves if x is not None] for leaves in results)
+    first, second = ([np.asarray(x, np.float32 if type(x) is float else None) for x in leaves if x is not None] for leaves in results)
     return (
         first
         if first and all(np.array_equal(a, b, True) for a, b in zip(first, second, strict=True))
@@ -63,7 +66,7 @@ def expected_of(function, args, kwargs):
 
 
 def verdict(wrapped, args, kwargs, expected, *, is_symbolic=False):
-    """ "agrees", "differs", or why there is no model to compare."""
+    """ "agrees", "differs", or why there is no model to compare; None if it is random."""
     feeds = {}
 
     def as_input(tensor):
@@ -79,6 +82,8 @@ def verdict(wrapped, args, kwargs, expected, *, is_symbolic=False):
                 g.output(f"y{index}", result)
     except Exception as error:
         return f"raises {type(error).__name__}: {error}"
+    if any(node.op_type.startswith(("Random", "Bernoulli", "Multinomial")) for node in g.to_proto().graph.node):
+        return None
     try:
         actual = tree_leaves(session(checked(g)).run(None, feeds))
     except Exception as error:
@@ -132,7 +137,7 @@ def survey_torchlib(names):
                     as_torchlib_takes, (args, {k: v for k, v in kwargs.items() if v is not None})
                 )
                 verdicts[lowering.name].append(verdict(oxtrace.onnxscript.wrap(lowering), *given, expected))
-    return {name: found for name, found in verdicts.items() if found}
+    return verdicts
 
 
 def survey_torch(names):
@@ -142,8 +147,10 @@ def survey_torch(names):
             for is_symbolic in (False, True):
                 wrapped = oxtrace.torch.wrap(function)
                 found = verdict(wrapped, args, kwargs, expected, is_symbolic=is_symbolic)
-                if not (is_symbolic and found.startswith("raises") and verdicts[name][-1] == "agrees"):
+                if not (is_symbolic and str(found).startswith("raises") and verdicts[name][-1] == "agrees"):
                     verdicts[name].append(found)
+                    if names and found != "agrees":
+                        print(found, tree_map_only(torch.Tensor, torch.Tensor.size, (args, kwargs)))
     return verdicts
 
 
@@ -151,6 +158,7 @@ def main(kind, *names):
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     verdicts = {"torchlib": survey_torchlib, "torch": survey_torch}[kind](names)
+    verdicts = {name: list(filter(None, found)) for name, found in verdicts.items() if any(found)}
     counts = collections.Counter()
     for name, found in sorted(verdicts.items()):
         others = sorted(set(found) - {"agrees"})

@@ -14,6 +14,10 @@ from oxtrace import _core
 
 _CONSTANT_DTYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32}
 _CONSTANT_DTYPES["value_floats"] = np.float32
+# Computed at once on constants, so that a script's branch on an attribute leaves no If.
+_CONDITIONS: dict[str, np.ufunc] = {"Equal": np.equal, "Less": np.less, "Greater": np.greater}
+_CONDITIONS |= {"LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal}
+_CONDITIONS |= {"Not": np.logical_not, "And": np.logical_and, "Or": np.logical_or}
 
 _opset = functools.cache(oxtrace.opset)
 
@@ -70,6 +74,8 @@ def record(
             name, inputs, attributes = "Cast", inputs[:1], {**attributes, "to": dtype}
     elif not domain and name == "Cast":
         result = _cast(inputs[0], _core.as_dtype(attributes["to"]))
+    elif not domain and name in _CONDITIONS and all(isinstance(x, np.ndarray) for x in inputs):
+        result = np.asarray(_CONDITIONS[name](*inputs))
     if result is not None:
         return result
     return getattr(_opset(domain, version), name)(*inputs, **attributes, _outputs=count)

@@ -65,13 +65,20 @@ def _write_results(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, A
         return DECLINED
     functional, names = found
     targets = [_named(op, args, kwargs)[name] for name in names]
+    if torch.Tag.inplace_view in op.tags:  # only this tensor changes, not its base
+        before = Traced.of(run, args[0].dtype, None)
+        vars(before).update(vars(args[0]))
+        after = lower(run, functional, (before, *args[1:]), kwargs)
+        vars(args[0]).clear()
+        vars(args[0]).update(vars(after))
+        run.writes.append(Call(op, (after,), {}, len(run.writes)))
+        return args[0]
     results = lower(run, functional, args, {key: x for key, x in kwargs.items() if key not in names})
-    is_reshaped = torch.Tag.inplace_view in op.tags
     for target, result in zip(targets, tensors_in(results), strict=True):
         is_same_shape = len(target.sizes) == len(result.sizes) and all(
             (a == b) is not False for a, b in zip(target.sizes, result.sizes, strict=True)
         )
-        if is_reshaped or not is_same_shape:
+        if not is_same_shape:
             raise ShapeError(f"{users_line()}: {op} changes a tensor's shape in place; use {functional}")
         lower(run, aten.copy_.default, (target, result), {})
     return targets[0] if len(targets) == 1 else tuple(targets)
@@ -109,7 +116,7 @@ def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         return args[0].item()
     if op is aten.is_nonzero.default:
         return bool(args[0])
-    if op is aten.as_strided.default:
+    if op is aten.as_strided.default and not run.decomposing:
         _check_strides(args[0])
     refuse_training(plan.name, _named(op, args, kwargs))
     is_mutable = _private.schema(op).is_mutable

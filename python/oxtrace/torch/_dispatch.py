@@ -157,6 +157,8 @@ def try_own(run: Run, function: Any, plan: Plan, args: Any, kwargs: Any, refusal
         return DECLINED
     if result is NotImplemented:
         return DECLINED
+    if plan.name in ("equal", "allclose") and isinstance(result, Traced):  # a Python bool in torch
+        return bool(result) if isinstance(function, _private.OpOverload) else result.item()
     if isinstance(result, tuple) and hasattr(result, "_fields"):
         return getattr(torch.return_types, plan.name, lambda fields: fields)(result)
     return result
@@ -170,6 +172,16 @@ def _without_cropping(run: Run, x: Traced, pad: Any, **keywords: Any) -> tuple[A
         symbolic(_core.sym_max(n, 0)) if isinstance(n, _core.Dim) and facts.span(n).low >= 0 else original
         for n, original in zip(amounts, pad, strict=True)
     ]
+
+
+def _refuse_ambiguous(run: Run, sizes: tuple[Any, ...]) -> None:
+    """Ends a pass for an empty input where torch would, which is early in most models."""
+    sizes = sizes[0] if isinstance(sizes[0], tuple | list) else sizes
+    dims = [size.node.value for size in sizes if isinstance(size, Size)]
+    if any(type(size) is int and size == -1 for size in sizes) and any(
+        isinstance(size, _core.Dim) and run.path.facts.equal(size, 0) for size in dims
+    ):
+        raise RuntimeError(f"cannot reshape a tensor of 0 elements into {list(sizes)}: the -1 could be any size")
 
 
 def _for_autograd(run: Run, function: Any, name: str, args: tuple[Any, ...]) -> Any:
@@ -194,6 +206,8 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         return getattr(args[0], name)(*args[1:], **kwargs)
     if name == "scaled_dot_product_attention":
         refuse_training(name, {"dropout_p": args[4] if args[4:] else kwargs.get("dropout_p")})
+    elif name in ("view", "reshape") and args[1:] and run.path.script:
+        _refuse_ambiguous(run, args[1:])
     elif function is torch.nn.functional.pad and run.path.answers:
         args = _without_cropping(run, *args, **kwargs)
     elif kwargs and inspect.isfunction(function):

@@ -59,6 +59,8 @@ def _is_refusal(error: Exception, run: Run) -> bool:
         return False
     code = last.tb_frame.f_code
     if code.co_filename.startswith(OURS) or isinstance(error, TraceError):
+        if type(error) in (RuntimeError, IndexError):  # a check in torch's C++
+            return not run.path.calls_since_answer or run.has_empty_input()
         # Sizes that cannot agree, after the code has taken an empty input for a missing one.
         return isinstance(error, ShapeError) and run.has_empty_input()
     is_deliberate = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"

@@ -82,6 +82,11 @@ class Facts:
         self._spans: list[tuple[Dim, Span]] = []
         self._symbols: dict[str, Span] = {}
 
+    def copy(self) -> Facts:
+        other = Facts()
+        other._spans, other._symbols = self._spans.copy(), self._symbols.copy()
+        return other
+
     def assume(self, claim: Claim, holds: bool) -> None:
         difference = claim.difference
         span = self.span(difference) & claim.span(holds)

@@ -11,12 +11,15 @@ import numpy as np
 import torch
 
 import oxtrace
+import oxtrace.linalg
 import oxtrace.nn.functional
 from oxtrace import _core
 from oxtrace.torch import _private
 from oxtrace.torch._private import aten
 
+# These mean something else in oxtrace, or take other arguments.
 _UNRELATED = {"trace", "load", "save", "cond", "while_loop", "sym_min", "sym_max"}
+_UNRELATED |= {"atleast_1d", "atleast_2d", "atleast_3d"}
 _TENSOR_PROPERTIES = ("T", "mT", "H", "mH", "data", "real", "imag")
 # These choose where and how elements are stored, or what autograd does; a model has no such choice.
 _WITHOUT_EFFECT = ("device", "requires_grad", "pin_memory", "non_blocking", "memory_format")
@@ -149,7 +152,7 @@ def _table() -> dict[Any, Callable[..., Any]]:
         for name in _TENSOR_PROPERTIES
         if hasattr(_core.Tensor, name)
     }
-    return properties | methods | as_functions | _namesakes(torch, oxtrace) | _layers() | _ADAPTED
+    return properties | methods | as_functions | _namesakes(torch, oxtrace) | _namesakes(torch.linalg, oxtrace.linalg) | _layers() | _ADAPTED
 
 
 def takes_parameters(lowering: Callable[..., Any] | None) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+import operator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from oxtrace._core import Dim
+from oxtrace.torch._facts import Claim
 from oxtrace.torch._numbers import SYMBOLIC, Formula
 from oxtrace.torch._objects import mapped
 from oxtrace.torch._path import Question
@@ -23,12 +25,18 @@ def _number(value: Any) -> Any:
     return value.node.value if isinstance(value, SYMBOLIC) else value
 
 
+class _Matched(NamedTuple):
+    """The sizes of a tensor. They come up when all that is behind it has been found equal, so they are too."""
+
+    sizes: tuple[Any, ...]
+
+
 class Comparison:
     """Compares the calls behind two sets of results, given what the special pass knows about sizes."""
 
     def __init__(self, usual: Run, special: Run) -> None:
         self._usual, self._special = usual, special
-        self._facts = special.path.facts
+        self._facts = special.path.facts.copy()
         self._written = usual.written().keys() | special.written().keys()
         self._partners: dict[int, int] = {}  # of written tensors, for which it matters which is which
         self._seen: set[tuple[int, int]] = set()
@@ -103,7 +111,7 @@ class Comparison:
             # Where a size has become a number, torch itself has computed what the usual pass records.
             self._pending.append((evaluated(a, self._facts), evaluated(b, self._facts)))
             return True
-        self._pending.append((a.source, b.source))
+        self._pending += [(_Matched(a.sizes), _Matched(b.sizes)), (a.source, b.source)]
         return a.position == b.position
 
     def _match(self, a: Any, b: Any) -> bool:
@@ -115,8 +123,13 @@ class Comparison:
             return False
         if isinstance(a, Traced):
             return self._match_tensors(a, b)
+        if isinstance(a, _Matched):
+            for difference in map(operator.sub, a.sizes, b.sizes):
+                if isinstance(difference, Dim) and not self._facts.equal(difference, 0):
+                    self._facts.assume(Claim(difference, True), True)
+            return True
         if isinstance(a, Call):
-            self._pending += [(a.args, b.args), (a.kwargs, b.kwargs)]
+            self._pending += [(a.kwargs, b.kwargs), (a.args, b.args)]
             return bool(a.function == b.function and a.writes_before == b.writes_before)
         if isinstance(a, Question | Formula):
             return False
@@ -126,7 +139,7 @@ class Comparison:
             self._pending += [(value, b.get(key)) for key, value in a.items()]
             return a.keys() == b.keys()
         if isinstance(a, tuple | list):
-            self._pending += zip(a, b, strict=False)
+            self._pending += reversed(list(zip(a, b, strict=False)))
             return len(a) == len(b)
         if isinstance(a, torch.Tensor):
             is_weight = self._usual.session.names.is_weight

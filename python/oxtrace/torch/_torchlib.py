@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from oxtrace.torch._run import Run
 
 _SAMPLE_SIZE = 48
+_INACCURATE = {"aten_special_erfcx"}  # as tests/torch_survey.py shows
 
 
 class Declined(Exception):
@@ -107,6 +108,14 @@ def _common_dtype(op: Any, args: tuple[Any, ...], result: torch.dtype) -> np.dty
     return _core.as_dtype(torch.result_type(operands[0], operands[-1]))
 
 
+def _refuse_other_shapes(function: Any, ours: list[Traced], theirs: list[Any], given: list[Traced]) -> None:
+    is_static = all(type(size) is int for tensor in given for size in tensor.sizes)
+    for a, b in zip(ours, theirs, strict=False):
+        sizes = zip(a.sizes, b.shape, strict=False)
+        if a.ndim != b.ndim or (is_static and any(type(n) is int and n != m for n, m in sizes)):
+            raise Declined(f"torchlib's {function.name} gives {a}, where torch gives {list(b.shape)}")
+
+
 def _for_torchlib(value: Any) -> Any:
     return _core.dtype_number(value) if isinstance(value, np.dtype) else value
 
@@ -152,6 +161,8 @@ def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     function = function_for(op, is_complex)
     if function is None:
         raise Declined(f"torchlib has none{' for complex numbers' if is_complex else ''}")
+    if function.name in _INACCURATE:
+        raise Declined(f"torchlib's {function.name} is not accurate")
     kwargs = {key: value for key, value in _own.effective(kwargs).items() if value is not None}
     _refuse_ignored(op, function, args, kwargs)
     expected = _expected(op, args, kwargs)
@@ -164,4 +175,6 @@ def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     for result, dtype in zip(tensors_in(results), dtypes or (), strict=False):
         if dtype.is_complex:
             result.become_complex(dtype)
+    if expected and torch.Tag.pointwise not in op.tags:
+        _refuse_other_shapes(function, list(tensors_in(results)), expected, list(tensors_in((args, kwargs))))
     return results
