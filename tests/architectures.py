@@ -173,3 +173,18 @@ ARCHITECTURES = {
     "gru": lambda: recurrent(nn.GRU),
     "transformer": transformer,
 }
+
+FURTHER = {
+    "electra": lambda: encoder("ElectraForPreTraining", embedding_size=16),
+    "gemma2": lambda: decoder("Gemma2ForCausalLM", num_key_value_heads=2, head_dim=8, sliding_window=6),
+    "phi3": lambda: decoder("Phi3ForCausalLM"),
+    "falcon": lambda: decoder("FalconForCausalLM"),
+    "gptj": lambda: decoder("GPTJForCausalLM", rotary_dim=4),
+    "mixtral": lambda: decoder("MixtralForCausalLM", num_key_value_heads=2, num_local_experts=4),
+    "marian": lambda: translator("MarianMTModel", BART),
+    "hubert": lambda: audio("HubertModel"),
+    "dinov2": lambda: vision("Dinov2Model"),
+    "mobilenet_v2": lambda: on_one_input(
+        "MobileNetV2Model", ["batch", 3, 32, 32], {"depth_multiplier": 0.25}
+    ),
+}

@@ -42,7 +42,9 @@ def samples(names):
 
 def is_plain(value):
     """Whether a model can take or give it."""
-    return not isinstance(value, torch.Tensor) or (value.layout == torch.strided and not value.is_complex() and value.dtype != torch.bfloat16)
+    return not isinstance(value, torch.Tensor) or (
+        value.layout == torch.strided and not value.is_complex() and value.dtype != torch.bfloat16
+    )
 
 
 def expected_of(function, args, kwargs):
@@ -57,7 +59,10 @@ def expected_of(function, args, kwargs):
             return None
     if not all(map(is_plain, tree_leaves((results, args, kwargs)))):
         return None
-    first, second = ([np.asarray(x, np.float32 if type(x) is float else None) for x in leaves if x is not None] for leaves in results)
+    first, second = (
+        [np.asarray(x, np.float32 if type(x) is float else None) for x in leaves if x is not None]
+        for leaves in results
+    )
     return (
         first
         if first and all(np.array_equal(a, b, True) for a, b in zip(first, second, strict=True))
@@ -82,7 +87,9 @@ def verdict(wrapped, args, kwargs, expected, *, is_symbolic=False):
                 g.output(f"y{index}", result)
     except Exception as error:
         return f"raises {type(error).__name__}: {error}"
-    if any(node.op_type.startswith(("Random", "Bernoulli", "Multinomial")) for node in g.to_proto().graph.node):
+    if any(
+        node.op_type.startswith(("Random", "Bernoulli", "Multinomial")) for node in g.to_proto().graph.node
+    ):
         return None
     try:
         actual = tree_leaves(session(checked(g)).run(None, feeds))
@@ -92,7 +99,9 @@ def verdict(wrapped, args, kwargs, expected, *, is_symbolic=False):
         return f"differs: {len(actual)} results for {len(expected)}"
     for a, b in zip(actual, expected, strict=True):
         if (a.shape, a.dtype) != (b.shape, b.dtype) or not np.allclose(a, b, 1e-3, 1e-3, True):
-            return f"differs: {a.dtype}{a.shape} {a.ravel()[:4]} for {b.dtype}{b.shape} {b.ravel()[:4]}"
+            return f"differs: {a.dtype}{a.shape} for {b.dtype}{b.shape}" + (
+                f", by {np.abs(a * 1.0 - b).max()}" if a.shape == b.shape else ""
+            )
     return "agrees"
 
 

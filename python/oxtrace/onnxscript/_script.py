@@ -21,6 +21,11 @@ from oxtrace.onnxscript._nodes import plain, record
 Script = onnxscript.OnnxFunction[..., Any]
 
 
+def _is_sequence(value: Any, formal: Any) -> bool:
+    types = formal.type_constraint.allowed_types
+    return isinstance(value, list | tuple) and all(isinstance(type_, ir.SequenceType) for type_ in types)
+
+
 def call_script(script: Script, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     try:
         given = inspect.signature(script.function).bind(*args, **kwargs)
@@ -28,7 +33,12 @@ def call_script(script: Script, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         raise ArgumentError(f"{script.name}: {error}") from None
     given.apply_defaults()
     declared = script.function_ir.attributes
-    inputs = [value for name, value in given.arguments.items() if name not in declared]
+    formals = script.op_signature.params_map  # type: ignore[union-attr]
+    inputs = [
+        record("", 18, "SequenceConstruct", value, {}, None) if _is_sequence(value, formals[name]) else value
+        for name, value in given.arguments.items()
+        if name not in declared
+    ]
     return _inline(script, inputs, {name: given.arguments[name] for name in declared})
 
 

@@ -12,6 +12,7 @@ import torch
 from oxtrace import _core
 from oxtrace._arrays import as_array
 from oxtrace.torch import _private
+from oxtrace.torch._arrays import as_torch
 from oxtrace.torch._dispatch import plan_for
 from oxtrace.torch._numbers import SYMBOLIC, holds
 from oxtrace.torch._objects import mapped
@@ -45,14 +46,6 @@ class LoweringReport:
         lines += [f"  {found.function} at {found.line}: {found.problem}" for found in self.mismatches]
         lines += [f"  {name} fell back to torchlib ({count}x)" for name, count in self.fallbacks.items()]
         return "\n".join(lines)
-
-
-def as_torch(array: Any) -> torch.Tensor:
-    """A copy of an array, also of a dtype that NumPy has only through ml_dtypes."""
-    array = np.array(array, order="C")
-    if array.dtype.isbuiltin == 1:
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.view(f"u{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
 def _example(value: Any) -> Any:

@@ -19,6 +19,7 @@ from oxtrace._core import Tensor, as_tensor
 from oxtrace._errors import TraceError
 from oxtrace._graph import DEFAULT_OPSET, Graph
 from oxtrace._tree import leaves, map_leaves
+from oxtrace.torch._arrays import as_torch
 
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 _USUAL_TOLERANCE = 1e-4
@@ -125,8 +126,7 @@ def _is_data(value: Any) -> bool:
 def _run_reference(reference: Any, examples: Any) -> list[_Call]:
     def copied(value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            bits = np.array(value, order="C").reshape(-1).view(np.uint8)
-            return torch.from_numpy(bits).view(getattr(torch, value.dtype.name)).reshape(value.shape)
+            return as_torch(value)
         return value.clone() if isinstance(value, torch.Tensor) else value
 
     def keep(leaf: Any) -> Any:

@@ -181,7 +181,9 @@ def _refuse_ambiguous(run: Run, sizes: tuple[Any, ...]) -> None:
     if any(type(size) is int and size == -1 for size in sizes) and any(
         isinstance(size, _core.Dim) and run.path.facts.equal(size, 0) for size in dims
     ):
-        raise RuntimeError(f"cannot reshape a tensor of 0 elements into {list(sizes)}: the -1 could be any size")
+        raise RuntimeError(
+            f"cannot reshape a tensor of 0 elements into {list(sizes)}: the -1 could be any size"
+        )
 
 
 def _for_autograd(run: Run, function: Any, name: str, args: tuple[Any, ...]) -> Any:

@@ -14,6 +14,7 @@ import oxtrace
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import ShapeError, TraceError
+from oxtrace.torch import _private
 from oxtrace.torch._facts import Claim
 from oxtrace.torch._numbers import holds
 from oxtrace.torch._objects import Snapshot
@@ -58,7 +59,7 @@ def _is_refusal(error: Exception, run: Run) -> bool:
     if last is None or not run.path.answers:
         return False
     code = last.tb_frame.f_code
-    if code.co_filename.startswith(OURS) or isinstance(error, TraceError):
+    if code.co_filename.startswith((OURS, _private.OP_CALLS)) or isinstance(error, TraceError):
         if type(error) in (RuntimeError, IndexError):  # a check in torch's C++
             return not run.path.calls_since_answer or run.has_empty_input()
         # Sizes that cannot agree, after the code has taken an empty input for a missing one.
@@ -71,13 +72,14 @@ class Explorer:
     def __init__(self, start: Callable[[Path], Run], finish: Callable[[Run], Outcome]) -> None:
         self._start, self._finish = start, finish
         self._passes = 0
+        self._has_traced = False
 
     def _attempt(self, given: Given, script: Mapping[Place, bool]) -> tuple[Path, Outcome | Exception]:
         self._passes += 1
         path = Path(given, script)
         run = self._start(path)
         try:
-            return path, self._finish(run)
+            outcome = self._finish(run)
         except Exception as error:
             if isinstance(error, TypeError) and "not Truth" in str(error) and path.last_question:
                 path.decide(path.last_question)
@@ -86,10 +88,12 @@ class Explorer:
                 return self._attempt(given, answers)  # now each comparison is a plain bool
             if _is_refusal(error, run):
                 return path, error
-            if self._passes == 1 or not path.answers:
+            if not self._has_traced or not path.answers:
                 raise
             question = next((q for q, _ in reversed(path.answers) if q.place in script), path.answers[-1][0])
             raise question.error(f"one side cannot be traced ({error})") from error
+        self._has_traced = True
+        return path, outcome
 
     def _outcomes(self, given: Given) -> list[Outcome]:
         outcomes: list[Outcome] = []

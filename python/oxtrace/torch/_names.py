@@ -17,22 +17,18 @@ from oxtrace.torch import _private
 
 
 def tree(root: torch.nn.Module) -> Iterator[tuple[str, Any]]:
-    """Each module and weight under its first state-dict key."""
-    seen: set[int] = set()
-    pending = [("", root)]
+    """Each module and weight under each of its state-dict keys, in their order."""
+    pending: list[tuple[str, torch.nn.Module, tuple[int, ...]]] = [("", root, ())]
     while pending:
-        path, module = pending.pop()
-        if id(module) in seen:
-            continue
-        seen.add(id(module))
+        path, module, outer = pending.pop()
         yield path, module
         children, parameters, buffers = _private.members(module)
         for name, weight in (parameters | buffers).items():
             if weight is not None:
                 yield join(path, name), weight
         for name, child in reversed(children.items()):
-            if child is not None:
-                pending.append((join(path, name), child))
+            if child is not None and id(child) not in outer:
+                pending.append((join(path, name), child, (*outer, id(module))))
 
 
 def modules_of(function: Any) -> list[torch.nn.Module]:

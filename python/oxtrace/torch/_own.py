@@ -76,6 +76,18 @@ def _empty_strided(size: list[Any], stride: list[Any], dtype: Any = None) -> Any
     return oxtrace.zeros(size, dtype=dtype)  # type: ignore[attr-defined,unused-ignore]
 
 
+def _grouped_mm(rows: Any, matrices: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
+    """Multiplies each run of rows by its own matrix, as the experts of a mixture do."""
+    if (rows.ndim, matrices.ndim) != (2, 3) or offs is None or bias is not None:
+        raise NotImplementedError("only a matrix by a stack of matrices has a lowering")
+    # Rows past the last offset, which torch leaves undefined, go with the last group.
+    ends = oxtrace.cat([offs[:-1].long(), oxtrace.tensor([rows.shape[0]])])
+    counts = ends - oxtrace.nn.functional.pad(ends[:-1], (1, 0))
+    groups = oxtrace.op.Split(rows, counts, axis=0, _outputs=len(matrices)) if len(matrices) > 1 else [rows]
+    product = oxtrace.cat([group @ matrix for group, matrix in zip(groups, matrices, strict=True)])
+    return oxtrace.annotate(product, None, (rows.shape[0], matrices.shape[2])).to(out_dtype)
+
+
 def _nothing(*args: Any, **keywords: Any) -> None:
     """A check whose failure torch answers with an error, so that the model may give anything."""
 
@@ -126,7 +138,9 @@ _ADAPTED: dict[Any, Callable[..., Any]] = {
     aten.copy.default: lambda x, source, non_blocking=False: x.clone().copy_(source),
     aten.copy_.default: lambda x, source, non_blocking=False: x.copy_(source),
     aten.empty_strided.default: _empty_strided,
+    aten._grouped_mm.default: _grouped_mm,
 }
+_OF_OTHER_PACKAGES = {"transformers::grouped_mm_fallback": _grouped_mm}
 
 
 def _namesakes(theirs: Any, ours: Any) -> dict[Any, Callable[..., Any]]:
@@ -152,7 +166,15 @@ def _table() -> dict[Any, Callable[..., Any]]:
         for name in _TENSOR_PROPERTIES
         if hasattr(_core.Tensor, name)
     }
-    return properties | methods | as_functions | _namesakes(torch, oxtrace) | _namesakes(torch.linalg, oxtrace.linalg) | _layers() | _ADAPTED
+    return (
+        properties
+        | methods
+        | as_functions
+        | _namesakes(torch, oxtrace)
+        | _namesakes(torch.linalg, oxtrace.linalg)
+        | _layers()
+        | _ADAPTED
+    )
 
 
 def takes_parameters(lowering: Callable[..., Any] | None) -> bool:
@@ -164,7 +186,7 @@ def lowering_of(function: Any) -> Callable[..., Any] | None:
     if function in table or not isinstance(function, _private.OpOverload):
         return table.get(function)
     if function.namespace != "aten" or function.overloadpacket in (aten.to, aten.view):
-        return None
+        return _OF_OTHER_PACKAGES.get(function.name())
     # torch generates its C++ functions from the ops' schemas, so those take the same arguments.
     name = function.overloadpacket.__name__
     namesakes = [getattr(group, name, None) for group in _private.BUILTINS]

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 aten: Any = torch.ops.aten
 OpOverload: Any = torch._ops.OpOverload
 OpPacket: Any = torch._ops.OpOverloadPacket
+OP_CALLS: str = torch._ops.__file__  # the last Python frame of an error in an op's C++
 TensorBase: Any = torch._C.TensorBase
 without_torch_function: Any = torch._C.DisableTorchFunction
 is_batched: Callable[[torch.Tensor], bool] = torch._C._functorch.is_functorch_wrapped_tensor
@@ -132,6 +133,21 @@ def members(module: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]
     own = vars(module)
     buffers = {k: v for k, v in own["_buffers"].items() if k not in own["_non_persistent_buffers_set"]}
     return dict(own["_modules"].items()), dict(own["_parameters"].items()), buffers
+
+
+def put_weight(root: Any, key: str, tensor: torch.Tensor) -> None:
+    """Adds a parameter or buffer under any state-dict key, also one that is no legal attribute."""
+    *path, name = key.split(".")
+    for part in path:
+        root = root._modules.setdefault(part, torch.nn.Module())
+    (root._parameters if isinstance(tensor, torch.nn.Parameter) else root._buffers)[name] = tensor
+
+
+def get_weight(root: Any, key: str) -> Any:
+    *path, name = key.split(".")
+    for part in path:
+        root = root._modules[part]
+    return (root._parameters if name in root._parameters else root._buffers)[name]
 
 
 def _says_what_it_was_told(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from oxtrace.torch._run import Run
 
 _SAMPLE_SIZE = 48
-_INACCURATE = {"aten_special_erfcx"}  # as tests/torch_survey.py shows
+# As tests/torch_survey.py shows.
+_INACCURATE = {"aten_special_erfcx", "aten__upsample_bilinear2d_aa", "aten__upsample_bicubic2d_aa"}
 
 
 class Declined(Exception):
