@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import importlib
 import os
 import subprocess
@@ -107,9 +108,14 @@ def saving(folder: str) -> None:
 
 def importing() -> None:
     timing.heading("Import")
-    code = "import time, numpy; t = time.perf_counter(); import oxtrace; print(time.perf_counter() - t)"
-    best = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7))
-    timing.row("import oxtrace, after NumPy", best * 1e3, "ms", at_most=10)
+    compileall.compile_dir(Path(oxtrace.__file__).parent, quiet=1)  # as an install does
+    for label, action, target in [
+        ("import oxtrace, after NumPy", "", 10),
+        ("the same, and the first use, which loads the rest", "oxtrace.trace();", None),
+    ]:
+        code = f"import time, numpy; t = time.perf_counter(); import oxtrace; {action} print(time.perf_counter() - t)"
+        best = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7))
+        timing.row(label, best * 1e3, "ms", at_most=target)
 
 
 def main() -> None:

@@ -5,49 +5,46 @@ import typing as _typing
 
 from oxtrace import _core
 from oxtrace import op as op
-from oxtrace._control import cond as cond
-from oxtrace._control import fori_loop as fori_loop
-from oxtrace._control import scan as scan
-from oxtrace._control import while_loop as while_loop
-from oxtrace._core import Dim as Dim
-from oxtrace._core import Tensor as Tensor
-from oxtrace._core import scope as scope
-from oxtrace._core import sym_max as sym_max
-from oxtrace._core import sym_min as sym_min
-from oxtrace._domains import annotate as annotate
-from oxtrace._domains import opset as opset
-from oxtrace._domains import register_op as register_op
 from oxtrace._errors import DTypeError as DTypeError
 from oxtrace._errors import ModelError as ModelError
 from oxtrace._errors import ShapeError as ShapeError
 from oxtrace._errors import TraceError as TraceError
-from oxtrace._function import function as function
-from oxtrace._graph import Graph as Graph
-from oxtrace._graph import trace as trace
-from oxtrace._load import load as load
-from oxtrace._tensor import namespace as _namespace
-from oxtrace._tensor.namespace import *  # noqa: F403
-from oxtrace._types import ValueType as ValueType
 
 __version__ = "0.1.0"
 
-_LAZY_MODULES = ("linalg", "nn", "onnxscript", "torch")
+_SUBMODULES = ("linalg", "nn", "onnxscript", "torch")
 
 if _typing.TYPE_CHECKING:
     from oxtrace import linalg as linalg
     from oxtrace import nn as nn
     from oxtrace import onnxscript as onnxscript
     from oxtrace import torch as torch
+    from oxtrace._api import *  # noqa: F403
     from oxtrace._engine import set_engine as set_engine
 
     bfloat16: _typing.Any
 else:
+    # A program that imports oxtrace but builds no model this time should not pay for it.
+
+    def _load_api() -> _typing.Any:
+        api = _importlib.import_module("oxtrace._api")
+        globals().update({name: value for name, value in vars(api).items() if not name.startswith("_")})
+        return api
 
     def __getattr__(name: str) -> object:
-        if name in _namespace.LAZY_DTYPES:
-            return _core.as_dtype(name)
+        if name in _SUBMODULES:
+            return _importlib.import_module(f"oxtrace.{name}")
         if name == "set_engine":
             return _importlib.import_module("oxtrace._engine").set_engine
-        if name not in _LAZY_MODULES:
-            raise AttributeError(f"module 'oxtrace' has no attribute {name!r}")
-        return _importlib.import_module(f"oxtrace.{name}")
+        if name == "__all__":
+            _load_api()
+            return [name for name in globals() if not name.startswith("_") and name not in _SUBMODULES]
+        if not name.startswith("_"):
+            if name in _load_api()._LAZY_DTYPES:
+                globals()[name] = _core.as_dtype(name)
+            if name in globals():
+                return globals()[name]
+        raise AttributeError(f"module 'oxtrace' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*_load_api()._LAZY_DTYPES, *globals(), "set_engine"})

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from oxtrace import _call, _core, _weights
 from oxtrace._errors import ArgumentError, UnknownKeyError, require, suggestion
+from oxtrace._tensor import table  # noqa: F401  # gives Tensor its methods
 from oxtrace._types import ShapeLike, from_type_proto, is_proto
 
 if TYPE_CHECKING:
