@@ -151,6 +151,9 @@ for mode in ("nearest", "linear"):
     case("Resize", 10, IMAGE, floats(1, 1, 2.3, 0.6), mode=mode, oldest=10)
     case("Resize", 11, IMAGE, floats(), floats(), [1, 2, 8, 3], mode=mode, oldest=11)
     case("Resize", 13, IMAGE, None, [1.0, 1.0, 2.0, 0.6], mode=mode, oldest=11)
+case("Resize", 10, IMAGE, [1.0, 1.1, 0.5, 1.0], oldest=10)
+case("Resize", 10, IMAGE, floats(1, 1.1, 0.5, 1), oldest=10)
+case("Resize", 10, IMAGE, floats(1, 1.1, 1, 1), oldest=10)
 for rounding, newest in [("floor", 29), ("round_prefer_floor", 29), ("ceil", 12), ("round_prefer_ceil", 12)]:
     for scales in ([1.0, 1.0, 2.0, 3.0], [1.0, 1.0, 0.5, 1.7], [1.0, 1.0, 1.0, 0.25]):
         tf = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": rounding}
@@ -277,8 +280,11 @@ for shown in range(4):
         outputs=4,
         oldest=11,
     )
-case("Attention", 24, *HEADS, None, None, None, ints(4, 5), oldest=24)
-case("Attention", 25, *HEADS, left_window_size=1, oldest=25)
+case("Attention", 24, *HEADS, None, None, None, ints(2, 5), is_causal=1, oldest=11)
+case("Attention", 25, *HEADS, left_window_size=1, right_window_size=2, oldest=11)
+case("Identity", 16, f(2))
+case("Celu", 28, f(9, dtype=np.float16))
+case("IsInf", 20, EXTREMES.astype(np.float16), oldest=10)
 for interleaved in (0, 1):
     tables = f(9, 4), f(9, 4), ints([0, 3, 8], [2, 2, 1])
     case("RotaryEmbedding", 23, f(2, 4, 3, 8), *tables, interleaved=interleaved, oldest=10)

@@ -315,3 +315,21 @@ def test_infinity_is_cast_to_float8_alike(dtype, version, opset):
         return run(g, x=np.float32([np.inf, -np.inf]))
 
     np.testing.assert_array_equal(round_trip(opset), round_trip(version))
+
+
+def test_bfloat16_goes_through_float32_where_the_older_op_lacks_it():
+    with oxtrace.trace(opset=21) as g:
+        x = oxtrace.op.Cast(g.input("x", np.float32, [1, 1, 4]), to=TensorProto.BFLOAT16)
+        pooled, places = oxtrace.opset("", 22).MaxPool(x, kernel_shape=[2], strides=[2], _outputs=2)
+        assert (pooled.dtype, places.dtype) == (x.dtype, np.int64)
+        g.output("y", oxtrace.op.Cast(pooled, to=np.float32))
+        with pytest.raises(oxtrace.TraceError, match="opset=22"):
+            oxtrace.opset("", 22).EyeLike(oxtrace.op.Flatten(x))
+    np.testing.assert_array_equal(run(g, x=np.float32([[[1, 3, 2, 0]]])), [[[3, 2]]])
+
+
+def test_a_sequence_passes_an_identity_in_an_older_opset():
+    with oxtrace.trace(opset=13) as g:
+        parts = oxtrace.op.SplitToSequence(g.input("x", np.float32, [3]))
+        g.output("y", oxtrace.op.SequenceLength(oxtrace.opset("", 16).Identity(parts)))
+    assert run(g, x=np.zeros(3, np.float32)) == 3

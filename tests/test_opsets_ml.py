@@ -1,6 +1,7 @@
 """Models of different versions of ai.onnx.ml go into one trace."""
 
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -34,19 +35,20 @@ CLASSIFIER = TREE | {
     "class_weights": [0.25, 0.75],
 }
 ENSEMBLE = {
-    "n_targets": 1,
-    "tree_roots": [0],
-    "nodes_featureids": [0],
-    "nodes_modes": numpy_helper.from_array(np.uint8([0])),
-    "nodes_splits": numpy_helper.from_array(np.float32([0.5])),
-    "nodes_truenodeids": [0],
-    "nodes_trueleafs": [1],
-    "nodes_falsenodeids": [1],
-    "nodes_falseleafs": [1],
-    "leaf_targetids": [0, 0],
-    "leaf_weights": numpy_helper.from_array(np.float32([1, 2])),
+    "n_targets": 2,
+    "tree_roots": [2, 0],
+    "nodes_featureids": [0, 1, 1],
+    "nodes_modes": numpy_helper.from_array(np.uint8([0, 3, 2])),
+    "nodes_splits": numpy_helper.from_array(np.float32([0.5, 0.25, 1])),
+    "nodes_truenodeids": [1, 0, 3],
+    "nodes_trueleafs": [0, 1, 1],
+    "nodes_falsenodeids": [2, 1, 4],
+    "nodes_falseleafs": [1, 1, 1],
+    "nodes_missing_value_tracks_true": [1, 0, 0],
+    "leaf_targetids": [0, 1, 0, 1, 0],
+    "leaf_weights": numpy_helper.from_array(np.float32([1, 2, 4, 8, 16])),
 }
-ROWS = np.float32([[0, 1], [1, 0]])
+ROWS = np.float32([[0, 1], [1, 0], [0.5, 0.25], [np.nan, 2], [0, np.nan]])
 WORDS = np.array(["a", "b", "z"], object)
 
 
@@ -74,11 +76,17 @@ STEPS = {
     "regressor 1": step("TreeEnsembleRegressor", 1, ROWS, **REGRESSOR),
     "regressor 3": step("TreeEnsembleRegressor", 3, ROWS, **REGRESSOR),
     "classifier 1": step("TreeEnsembleClassifier", 2, ROWS, 2, **CLASSIFIER),
+    "trees 5": step("TreeEnsemble", 5, ROWS, **ENSEMBLE),
     "scaler 5": step("Scaler", 5, ROWS, offset=[1.0], scale=[2.0]),
 }
 NAN_KEY = step("LabelEncoder", 2, np.float32([1, np.nan]), keys_floats=[np.nan, 1.0], values_int64s=[1, 2])
 VECTOR = step("TreeEnsembleRegressor", 1, ROWS[0, :1], **REGRESSOR | {"nodes_featureids": [0, 0, 0]})
-NEWEST_TREES = step("TreeEnsemble", 5, ROWS, **ENSEMBLE)
+DOUBLES = {
+    name: numpy_helper.from_array(numpy_helper.to_array(ENSEMBLE[name]).astype(np.float64))
+    for name in ("nodes_splits", "leaf_weights")
+}
+DOUBLE_TREES = step("TreeEnsemble", 5, ROWS.astype(np.float64), **ENSEMBLE | DOUBLES)
+CYCLE = step("TreeEnsemble", 5, ROWS, **ENSEMBLE | {"nodes_truenodeids": [0, 0, 3]})
 
 
 def assert_they_compose(steps, opset):
@@ -101,10 +109,19 @@ def test_any_two_compose_in_either_order(opset):
         assert_they_compose(pair, opset)
 
 
-@pytest.mark.parametrize("other", ["encoder 1", "encoder 2", "scaler 5"])
-def test_the_newest_trees_go_with_older_steps(other):
-    assert_they_compose([STEPS[other], NEWEST_TREES], 17)
-    assert_they_compose([NEWEST_TREES, STEPS[other]], 17)
+def test_all_compose_at_once():
+    for seed in range(10):
+        assert_they_compose(random.Random(seed).sample(list(STEPS.values()), len(STEPS)), 17)
+
+
+@pytest.mark.parametrize("aggregate", range(4))
+@pytest.mark.parametrize("transform", [0, 3, 4])
+def test_the_newest_trees_keep_their_modes(aggregate, transform):
+    tests = numpy_helper.from_array(np.uint8([aggregate, 4 + transform % 2, 1]))
+    weights = numpy_helper.from_array(np.float32([1, 2, 4, 8, 16]) / 32)
+    modes = {"aggregate_function": aggregate, "post_transform": transform, "nodes_modes": tests}
+    trees = step("TreeEnsemble", 5, ROWS, **ENSEMBLE | modes | {"leaf_weights": weights})
+    assert_they_compose([STEPS["regressor 3"], trees], 21)
 
 
 def test_odd_nodes_keep_their_results():
@@ -113,16 +130,18 @@ def test_odd_nodes_keep_their_results():
 
 
 @pytest.mark.parametrize(
-    ("steps", "name"),
+    ("steps", "cause"),
     [
-        ([STEPS["classifier 1"], NEWEST_TREES], "TreeEnsembleClassifier"),
-        ([NEWEST_TREES, STEPS["classifier 1"]], "TreeEnsembleClassifier"),
+        ([STEPS["classifier 1"], DOUBLE_TREES], "only float32"),
+        ([DOUBLE_TREES, STEPS["classifier 1"]], "only float32"),
+        ([STEPS["regressor 1"], step("TreeEnsemble", 5, ROWS, **ENSEMBLE, post_transform=1)], "its modes"),
+        ([STEPS["regressor 1"], CYCLE], "do not form trees"),
         ([NAN_KEY, STEPS["encoder 4"]], "LabelEncoder"),
         ([STEPS["encoder 4"], NAN_KEY], "LabelEncoder"),
     ],
 )
-def test_what_no_version_holds_is_refused(steps, name):
-    with pytest.raises(oxtrace.TraceError, match=f"version [45] of 'ai.onnx.ml'.*{name}"):
+def test_what_no_version_holds_is_refused(steps, cause):
+    with pytest.raises(oxtrace.TraceError, match=f"version [45] of 'ai.onnx.ml'.*{cause}"):
         assert_they_compose(steps, 21)
 
 

@@ -10,7 +10,8 @@ from test_opsets import RUNTIME_LAGS, called
 
 import oxtrace
 
-RANDOM = ("test_bernoulli", "test_training_dropout")
+# Random ones, and those that make an input an output, which older opsets allow only for tensors.
+LEFT_OUT = ("test_bernoulli", "test_training_dropout", "test_identity_opt", "test_identity_sequence")
 
 
 def is_close(actual, expected):
@@ -34,7 +35,7 @@ def cases():
         found = collect_testcases()
     runnable = []
     for case in found:
-        if "expanded" in case.name or case.name.startswith(RANDOM):
+        if "expanded" in case.name or case.name.startswith(LEFT_OUT):
             continue
         inputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in case.data_sets[0][0]]
         feeds = dict(zip((declared.name for declared in case.model.graph.input), inputs, strict=False))

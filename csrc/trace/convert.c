@@ -25,6 +25,8 @@ static ox_results walk(ox_draft *d) {
         ox_convert_rule *rule = ox_convert_rule_for(d->schema, d->target);
         if (rule)
             rule(d);
+        if (!d->results && !g->error.status && d->target < d->schema->since && !is_oldest(d->schema))
+            ox_down_short_floats(d);
         if (d->results)
             return g->error.status ? (ox_results){0} : (ox_results){d->results, d->output_count};
         if (d->target < d->schema->since && is_oldest(d->schema))

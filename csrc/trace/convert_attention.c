@@ -3,7 +3,7 @@
 
 #include "trace/convert_rules.h"
 
-enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE };
+enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, VALID_KEYS };
 enum { BATCH, HEADS, LENGTH, WIDTH };
 
 static ox_sym dim(const ox_draft *d, ox_id value, int axis) {
@@ -76,19 +76,46 @@ static ox_id range(const ox_draft *d, ox_sym start, ox_sym end) {
     return OX_WRITE(d, Range, ox_arg_sym(start), ox_arg_sym(end), ox_arg_int(1));
 }
 
-// What the mask and causality add to the scores, or 0 if there is neither.
+static ox_id both(const ox_draft *d, ox_id first, ox_id second) {
+    return first ? OX_COMBINE(d, And, first, second) : second;
+}
+
+static ox_id at_most(const ox_draft *d, ox_id x, int64_t limit) {
+    return OX_WRITE(d, LessOrEqual, ox_arg(x), ox_arg_int(limit));
+}
+
+// Which keys each query sees, going by their positions alone. 0 if it sees all.
+static ox_id visibility(const ox_draft *d, ox_id query, ox_id keys) {
+    int64_t behind = ox_draft_int(d, "left_window_size", -1);
+    int64_t ahead = ox_draft_int(d, "is_causal", 0) ? 0 : ox_draft_int(d, "right_window_size", -1);
+    if (behind < 0 && ahead < 0 && !d->inputs[VALID_KEYS])
+        return 0;
+    ox_sym length = dim(d, query, LENGTH);
+    ox_sym past = d->inputs[PAST_KEY] ? dim(d, d->inputs[PAST_KEY], LENGTH) : 0;
+    ox_id rows = unsqueezed(d, range(d, past, ox_sym_add(&d->g->syms, past, length)), OX_INTS(1));
+    ox_id columns = range(d, 0, dim(d, keys, LENGTH));
+    ox_id is_seen = 0;
+    if (d->inputs[VALID_KEYS]) {
+        ox_id valid = unsqueezed(d, d->inputs[VALID_KEYS], OX_INTS(1, 2, 3));
+        is_seen = OX_COMBINE(d, Less, columns, valid);
+        if (!d->inputs[PAST_KEY]) // then the queries are the last of the valid keys
+            rows = OX_COMBINE(d, Add, rows, OX_WRITE(d, Sub, ox_arg(valid), ox_arg_sym(length)));
+    }
+    if (ahead >= 0)
+        is_seen = both(d, is_seen, at_most(d, OX_COMBINE(d, Sub, columns, rows), ahead));
+    return behind < 0 ? is_seen : both(d, is_seen, at_most(d, OX_COMBINE(d, Sub, rows, columns), behind));
+}
+
+// What the mask and the positions add to the scores, or 0 if nothing.
 static ox_id bias_of(const ox_draft *d, ox_id query, ox_id keys) {
     ox_id bias = d->inputs[MASK];
     if (bias)
         bias = ox_draft_dtype(d, MASK) == OX_BOOL ? as_bias(d, bias)
                                                   : ox_cast(d->g, bias, ox_draft_dtype(d, QUERY));
-    if (!ox_draft_int(d, "is_causal", 0))
+    ox_id is_seen = visibility(d, query, keys);
+    if (!is_seen)
         return bias;
-    ox_sym past = d->inputs[PAST_KEY] ? dim(d, d->inputs[PAST_KEY], LENGTH) : 0;
-    ox_id rows = range(d, past, ox_sym_add(&d->g->syms, past, dim(d, query, LENGTH)));
-    ox_id columns = range(d, 0, dim(d, keys, LENGTH));
-    ox_id causal = as_bias(d, OX_COMBINE(d, LessOrEqual, columns, unsqueezed(d, rows, OX_INTS(1))));
-    return bias ? OX_COMBINE(d, Add, bias, causal) : causal;
+    return bias ? OX_COMBINE(d, Add, bias, as_bias(d, is_seen)) : as_bias(d, is_seen);
 }
 
 static ox_id weights_of(const ox_draft *d, ox_id scores, ox_id bias) {
@@ -96,7 +123,7 @@ static ox_id weights_of(const ox_draft *d, ox_id scores, ox_id bias) {
     ox_operand precision = ox_named("to", ox_arg_int(ox_draft_int(d, "softmax_precision", dtype)));
     ox_id precise = precision.integer == dtype ? scores : OX_WRITE(d, Cast, ox_arg(scores), precision);
     ox_id weights = ox_cast(d->g, OX_APPLY(d, Softmax, precise), dtype);
-    if (!d->inputs[MASK])
+    if (!d->inputs[MASK] && !d->inputs[VALID_KEYS] && ox_draft_int(d, "left_window_size", -1) < 0)
         return weights;
     // A query that may see nothing gives zeros, not NaN.
     ox_id most = OX_WRITE(d, ReduceMax, ox_arg(bias), OX_INTS(-1));
@@ -148,7 +175,7 @@ void ox_up_attention_24(ox_draft *d) {
         d->inputs[MASK] = OX_COMBINE(d, Expand, d->inputs[MASK], total);
 }
 
-void ox_down_attention_24(ox_draft *d) {
+static void pad_mask(ox_draft *d) {
     ox_id total = keys_unlike_mask(d);
     if (!total)
         return;
@@ -156,6 +183,19 @@ void ox_down_attention_24(ox_draft *d) {
     ox_operand pads[] = {ox_arg_int(0), ox_arg(OX_COMBINE(d, Sub, total, ox_draft_size(d, mask, -1)))};
     ox_operand hidden = ox_draft_dtype(d, MASK) == OX_BOOL ? ox_arg_bool(false) : ox_arg_real(-INFINITY);
     d->inputs[MASK] = OX_WRITE(d, Pad, ox_arg(mask), ox_arg_list(pads, 2), hidden, OX_INTS(-1));
+}
+
+void ox_down_attention_24(ox_draft *d) {
+    pad_mask(d);
+    if (d->inputs[VALID_KEYS])
+        ox_expand_attention(d);
+}
+
+void ox_down_attention_25(ox_draft *d) {
+    if (ox_draft_int(d, "left_window_size", -1) < 0 && ox_draft_int(d, "right_window_size", -1) < 0)
+        return;
+    pad_mask(d);
+    ox_expand_attention(d);
 }
 
 // Opset 25 refuses head counts that it has no use for, and one cache without the other.
@@ -166,9 +206,9 @@ void ox_up_attention_25(ox_draft *d) {
     }
     if (d->output_count != 2)
         return;
-    ox_draft both = *d;
-    both.output_count = 3;
-    ox_results results = ox_draft_record(&both);
+    ox_draft caching = *d;
+    caching.output_count = 3;
+    ox_results results = ox_draft_record(&caching);
     for (uint32_t i = 0; i < d->output_count; i++)
         ox_draft_give(d, i, ox_result(results, i));
 }

@@ -41,16 +41,28 @@ void ox_expand_resize(ox_draft *d) {
     ox_draft_give(d, 0, call_with_scales(d, OX_OP_Upsample, 9));
 }
 
+// Shrinks some axes, then grows the others. onnxruntime skips a Resize that changes no size, though a scale
+// just over 1 moves elements. So wherever an axis shrinks, the second one also doubles an axis of its own.
+static ox_id resize_both_ways(const ox_draft *d, ox_id x, ox_id scales) {
+    ox_id shrunk = resize_asymmetric(d, x, OX_WRITE(d, Min, ox_arg(scales), ox_arg_real(1)), "ceil");
+    ox_id shrinks = OX_WRITE(d, Less, ox_arg(OX_APPLY(d, ReduceMin, scales)), ox_arg_real(1));
+    ox_id extra = OX_WRITE(d, Where, ox_arg(shrinks), ox_arg_real(2), ox_arg_real(1));
+    ox_id growth =
+        OX_WRITE(d, Concat, ox_arg(extra), ox_arg(OX_WRITE(d, Max, ox_arg(scales), ox_arg_real(1))),
+                 ox_named("axis", ox_arg_int(0)));
+    ox_id grown = resize_asymmetric(d, OX_WRITE(d, Unsqueeze, ox_arg(shrunk), OX_INTS(0)), growth, "floor");
+    return OX_WRITE(d, Gather, ox_arg(grown), ox_arg_int(0));
+}
+
 // In opset 10, the nearest neighbour lies below where an axis grows and above where it shrinks.
 void ox_up_resize_11(ox_draft *d) {
     ox_id x = d->inputs[0];
     ox_id scales = d->inputs[1];
     unsigned directions = ox_draft_is(d, "mode", "nearest", "nearest") ? scale_directions(d, 1) : GROWS;
-    if (directions == (SHRINKS | GROWS)) {
-        x = resize_asymmetric(d, x, OX_WRITE(d, Min, ox_arg(scales), ox_arg_real(1)), "ceil");
-        scales = OX_WRITE(d, Max, ox_arg(scales), ox_arg_real(1));
-    }
-    ox_draft_give(d, 0, resize_asymmetric(d, x, scales, directions == SHRINKS ? "ceil" : "floor"));
+    ox_draft_give(d, 0,
+                  directions == (SHRINKS | GROWS)
+                      ? resize_both_ways(d, x, scales)
+                      : resize_asymmetric(d, x, scales, directions == SHRINKS ? "ceil" : "floor"));
 }
 
 void ox_down_resize_11(ox_draft *d) {

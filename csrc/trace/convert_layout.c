@@ -127,3 +127,9 @@ void ox_down_optional(ox_draft *d) {
     ox_draft_give(d, 0,
                   d->schema->op == OX_OP_OptionalGetElement ? x : ox_operand_value(d->g, &is_given, OX_BOOL));
 }
+
+// Sequences and optionals need no Identity to stay what they are.
+void ox_down_identity(ox_draft *d) {
+    if (ox_draft_type(d, 0)->element)
+        ox_draft_give(d, 0, d->inputs[0]);
+}

@@ -1,7 +1,10 @@
-// ai.onnx.ml. A model has one version of it, which is settled as nodes arrive, and only ever rises.
+// ai.onnx.ml. A model has one version of it, which is settled as nodes arrive.
 #include <math.h>
 
 #include "trace/convert_rules.h"
+
+// The last version with TreeEnsembleClassifier and TreeEnsembleRegressor.
+enum { WITH_OLDER_TREES = 4 };
 
 // Whether the node stays in its version. onnxruntime finds a NaN key from version 4 on, but not before, and
 // from version 3 on the trees take only a matrix.
@@ -36,11 +39,19 @@ static bool refuse(ox_graph *g, const ox_schema *older, const char *newer, int v
                    newer, version, older->name, older->since);
 }
 
-static bool raise_earlier_nodes(ox_graph *g, ox_domain *domain, const ox_schema *cause) {
-    int version = cause->since;
+// The first node that cannot rise to the version, or NULL.
+static const ox_schema *obstacle(const ox_graph *g, int version) {
     for (ox_id id = 1; id < g->nodes.count; id++)
         if (!raised(g, ox_node_at(g, id), version))
-            return refuse(g, ox_node_at(g, id)->schema, cause->name, version);
+            return ox_node_at(g, id)->schema;
+    return NULL;
+}
+
+static bool raise_earlier_nodes(ox_graph *g, ox_domain *domain, const ox_schema *cause) {
+    int version = cause->since;
+    const ox_schema *stuck = obstacle(g, version);
+    if (stuck)
+        return refuse(g, stuck, cause->name, version);
     domain->min_version = version;
     domain->max_version = INT32_MAX;
     for (ox_id id = 1; id < g->nodes.count; id++) {
@@ -48,6 +59,30 @@ static bool raise_earlier_nodes(ox_graph *g, ox_domain *domain, const ox_schema 
         if (strcmp(schema->domain, OX_ML_DOMAIN) == 0 && schema->until < domain->max_version)
             domain->max_version = schema->until;
     }
+    return true;
+}
+
+// Changes all of them or none.
+static bool lower_earlier_trees(ox_graph *g, ox_domain *domain, const ox_schema *cause) {
+    for (int is_sure = 0; is_sure < 2; is_sure++) {
+        for (ox_id id = 1; id < g->nodes.count; id++) {
+            ox_node *node = ox_node_at(g, id);
+            if (node->schema->since <= WITH_OLDER_TREES || strcmp(node->schema->domain, OX_ML_DOMAIN) != 0)
+                continue;
+            if (node->schema->op != OX_OP_TreeEnsemble)
+                return refuse(g, cause, node->schema->name, node->schema->since);
+            ox_arena_mark mark = ox_arena_position(&g->scratch);
+            const ox_attr *attrs = ox_regressor_attrs(g, node->attrs, ox_node_inputs(g, node)[0]);
+            ox_arena_release(&g->scratch, mark);
+            if (!attrs)
+                return false;
+            if (is_sure) {
+                node->schema = ox_schema_at(OX_OP_TreeEnsembleRegressor, WITH_OLDER_TREES);
+                node->attrs = attrs;
+            }
+        }
+    }
+    domain->min_version = domain->max_version = WITH_OLDER_TREES;
     return true;
 }
 
@@ -61,10 +96,16 @@ int ox_convert_ml_target(ox_graph *g, const ox_node_spec *spec) {
     // The first LabelEncoder could not follow a later rise, so it is kept only where it was asked for.
     if (to->op == OX_OP_LabelEncoder && to->since == 1 && !(domain && domain->max_version == 1))
         to++;
-    if (domain && to->until < domain->min_version)
-        refuse(g, to, "an earlier node", domain->min_version);
-    else if (domain && to->since > domain->max_version)
+    if (!domain)
+        return to->since;
+    if (to->op == OX_OP_TreeEnsemble && to->since > domain->max_version && obstacle(g, to->since))
+        return WITH_OLDER_TREES;
+    if (to->since > domain->max_version)
         raise_earlier_nodes(g, domain, to);
+    else if (to->until < domain->min_version && to->until == WITH_OLDER_TREES)
+        lower_earlier_trees(g, domain, to);
+    else if (to->until < domain->min_version)
+        refuse(g, to, "an earlier node", domain->min_version);
     return to->since;
 }
 

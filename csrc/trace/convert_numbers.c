@@ -27,18 +27,38 @@ void ox_down_broadcast(ox_draft *d) {
             OX_REFUSE(d, "the inputs may differ in shape");
 }
 
+static bool is_like_first_input(const ox_draft *d, const ox_formal *formal) {
+    return formal->variable == d->schema->inputs[0].variable && !(formal->flags & OX_HETEROGENEOUS);
+}
+
 // If the next version does not take the first input's dtype, computes in another and casts back.
 static void compute_in(ox_draft *d, ox_dtype wider, const ox_schema *next) {
+    const ox_schema *schema = d->schema;
     ox_dtype dtype = ox_draft_type(d, 0)->dtype;
     if (ox_type_set_allows(&ox_type_sets[next->inputs[0].types], ox_draft_type(d, 0)))
         return;
     for (uint32_t i = 0; i < d->input_count; i++)
-        if (d->schema->inputs[i].variable == d->schema->inputs[0].variable)
+        if (d->inputs[i] && is_like_first_input(d, ox_formal_at(schema->inputs, schema->input_count, i)))
             d->inputs[i] = ox_cast(d->g, d->inputs[i], wider);
-    ox_id y = ox_result(ox_draft_record(d), 0);
-    // The largest of no booleans is false, and the lowest int32 is not.
-    ox_draft_give(
-        d, 0, dtype == OX_BOOL ? OX_WRITE(d, Greater, ox_arg(y), ox_arg_int(0)) : ox_cast(d->g, y, dtype));
+    ox_results results = ox_draft_record(d);
+    for (uint32_t i = 0; i < d->output_count; i++) {
+        ox_id y = ox_result(results, i);
+        // The largest of no booleans is false, and the lowest int32 is not.
+        if (is_like_first_input(d, ox_formal_at(schema->outputs, schema->output_count, i)))
+            y = dtype == OX_BOOL ? OX_WRITE(d, Greater, ox_arg(y), ox_arg_int(0)) : ox_cast(d->g, y, dtype);
+        ox_draft_give(d, i, y);
+    }
+}
+
+void ox_down_short_floats(ox_draft *d) {
+    const ox_schema *schema = d->schema;
+    ox_dtype dtype = ox_draft_type(d, 0)->dtype;
+    bool applies = (dtype == OX_FLOAT16 || dtype == OX_BFLOAT16) && is_like_first_input(d, schema->inputs);
+    // An output of a dtype of its own may take it from the input, or hold the input.
+    for (uint32_t i = 0; applies && i < schema->output_count; i++)
+        applies = !schema->outputs[i].variable || is_like_first_input(d, &schema->outputs[i]);
+    if (applies)
+        compute_in(d, OX_FLOAT32, schema - 1);
 }
 
 void ox_down_small_integers(ox_draft *d) {

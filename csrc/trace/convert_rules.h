@@ -19,7 +19,8 @@ ox_convert_rule ox_down_negative_axes, ox_up_softmax, ox_down_softmax, ox_down_r
 
 // convert_layout.c
 ox_convert_rule ox_down_shape, ox_down_reshape, ox_down_pad, ox_down_slice, ox_down_slice_axes, ox_up_scatter,
-    ox_expand_scatter_elements, ox_down_gather_nd, ox_expand_trilu, ox_down_constant, ox_down_optional;
+    ox_expand_scatter_elements, ox_down_gather_nd, ox_expand_trilu, ox_down_constant, ox_down_optional,
+    ox_down_identity;
 
 // convert_image.c
 ox_convert_rule ox_up_upsample, ox_expand_resize, ox_up_resize_11, ox_down_resize_11, ox_up_resize_13,
@@ -39,18 +40,27 @@ ox_convert_rule ox_up_clip, ox_down_clip, ox_down_broadcast, ox_down_small_integ
     ox_down_mod, ox_down_gemm_11, ox_down_gemm_29, ox_up_hamming, ox_down_hamming, ox_down_per_axis,
     ox_up_quantize, ox_down_quantize_21, ox_down_quantize_23;
 
+// Follows the rule of any step down: 16-bit floats that the older version lacks are computed in float32.
+ox_convert_rule ox_down_short_floats;
+
 // convert_elementwise.c
 ox_convert_rule ox_expand_gelu, ox_expand_swish, ox_expand_hard_swish, ox_expand_mish, ox_expand_celu,
     ox_expand_thresholded_relu, ox_expand_or_equal, ox_expand_cast_like;
 
 // convert_attention.c
 ox_convert_rule ox_expand_attention, ox_up_attention_24, ox_down_attention_24, ox_up_attention_25,
-    ox_expand_rotary_embedding;
+    ox_down_attention_25, ox_expand_rotary_embedding;
 
 // convert_scan.c
 ox_convert_rule ox_up_scan, ox_down_scan, ox_down_scan_axes;
 
 // convert_ml.c
 ox_convert_rule ox_up_label_encoder;
+
+// convert_trees.c
+ox_convert_rule ox_expand_tree_ensemble;
+
+// A TreeEnsemble's attributes as those of a TreeEnsembleRegressor of version 3, or NULL.
+const ox_attr *ox_regressor_attrs(ox_graph *g, const ox_attr *attrs, ox_id input);
 
 #endif
