@@ -35,7 +35,7 @@ static ox_results walk(ox_draft *d) {
             ox_draft_cross(d);
     }
     if (d->schema->flags & OX_SCHEMA_REMOVED)
-        OX_REFUSE(d, "the op was removed from it");
+        OX_REFUSE(d, "%s was removed in version %d of its domain", d->schema->name, d->schema->since);
     ox_node_spec spec = {d->schema, d->attrs, d->inputs, d->input_count, d->output_count, d->is_shared};
     // A removed version makes a detour, and so may not have reached the trace's opset.
     return g->error.status || d->schema->domain[0] ? ox_append(g, &spec) : ox_convert(g, &spec, d->target);
