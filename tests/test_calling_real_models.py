@@ -134,7 +134,7 @@ def test_kokoro(tmp_path):
     wrapped(kokoro).save(tmp_path / "kokoro.onnx")
     style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
     feeds = {"input_ids": np.array([[0, 50, 83, 54, 57, 0]]), "style": style, "speed": np.ones(1, np.float32)}
-    # Its vocoder blows up rounding errors, so that even onnxruntime's optimizer changes the original's result.
+    # Its vocoder blows up rounding errors, so that even the optimizer changes the original's result.
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

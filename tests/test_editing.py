@@ -161,7 +161,8 @@ def test_later_shapes_come_from_the_new_values():
 
 def test_values_that_chose_a_branch_cannot_change():
     text = """f (float[1] x) => (float[1] y) {
-        y = If(flag) <then_branch = t () => (float[1] r) { r = Neg(x) }, else_branch = e () => (float[1] r) { r = Abs(x) }> }"""
+        y = If(flag) <then_branch = t () => (float[1] r) { r = Neg(x) },
+                      else_branch = e () => (float[1] r) { r = Abs(x) }> }"""
     with pytest.raises(ValueError, match="'flag'"):
         wrapped(load(text, flag=True)).load_state_dict({"flag": np.array(False)})
 

@@ -1,6 +1,7 @@
 """Reading a model, and writing it back."""
 
 import io
+import itertools
 import pickle
 import random
 import zipfile
@@ -22,7 +23,8 @@ UNKNOWN_FIELD = b"\xc2\x3e\x03new"  # number 1000
 
 def with_everything():
     model = parse(
-        """g (float[N, 2] x, bool c, seq(float[?]) s, map(int64, float) m) => (float[N, 2] y) <float[N, 2] t> {
+        """g (float[N, 2] x, bool c, seq(float[?]) s, map(int64, float) m)
+            => (float[N, 2] y) <float[N, 2] t> {
             t = local.F<k = 2.0>(x)
             y = If(c) <then_branch = a () => (float[N, 2] p) { p = Add(t, w) },
                        else_branch = b () => (float[N, 2] p) { p = other.Odd<v = ["a", ""]>(t, "", big) }>
@@ -142,7 +144,7 @@ def test_an_ir_model(tmp_path, monkeypatch):
 def test_values_in_typed_fields_and_in_raw_data(number, count):
     dtype = helper.tensor_dtype_to_np_dtype(number)
     values = np.resize(np.array([1, 1, 0.5, 1, -1, 1, 0], np.float32), count)
-    values = (values if dtype.kind == "i" or dtype == ml_dtypes.int4 else np.abs(values) + 1).astype(dtype)
+    values = (values if dtype.kind == "i" or dtype in (ml_dtypes.int4, ml_dtypes.int2) else np.abs(values)).astype(dtype)
     model = parse("g () => () {}", raw=values)
     model.graph.initializer.append(helper.make_tensor("typed", number, [count], values))
     g = oxtrace.load(model)
@@ -320,3 +322,40 @@ def test_a_loaded_model_can_be_shown(opset):
 
 def test_the_value_of_a_loaded_output_that_needs_no_input():
     assert load("g () => (float[1] y) { y = Neg(w) }", w=floats(1)).outputs["y"].numpy().tolist() == [-1]
+
+
+@pytest.mark.skipif(not hasattr(oxtrace._core, "_fail_allocation"), reason="needs the debug build")
+def test_each_allocation_failing_in_turn(tmp_path):
+    model = with_everything()
+    del model.graph.input[2:], model.graph.node[2]
+    model.graph.node.reverse()
+    oxtrace.load(model).save(tmp_path / "m.onnx", external_data=True)
+    looping = parse(
+        """f (float[N] x, int64 n) => (float[?] y) {
+        y = Loop(n, "", x) <body = b (int64 i, bool go, float[?] a) => (bool on, float[?] a2) {
+            on = Identity(go)  s = Constant<value_floats = [1.0]>()  a2 = Concat<axis = 0>(a, s, w) }> }""",
+        opset=12,
+        w=floats(1),
+    )
+
+    def use_everything():
+        g = oxtrace.load(tmp_path / "m.onnx").rename({"x": "t"})
+        caller = wrapped(wrapped(g)).rename({"t": "w"})
+        for graph in (g, caller):
+            graph.load_state_dict({"big": np.ones(10_000, np.float32)})
+        looper = wrapped(oxtrace.load(looping))
+        looper.load_state_dict({"w": floats(2)})
+        return g.to_bytes(), caller.to_bytes(), looper.to_bytes()
+
+    expected = use_everything()
+    for countdown in itertools.count(1):
+        oxtrace._core._fail_allocation(countdown)
+        try:
+            assert use_everything() == expected
+        except MemoryError:
+            continue
+        finally:
+            left = oxtrace._core._fail_allocation(0)
+        if left:
+            break
+    assert countdown > 500

@@ -20,8 +20,8 @@ void ox_write_opsets(ox_writer *w, uint32_t field) {
     const ox_graph *g = w->g;
     write_opset(w, field, "", g->opset);
     ox_writer_needs_ir(w, ox_releases[g->opset].ir_version);
-    for (const ox_domain *domain = g->domains.items; domain != g->domains.items + g->domains.count;
-         domain++) {
+    for (uint32_t i = 0; i < g->domains.count; i++) {
+        const ox_domain *domain = &g->domains.items[i];
         if (!is_used(w, domain->name))
             continue;
         write_opset(w, field, domain->name, domain->min_version);

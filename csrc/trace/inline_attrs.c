@@ -90,9 +90,9 @@ static void import(ox_inliner *in, const ox_frame *frame, ox_attr *attr, const o
 }
 
 static void check_required(ox_graph *g, const ox_schema *schema, const ox_attr *attrs) {
-    for (const ox_attr_formal *formal = schema->attrs; formal < schema->attrs + schema->attr_count; formal++)
-        if (formal->is_required && !ox_attrs_find(attrs, formal->name))
-            ox_fail(&g->error, OX_E_MODEL, "the attribute '%s' is required", formal->name);
+    for (uint32_t i = 0; i < schema->attr_count; i++)
+        if (schema->attrs[i].is_required && !ox_attrs_find(attrs, schema->attrs[i].name))
+            ox_fail(&g->error, OX_E_MODEL, "the attribute '%s' is required", schema->attrs[i].name);
 }
 
 // Adds either the bodies or the other attributes to `imported`, and returns its new count.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import stat
 import time
@@ -129,8 +130,12 @@ class DataFolder:
     MOST_OPEN = 64
 
     def __init__(self, *folders: str) -> None:
-        self._folders = list(dict.fromkeys(map(os.path.realpath, folders)))
+        self._given = folders
         self._files: dict[str, File] = {}
+
+    @functools.cached_property
+    def _folders(self) -> list[str]:
+        return list(dict.fromkeys(map(os.path.realpath, self._given)))
 
     def __call__(self, encoded_location: bytes) -> File:
         location = os.fsdecode(encoded_location)
