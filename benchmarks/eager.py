@@ -24,7 +24,7 @@ def against_onnxscript() -> None:
         "Conv": lambda ops: ops.Conv(image, kernel, pads=[1, 1, 1, 1]),
     }
     for name, call in calls.items():
-        np.testing.assert_allclose(call(op), call(opset21), atol=1e-5)
+        np.testing.assert_allclose(call(op), call(opset21).value, atol=1e-5)
         times = timing.best_times(
             {
                 "ours": lambda call=call: [call(op) for _ in range(CALLS)],

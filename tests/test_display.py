@@ -107,13 +107,13 @@ def test_text_of_bodies_functions_and_attributes_runs_the_same():
 
 
 def test_large_weights_are_elided_unread():
-    weight = np.ones((100, 100), np.float32)
+    weight = np.ones((200, 100), np.float32)
     with oxtrace.trace() as g:
         g.output("y", op.Neg(g.parameter("w", weight)))
     weight[0] = 2  # reading it would now raise
-    assert 'float[100,100] w = ["location": "elided"]' in str(g)
-    assert "40,000" in g.summary()
-    assert "w: float32[100, 100]" in texts(g.to_svg())
+    assert 'float[200,100] w = ["location": "elided"]' in str(g)
+    assert "80,000" in g.summary()
+    assert "w: float32[200, 100]" in texts(g.to_svg())
 
 
 def test_a_trace_without_outputs_shows_its_nodes():

@@ -136,7 +136,7 @@ class Graph(_core.Graph):
             return None  # a notebook then shows the repr
 
     def __str__(self) -> str:
-        """ONNX's text syntax. Weights above 16 KiB are elided."""
+        """ONNX's text syntax. Past 64 KiB of weights in all, those of 1 KiB and more are elided."""
         require("onnx", "onnx", "Printing a graph")
         from oxtrace._text import to_text
 

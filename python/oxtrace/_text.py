@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -10,10 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
+from oxtrace import _core
+
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
 
-LARGEST_PRINTED = 16 << 10  # bytes
+# Up to this many bytes of weights, all are printed. Past it only the small ones, which `skeleton` has kept.
+MOST_PRINTED = 64 << 10
 _ELIDED = "elided"
 _TOKENS = re.compile(r'"(?:[^"\\]|\\.)*"|=>|\n +<|, |[<>()\[\]{}]', re.DOTALL)
 
@@ -37,6 +41,8 @@ class _Printer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.model, self.left_out = skeleton(graph)
+        weights = (_core.tensor_at(graph, value) for value in self.left_out.values())
+        self.elides = sum(math.prod(w.shape) * w.dtype.itemsize for w in weights) > MOST_PRINTED
         self.marker = os.urandom(8).hex()
         self.spelled: list[str] = []  # elements that onnx does not print, which replace a marker
 
@@ -47,14 +53,14 @@ class _Printer:
 
     def _prepare_tensor(self, tensor: onnx.TensorProto) -> None:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            place = {entry.key: entry.value for entry in tensor.external_data}
-            if int(place["length"]) > LARGEST_PRINTED:
+            if self.elides:
                 return self._refer(tensor, "location", _ELIDED)
+            place = {entry.key: entry.value for entry in tensor.external_data}
             array = self.graph._array(self.left_out[int(place["offset"])])
             tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
         if tensor.data_type == onnx.TensorProto.STRING:
             texts = tensor.string_data
-            if sum(map(len, texts)) > LARGEST_PRINTED or any(
+            if sum(map(len, texts)) > MOST_PRINTED or any(
                 t.decode(errors="ignore").encode() != t for t in texts
             ):
                 return self._refer(tensor, "location", _ELIDED)
