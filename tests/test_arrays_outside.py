@@ -33,6 +33,8 @@ def written_in_place(lib):
     mask[0].fill_(2)
     mask.view(9)[4] += 1
     mask.permute(1, 0)[0, 2] = 7
+    mask.transpose(0, 1).contiguous().zero_()
+    mask.detach()[2, 2] = 5
     return mask
 
 

@@ -304,3 +304,21 @@ def test_new_weights_give_new_values():
     assert_array_equal([y.numpy(), g(X)], [2 * X] * 2)
     g.load_state_dict({"w": np.float32([3])})
     assert_array_equal([y.numpy(), g(X)], [3 * X] * 2)
+
+
+def test_lines_and_values_behind_modules_and_torch_code():
+    import torch
+
+    embedding = oxtrace.nn.Embedding(2, 3)
+    with oxtrace.trace():
+        assert repr(oxtrace.as_tensor(embedding.weight)).endswith("float32[2, 3])")
+    embedding.load_state_dict({"weight": X})
+    theirs = torch.nn.Embedding.from_pretrained(torch.tensor(X))
+    with oxtrace.trace(eager=True) as g:
+        ids = g.input("ids", example=np.array([1, 0]))
+        for module in embedding, oxtrace.torch.wrap(theirs):
+            assert_array_equal(module(ids).numpy(), X[::-1])
+            with pytest.raises(oxtrace.TraceError) as info:
+                line = next_line()
+                module(ids + 1)
+            assert line in str(info.value)

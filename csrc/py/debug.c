@@ -118,6 +118,9 @@ static PyObject *isolate(PyObject *Py_UNUSED(module), PyObject *const *args, Py_
     uint32_t seed = graph ? (uint32_t)PyLong_AsUnsignedLongMask(args[2]) : 0;
     if (!graph || PyErr_Occurred())
         return NULL;
+    if (graph->g.loaded) // its nodes are unchecked
+        return PyErr_Format(oxpy.errors[OX_E_TRACE],
+                            "a loaded model has no examples; call it in a trace, or on arrays");
     ox_node node = *ox_node_at(&graph->g, id);
     ox_isolation alone = {.from = &graph->g,
                           .real_type = PyDict_CheckExact(args[3]) ? real_type : NULL,

@@ -71,10 +71,10 @@ static ox_id current_site(oxpy_graph *graph) {
     return 0;
 }
 
-static void stamp_nodes(oxpy_graph *graph, ox_id first_node) {
+static inline void stamp_nodes(oxpy_graph *graph, ox_id first_node) {
     ox_id site = current_site(graph);
-    for (ox_node *node = ox_node_at(&graph->g, first_node);
-         node < ox_node_at(&graph->g, graph->g.nodes.count); node++)
+    const ox_node *end = ox_node_at(&graph->g, graph->g.nodes.count);
+    for (ox_node *node = ox_node_at(&graph->g, first_node); node < end; node++)
         if (!node->site)
             node->site = site;
 }

@@ -55,7 +55,9 @@ def chosen_settings(providers: Iterable[Any] | None, libraries: Iterable[Any] | 
         raise ArgumentError("providers and custom_op_libraries are lists")
     chosen = settings
     if providers is not None:
-        pairs = [(provider, {}) if isinstance(provider, str) else provider for provider in providers]
+        pairs: list[Any] = [
+            (provider, {}) if isinstance(provider, str) else provider for provider in providers
+        ]
         for name, _ in pairs:
             if name not in available:
                 raise BadValueError(f"this onnxruntime has no provider {name!r}, only {', '.join(available)}")
@@ -225,7 +227,9 @@ def _program(model: bytes, settings: Settings, threads: int) -> Program:
     try:
         return Session(model, settings, is_one_node=True, threads=threads)
     except NoKernelError as error:
-        return Refusal(str(error)) if _REFUSALS.search(str(error)) else _Reference(model, str(error))
+        if _REFUSALS.search(str(error)):
+            return Refusal(str(error))
+        return _Reference(model, str(error))
 
 
 cached_program = functools.lru_cache(MOST_SESSIONS)(functools.partial(_program, threads=1))

@@ -10,6 +10,7 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor
+from oxtrace._errors import DTypeError
 
 _NUMPY_KEYWORDS = frozenset({"axis", "axes", "out", "keepdims", "ddof", "order", "kind", "type", "repeats"})
 _TORCH_KEYWORDS = frozenset(
@@ -113,7 +114,7 @@ class Array(np.ndarray[Any, Any]):
         size.shape = self.shape
         return size
 
-    # These share their memory, as in PyTorch, and need no engine.
+    # These share memory where PyTorch's do, and need no engine.
 
     def view(self, *args: Any, **kwargs: Any) -> Any:
         is_shape = args and isinstance(args[0], int | np.integer | Dim | tuple | list)
@@ -124,6 +125,12 @@ class Array(np.ndarray[Any, Any]):
 
     def permute(self, *order: Any, dims: Any = None) -> Any:
         return super().transpose(*(order or [dims]))
+
+    def contiguous(self, memory_format: None = None) -> Any:
+        return self if self.flags.c_contiguous else self.copy()
+
+    def detach(self) -> Any:
+        return super().view()
 
     def numpy(self) -> Any:
         return np.asarray(self)
@@ -200,7 +207,10 @@ def _promoting_operator(name: str, special: str) -> Callable[..., Any]:
         kinds = _kind(self), _kind(other)
         if result is NotImplemented or not all(kinds):
             return result
-        return result.astype(_traced_dtype(name, *kinds), copy=False)
+        try:
+            return result.astype(_traced_dtype(name, *kinds), copy=False)
+        except DTypeError:  # a pair that only NumPy takes
+            return result
 
     return apply
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import itertools
 import math
 import re
 from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import onnx
 
+from oxtrace import _core
+from oxtrace._errors import TraceError
+from oxtrace._graph import Graph
+from oxtrace._load import load
 from oxtrace._text import skeleton, subgraphs
-
-if TYPE_CHECKING:
-    from oxtrace._graph import Graph
 
 Scope = tuple[str, ...]
 
@@ -74,12 +73,18 @@ def _type_text(proto: onnx.TypeProto) -> str:
 def _weight(tensor: onnx.TensorProto, name: str) -> Weight | None:
     """None for the literals that are no weights: numbers, shapes and axes."""
     count = math.prod(tensor.dims)
-    if _LITERAL.fullmatch(name) and (count <= 1 or tensor.data_type == onnx.TensorProto.INT64):
+    is_literal = not name or _LITERAL.fullmatch(name)
+    if is_literal and (count <= 1 or tensor.data_type == onnx.TensorProto.INT64):
         return None
     dtype = _DTYPE_NAMES.get(tensor.data_type, "?")
     bits = re.search(r"\d+", dtype)
     size = sum(map(len, tensor.string_data)) or math.ceil(count * (int(bits[0]) if bits else 8) / 8)
-    return Weight(name, f"{dtype}{list(tensor.dims)}", count, size)
+    return Weight("constant" if is_literal else name, f"{dtype}{list(tensor.dims)}", count, size)
+
+
+def _constant_of(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    is_constant = node.op_type == "Constant" and len(node.output) == len(node.attribute) == 1
+    return node.attribute[0].t if is_constant and node.attribute[0].HasField("t") else None
 
 
 def _own_scope(node: onnx.NodeProto) -> Scope:
@@ -107,9 +112,17 @@ def _read(item: Item, names: Iterable[str], visible: _Names) -> None:
             item.weights.append(found)
 
 
-def _add_graph(graph: onnx.GraphProto, items: list[Item], visible: _Names, owner: Scope, box: Scope) -> None:
+def _add_graph(
+    graph: onnx.GraphProto,
+    inferred: dict[str, str],
+    items: list[Item],
+    visible: _Names,
+    owner: Scope,
+    box: Scope,
+) -> None:
     """A body's nodes are in the scope `box`, which stands for that of its `owner`."""
     types = {info.name: _type_text(info.type) for info in (*graph.value_info, *graph.input, *graph.output)}
+    types |= {name: text for name, text in inferred.items() if "..." not in text or name not in types}
 
     def add(item: Item, outputs: Iterable[str]) -> None:
         for name in filter(None, outputs):
@@ -128,10 +141,12 @@ def _add_graph(graph: onnx.GraphProto, items: list[Item], visible: _Names, owner
             "node", printable(node.op_type), box + (own[len(owner) :] if own[: len(owner)] == owner else own)
         )
         _read(item, node.input, visible)
+        if (tensor := _constant_of(node)) and (weight := _weight(tensor, "")):
+            item.weights.append(weight)
         for name, body in subgraphs(node):
             inner = collections.ChainMap[str, Edge | Weight | None]({}, visible)
             title = printable(node.name).rpartition("/")[2] or f"{item.label}_{len(items)}"
-            _add_graph(body, items, inner, own, (*item.scope, f"{title} {printable(name)}"))
+            _add_graph(body, {}, items, inner, own, (*item.scope, f"{title} {printable(name)}"))
             _read(item, (info.name for info in body.output), inner)
         add(item, node.output)
     for info in () if box else graph.output:
@@ -139,14 +154,43 @@ def _add_graph(graph: onnx.GraphProto, items: list[Item], visible: _Names, owner
         _read(items[-1], [info.name], visible)
 
 
+def _inferred_types(model: onnx.ModelProto) -> dict[str, str]:
+    """Files seldom declare the types of inner values, so a trace calls a copy in which all are outputs."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    graph = copy.graph
+    left_out = {t.name: t for t in graph.initializer if t.external_data}
+    left_out |= {n.output[0]: t for n in graph.node if (t := _constant_of(n)) and t.external_data}
+    declared = {info.name for info in graph.input}
+    for name in left_out.keys() - declared:
+        graph.input.append(
+            onnx.helper.make_tensor_value_info(name, left_out[name].data_type, left_out[name].dims)
+        )
+    initializers = [tensor for tensor in graph.initializer if tensor.name not in left_out]
+    nodes = [node for node in graph.node if left_out.keys().isdisjoint(node.output)]
+    names = [name for node in nodes for name in node.output if name]
+    outputs = [onnx.ValueInfoProto(name=name) for name in names]
+    graph.CopyFrom(
+        onnx.GraphProto(name="copy", node=nodes, initializer=initializers, input=graph.input, output=outputs)
+    )
+    try:
+        loaded = load(copy)
+        with Graph("types", min(max(loaded.opset, 7), _core.NEWEST_OPSET)) as trace:
+            inputs = (
+                None if is_optional else trace.input(name, tensor.value_type)
+                for name, tensor, is_optional in _core.parameters(loaded)
+            )
+            results = _core.inline(loaded, tuple(inputs))
+    except TraceError:  # a model that cannot be called can still be looked at
+        return {}
+    return {
+        n: printable(_core.type_text(trace, _core.value_id(t))) for n, t in zip(names, results, strict=True)
+    }
+
+
 def outline(graph: Graph) -> list[Item]:
     """The inputs, nodes and outputs in order, with those of bodies."""
     model, _ = skeleton(graph)
-    if not model.graph.value_info:  # many files declare no types for their inner values
-        with contextlib.suppress(
-            onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
-        ):
-            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     items: list[Item] = []
-    _add_graph(model.graph, items, {}, (), ())
+    _add_graph(model.graph, _inferred_types(model) if _core.is_loaded(graph) else {}, items, {}, (), ())
     return items

@@ -21,7 +21,7 @@ _MOST_FOR_ONE_THREAD = 1 << 17  # elements
 _seeds = random.Random()  # apart from the user's own generator
 _NODE_NAME = re.compile(r"Name:'\w+_(\d+)'")
 _ENGINE_NOISE = re.compile(r"(?s).*(Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : )")
-_CPP_PLACE = re.compile(r"\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ")
+_CPP_PLACE = re.compile(r"\S+\.(cc|h):\d+ (\w+ (?!\S*::)|.*?\)( const)?( \[with .*?\])? )")
 
 
 class Step(NamedTuple):

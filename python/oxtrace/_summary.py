@@ -31,10 +31,10 @@ class _Row:
 
 
 def _rows(items: list[Item]) -> dict[Scope, _Row]:
-    rows = {(): _Row(())}
+    rows: dict[Scope, _Row] = {(): _Row(())}
     for item in items:
         for depth in range(len(item.scope) + 1):
-            scope: Scope = item.scope[:depth]
+            scope = item.scope[:depth]
             if scope not in rows:
                 rows[scope] = _Row((*rows[scope[:-1]].order, len(rows)))
             rows[scope].nodes += item.kind == "node"
@@ -68,7 +68,7 @@ def summary(graph: Graph, depth: int | None) -> Summary:
     rows = _rows(items)
     position = {item: index for index, item in enumerate(items)}
     depth = _deepest_that_fits(list(rows)) if depth is None else depth
-    table = [("scope", "output", "nodes", "parameters", "bytes")]
+    table: list[tuple[str, ...]] = [("scope", "output", "nodes", "parameters", "bytes")]
     for scope, row in sorted(rows.items(), key=lambda pair: pair[1].order):
         if len(scope) <= depth:
             name = "  " * len(scope) + (scope[-1] if scope else printable(graph.name))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -79,7 +81,9 @@ def _non_finite(value: Value) -> str | None:
     return None
 
 
-def input_with_example(graph: Graph, name: str, dtype: Any, shape: ShapeLike | None, example: Any) -> Any:
+def input_with_example(
+    graph: Graph, name: str, dtype: Any, shape: ShapeLike | None, example: Any
+) -> _core.Tensor:
     if not isinstance(dtype, ValueType) and (dtype is None or shape is None):
         array = native_array(example)
         dtype, shape = array.dtype if dtype is None else dtype, array.shape if shape is None else shape
@@ -107,15 +111,22 @@ def numpy(tensor: _core.Tensor) -> Value:
     return _copied(_value(tensor.graph, _core.value_id(tensor)))
 
 
+def _small_constant(tensor: _core.Tensor) -> Value:
+    graph, value = tensor.graph, _core.value_id(tensor)
+    if _core.value_origin(graph, value)[0] != _steps.DATA or tensor.dtype is None:
+        return None
+    with contextlib.suppress(TraceError):  # a parameter may have no values yet
+        return graph._array(value) if math.prod(tensor.shape) <= _MOST_SHOWN_CONSTANT else None
+    return None
+
+
 def shown(tensor: _core.Tensor) -> str:
     """The end of a tensor's repr: its elements, if nothing has to be computed for them."""
     graph, value = tensor.graph, _core.value_id(tensor)
     known = _values_of(graph).known if getattr(graph, "_values", None) else {}
     if value in known:
         real = known[value]
-    elif _core.value_origin(graph, value)[0] == _steps.DATA and np.prod(tensor.shape) <= _MOST_SHOWN_CONSTANT:
-        real = graph._array(value)
-    else:
+    elif (real := _small_constant(tensor)) is None:
         return ""
     text = (
         np.array2string(real, separator=", ", prefix="  ", threshold=64)
