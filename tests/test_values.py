@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import itertools
 import weakref
 
 import ml_dtypes
@@ -322,3 +323,26 @@ def test_lines_and_values_behind_modules_and_torch_code():
                 line = next_line()
                 module(ids + 1)
             assert line in str(info.value)
+
+
+@pytest.mark.skipif(not hasattr(oxtrace._core, "_fail_allocation"), reason="needs the debug build")
+def test_each_allocation_may_fail_while_a_value_is_computed():
+    doubled = oxtrace.function(lambda a: a * 2)
+
+    def attempt():
+        with oxtrace.trace(eager=True) as g:
+            x = g.input("x", shape=["n", 3], example=X)
+            return oxtrace.cond(x.sum() > 0, lambda: doubled(x), lambda: x + op.RandomUniformLike(x)).numpy()
+
+    attempt()
+    for count in itertools.count(1):
+        oxtrace._core._fail_allocation(count)
+        try:
+            assert_array_equal(attempt(), 2 * X)
+        except MemoryError:
+            continue
+        finally:
+            left = oxtrace._core._fail_allocation(0)
+        if left:
+            break
+    assert count > 100
