@@ -50,6 +50,7 @@ static ox_id embed(copier *c, ox_id value) {
 
 static ox_id add_input(copier *c, ox_id body, const ox_type *type) {
     ox_id_vec *inputs = &ox_body_at(c->to, body)->inputs;
+    type = ox_type_with_symbols(c->to, type);
     ox_id value = ox_graph_add_value(
         c->to, (ox_value){.type = type, .origin = inputs->count, .body = body, .kind = OX_VALUE_INPUT});
     return value && ox_vec_push(&c->to->error, inputs, value) ? value : 0;
@@ -153,7 +154,8 @@ static void copy_node(copier *c, ox_id id) {
     for (ox_id output = node->first_output; output < node->first_output + node->output_count; output++) {
         const ox_value *value = ox_value_at(c->from, output);
         ox_id *slot = copy_of(c, VALUE, output);
-        const ox_type *type = copy_type(c, value->type, c->depth ? KEEP_SIZES : KEEP_DTYPE);
+        const ox_type *type =
+            ox_type_with_symbols(to, copy_type(c, value->type, c->depth ? KEEP_SIZES : KEEP_DTYPE));
         if (slot)
             *slot = ox_graph_add_value(
                 to,
