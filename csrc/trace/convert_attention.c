@@ -61,7 +61,7 @@ static ox_id root_of_scale(const ox_draft *d, ox_id query) {
     const ox_attr *scale = ox_attrs_find(d->attrs, "scale");
     ox_sym width = dim(d, query, WIDTH);
     if (scale || ox_sym_is_const(width))
-        return ox_draft_number(d, scale ? sqrt(scale->real) : pow((double)width, -0.25), query);
+        return ox_draft_number(d, scale ? sqrt((double)scale->real) : pow((double)width, -0.25), query);
     ox_id real = ox_cast(d->g, ox_sym_value(d->g, width, false), OX_FLOAT32);
     return ox_cast(d->g, OX_WRITE(d, Pow, ox_arg(real), ox_arg_real(-0.25)), ox_draft_dtype(d, QUERY));
 }

@@ -47,13 +47,12 @@ void ox_down_softmax(ox_draft *d) {
     int64_t axis = ox_draft_int(d, "axis", -1);
     ox_draft_set(d, "axis", ox_arg_int(-1));
     int rank = axis == -1 ? 0 : ox_draft_rank(d, 0);
-    if (!rank || ox_draft_axis(d, axis) == rank - 1)
+    int64_t inner = rank ? ox_draft_axis(d, axis) : -1;
+    if (inner == rank - 1)
         return;
     ox_sym order[OX_MAX_RANK];
     for (int i = 0; i < rank; i++)
-        order[i] = i;
-    order[rank - 1] = ox_draft_axis(d, axis);
-    order[order[rank - 1]] = rank - 1;
+        order[i] = i == inner ? rank - 1 : i == rank - 1 ? inner : i;
     ox_operand swap = ox_named("perm", ox_arg_syms(order, (size_t)rank));
     d->inputs[0] = OX_WRITE(d, Transpose, ox_arg(d->inputs[0]), swap);
     ox_draft_give(d, 0, OX_WRITE(d, Transpose, ox_arg(ox_result(ox_draft_record(d), 0)), swap));

@@ -18,17 +18,17 @@ static bool must_stay(const ox_graph *g, const ox_node_spec *spec) {
     return false;
 }
 
-// The signature under which a recorded node keeps its meaning in a newer version, or NULL.
-static const ox_schema *raised(const ox_graph *g, const ox_node *node, int version) {
+// Whether a recorded node keeps its meaning, as it is spelt, in a newer version.
+static bool can_rise(const ox_graph *g, const ox_node *node, int version) {
     const ox_schema *schema = node->schema;
-    if (schema->until >= version || strcmp(schema->domain, OX_ML_DOMAIN) != 0)
-        return schema;
+    if (strcmp(schema->domain, OX_ML_DOMAIN) != 0 || schema->until >= version)
+        return true;
     if (schema->flags & OX_SCHEMA_OPEN)
-        return NULL;
+        return false;
     const ox_schema *newer = ox_schema_at(schema->op, version);
     ox_node_spec spec = {schema, node->attrs, ox_node_inputs(g, node), node->input_count, 0, false};
     bool is_respelt = schema->op == OX_OP_LabelEncoder && schema->since == 1;
-    return is_respelt || must_stay(g, &spec) || newer->flags & OX_SCHEMA_REMOVED ? NULL : newer;
+    return !is_respelt && !must_stay(g, &spec) && !(newer->flags & OX_SCHEMA_REMOVED);
 }
 
 static bool refuse(ox_graph *g, const ox_schema *older, const char *newer, int version) {
@@ -42,7 +42,7 @@ static bool refuse(ox_graph *g, const ox_schema *older, const char *newer, int v
 // The first node that cannot rise to the version, or NULL.
 static const ox_schema *obstacle(const ox_graph *g, int version) {
     for (ox_id id = 1; id < g->nodes.count; id++)
-        if (!raised(g, ox_node_at(g, id), version))
+        if (!can_rise(g, ox_node_at(g, id), version))
             return ox_node_at(g, id)->schema;
     return NULL;
 }
@@ -55,9 +55,13 @@ static bool raise_earlier_nodes(ox_graph *g, ox_domain *domain, const ox_schema 
     domain->min_version = version;
     domain->max_version = INT32_MAX;
     for (ox_id id = 1; id < g->nodes.count; id++) {
-        const ox_schema *schema = ox_node_at(g, id)->schema = raised(g, ox_node_at(g, id), version);
-        if (strcmp(schema->domain, OX_ML_DOMAIN) == 0 && schema->until < domain->max_version)
-            domain->max_version = schema->until;
+        ox_node *node = ox_node_at(g, id);
+        if (strcmp(node->schema->domain, OX_ML_DOMAIN) != 0)
+            continue;
+        if (node->schema->until < version)
+            node->schema = ox_schema_at(node->schema->op, version);
+        if (node->schema->until < domain->max_version)
+            domain->max_version = node->schema->until;
     }
     return true;
 }
