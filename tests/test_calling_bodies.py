@@ -15,7 +15,8 @@ def test_what_only_a_branch_reads_is_rewired_at_every_depth():
     f = load(
         """f (float[N] x, bool c) => (float[N] y) {
         y = If(c) <then_branch = t () => (float[N] r) {
-                       r = If(c) <then_branch = u () => (float[N] k) <float[1] v = {10}> { j = Mul(x, w) k = Add(j, v) },
+                       r = If(c) <then_branch = u () => (float[N] k) <float[1] v = {10}>
+                                    { j = Mul(x, w) k = Add(j, v) },
                                   else_branch = v () => (float[N] k) { k = Neg(x) }> },
                    else_branch = e () => (float[N] r) <float[1] v = {100}> { r = Add(x, v) }> }""",
         w=floats(2),
@@ -59,7 +60,9 @@ def test_a_branch_that_does_not_fit_fails_only_if_it_is_taken():
 
 def test_a_loop_whose_values_grow_or_keep_their_size():
     model = parse("""f (float[N] x, int64 n) => (float[?] long, float[N] same, int64[?, 1] sizes) {
-        long, same, sizes = Loop(n, "", x, x) <body = b (int64 i, bool go, float[N] a, float[N] s) => (bool on, float[N] a2, float[N] s2, int64[1] size) {
+        long, same, sizes = Loop(n, "", x, x)
+          <body = b (int64 i, bool go, float[N] a, float[N] s)
+            => (bool on, float[N] a2, float[N] s2, int64[1] size) {
             on = Identity(go)  a2 = Concat<axis = 0>(a, x)  s2 = Add(s, x)  size = Shape(a) }> }""")
     g = assert_called_alike(model, *({"x": floats(1, 2), "n": np.array(n)} for n in (1, 3)), x=[2])
     assert g.outputs["result.1"].shape == (2,)
@@ -67,7 +70,8 @@ def test_a_loop_whose_values_grow_or_keep_their_size():
 
 def test_a_size_that_changes_only_in_a_later_pass():
     model = parse("""f (float[1] x, int64 n) => (float[?] a3, float[?] b3) {
-        a3, b3 = Loop(n, "", x, x) <body = b (int64 i, bool go, float[?] a, float[?] b) => (bool on, float[?] a2, float[?] b2) {
+        a3, b3 = Loop(n, "", x, x)
+          <body = b (int64 i, bool go, float[?] a, float[?] b) => (bool on, float[?] a2, float[?] b2) {
             on = Identity(go)  a2 = Concat<axis = 0>(a, x)  b2 = Identity(a) }> }""")
     assert_called_alike(model, {"x": floats(1), "n": np.array(4)})
 
@@ -75,7 +79,8 @@ def test_a_size_that_changes_only_in_a_later_pass():
 def test_deeply_nested_growing_loops_take_few_passes():
     text = "v25 = Concat<axis = 0>(a24, x)"
     for i in reversed(range(25)):
-        text = f"""v{i} = Loop(n, "", x) <body = b (int64 i{i}, bool go{i}, float[?] a{i}) => (bool on{i}, float[?] v{i + 1}) {{
+        text = f"""v{i} = Loop(n, "", x)
+          <body = b (int64 i{i}, bool go{i}, float[?] a{i}) => (bool on{i}, float[?] v{i + 1}) {{
             on{i} = Identity(go{i})  {text} }}>"""
     g = wrapped(load(f"f (float[1] x, int64 n) => (float[?] v0) {{ {text} }}"))
     assert not isinstance(g.outputs["result.0"].shape[0], int)
@@ -83,7 +88,8 @@ def test_deeply_nested_growing_loops_take_few_passes():
 
 def test_scan_and_sequence_map():
     model = parse("""f (float[2, T] x, float[2] h) => (float[2] last, float[T, 2] all, float[?] joined) {
-        last, all = Scan<num_scan_inputs = 1, scan_input_axes = [-1], body = b (float[?] s, float[?] e) => (float[?] s2, float[?] o) {
+        last, all = Scan<num_scan_inputs = 1, scan_input_axes = [-1], body = b (float[?] s, float[?] e)
+            => (float[?] s2, float[?] o) {
             s2 = Add(s, e)  o = Neg(s2) }>(h, x)
         parts = SequenceConstruct(h, last)
         mapped = SequenceMap<body = m (float[?] p, float[?] q) => (float[?] r) { r = Mul(p, q) }>(parts, h)
@@ -111,7 +117,8 @@ def test_two_callees_define_one_function_differently():
 
 def test_overloads_references_defaults_and_absent_inputs():
     model = with_functions(
-        "a = local.Outer<slope = 0.5>(x) b = local.Outer(a) c = local.Inner(b) d = local.Inner(c) y = local.Floor(d)",
+        "a = local.Outer<slope = 0.5>(x)  b = local.Outer(a) "
+        "c = local.Inner(b)  d = local.Inner(c)  y = local.Floor(d)",
         function("Outer <slope> (a) => (b) { b = local.Inner<k: float = @slope>(a) }"),
         function("Inner <k: float = 0.25> (a) => (b) { b = LeakyRelu<alpha: float = @k>(a) }"),
         function("Inner (a) => (b) { b = Add(a, a) }"),
@@ -123,7 +130,7 @@ def test_overloads_references_defaults_and_absent_inputs():
 
 def test_references_inside_subgraphs_and_graphs_as_references():
     model = with_functions(
-        "c = Constant<value = bool {1}>() t = Neg(x) y = local.Choose<k = 3.0, other = o () => (r) { r = Identity(t) }>(x)",
+        "t = Neg(x) y = local.Choose<k = 3.0, other = o () => (r) { r = Identity(t) }>(x)",
         function("""Choose <k, other> (a) => (b) {
             zero = Constant<value_float = 0.0>()  sum = ReduceSum<keepdims = 0>(a)  c = Greater(sum, zero)
             b = If(c) <then_branch = t () => (r) { s = Constant<value_float: float = @k>() r = Mul(a, s) },

@@ -144,7 +144,9 @@ def test_an_ir_model(tmp_path, monkeypatch):
 def test_values_in_typed_fields_and_in_raw_data(number, count):
     dtype = helper.tensor_dtype_to_np_dtype(number)
     values = np.resize(np.array([1, 1, 0.5, 1, -1, 1, 0], np.float32), count)
-    values = (values if dtype.kind == "i" or dtype in (ml_dtypes.int4, ml_dtypes.int2) else np.abs(values)).astype(dtype)
+    values = (
+        values if dtype.kind == "i" or dtype in (ml_dtypes.int4, ml_dtypes.int2) else np.abs(values)
+    ).astype(dtype)
     model = parse("g () => () {}", raw=values)
     model.graph.initializer.append(helper.make_tensor("typed", number, [count], values))
     g = oxtrace.load(model)

@@ -89,7 +89,9 @@ static void skim(skimmer *s, ox_part part, ox_extent message, int depth) {
         ox_fail_nesting(g);
     for (uint64_t offset = message.offset; offset < end && !g->error.status;) {
         ox_bytes rest = view(s, offset, end);
-        size_t copied = rest.data ? copy_small(s, rest) : 0;
+        if (!rest.data)
+            return;
+        size_t copied = copy_small(s, rest);
         offset += copied;
         if (copied || g->error.status)
             continue;
@@ -119,9 +121,9 @@ static void skim(skimmer *s, ox_part part, ox_extent message, int depth) {
 bool ox_read_skim(ox_reader *r) {
     ox_store *store = r->files->model;
     skimmer s = {.r = r, .store = store, .out = &r->loaded->encoded};
-    if (store->memory)
-        s.window = (ox_bytes){store->memory, store->size};
-    else if (!(s.buffer = ox_arena_alloc(&r->arena, WINDOW)))
+    s.buffer = store->memory ? NULL : ox_arena_alloc(&r->arena, WINDOW);
+    s.window = store->memory ? (ox_bytes){store->memory, store->size} : (ox_bytes){s.buffer, 0};
+    if (!s.window.data)
         return false;
     if (has_room(&s, store->size < FIRST_ROOM ? store->size : FIRST_ROOM))
         skim(&s, OX_PART_MODEL, (ox_extent){0, store->size}, 0);

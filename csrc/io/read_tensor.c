@@ -185,7 +185,7 @@ ox_id ox_read_tensor(ox_reader *r, ox_bytes message, ox_id *name) {
     if (g->error.status)
         return 0;
     ox_arena_mark mark = ox_arena_position(&g->scratch);
-    tensor t = {.r = r, .message = message};
+    tensor t = {.r = r, .message = message, .type = g->unknown_type};
     *name = 0;
     scan_fields(&t, name);
     if (read_header(&t))

@@ -19,7 +19,7 @@ def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
         yield from (
             value.const_value for value in graph.initializers.values() if value.const_value is not None
         )
-    for body in (model.graph, *model.functions.values()):
+    for body in (model.graph, *(function.graph for function in model.functions.values())):
         for node in body.all_nodes():
             for attribute in node.attributes.values():
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
@@ -29,7 +29,7 @@ def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
 
 
 def _move_out_weights(model: ir.Model) -> dict[bytes, bytes]:
-    moved = {}
+    moved: dict[bytes, bytes] = {}
     for graph in model.graphs():
         for value in graph.initializers.values():
             tensor = value.const_value
@@ -49,7 +49,7 @@ def _move_out_weights(model: ir.Model) -> dict[bytes, bytes]:
                 shape=ir.Shape(tensor.shape.numpy()),
                 name=value.name or "",
                 doc_string=tensor.doc_string,
-                metadata_props=tensor.metadata_props,
+                metadata_props=dict(tensor.metadata_props),
             )
     return moved
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from oxtrace import _core
-from oxtrace._errors import ArgumentError, ModelError
+from oxtrace._errors import ArgumentError, ModelError, require
 from oxtrace._files import LFS_POINTER, DataFolder, File
 from oxtrace._graph import Graph
 from oxtrace._types import is_proto
@@ -52,11 +52,11 @@ def _other_format(start: bytes) -> str | None:
     return next((name for sign, name in _OTHER_FORMATS.items() if start.startswith(sign)), None)
 
 
-def no_data_files(location: bytes) -> NoReturn:
+def _no_data_files(location: bytes) -> NoReturn:
     raise ModelError(f"it has external data in {os.fsdecode(location)!r}, so it must be loaded from its path")
 
 
-def read(model: bytes | File, open_data: Callable[[bytes], bytes | File]) -> Graph:
+def _read(model: bytes | File, open_data: Callable[[bytes], bytes | File]) -> Graph:
     start = model[:_SIGN_SIZE] if isinstance(model, bytes) else model.read(0, _SIGN_SIZE)
     if other := _other_format(start):
         raise ModelError(f"it is not an ONNX model: it is {other}")
@@ -69,9 +69,24 @@ def _from_path(path: str) -> Graph:
     try:
         file = File(os.path.realpath(path))
         model = file.keep() if file.size > _LARGEST_READ_WHOLE else file.read(0, file.size)
-        return read(model, DataFolder(os.path.dirname(path), os.path.dirname(file.path)))
+        return _read(model, DataFolder(os.path.dirname(path), os.path.dirname(file.path)))
     except ModelError as error:
         raise type(error)(f"cannot load {path!r}: {error}") from error.__cause__
+
+
+def _from_ir(model: Any) -> Graph:
+    from oxtrace._from_ir import serialized
+
+    return _read(*serialized(model))
+
+
+def _from_proto(model: onnx.ModelProto) -> Graph:
+    from google.protobuf.message import EncodeError
+
+    try:
+        return _read(model.SerializeToString(), _no_data_files)
+    except EncodeError:
+        return _from_ir(require("onnx_ir", "onnx", "Loading a ModelProto past 2 GiB").from_proto(model))
 
 
 def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto | onnx_ir.Model) -> Graph:
@@ -81,13 +96,11 @@ def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto | onnx_ir.Mode
         return _from_path(os.fsdecode(given))
     try:
         if isinstance(given, bytes | bytearray | memoryview):
-            return read(bytes(given), no_data_files)
+            return _read(bytes(given), _no_data_files)
         if is_proto(given, "ModelProto"):
-            return read(given.SerializeToString(), no_data_files)
+            return _from_proto(given)
         if isinstance(given, getattr(sys.modules.get("onnx_ir"), "Model", ())):
-            from oxtrace._from_ir import serialized
-
-            return read(*serialized(given))
+            return _from_ir(given)
     except ModelError as error:
         raise type(error)(f"cannot load the model: {error}") from error.__cause__
     raise ArgumentError(
