@@ -285,3 +285,29 @@ def test_calls_in_eager_mode_and_inside_a_function():
         y = g.output("y", twice(twice(f(g.input("x", example=floats([1]))))))
         assert y.numpy().item() == 32
     assert len(checked(g).functions) == 1 and weight_names(g) == ["w"]
+
+
+@pytest.mark.parametrize("moving", ["Transpose(d)", "Reshape(d, shape)", "Unsqueeze(d, axes)"])
+def test_a_quantized_embedding_survives_the_optimizer_of_a_newer_opset(moving):
+    model = parse(
+        f"""f (int64[2] ids) => (y) {{
+        q = Gather(table, ids)  d = DequantizeLinear(q, scale, zero)  m = {moving}  y = Neg(m) }}""",
+        table=np.arange(-128, 128, dtype=np.int8).reshape(2, 128),
+        scale=np.float32(0.37),
+        zero=np.int8(-3),
+        shape=np.array([-1]),
+        axes=np.array([0]),
+    )
+    assert_called_alike(model, {"ids": np.array([1, 0])})
+
+
+@pytest.mark.parametrize("tail", ["y = Neg(m)", "r = QuantizeLinear(m, s, z)  y = DequantizeLinear(r, s, z)"])
+def test_quantized_activations_keep_their_pairs_where_the_optimizer_allows(tail):
+    model = parse(
+        f"""f (float[2, 2] x) => (y) {{
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  m = Transpose(d)  {tail} }}""",
+        s=np.float32(0.3),
+        z=np.int8(1),
+    )
+    g = assert_called_alike(model, {"x": floats([1, -2], [3, 50])})
+    assert op_types(g).count("DequantizeLinear") == (0 if "Neg" in tail else 2)

@@ -79,15 +79,6 @@ static void pin_used_contents(ox_graph *g, const ox_node_spec *spec, ox_id first
     }
 }
 
-// Published models rely on onnxruntime taking these inputs in another rank than ONNX asks for.
-static void mend_ranks(ox_graph *g, ox_op op, ox_id *inputs, uint32_t count) {
-    if (op == OX_OP_STFT && count && ox_type_of(g, inputs[0])->rank == 2)
-        inputs[0] = OX_EMIT(g, Unsqueeze, ox_arg(inputs[0]), ox_named("axes", ox_arg_int(2)));
-    for (uint32_t i = 0; op == OX_OP_Range && i < count; i++)
-        if (ox_type_of(g, inputs[i])->rank == 1)
-            inputs[i] = OX_EMIT(g, Squeeze, ox_arg(inputs[i]), ox_named("axes", ox_arg_int(0)));
-}
-
 static ox_results record(ox_inliner *in, const ox_frame *frame, const ox_node *node, ox_id *inputs,
                          int version) {
     ox_graph *g = in->g;
@@ -111,7 +102,7 @@ static ox_results record(ox_inliner *in, const ox_frame *frame, const ox_node *n
             return (ox_results){ox_arena_copy(&g->scratch, &constant, sizeof constant), 1};
         spec.is_shared = true; // it may be a sparse weight
     }
-    mend_ranks(g, spec.schema->op, inputs, spec.input_count);
+    ox_inline_mend(in, node, version, inputs);
     ox_id first_node = g->nodes.count;
     ox_results results = ox_convert(g, &spec, version);
     if (OX_UNLIKELY(g->error.status) && ox_inline_defer_mismatch(in, inputs, spec.input_count))
@@ -219,11 +210,17 @@ static uint64_t allowed_work(ox_inliner *in) {
     return 4 * size + (further < OX_MAX_EXPANSION ? further : OX_MAX_EXPANSION);
 }
 
-static void mark_live(ox_inliner *in, uint8_t *value_marks) {
+static void mark(ox_inliner *in) {
     const ox_graph *callee = in->callee;
+    in->value_marks = in->node_marks + callee->nodes.count;
     for (uint32_t i = 0; i < ox_body_at(callee, OX_ROOT)->inputs.count; i++)
-        value_marks[ox_input_default(callee, i)] = OX_LIVE;
-    ox_mark_live(callee, OX_ROOT, (ox_marks){value_marks, in->node_marks, 0, 0});
+        in->value_marks[ox_input_default(callee, i)] = OX_LIVE;
+    ox_mark_live(callee, OX_ROOT, (ox_marks){in->value_marks, in->node_marks, 0, 0});
+    for (ox_id id = 1; id < callee->nodes.count; id++) {
+        const ox_node *node = ox_node_at(callee, id);
+        if (node->schema->op == OX_OP_QuantizeLinear && node->input_count)
+            in->value_marks[ox_node_inputs(callee, node)[0]] |= OX_IS_QUANTIZED;
+    }
 }
 
 static ox_results call(ox_inliner *in, ox_bytes name, const ox_operand *arguments) {
@@ -256,7 +253,7 @@ ox_results ox_inline(ox_graph *g, ox_graph *callee, const ox_operand *arguments)
     ox_id first_value = g->values.count;
     ox_results results = {0};
     if (!error->status) {
-        mark_live(&in, in.node_marks + callee->nodes.count);
+        mark(&in);
         results = call(&in, name, arguments);
     }
     g->scope = outer_scope;

@@ -24,6 +24,8 @@ typedef struct {
     const ox_attr *attrs;
 } ox_imported_attrs;
 
+enum { OX_IS_QUANTIZED = 4 }; // a further mark, after those of live.h: a QuantizeLinear reads the value
+
 typedef struct {
     ox_graph *g, *callee;
     // These are indexed by the callee's ids.
@@ -31,7 +33,7 @@ typedef struct {
     const ox_type **widened; // of a Loop's carried value that has been seen to change its shape
     ox_bound_size *sizes;
     ox_imported_attrs *attr_sets;
-    uint8_t *node_marks;
+    uint8_t *node_marks, *value_marks;
 
     ox_id scope; // the callee's name, inside the trace's present scope
     ox_id last_scope, last_scope_here;
@@ -81,6 +83,9 @@ ox_results ox_inline_if(ox_inliner *in, const ox_frame *frame, const ox_node *no
 // Takes back the pending error if it holds only for a branch that need not run, and gives `inputs` unknown
 // shapes.
 bool ox_inline_defer_mismatch(ox_inliner *in, ox_id *inputs, uint32_t count);
+
+// inline_mend.c: may give a node other inputs that mean the same.
+void ox_inline_mend(ox_inliner *in, const ox_node *node, int version, ox_id *inputs);
 
 // inline_types.c
 typedef enum { OX_WITH_DTYPE, OX_WITH_RANK, OX_WITH_NAMED_SIZES, OX_WITH_ALL } ox_type_detail;
