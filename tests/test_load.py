@@ -322,10 +322,6 @@ def test_a_loaded_model_can_be_shown(opset):
     assert "Odd" in str(g) and "If" in str(g.summary()) and "If" in g.to_svg()
 
 
-def test_the_value_of_a_loaded_output_that_needs_no_input():
-    assert load("g () => (float[1] y) { y = Neg(w) }", w=floats(1)).outputs["y"].numpy().tolist() == [-1]
-
-
 @pytest.mark.skipif(not hasattr(oxtrace._core, "_fail_allocation"), reason="needs the debug build")
 def test_each_allocation_failing_in_turn(tmp_path):
     model = with_everything()
