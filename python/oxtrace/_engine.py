@@ -213,10 +213,11 @@ def _as_declared(value: Value, declared: Any) -> Value:
     return np.asarray(value).astype(_core.as_dtype(number)) if number else np.array(value)
 
 
-class Refusal(NamedTuple):
+class Refusal:
     """A model that onnxruntime holds to be wrong."""
 
-    message: str
+    def __init__(self, message: str) -> None:
+        self.message = message
 
     def __call__(self, values: Sequence[Value]) -> list[Value]:
         raise ValueError(self.message)
