@@ -282,6 +282,12 @@ for n, image in IMAGES.items():
         )
     cases("nn.Upsample({target}, mode={mode})", image, target=targets[:: 1 + (n == 3)], mode=modes)
     cases("nn.Upsample({target}, mode='area')", image, target=["size=4", "scale_factor=0.5"])
+cases(
+    "nn.Upsample(scale_factor={factors}, mode='{mode}')",
+    IMAGES[2],
+    factors=[(1.1, 2.095), (1.0625, 1.25), (1.1, 12.5)],
+    mode=["nearest", "nearest-exact", "bilinear"],
+)
 cases("lambda x: F.pad(x, (0, x.shape[1] % 4, 1, 0), value=-1)", "b l s")
 cases("lambda x: F.pad(x, (0, 4 - x.shape[2]))", "b l s")
 cases(

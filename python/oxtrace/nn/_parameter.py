@@ -219,7 +219,7 @@ class Parameter:
         return self
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._update(lambda tensor: operator.setitem(tensor, index, value))
+        self._update(lambda tensor: tensor.__setitem__(index, value))
 
     # ---- Tensor's operators and methods
 

@@ -182,7 +182,7 @@ def _error(ours: Any, theirs: Any) -> float:
 def _judge(path: str, ours: dict[Any, Any], theirs: dict[Any, Any], tolerance: float | None) -> Row:
     has_same_keys = ours.keys() <= theirs.keys() and all(isinstance(place, tuple) for place in ours)
     pairs = list(
-        zip(ours.values(), map(theirs.get, ours) if has_same_keys else theirs.values(), strict=False)
+        zip(ours.values(), [theirs[key] for key in ours] if has_same_keys else theirs.values(), strict=False)
     )
     if not pairs:
         return Row(path, None, bool(path), "no tensors to compare")

@@ -6,11 +6,10 @@ import math
 from typing import Any
 
 import oxtrace
-from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
 from oxtrace.nn.functional._activation import check_probability
-from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, rank, tensor
+from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, op, rank, tensor
 
 
 def causal_mask(queries: Any, keys: Any) -> Tensor:
@@ -43,6 +42,7 @@ def _fits_the_op(query: Tensor, key: Tensor, value: Tensor, scale: Any) -> bool:
         and query.ndim == key.ndim == value.ndim == 4
         and query.dtype.itemsize < 8
         and (scale is None or (isinstance(scale, int | float) and scale > 0))
+        and not (is_same(query.shape[2], 0) or is_same(key.shape[2], 0))  # onnxruntime refuses these
         and is_same(query.shape[0], key.shape[0])
         and all(map(is_same, key.shape[:2], value.shape[:2]))
         and is_same(query.shape[1] % key.shape[1], 0)
@@ -53,14 +53,14 @@ def _fused(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, scale: Any
 ) -> Tensor:
     if mask is None:
-        return op.Attention(query, key, value, is_causal=is_causal or None, scale=scale)
+        return tensor(op.Attention(query, key, value, is_causal=is_causal or None, scale=scale))
     bias = as_bias(mask, query.dtype)
     if mask.dtype.kind != "b":  # onnxruntime takes the lowest float for -inf, but torch for a number
         limits = oxtrace.finfo(query.dtype)
         bias = bias.masked_fill(bias == float(limits.min), float(limits.min) * (1 - float(limits.eps)))
     # The op pads a short last dim instead of broadcasting it, and onnxruntime wants every query's row.
     bias = bias.expand(*bias.shape[:-2], query.shape[2], key.shape[2])
-    return op.Attention(query, key, value, bias, scale=scale)
+    return tensor(op.Attention(query, key, value, bias, scale=scale))
 
 
 def _group_size(query: Tensor, shared: Tensor) -> Any:
@@ -72,7 +72,7 @@ def _group_size(query: Tensor, shared: Tensor) -> Any:
 
 @lowering
 def scaled_dot_product_attention(
-    query: Operand,
+    query: Tensor,
     key: Operand,
     value: Operand,
     attn_mask: Operand | None = None,
@@ -111,7 +111,7 @@ def scaled_dot_product_attention(
 
 @lowering
 def rotary_embedding(
-    input: Operand, cos: Operand, sin: Operand, position_ids: Operand | None = None, interleaved: bool = False
+    input: Tensor, cos: Operand, sin: Operand, position_ids: Operand | None = None, interleaved: bool = False
 ) -> Tensor:
     """Rotates the first `2 * cos.shape[-1]` features of `[batch, heads, length, features]`.
 

@@ -5,18 +5,24 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Collection
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
-from oxtrace import _eager
+from oxtrace import _eager, _lower
 from oxtrace._core import Tensor, active_graph, as_tensor
 from oxtrace._errors import BadValueError, ShapeError, TraceError
 
+if TYPE_CHECKING:
+    from oxtrace import op as op
+else:
+    op = _lower  # records equal nodes once
+
 Operand: TypeAlias = Any  # a Tensor, a Parameter, an array or a torch tensor
 Ints: TypeAlias = Any  # one int for all spatial dims, or one for each
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
-def lowering(function: _Function) -> _Function:
+def lowering(function: Callable[Concatenate[Tensor, _P], _R]) -> Callable[Concatenate[Operand, _P], _R]:
     """Hands the function its first argument as a Tensor. Outside a trace, it computes on arrays."""
     first = function.__code__.co_varnames[0]
 
@@ -30,10 +36,10 @@ def lowering(function: _Function) -> _Function:
             kwargs[first] = as_tensor(kwargs[first], None)
         return function(*args, **kwargs)
 
-    return cast("_Function", call)
+    return call
 
 
-def named(function: _Function, name: str) -> _Function:
+def named(function: Callable[..., _R], name: str) -> Callable[..., _R]:
     """A lowering that a factory made for one number of spatial dims."""
     function.__name__ = function.__qualname__ = name
     return lowering(function)

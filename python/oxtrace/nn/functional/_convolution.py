@@ -8,10 +8,19 @@ from collections.abc import Callable
 from typing import Any
 
 import oxtrace
-from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, ShapeError
-from oxtrace.nn.functional._common import Ints, Operand, batched, lowering, named, one_of, per_axis, tensor
+from oxtrace.nn.functional._common import (
+    Ints,
+    Operand,
+    batched,
+    lowering,
+    named,
+    one_of,
+    op,
+    per_axis,
+    tensor,
+)
 from oxtrace.nn.functional._padding import padded, same_pads
 
 
@@ -124,7 +133,7 @@ conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_conv_transpose, (1, 
 
 
 @lowering
-def unfold(input: Operand, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Any:
+def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Any:
     kernels, dilations = per_axis("kernel_size", kernel_size, 2, 1), per_axis("dilation", dilation, 2, 1)
     pads, strides = per_axis("padding", padding, 2), per_axis("stride", stride, 2, 1)
 
@@ -145,7 +154,7 @@ def unfold(input: Operand, kernel_size: Ints, dilation: Ints = 1, padding: Ints 
 
 @lowering
 def fold(
-    input: Operand,
+    input: Tensor,
     output_size: Any,
     kernel_size: Ints,
     dilation: Ints = 1,
@@ -153,7 +162,7 @@ def fold(
     stride: Ints = 1,
 ) -> Any:
     size = list(output_size) if isinstance(output_size, list | tuple) else [output_size] * 2
-    attributes = {
+    attributes: dict[str, Any] = {
         "dilations": per_axis("dilation", dilation, 2, 1),
         "pads": per_axis("padding", padding, 2) * 2,
         "strides": per_axis("stride", stride, 2, 1),

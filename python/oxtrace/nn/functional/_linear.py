@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import oxtrace
-from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import DTypeError
 from oxtrace.nn._parameter import in_layout
 from oxtrace.nn._weight import TRANSPOSED
-from oxtrace.nn.functional._common import Operand, lowering, rank, tensor, unsupported
+from oxtrace.nn.functional._common import Operand, lowering, op, rank, tensor, unsupported
 
 
 @lowering
-def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+def linear(input: Tensor, weight: Operand, bias: Operand | None = None) -> Tensor:
     if input.ndim == 2 and weight.ndim == 2 and input.dtype.kind == "f" and (bias is None or bias.ndim < 3):
         return op.Gemm(input, weight, bias, transB=1)
     product = op.MatMul(input, in_layout(weight, TRANSPOSED))
@@ -20,14 +19,14 @@ def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tens
 
 
 @lowering
-def bilinear(input1: Operand, input2: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+def bilinear(input1: Tensor, input2: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
     result = op.Einsum(input1, weight, input2, equation="...i,oij,...j->...o")
     return result if bias is None else op.Add(result, bias)
 
 
 @lowering
 def embedding(
-    input: Operand,
+    input: Tensor,
     weight: Operand,
     padding_idx: int | None = None,
     max_norm: float | None = None,
@@ -41,7 +40,7 @@ def embedding(
 
 
 @lowering
-def one_hot(tensor: Operand, num_classes: int = -1) -> Tensor:
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if tensor.dtype.kind not in "iu":
         raise DTypeError(f"one_hot takes integers, not {tensor!r}")
     count = tensor.max() + 1 if (num_classes == -1) is True else num_classes
@@ -53,12 +52,12 @@ def _norm(x: Tensor, p: float, dim: object, keepdim: bool = True) -> Tensor:
 
 
 @lowering
-def normalize(input: Operand, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
+def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
     return input / _norm(input, p, dim).clamp(min=eps)
 
 
 @lowering
-def cosine_similarity(x1: Operand, x2: Operand, dim: int = 1, eps: float = 1e-8) -> Tensor:
+def cosine_similarity(x1: Tensor, x2: Operand, dim: int = 1, eps: float = 1e-8) -> Tensor:
     rank("cosine_similarity", x1)
     x1, x2 = oxtrace.broadcast_tensors(x1, tensor(x2))
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
@@ -66,6 +65,6 @@ def cosine_similarity(x1: Operand, x2: Operand, dim: int = 1, eps: float = 1e-8)
 
 @lowering
 def pairwise_distance(
-    x1: Operand, x2: Operand, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+    x1: Tensor, x2: Operand, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     return _norm(x1 - x2 + eps, p, -1, keepdim)

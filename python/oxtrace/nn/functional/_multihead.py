@@ -7,13 +7,12 @@ import operator
 from typing import Any
 
 import oxtrace
-from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
 from oxtrace.nn._parameter import in_layout
 from oxtrace.nn._weight import TRANSPOSED
 from oxtrace.nn.functional._attention import as_bias, attention_weights, scaled_dot_product_attention
-from oxtrace.nn.functional._common import Operand, differ, lowering, rank, tensor
+from oxtrace.nn.functional._common import Operand, differ, lowering, op, rank, tensor
 from oxtrace.nn.functional._linear import linear
 from oxtrace.nn.functional._padding import pad
 
@@ -55,7 +54,7 @@ def _merged_mask(attn_mask: Any, key_padding_mask: Any, shape: tuple[Any, ...], 
 
 @lowering
 def multi_head_attention_forward(
-    query: Operand,
+    query: Tensor,
     key: Operand,
     value: Operand,
     embed_dim_to_check: int,

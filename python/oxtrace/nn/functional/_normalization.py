@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 import oxtrace
-from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
-from oxtrace.nn.functional._common import Operand, differ, lowering, per_channel, rank, tensor, widened
+from oxtrace.nn.functional._common import Operand, differ, lowering, op, per_channel, rank, tensor, widened
 from oxtrace.nn.functional._padding import pad
 
 
@@ -40,7 +39,9 @@ def _affine(x: Tensor, weight: Operand | None, bias: Operand | None) -> Tensor:
 
 
 def _affine_by_channel(x: Tensor, weight: Operand | None, bias: Operand | None) -> Tensor:
-    return _affine(x, *(None if part is None else per_channel(part, x.ndim) for part in (weight, bias)))
+    return _affine(x, *(None if part is None else per_channel(part, x.ndim) for part in (weight, bias))).to(
+        x.dtype
+    )
 
 
 def _standardized(x: Tensor, axes: list[int], eps: float) -> Tensor:
@@ -50,33 +51,42 @@ def _standardized(x: Tensor, axes: list[int], eps: float) -> Tensor:
     return op.Div(centred, op.Sqrt(op.Add(op.ReduceMean(op.Pow(centred, 2.0), axes=axes), eps))).to(x.dtype)
 
 
-def _like(weight: Operand | None, x: Tensor) -> Tensor | None:
-    """torch lets float32 weights normalize a 16-bit input."""
-    return None if weight is None else tensor(weight).to(x.dtype)
+def _matched(x: Tensor, *weights: Operand | None) -> Tensor:
+    """torch lets float32 weights normalize a 16-bit input, where ONNX wants one dtype."""
+    is_mixed = x.dtype.itemsize < 4 and any(w is not None and tensor(w).dtype.itemsize == 4 for w in weights)
+    return x.float() if is_mixed else x
+
+
+def _by_channel(
+    node: Any, input: Tensor, weight: Operand, bias: Operand, eps: float, *statistics: Operand
+) -> Tensor:
+    x = _matched(input, weight, bias, *statistics)
+    weights = _or_constant(weight, 1, x.shape[1:2], x), _or_constant(bias, 0, x.shape[1:2], x)
+    return tensor(node(x, *weights, *statistics, epsilon=eps)).to(input.dtype)
 
 
 @lowering
 def layer_norm(
-    input: Operand,
+    input: Tensor,
     normalized_shape: Any,
     weight: Operand | None = None,
     bias: Operand | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
     axes = _last_axes("layer_norm", input, normalized_shape, weight, bias)
-    weight, bias = _like(weight, input), _like(bias, input)
-    if input.graph.opset < 17:
-        return _affine(_standardized(input, axes, eps), weight, bias)
-    scale = _or_constant(weight, 1, input.shape[axes[0] :], input)
-    return op.LayerNormalization(input, scale, bias, axis=axes[0], epsilon=eps)
+    x = _matched(input, weight, bias)
+    if x.graph.opset < 17:
+        return _affine(_standardized(x, axes, eps), weight, bias).to(input.dtype)
+    scale = _or_constant(weight, 1, x.shape[axes[0] :], x)
+    return tensor(op.LayerNormalization(x, scale, bias, axis=axes[0], epsilon=eps)).to(input.dtype)
 
 
 @lowering
 def rms_norm(
-    input: Operand, normalized_shape: Any, weight: Operand | None = None, eps: float | None = None
+    input: Tensor, normalized_shape: Any, weight: Operand | None = None, eps: float | None = None
 ) -> Tensor:
     axes = _last_axes("rms_norm", input, normalized_shape, weight)
-    weight = _like(weight, input)
+    weight = None if weight is None else tensor(weight).to(input.dtype)
     if eps is None:
         eps = float(np.finfo(np.float64 if input.dtype.itemsize == 8 else np.float32).eps)
     if input.graph.opset >= 23:
@@ -89,7 +99,7 @@ def rms_norm(
 
 @lowering
 def batch_norm(
-    input: Operand,
+    input: Tensor,
     running_mean: Operand | None,
     running_var: Operand | None,
     weight: Operand | None = None,
@@ -105,15 +115,12 @@ def batch_norm(
         return _affine_by_channel(_standardized(input, [0, *range(2, ndim)], eps), weight, bias)
     if training:
         raise TraceError("a model cannot update its running statistics; pass training=False")
-    channels = input.shape[1:2]
-    weights = _or_constant(weight, 1, channels, input), _or_constant(bias, 0, channels, input)
-    operands = (_like(part, input) for part in (*weights, running_mean, running_var))
-    return op.BatchNormalization(input, *operands, epsilon=eps)
+    return _by_channel(op.BatchNormalization, input, weight, bias, eps, running_mean, running_var)
 
 
 @lowering
 def instance_norm(
-    input: Operand,
+    input: Tensor,
     running_mean: Operand | None = None,
     running_var: Operand | None = None,
     weight: Operand | None = None,
@@ -125,14 +132,12 @@ def instance_norm(
     if not use_input_stats or running_mean is not None:
         return batch_norm(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps)
     rank("instance_norm", input, 3)
-    channels = input.shape[1:2]
-    weights = _or_constant(weight, 1, channels, input), _or_constant(bias, 0, channels, input)
-    return op.InstanceNormalization(input, *(_like(part, input) for part in weights), epsilon=eps)
+    return _by_channel(op.InstanceNormalization, input, weight, bias, eps)
 
 
 @lowering
 def group_norm(
-    input: Operand,
+    input: Tensor,
     num_groups: int,
     weight: Operand | None = None,
     bias: Operand | None = None,
@@ -147,12 +152,12 @@ def group_norm(
     for extent in spatial:
         size *= extent
     normalized = instance_norm(input.reshape(batch, num_groups, size), eps=eps).reshape(input.shape)
-    return _affine_by_channel(normalized, _like(weight, input), _like(bias, input))
+    return _affine_by_channel(normalized, weight, bias)
 
 
 @lowering
 def local_response_norm(
-    input: Operand, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
     ndim = rank("local_response_norm", input, 3)
     if ndim == 4 and size % 2 and alpha > 0 and beta > 0:  # all that onnxruntime's LRN takes

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import oxtrace
-from oxtrace import _lower as op
 from oxtrace._core import Tensor
-from oxtrace._errors import BadValueError
-from oxtrace.nn.functional._common import Ints, Operand, batched, is_same, named, per_axis, unsupported
+from oxtrace._errors import BadValueError, ShapeError
+from oxtrace.nn.functional._common import Ints, Operand, batched, is_same, named, op, per_axis, unsupported
 from oxtrace.nn.functional._padding import padded
 
 
@@ -39,6 +38,8 @@ def _window(
         reach = spacing * (width - 1) + 1
         # A last window may be partial, but must start before the end's pads.
         extra = min(step - 1, reach - 1 - pad) if ceil_mode else 0
+        if (size + 2 * pad + extra < reach) is True:
+            raise ShapeError(f"a pooling window of {kernel} does not fit in {x!r}")
         if type(size) is int:
             extra = max(extra - (size + 2 * pad + extra - reach) % step, 0)
         overhang.append(extra)
@@ -57,7 +58,12 @@ def _max(x: Tensor, window: _Window, return_indices: bool) -> Any:
             raise unsupported("max pooling with indices, ceil_mode and this dilation")
         lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -math.inf
         x, ends = padded(x, [0] * (x.ndim + 2) + ends, "constant", lowest), [0] * len(ends)
-    attributes = {"kernel_shape": kernel, "strides": strides, "pads": pads + ends, "dilations": dilations}
+    attributes: dict[str, Any] = {
+        "kernel_shape": kernel,
+        "strides": strides,
+        "pads": pads + ends,
+        "dilations": dilations,
+    }
     if not return_indices:
         return op.MaxPool(x, **attributes)
     values, indices = op.MaxPool(x, **attributes, _outputs=2)

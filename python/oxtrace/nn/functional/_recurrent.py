@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import oxtrace
-from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import ShapeError
 from oxtrace.nn._parameter import in_layout
 from oxtrace.nn._weight import Layout
-from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, one_of, rank, tensor
+from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, one_of, op, rank, tensor
 
 
 class _Gates:
@@ -58,7 +57,7 @@ def _layer(mode: str, x: Tensor, states: list[Any], directions: list[Sequence[Op
 
 @lowering
 def recurrent(
-    input: Operand,
+    input: Tensor,
     hx: Any,
     weights: Sequence[Operand],
     mode: str,

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 import oxtrace
-from oxtrace import _lower as op
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, BadValueError, ShapeError
-from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, one_of, rank, tensor
+from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, one_of, op, rank, tensor
 from oxtrace.nn.functional._pooling import adaptive_pool
 
 _SPATIAL_DIMS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _NEAREST = ("nearest", "nearest-exact")
+_SMALL_IMAGE = 128  # its height plus its width
 
 
 def _for_each(name: str, value: Any, count: int) -> list[Any]:
@@ -35,15 +35,30 @@ def _scaled(size: Any, factor: float) -> Any:
     return (tensor(size).double() * factor).long()
 
 
-def _nearest_by_index(x: Tensor, axis: int, count: Any, factor: float | None, offset: float) -> Tensor:
+def _either(condition: Any, a: Any, b: Any) -> Any:
+    return (a if condition else b) if isinstance(condition, bool) else oxtrace.where(condition, a, b)
+
+
+def _nearest_by_index(x: Tensor, axis: int, count: Any, step: Any, offset: float) -> Tensor:
     """Resize divides by the scale where torch multiplies by its inverse, and so picks other neighbours."""
-    size = x.shape[axis]
-    if type(size) is int and type(count) is int:
-        step = np.float32(1 / factor) if factor else np.float32(size) / np.float32(count)
-        positions = ((np.arange(count, dtype=np.float32) + offset) * step).astype(np.int64)
-        return op.Gather(x, np.minimum(positions, size - 1), axis=axis)
-    step = 1 / factor if factor else tensor(size).float() / tensor(count).float()
-    return op.Gather(x, op.Min(((oxtrace.arange(count).float() + offset) * step).long(), size - 1), axis=axis)
+    if type(x.shape[axis]) is int and type(count) is int and not isinstance(step, Tensor):
+        positions = ((np.arange(count, dtype=np.float32) + offset) * np.float32(step)).astype(np.int64)
+    else:
+        positions = ((oxtrace.arange(count).float() + offset) * step).long()
+    last = x.shape[axis] - 1
+    is_static = isinstance(positions, np.ndarray)
+    return op.Gather(x, np.minimum(positions, last) if is_static else op.Min(positions, last), axis=axis)
+
+
+def _nearest_step(size: Any, count: Any, factor: float | None, is_small_image: Any) -> Any:
+    is_static = type(size) is int and type(count) is int
+    ratio = size / count if is_static else (tensor(size).double() / count).float()
+    if factor is None:
+        return ratio
+    # For a small image, torch's kernel forgets the factor of a dim that stays the same or just doubles.
+    if is_small_image is False or not 1 < factor < 3:
+        return 1 / factor
+    return _either(((count == size) | (count == 2 * size)) & is_small_image, ratio, 1 / factor)
 
 
 def _whole_factor(size: Any, count: Any, factor: float | None) -> int | None:
@@ -59,7 +74,9 @@ def _nearest(x: Tensor, counts: list[Any], factors: list[Any], offset: float) ->
         whole = _whole_factor(x.shape[axis], count, factor)
         scales.append(whole or 1.0)
         if not whole:
-            x = _nearest_by_index(x, axis, count, factor, offset)
+            is_small_image = len(counts) == 2 and not offset and sum(counts) <= _SMALL_IMAGE
+            step = _nearest_step(x.shape[axis], count, factor, is_small_image)
+            x = _nearest_by_index(x, axis, count, step, offset)
     if max(scales) == 1:
         return x.clone()
     return op.Resize(
@@ -70,9 +87,14 @@ def _nearest(x: Tensor, counts: list[Any], factors: list[Any], offset: float) ->
 def _resize_by_factors(
     x: Tensor, counts: list[Any], factors: list[Any], attributes: dict[str, Any]
 ) -> Tensor:
-    scales = np.array([1, 1, *factors], np.float32)
-    # A factor that rounds down could lose the last element, and one that rounds up could add one.
-    scales = np.where(scales < np.array([1, 1, *factors]), np.nextafter(scales, np.float32(np.inf)), scales)
+    scales: list[Any] = [1.0, 1.0]
+    for size, count, factor in zip(x.shape[2:], counts, factors, strict=True):
+        # A factor that rounds down could lose the last element; one that rounds up at worst adds one.
+        scale = np.float32(factor)
+        scale = np.nextafter(scale, np.float32(np.inf)) if float(scale) < factor else scale
+        # torch copies a dim that keeps its size.
+        may_copy = 1 < factor < 1.5 and attributes["mode"] == "linear" and "antialias" not in attributes
+        scales.append(_either(may_copy and count == size, 1.0, float(scale)))
     x = op.Resize(x, None, scales, **attributes)
     for axis, count in enumerate(counts, 2):
         if not is_same(x.shape[axis], count):
@@ -82,7 +104,7 @@ def _resize_by_factors(
 
 @lowering
 def interpolate(
-    input: Operand,
+    input: Tensor,
     size: Any = None,
     scale_factor: Any = None,
     mode: str = "nearest",
@@ -103,6 +125,8 @@ def interpolate(
     if size is None:
         given = [float(factor) for factor in _for_each("scale_factor", scale_factor, spatial)]
         counts = [*map(_scaled, input.shape[2:], given)]
+        if any(is_same(count, 0) for count in counts):
+            raise ShapeError(f"a scale_factor of {scale_factor} leaves nothing of {input!r}")
         factors = factors if recompute_scale_factor or align_corners else given
     else:
         counts = _for_each("size", size, spatial)
@@ -123,7 +147,7 @@ def interpolate(
 
 @lowering
 def grid_sample(
-    input: Operand,
+    input: Tensor,
     grid: Operand,
     mode: str = "bilinear",
     padding_mode: str = "zeros",
@@ -139,7 +163,7 @@ def grid_sample(
 
 
 @lowering
-def affine_grid(theta: Operand, size: Any, align_corners: bool | None = None) -> Tensor:
+def affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> Tensor:
     return op.AffineGrid(theta, list(size), align_corners=bool(align_corners))
 
 
@@ -155,7 +179,7 @@ def _permute_last(x: Tensor, *order: int) -> Tensor:
 
 
 @lowering
-def pixel_shuffle(input: Operand, upscale_factor: int) -> Tensor:
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     ndim, factor = rank("pixel_shuffle", input, 3), upscale_factor
     *batch, channels, height, width = input.shape
     channels = _divided("pixel_shuffle", input, channels, factor * abs(factor))
@@ -166,7 +190,7 @@ def pixel_shuffle(input: Operand, upscale_factor: int) -> Tensor:
 
 
 @lowering
-def pixel_unshuffle(input: Operand, downscale_factor: int) -> Tensor:
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     rank("pixel_unshuffle", input, 3)
     factor = downscale_factor
     *batch, channels = input.shape[:-2]
@@ -176,7 +200,7 @@ def pixel_unshuffle(input: Operand, downscale_factor: int) -> Tensor:
 
 
 @lowering
-def channel_shuffle(input: Operand, groups: int) -> Tensor:
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     rank("channel_shuffle", input, 3)
     batch, channels, *spatial = input.shape
     grouped = input.reshape(batch, groups, _divided("channel_shuffle", input, channels, groups), *spatial)
