@@ -86,6 +86,7 @@ format: $(VENV)/.has-lint
 generate: build $(VENV)/.has-test
 	tools/system-package protobuf-c-compiler
 	$(PY) proto/generate.py
+	$(PY) tools/porting_table.py
 	protoc-c --proto_path=proto --c_out=csrc/io proto/onnx.proto
 
 clean:
