@@ -157,6 +157,15 @@ def test_a_sequence_is_carried():
     assert run(g, x=F([1, 2, 3])).tolist() == [1, 1, 2, 1, 2, 3]
 
 
+def test_a_sequence_passes_through_before_identity_takes_one():
+    with oxtrace.trace(opset=13) as g:
+        rows = op.SplitToSequence(g.input("x", F, [2, 3]))
+        kept = oxtrace.cond(g.input("p", bool, []), lambda: rows, lambda: op.SequenceErase(rows))
+        g.output("a", kept)
+        g.output("b", kept)
+    assert [len(rows) for rows in run(g, x=np.ones((2, 3), F), p=True)] == [2, 2]
+
+
 def test_a_value_that_escapes_raises_where_it_is_used():
     with oxtrace.trace() as g:
         x = g.input("x", F, [2])

@@ -35,7 +35,7 @@ OX_COLD bool ox_vec_grow(ox_error *error, void *vec, size_t extra, size_t item_s
     ((size_t)((vec)->capacity - (vec)->count) >= (extra) || \
      ox_vec_grow(error, vec, extra, sizeof(*(vec)->items)))
 #define ox_vec_push(error, vec, ...) \
-    (ox_vec_reserve(error, vec, 1) && ((vec)->items[(vec)->count] = __VA_ARGS__, (vec)->count++, true))
+    (ox_vec_reserve(error, vec, 1) && ((vec)->items[(vec)->count] = __VA_ARGS__, (vec)->count += 1, true))
 
 // Hands out 8-byte aligned blocks that never move and are freed together.
 typedef struct {

@@ -230,7 +230,8 @@ static PyObject *dim_number(PyObject *self) {
     return PyErr_Format(
         oxpy.errors[OX_E_TRACE],
         "the size %R is not known until the model runs, so it is no Python number; keep it as a Dim "
-        "(arithmetic, oxtrace.sym_min, oxtrace.arange), or loop over it with oxtrace.fori_loop",
+        "(arithmetic such as `** 0.5`, oxtrace.sym_min, oxtrace.arange), or loop over it with "
+        "oxtrace.fori_loop",
         self);
 }
 

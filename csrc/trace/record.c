@@ -232,7 +232,23 @@ ox_id ox_cast(ox_graph *g, ox_id value, ox_dtype dtype) {
     return OX_EMIT(g, Cast, ox_arg(value), ox_named("to", ox_arg_int(dtype)));
 }
 
+// Identity takes sequences only from opset 14 on. Before that, an item is added and taken off again.
+static ox_id copy_sequence(ox_graph *g, ox_id sequence) {
+    const ox_type *type = ox_type_of(g, sequence);
+    ox_operand item = type->element->dtype == OX_STRING ? ox_arg_string("") : ox_arg_int(0);
+    ox_id longer = OX_EMIT(g, SequenceInsert, ox_arg(sequence), item);
+    ox_id copy = ox_result(
+        ox_call(g, ox_trace_schema(g, OX_OP_SequenceErase), OX_OPERANDS(ox_arg(longer)), 0, false), 0);
+    if (copy) {
+        ox_value_at(g, copy)->type = type;
+        ox_value_at(g, copy)->content = ox_value_at(g, sequence)->content;
+    }
+    return copy;
+}
+
 ox_id ox_identity(ox_graph *g, ox_id value) {
+    if (g->opset < 14 && ox_type_of(g, value)->kind == OX_TYPE_SEQUENCE)
+        return copy_sequence(g, value);
     return ox_result(ox_call(g, ox_trace_schema(g, OX_OP_Identity), OX_OPERANDS(ox_arg(value)), 0, false), 0);
 }
 

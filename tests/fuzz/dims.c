@@ -1,7 +1,4 @@
-// A libFuzzer target for the text of dimensions. The input is two texts, split at the first newline.
-//
-//   clang -std=c11 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Icsrc
-//         tests/fuzz/dims.c csrc/sym/*.c csrc/base/*.c -o build/fuzz-dims
+// A libFuzzer target for the text of dims: `make fuzz-dims`. The input is two texts, split at a newline.
 #include <stdlib.h>
 
 #include "base/hash.h"
