@@ -64,7 +64,9 @@ PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyOb
         operands[0] = ox_arg(oxpy_tensor_value(graph, (oxpy_tensor *)args[0]));
     PyObject *result = NULL;
     if (read == count && function->split)
-        result = wrap_parts(graph, function->split(g, operands), args);
+        result = wrap_parts(graph, ox_tensor_view(g, function, operands, count), args);
+    else if (read == count && function->relation >= OX_GIVES_VIEW)
+        result = oxpy_wrap_result(graph, ox_result(ox_tensor_view(g, function, operands, count), 0), function->relation, args, count);
     else if (read == count && in_place)
         result = store_result(args[0], function->lower(g, function->variant, operands));
     else if (read == count)

@@ -94,7 +94,7 @@ static ox_id select_position(ox_graph *g, ox_id value, const ox_operand *positio
     return OX_EMIT(g, Gather, ox_arg(value), index, ox_named("axis", ox_arg_int(axis)));
 }
 
-ox_id ox_tensor_index(ox_graph *g, ox_id value, const ox_index *items, size_t count) {
+static ox_id lower_index(ox_graph *g, ox_id value, const ox_index *items, size_t count) {
     ox_operand input = ox_arg(value);
     const ox_type *type = ox_tensor_ranked(g, &input, &value);
     if (!type)
@@ -128,4 +128,23 @@ ox_id ox_tensor_index(ox_graph *g, ox_id value, const ox_index *items, size_t co
     }
     value = emit_slices(g, value, &all);
     return added ? OX_EMIT(g, Unsqueeze, ox_arg(value), ox_arg_syms(new_axes, (size_t)added)) : value;
+}
+
+ox_id ox_tensor_index(ox_graph *g, ox_id value, const ox_index *items, size_t count) {
+    ox_tensor_key key;
+    ox_tensor_key_start(&key, g, value, NULL);
+    for (const ox_index *item = items; item < items + count; item++) {
+        ox_tensor_key_add(&key, item->kind, &item->start);
+        // An ellipsis or a new axis has no number, so their tags are free for a stop and a step.
+        if (item->kind == OX_INDEX_SLICE && ox_tensor_given(&item->stop))
+            ox_tensor_key_add(&key, OX_INDEX_ELLIPSIS, &item->stop);
+        if (item->kind == OX_INDEX_SLICE && ox_tensor_given(&item->step))
+            ox_tensor_key_add(&key, OX_INDEX_NEW_AXIS, &item->step);
+    }
+    ox_id view = ox_result(ox_tensor_recall(g, &key, value), 0);
+    if (view)
+        return view;
+    view = lower_index(g, value, items, count);
+    ox_tensor_remember(g, &key, value, (ox_results){&view, 1});
+    return view;
 }

@@ -110,7 +110,7 @@ ox_lowering ox_tensor_arithmetic, ox_tensor_scaled, ox_tensor_compare, ox_tensor
     ox_tensor_where, ox_tensor_masked_fill, ox_tensor_matmul, ox_tensor_divide, ox_tensor_div,
     ox_tensor_power, ox_tensor_reduce, ox_tensor_softmax;
 
-// ---- reshape.c and layout.c
+// ---- reshape.c, layout.c and parts.c
 
 // Zero means zero, and one size may be -1.
 ox_id ox_tensor_reshape_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims);
@@ -122,7 +122,8 @@ ox_id ox_tensor_permute_by(ox_graph *g, ox_id value, int rank, const ox_sym *ord
 ox_id ox_tensor_emit_expand(ox_graph *g, ox_id value, ox_operand sizes);
 // Broadcasts to exactly this shape, or fails.
 ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims);
-ox_id ox_tensor_concat(ox_graph *g, const ox_id *values, uint32_t count, int axis);
+// Leaves out the values that are empty along the axis, also from `values`.
+ox_id ox_tensor_concat(ox_graph *g, ox_id *values, uint32_t count, int axis);
 
 // Gives a computed value the type that its lowering is known to produce, where inference could not tell.
 ox_id ox_tensor_retype(ox_graph *g, ox_id value, const ox_type *type);
@@ -145,6 +146,27 @@ ox_id ox_tensor_index(ox_graph *g, ox_id value, const ox_index *items, size_t co
 
 // A Slice of one axis, with ONNX's meaning.
 ox_id ox_tensor_slice(ox_graph *g, ox_id value, ox_sym axis, ox_sym start, ox_sym stop, ox_sym step);
+
+// ---- precedent.c
+
+// The results of a function that gives views, from its first `count` arguments.
+ox_results ox_tensor_view(ox_graph *g, const ox_tensor_function *function, const ox_operand *args, size_t count);
+
+// All that decides how a view is lowered. One with a count past its room matches nothing.
+typedef struct {
+    uint64_t words[10], hash, kinds;
+    uint32_t count;
+} ox_tensor_key;
+
+void ox_tensor_key_start(ox_tensor_key *key, const ox_graph *g, ox_id input, const void *function);
+// `tag`, from 0 to 3, tells apart arguments that play different parts.
+void ox_tensor_key_add(ox_tensor_key *key, uint32_t tag, const ox_operand *argument);
+// No results if there is no precedent.
+ox_results ox_tensor_recall(ox_graph *g, const ox_tensor_key *key, ox_id input);
+void ox_tensor_remember(ox_graph *g, const ox_tensor_key *key, ox_id input, ox_results results);
+
+// The node of a view's chain that gave `model`, with another first input.
+ox_results ox_tensor_repeat_node(ox_graph *g, ox_id model, ox_id input);
 
 // ---- views.c and strides.c. `view` is at the end of a chain that starts at `base`.
 

@@ -11,14 +11,9 @@ static ox_id input_of(const ox_graph *g, ox_id value, uint32_t position) {
 }
 
 static ox_id replay_node(ox_graph *g, ox_id old, ox_id input) {
-    ox_node node = *node_of(g, old);
-    ox_id *inputs = ox_arena_copy(&g->scratch, ox_node_inputs(g, &node), node.input_count * sizeof *inputs);
-    if (!inputs)
-        return 0;
-    inputs[0] = input;
-    ox_results results = ox_append(
-        g, &(ox_node_spec){node.schema, node.attrs, inputs, node.input_count, node.output_count, true});
-    return ox_tensor_retype(g, ox_result(results, old - node.first_output), ox_type_of(g, old));
+    ox_id position = old - node_of(g, old)->first_output;
+    ox_id value = ox_result(ox_tensor_repeat_node(g, old, input), position);
+    return ox_tensor_retype(g, value, ox_type_of(g, old));
 }
 
 ox_id ox_tensor_replay(ox_graph *g, ox_id view, ox_id base, ox_id new_base) {

@@ -1,0 +1,109 @@
+// A model repeats its layers, and with them its views. So a view that took one node is remembered by the
+// input's type and the arguments, and the next one like it is a copy of that node.
+#include "base/hash.h"
+#include "tensor/tensor.h"
+
+enum { REMEMBER_AFTER_NODES = 32, PRECEDENT_BITS = 7 };
+
+struct ox_precedent {
+    ox_tensor_key key;
+    ox_id result;
+    const ox_type *type; // of the result, before any later declaration
+};
+
+static void add_word(ox_tensor_key *key, uint64_t word) {
+    if (key->count < OX_COUNT(key->words))
+        key->words[key->count] = word;
+    key->count++;
+    key->hash = (key->hash + word) * OX_HASH_MULTIPLIER;
+}
+
+void ox_tensor_key_start(ox_tensor_key *key, const ox_graph *g, ox_id input, const void *function) {
+    key->count = 0;
+    key->hash = 0;
+    key->kinds = 0;
+    add_word(key, (uintptr_t)ox_type_of(g, input));
+    add_word(key, (uintptr_t)function);
+}
+
+void ox_tensor_key_add(ox_tensor_key *key, uint32_t tag, const ox_operand *argument) {
+    bool is_number = argument->kind == OX_ARG_INTEGER && ox_sym_is_const(argument->integer);
+    enum { ABSENT = 1, NUMBER, LIST, KIND_BITS = 4 };
+    uint32_t kind = ABSENT;
+    if (is_number || argument->kind == OX_ARG_SYM) {
+        kind = NUMBER;
+        add_word(key, (uint64_t)argument->sym);
+    } else if (argument->kind == OX_ARG_SYMS && argument->count < OX_COUNT(key->words)) {
+        kind = LIST;
+        add_word(key, argument->count);
+        for (uint32_t i = 0; i < argument->count; i++)
+            add_word(key, (uint64_t)argument->syms[i]);
+    } else if (ox_tensor_given(argument)) {
+        key->count = UINT16_MAX;
+    }
+    if (key->kinds >> (64 - KIND_BITS))
+        key->count = UINT16_MAX;
+    key->kinds = key->kinds << KIND_BITS | tag << 2 | kind;
+}
+
+static struct ox_precedent *entry_for(const ox_graph *g, const ox_tensor_key *key) {
+    return &g->precedents[(key->hash + key->kinds) * OX_HASH_MULTIPLIER >> (64 - PRECEDENT_BITS)];
+}
+
+ox_results ox_tensor_repeat_node(ox_graph *g, ox_id model, ox_id input) {
+    enum { MOST_INPUTS = 5 }; // those of a Slice
+    const ox_node *node = ox_node_at(g, ox_value_at(g, model)->origin);
+    ox_id inputs[MOST_INPUTS] = {input};
+    for (uint32_t i = 1; i < node->input_count && i < MOST_INPUTS; i++)
+        inputs[i] = ox_node_inputs(g, node)[i];
+    return ox_append(g, &(ox_node_spec){node->schema, node->attrs, inputs, node->input_count, node->output_count, true});
+}
+
+ox_results ox_tensor_recall(ox_graph *g, const ox_tensor_key *key, ox_id input) {
+    const struct ox_precedent *entry = g->precedents && key->count <= OX_COUNT(key->words) ? entry_for(g, key) : NULL;
+    bool matches = entry && entry->key.count == key->count && entry->key.kinds == key->kinds;
+    for (uint32_t i = 0; matches && i < key->count; i++)
+        matches = entry->key.words[i] == key->words[i];
+    if (!matches || !ox_value_is_visible(g, entry->result))
+        return (ox_results){0};
+    ox_results results = ox_tensor_repeat_node(g, entry->result, input);
+    if (results.count == 1 && ox_type_of(g, results.ids[0]) != entry->type)
+        ox_tensor_retype(g, results.ids[0], entry->type);
+    return results;
+}
+
+void ox_tensor_remember(ox_graph *g, const ox_tensor_key *key, ox_id input, ox_results results) {
+    const ox_value *result = ox_value_at(g, ox_result(results, 0));
+    if (g->nodes.count < REMEMBER_AFTER_NODES || key->count > OX_COUNT(key->words) || g->error.status ||
+        result->kind != OX_VALUE_NODE || !input)
+        return;
+    const ox_node *node = ox_node_at(g, result->origin);
+    if (!node->input_count || ox_node_inputs(g, node)[0] != input || node->output_count != results.count)
+        return;
+    if (!g->precedents)
+        g->precedents = ox_zeroed(&g->error, 1 << PRECEDENT_BITS, sizeof *g->precedents);
+    if (g->precedents)
+        *entry_for(g, key) = (struct ox_precedent){*key, results.ids[0], result->type};
+}
+
+ox_results ox_tensor_view(ox_graph *g, const ox_tensor_function *function, const ox_operand *args, size_t count) {
+    ox_id input = args[0].kind == OX_ARG_VALUE ? args[0].id : 0;
+    ox_tensor_key key;
+    ox_tensor_key_start(&key, g, input, function);
+    for (size_t i = 1; i < count; i++)
+        ox_tensor_key_add(&key, 0, &args[i]);
+    ox_results results = input ? ox_tensor_recall(g, &key, input) : (ox_results){0};
+    if (results.count)
+        return results;
+    if (function->split) {
+        results = function->split(g, args);
+    } else {
+        ox_id value = function->lower(g, function->variant, args);
+        results.ids = ox_arena_copy(&g->scratch, &value, sizeof value);
+        results.count = results.ids != NULL;
+    }
+    if (g->error.status)
+        return (ox_results){0};
+    ox_tensor_remember(g, &key, input, results);
+    return results;
+}
