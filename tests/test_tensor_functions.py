@@ -154,7 +154,7 @@ def test_a_function_runs_in_every_dtype(source):
 
 def test_the_table_leaves_out_no_function():
     elsewhere = """
-        add astype bernoulli bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor
+        T add astype bernoulli bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor
         element_size eq floor_divide ge gt is_contiguous le lt matmul mul multinomial ne neg normal_ pow
         promote_types rand rand_like randint randn randn_like randperm remainder result_type tolist uniform_ where_self
     """

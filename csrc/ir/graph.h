@@ -102,6 +102,7 @@ struct ox_graph {
     // Caches of the layers above, each one heap block.
     struct ox_memo *memo;
     struct ox_shared *shared;
+    ox_id_vec first_users;
     struct ox_precedent *precedents;
 };
 

@@ -37,7 +37,9 @@ PyObject *oxpy_abort(const oxpy_call *call, PyObject *result) {
 PyObject *oxpy_call_python(const char *module, const char *function, PyObject *const *args, size_t count,
                            PyObject *keywords) {
     PyObject *name = PyUnicode_FromFormat("oxtrace.%s", module);
-    PyObject *imported = name ? PyImport_Import(name) : NULL;
+    PyObject *imported = name ? PyImport_GetModule(name) : NULL; // far quicker than importing it again
+    if (!imported && !PyErr_Occurred())
+        imported = PyImport_Import(name);
     PyObject *callable = imported ? PyObject_GetAttrString(imported, function) : NULL;
     PyObject *result = callable ? PyObject_Vectorcall(callable, args, count, keywords) : NULL;
     Py_XDECREF(name);

@@ -81,6 +81,13 @@ static Py_ssize_t position_of(const function_object *self, PyObject *keyword) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(self->parameters); i++)
         if (PyTuple_GET_ITEM(self->parameters, i) == keyword)
             return i;
+    // NumPy's two are common enough to be known here.
+    for (Py_ssize_t i = 0; self->lowering && i < PyTuple_GET_SIZE(self->parameters); i++) {
+        const char *own = self->lowering->parameters[i];
+        const char *numpy = strcmp(own, "dim") == 0 ? "axis" : strcmp(own, "keepdim") == 0 ? "keepdims" : NULL;
+        if (numpy && PyUnicode_CompareWithASCIIString(keyword, numpy) == 0)
+            return i;
+    }
     return -1;
 }
 

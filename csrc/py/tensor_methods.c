@@ -52,17 +52,11 @@ static PyObject *cast_to(PyObject *self, PyObject *dtype) {
 }
 
 static PyObject *to(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
-    enum { MOST = 6 };
     Py_ssize_t total = count + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
     bool is_dtype = total == 1 && (PyArray_DescrCheck(args[0]) || PyType_Check(args[0]));
     if (is_dtype && (count || PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, 0), "dtype") == 0))
         return cast_to(self, args[0]);
-    if (total > MOST)
-        return PyErr_Format(oxpy.errors[OX_E_ARGUMENT], "`to` takes a dtype, a device or a tensor");
-    PyObject *all[MOST + 1] = {self};
-    for (Py_ssize_t i = 0; i < total; i++)
-        all[i + 1] = args[i];
-    return oxpy_call_python("_tensor.habits", "to", all, (size_t)count + 1, keywords);
+    return oxpy_delegate(self, "_tensor.habits", "to", args, (size_t)count, keywords);
 }
 
 #define WITH_KEYWORDS(name, doc) {#name, OXPY_METHOD(name), METH_FASTCALL | METH_KEYWORDS, doc}

@@ -1,4 +1,4 @@
-// Elementwise functions, other than division and powers.
+// Elementwise functions, and the matrix product.
 #include <math.h>
 
 #include "tensor/tensor.h"
@@ -160,34 +160,9 @@ ox_id ox_tensor_unary(ox_graph *g, int variant, const ox_operand *args) {
             dtype = OX_FLOAT32;
     }
     value = ox_tensor_cast(g, value, ox_tensor_working_dtype(g, op, dtype));
-    value = ox_emit(g, op, OX_OPERANDS(ox_arg(value)));
+    value = ox_tensor_node(g, op, &value, 1);
     return ox_tensor_cast(g, variant == OX_TENSOR_RSQRT ? OX_EMIT(g, Reciprocal, ox_arg(value)) : value,
                           dtype);
-}
-
-static ox_id choose(ox_graph *g, const ox_operand *condition, const ox_operand *pair, ox_dtype dtype) {
-    ox_id mask = ox_operand_value(g, condition, OX_UNDEFINED);
-    ox_dtype working = ox_tensor_working_dtype(g, OX_OP_Where, dtype);
-    if (ox_type_of(g, mask)->dtype != OX_BOOL && ox_type_of(g, mask)->dtype != OX_UINT8)
-        return ox_fail(&g->error, OX_E_DTYPE, "the condition must be a bool tensor");
-    mask = ox_tensor_cast(g, mask, OX_BOOL);
-    ox_id chosen = ox_tensor_cast(g, ox_tensor_as(g, &pair[0], dtype), working);
-    ox_id other = ox_tensor_cast(g, ox_tensor_as(g, &pair[1], dtype), working);
-    return ox_tensor_cast(g, OX_EMIT(g, Where, ox_arg(mask), ox_arg(chosen), ox_arg(other)), dtype);
-}
-
-ox_id ox_tensor_where(ox_graph *g, int variant, const ox_operand *args) {
-    (void)variant;
-    ox_operand pair[2];
-    ox_dtype dtype = ox_tensor_operands(g, args + 1, 2, pair);
-    return choose(g, &args[0], pair, dtype);
-}
-
-ox_id ox_tensor_masked_fill(ox_graph *g, int variant, const ox_operand *args) {
-    (void)variant;
-    ox_operand pair[] = {args[2], args[0]};
-    ox_dtype dtype = ox_tensor_operands(g, &args[0], 1, &pair[1]);
-    return choose(g, &args[1], pair, dtype);
 }
 
 ox_id ox_tensor_matmul(ox_graph *g, int variant, const ox_operand *args) {

@@ -70,13 +70,7 @@ ox_id ox_tensor_fold(ox_graph *g, ox_id value) {
     return ox_graph_constant(g, computed->type, data, ox_dtype_bytes(dtype, content->count));
 }
 
-ox_id ox_tensor_cast(ox_graph *g, ox_id value, ox_dtype dtype) {
-    return ox_type_of(g, value)->dtype == dtype ? value : ox_tensor_fold(g, ox_cast(g, value, dtype));
-}
-
-ox_id ox_tensor_as(ox_graph *g, const ox_operand *operand, ox_dtype dtype) {
-    if (operand->kind == OX_ARG_VALUE)
-        return ox_tensor_cast(g, operand->id, dtype);
+ox_id ox_tensor_literal(ox_graph *g, const ox_operand *operand, ox_dtype dtype) {
     if (operand->kind == OX_ARG_SYM)
         return ox_cast(g, ox_sym_value(g, operand->sym, false), dtype);
     ox_category category = ox_dtypes[dtype].category;
@@ -94,6 +88,12 @@ ox_id ox_tensor_as(ox_graph *g, const ox_operand *operand, ox_dtype dtype) {
 ox_id ox_tensor_to(ox_graph *g, int variant, const ox_operand *args) {
     ox_dtype dtype = variant ? (ox_dtype)variant : (ox_dtype)args[1].integer;
     return dtype ? ox_tensor_as(g, &args[0], dtype) : ox_operand_value(g, &args[0], OX_UNDEFINED);
+}
+
+ox_id ox_tensor_type_as(ox_graph *g, int variant, const ox_operand *args) {
+    (void)variant;
+    ox_operand other;
+    return ox_tensor_as(g, &args[0], ox_tensor_operands(g, &args[1], 1, &other));
 }
 
 #define BIT(dtype) (1U << OX_##dtype)

@@ -32,6 +32,8 @@ const ox_tensor_function ox_tensor_functions[] = {
     {"where", ox_tensor_where, 0, OX_GIVES_ELEMENTWISE, 3, {"condition", "input", "other"}, NULL},
     {"masked_fill", ox_tensor_masked_fill, 0, OX_GIVES_NEW, 3, {"input", "mask", "value"}, NULL},
 
+    {"clamp", ox_tensor_clamp, 0, OX_GIVES_ELEMENTWISE, 1, {"input", "min", "max"}, NULL},
+
     UNARY("bitwise_not", OX_OP_Not),
     UNARY("neg", OX_OP_Neg),
     UNARY("abs", OX_OP_Abs),
@@ -61,6 +63,7 @@ const ox_tensor_function ox_tensor_functions[] = {
     UNARY("atanh", OX_OP_Atanh),
 
     {"astype", ox_tensor_to, 0, OX_GIVES_CAST, 2, {"input", "dtype"}, NULL},
+    {"type_as", ox_tensor_type_as, 0, OX_GIVES_CAST, 2, {"input", "other"}, NULL},
     CAST("float", OX_FLOAT32),
     CAST("double", OX_FLOAT64),
     CAST("half", OX_FLOAT16),
@@ -86,6 +89,8 @@ const ox_tensor_function ox_tensor_functions[] = {
     {"squeeze", ox_tensor_squeeze, 0, OX_GIVES_VIEW, 1, {"input", "*dim"}, NULL},
     {"unsqueeze", ox_tensor_unsqueeze, 0, OX_GIVES_VIEW, 2, {"input", "dim"}, NULL},
     {"transpose", ox_tensor_transpose, 0, OX_GIVES_PERMUTED, 3, {"input", "dim0", "dim1"}, NULL},
+    {"t", ox_tensor_reverse_dims, 2, OX_GIVES_PERMUTED, 1, {"input"}, NULL},
+    {"T", ox_tensor_reverse_dims, OX_MAX_RANK, OX_GIVES_PERMUTED, 1, {"input"}, NULL},
     {"permute", ox_tensor_permute, 0, OX_GIVES_PERMUTED, 2, {"input", "*dims"}, NULL},
     {"expand", ox_tensor_expand, 0, OX_GIVES_PART, 2, {"input", "*size"}, NULL},
     {"cat", ox_tensor_join, OX_OP_Concat, OX_GIVES_NEW, 1, {"tensors", "dim"}, NULL},

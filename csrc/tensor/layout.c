@@ -22,6 +22,18 @@ ox_id ox_tensor_transpose(ox_graph *g, int variant, const ox_operand *args) {
     return ox_tensor_permute_by(g, value, type->rank, order);
 }
 
+// The variant is the highest rank that it takes.
+ox_id ox_tensor_reverse_dims(ox_graph *g, int variant, const ox_operand *args) {
+    ox_id value;
+    const ox_type *type = ox_tensor_ranked(g, &args[0], &value);
+    if (!type || type->rank > variant)
+        return ox_fail(&g->error, OX_E_SHAPE, "it takes at most %d dims; use transpose or mT", variant);
+    ox_sym order[OX_MAX_RANK];
+    for (int i = 0; i < type->rank; i++)
+        order[i] = type->rank - 1 - i;
+    return ox_tensor_permute_by(g, value, type->rank, order);
+}
+
 ox_id ox_tensor_permute(ox_graph *g, int variant, const ox_operand *args) {
     (void)variant;
     ox_id value;

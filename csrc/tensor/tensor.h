@@ -72,9 +72,7 @@ static inline const ox_node *ox_tensor_producer(const ox_graph *g, ox_id value, 
 // The dtype of an elementwise result. Lists among the operands must have been made values.
 ox_dtype ox_tensor_promote(ox_graph *g, const ox_operand *operands, size_t count);
 
-// The value of any operand in that dtype, converted as by `Tensor.to`.
-ox_id ox_tensor_as(ox_graph *g, const ox_operand *operand, ox_dtype dtype);
-ox_id ox_tensor_cast(ox_graph *g, ox_id value, ox_dtype dtype);
+
 
 // `dtype`, or a wider one if onnxruntime cannot run the op on it and the wider one gives the same result.
 ox_dtype ox_tensor_working_dtype(const ox_graph *g, ox_op op, ox_dtype dtype);
@@ -82,9 +80,18 @@ ox_dtype ox_tensor_working_dtype(const ox_graph *g, ox_op op, ox_dtype dtype);
 // A constant in place of a computed value whose elements are all known; else the value.
 ox_id ox_tensor_fold(ox_graph *g, ox_id value);
 
-ox_lowering ox_tensor_to;
+// These convert as `Tensor.to` does: a literal, a value, or either.
+ox_id ox_tensor_literal(ox_graph *g, const ox_operand *operand, ox_dtype dtype);
+static inline ox_id ox_tensor_cast(ox_graph *g, ox_id value, ox_dtype dtype) {
+    return ox_type_of(g, value)->dtype == dtype ? value : ox_tensor_fold(g, ox_cast(g, value, dtype));
+}
+static inline ox_id ox_tensor_as(ox_graph *g, const ox_operand *operand, ox_dtype dtype) {
+    return operand->kind == OX_ARG_VALUE ? ox_tensor_cast(g, operand->id, dtype) : ox_tensor_literal(g, operand, dtype);
+}
 
-// ---- arithmetic.c, division.c and reduce.c
+ox_lowering ox_tensor_to, ox_tensor_type_as;
+
+// ---- arithmetic.c, choice.c, division.c and reduce.c
 
 // Variants that are no single op.
 enum {
@@ -95,9 +102,13 @@ enum {
     OX_TENSOR_RSQRT,
 };
 
-// The op on two values of one dtype that it has a kernel for.
+// An op without attributes on values, which leaves nothing to bind.
+static inline ox_id ox_tensor_node(ox_graph *g, ox_op op, const ox_id *inputs, uint32_t count) {
+    const ox_schema *schema = ox_trace_schema(g, op);
+    return schema ? ox_result(ox_append(g, &(ox_node_spec){schema, NULL, inputs, count, 1, true}), 0) : 0;
+}
 static inline ox_id ox_tensor_apply(ox_graph *g, ox_op op, ox_id a, ox_id b) {
-    return ox_emit(g, op, OX_OPERANDS(ox_arg(a), ox_arg(b)));
+    return ox_tensor_node(g, op, (ox_id[]){a, b}, 2);
 }
 
 // Copies the operands with their lists made values, and returns the dtype that they promote to.
@@ -107,7 +118,7 @@ ox_dtype ox_tensor_operands(ox_graph *g, const ox_operand *args, size_t count, o
 bool ox_tensor_is_number(const ox_operand *operand, double *number);
 
 ox_lowering ox_tensor_arithmetic, ox_tensor_scaled, ox_tensor_compare, ox_tensor_bitwise, ox_tensor_unary,
-    ox_tensor_where, ox_tensor_masked_fill, ox_tensor_matmul, ox_tensor_divide, ox_tensor_div,
+    ox_tensor_clamp, ox_tensor_where, ox_tensor_masked_fill, ox_tensor_matmul, ox_tensor_divide, ox_tensor_div,
     ox_tensor_power, ox_tensor_reduce, ox_tensor_softmax;
 
 // ---- reshape.c, layout.c and parts.c
@@ -129,7 +140,7 @@ ox_id ox_tensor_concat(ox_graph *g, ox_id *values, uint32_t count, int axis);
 ox_id ox_tensor_retype(ox_graph *g, ox_id value, const ox_type *type);
 
 ox_lowering ox_tensor_reshape, ox_tensor_flatten, ox_tensor_squeeze, ox_tensor_unsqueeze, ox_tensor_transpose,
-    ox_tensor_permute, ox_tensor_expand, ox_tensor_join;
+    ox_tensor_reverse_dims, ox_tensor_permute, ox_tensor_expand, ox_tensor_join;
 ox_split_lowering ox_tensor_split, ox_tensor_chunk, ox_tensor_unbind;
 
 // ---- index.c

@@ -157,8 +157,29 @@ static ox_id append_node(ox_graph *g, const ox_node_spec *spec) {
     return node;
 }
 
+// Most values are the newest input of only one shared node. That one is found through the value, which spares
+// a long graph a cache miss in the table for each node. NULL if out of memory.
+static ox_id *first_user(ox_graph *g, const ox_node_spec *spec) {
+    ox_id newest = 0;
+    for (uint32_t i = 0; i < spec->input_count; i++)
+        newest = spec->inputs[i] > newest ? spec->inputs[i] : newest;
+    ox_id_vec *users = &g->first_users;
+    if (newest >= users->count) {
+        if (!ox_vec_reserve(&g->error, users, g->values.capacity - users->count))
+            return NULL;
+        memset(users->items + users->count, 0, (users->capacity - users->count) * sizeof *users->items);
+        users->count = users->capacity;
+    }
+    return &users->items[newest];
+}
+
 static ox_id share_node(ox_graph *g, const ox_node_spec *spec) {
-    if (!make_room_to_share(g))
+    ox_id *first = first_user(g, spec);
+    if (first && !*first)
+        return *first = append_node(g, spec);
+    if (first && can_stand_in(g, *first, spec))
+        return *first;
+    if (!first || !make_room_to_share(g))
         return 0;
     uint32_t hash = hash_node(spec);
     struct shared_slot *slot = slot_for(g->shared, hash);

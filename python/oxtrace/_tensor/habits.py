@@ -144,11 +144,6 @@ def _type(input: Tensor, dtype: Any, non_blocking: bool = False) -> Tensor:
     return input.to(dtype)
 
 
-@as_returned
-def type_as(input: Tensor, other: Any) -> Tensor:
-    return input.to(tensor_of(other).dtype)
-
-
 @elementwise
 def clone(input: Tensor) -> Tensor:
     return input

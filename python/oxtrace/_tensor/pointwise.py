@@ -26,26 +26,13 @@ from oxtrace._tensor.lowering import (
 
 
 @elementwise
-def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    bounds = [bound for bound in (min, max) if bound is not None]
-    if not bounds:
-        raise ArgumentError("clamp needs `min`, `max` or both")
-    x = input.to(_core.result_type(input, *bounds))
-    if len(bounds) == 2 and is_float(x.dtype) and all(isinstance(bound, int | float) for bound in bounds):
-        return tensor_of(_lower.Clip(runnable("Clip", x), min, max)).to(x.dtype)
-    # With a bound left out, Clip would make an infinity finite.
-    x = x if min is None else x.maximum(min)
-    return x if max is None else x.minimum(max)
-
-
-@elementwise
 def clamp_min(input: Tensor, min: Any) -> Tensor:
-    return clamp(input, min)
+    return input.clamp(min)
 
 
 @elementwise
 def clamp_max(input: Tensor, max: Any) -> Tensor:
-    return clamp(input, None, max)
+    return input.clamp(None, max)
 
 
 @elementwise
@@ -120,7 +107,7 @@ def erfc(input: Tensor) -> Tensor:
 
 @elementwise
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
-    x = precise(input) if eps is None else clamp(precise(input), eps, 1 - eps)
+    x = precise(input) if eps is None else precise(input).clamp(eps, 1 - eps)
     return (x / (1 - x)).log().to(floating(input).dtype)
 
 

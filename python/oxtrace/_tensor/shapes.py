@@ -64,13 +64,6 @@ def unflatten(input: Tensor, dim: int, sizes: Any) -> Tensor:
 
 
 @view
-def t(input: Tensor) -> Tensor:
-    if input.dim() > 2:
-        raise ShapeError(f"t takes at most 2 dims, not {input!r}; use transpose or mT")
-    return input.transpose(0, -1)
-
-
-@view
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     rank = input.dim()
     if len(listed(source)) != len(listed(destination)):

@@ -51,7 +51,7 @@ _SYNONYMS = {
 # A function whose first parameter is not `input` is no method, and neither is one for `*_like`.
 _ALSO_METHODS = {"bitwise_left_shift", "bitwise_right_shift"}
 _ONLY_METHODS = """
-    bfloat16 bool byte char copy_ cpu cuda detach_ double element_size expand expand_as fill_diagonal float half int
+    T bfloat16 bool byte char copy_ cpu cuda detach_ double element_size expand expand_as fill_diagonal float half int
     is_contiguous long new_empty new_full new_ones new_tensor new_zeros normal_ repeat requires_grad_ reshape_as
     short tolist trace type type_as unfold uniform_ view view_as where_self zero_
 """
@@ -88,12 +88,8 @@ TOP_LEVEL, METHODS = _spell()
 _CPU = habits.device()
 
 
-def _reversed_dims(tensor: Tensor) -> Tensor:
-    return tensor.permute(list(reversed(range(tensor.dim()))))
-
-
 _OTHER_ATTRIBUTES: dict[str, Any] = {
-    "T": property(_reversed_dims),
+    "T": property(METHODS.pop("T")),
     "mT": property(lambda tensor: tensor.transpose(-2, -1) if tensor.dim() else tensor),
     "data": property(METHODS["detach"]),
     "device": property(lambda _: _CPU),
