@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,20 +15,18 @@ from oxtrace import op
 CALLS = 1000
 # Each is timed on inputs of its own, so that no call finds its node recorded already.
 EXPRESSIONS = """
-x + y; x * 2.0; 1 - x; x / y; x > 0; -x; x @ w; x ** 2; x % 3; x.add_(y); x.exp(); x.rsqrt(); x.half(); x.to(half)
-x.view(b, t, 8, 8); x.reshape(b * t, 64); x.view(-1, 64); x.reshape(t, b, 64); x.flatten(1); x.unsqueeze(1)
-x.transpose(1, 2); x.permute(2, 0, 1); x.transpose(0, 1).contiguous(); x.transpose(1, 2).reshape(b, 8, 8, t)
-x[:, None].expand(b, 4, t, 64); x[:, None].squeeze(1); x.mean(-1, keepdim=True); x.sum(1); x.softmax(dim=-1)
-x.masked_fill(mask, 0); cat((x, y), -1); x.split(32, -1); x.chunk(2, dim=-1); x[0]; x[:, -1]; x[..., :32]; x[:, 1:-1]
-x[:, None, ::2]; x[:, :t - 1]
+x + y; x * 2.0; 1 - x; x / y; x > 0; -x; x @ w; x ** 2; x % 3; x.add_(y); x.exp(); x.rsqrt(); x.half()
+x.to(half); x.view(b, t, 8, 8); x.reshape(b * t, 64); x.view(-1, 64); x.reshape(t, b, 64); x.flatten(1)
+x.unsqueeze(1); x.transpose(1, 2); x.permute(2, 0, 1); x.transpose(0, 1).contiguous()
+x.transpose(1, 2).reshape(b, 8, 8, t); x[:, None].expand(b, 4, t, 64); x[:, None].squeeze(1)
+x.mean(-1, keepdim=True); x.sum(1); x.softmax(dim=-1); x.masked_fill(mask, 0); cat((x, y), -1)
+x.split(32, -1); x.chunk(2, dim=-1); x[0]; x[:, -1]; x[..., :32]; x[:, 1:-1]; x[:, None, ::2]; x[:, :t - 1]
 """
 SIZES = "t + 1; b * t; (t + 1) // 2; x.size(1); x.shape"
 
 
 def cost(expression: str) -> tuple[float, int]:
     """The best time of one call, and the nodes that it records."""
-    import time
-
     names: dict[str, Any] = {"op": op, "cat": oxtrace.cat, "half": oxtrace.half}
     exec(f"def loop(xs, y, w, mask, b, t):\n    for x in xs:\n        {expression}", names)
     best = float("inf")
@@ -107,7 +106,8 @@ def with_graph_builder() -> Any:
         w = {name: given[f"{name}{layer}"] for name in SHAPES}
         h = norm(x, w["norm1"])
         q, k, v = (
-            o.Transpose(o.Reshape(o.MatMul(h, w[name]), [0, 0, HEADS, HEAD]), perm=[0, 2, 1, 3]) for name in "qkv"
+            o.Transpose(o.Reshape(o.MatMul(h, w[name]), [0, 0, HEADS, HEAD]), perm=[0, 2, 1, 3])
+            for name in "qkv"
         )
         scores = o.Mul(o.MatMul(rotate(q), o.Transpose(rotate(k), perm=[0, 1, 3, 2])), HEAD**-0.5)
         mixed = o.MatMul(o.Softmax(o.Add(scores, given["mask"]), axis=3), v)

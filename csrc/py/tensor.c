@@ -115,6 +115,13 @@ static PyObject *tensor_repr(oxpy_tensor *self) {
     return oxpy_end(&call, result);
 }
 
+static PyObject *tensor_new(PyObject *type, PyObject *args, PyObject *keywords) {
+    if (keywords && PyDict_GET_SIZE(keywords))
+        return PyErr_Format(oxpy.errors[OX_E_ARGUMENT], "Tensor takes no keywords; see oxtrace.tensor");
+    return oxpy_delegate(type, "_tensor.habits", "construct", PySequence_Fast_ITEMS(args),
+                         (size_t)PyTuple_GET_SIZE(args), NULL);
+}
+
 static PyGetSetDef properties[] = {
     {"dtype", (getter)get_dtype, NULL, "The NumPy dtype of the elements; None if it is not known.", NULL},
     {"shape", (getter)get_shape, NULL, "A tuple of int and Dim; None if the rank is not known.", NULL},
@@ -130,6 +137,7 @@ enum { MOST_SLOTS = 48 };
 static PyType_Slot slots[MOST_SLOTS] = {
     {Py_tp_doc,
      "A value of a traced graph. Its dtype and shape are known now, its elements when the model runs."},
+    {Py_tp_new, tensor_new},
     {Py_tp_dealloc, tensor_dealloc},
     {Py_tp_traverse, tensor_traverse},
     {Py_tp_getset, properties},
@@ -153,5 +161,4 @@ void oxpy_prepare_tensor_spec(void) {
 }
 
 PyType_Spec oxpy_tensor_spec = {"oxtrace.Tensor", sizeof(oxpy_tensor), 0,
-                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                                slots};
+                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};

@@ -38,7 +38,10 @@ bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value);
 // Turns a tensor into a view of itself, as `unsqueeze_` does.
 bool oxpy_tensor_become(oxpy_tensor *tensor, const oxpy_tensor *view);
 
-// ---- tensor_function.c
+// ---- tensor_lower.c
+
+// Makes the result of an in-place function the new value of `target`, and returns that.
+PyObject *oxpy_store_result(PyObject *target, ox_id value);
 
 // Lowers a function of at most OX_MAX_PARAMETERS arguments, of which any but the first may be NULL.
 PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyObject *const *args,

@@ -18,65 +18,6 @@ typedef struct {
 
 static PyTypeObject *function_type, *method_type;
 
-const ox_tensor_function *oxpy_function_named(const char *name) {
-    const ox_tensor_function *function = ox_tensor_functions;
-    while (function->name && strcmp(function->name, name) != 0)
-        function++;
-    return function;
-}
-
-static bool read_argument(oxpy_graph *graph, const char *parameter, PyObject *object, ox_operand *operand) {
-    if (parameter[0] != 'd' || parameter[1] != 't' || object == Py_None)
-        return oxpy_operand(graph, object, operand);
-    *operand = ox_arg_int(oxpy_dtype(object));
-    return operand->integer != 0;
-}
-
-static PyObject *store_result(PyObject *target, ox_id value) {
-    oxpy_tensor *tensor = (oxpy_tensor *)target;
-    ox_graph *g = &tensor->graph->g;
-    value = ox_tensor_fold(g, ox_tensor_updated(g, value, tensor->value));
-    return oxpy_tensor_store(tensor, value) ? Py_NewRef(target) : NULL;
-}
-
-static PyObject *wrap_parts(oxpy_graph *graph, ox_results parts, PyObject *const *args) {
-    PyObject *tuple = graph->g.error.status ? NULL : PyTuple_New(parts.count);
-    for (uint32_t i = 0; tuple && i < parts.count; i++) {
-        PyObject *part = oxpy_wrap_result(graph, parts.ids[i], OX_GIVES_PART, args, 1);
-        if (part)
-            PyTuple_SET_ITEM(tuple, i, part);
-        else
-            Py_CLEAR(tuple);
-    }
-    return tuple;
-}
-
-PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyObject *const *args,
-                     size_t count, bool in_place) {
-    ox_graph *g = &graph->g;
-    ox_operand operands[OX_MAX_PARAMETERS] = {0};
-    size_t read = 0;
-    while (read < count &&
-           (!args[read] || read_argument(graph, function->parameters[read], args[read], &operands[read])))
-        read++;
-    // Reading a later argument may have run Python code that changed the first in place.
-    if (read == count && count > 1 && oxpy_is_tensor(args[0]))
-        operands[0] = ox_arg(oxpy_tensor_value(graph, (oxpy_tensor *)args[0]));
-    PyObject *result = NULL;
-    if (read == count && function->split)
-        result = wrap_parts(graph, ox_tensor_view(g, function, operands, count), args);
-    else if (read == count && function->relation >= OX_GIVES_VIEW)
-        result = oxpy_wrap_result(graph, ox_result(ox_tensor_view(g, function, operands, count), 0), function->relation, args, count);
-    else if (read == count && in_place)
-        result = store_result(args[0], function->lower(g, function->variant, operands));
-    else if (read == count)
-        result = oxpy_wrap_result(graph, function->lower(g, function->variant, operands), function->relation,
-                                  args, count);
-    if (OX_UNLIKELY(!result))
-        oxpy_blame_call(g, function->name, operands, read);
-    return result;
-}
-
 static Py_ssize_t position_of(const function_object *self, PyObject *keyword) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(self->parameters); i++)
         if (PyTuple_GET_ITEM(self->parameters, i) == keyword)
@@ -84,7 +25,9 @@ static Py_ssize_t position_of(const function_object *self, PyObject *keyword) {
     // NumPy's two are common enough to be known here.
     for (Py_ssize_t i = 0; self->lowering && i < PyTuple_GET_SIZE(self->parameters); i++) {
         const char *own = self->lowering->parameters[i];
-        const char *numpy = strcmp(own, "dim") == 0 ? "axis" : strcmp(own, "keepdim") == 0 ? "keepdims" : NULL;
+        const char *numpy = strcmp(own, "dim") == 0       ? "axis"
+                            : strcmp(own, "keepdim") == 0 ? "keepdims"
+                                                          : NULL;
         if (numpy && PyUnicode_CompareWithASCIIString(keyword, numpy) == 0)
             return i;
     }
@@ -143,7 +86,7 @@ static PyObject *call_python(function_object *self, oxpy_graph *graph, PyObject 
     ox_id value = oxpy_tensor_value(graph, (oxpy_tensor *)result);
     Py_DECREF(result);
     if (stores)
-        return oxpy_tensor_value(graph, (oxpy_tensor *)args[0]) ? store_result(args[0], value) : NULL;
+        return oxpy_tensor_value(graph, (oxpy_tensor *)args[0]) ? oxpy_store_result(args[0], value) : NULL;
     return oxpy_wrap_result(graph, value, self->relation, args, positional);
 }
 

@@ -26,7 +26,7 @@ static key_kind read_item(oxpy_graph *graph, PyObject *object, ox_index *item) {
              read_part(graph, slice->step, &item->step);
     } else if (object == Py_None || object == Py_Ellipsis) {
         item->kind = object == Py_None ? OX_INDEX_NEW_AXIS : OX_INDEX_ELLIPSIS;
- item->start = ox_arg(0);
+        item->start = ox_arg(0);
     } else if (is_position(object)) {
         item->kind = OX_INDEX_SELECT;
         ok = oxpy_operand(graph, object, &item->start);

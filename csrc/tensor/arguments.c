@@ -44,19 +44,17 @@ bool ox_tensor_flag(ox_graph *g, const ox_operand *arg) {
            ox_fail(&g->error, OX_E_ARGUMENT, "expected True or False, not %s", ox_operand_text(g, arg));
 }
 
-static ox_sym symbol_for(ox_graph *g, ox_id value) {
-    const ox_type *type = ox_type_of(g, value);
-    ox_id scalar = type->rank ? OX_EMIT(g, Reshape, ox_arg(value), ox_arg_syms(type->dims, 0)) : value;
-    ox_sym symbol = ox_sym_fresh(&g->syms, type->dtype == OX_UINT8 ? 0 : OX_NO_MIN, OX_NO_MAX);
+// The scalar keeps the symbol as its content, so that each later use gets the same one.
+static ox_sym symbol_for(ox_graph *g, ox_id scalar) {
+    ox_sym symbol =
+        ox_sym_fresh(&g->syms, ox_type_of(g, scalar)->dtype == OX_UINT8 ? 0 : OX_NO_MIN, OX_NO_MAX);
     const ox_content *content = ox_content_of_syms(g, &symbol, 1);
     if (g->error.status || symbol == OX_UNKNOWN)
         return 0;
     ox_expr_info *info = ox_sym_info(&g->syms, symbol);
     info->axis = -1;
     info->source = scalar;
-    // A weight may be given other data later, so nothing is concluded from it but for this use.
-    if (ox_value_at(g, value)->kind != OX_VALUE_DATA)
-        ox_value_at(g, value)->content = content;
+    ox_value_at(g, scalar)->content = content;
     return symbol;
 }
 
@@ -68,13 +66,12 @@ ox_sym ox_tensor_integer(ox_graph *g, const ox_operand *arg) {
         return ox_fail(&g->error, OX_E_DTYPE,
                        "expected an int, a Dim or an integer tensor of one element, not %s",
                        ox_operand_text(g, arg));
-    if (!ox_check_visible(g, arg->id))
-        return 0;
-    if (value->content && value->content->items[0].sym != OX_UNKNOWN) {
-        ox_value_at(g, arg->id)->is_pinned = true;
-        return value->content->items[0].sym;
-    }
-    return symbol_for(g, arg->id);
+    ox_id scalar = ox_check_visible(g, arg->id) ? ox_tensor_reshape_to(g, arg->id, 0, value->type->dims) : 0;
+    const ox_content *content = ox_value_at(g, scalar)->content;
+    if (!content || content->items[0].sym == OX_UNKNOWN)
+        return scalar ? symbol_for(g, scalar) : 0;
+    ox_value_at(g, scalar)->is_pinned = true;
+    return content->items[0].sym;
 }
 
 bool ox_tensor_sizes(ox_graph *g, const ox_operand *arg, ox_shape *shape) {

@@ -7,7 +7,8 @@ ox_id ox_tensor_clamp(ox_graph *g, int variant, const ox_operand *args) {
     bool has_max = ox_tensor_given(&args[2]);
     // With a bound left out, Clip would make an infinity finite.
     if (has_min != has_max)
-        return ox_tensor_arithmetic(g, has_min ? OX_OP_Max : OX_OP_Min, (ox_operand[]){args[0], args[2 - has_min]});
+        return ox_tensor_arithmetic(g, has_min ? OX_OP_Max : OX_OP_Min,
+                                    (ox_operand[]){args[0], args[2 - has_min]});
     if (!has_min)
         return ox_fail(&g->error, OX_E_ARGUMENT, "it needs `min`, `max` or both");
     ox_operand all[3];
@@ -17,8 +18,10 @@ ox_id ox_tensor_clamp(ox_graph *g, int variant, const ox_operand *args) {
     for (int i = 0; i < 3; i++)
         values[i] = ox_tensor_cast(g, ox_tensor_as(g, &all[i], dtype), working);
     bool are_scalars = ox_type_of(g, values[1])->rank == 0 && ox_type_of(g, values[2])->rank == 0;
-    ox_id result = are_scalars ? OX_EMIT(g, Clip, ox_arg(values[0]), ox_arg(values[1]), ox_arg(values[2]))
-        : ox_tensor_apply(g, OX_OP_Min, ox_tensor_apply(g, OX_OP_Max, values[0], values[1]), values[2]);
+    ox_id result =
+        are_scalars
+            ? OX_EMIT(g, Clip, ox_arg(values[0]), ox_arg(values[1]), ox_arg(values[2]))
+            : ox_tensor_apply(g, OX_OP_Min, ox_tensor_apply(g, OX_OP_Max, values[0], values[1]), values[2]);
     return ox_tensor_cast(g, result, dtype);
 }
 

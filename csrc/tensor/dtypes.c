@@ -3,6 +3,8 @@
 
 #include "tensor/tensor.h"
 
+enum { MOST_EFFORT = 300 }; // operands to look at before folding
+
 static ox_dtype promote_pair(ox_graph *g, ox_dtype a, ox_dtype b) {
     const ox_dtype_traits *left = &ox_dtypes[a];
     const ox_dtype_traits *right = &ox_dtypes[b];
@@ -50,6 +52,20 @@ ox_dtype ox_tensor_promote(ox_graph *g, const ox_operand *operands, size_t count
     return result;
 }
 
+// Whether a followed value owes nothing to a weight, which must stay one. False also if `effort` runs out.
+static bool is_of_literals(const ox_graph *g, ox_id id, int *effort) {
+    const ox_value *value = ox_value_at(g, id);
+    if (value->kind != OX_VALUE_NODE)
+        return value->kind != OX_VALUE_DATA || !value->name;
+    const ox_node *node = ox_node_at(g, value->origin);
+    if (node->schema->op == OX_OP_Shape || node->schema->op == OX_OP_Size)
+        return true;
+    for (uint32_t i = 0; i < node->input_count; i++)
+        if (--*effort < 0 || !is_of_literals(g, ox_node_inputs(g, node)[i], effort))
+            return false;
+    return true;
+}
+
 ox_id ox_tensor_fold(ox_graph *g, ox_id value) {
     const ox_value *computed = ox_value_at(g, value);
     const ox_content *content = computed->content;
@@ -66,6 +82,9 @@ ox_id ox_tensor_fold(ox_graph *g, ox_id value) {
             return value;
         ox_element_store(dtype, data, i, bits);
     }
+    int effort = MOST_EFFORT;
+    if (!is_of_literals(g, value, &effort))
+        return value;
     ox_value_at(g, value)->is_pinned = true;
     return ox_graph_constant(g, computed->type, data, ox_dtype_bytes(dtype, content->count));
 }
@@ -113,7 +132,7 @@ static uint32_t kernels(ox_op op) {
     case OX_OP_ReduceMax:
     case OX_OP_ReduceMin:
     case OX_OP_ArgMax:
-    case OX_OP_ArgMin: return COMMON | BYTES;
+    case OX_OP_ArgMin: return COMMON | BYTES | BIT(BOOL);
     case OX_OP_Trilu: return COMMON | BIT(BOOL);
     case OX_OP_NonZero: return (COMMON & ~BIT(FLOAT64)) | BIT(BOOL) | BIT(UINT8);
     case OX_OP_Pow:
@@ -128,6 +147,11 @@ static uint32_t kernels(ox_op op) {
     case OX_OP_Relu: return FLOATS;
     default: return ~BIT(BFLOAT16);
     }
+}
+
+bool ox_tensor_lacks_float64(ox_op op) {
+    return op == OX_OP_Tan || op == OX_OP_Asin || op == OX_OP_Acos || op == OX_OP_Atan || op == OX_OP_Sinh ||
+           op == OX_OP_Cosh || op == OX_OP_Asinh || op == OX_OP_Acosh || op == OX_OP_Atanh || op == OX_OP_Erf;
 }
 
 // Whether the op treats the bits of a uint64 as it does those of an int64.

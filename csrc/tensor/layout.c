@@ -66,7 +66,8 @@ ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims
              ox_sym_equal(&g->syms, own, dims[i]) == OX_NO))
             return ox_fail(&g->error, OX_E_SHAPE, "the size %s cannot be broadcast to %s",
                            ox_sym_text(g, own), ox_sym_text(g, dims[i]));
-        if (dims[i] == 1 && own != 1) // Expand would keep a larger size, where this must fail
+        if (dims[i] == 1 &&
+            !ox_tensor_is_one(g, own)) // Expand would keep a larger size, where this must fail
             return ox_fail(&g->error, OX_E_SHAPE, "the size %s cannot be broadcast to 1",
                            ox_sym_text(g, own));
         if (dims[i] == 0 && own == 1 &&

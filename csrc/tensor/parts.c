@@ -12,7 +12,8 @@ ox_id ox_tensor_concat(ox_graph *g, ox_id *values, uint32_t count, int axis) {
     if (kept < 2)
         return values[0];
     ox_attr along = {.name = schema->attrs[0].name, .kind = OX_ATTR_INT, .integer = axis};
-    return ox_result(ox_append(g, &(ox_node_spec){schema, ox_attrs_intern(g, &along, 1), values, kept, 1, true}), 0);
+    return ox_result(
+        ox_append(g, &(ox_node_spec){schema, ox_attrs_intern(g, &along, 1), values, kept, 1, true}), 0);
 }
 
 // PyTorch lets a tensor of shape [0] join tensors of any rank.

@@ -1,4 +1,4 @@
-// A model repeats its layers, and with them its views. So a view that took one node is remembered by the
+// A model repeats its layers, and with them its views. So a call that took one node is remembered by the
 // input's type and the arguments, and the next one like it is a copy of that node.
 #include "base/hash.h"
 #include "tensor/tensor.h"
@@ -56,11 +56,13 @@ ox_results ox_tensor_repeat_node(ox_graph *g, ox_id model, ox_id input) {
     ox_id inputs[MOST_INPUTS] = {input};
     for (uint32_t i = 1; i < node->input_count && i < MOST_INPUTS; i++)
         inputs[i] = ox_node_inputs(g, node)[i];
-    return ox_append(g, &(ox_node_spec){node->schema, node->attrs, inputs, node->input_count, node->output_count, true});
+    return ox_append(
+        g, &(ox_node_spec){node->schema, node->attrs, inputs, node->input_count, node->output_count, true});
 }
 
 ox_results ox_tensor_recall(ox_graph *g, const ox_tensor_key *key, ox_id input) {
-    const struct ox_precedent *entry = g->precedents && key->count <= OX_COUNT(key->words) ? entry_for(g, key) : NULL;
+    const struct ox_precedent *entry =
+        g->precedents && key->count <= OX_COUNT(key->words) ? entry_for(g, key) : NULL;
     bool matches = entry && entry->key.count == key->count && entry->key.kinds == key->kinds;
     for (uint32_t i = 0; matches && i < key->count; i++)
         matches = entry->key.words[i] == key->words[i];
@@ -86,12 +88,16 @@ void ox_tensor_remember(ox_graph *g, const ox_tensor_key *key, ox_id input, ox_r
         *entry_for(g, key) = (struct ox_precedent){*key, results.ids[0], result->type};
 }
 
-ox_results ox_tensor_view(ox_graph *g, const ox_tensor_function *function, const ox_operand *args, size_t count) {
+ox_results ox_tensor_lower_or_repeat(ox_graph *g, const ox_tensor_function *function, const ox_operand *args,
+                                     size_t count) {
     ox_id input = args[0].kind == OX_ARG_VALUE ? args[0].id : 0;
     ox_tensor_key key;
     ox_tensor_key_start(&key, g, input, function);
-    for (size_t i = 1; i < count; i++)
-        ox_tensor_key_add(&key, 0, &args[i]);
+    for (size_t i = 1; i < count; i++) {
+        bool is_flag = args[i].kind == OX_ARG_BOOL;
+        ox_operand argument = is_flag ? ox_arg_int(args[i].integer) : args[i];
+        ox_tensor_key_add(&key, is_flag, &argument);
+    }
     ox_results results = input ? ox_tensor_recall(g, &key, input) : (ox_results){0};
     if (results.count)
         return results;

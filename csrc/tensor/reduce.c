@@ -20,6 +20,7 @@ static bool may_be_large(const ox_graph *g, ox_id value) {
     for (uint32_t i = 0; content && i < content->count; i++)
         is_large |= ox_sym_is_const(content->items[i].sym) ? content->items[i].sym / INT32_MAX != 0
                                                            : content->items[i].sym == OX_UNKNOWN;
+    ox_value_at(g, value)->is_pinned |= !is_large;
     return is_large && (ox_dtypes[source].bits >= 32 || ox_dtype_is_float(source));
 }
 

@@ -218,6 +218,8 @@ ox_id ox_tensor_squeeze(ox_graph *g, int variant, const ox_operand *args) {
     for (int i = 0; i < count && type->rank; i++) {
         ox_sym axis = has_axes ? axes[i] : i;
         ox_proof is_one = ox_sym_equal(&g->syms, type->dims[axis], 1);
+        if (is_one == OX_MAYBE && ox_tensor_is_one(g, type->dims[axis]))
+            is_one = OX_YES;
         if (is_one == OX_MAYBE)
             return ox_fail(&g->error, OX_E_SHAPE,
                            "the result's rank depends on whether %s is 1; name a dim of size 1, index it "

@@ -60,6 +60,11 @@ static inline bool ox_tensor_given(const ox_operand *arg) {
     return arg->kind != OX_ARG_ABSENT;
 }
 
+// Also for the size of `x[:1]`, which is 1 unless x is empty.
+static inline bool ox_tensor_is_one(const ox_graph *g, ox_sym size) {
+    return ox_sym_upper(&g->syms, size) == 1;
+}
+
 // The node that computes a value, if it is one of that op; else NULL.
 static inline const ox_node *ox_tensor_producer(const ox_graph *g, ox_id value, ox_op op) {
     const ox_value *found = ox_value_at(g, value);
@@ -72,12 +77,13 @@ static inline const ox_node *ox_tensor_producer(const ox_graph *g, ox_id value, 
 // The dtype of an elementwise result. Lists among the operands must have been made values.
 ox_dtype ox_tensor_promote(ox_graph *g, const ox_operand *operands, size_t count);
 
-
-
 // `dtype`, or a wider one if onnxruntime cannot run the op on it and the wider one gives the same result.
 ox_dtype ox_tensor_working_dtype(const ox_graph *g, ox_op op, ox_dtype dtype);
 
-// A constant in place of a computed value whose elements are all known; else the value.
+// Whether onnxruntime has the op for float32 but not for float64.
+bool ox_tensor_lacks_float64(ox_op op);
+
+// A constant in place of a computed value whose elements all follow from literals; else the value.
 ox_id ox_tensor_fold(ox_graph *g, ox_id value);
 
 // These convert as `Tensor.to` does: a literal, a value, or either.
@@ -86,7 +92,8 @@ static inline ox_id ox_tensor_cast(ox_graph *g, ox_id value, ox_dtype dtype) {
     return ox_type_of(g, value)->dtype == dtype ? value : ox_tensor_fold(g, ox_cast(g, value, dtype));
 }
 static inline ox_id ox_tensor_as(ox_graph *g, const ox_operand *operand, ox_dtype dtype) {
-    return operand->kind == OX_ARG_VALUE ? ox_tensor_cast(g, operand->id, dtype) : ox_tensor_literal(g, operand, dtype);
+    return operand->kind == OX_ARG_VALUE ? ox_tensor_cast(g, operand->id, dtype)
+                                         : ox_tensor_literal(g, operand, dtype);
 }
 
 ox_lowering ox_tensor_to, ox_tensor_type_as;
@@ -118,8 +125,8 @@ ox_dtype ox_tensor_operands(ox_graph *g, const ox_operand *args, size_t count, o
 bool ox_tensor_is_number(const ox_operand *operand, double *number);
 
 ox_lowering ox_tensor_arithmetic, ox_tensor_scaled, ox_tensor_compare, ox_tensor_bitwise, ox_tensor_unary,
-    ox_tensor_clamp, ox_tensor_where, ox_tensor_masked_fill, ox_tensor_matmul, ox_tensor_divide, ox_tensor_div,
-    ox_tensor_power, ox_tensor_reduce, ox_tensor_softmax;
+    ox_tensor_clamp, ox_tensor_where, ox_tensor_masked_fill, ox_tensor_matmul, ox_tensor_divide,
+    ox_tensor_div, ox_tensor_power, ox_tensor_reduce, ox_tensor_softmax;
 
 // ---- reshape.c, layout.c and parts.c
 
@@ -160,8 +167,10 @@ ox_id ox_tensor_slice(ox_graph *g, ox_id value, ox_sym axis, ox_sym start, ox_sy
 
 // ---- precedent.c
 
-// The results of a function that gives views, from its first `count` arguments.
-ox_results ox_tensor_view(ox_graph *g, const ox_tensor_function *function, const ox_operand *args, size_t count);
+// The results of a function, from its first `count` arguments. Its nodes must depend on nothing of the first
+// but its type.
+ox_results ox_tensor_lower_or_repeat(ox_graph *g, const ox_tensor_function *function, const ox_operand *args,
+                                     size_t count);
 
 // All that decides how a view is lowered. One with a count past its room matches nothing.
 typedef struct {

@@ -179,8 +179,9 @@ ox_id ox_tensor_updated(ox_graph *g, ox_id result, ox_id target) {
                        ox_dtypes[own->dtype].name, ox_dtypes[type->dtype].name);
     bool fits = own->rank == type->rank || type->rank == OX_NO_RANK;
     for (int i = 0; fits && i < type->rank; i++)
-        fits = own->dims[i] == type->dims[i] ||
-               (type->dims[i] != 1 && ox_sym_equal(&g->syms, own->dims[i], type->dims[i]) != OX_NO);
+        fits =
+            own->dims[i] == type->dims[i] || ((type->dims[i] != 1 || ox_tensor_is_one(g, own->dims[i])) &&
+                                              ox_sym_equal(&g->syms, own->dims[i], type->dims[i]) != OX_NO);
     if (!fits)
         return ox_fail(&g->error, OX_E_SHAPE, "the result, %s, does not have the shape of the tensor itself",
                        ox_type_text(g, own));

@@ -49,6 +49,7 @@ class Encoding:
 
 @final
 class Tensor(Methods):
+    def __new__(cls, *args: Any) -> Self: ...
     __array_ufunc__: ClassVar[None]
     # These three are None where they are not known, which only a custom op or an undeclared input causes.
     @property

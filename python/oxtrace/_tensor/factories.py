@@ -10,7 +10,16 @@ import numpy as np
 from oxtrace import _core, _lower
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, BadValueError
-from oxtrace._tensor.lowering import as_returned, collected, convert, is_float, new, runnable, tensor_of
+from oxtrace._tensor.lowering import (
+    as_returned,
+    collected,
+    convert,
+    floating,
+    is_float,
+    new,
+    runnable,
+    tensor_of,
+)
 
 
 def _shape(sizes: tuple[Any, ...], size: Any) -> Any:
@@ -213,3 +222,37 @@ def uniform_(input: Tensor, a: Any = 0.0, b: Any = 1.0) -> Tensor:
 @as_returned
 def normal_(input: Tensor, mean: Any = 0.0, std: Any = 1.0) -> Tensor:
     return input.copy_(randn_like(input) * std + mean)
+
+
+@as_returned
+def exponential_(input: Tensor, lambd: float = 1.0) -> Tensor:
+    return input.copy_((1 - rand_like(input, np.float64)).log() / -lambd)
+
+
+@new
+def normal(mean: Any = 0.0, std: Any = 1.0, size: Any = None, dtype: Any = None) -> Tensor:
+    model = tensor_of(mean) + std
+    return (
+        randn(model.size() if size is None else size, dtype=_or(dtype, floating(model).dtype))
+        .mul(std)
+        .add(mean)
+    )
+
+
+@new
+def randint_like(input: Tensor, *bounds: Any, dtype: Any = None) -> Tensor:
+    return randint(*bounds, size=input.size(), dtype=_or(dtype, input.dtype))
+
+
+@new
+def hamming_window(
+    window_length: Any, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, dtype: Any = None
+) -> Tensor:
+    length = _core.as_integer(window_length)
+    turns = arange(length).double() / _core.sym_max(length - (not periodic), 1)
+    return (alpha - (turns * math.tau).cos() * beta).masked_fill(length == 1, 1).to(_or(dtype, np.float32))
+
+
+@new
+def hann_window(window_length: Any, periodic: bool = True, dtype: Any = None) -> Tensor:
+    return hamming_window(window_length, periodic, 0.5, 0.5, dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, BadValueError, DTypeError, TraceError
-from oxtrace._tensor.lowering import as_returned, convert, elementwise, is_float, new, tensor_of, view
+from oxtrace._tensor.lowering import as_returned, convert, elementwise, is_float, new, view
 
 _DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu", "xla", "meta")
 
@@ -39,7 +39,7 @@ class device:
 class no_grad:
     """A context manager and a decorator that does nothing, since a trace has no gradients."""
 
-    def __new__(cls, mode: Any = True) -> Any:
+    def __new__(cls, mode: Any = True, **options: Any) -> Any:
         return mode if callable(mode) else super().__new__(cls)
 
     def __enter__(self) -> None:
@@ -140,8 +140,8 @@ def to(tensor: Tensor, /, *args: Any, dtype: Any = None, copy: bool = False, **p
 @as_returned
 def _type(input: Tensor, dtype: Any, non_blocking: bool = False) -> Tensor:
     if dtype is Tensor:
-        raise DTypeError("`type` takes a dtype, such as oxtrace.float32")
-    return input.to(dtype)
+        dtype = np.float32
+    return input.to(dtype.dtype if isinstance(dtype, _TensorKind) else dtype)
 
 
 @elementwise
@@ -200,3 +200,40 @@ def copy_(input: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
 @as_returned
 def zero_(input: Tensor) -> Tensor:
     return copy_(input, 0)
+
+
+def construct(kind: Any, /, *args: Any) -> Any:
+    """`Tensor(2, 3)` and `LongTensor([1, 2])`, PyTorch's old constructors."""
+    import oxtrace
+
+    dtype = np.float32 if kind is Tensor else kind.dtype
+    if args and all(isinstance(size, int | _core.Dim) for size in args):
+        return oxtrace.empty(args, dtype=dtype)
+    if len(args) != 1 or not isinstance(args[0], list | np.ndarray):
+        raise ArgumentError(f"{kind.__name__} takes sizes, or a list or an array; see oxtrace.tensor")
+    return oxtrace.tensor(args[0], dtype)
+
+
+class _TensorKind(type):
+    dtype: Any
+    __call__ = construct
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return is_tensor(value) and bool(value.dtype == cls.dtype)
+
+
+def tensor_kind(name: str, dtype: str) -> type:
+    return _TensorKind(name, (), {"dtype": np.dtype(dtype), "__module__": "oxtrace"})
+
+
+class jit:
+    """The answers that make PyTorch code take its exportable path."""
+
+    is_tracing = staticmethod(lambda: True)
+    is_scripting = staticmethod(lambda: False)
+    export = ignore = script = script_if_tracing = unused = no_grad
+
+
+class compiler:
+    is_compiling = is_exporting = staticmethod(lambda: True)
+    disable = no_grad

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from oxtrace._core import Tensor
 from oxtrace._tensor import habits, shapes
 from oxtrace._tensor.table import TOP_LEVEL
 
@@ -30,8 +29,10 @@ LAZY_DTYPES = (
     "int4",
     "uint4",
 )
+_KINDS = ("Bool", "Double", "Float", "Half", "Int", "Long")
 _HABITS = """
-    autocast device finfo get_default_dtype iinfo is_complex is_floating_point is_grad_enabled is_tensor no_grad numel
+    autocast compiler device finfo get_default_dtype iinfo is_complex is_floating_point is_grad_enabled
+    is_tensor jit no_grad numel
 """
 
 _NAMES = {
@@ -39,7 +40,7 @@ _NAMES = {
     **{name: np.dtype(dtype) for name, dtype in _DTYPES.items()},
     **{name: getattr(habits, name) for name in _HABITS.split()},
     **dict.fromkeys(("enable_grad", "inference_mode", "set_grad_enabled"), habits.no_grad),
-    **dict.fromkeys(("BoolTensor", "FloatTensor", "IntTensor", "LongTensor"), Tensor),  # for annotations
+    **{f"{kind}Tensor": habits.tensor_kind(f"{kind}Tensor", _DTYPES[kind.lower()]) for kind in _KINDS},
     **dict.fromkeys(("channels_last", "contiguous_format", "newaxis", "preserve_format")),
     "Size": tuple,
     "broadcast_shapes": shapes.broadcast_shapes,

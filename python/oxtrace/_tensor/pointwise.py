@@ -9,7 +9,7 @@ import numpy as np
 
 from oxtrace import _core, _lower
 from oxtrace._core import Tensor
-from oxtrace._errors import ArgumentError, DTypeError
+from oxtrace._errors import DTypeError
 from oxtrace._tensor.factories import full_like
 from oxtrace._tensor.habits import finfo
 from oxtrace._tensor.lowering import (

@@ -20,6 +20,7 @@ from oxtrace._tensor.lowering import (
     stack,
     tensor_of,
 )
+from oxtrace._tensor.shapes import broadcast_tensors
 
 
 def _factors(name: str, ranks: tuple[int, int], input: Any, other: Any) -> tuple[Tensor, Tensor]:
@@ -143,3 +144,9 @@ def _trace(input: Tensor) -> Tensor:
     if input.dim() != 2:
         raise ShapeError(f"trace takes a matrix, not {input!r}")
     return input.diagonal().sum()
+
+
+@new
+def cosine_similarity(x1: Any, x2: Any, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    a, b = (x / x.norm(2, dim, True).clamp(min=eps) for x in broadcast_tensors(*promoted(x1, x2)))
+    return (a * b).sum(dim)

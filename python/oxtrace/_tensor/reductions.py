@@ -42,7 +42,10 @@ def _reduce(op: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
 
 
 def _truth(op: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    bits = input.bool() if dim in ((), []) else _reduce(op, input.bool().byte(), dim, keepdim).bool()
+    bits = input.bool()
+    if dim not in ((), []):
+        may_be_empty = (input.numel() > 0) is not True  # onnxruntime then refuses bools
+        bits = _reduce(op, bits.byte() if may_be_empty else bits, dim, keepdim).bool()
     return bits.byte() if input.dtype == np.uint8 else bits
 
 

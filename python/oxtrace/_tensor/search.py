@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 from typing import Any
 
 import numpy as np
@@ -196,3 +197,31 @@ def equal(input: Tensor, other: Any) -> Tensor:
     for a, b in pairs:
         result = result if same(a, b) else result & (a == b)
     return tensor_of(result)
+
+
+@as_returned
+def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False) -> Any:
+    x = input.flatten()
+    places = arange(x.size(0))
+    is_first = (x != x.roll(1, 0)) | (places == 0)
+    values, inverse = x[is_first], is_first.cumsum(0) - 1
+    counts = values.new_zeros(values.shape, dtype=np.int64).scatter_add(0, inverse, 1)
+    results = (values, *[inverse.view(input.shape)] * return_inverse, *[counts] * return_counts)
+    return results if len(results) > 1 else values
+
+
+@new
+def histc(input: Tensor, bins: Any = 100, min: Any = 0, max: Any = 0) -> Tensor:
+    x = input.flatten().double()
+    if same(min, max):
+        min, max = x.amin(), x.amax()
+        min, max = min - (min == max).double(), max + (min == max).double()
+    is_inside = (x >= min) & (x <= max)
+    places = where(is_inside, (x - min) * bins / (max - min), 0).long().clamp(max=bins - 1)
+    return full([bins], 0).scatter_add(0, places, is_inside).to(input.dtype)
+
+
+@as_returned
+def unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
+    sizes = _core.as_shape(shape)
+    return tuple(tensor_of(indices) // math.prod(sizes[i + 1 :]) % size for i, size in enumerate(sizes))

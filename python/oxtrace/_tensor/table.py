@@ -51,18 +51,19 @@ _SYNONYMS = {
 # A function whose first parameter is not `input` is no method, and neither is one for `*_like`.
 _ALSO_METHODS = {"bitwise_left_shift", "bitwise_right_shift"}
 _ONLY_METHODS = """
-    T bfloat16 bool byte char copy_ cpu cuda detach_ double element_size expand expand_as fill_diagonal float half int
-    is_contiguous long new_empty new_full new_ones new_tensor new_zeros normal_ repeat requires_grad_ reshape_as
-    short tolist trace type type_as unfold uniform_ view view_as where_self zero_
+    T bfloat16 bool byte char copy_ cpu cuda detach_ double element_size exponential_ expand expand_as
+    fill_diagonal float half int is_contiguous long new_empty new_full new_ones new_tensor new_zeros normal_
+    repeat requires_grad_ reshape_as short tolist trace type type_as unfold uniform_ view view_as where_self
+    zero_
 """
 _IN_PLACE = """
     abs acos acosh add addcdiv addcmul addmm asin asinh atan atan2 atanh baddbmm bernoulli bitwise_and
-    bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min copysign
-    cos cosh cumprod cumsum div eq erf erfc exp exp2 expm1 fill fill_diagonal floor floor_divide fmod frac ge gt hypot
-    index_add index_copy index_fill index_put le lerp log log10 log1p log2 logical_and logical_not logical_or
-    logical_xor logit lt masked_fill masked_scatter mul nan_to_num ne neg pow reciprocal relu remainder round rsqrt
-    scatter scatter_add scatter_reduce sigmoid sign sin sinh sqrt square squeeze sub t tan tanh transpose tril triu
-    trunc unsqueeze
+    bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min
+    copysign cos cosh cumprod cumsum div eq erf erfc exp exp2 expm1 fill fill_diagonal floor floor_divide fmod
+    frac ge gt hypot index_add index_copy index_fill index_put le lerp log log10 log1p log2 logical_and
+    logical_not logical_or logical_xor logit lt masked_fill masked_scatter mul nan_to_num ne neg pow
+    reciprocal relu remainder round rsqrt scatter scatter_add scatter_reduce sigmoid sign sin sinh sqrt square
+    squeeze sub t tan tanh transpose tril triu trunc unsqueeze
 """
 
 
