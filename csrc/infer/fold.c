@@ -15,8 +15,8 @@ static ox_sym side_of(const ox_rule *r, ox_sym a) {
 // ONNX divides integers towards zero.
 static ox_sym truncated_quotient(const ox_rule *r, ox_sym a, ox_sym b) {
     ox_sym b_side = side_of(r, b);
-    a = ox_times(r, a, b_side);
-    b = ox_times(r, b, b_side);
+    a = ox_sym_mul(r->syms, a, b_side);
+    b = ox_sym_mul(r->syms, b, b_side);
     if (side_of(r, a) == 1 || ox_sym_mod(r->syms, a, b) == 0)
         return ox_over(r, a, b);
     return ox_minus(r, ox_over(r, ox_most(r, a, 0), b), ox_over(r, ox_most(r, ox_minus(r, 0, a), 0), b));
@@ -25,7 +25,7 @@ static ox_sym truncated_quotient(const ox_rule *r, ox_sym a, ox_sym b) {
 static ox_sym power(const ox_rule *r, ox_sym base, ox_sym exponent) {
     ox_sym result = exponent >= 0 && exponent < 64 ? 1 : OX_UNKNOWN;
     for (int i = 0; i < exponent && result != OX_UNKNOWN; i++)
-        result = ox_times(r, result, base);
+        result = ox_sym_mul(r->syms, result, base);
     // Runtimes go through float64.
     bool is_exact = !ox_sym_is_const(result) || fabs((double)result) < 0x1p53;
     return is_exact ? result : OX_UNKNOWN;
@@ -33,15 +33,15 @@ static ox_sym power(const ox_rule *r, ox_sym base, ox_sym exponent) {
 
 ox_sym ox_fold_integers(const ox_rule *r, ox_op op, ox_sym a, ox_sym b) {
     switch (op) {
-    case OX_OP_Add: return ox_plus(r, a, b);
+    case OX_OP_Add: return ox_sym_add(r->syms, a, b);
     case OX_OP_Sub: return ox_minus(r, a, b);
-    case OX_OP_Mul: return ox_times(r, a, b);
+    case OX_OP_Mul: return ox_sym_mul(r->syms, a, b);
     case OX_OP_Div: return truncated_quotient(r, a, b);
     case OX_OP_Pow: return power(r, a, b);
     case OX_OP_Mod:
         if (!ox_int(r, "fmod", 0))
             return ox_sym_mod(r->syms, a, b);
-        return ox_minus(r, a, ox_times(r, b, truncated_quotient(r, a, b)));
+        return ox_minus(r, a, ox_sym_mul(r->syms, b, truncated_quotient(r, a, b)));
     case OX_OP_Min: return ox_least(r, a, b);
     case OX_OP_Max: return ox_most(r, a, b);
     case OX_OP_Neg: return ox_minus(r, 0, a);

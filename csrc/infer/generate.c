@@ -97,7 +97,7 @@ void ox_rule_range(ox_rule *r) {
     if (!ox_follow(r, 0, &elements) || elements.is_real)
         return;
     for (uint32_t i = 0; i < elements.count; i++)
-        elements.syms[i] = ox_plus(r, start, ox_times(r, i, delta));
+        elements.syms[i] = ox_sym_add(r->syms, start, ox_sym_mul(r->syms, i, delta));
     ox_give_elements(r, 0, &elements);
 }
 

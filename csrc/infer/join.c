@@ -85,6 +85,9 @@ void ox_rule_split(ox_rule *r) {
         part = ox_ceil_over(r, whole, r->output_count);
         last = ox_minus(r, whole, ox_times(r, part, r->output_count - 1));
     }
+    if (sizes.count == OX_LIST_ABSENT && whole > INT32_MAX) { // onnx divides in 32 bits
+        r->call->node_flags |= OX_NODE_DISPUTED;
+    }
     ox_shape shape;
     ox_shape_of(&shape, data);
     int64_t strides[OX_MAX_RANK];

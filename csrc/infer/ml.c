@@ -40,6 +40,10 @@ void ox_rule_cast_map(ox_rule *r) {
 
 void ox_rule_category_mapper(ox_rule *r) {
     ox_dtype from = ox_in(r, 0)->dtype;
+    if (r->op == OX_OP_CategoryMapper &&
+        (!ox_attrs_find(r->attrs, "cats_int64s") || !ox_attrs_find(r->attrs, "cats_strings") ||
+         ox_attr_length(r, "cats_int64s") != ox_attr_length(r, "cats_strings")))
+        ox_refuse_as(r, OX_E_ARGUMENT, "takes 'cats_int64s' and 'cats_strings', of one length");
     ox_set_dtype(r, 0, from == OX_STRING ? OX_INT64 : from == OX_INT64 ? OX_STRING : OX_UNDEFINED);
     ox_rule_same_shape(r);
 }
@@ -64,12 +68,30 @@ static ox_sym length_of(const ox_rule *r, const ox_attr *attr) {
     return attr->kind == OX_ATTR_TENSOR ? ox_type_size(r->g, ox_type_of(r->g, attr->id)) : attr->count;
 }
 
-// A tree's nodes and leaves are described by lists that run in parallel. An empty list is an absent one.
+// A tree's nodes and leaves are described by lists that run in parallel.
 static void check_parallel(ox_rule *r, const char *prefix, const char *what) {
     ox_sym length = OX_UNKNOWN;
     for (uint32_t i = 0; i < ox_attrs_count(r->attrs); i++)
-        if (strncmp(r->attrs[i].name, prefix, strlen(prefix)) == 0 && length_of(r, &r->attrs[i]))
+        if (strncmp(r->attrs[i].name, prefix, strlen(prefix)) == 0)
             length = ox_agree(r, length, length_of(r, &r->attrs[i]), what);
+}
+
+static void check_tensor_attr(ox_rule *r, const char *name, ox_dtype dtype) {
+    const ox_attr *attr = ox_attrs_find(r->attrs, name);
+    const ox_type *type = attr ? ox_type_of(r->g, attr->id) : NULL;
+    if (type && (type->rank != 1 || (dtype && type->dtype != dtype)))
+        ox_refuse_as(r, OX_E_DTYPE, "'%s' must be a vector of %s, not %s", name, ox_dtypes[dtype].name,
+                     ox_type_text(r->g, type));
+}
+
+// Numbers are given as a list or, for more precision, as a tensor with the list's name and this suffix.
+static void check_single_spelling(ox_rule *r) {
+    for (uint32_t i = 1; i < ox_attrs_count(r->attrs); i++) {
+        const char *list = r->attrs[i - 1].name;
+        const char *tensor = r->attrs[i].name;
+        if (strncmp(tensor, list, strlen(list)) == 0 && strcmp(tensor + strlen(list), "_as_tensor") == 0)
+            ox_refuse_as(r, OX_E_ARGUMENT, "takes either '%s' or '%s'", list, tensor);
+    }
 }
 
 // The dtype and length of the one attribute whose name starts with `prefix`.
@@ -83,6 +105,8 @@ static ox_dtype mapping_side(ox_rule *r, const char *prefix, ox_sym *length) {
         found++;
         const ox_type *tensor = attr->kind == OX_ATTR_TENSOR ? ox_type_of(r->g, attr->id) : NULL;
         *length = length_of(r, attr);
+        if (tensor)
+            check_tensor_attr(r, attr->name, tensor->dtype);
         dtype = tensor                         ? tensor->dtype
                 : attr->kind == OX_ATTR_FLOATS ? OX_FLOAT32
                 : attr->kind == OX_ATTR_INTS   ? OX_INT64
@@ -103,12 +127,19 @@ void ox_rule_label_encoder(ox_rule *r) {
     ox_set_dtype(r, 0, mapping_side(r, "values_", &lengths[1]));
     if (ox_in(r, 0)->dtype && ox_in(r, 0)->dtype != keys)
         ox_refuse_as(r, OX_E_DTYPE, "the input must be %s like the keys", ox_dtypes[keys].name);
+    check_tensor_attr(r, "default_tensor", ox_out_dtype(r, 0));
+    const ox_attr *fallback = ox_attrs_find(r->attrs, "default_tensor");
+    if (fallback && length_of(r, fallback) != 1)
+        ox_refuse(r, "'default_tensor' must have one element");
     ox_agree(r, lengths[0], lengths[1], "the numbers of keys and values");
     ox_rule_same_shape(r);
 }
 
 void ox_rule_one_hot_encoder(ox_rule *r) {
     ox_sym count = either_length(r, "cats_int64s", "cats_strings");
+    if (ox_attrs_find(r->attrs, "cats_int64s") && ox_attrs_find(r->attrs, "cats_strings"))
+        ox_refuse_as(r, OX_E_ARGUMENT,
+                     "takes only one of 'cats_int64s' and 'cats_strings', even if it is empty");
     ox_shape shape;
     ox_shape_of(&shape, ox_in(r, 0));
     if (shape.rank != OX_NO_RANK)
@@ -132,6 +163,7 @@ static ox_sym score_count(ox_rule *r) {
 void ox_rule_classifier(ox_rule *r) {
     if (r->op == OX_OP_TreeEnsembleClassifier && r->since >= 3)
         ox_in_dims(r, 0, 2);
+    check_single_spelling(r);
     ox_sym rows = row_count(r);
     ox_set_dtype(r, 0, label_dtype(r));
     ox_give(r, 0, 1, &rows);
@@ -142,7 +174,12 @@ void ox_rule_regressor(ox_rule *r) {
     bool is_tree = r->op == OX_OP_TreeEnsemble || r->op == OX_OP_TreeEnsembleRegressor;
     if (is_tree && r->since >= 3)
         ox_in_dims(r, 0, 2);
+    check_single_spelling(r);
     if (r->op == OX_OP_TreeEnsemble) {
+        static const char *const numbers[] = {"leaf_weights", "membership_values", "nodes_splits"};
+        for (uint32_t i = 0; i < OX_COUNT(numbers); i++)
+            check_tensor_attr(r, numbers[i], ox_in(r, 0)->dtype);
+        check_tensor_attr(r, "nodes_modes", OX_UINT8);
         check_parallel(r, "nodes_", "the lengths of the 'nodes_' attributes");
         check_parallel(r, "leaf_", "the lengths of the 'leaf_' attributes");
     }

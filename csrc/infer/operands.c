@@ -52,14 +52,24 @@ ox_sym ox_in_scalar(ox_rule *r, uint32_t input) {
     return content && content->count == 1 && !content->is_real ? content->items[0].sym : OX_UNKNOWN;
 }
 
+// The few numbers that look like an expression are all far below zero, and as an axis, a size or a bound they
+// mean what any other such number does.
+static const ox_sym *as_numbers(ox_rule *r, const int64_t *items, size_t count) {
+    size_t first = 0;
+    while (first < count && ox_sym_is_const(items[first]))
+        first++;
+    if (first == count)
+        return items;
+    ox_sym *numbers = ox_arena_array(&r->g->scratch, ox_sym, count);
+    for (size_t i = 0; numbers && i < count; i++)
+        numbers[i] = ox_sym_is_const(items[i]) ? items[i] : OX_UNKNOWN - 1;
+    return numbers;
+}
+
 ox_list ox_list_of(ox_rule *r, const char *attribute, uint32_t input) {
     const ox_attr *attr = attribute ? ox_attrs_find(r->attrs, attribute) : NULL;
-    if (attr && attr->kind == OX_ATTR_INTS) {
-        for (uint32_t i = 0; i < attr->count; i++)
-            if (!ox_sym_is_const(attr->integers[i]))
-                return (ox_list){attr->count, NULL};
-        return (ox_list){attr->count, attr->integers};
-    }
+    if (attr && attr->kind == OX_ATTR_INTS)
+        return (ox_list){attr->count, as_numbers(r, attr->integers, attr->count)};
     if (!ox_has(r, input))
         return (ox_list){OX_LIST_ABSENT, NULL};
     const ox_type *type = ox_in(r, input);
@@ -68,7 +78,10 @@ ox_list ox_list_of(ox_rule *r, const char *attribute, uint32_t input) {
     ox_sym count = ox_in_rank(r, input, 0, 1) && type->rank == 0 ? 1 : ox_dim(type, 0);
     if (ox_failed(r) || !ox_sym_is_const(count))
         return (ox_list){OX_LIST_UNKNOWN, NULL};
-    return (ox_list){count, content && !content->is_real ? ox_content_syms(content) : NULL};
+    const ox_sym *items = content && !content->is_real ? ox_content_syms(content) : NULL;
+    bool is_stored =
+        type->dtype == OX_INT64 && ox_value_at(r->g, ox_input_id(r, input))->kind == OX_VALUE_DATA;
+    return (ox_list){count, items && is_stored ? as_numbers(r, items, content->count) : items};
 }
 
 int64_t ox_int_from(ox_rule *r, const char *name, int64_t fallback, int64_t min) {

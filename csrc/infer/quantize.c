@@ -86,7 +86,7 @@ static ox_sym packed_size(ox_rule *r, ox_sym count, ox_dtype word) {
     int64_t group = ox_int_from(r, "group_size", 1, 1);
     ox_sym codes = radix <= 256 ? 1 : OX_UNKNOWN;
     for (int64_t i = 0; i < group && codes != OX_UNKNOWN; i++)
-        codes = ox_times(r, codes, radix);
+        codes = ox_sym_mul(r->syms, codes, radix);
     if (codes == OX_UNKNOWN) {
         ox_refuse_as(r, OX_E_VALUE, "a code must fit in 8 bits, and a group in 63");
         return OX_UNKNOWN;
@@ -97,8 +97,10 @@ static ox_sym packed_size(ox_rule *r, ox_sym count, ox_dtype word) {
 
 void ox_rule_pack(ox_rule *r) {
     ox_set_dtype_from(r, "output_type", OX_UINT8);
-    if (!ox_in_rank(r, 0, 1, OX_MAX_RANK))
+    if (!ox_in_rank(r, 0, 1, OX_MAX_RANK)) {
+        packed_size(r, OX_UNKNOWN, OX_UNDEFINED); // for its checks
         return;
+    }
     ox_shape shape;
     ox_shape_of(&shape, ox_in(r, 0));
     ox_sym *dim = &shape.dims[ox_axis(r, ox_int(r, "axis", -1), shape.rank)];
@@ -108,8 +110,10 @@ void ox_rule_pack(ox_rule *r) {
 
 void ox_rule_unpack(ox_rule *r) {
     ox_in_dims(r, 1, 0);
-    if (!ox_in_rank(r, 0, 1, OX_MAX_RANK))
+    if (!ox_in_rank(r, 0, 1, OX_MAX_RANK)) {
+        packed_size(r, OX_UNKNOWN, OX_UNDEFINED); // for its checks
         return;
+    }
     ox_shape shape;
     ox_shape_of(&shape, ox_in(r, 0));
     ox_sym *dim = &shape.dims[ox_axis(r, ox_int(r, "axis", -1), shape.rank)];

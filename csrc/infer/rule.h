@@ -135,14 +135,20 @@ static inline bool ox_exceeds(const ox_rule *r, ox_sym a, ox_sym b) {
     return ox_sym_less(r->syms, b, a) == OX_YES;
 }
 
+// ox_plus and ox_times are for sizes, and refuse two numbers that overflow. Elements and bounds may do so.
+static inline ox_sym ox_unless_overflow(const ox_rule *r, ox_sym result, ox_sym a, ox_sym b) {
+    if (OX_UNLIKELY(result == OX_UNKNOWN) && ox_sym_is_const(a) && ox_sym_is_const(b))
+        ox_refuse(r, "a size overflows");
+    return result;
+}
 static inline ox_sym ox_plus(const ox_rule *r, ox_sym a, ox_sym b) {
-    return ox_sym_add(r->syms, a, b);
+    return ox_unless_overflow(r, ox_sym_add(r->syms, a, b), a, b);
 }
 static inline ox_sym ox_minus(const ox_rule *r, ox_sym a, ox_sym b) {
     return ox_sym_sub(r->syms, a, b);
 }
 static inline ox_sym ox_times(const ox_rule *r, ox_sym a, ox_sym b) {
-    return ox_sym_mul(r->syms, a, b);
+    return ox_unless_overflow(r, ox_sym_mul(r->syms, a, b), a, b);
 }
 static inline ox_sym ox_over(const ox_rule *r, ox_sym a, ox_sym b) {
     return ox_sym_floordiv(r->syms, a, b);
@@ -155,7 +161,7 @@ static inline ox_sym ox_most(const ox_rule *r, ox_sym a, ox_sym b) {
 }
 // Rounds up; `b` is positive.
 static inline ox_sym ox_ceil_over(const ox_rule *r, ox_sym a, ox_sym b) {
-    return ox_over(r, ox_plus(r, a, ox_minus(r, b, 1)), b);
+    return ox_over(r, ox_sym_add(r->syms, a, ox_minus(r, b, 1)), b);
 }
 // The size, or a fresh symbol if it is OX_UNKNOWN: for a size that several outputs share.
 ox_sym ox_symbol_if_unknown(ox_rule *r, ox_sym size);

@@ -182,6 +182,8 @@ static void split_members(ox_rule *r, members *m) {
         add_parts(r, m, &shape, axis, size, ox_over(r, whole, size));
         add_parts(r, m, &shape, axis, rest, ox_sym_is_const(rest) ? rest != 0 : OX_UNKNOWN);
     } else {
+        if (sizes.count == 0)
+            ox_refuse_as(r, OX_E_VALUE, "'split' cannot be empty");
         ox_check_parts(r, sizes, whole);
         for (int64_t i = 0; sizes.items && i < sizes.count; i++)
             add_parts(r, m, &shape, axis, sizes.items[i], 1);

@@ -57,6 +57,8 @@ void ox_rule_stft(ox_rule *r) {
         ox_refuse_as(r, OX_E_VALUE, "'frame_step' must be positive");
     ox_sym length =
         ox_agree(r, positive_scalar(r, 3), ox_in_dims(r, 2, 1)[0], "'frame_length' and the window's length");
+    if (length == 0)
+        ox_refuse(r, "the window cannot be empty");
     if (!ox_has(r, 2) && !ox_has(r, 3))
         length = signal[1];
     if (ox_exceeds(r, length, signal[1]))

@@ -7,7 +7,7 @@
 
 // A bound as a position from `low` up to `size + low`, where `low` is 0 going forwards and -1 backwards.
 static ox_sym position(const ox_rule *r, ox_sym bound, ox_sym size, ox_sym low) {
-    ox_sym high = ox_plus(r, size, low);
+    ox_sym high = ox_sym_add(r->syms, size, low);
     if (ox_sym_is_const(bound) && !ox_sym_is_const(size) && (bound >= FAR || bound <= -FAR))
         return bound > 0 ? high : low;
     if (ox_same(bound, size) || (bound == 0 && low == 0))
@@ -15,13 +15,14 @@ static ox_sym position(const ox_rule *r, ox_sym bound, ox_sym size, ox_sym low) 
     if (ox_sym_lower(r->syms, bound) >= 0)
         return ox_least(r, bound, high);
     if (ox_sym_upper(r->syms, bound) < 0)
-        return ox_most(r, ox_plus(r, bound, size), low);
+        return ox_most(r, ox_sym_add(r->syms, bound, size), low);
     // `size - 1` and `size - 2` are negative only where counting from the end also passes the front.
     ox_sym gap = ox_minus(r, size, bound);
     if (low == 0 && (gap == 1 || gap == 2))
         return ox_most(r, bound, 0);
     ox_sym is_negative = ox_least(r, ox_most(r, ox_minus(r, 0, bound), 0), 1);
-    return ox_least(r, ox_most(r, ox_plus(r, bound, ox_times(r, is_negative, size)), low), high);
+    return ox_least(r, ox_most(r, ox_sym_add(r->syms, bound, ox_sym_mul(r->syms, is_negative, size)), low),
+                    high);
 }
 
 static ox_sym sliced_size(ox_rule *r, ox_sym size, ox_sym start, ox_sym end, ox_sym step, ox_sym *first) {
@@ -45,8 +46,8 @@ static ox_sym sliced_size(ox_rule *r, ox_sym size, ox_sym start, ox_sym end, ox_
         span = ox_minus(r, *first, last);
         // onnxruntime reads the largest integer as "to the end", whichever way the step goes.
         if (end == INT32_MAX || end == INT64_MAX) {
-            ox_dispute(r, ox_plus(r, *first, 1), span);
-            span = ox_plus(r, *first, 1);
+            ox_dispute(r, ox_sym_add(r->syms, *first, 1), span);
+            span = ox_sym_add(r->syms, *first, 1);
         }
         step = step == INT64_MIN ? INT64_MAX : ox_minus(r, 0, step);
     } else {

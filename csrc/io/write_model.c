@@ -1,5 +1,6 @@
 #include "io/writer.h"
 
+#include "trace/record.h"
 #include "trace/verify.h"
 
 static void write_opset(ox_writer *w, uint32_t field, const char *domain, int version) {
@@ -9,11 +10,16 @@ static void write_opset(ox_writer *w, uint32_t field, const char *domain, int ve
     ox_wire_pack(&w->out->bytes, field, &opset.base);
 }
 
-static bool is_used(const ox_writer *w, const char *domain) {
-    for (ox_id node = 1; node < w->g->nodes.count; node++)
-        if (w->node_marks[node] & OX_LIVE && strcmp(ox_node_at(w->g, node)->schema->domain, domain) == 0)
-            return true;
-    return false;
+static void mark_used_domains(ox_writer *w) {
+    ox_graph *g = w->g;
+    for (uint32_t i = 0; i < g->domains.count; i++)
+        g->domains.items[i].is_used = false;
+    for (ox_id node = 1; g->domains.count && node < g->nodes.count; node++) {
+        const char *name = ox_node_at(g, node)->schema->domain;
+        ox_domain *domain = name[0] && w->node_marks[node] & OX_LIVE ? ox_find_domain(g, name) : NULL;
+        if (domain)
+            domain->is_used = true;
+    }
 }
 
 void ox_write_opsets(ox_writer *w, uint32_t field) {
@@ -22,7 +28,7 @@ void ox_write_opsets(ox_writer *w, uint32_t field) {
     ox_writer_needs_ir(w, ox_releases[g->opset].ir_version);
     for (uint32_t i = 0; i < g->domains.count; i++) {
         const ox_domain *domain = &g->domains.items[i];
-        if (!is_used(w, domain->name))
+        if (!domain->is_used)
             continue;
         write_opset(w, field, domain->name, domain->min_version);
         int opset = 0;
@@ -41,6 +47,7 @@ static void write_model(ox_writer *w) {
     OX_WIRE_SET(header, producer_name, ox_wire_binary(ox_wire_text("oxtrace")));
     ox_wire_pack(bytes, 0, &header.base);
     ox_write_graph(w, OX_MODEL_GRAPH, OX_ROOT, ox_graph_string(w->g, w->g->name));
+    mark_used_domains(w);
     ox_write_opsets(w, OX_MODEL_OPSET_IMPORT);
     ox_write_functions(w);
     for (size_t i = 0; i < w->options->metadata_count; i++)

@@ -29,6 +29,7 @@ typedef struct {
     uint8_t kind;
     bool has_borrowed_name; // a called graph's weight, which gives its name up to whoever asks for it
     bool is_pinned;         // nodes were chosen by its contents, which therefore may not be replaced
+    bool is_output;         // of a trace
 } ox_value;
 
 enum {
@@ -45,7 +46,7 @@ typedef struct {
     ox_id site; // where the host program recorded it
 } ox_node;
 
-enum { OX_ROOT = 1, OX_MAX_OUTPUTS = 1 << 20, OX_MAX_NESTING = 30 };
+enum { OX_ROOT = 1, OX_MAX_OUTPUTS = 1 << 20, OX_MAX_NESTING = 30, OX_MAX_DOMAINS = 1024 };
 
 typedef struct {
     ox_id parent;
@@ -61,6 +62,7 @@ typedef struct {
 typedef struct {
     const char *name; // interned
     int min_version, max_version;
+    bool is_used; // by the model that is being written
 } ox_domain;
 
 // Under what a function computes, its signature; under a name, how many definitions have it.

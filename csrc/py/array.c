@@ -4,8 +4,7 @@
 #include "py/deferred.h"
 #include "trace/interface.h"
 
-enum { LARGEST_COPIED = 16 << 10 };
-#define MOST_BYTES ((uint64_t)1 << 44) // reachable only by broadcasting
+enum { MOST_STRINGS = 1 << 24, MOST_REPEATED_GIB = 16 };
 
 PyArrayObject *oxpy_as_array(PyObject *object) {
     PyObject *array = PyArray_CheckExact(object) ? Py_NewRef(object)
@@ -13,45 +12,76 @@ PyArrayObject *oxpy_as_array(PyObject *object) {
     return (PyArrayObject *)array;
 }
 
-static bool append_string(ox_text *strings, PyObject *item) {
+// Adds to `size`, and to `strings` unless it is NULL.
+static bool take_string(ox_graph *g, PyObject *item, uint64_t *size, ox_text *strings) {
     ox_bytes text;
     if (PyBytes_Check(item))
         text = (ox_bytes){PyBytes_AS_STRING(item), (size_t)PyBytes_GET_SIZE(item)};
     else if (!PyUnicode_Check(item))
-        return ox_fail(strings->error, OX_E_DTYPE, "an array of objects must hold strings, not %s",
+        return ox_fail(&g->error, OX_E_DTYPE, "an array of objects must hold strings, not %s",
                        Py_TYPE(item)->tp_name);
     else if (!oxpy_text(item, "a string", &text))
         return false;
-    ox_data_append_string(strings, text.data, text.size);
-    return !strings->error->status;
+    if ((*size += text.size) > INT32_MAX)
+        return ox_fail(&g->error, OX_E_VALUE, "an array's strings are past the limit of 2 GiB");
+    if (strings)
+        ox_data_append_string(strings, text.data, text.size);
+    return !g->error.status;
 }
 
-static bool read_strings(ox_graph *g, PyArrayObject *array, ox_data *data) {
-    ox_text strings = {.error = &g->error};
+static bool take_strings(ox_graph *g, PyArrayObject *array, ox_text *strings) {
     PyArrayIterObject *iterator = (PyArrayIterObject *)PyArray_IterNew((PyObject *)array);
     bool ok = iterator != NULL;
-    while (ok && PyArray_ITER_NOTDONE(iterator)) {
-        PyObject *item = PyArray_GETITEM(array, iterator->dataptr);
-        ok = item && append_string(&strings, item);
-        Py_XDECREF(item);
+    uint64_t size = 0;
+    PyObject *item = NULL;
+    for (const char *place = NULL; ok && PyArray_ITER_NOTDONE(iterator);) {
+        if (iterator->dataptr != place) // a broadcast string is decoded once
+            Py_XSETREF(item, PyArray_GETITEM(array, iterator->dataptr));
+        place = iterator->dataptr;
+        ok = item && take_string(g, item, &size, strings);
         PyArray_ITER_NEXT(iterator);
     }
+    Py_XDECREF(item);
     Py_XDECREF(iterator);
+    return ok;
+}
+
+// They are measured first, since an array that repeats its strings can stand for more than the memory holds.
+static bool read_strings(ox_graph *g, PyArrayObject *array, ox_data *data) {
+    if (PyArray_SIZE(array) > MOST_STRINGS)
+        return ox_fail(&g->error, OX_E_VALUE, "an array is past the limit of %d strings", MOST_STRINGS);
+    ox_text strings = {.error = &g->error};
+    bool ok = take_strings(g, array, NULL) && take_strings(g, array, &strings);
     data->size = strings.size;
     data->bytes = ox_text_finish(&strings, &g->scratch);
     return ok && !g->error.status;
+}
+
+// Whether it spans less memory than its elements take, as a broadcast does.
+static bool repeats_elements(PyArrayObject *array) {
+    double span = (double)PyArray_ITEMSIZE(array);
+    for (int i = 0; i < PyArray_NDIM(array); i++)
+        span += (double)(PyArray_DIM(array, i) - 1) * fabs((double)PyArray_STRIDE(array, i));
+    return span < (double)PyArray_NBYTES(array);
 }
 
 bool oxpy_array_data(oxpy_graph *graph, PyArrayObject *array, PyObject *name, const ox_type **type,
                      ox_data *data) {
     ox_graph *g = &graph->g;
     *data = (ox_data){0};
-    PyArray_Descr *descr = PyArray_DESCR(array);
+    PyArray_Descr *descr = (PyArray_Descr *)Py_NewRef(PyArray_DESCR(array));
     ox_dtype dtype = oxpy_dtype_of_descr(descr);
+    bool has_changed = descr != PyArray_DESCR(array);
+    Py_DECREF(descr);
     if (!dtype)
         return false;
-    if (descr != PyArray_DESCR(array) || (uint64_t)PyArray_NBYTES(array) > MOST_BYTES)
-        return ox_fail(&g->error, OX_E_VALUE, "the array is past 16 TiB, or is being changed");
+    if (has_changed)
+        return ox_fail(&g->error, OX_E_VALUE, "an array changed while it was being read");
+    if (PyArray_NBYTES(array) > (npy_intp)MOST_REPEATED_GIB << 30 && repeats_elements(array))
+        return ox_fail(
+            &g->error, OX_E_VALUE,
+            "a broadcast array is past the limit of %d GiB; pass its elements once, and expand them",
+            MOST_REPEATED_GIB);
     ox_sym dims[OX_MAX_RANK];
     for (int i = 0; i < PyArray_NDIM(array); i++)
         dims[i] = PyArray_DIM(array, i);
@@ -59,7 +89,7 @@ bool oxpy_array_data(oxpy_graph *graph, PyArrayObject *array, PyObject *name, co
     if (dtype == OX_STRING)
         return read_strings(g, array, data);
     data->size = ox_dtype_bytes(dtype, (uint64_t)PyArray_SIZE(array));
-    if (data->size > LARGEST_COPIED)
+    if (data->size > OXPY_LARGEST_COPIED)
         return (data->source = oxpy_array_source(array, dtype, name, &g->error)) != NULL;
     ox_memory_sink copy = ox_memory_sink_at(ox_arena_alloc(&g->scratch, data->size), &g->error);
     data->bytes = copy.next;

@@ -65,10 +65,16 @@ static PyObject *node_facts(PyObject *Py_UNUSED(module), PyObject *const *args, 
     if (!graph)
         return NULL;
     ox_node node = *ox_node_at(&graph->g, id);
-    return Py_BuildValue("NNNN", oxpy_str((ox_bytes){node.schema->name, strlen(node.schema->name)}),
-                         oxpy_str(ox_graph_string(&graph->g, node.scope)),
-                         id_list(ox_node_inputs(&graph->g, &node), node.input_count),
-                         oxpy_site(graph, node.site));
+    oxpy_call call = oxpy_begin_on(graph);
+    // Making a list may run finalizers or other threads, which may record and so move the operands.
+    const ox_id *inputs =
+        ox_arena_copy(&call.g->scratch, ox_node_inputs(call.g, &node), node.input_count * sizeof(ox_id));
+    return oxpy_end(
+        &call, !inputs
+                   ? NULL
+                   : Py_BuildValue("NNNN", oxpy_str((ox_bytes){node.schema->name, strlen(node.schema->name)}),
+                                   oxpy_str(ox_graph_string(&graph->g, node.scope)),
+                                   id_list(inputs, node.input_count), oxpy_site(graph, node.site)));
 }
 
 static const ox_type *real_type(void *values, ox_graph *to, ox_id value) {

@@ -26,8 +26,11 @@ static ox_metadata_entry *read_metadata(ox_graph *g, PyObject *metadata, size_t 
                     Py_TYPE(value)->tp_name);
         if (g->error.status || !oxpy_text(value, "metadata", &entry->value))
             return NULL;
+        // Encoding may read a file, and so let other threads change the dict.
+        entry->key.data = ox_arena_copy(&g->scratch, entry->key.data, entry->key.size);
+        entry->value.data = ox_arena_copy(&g->scratch, entry->value.data, entry->value.size);
     }
-    return entries;
+    return g->error.status ? NULL : entries;
 }
 
 // _encode(metadata, location of the external data or None, keeps_unused=False)
@@ -49,10 +52,17 @@ PyObject *oxpy_graph_encode(oxpy_graph *graph, PyObject *const *args, Py_ssize_t
 }
 
 static void encoding_dealloc(encoding_object *self) {
+    PyObject_GC_UnTrack(self);
     ox_encoding_free(&self->encoding);
     Py_DECREF(self->graph);
-    PyObject_Free(self);
+    PyObject_GC_Del(self);
     Py_DECREF(oxpy.encoding_type);
+}
+
+static int encoding_traverse(encoding_object *self, visitproc visit, void *arg) {
+    Py_VISIT(Py_TYPE(self));
+    Py_VISIT(self->graph);
+    return 0;
 }
 
 static PyObject *to_bytes(encoding_object *self, PyObject *Py_UNUSED(unused)) {
@@ -147,8 +157,12 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyType_Slot slots[] = {
-    {Py_tp_dealloc, encoding_dealloc}, {Py_tp_getset, properties}, {Py_tp_methods, methods}, {0}};
+static PyType_Slot slots[] = {{Py_tp_dealloc, encoding_dealloc},
+                              {Py_tp_traverse, encoding_traverse},
+                              {Py_tp_getset, properties},
+                              {Py_tp_methods, methods},
+                              {0}};
 
 PyType_Spec oxpy_encoding_spec = {"oxtrace._core.Encoding", sizeof(encoding_object), 0,
-                                  Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+                                  Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                                  slots};

@@ -4,6 +4,7 @@
 #include "py/compose.h"
 #include "py/debug.h"
 #include "py/deferred.h"
+#include "py/nest.h"
 #include "py/tensor.h"
 
 oxpy_state oxpy;
@@ -81,6 +82,7 @@ static int execute(PyObject *module) {
         oxpy_load_functions,
         oxpy_compose_functions,
         oxpy_deferred_functions,
+        oxpy_nest_functions,
     };
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)

@@ -167,6 +167,8 @@ PyObject *oxpy_value_type(oxpy_graph *graph, const ox_type *type);
 
 // ---- array.c, array_stream.c and array_source.c
 
+enum { OXPY_LARGEST_COPIED = 16 << 10 };
+
 // An exact ndarray from anything that holds data: a list, a scalar, a torch tensor.
 PyArrayObject *oxpy_as_array(PyObject *object);
 ox_id oxpy_array_literal(oxpy_graph *graph, PyArrayObject *array);

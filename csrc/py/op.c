@@ -99,7 +99,11 @@ static PyObject *record(op_object *self, oxpy_graph *graph, PyObject *const *arg
         ok = oxpy_operand(graph, args[count], &operands[count]);
     for (size_t i = positional; ok && i < total; i++) {
         const char *name = PyUnicode_AsUTF8(PyTuple_GET_ITEM(keywords, (Py_ssize_t)(i - positional)));
-        if (name && name[0] == '_' && strcmp(name, "_outputs") == 0)
+        if (name && OX_UNLIKELY(schema->flags & OX_SCHEMA_OPEN) &&
+            PyUnicode_FindChar(PyTuple_GET_ITEM(keywords, (Py_ssize_t)(i - positional)), 0, 0, PY_SSIZE_T_MAX,
+                               1) >= 0)
+            ok = ox_fail(&g->error, OX_E_VALUE, "an attribute's name must not hold a NUL character");
+        else if (name && name[0] == '_' && strcmp(name, "_outputs") == 0)
             ok = read_output_count(g, args[i], &output_count);
         else
             count += ok = name && read_keyword(graph, schema, name, args[i], &operands[count]);

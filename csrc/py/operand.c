@@ -1,5 +1,5 @@
 // Python objects into operands.
-#include "py/module.h"
+#include "py/nest.h"
 
 bool oxpy_fail_foreign(oxpy_graph *graph, const oxpy_graph *owner, const char *what) {
     return ox_fail(
@@ -77,10 +77,12 @@ static bool read_sizes(oxpy_graph *graph, PyObject *const *items, size_t count, 
 static bool read_list(oxpy_graph *graph, PyObject *list, ox_operand *operand, int depth) {
     ox_graph *g = &graph->g;
     Py_ssize_t count = PySequence_Fast_GET_SIZE(list);
-    if (count > INT32_MAX)
-        return ox_fail(&g->error, OX_E_VALUE, "a list is too long; use an array");
+    if (count > OX_MAX_FOLLOWED_INTEGERS && !oxpy_check_nest(list))
+        return false;
     if (read_sizes(graph, PySequence_Fast_ITEMS(list), (size_t)count, operand))
         return true;
+    if (count <= OX_MAX_FOLLOWED_INTEGERS && !oxpy_check_nest(list))
+        return false;
     ox_operand *items = g->error.status ? NULL : ox_arena_array(&g->scratch, ox_operand, count);
     for (Py_ssize_t i = 0; items && i < count; i++) {
         if (PySequence_Fast_GET_SIZE(list) != count)
@@ -104,7 +106,15 @@ static bool read_numpy_scalar(oxpy_graph *graph, PyObject *scalar, ox_operand *o
 static bool read_body(oxpy_graph *graph, PyObject *capsule, ox_operand *operand) {
     if (PyCapsule_GetPointer(capsule, OXPY_BODY) != graph)
         return ox_fail(&graph->g.error, OX_E_TRACE, "the body belongs to another trace");
-    *operand = ox_arg_body((ox_id)(uintptr_t)PyCapsule_GetContext(capsule));
+    // The capsule does not keep its graph alive, and a call that failed may have taken the body back.
+    uintptr_t id = (uintptr_t)PyCapsule_GetContext(capsule);
+    const ox_body *body = ox_body_at(&graph->g, id < graph->g.bodies.count ? (ox_id)id : 0);
+    bool exists = body->parent == graph->g.body && !body->is_open && body->end_node <= graph->g.nodes.count;
+    for (uint32_t i = 0; exists && i < body->outputs.count; i++)
+        exists = ox_value_at(&graph->g, body->outputs.items[i])->body == id;
+    if (!exists)
+        return ox_fail(&graph->g.error, OX_E_TRACE, "the body was not traced here");
+    *operand = ox_arg_body((ox_id)id);
     return true;
 }
 

@@ -25,12 +25,21 @@ static PyObject *scope_new(PyTypeObject *type, PyObject *args, PyObject *keyword
     return (PyObject *)self;
 }
 
+static int scope_traverse(scope_object *self, visitproc visit, void *arg) {
+    Py_VISIT(Py_TYPE(self));
+    Py_VISIT(self->name);
+    for (uint32_t i = 0; i < self->entries.count; i++)
+        Py_VISIT(self->entries.items[i].graph);
+    return 0;
+}
+
 static void scope_dealloc(scope_object *self) {
+    PyObject_GC_UnTrack(self);
     for (uint32_t i = 0; i < self->entries.count; i++)
         Py_DECREF(self->entries.items[i].graph);
     ox_free(self->entries.items);
     Py_DECREF(self->name);
-    PyObject_Free(self);
+    PyObject_GC_Del(self);
     Py_DECREF(oxpy.scope_type);
 }
 
@@ -77,9 +86,10 @@ static PyType_Slot slots[] = {
      "scope(name)\n--\n\nA context manager that prefixes the names of the nodes and values recorded in it."},
     {Py_tp_new, scope_new},
     {Py_tp_dealloc, scope_dealloc},
+    {Py_tp_traverse, scope_traverse},
     {Py_tp_methods, methods},
     {0},
 };
 
 PyType_Spec oxpy_scope_spec = {"oxtrace.scope", sizeof(scope_object), 0,
-                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE, slots};
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE, slots};

@@ -140,7 +140,7 @@ static ox_dtype literal_dtype(const binding *call, const ox_id *ids, uint32_t po
     const ox_schema *schema = call->schema;
     const ox_operand *widest = call->inputs[position];
     bool has_untyped_partner = false;
-    for (uint32_t i = 0; formal->variable && i < call->input_count; i++) {
+    for (uint32_t i = 0; is_tied(formal, formal) && i < call->input_count; i++) {
         if (!call->inputs[i] || i == position ||
             !is_tied(formal, ox_formal_at(schema->inputs, schema->input_count, i)))
             continue;

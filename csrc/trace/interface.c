@@ -116,10 +116,9 @@ ox_id ox_add_output(ox_graph *g, ox_bytes name, ox_id value) {
         return 0;
     ox_id own_name = ox_value_at(g, value)->name;
     bool passes_through = own_name && own_name == ox_graph_intern(g, name.data, name.size);
-    for (uint32_t i = 0; passes_through && i < outputs->count; i++)
-        if (outputs->items[i] == value)
-            return ox_fail(&g->error, OX_E_VALUE, "there is already an output named '%s'",
-                           ox_graph_string(g, own_name).data);
+    if (passes_through && ox_value_at(g, value)->is_output)
+        return ox_fail(&g->error, OX_E_VALUE, "there is already an output named '%s'",
+                       ox_graph_string(g, own_name).data);
     if (!passes_through) {
         ox_id string = ox_claim_name(g, name);
         value = string ? give_name(g, nameless(g, value), string) : 0;
@@ -127,6 +126,7 @@ ox_id ox_add_output(ox_graph *g, ox_bytes name, ox_id value) {
     if (value) {
         outputs->items[outputs->count++] = value;
         ox_value_at(g, value)->has_borrowed_name = false;
+        ox_value_at(g, value)->is_output = true;
     }
     return value;
 }

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "infer/infer.h"
+#include "trace/repair.h"
 
 // The shared nodes, by a hash of what they compute. A slot may be stale: each hit is compared in full.
 struct ox_shared {
@@ -75,10 +76,13 @@ ox_domain *ox_find_domain(const ox_graph *g, const char *name) {
 
 bool ox_require_domain(ox_graph *g, const char *name, int min_version, int max_version) {
     ox_domain *domain = ox_find_domain(g, name);
+    if (!domain && g->domains.count == OX_MAX_DOMAINS)
+        return ox_fail(&g->error, OX_E_TRACE, "the graph is past the limit of %d domains", OX_MAX_DOMAINS);
     if (!domain) {
         ox_id string = ox_graph_intern(g, name, strlen(name));
-        return string && ox_vec_push(&g->error, &g->domains,
-                                     (ox_domain){ox_graph_string(g, string).data, min_version, max_version});
+        return string &&
+               ox_vec_push(&g->error, &g->domains,
+                           (ox_domain){ox_graph_string(g, string).data, min_version, max_version, false});
     }
     if (min_version > domain->max_version || max_version < domain->min_version)
         return ox_fail(&g->error, OX_E_TRACE,
@@ -219,6 +223,11 @@ ox_results ox_append(ox_graph *g, const ox_node_spec *spec) {
     for (uint32_t i = 0; i < spec->input_count; i++)
         if (spec->inputs[i] && !ox_check_visible(g, spec->inputs[i]))
             return failed;
+    if (OX_UNLIKELY(ox_repairs[spec->schema->op])) {
+        ox_results results = ox_repairs[spec->schema->op](g, spec);
+        if (results.count || g->error.status)
+            return results;
+    }
     ox_node_spec local;
     if (OX_UNLIKELY(g->first_local)) {
         local = *spec;

@@ -27,7 +27,8 @@ static void verify_value(const ox_graph *g, ox_id id) {
     uint64_t size = 1;
     for (int i = 0; i < type->rank; i++) {
         REQUIRE(!ox_sym_is_const(type->dims[i]) || type->dims[i] >= 0);
-        REQUIRE(type->dims[i] != OX_UNKNOWN || g->loaded);
+        // The inputs of an isolated node leave their sizes open.
+        REQUIRE(type->dims[i] != OX_UNKNOWN || g->loaded || value->kind == OX_VALUE_INPUT);
         size *= (uint64_t)type->dims[i];
     }
     REQUIRE(!value->content || type->kind != OX_TYPE_TENSOR ||

@@ -34,6 +34,7 @@ def _from_torch(tensor: Any) -> NDArray[Any]:
 
 
 def _from_python(value: Any) -> NDArray[Any]:
+    _core.check_nest(value)
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -77,7 +78,7 @@ def as_operand(value: Any) -> Any:
     if isinstance(value, float):
         return float(value)
     if isinstance(value, range):
-        return list(value)
+        return list(_core.check_nest(value))
     if is_proto(value, "TypeProto"):
         return from_type_proto(value)
     if is_proto(value, "SparseTensorProto"):

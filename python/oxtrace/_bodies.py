@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,23 @@ _INPUT_NAMES = {
     "Scan": ("initial_state_and_scan_inputs",),
     "SequenceMap": ("input_sequence", "additional_inputs"),
 }
+_MOST_NESTED_RETRACES = 10
+_nested_retraces = ContextVar("oxtrace.nested_retraces", default=0)
+
+
+@contextlib.contextmanager
+def _tracing_again() -> Iterator[None]:
+    """Each body that is traced again doubles the work for all those inside it."""
+    if _nested_retraces.get() == _MOST_NESTED_RETRACES:
+        raise TraceError(
+            f"more than {_MOST_NESTED_RETRACES} bodies inside one another have to be traced again; give them "
+            "tensors, not Python numbers, in shapes that hold for every pass"
+        )
+    token = _nested_retraces.set(_nested_retraces.get() + 1)
+    try:
+        yield
+    finally:
+        _nested_retraces.reset(token)
 
 
 class Retrace(BaseException):
@@ -95,12 +114,15 @@ class Carried:
         self, body: Callable[..., tuple[Any, ...]], before: Sequence[ValueType], after: Sequence[ValueType]
     ) -> Any:
         """Traces the body, with the carried values between other inputs, until its results fit its inputs."""
+        context: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
         while True:
             try:
-                return _core.trace_body(body, (*before, *self.types, *after))
+                with context:
+                    return _core.trace_body(body, (*before, *self.types, *after))
             except Retrace as signal:
                 if signal.args[0] is not self:
                     raise
+            context = _tracing_again()
 
 
 def trace_branches(
@@ -129,7 +151,8 @@ def trace_branches(
 
     then_body, else_body = trace(then_branch), trace(else_branch)
     if any(is_number(value) and a != b for value, a, b in zip(returned[0], *dtypes, strict=True)):
-        then_body = trace(then_branch)
+        with _tracing_again():
+            then_body = trace(then_branch)
     return {"then_branch": then_body, "else_branch": else_body}
 
 
@@ -143,7 +166,8 @@ def _if(op: _core.Op, inputs: list[Any], bodies: list[Callable[..., Any]], attri
             taken = branches[not inputs[0]]
         except (TraceError, IndexError, ValueError):
             raise error from None
-        traced = trace_branches(taken, taken)
+        with _tracing_again():
+            traced = trace_branches(taken, taken)
     return op(*inputs, **traced, **attributes)
 
 

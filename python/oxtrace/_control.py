@@ -60,7 +60,7 @@ def cond(
     nests: list[Any] = []
 
     def branch(function: Callable[..., Any]) -> list[Any]:
-        nests.append(function(*operands))
+        nests.append(_core.check_nest(function(*operands)))
         return _matching(nests[0], nests[-1], "the branches return different structures")
 
     branches = trace_branches(lambda: branch(true_fn), lambda: branch(false_fn))

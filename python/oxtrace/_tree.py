@@ -6,18 +6,24 @@ import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from oxtrace._core import check_nest
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The same nest with the function applied to each leaf. None is an empty nest, and stays."""
+
+def _map(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, tuple | list):
-        items = [map_leaves(function, item) for item in tree]
+        items = [_map(function, item) for item in tree]
         return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
     if isinstance(tree, dict):
         mapped = copy.copy(tree)
         for key, item in tree.items():
-            mapped[key] = map_leaves(function, item)
+            mapped[key] = _map(function, item)
         return mapped
     return None if tree is None else function(tree)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same nest with the function applied to each leaf. None is an empty nest, and stays."""
+    return _map(function, check_nest(tree))
 
 
 def leaves(tree: Any) -> list[Any]:

@@ -73,7 +73,7 @@ def axis_of(dim: int, rank: int) -> int:
 
 
 def listed(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, list | tuple | range) else [items]
+    return list(_core.check_nest(items)) if isinstance(items, list | tuple | range) else [items]
 
 
 def axes_of(dims: Dims, rank: int) -> list[int]:

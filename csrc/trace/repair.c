@@ -1,0 +1,128 @@
+#include "trace/repair.h"
+
+static const ox_results untouched;
+
+static const ox_value *input_at(const ox_graph *g, const ox_node_spec *spec, uint32_t input) {
+    return ox_value_at(g, input < spec->input_count ? spec->inputs[input] : 0);
+}
+
+static bool is_unranked(const ox_type *type) {
+    return type->kind == OX_TYPE_TENSOR && type->rank == OX_NO_RANK;
+}
+
+static ox_results only(ox_graph *g, ox_id value) {
+    const ox_id *ids = value ? ox_arena_copy(&g->scratch, &value, sizeof value) : NULL;
+    return (ox_results){ids, ids != NULL};
+}
+
+// The repair must find nothing wrong with the node that has this input.
+static ox_results with_input(ox_graph *g, const ox_node_spec *spec, uint32_t input, ox_id value) {
+    ox_id *inputs = ox_arena_copy(&g->scratch, spec->inputs, spec->input_count * sizeof(ox_id));
+    if (!inputs)
+        return untouched;
+    inputs[input] = value;
+    ox_node_spec repaired = *spec;
+    repaired.inputs = inputs;
+    return ox_append(g, &repaired);
+}
+
+// A size of 0 keeps the input's.
+static ox_results with_shape(ox_graph *g, const ox_node_spec *spec, uint32_t input, const ox_sym *dims,
+                             size_t rank) {
+    return with_input(g, spec, input,
+                      OX_EMIT(g, Reshape, ox_arg(spec->inputs[input]), ox_arg_syms(dims, rank)));
+}
+
+// onnx takes a query of unknown rank for a scalar.
+static ox_results repair_attention(ox_graph *g, const ox_node_spec *spec) {
+    int rank = input_at(g, spec, 1)->type->rank;
+    if (!is_unranked(input_at(g, spec, 0)->type) || (rank != 3 && rank != 4))
+        return untouched;
+    return with_shape(g, spec, 0, (ox_sym[]){0, 0, 0, 0}, (size_t)rank);
+}
+
+// Before opset 29, the function that defines it has float32 constants.
+static ox_results repair_mean_variance_norm(ox_graph *g, const ox_node_spec *spec) {
+    ox_dtype dtype = input_at(g, spec, 0)->type->dtype;
+    if (spec->schema->since >= 29 || spec->input_count != 1 || spec->output_count != 1 ||
+        dtype == OX_FLOAT32 || !dtype ||
+        !ox_type_set_allows(&ox_type_sets[spec->schema->inputs->types], input_at(g, spec, 0)->type))
+        return untouched;
+    ox_id x = spec->inputs[0];
+    if (dtype != OX_FLOAT64)
+        return only(g, ox_cast(g, ox_result(with_input(g, spec, 0, ox_cast(g, x, OX_FLOAT32)), 0), dtype));
+    static const ox_sym usual[] = {0, 2, 3};
+    const ox_attr *given = ox_attrs_find(spec->attrs, "axes");
+    for (uint32_t i = 0; given && i < given->count; i++)
+        if (!ox_sym_is_const(given->integers[i]))
+            return untouched;
+    ox_operand axes =
+        ox_named("axes", given ? ox_arg_syms(given->integers, given->count) : ox_arg_syms(usual, 3));
+    ox_operand centred = ox_arg(OX_EMIT(g, Sub, ox_arg(x), ox_arg(OX_EMIT(g, ReduceMean, ox_arg(x), axes))));
+    ox_id variance = OX_EMIT(g, ReduceMean, ox_arg(OX_EMIT(g, Mul, centred, centred)), axes);
+    ox_id spread = OX_EMIT(g, Add, ox_arg(OX_EMIT(g, Sqrt, ox_arg(variance))), ox_arg_real(1e-9));
+    return only(g, OX_EMIT(g, Div, centred, ox_arg(spread)));
+}
+
+// onnx wants indices of rank 1 or more.
+static ox_results repair_one_hot(ox_graph *g, const ox_node_spec *spec) {
+    int64_t axis = ox_attrs_int(spec->attrs, "axis", -1);
+    if (input_at(g, spec, 0)->type->rank != 0 || (axis != 0 && axis != -1))
+        return untouched;
+    ox_id row = ox_result(with_shape(g, spec, 0, (ox_sym[]){1}, 1), 0);
+    return only(g, OX_EMIT(g, Squeeze, ox_arg(row), ox_named("axes", ox_arg_int(axis + 1))));
+}
+
+// onnx reads constant axes only as int64.
+static ox_results repair_pad(ox_graph *g, const ox_node_spec *spec) {
+    const ox_value *axes = input_at(g, spec, 3);
+    if (axes->type->dtype != OX_INT32 || !axes->content)
+        return untouched;
+    return with_input(g, spec, 3, ox_cast(g, spec->inputs[3], OX_INT64));
+}
+
+// onnx takes `sizes` of a symbolic length for an empty list.
+static ox_results repair_resize(ox_graph *g, const ox_node_spec *spec) {
+    const ox_type *sizes = input_at(g, spec, 3)->type;
+    const ox_type *scales = input_at(g, spec, 2)->type;
+    const ox_attr *axes = ox_attrs_find(spec->attrs, "axes");
+    ox_sym count = axes && axes->count ? (ox_sym)axes->count : input_at(g, spec, 0)->type->rank;
+    if (sizes->rank != 1 || ox_sym_is_const(sizes->dims[0]) || count < 1 ||
+        (spec->inputs[2] && ox_type_size(g, scales) != 0))
+        return untouched;
+    return with_shape(g, spec, 3, &count, 1);
+}
+
+// onnx wants to see that the window is a vector.
+static ox_results repair_stft(ox_graph *g, const ox_node_spec *spec) {
+    return is_unranked(input_at(g, spec, 2)->type) ? with_shape(g, spec, 2, (ox_sym[]){0}, 1) : untouched;
+}
+
+// onnx wants to see that a batch has one row.
+static ox_results repair_string_normalizer(ox_graph *g, const ox_node_spec *spec) {
+    const ox_type *x = input_at(g, spec, 0)->type;
+    if (x->rank != 2 || ox_sym_is_const(x->dims[0]))
+        return untouched;
+    return with_shape(g, spec, 0, (ox_sym[]){1, 0}, 2);
+}
+
+// onnx refuses a stored K of 0, and does not look at a computed one.
+static ox_results repair_top_k(ox_graph *g, const ox_node_spec *spec) {
+    const ox_value *k = input_at(g, spec, 1);
+    bool is_computed = k->kind == OX_VALUE_NODE && ox_node_at(g, k->origin)->schema->op != OX_OP_Constant;
+    if (is_computed || k->type->dtype != OX_INT64 || k->type->rank != 1 || !k->content ||
+        k->content->count != 1 || k->content->items[0].sym != 0)
+        return untouched;
+    return with_input(g, spec, 1, OX_EMIT(g, Identity, ox_arg(spec->inputs[1])));
+}
+
+ox_repair *const ox_repairs[OX_OP_COUNT + 1] = {
+    [OX_OP_Attention] = repair_attention,
+    [OX_OP_MeanVarianceNormalization] = repair_mean_variance_norm,
+    [OX_OP_OneHot] = repair_one_hot,
+    [OX_OP_Pad] = repair_pad,
+    [OX_OP_Resize] = repair_resize,
+    [OX_OP_STFT] = repair_stft,
+    [OX_OP_StringNormalizer] = repair_string_normalizer,
+    [OX_OP_TopK] = repair_top_k,
+};

@@ -1,0 +1,14 @@
+// Nodes that the specification allows and onnx's own inference trips over. Each is recorded in a form with
+// the same meaning that passes the checker.
+#ifndef OX_TRACE_REPAIR_H
+#define OX_TRACE_REPAIR_H
+
+#include "trace/record.h"
+
+// Returns what it recorded in the node's place: no results if the node is fine as it is, or after a failure.
+typedef ox_results ox_repair(ox_graph *g, const ox_node_spec *spec);
+
+// By op, with NULL for most, and for an open signature.
+extern ox_repair *const ox_repairs[OX_OP_COUNT + 1];
+
+#endif
