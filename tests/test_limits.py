@@ -60,6 +60,7 @@ CASES = {
     "long.split(1)": OUTPUTS,
     "long.chunk(HUGE)": OUTPUTS,
     "long.tensor_split(HUGE)": OUTPUTS,
+    "long.diff(HUGE)": "10000",
     "list(long)": OUTPUTS,
     "[row for row in long]": OUTPUTS,
     "long.repeat(HUGE)": "overflows",
@@ -94,7 +95,7 @@ CASES = {
     "oxtrace.zeros(range(HUGE))": ITEMS,
     "oxtrace.tensor(range(HUGE))": ITEMS,
     "g.parameter('w', range(HUGE))": ITEMS,
-    "oxtrace.tensordot(x, x, HUGE)": "",
+    "oxtrace.tensordot(x, x, HUGE)": ITEMS,
     "op.Neg(wide)": "16 GiB",
     "g.parameter('w', wide)": "16 GiB",
     "oxtrace.tensor(wide)": "16 GiB",
@@ -132,8 +133,7 @@ def outcome(code):
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(("code", "complaint"), CASES.items())
 def test_past_a_limit_is_refused(code, complaint):
-    message = outcome(code)
-    assert message and complaint in message
+    assert complaint in outcome(code)
 
 
 @pytest.mark.unsanitized

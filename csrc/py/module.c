@@ -94,6 +94,8 @@ static int execute(PyObject *module) {
     if (!oxpy_add_function_types(module) ||
         PyModule_AddIntConstant(module, "NEWEST_ML_OPSET", OX_NEWEST_ML_OPSET) < 0)
         return -1;
+    if (PyModule_AddIntConstant(module, "MAX_OUTPUTS", OX_MAX_OUTPUTS) < 0)
+        return -1;
     return PyModule_AddIntConstant(module, "NEWEST_OPSET", OX_NEWEST_OPSET);
 }
 

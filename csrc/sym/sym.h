@@ -48,7 +48,7 @@ typedef struct {
 
 enum { OX_SYM_SAMPLES = 4 };
 
-// What is known about an expression. The last three fields belong to the layers above.
+// What is known about an expression. The last four fields belong to the layers above.
 typedef struct {
     // Its value at a few points within the symbols' bounds, which refutes most false claims at once.
     ox_sym samples[OX_SYM_SAMPLES];
@@ -61,6 +61,7 @@ typedef struct {
     int16_t axis;      // where the value can be read at run time: this axis of `source`, or if -1 ...
     ox_id source;      // ... the integer scalar `source` itself
     ox_id as_value[2]; // the last values computed from it: as a scalar, and with shape [1]
+    ox_id argument;    // the first input that has it as a size, of the latest function with such an input
 } ox_expr_info;
 
 typedef struct {

@@ -1,5 +1,7 @@
 // Binds a call's operands to a signature: which are inputs and which attributes, the dtypes of the literals,
 // and the number of outputs.
+#include <stdlib.h>
+
 #include "trace/convert.h"
 
 typedef struct {
@@ -26,12 +28,17 @@ static bool set_input(binding *call, uint32_t position, const ox_operand *operan
     return true;
 }
 
-// Keeps the attributes sorted by name, so that the order of keywords does not change the model.
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const ox_attr *)a)->name, ((const ox_attr *)b)->name);
+}
+
+// Keeps the attributes sorted by name, so that the order of keywords does not change the model. An open
+// signature takes any number, so those are sorted at the end.
 static bool set_attr(binding *call, const char *name, ox_attr_kind kind, const ox_operand *operand) {
     if (operand->kind == OX_ARG_ABSENT)
         return true;
     uint32_t place = call->attr_count++;
-    for (; place; place--) {
+    for (; place && !(call->schema->flags & OX_SCHEMA_OPEN); place--) {
         int order = strcmp(call->attrs[place - 1].name, name);
         if (order == 0)
             return ox_fail(&call->g->error, OX_E_ARGUMENT, "the attribute '%s' is given twice", name);
@@ -276,6 +283,8 @@ static ox_results bind_and_append(binding *call, const ox_operand *operands, siz
     for (uint32_t i = 0; i < count; i++)
         if (!(operands[i].name ? set_keyword(call, &operands[i]) : set_position(call, i, &operands[i])))
             return failed;
+    if (OX_UNLIKELY(call->schema->flags & OX_SCHEMA_OPEN))
+        qsort(call->attrs, call->attr_count, sizeof *call->attrs, by_name);
     while (call->input_count > call->schema->min_inputs && !call->inputs[call->input_count - 1])
         call->input_count--;
     if (!check_required_attrs(call) || !make_values(call, ids) || !count_outputs(call, ids))

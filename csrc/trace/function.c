@@ -2,6 +2,16 @@
 
 #include "trace/live.h"
 
+static void claim_sizes(ox_graph *g, ox_id input) {
+    const ox_type *type = ox_type_of(g, input);
+    for (int i = 0; i < type->rank; i++) {
+        ox_sym size = type->dims[i];
+        if (!ox_sym_is_const(size) && size != OX_UNKNOWN &&
+            ox_sym_info(&g->syms, size)->argument < g->first_local)
+            ox_sym_info(&g->syms, size)->argument = input;
+    }
+}
+
 ox_id ox_function_open(ox_graph *g, const ox_id *arguments, size_t count) {
     ox_id body = ox_body_open(g);
     if (!body)
@@ -13,6 +23,7 @@ ox_id ox_function_open(ox_graph *g, const ox_id *arguments, size_t count) {
         ox_id input = ox_body_add_input(g, ox_type_of(g, arguments[i]));
         if (input)
             ox_value_at(g, input)->content = ox_value_at(g, arguments[i])->content;
+        claim_sizes(g, input);
     }
     if (!g->error.status)
         return body;

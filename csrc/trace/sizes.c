@@ -12,9 +12,10 @@ typedef struct {
 
 static bool can_compute(ox_graph *g, ox_sym sym, bool may_solve);
 
-// For a symbol that inputs have only inside expressions, such as `past` in "past + seq".
+// For a symbol that inputs have only inside expressions, such as `past` in "past + seq". Those are
+// younger than it.
 static equation equation_for(ox_graph *g, ox_sym symbol) {
-    for (ox_id id = 1, count = g->syms.exprs.keys.count; id <= count; id++) {
+    for (ox_id id = (ox_id)symbol + 1, count = g->syms.exprs.keys.count; id <= count; id++) {
         ox_sym sum = OX_UNKNOWN | id;
         const ox_expr *expr = ox_sym_expr(&g->syms, sum);
         for (uint32_t i = 1; expr->kind == OX_SYM_SUM && i < expr->count; i += 2) {
@@ -60,7 +61,12 @@ static ox_id read_from_source(ox_graph *g, const ox_expr_info *info, bool as_vec
 // Inside a function a size is read from an argument, if one has it, rather than passed in as one more.
 static bool find_in_arguments(const ox_graph *g, ox_sym sym, ox_expr_info *place) {
     const ox_id_vec *inputs = &ox_body_at(g, ox_body_at(g, g->body)->function)->inputs;
-    for (uint32_t i = 0; i < inputs->count; i++) {
+    if (!inputs->count || place->argument < inputs->items[0])
+        return false;
+    // A function that was called from this one may have claimed the size since.
+    const ox_value *claimant = ox_value_at(g, place->argument);
+    bool is_own = claimant->body == ox_body_at(g, g->body)->function;
+    for (uint32_t i = is_own ? claimant->origin : 0; i < inputs->count; i++) {
         const ox_type *type = ox_type_of(g, inputs->items[i]);
         for (int axis = 0; axis < type->rank; axis++) {
             if (type->dims[axis] == sym) {

@@ -11,6 +11,7 @@ from oxtrace import _graph
 from oxtrace._tensor._methods import Methods
 from oxtrace._types import ShapeLike, ValueType
 
+MAX_OUTPUTS: int
 NEWEST_OPSET: int
 NEWEST_ML_OPSET: int
 LOWERED: dict[str, Function]

@@ -30,6 +30,7 @@ from oxtrace._tensor.lowering import (
     where,
 )
 
+_MOST_DIFFERENCES = 10_000  # each takes nodes of its own
 _MOST_FACTORS = 8  # that are multiplied one by one
 
 
@@ -231,6 +232,8 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
 
 @new
 def diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+    if not 0 <= n <= _MOST_DIFFERENCES:
+        raise BadValueError(f"n must be from 0 to {_MOST_DIFFERENCES}, not {n}")
     axis = axis_of(dim, input.dim())
     x = cat([part for part in (prepend, input, append) if part is not None], axis) if n else input
     for _ in range(n):

@@ -115,9 +115,11 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     if isinstance(indices_or_sections, int):
         count, size = indices_or_sections, input.size(dim)
+        if not 1 <= count <= _core.MAX_OUTPUTS:
+            raise BadValueError(f"the number of parts must be from 1 to {_core.MAX_OUTPUTS}, not {count}")
         cuts = [i * (size // count) + _core.sym_min(i, size % count) for i in range(1, count)]
     else:
-        cuts = list(indices_or_sections)
+        cuts = list(_core.check_nest(indices_or_sections))
     axis = axis_of(dim, input.dim())
     return tuple(input[along(axis, slice(*ends))] for ends in itertools.pairwise([None, *cuts, None]))
 
