@@ -73,11 +73,9 @@ static void move_nodes(sorter *s, ox_id first_inner) {
     }
     for (ox_id id = first_inner; id < g->bodies.count; id++) {
         ox_body *inner = ox_body_at(g, id);
-        if (inner->first_node < inner->end_node) {
-            ox_id count = inner->end_node - inner->first_node;
-            inner->first_node = entry_of(s, inner->first_node)->new_id;
-            inner->end_node = inner->first_node + count;
-        }
+        ox_id count = inner->end_node - inner->first_node;
+        inner->first_node = count ? entry_of(s, inner->first_node)->new_id : s->first;
+        inner->end_node = inner->first_node + count;
     }
 }
 

@@ -39,7 +39,8 @@ static void verify_value(const ox_graph *g, ox_id id) {
         REQUIRE(id - node->first_output < node->output_count && value->body == node->body);
     } else if (value->kind == OX_VALUE_DATA && type->kind == OX_TYPE_TENSOR) {
         REQUIRE(value->origin < g->data.count);
-        REQUIRE(type->dtype == OX_STRING || ox_data_of(g, id)->size == ox_dtype_bytes(type->dtype, size));
+        REQUIRE(type->dtype == OX_STRING || (g->loaded && !type->dtype) ||
+                ox_data_of(g, id)->size == ox_dtype_bytes(type->dtype, size));
     }
 }
 

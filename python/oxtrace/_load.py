@@ -81,11 +81,10 @@ def _from_ir(model: Any) -> Graph:
 
 
 def _from_proto(model: onnx.ModelProto) -> Graph:
-    from google.protobuf.message import EncodeError
-
+    too_large = sys.modules["google.protobuf.message"].EncodeError
     try:
         return _read(model.SerializeToString(), _no_data_files)
-    except EncodeError:
+    except too_large:
         return _from_ir(require("onnx_ir", "onnx", "Loading a ModelProto past 2 GiB").from_proto(model))
 
 
