@@ -219,6 +219,23 @@ def test_a_transposed_weight_is_a_plain_initializer_also_in_a_caller():
     assert outer.to_ir().graph.initializers[key].const_value.tobytes() == (weight**2).T.tobytes()
 
 
+@pytest.mark.parametrize("layer", ["Linear", "RNN", "GRU", "LSTM"])
+@pytest.mark.parametrize("width", [3, 80])
+def test_a_saved_model_still_takes_torchs_layout(layer, width, tmp_path):
+    x = np.ones((1, 2, width), np.float32) / width
+    port, reference = getattr(nn, layer)(width, width), getattr(torch.nn, layer)(width, width)
+    port.load_state_dict(copy.deepcopy(reference.state_dict()))
+    traced(lambda x: port(x)[0], x).save(tmp_path / "m.onnx")
+    state = randomized(reference).state_dict()
+    for g in (oxtrace.load(tmp_path / "m.onnx"), traced(oxtrace.load(tmp_path / "m.onnx"), x)):
+        g.load_state_dict(state)
+        np.testing.assert_allclose(run(g, x=x), reference(torch.tensor(x))[0], atol=1e-5)
+        again = oxtrace.load(g.to_bytes()).state_dict()
+        assert all(np.array_equal(again[key], state[key]) for key in state)
+        with pytest.raises(oxtrace.ShapeError):
+            g.load_state_dict({key: weight[:2] for key, weight in state.items()})
+
+
 @pytest.mark.parametrize("kind", [np.asarray, torch.tensor, nn.Parameter, op.Identity])
 def test_functions_take_any_kind_of_weight(kind):
     weight, bias = np.arange(12, dtype=np.float32).reshape(4, 3), np.ones(4, np.float32)

@@ -21,6 +21,13 @@ typedef struct {
     ox_data data;
 } tensor;
 
+static uint8_t layout_noted(ox_bytes note) {
+    for (int i = 1; i < OX_LAYOUT_COUNT; i++)
+        if (note.size == strlen(ox_layout_notes[i]) && memcmp(note.data, ox_layout_notes[i], note.size) == 0)
+            return (uint8_t)i;
+    return 0;
+}
+
 static void scan_fields(tensor *t, ox_id *name) {
     ox_reader *r = t->r;
     ox_field field;
@@ -36,6 +43,8 @@ static void scan_fields(tensor *t, ox_id *name) {
             r->extents_taken++;
         } else if (field.part == OX_TENSOR_NAME) {
             *name = ox_reader_string(r, field.bytes);
+        } else if (field.part == OX_TENSOR_DOC_STRING) {
+            t->data.layout = layout_noted(field.bytes);
         } else if (field.part == OX_TENSOR_RAW_DATA) {
             t->raw = field.bytes;
         } else {

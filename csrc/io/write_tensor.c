@@ -55,5 +55,7 @@ void ox_write_tensor(ox_writer *w, uint32_t field, ox_id id, ox_bytes name) {
     ox_wire_frame frame = ox_wire_open(w->out, field, data.size);
     ox_wire_pack(&w->out->bytes, 0, &header.base);
     ox_write_tensor_data(w->g, w->options, w->out, id);
+    if (data.layout)
+        ox_wire_field(&w->out->bytes, OX_TENSOR_DOC_STRING, ox_wire_text(ox_layout_notes[data.layout]));
     ox_wire_close(w->out, frame);
 }

@@ -1,5 +1,9 @@
 #include "ir/graph.h"
 
+const char *const ox_layout_notes[OX_LAYOUT_COUNT] = {
+    "", "oxtrace: transposed", "oxtrace: RNN layout", "oxtrace: GRU layout", "oxtrace: LSTM layout",
+};
+
 bool ox_data_stream(const ox_data *data, ox_sink *sink) {
     return data->source ? data->source->stream(data->source, sink)
                         : sink->write(sink, data->bytes, data->size);

@@ -30,7 +30,13 @@ typedef struct {
     uint64_t size;
     uint64_t identity; // the same in every graph that has this very weight; 0 until another graph takes it
     bool is_replaced;  // since it was declared or read
+    uint8_t layout;    // how it differs from its PyTorch original: an index of ox_layout_notes
 } ox_data;
+
+// A file keeps a weight's layout as its doc string, so that its state dict stays PyTorch's. The first is
+// empty.
+enum { OX_LAYOUT_COUNT = 5 };
+extern const char *const ox_layout_notes[OX_LAYOUT_COUNT];
 
 bool ox_data_stream(const ox_data *data, ox_sink *sink);
 

@@ -86,36 +86,51 @@ ox_data oxpy_deferred_data(ox_graph *g, const ox_type *type, PyObject *provider)
     return (ox_data){.source = &self->source, .size = ox_dtype_bytes(type->dtype, (uint64_t)count)};
 }
 
-static PyObject *declare(oxpy_graph *graph, ox_bytes name, const ox_type *type, PyObject *provider) {
+static PyObject *declare(oxpy_graph *graph, ox_bytes name, const ox_type *type, PyObject *provider,
+                         PyObject *layout) {
     ox_graph *g = &graph->g;
+    size_t number = PyLong_AsSize_t(layout);
+    if (number >= OX_LAYOUT_COUNT)
+        return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "there is no layout %R", layout);
     ox_id string = ox_graph_intern(g, name.data, name.size);
     if (string && *ox_graph_holder(g, string))
         Py_RETURN_NONE;
     ox_data data = oxpy_deferred_data(g, type, provider);
+    data.layout = (uint8_t)number;
     ox_id value = data.source ? ox_add_weight(g, name, type, data) : 0;
     ox_source_release(data.source);
     return oxpy_wrap(graph, value);
 }
 
-// deferred_weight(name, dtype, shape, provider): a weight of the active trace; None if the name is taken.
+// deferred_weight(name, dtype, shape, provider, layout): a weight of the active trace; None if the name is
+// taken.
 static PyObject *deferred_weight(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     oxpy_call call;
     ox_bytes name;
-    if (!oxpy_expect_arguments(count, 4) || !oxpy_begin(&call, "a parameter"))
+    if (!oxpy_expect_arguments(count, 5) || !oxpy_begin(&call, "a parameter"))
         return NULL;
     const ox_type *type =
         oxpy_text(args[0], "a weight's name", &name) ? oxpy_type(call.graph, args[1], args[2]) : NULL;
-    return oxpy_end(&call, type ? declare(call.graph, name, type, args[3]) : NULL);
+    return oxpy_end(&call, type ? declare(call.graph, name, type, args[3], args[4]) : NULL);
 }
 
-// weight_provider(tensor): None unless it is a deferred weight.
-static PyObject *weight_provider(PyObject *Py_UNUSED(module), PyObject *object) {
+// NULL for anything but a constant or a weight.
+static const ox_data *data_of(PyObject *object) {
     const oxpy_tensor *tensor = (oxpy_tensor *)object;
-    if (!Py_IS_TYPE(object, oxpy.tensor_type) ||
-        ox_value_at(&tensor->graph->g, tensor->value)->kind != OX_VALUE_DATA)
-        Py_RETURN_NONE;
-    PyObject *provider = oxpy_source_provider(ox_data_of(&tensor->graph->g, tensor->value)->source);
+    bool is_data = Py_IS_TYPE(object, oxpy.tensor_type) &&
+                   ox_value_at(&tensor->graph->g, tensor->value)->kind == OX_VALUE_DATA;
+    return is_data ? ox_data_of(&tensor->graph->g, tensor->value) : NULL;
+}
+
+static PyObject *weight_provider(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    const ox_data *data = data_of(tensor);
+    PyObject *provider = data ? oxpy_source_provider(data->source) : NULL;
     return Py_NewRef(provider ? provider : Py_None);
+}
+
+static PyObject *weight_layout(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    const ox_data *data = data_of(tensor);
+    return PyLong_FromLong(data ? data->layout : 0);
 }
 
 static PyObject *fingerprint(PyObject *Py_UNUSED(module), PyObject *array) {
@@ -131,6 +146,7 @@ static PyObject *fingerprint(PyObject *Py_UNUSED(module), PyObject *array) {
 PyMethodDef oxpy_deferred_functions[] = {
     OXPY_FAST("deferred_weight", deferred_weight),
     {"weight_provider", weight_provider, METH_O, NULL},
+    {"weight_layout", weight_layout, METH_O, NULL},
     {"fingerprint", fingerprint, METH_O, NULL},
     {0},
 };

@@ -33,7 +33,10 @@ ox_id ox_inline_data(ox_inliner *in, ox_id id) {
     ox_id *known = ox_key_payload(entry, ox_id);
     if (*known && ox_data_of(g, *known)->identity == original->identity)
         return *known;
-    ox_data data = {.source = original->source, .size = original->size, .identity = original->identity};
+    ox_data data = {.source = original->source,
+                    .size = original->size,
+                    .identity = original->identity,
+                    .layout = original->layout};
     if (!data.source && !(data.bytes = ox_arena_copy(&g->arena, original->bytes, original->size)))
         return 0;
     *known = ox_graph_add_data(g, type, data);

@@ -157,7 +157,8 @@ static void replace(ox_graph *g, const ox_replacement *replacement, void *room) 
     ox_data data = {.bytes = room,
                     .source = replacement->data.source,
                     .size = replacement->data.size,
-                    .is_replaced = true};
+                    .is_replaced = true,
+                    .layout = old.layout};
     if (data.source)
         data.source->references++;
     else if (data.size)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from oxtrace import _core
 from oxtrace._arrays import as_array
 from oxtrace._call import retraced
-from oxtrace._errors import ArgumentError, TraceError, UnknownKeyError, suggestion
+from oxtrace._errors import ArgumentError, ShapeError, TraceError, UnknownKeyError, suggestion
 
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
@@ -40,12 +40,36 @@ def provider_of(graph: Graph, value: int) -> Any:
     return _core.weight_provider(_core.tensor_at(graph, value))
 
 
+def layout_of(graph: Graph, value: int) -> Any:
+    """How a weight is stored, if not as its torch original is. A model's file remembers that."""
+    tensor = _core.tensor_at(graph, value)
+    if not (number := _core.weight_layout(tensor)):
+        return None
+    from oxtrace.nn._weight import LAYOUTS
+
+    return layout if (layout := LAYOUTS[number - 1]).can_restore(tensor.shape) else None
+
+
+def _torch_array(graph: Graph, value: int) -> Any:
+    if (provider := provider_of(graph, value)) is not None:
+        return provider.torch_array() if provider.is_persistent else None
+    layout = layout_of(graph, value)
+    return layout.restore(graph._array(value)) if layout else graph._array(value)
+
+
 def state_dict(graph: Graph) -> dict[str, NDArray[Any]]:
-    return {
-        key: graph._array(value) if provider is None else provider.torch_array()
-        for key, value in weight_ids(graph).items()
-        if (provider := provider_of(graph, value)) is None or provider.is_persistent
-    }
+    arrays = {key: _torch_array(graph, value) for key, value in weight_ids(graph).items()}
+    return {key: array for key, array in arrays.items() if array is not None}
+
+
+def _stored(graph: Graph, key: str, value: int, data: Any) -> Any:
+    if (provider := provider_of(graph, value)) is not None:
+        return provider.refilled(key, data)
+    array, layout = as_array(data), layout_of(graph, value)
+    if layout and layout.stored_shape(array.shape) != _core.tensor_at(graph, value).shape:
+        expected = list(_torch_array(graph, value).shape)
+        raise ShapeError(f"the weight '{key}' must have the shape {expected}, not {list(array.shape)}")
+    return layout.store(array) if layout else array
 
 
 def _replace(graph: Graph, arrays: Mapping[int, NDArray[Any]]) -> None:
@@ -72,10 +96,7 @@ def load_state_dict(graph: Graph, state: Mapping[str, Any]) -> None:
     for key in state:
         if key not in ids:
             raise UnknownKeyError(f"the graph has no weight {key!r}{suggestion(str(key), list(ids))}")
-    arrays = {
-        key: as_array(value) if (old := provider_of(graph, ids[key])) is None else old.refilled(key, value)
-        for key, value in state.items()
-    }
+    arrays = {key: _stored(graph, key, ids[key], data) for key, data in state.items()}
     if _core.is_loaded(graph):
         _check_declared_shapes(graph, arrays)
     _replace(graph, {ids[key]: array for key, array in arrays.items()})

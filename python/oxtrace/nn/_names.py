@@ -80,7 +80,8 @@ class Names:
         shape = layout.stored_shape(values.shape) if layout else values.shape
         while True:
             weight = Weight(name, values, layout, parameter._is_buffer, parameter.persistent)
-            if (tensor := _core.deferred_weight(name, values.dtype, shape, weight)) is not None:
+            tensor = _core.deferred_weight(name, values.dtype, shape, weight, layout.number if layout else 0)
+            if tensor is not None:
                 break
             name = f"{key}_{next(self._numbers)}"
         self.paths.setdefault(id(parameter), (name, parameter))

@@ -2,26 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from oxtrace._errors import DTypeError, ShapeError
 from oxtrace.nn._values import Array, Values, is_floating, values_of
 
 
-class Layout(NamedTuple):
-    """How a model stores a weight whose torch layout ONNX cannot use. Both ways take arrays and Tensors."""
+class Layout:
+    """How a model stores a weight whose torch layout ONNX cannot use; this one transposes.
 
-    store: Callable[[Any], Any]
-    restore: Callable[[Any], Any]
-    stored_shape: Callable[[tuple[int, ...]], tuple[int, ...]]
+    Both ways take arrays and Tensors. `number` is the index of its note in csrc/ir/data.c.
+    """
+
+    number = 1
+
+    def store(self, weight: Any) -> Any:
+        return weight.T
+
+    def restore(self, stored: Any) -> Any:
+        return stored.T
+
+    def stored_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[::-1]
+
+    def can_restore(self, shape: tuple[int, ...]) -> bool:
+        return True
 
 
-def _transpose(matrix: Any) -> Any:
-    return matrix.T
+class Gates(Layout):
+    """ONNX orders a recurrent layer's gates otherwise than torch, behind a dim for the direction."""
+
+    def __init__(self, number: int, order: list[int]) -> None:
+        self.number, self._order = number, order
+        self._inverse = [order.index(gate) for gate in range(len(order))]
+
+    def store(self, weight: Any) -> Any:
+        return weight.reshape(len(self._order), -1)[self._order].reshape(1, *weight.shape)
+
+    def restore(self, stored: Any) -> Any:
+        return stored.reshape(len(self._order), -1)[self._inverse].reshape(stored.shape[1:])
+
+    def stored_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (1, *shape)
+
+    def can_restore(self, shape: tuple[int, ...]) -> bool:
+        return len(shape) > 1 and shape[0] == 1 and all(shape) and shape[1] % len(self._order) == 0
 
 
-TRANSPOSED = Layout(_transpose, _transpose, lambda shape: shape[::-1])
+LAYOUTS = TRANSPOSED, RNN, GRU, LSTM = Layout(), Gates(2, [0]), Gates(3, [1, 0, 2]), Gates(4, [0, 3, 1, 2])
 
 
 class Weight(NamedTuple):

@@ -10,7 +10,7 @@ import torch
 from oxtrace import _core
 from oxtrace._errors import ArgumentError, TraceError, require
 from oxtrace._graph import Graph
-from oxtrace._weights import provider_of, weight_ids
+from oxtrace._weights import layout_of, provider_of, weight_ids
 from oxtrace.nn._values import is_floating
 from oxtrace.torch import _private
 from oxtrace.torch._arrays import as_torch
@@ -90,7 +90,7 @@ class GraphModule(torch.nn.Module):
             if not (provider and provider.is_buffer) and _is_learnt(value, array, is_loaded):
                 tensor = torch.nn.Parameter(tensor)
             _private.put_weight(self, name, tensor)
-            self._layouts[name] = provider and provider.layout
+            self._layouts[name] = layout_of(graph, ids[name])
             del model.graph.initializers[name]
             value.const_value = None
             inputs.append(value)

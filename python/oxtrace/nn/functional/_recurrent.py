@@ -9,31 +9,11 @@ import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ShapeError
 from oxtrace.nn._parameter import in_layout
-from oxtrace.nn._weight import Layout
+from oxtrace.nn._weight import GRU, LSTM, RNN
 from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, one_of, op, rank, tensor
 
 
-class _Gates:
-    """ONNX orders the gates otherwise than torch, behind a dim for the direction."""
-
-    def __init__(self, *order: int) -> None:
-        self._order = list(order)
-        self._inverse = [order.index(gate) for gate in range(len(order))]
-        self.layout = Layout(self._store, self._restore, lambda shape: (1, *shape))
-
-    def _store(self, weight: Any) -> Any:
-        return weight.reshape(len(self._order), -1)[self._order].reshape(1, *weight.shape)
-
-    def _restore(self, weight: Any) -> Any:
-        return weight.reshape(len(self._order), -1)[self._inverse].reshape(weight.shape[1:])
-
-
-_LAYOUTS = {
-    "LSTM": _Gates(0, 3, 1, 2).layout,
-    "GRU": _Gates(1, 0, 2).layout,
-    "RNN_TANH": _Gates(0).layout,
-    "RNN_RELU": _Gates(0).layout,
-}
+_LAYOUTS = {"LSTM": LSTM, "GRU": GRU, "RNN_TANH": RNN, "RNN_RELU": RNN}
 
 
 def _joined(parts: list[Tensor], dim: int) -> Tensor:
