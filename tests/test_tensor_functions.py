@@ -87,6 +87,7 @@ T.searchsorted(x.sort().values, y, side="right"); T.isin(i, j); j.abs().bincount
 i.new_ones(4).bincount(w[:, 0]); x.softmax(1); s.softmax(0); i.softmax(-1, dtype=T.float32)
 T.tensor(T.equal(x, y)); T.tensor(x.equal(x)); T.tensor(x.allclose(x + 1e-9)); x.cos(); x.tan().atan()
 x.sinh(); x.cosh(); x.asinh(); x.tanh().asin(); x.sin().acos().cos(); (x.abs() + 2).acosh(); (x / 9).atanh()
+T.special.expit(x)
 x.erf(); x.erfc(); x.abs().log(); x.abs().rsqrt(); x.reciprocal(); x.abs().log2(); x.abs().log10()
 x.abs().log1p(); x.expm1(); x.exp2(); x.frac(); x.round(decimals=1); x.sigmoid().logit(1e-2); x.sinc()
 x.deg2rad(); x.rad2deg(); x.copysign(y); x.atan2(y); i.atan2(j[:, None]); x.hypot(y); x.logaddexp(y)

@@ -1,5 +1,6 @@
 """Seeded random expressions, indices, reshapes and in-place programs, against torch."""
 
+import contextlib
 import itertools
 import math
 import operator
@@ -7,11 +8,14 @@ import os
 import random
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from against_torch import OPSETS, Traced, dtype_name, in_torch, sample
 
 import oxtrace
+from oxtrace import _core
+from oxtrace._tensor import table
 
 ROUNDS = int(os.environ.get("OXTRACE_ROUNDS", "1"))  # more of them search further
 DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
@@ -31,7 +35,7 @@ def program(source):
 
 
 def agree(rng, source, dtypes, shapes, reference=None, choices=(0, 1, 1, 2, 3, 4, 5), tolerance=None):
-    """Compares at random sizes of a, b and c, some of which are symbolic. Returns how often torch took part."""
+    """Compares at random sizes of a, b and c, some of them symbolic. Returns how often torch took part."""
     function, opset, compared = program(source), rng.choice(OPSETS), 0
     fixed = {name: rng.choice(choices) for name in "abc" if rng.random() < 0.4}
     traced = None
@@ -95,7 +99,8 @@ def test_random_expressions(seed):
     for _ in range(100):
         dtypes = rng.choices([dtype for dtype in DTYPES if "16" not in dtype or dtype == "int16"], k=3)
         # Whole numbers keep a rounding error from tipping a comparison.
-        source = f"x, y, z = (t.round() if t.is_floating_point() else t for t in (x, y, z))\nout = {expression(rng, 3)}"
+        source = "x, y, z = (t.round() if t.is_floating_point() else t for t in (x, y, z))"
+        source += f"\nout = {expression(rng, 3)}"
         shapes = [("a", "b"), rng.choice([("a", 1), ("b",), (2, 1, "b")]), rng.choice([(), ("b",)])]
         compared += agree(rng, source, dtypes, shapes)
     assert compared > 150
@@ -254,3 +259,61 @@ def test_floats_keep_their_special_values():
     Traced(program(source), ["float32"] * 2, [["n"]] * 2).compare(
         [x, y], in_torch(program(source), [x, y]), {"n": len(x)}
     )
+
+
+@pytest.mark.parametrize("seed", range(4 * ROUNDS))
+def test_any_call_records_a_graph_or_raises_an_ordinary_error(seed):
+    rng, recorded = random.Random(seed), 0
+    methods = [*sorted(table.METHODS), *sorted(_core.LOWERED) * 3, *["__getitem__", "__setitem__"] * 40, "to"]
+    for _ in range(40):
+        with oxtrace.trace(opset=rng.choice([7, 11, *OPSETS])) as g:
+            shapes = [[], [0], [1], [2, 3], ["n", 3], ["n", 1, "m"], [1] * 64, None]
+            tensors = [g.input(f"x{i}", rng.choice(DTYPES), shape) for i, shape in enumerate(shapes)]
+            n = tensors[4].shape[0]
+            plain = [
+                0,
+                0,
+                1,
+                1,
+                -1,
+                -1,
+                2,
+                3,
+                -3,
+                64,
+                2**63 - 1,
+                -(2**63),
+                2**70,
+                0.5,
+                math.nan,
+                True,
+                None,
+                ...,
+                "a",
+                n,
+                n - 2,
+            ]
+
+            def argument(depth=0, tensors=tensors, plain=plain):
+                kind = rng.random()
+                if kind < 0.25 and depth < 2:
+                    items = [argument(depth + 1) for _ in range(rng.randrange(4))]
+                    return slice(*items) if items and kind < 0.1 else tuple(items)
+                return rng.choice(tensors if kind < 0.45 else plain)
+
+            for _ in range(150):
+                name, args = rng.choice(methods), [argument() for _ in range(rng.randrange(4))]
+                if name in ("tensor_split", "diff"):  # these loop over a count, however large
+                    continue
+                with contextlib.suppress(
+                    oxtrace.TraceError, TypeError, ValueError, IndexError, ArithmeticError
+                ):
+                    result = getattr(oxtrace.Tensor, name, oxtrace.cat)(rng.choice(tensors), *args)
+                    if isinstance(result, oxtrace.Tensor):
+                        tensors.append(result)
+                        if result.shape is not None:
+                            g.output(f"y{recorded}", result)
+                            recorded += 1
+        if g.outputs:
+            assert onnx.ModelProto.FromString(g.to_bytes()).graph.output
+    assert recorded > 300

@@ -29,7 +29,8 @@ def test_the_known_traps():
     check(lambda _, a, b: a // b, [-7, 7, 16777217], [2, -2, 1])
     check(lambda _, a: (a % 2, a / 0.0, a / -0.0), [-5.5])
     check(lambda _, a: a.view(2, 3, 4)[[0, 1], :, [1, -1]], np.arange(24))
-    check(lambda _, a: (a * 1e5, a / 1e5, a * 1e-8), np.float16([0.25, 600]))
+    check(lambda _, a: (a * 1e5, a / 1e5, a * 1e-8, a > -1e9), np.float16([0.25, 600]))
+    check(lambda T, a: (T.full([2], np.sqrt(2)), T.full([2], a[0]), T.rsub(a, 0.1)), np.float64([0.1, 2]))
     check(lambda _, a: (a * -1, a + 300), np.uint8([0, 200]))
 
 

@@ -61,8 +61,8 @@ PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyOb
     ox_graph *g = &graph->g;
     ox_operand operands[OX_MAX_PARAMETERS] = {0};
     size_t read = 0;
-    while (read < count &&
-           (!args[read] || read_argument(graph, function->parameters[read], args[read], &operands[read])))
+    while (read < count && ((read && !args[read]) ||
+                            read_argument(graph, function->parameters[read], args[read], &operands[read])))
         read++;
     // Reading a later argument may have run Python code that changed the first in place.
     if (read == count && count > 1 && oxpy_is_tensor(args[0]))

@@ -87,6 +87,9 @@ ox_id ox_tensor_compare(ox_graph *g, int variant, const ox_operand *args) {
     ox_op op = variant == OX_TENSOR_NOT_EQUAL ? OX_OP_Equal : (ox_op)variant;
     if (variant == OX_TENSOR_NOT_EQUAL && dtype == OX_BOOL)
         return apply_in(g, OX_OP_Xor, pair, dtype);
+    double number;
+    if (dtype == OX_FLOAT16 && ox_tensor_is_number(&pair[1], &number) && fabs(number) >= 65520)
+        pair[1] = ox_arg_real(copysign(INFINITY, number)); // what it rounds to
     ox_dtype working = ox_tensor_working_dtype(g, op, dtype);
     for (int side = 0; side < 2 && working != dtype; side++)
         pair[side] = ox_arg(ox_tensor_as(g, &pair[side], dtype));

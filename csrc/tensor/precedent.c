@@ -85,7 +85,7 @@ void ox_tensor_remember(ox_graph *g, const ox_tensor_key *key, ox_id input, ox_r
     if (!g->precedents)
         g->precedents = ox_zeroed(&g->error, 1 << PRECEDENT_BITS, sizeof *g->precedents);
     if (g->precedents)
-        *entry_for(g, key) = (struct ox_precedent){*key, results.ids[0], result->type};
+        *entry_for(g, key) = (struct ox_precedent){*key, ox_result(results, 0), result->type};
 }
 
 ox_results ox_tensor_lower_or_repeat(ox_graph *g, const ox_tensor_function *function, const ox_operand *args,

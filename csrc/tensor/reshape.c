@@ -197,8 +197,8 @@ ox_id ox_tensor_flatten(ox_graph *g, int variant, const ox_operand *args) {
     ox_sym dims[OX_MAX_RANK];
     int rank = 0;
     for (int i = 0; i < type->rank; i++) {
-        if (i > first && i <= last)
-            dims[first] = ox_sym_mul(&g->syms, dims[first], type->dims[i]);
+        if (rank && i > first && i <= last)
+            dims[rank - 1] = ox_sym_mul(&g->syms, dims[rank - 1], type->dims[i]);
         else
             dims[rank++] = type->dims[i];
     }

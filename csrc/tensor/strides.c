@@ -16,7 +16,8 @@ static uint64_t sample(const ox_graph *g, ox_sym size) {
 
 static bool is_contiguous(const ox_graph *g, const layout *view) {
     uint64_t expected = 1;
-    for (int i = view->type->rank; i--; expected *= sample(g, view->type->dims[i]))
+    for (int i = view->type->rank - 1; (unsigned)i < OX_MAX_RANK;
+         expected *= sample(g, view->type->dims[i--]))
         if (view->type->dims[i] != 1 && view->strides[i] != expected)
             return false;
     return true;
@@ -27,9 +28,9 @@ static bool reshape(const ox_graph *g, const layout *from, layout *to) {
     int old_axis = from->type->rank - 1;
     uint64_t stride = 1;
     uint64_t left = 1; // the elements of the current run that no new axis covers yet
-    for (int axis = to->type->rank; axis--;) {
+    for (int axis = to->type->rank - 1; axis >= 0; axis--) {
         uint64_t size = sample(g, to->type->dims[axis]);
-        for (; size > 1 && left % size != 0 && old_axis >= 0; old_axis--) {
+        for (; size > 1 && left % size != 0 && (unsigned)old_axis < OX_MAX_RANK; old_axis--) {
             uint64_t old_size = sample(g, from->type->dims[old_axis]);
             if (old_size == 1)
                 continue;
@@ -89,13 +90,13 @@ ox_proof ox_tensor_shares_memory(const ox_graph *g, ox_id view, ox_id base, cons
         view = node->schema->op == OX_OP_Reshape ? ox_tensor_before_reshape(g, node)
                                                  : ox_node_inputs(g, node)[0];
     }
-    layout layouts[2];
+    layout layouts[2] = {0};
     layout *current = &layouts[length & 1];
     current->type = ox_type_of(g, base);
     if (current->type->rank == OX_NO_RANK)
         return OX_MAYBE;
     uint64_t stride = 1;
-    for (int i = current->type->rank; i--; stride *= sample(g, current->type->dims[i]))
+    for (int i = current->type->rank - 1; i >= 0; stride *= sample(g, current->type->dims[i--]))
         current->strides[i] = stride;
     while (length--) {
         layout *next = &layouts[length & 1];

@@ -12,12 +12,13 @@ from oxtrace._errors import TraceError as TraceError
 
 __version__ = "0.1.0"
 
-_SUBMODULES = ("linalg", "nn", "onnxscript", "torch")
+_SUBMODULES = ("linalg", "nn", "onnxscript", "special", "torch")
 
 if _typing.TYPE_CHECKING:
     from oxtrace import linalg as linalg
     from oxtrace import nn as nn
     from oxtrace import onnxscript as onnxscript
+    from oxtrace import special as special
     from oxtrace import torch as torch
     from oxtrace._api import *  # noqa: F403
     from oxtrace._engine import set_engine as set_engine

@@ -1,4 +1,4 @@
-"""Ops for lowerings. `_lower.Conv(x, w)` is `op.Conv(x, w)`, but records the same pure expression only once."""
+"""Ops for lowerings. `_lower.Conv(x, w)` is `op.Conv(x, w)`, but records an expression only once."""
 
 from oxtrace import _core
 

@@ -49,7 +49,10 @@ def scalar_tensor(s: Any, dtype: Any = None) -> Tensor:
 
 @new
 def full(size: Any, fill_value: Any, dtype: Any = None) -> Tensor:
-    return as_tensor(fill_value, dtype).reshape(()).expand(size)
+    if dtype is None:  # as for a Python number, also if it is NumPy's or a tensor
+        dtype = _core.result_type(fill_value)
+        dtype = np.float32 if is_float(dtype) else np.int64 if dtype.kind in "iu" else dtype
+    return convert(fill_value, dtype).reshape(()).expand(size)
 
 
 @new
@@ -107,7 +110,7 @@ def _is_real(number: Any) -> bool:
 
 def _ramp(start: Any, step: Any, count: Any) -> Tensor:
     """Range on floats adds the step up, and its error with it; PyTorch multiplies, in float64."""
-    return (arange(count).double() * step).add(start)
+    return arange(count).double().mul(step).add(start)
 
 
 def _in_float64(number: Any) -> Any:
@@ -250,7 +253,9 @@ def hamming_window(
 ) -> Tensor:
     length = _core.as_integer(window_length)
     turns = arange(length).double() / _core.sym_max(length - (not periodic), 1)
-    return (alpha - (turns * math.tau).cos() * beta).masked_fill(length == 1, 1).to(_or(dtype, np.float32))
+    return (
+        (turns * math.tau).cos().mul(-beta).add(alpha).masked_fill(length == 1, 1).to(_or(dtype, np.float32))
+    )
 
 
 @new

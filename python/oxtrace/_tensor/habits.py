@@ -175,8 +175,8 @@ def tolist(input: Tensor) -> Any:
     elements = _core.followed_elements(input)
     if elements is None or any(element is None for element in elements):
         raise TraceError(
-            f"{input!r} has no elements until the model runs; keep it as a tensor, which also serves as a shape, "
-            "or use `.unbind()`"
+            f"{input!r} has no elements until the model runs; keep it as a tensor, which also serves as "
+            "a shape, or use `.unbind()`"
         )
     nested = np.empty(len(elements), object)
     for i, element in enumerate(elements):

@@ -1,4 +1,4 @@
-"""Indexing with lists, masks and tensors, and the functions that gather and scatter."""
+"""Indexing with lists, masks and tensors, and the functions that are forms of it."""
 
 from __future__ import annotations
 
@@ -10,24 +10,22 @@ import numpy as np
 from oxtrace import _core, _lower
 from oxtrace._arrays import as_array
 from oxtrace._core import Tensor
-from oxtrace._errors import BadValueError, DTypeError, OutOfRangeError, ShapeError
-from oxtrace._tensor.factories import arange, full, full_like
+from oxtrace._errors import DTypeError, OutOfRangeError, ShapeError
+from oxtrace._tensor.factories import arange, full
 from oxtrace._tensor.lowering import (
     along,
     axis_of,
     convert,
     differ,
-    is_float,
     new,
-    opset,
     positions,
-    runnable,
     same,
     stack,
     tensor_of,
     where,
 )
-from oxtrace._tensor.shapes import broadcast_shapes, broadcast_tensors, movedim
+from oxtrace._tensor.scatter import index_add, index_vector
+from oxtrace._tensor.shapes import broadcast_tensors, movedim
 
 _ALL = slice(None)
 
@@ -163,41 +161,14 @@ def index_put(input: Tensor, indices: Any, values: Any, accumulate: bool = False
     return result
 
 
-def _vector(index: Any) -> Tensor:
-    tensor = positions(index)
-    if tensor.dim() > 1:
-        raise ShapeError(f"the index must be a vector, not {tensor!r}")
-    return tensor.flatten()
-
-
-@new
-def index_select(input: Tensor, dim: int, index: Any) -> Tensor:
-    picked: Tensor = _lower.Gather(input.atleast_1d(), _vector(index), axis=axis_of(dim, input.dim()))
-    return picked if input.dim() else picked.view(())
-
-
 @new
 def index_copy(input: Tensor, dim: int, index: Any, source: Any) -> Tensor:
-    return index_put(input, along(axis_of(dim, input.dim()), _vector(index)), source)
+    return index_put(input, along(axis_of(dim, input.dim()), index_vector(index)), source)
 
 
 @new
 def index_fill(input: Tensor, dim: int, index: Any, value: Any) -> Tensor:
     return index_copy(input, dim, index, value)
-
-
-@new
-def index_add(input: Tensor, dim: int, index: Any, source: Any, *, alpha: Any = 1) -> Tensor:
-    axis, vector = axis_of(dim, input.dim()), _vector(index)
-    shape = (*input.shape[:axis], vector.size(0), *input.shape[axis + 1 :])
-    spread = vector[(..., *[None] * (input.dim() - axis - 1))].expand(shape)
-    source = tensor_of(source).view(shape)
-    return scatter_add(input, axis, spread, source if same(alpha, 1) else source * alpha)
-
-
-@new
-def take(input: Tensor, index: Any) -> Tensor:
-    return tensor_of(_lower.Gather(input.flatten(), positions(index)))
 
 
 @new
@@ -216,108 +187,6 @@ def masked_scatter(input: Tensor, mask: Any, source: Any) -> Tensor:
     return tensor_of(_lower.ScatterND(values.atleast_1d(), coordinates, updates)).view(values.shape)
 
 
-def _check_index(input: Tensor, axis: int, index: Tensor) -> None:
-    is_larger = [(own > size) is True for own, size in zip(index.shape, input.shape, strict=False)]
-    if index.dim() != input.dim() or any(is_larger[:axis] + is_larger[axis + 1 :]):
-        raise ShapeError(f"the index {index!r} does not fit {input!r} along dim {axis}")
-
-
-@new
-def gather(input: Tensor, dim: int, index: Any) -> Tensor:
-    axis, index = axis_of(dim, input.dim()), positions(index)
-    _check_index(input.atleast_1d(), axis, index.atleast_1d())
-    return tensor_of(_lower.GatherElements(input.atleast_1d(), index.atleast_1d(), axis=axis)).view(
-        index.shape
-    )
-
-
-@new
-def take_along_dim(input: Tensor, indices: Any, dim: int | None = None) -> Tensor:
-    index = positions(indices)
-    if dim is None:
-        return gather(input.flatten(), 0, index.flatten())
-    axis = axis_of(dim, input.dim())
-    shape = broadcast_shapes(*((*x.shape[:axis], 1, *x.shape[axis + 1 :]) for x in (input, index)))
-    kept = (*shape[:axis], -1, *shape[axis + 1 :])
-    return gather(input.expand(kept), axis, index.expand(kept))
-
-
-# By PyTorch's name: ONNX's name, the first opset that has it, and the elementwise function.
-_REDUCTIONS = {
-    "sum": ("add", 16, "add"),
-    "prod": ("mul", 16, "mul"),
-    "amax": ("max", 18, "maximum"),
-    "amin": ("min", 18, "minimum"),
-}
-
-
-def _neutral(reduce: str, dtype: np.dtype[Any]) -> Any:
-    if reduce in ("sum", "prod") or dtype == np.bool_:
-        return reduce in ("prod", "amin")
-    low, high = (-math.inf, math.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return low if reduce == "amax" else high
-
-
-def _scatter(input: Tensor, dim: int, index: Any, src: Any, reduce: str | None) -> Tensor:
-    if input.dim() == 0:
-        return _scatter(input.view(1), dim, positions(index).atleast_1d(), src, reduce).view(())
-    axis, index, values = axis_of(dim, input.dim()), positions(index), convert(src, input.dtype)
-    _check_index(input, axis, index)
-    if values.dim() == 0:
-        values = full_like(index, values, input.dtype)
-    elif values.dim() != index.dim() or any(
-        (a < b) is True for a, b in zip(values.shape, index.shape, strict=True)
-    ):
-        raise ShapeError(f"the source {values!r} is smaller than the index {index!r}")
-    values = values[tuple(map(slice, index.shape))]
-    if reduce is None:
-        return tensor_of(_lower.ScatterElements(input, index, values, axis=axis))
-    reduction, since, combine = _REDUCTIONS[reduce]
-    if opset() >= since:
-        wide = input.float() if is_float(input.dtype) and input.dtype.itemsize < 4 else runnable("Max", input)
-        result = _lower.ScatterElements(wide, index, values.to(wide.dtype), axis=axis, reduction=reduction)
-        return tensor_of(result).to(input.dtype)
-    # Older opsets have no such scatter, so each value is compared with each position that it could go to.
-    size = input.size(axis)
-    hits = _lower.Gather(arange(size), index)[..., None] == arange(size)
-    spread = where(hits, values[..., None], convert(_neutral(reduce, input.dtype), input.dtype))
-    result = input.clone()
-    if not same(index.size(axis), 0):
-        reached = result[tuple(_ALL if i == axis else slice(n) for i, n in enumerate(index.shape))]
-        reached.copy_(getattr(reached, combine)(movedim(getattr(spread, reduce)(axis), -1, axis)))
-    return result
-
-
-@new
-def scatter(
-    input: Tensor, dim: int, index: Any, src: Any = None, *, value: Any = None, reduce: str | None = None
-) -> Tensor:
-    reductions = {None: None, "add": "sum", "multiply": "prod"}
-    if reduce not in reductions:
-        raise BadValueError(f"reduce is 'add' or 'multiply', not {reduce!r}")
-    return _scatter(input, dim, index, value if src is None else src, reductions[reduce])
-
-
-@new
-def scatter_add(input: Tensor, dim: int, index: Any, src: Any) -> Tensor:
-    return _scatter(input, dim, index, src, "sum")
-
-
-@new
-def scatter_reduce(
-    input: Tensor, dim: int, index: Any, src: Any, reduce: str, *, include_self: bool = True
-) -> Tensor:
-    if reduce == "mean":
-        counts = _scatter(full_like(input, include_self, np.int64), dim, index, 1, "sum").clamp(min=1)
-        total = scatter_reduce(input, dim, index, src, "sum", include_self=include_self)
-        return total / counts if is_float(input.dtype) else total // counts.to(input.dtype)
-    if reduce not in _REDUCTIONS:
-        raise BadValueError(f"reduce is 'sum', 'prod', 'mean', 'amax' or 'amin', not {reduce!r}")
-    if not include_self:
-        input = _scatter(input, dim, index, _neutral(reduce, input.dtype), None)
-    return _scatter(input, dim, index, src, reduce)
-
-
 @new
 def select_scatter(input: Tensor, src: Any, dim: int, index: Any) -> Tensor:
     return index_put(input, along(axis_of(dim, input.dim()), index), src)
@@ -328,16 +197,6 @@ def slice_scatter(
     input: Tensor, src: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
 ) -> Tensor:
     return index_put(input, along(axis_of(dim, input.dim()), slice(start, end, step)), src)
-
-
-@new
-def bincount(input: Tensor, weights: Any = None, minlength: Any = 0) -> Tensor:
-    index = _vector(input).long()
-    size = _lower.Concat(index + 1, [minlength], axis=0).amax()
-    values = 1 if weights is None else tensor_of(weights)
-    if isinstance(values, Tensor) and values.dtype != np.float32:
-        values = values.double()
-    return scatter_add(full([size], 0, getattr(values, "dtype", np.int64)), 0, index, values)
 
 
 @new

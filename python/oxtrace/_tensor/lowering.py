@@ -1,7 +1,7 @@
 """What the lowerings share, and the decorators that register them.
 
-A registered lowering is called inside a trace, with a Tensor for a first parameter named `input`. Its nodes are
-taken back if it raises. A leading underscore in its name only keeps a built-in name free.
+A registered lowering is called inside a trace, with a Tensor for a first parameter named `input`. Its nodes
+are taken back if it raises. A leading underscore in its name only keeps a built-in name free.
 """
 
 from __future__ import annotations

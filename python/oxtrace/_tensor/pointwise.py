@@ -42,7 +42,7 @@ def _where_self(input: Tensor, condition: Any, other: Any) -> Tensor:
 
 @elementwise
 def rsub(input: Tensor, other: Any, *, alpha: Any = None) -> Tensor:
-    return tensor_of(other).sub(input, alpha)
+    return convert(other, _core.result_type(input, other)).sub(input, alpha)
 
 
 @elementwise

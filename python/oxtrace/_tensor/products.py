@@ -104,7 +104,7 @@ def tensordot(input: Tensor, other: Any, dims: Any = 2) -> Tensor:
     rows, columns = [a.size(axis) for axis in kept_left], [b.size(axis) for axis in kept_right]
     inner = math.prod(a.size(axis) for axis in left)
     matrix = b.permute(right + kept_right).reshape(inner, math.prod(columns))
-    return (a.permute(kept_left + left).reshape(*rows, inner) @ matrix).reshape([*rows, *columns])
+    return a.permute(kept_left + left).reshape(*rows, inner).matmul(matrix).reshape([*rows, *columns])
 
 
 @new

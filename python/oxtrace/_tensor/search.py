@@ -30,7 +30,9 @@ MinAndMax = collections.namedtuple("MinAndMax", ["min", "max"])
 
 def _position_of_extreme(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     if dim is None or input.dim() == 0:
-        return _position_of_extreme(op, input.flatten(), dim or 0, False).view([1] * input.dim() * keepdim)
+        return _position_of_extreme(op, input.flatten(), dim or 0, False).view(
+            [1] * input.dim() * bool(keepdim)
+        )
     if same(input.size(dim), 0):
         raise ShapeError(f"dim {dim} of {input!r} is empty, and has no largest or smallest element")
     axis = axis_of(dim, input.dim())
@@ -151,7 +153,7 @@ def unique(
     axis = None if dim is None else axis_of(dim, input.dim())
     values, _, inverse, counts = _lower.Unique(x.flatten() if dim is None else x, axis=axis, _outputs=4)
     inverse = inverse.view(input.shape) if dim is None else inverse
-    results = (values.to(input.dtype), *[inverse] * return_inverse, *[counts] * return_counts)
+    results = (values.to(input.dtype), *[inverse] * bool(return_inverse), *[counts] * bool(return_counts))
     return results if len(results) > 1 else results[0]
 
 
@@ -206,7 +208,7 @@ def unique_consecutive(input: Tensor, return_inverse: bool = False, return_count
     is_first = (x != x.roll(1, 0)) | (places == 0)
     values, inverse = x[is_first], is_first.cumsum(0) - 1
     counts = values.new_zeros(values.shape, dtype=np.int64).scatter_add(0, inverse, 1)
-    results = (values, *[inverse.view(input.shape)] * return_inverse, *[counts] * return_counts)
+    results = (values, *[inverse.view(input.shape)] * bool(return_inverse), *[counts] * bool(return_counts))
     return results if len(results) > 1 else values
 
 

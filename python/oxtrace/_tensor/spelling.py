@@ -78,7 +78,8 @@ def call_respelled(function: _core.Function, /, *args: Any, **given: Any) -> Any
 def call_untraced(function: _core.Function, /, *args: Any, **keywords: Any) -> Any:
     if function._is_method:
         raise TraceError(
-            f"{function!r} needs an active trace, and this thread or task is in no `with oxtrace.trace()` block"
+            f"{function!r} needs an active trace, and this thread or task is in no "
+            "`with oxtrace.trace()` block"
         )
     from oxtrace._constants import call_function
 

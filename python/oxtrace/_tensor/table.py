@@ -6,10 +6,20 @@ from typing import Any
 
 from oxtrace import _core
 from oxtrace._core import Tensor
-from oxtrace._tensor import factories, habits, indexing, pointwise, products, reductions, search, shapes
+from oxtrace._tensor import (
+    factories,
+    habits,
+    indexing,
+    pointwise,
+    products,
+    reductions,
+    scatter,
+    search,
+    shapes,
+)
 from oxtrace._tensor.lowering import FUNCTIONS
 
-_REGISTERED = (factories, habits, indexing, pointwise, products, reductions, search, shapes)
+_REGISTERED = (factories, habits, indexing, pointwise, products, reductions, scatter, search, shapes)
 
 _SYNONYMS = {
     "abs": "absolute",
