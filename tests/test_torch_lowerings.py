@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import op_types, run
+from architectures import SIZES, decoder
+from support import dims, op_types, run
 from torch import nn
-from torch_support import assert_agrees, traced
+from torch_support import assert_agrees, feeds_for, traced
+from transformers.models.llama.modeling_llama import LlamaAttention
 
 import oxtrace
 from oxtrace import op
@@ -124,6 +126,20 @@ def test_a_port_can_use_the_weights_and_parts_of_what_it_replaces():
         assert g.state_dict().keys() == original.state_dict().keys()
 
 
+def test_a_port_can_update_a_cache():
+    def attention(self, hidden_states, cache, **ignored):
+        value = self.v_proj(hidden_states).unflatten(-1, (4, 8)).transpose(1, 2)
+        _, values = wrap(cache.update)(value, value, self.layer_idx)
+        return hidden_states + values.mean(2).flatten(1)[:, None], None
+
+    step, inputs = decoder("LlamaForCausalLM")
+    g = traced(step, inputs, replace={LlamaAttention: attention})
+    assert "If" not in op_types(g)
+    assert dims(g.outputs["out1"]) == ("batch", 4, "past + seq", 8)
+    feeds = feeds_for(inputs, SIZES[0])
+    np.testing.assert_array_equal(run(g, **feeds)[2][:, :, :3], feeds["values0"])
+
+
 def test_the_checking_mode_reports_mismatches_and_fallbacks():
     layers = model()
 
@@ -143,4 +159,5 @@ def test_the_checking_mode_reports_mismatches_and_fallbacks():
     assert list(report().fallbacks) == ["aten.logaddexp2.default"]
     wrong = report(replace={torch.Tensor.sin: op.Cos})
     assert not wrong.ok and [found.function for found in wrong.mismatches] == ["torch.Tensor.sin"]
+    assert [found.function for found in report(replace={"1.1": op.Relu}).mismatches] == ["1.1"]
     assert "test_torch_lowerings.py" in str(wrong) and "fell back" in str(wrong)

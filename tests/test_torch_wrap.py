@@ -133,6 +133,8 @@ FUNCTIONS = {
     "script function": lambda x: scripted(x),
     "aten ops": lambda x: torch.ops.aten.add.Tensor(torch.ops.aten.relu(x), x, alpha=2),
     "complex": rotated,
+    "spectrum": lambda x: torch.stft(x.repeat(1, 8), 8, 4, window=torch.hann_window(8), return_complex=True).abs(),
+    "bags": lambda x: F.embedding_bag((x > 0).long(), x.T, mode="max", padding_idx=0),
     **{
         f.__name__: f
         for f in (written_mask, written_through_an_earlier_view, written_through_a_symbolic_slice)

@@ -57,7 +57,7 @@ class Value:
         return bool(self.tensor)
 
     def __getitem__(self, index: Any) -> Value:
-        return Value(_core.as_tensor(self.tensor, None)[_unwrapped(index)])  # type: ignore[index,unused-ignore]
+        return Value(_core.as_tensor(self.tensor, None)[_unwrapped(index)])  # type: ignore[index]
 
     def __neg__(self) -> Any:
         return onnxscript.opset18.Neg(self)  # type: ignore[type-var]
@@ -65,7 +65,7 @@ class Value:
     def __ne__(self, other: object) -> Any:
         return onnxscript.opset18.Not(self == other)  # type: ignore[arg-type]
 
-    def __mod__(self, other: Any) -> Any:
+    def __mod__(self: Any, other: Any) -> Any:
         return onnxscript.opset18.Mod(self, other, fmod=int(self.dtype.is_floating_point()))
 
 

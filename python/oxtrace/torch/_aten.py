@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from oxtrace._errors import ShapeError, TraceError
-from oxtrace.torch import _private
+from oxtrace.torch import _complex, _private
 from oxtrace.torch._dispatch import DECLINED, plan_for, refuse_training, try_own
 from oxtrace.torch._path import users_line
 from oxtrace.torch._private import aten
@@ -60,7 +60,7 @@ def _functional(op: Any) -> tuple[Any, list[str]] | None:
     return None
 
 
-def _write_results(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _write_results(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exception]) -> Any:
     if (found := _functional(op)) is None:
         return DECLINED
     functional, names = found
@@ -95,7 +95,7 @@ def _check_strides(x: Traced) -> None:
         )
 
 
-def _decompose(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _decompose(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exception]) -> Any:
     decomposition = None if op in run.decomposing else _private.decomposition(op)
     if decomposition is None:
         return DECLINED
@@ -106,6 +106,34 @@ def _decompose(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     finally:
         run.decomposing.pop()
     return DECLINED if result is NotImplemented else result
+
+
+def _torchlib(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exception]) -> Any:
+    if op.namespace not in ("aten", "prims", "quantized_decomposed", "torchvision"):
+        return DECLINED
+    from oxtrace.torch import _torchlib  # takes seconds, and few models need it
+
+    try:
+        return _torchlib.lower(run, op, args, kwargs)
+    except _torchlib.Declined as refusal:
+        refusals.append(refusal)
+        return DECLINED
+
+
+def _in_parts(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exception]) -> Any:
+    result = _complex.lower(run, op, plan_for(op).name, args, kwargs)
+    return DECLINED if result is None else result
+
+
+def _attempts(run: Run, op: Any, args: Any, kwargs: Any) -> list[Callable[..., Any]]:
+    plan = plan_for(op)
+    # Whether the user has a lowering for an op that this one may lead to.
+    leads_on = stem(plan.name) in run.session.aten_stems
+    if _private.schema(op).is_mutable:
+        is_ours = plan.is_in_place and (not leads_on or plan.name == "copy_")
+        return [try_own] * is_ours + [_write_results] * (op is not aten.copy_.default) + [_decompose]
+    ours = _in_parts if _complex.involves_complex((args, kwargs)) else try_own
+    return [_decompose] * (leads_on and _private.is_composite(op)) + [ours, _torchlib, _decompose]
 
 
 def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -119,29 +147,9 @@ def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if op is aten.as_strided.default and not run.decomposing:
         _check_strides(args[0])
     refuse_training(plan.name, _named(op, args, kwargs))
-    is_mutable = _private.schema(op).is_mutable
     refusals: list[Exception] = []
-    attempts: list[Callable[[], Any]] = [
-        lambda: (
-            DECLINED
-            if is_mutable and not plan.is_in_place
-            else try_own(run, op, plan, args, kwargs, refusals)
-        ),
-        lambda: (
-            _write_results(run, op, args, kwargs)
-            if is_mutable
-            else _torchlib(run, op, args, kwargs, refusals)
-        ),
-        lambda: _decompose(run, op, args, kwargs),
-    ]
-    if stem(plan.name) in run.session.aten_stems:  # on the way to an op that the user has a lowering for
-        attempts = (
-            [attempts[1 if is_mutable else 2], *attempts]
-            if is_mutable or _private.is_composite(op)
-            else attempts
-        )
-    for attempt in attempts:
-        if (result := attempt()) is not DECLINED:
+    for attempt in _attempts(run, op, args, kwargs):
+        if (result := attempt(run, op, args, kwargs, refusals)) is not DECLINED:
             return result
     outermost = run.decomposing[0] if run.decomposing else op
     raise TraceError(
@@ -151,15 +159,3 @@ def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         + f". Give it one:\n\n    @oxtrace.torch.register(torch.ops.{outermost})\n"
         f"    def lowering({', '.join(x.name for x in _private.schema(outermost).arguments)}): ..."
     )
-
-
-def _torchlib(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exception]) -> Any:
-    if op.namespace not in ("aten", "prims", "quantized_decomposed", "torchvision"):
-        return DECLINED
-    from oxtrace.torch import _torchlib  # takes seconds, and few models need it
-
-    try:
-        return _torchlib.lower(run, op, args, kwargs)
-    except _torchlib.Declined as refusal:
-        refusals.append(refusal)
-        return DECLINED

@@ -14,13 +14,17 @@ from oxtrace._arrays import as_array
 from oxtrace.torch import _private
 from oxtrace.torch._arrays import as_torch
 from oxtrace.torch._dispatch import plan_for
-from oxtrace.torch._numbers import SYMBOLIC, holds
-from oxtrace.torch._objects import mapped
+from oxtrace.torch._node import holds
+from oxtrace.torch._numbers import SYMBOLIC
+from oxtrace.torch._objects import Snapshot
 from oxtrace.torch._path import current, users_line
-from oxtrace.torch._traced import Call, Traced, tensors_in
+from oxtrace.torch._traced import Call, Traced
 
 if TYPE_CHECKING:
     from oxtrace.torch._run import Run
+
+
+Compare = Callable[[Any], None]
 
 
 class Mismatch(NamedTuple):
@@ -49,12 +53,18 @@ class LoweringReport:
 
 
 def _example(value: Any) -> Any:
+    if isinstance(value, slice):
+        return slice(*map(_example, (value.start, value.stop, value.step)))
     if isinstance(value, SYMBOLIC):
-        return value.node.kind(_core.as_tensor(value, None).numpy())  # type: ignore[attr-defined,unused-ignore]
+        return value.node.kind(_core.as_tensor(value, None).numpy())  # type: ignore[attr-defined]
     if not isinstance(value, Traced):
         return value
     tensor = as_torch(value.value.numpy())
     return torch.view_as_complex(tensor) if value.dtype.is_complex else tensor
+
+
+def _tensors(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in Snapshot(value).leaves if isinstance(leaf, torch.Tensor)]
 
 
 def _problem(ours: torch.Tensor, theirs: torch.Tensor) -> str | None:
@@ -64,13 +74,8 @@ def _problem(ours: torch.Tensor, theirs: torch.Tensor) -> str | None:
         return f"{ours.dtype}{list(ours.shape)}, where torch gives {theirs.dtype}{list(theirs.shape)}"
     a, b = (as_array(x).astype(np.float64) for x in (ours, theirs))
     tolerance = max(1e-4, 8 * torch.finfo(ours.dtype).eps) if ours.is_floating_point() else 0
-    differs = ~np.isclose(
-        a,
-        b,
-        tolerance,
-        tolerance * np.median(np.abs(b[np.isfinite(b)]).tolist() or [0]) + tolerance / 10,
-        True,
-    )
+    typical = np.median(np.abs(b[np.isfinite(b)]).tolist() or [0])
+    differs = ~np.isclose(a, b, rtol=tolerance, atol=tolerance * (typical + 0.1), equal_nan=True)
     return f"differs by up to {np.abs(a[differs] - b[differs]).max():.3g}" if differs.any() else None
 
 
@@ -91,32 +96,46 @@ class Checker:
         # What comes before the turn that this pass takes has been checked by an earlier one.
         return len(run.path.answers) >= len(run.path.script) and not run.body_depth
 
-    def before(self, run: Run, call: Call, lowering: Callable[..., Any]) -> Callable[[Any], None] | None:
+    def before(self, run: Run, call: Call, lowering: Callable[..., Any]) -> Compare | None:
         """Asks torch before the lowering can write anything, and gives the function that compares."""
         plan = plan_for(call.function)
-        is_module = isinstance(call.function, torch.nn.Module)
-        if not (plan.is_torch or is_module) or "empty" in plan.name or not self._follows_examples(run):
+        if not plan.is_torch or "empty" in plan.name or not self._follows_examples(run):
             return None
         name = torch.overrides.resolve_name(call.function) or plan.name
-        args, kwargs = mapped((call.args, call.kwargs), _example)
-        token, state = current.set(None), torch.get_rng_state()
-        try:
-            with _private.without_modes():
-                expected = call.function(*args, **kwargs)
-        finally:
-            current.reset(token)
-        is_random = not torch.equal(state, torch.get_rng_state())
+        compare = self._against(name, call.function, call.args, call.kwargs)
 
-        def compare(result: Any) -> None:
+        def after(result: Any) -> None:
             if getattr(lowering, "__name__", "").startswith("torchlib."):
                 self._report.fallbacks[name] += 1
+            compare(call.args[0] if plan.name == "__setitem__" else result)
+
+        return after
+
+    def before_port(self, run: Run, replaced: Any, args: Any, kwargs: dict[str, Any]) -> Compare | None:
+        if not isinstance(replaced, torch.nn.Module) or not self._follows_examples(run):
+            return None
+        return self._against(run.running or type(replaced).__name__, replaced, args, kwargs)
+
+    def _against(self, name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> Compare:
+        given = Snapshot((args, kwargs))
+        token = current.set(None)
+        try:
+            with _private.without_modes(), _private.without_torch_function():
+                args, kwargs = given.converted(_example)
+                state = torch.get_rng_state()
+                result = function(*args, **kwargs)
+                is_random = not torch.equal(state, torch.get_rng_state())
+                expected = _tensors(args[0] if result is None and args else result)
+        finally:
+            current.reset(token)
+            given.restore()
+
+        def compare(result: Any) -> None:
             if is_random:
                 return
-            ours, theirs = (call.args[0], args[0]) if plan.name == "__setitem__" else (result, expected)
             self._report.checked += 1
-            for a, b in zip(tensors_in(ours), tensors_in(theirs), strict=False):
-                if problem := _problem(_example(a), b):
-                    where = run.running if is_module else name
-                    self._report.mismatches.append(Mismatch(where, users_line(), problem))
+            for ours, theirs in zip(_tensors(result), expected, strict=False):
+                if problem := _problem(_example(ours), theirs):
+                    self._report.mismatches.append(Mismatch(name, users_line(), problem))
 
         return compare

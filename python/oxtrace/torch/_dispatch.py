@@ -12,6 +12,7 @@ import torch
 from oxtrace import _core
 from oxtrace._errors import BadValueError, DTypeError, TraceError
 from oxtrace.torch import _own, _private
+from oxtrace.torch._complex import involves_complex
 from oxtrace.torch._numbers import Size
 from oxtrace.torch._path import users_line
 from oxtrace.torch._registry import stem
@@ -109,7 +110,7 @@ def _is_random(name: str) -> bool:
 def plan_for(function: Any) -> Plan:
     name = getattr(function, "__name__", "").partition(".")[0]
     home = getattr(function, "__module__", None) or "torch"
-    is_torch = home.partition(".")[0] == "torch" and not isinstance(function, torch.nn.Module)
+    is_torch = home.partition(".")[0] == "torch"
     own = _own.lowering_of(function)
     return Plan(
         name,
@@ -135,9 +136,10 @@ def refuse_training(name: str, arguments: dict[str, Any]) -> None:
         )
 
 
-def try_own(run: Run, function: Any, plan: Plan, args: Any, kwargs: Any, refusals: list[Exception]) -> Any:
+def try_own(run: Run, function: Any, args: Any, kwargs: Any, refusals: list[Exception]) -> Any:
     """The result of oxtrace's own function, or DECLINED if that cannot honour these arguments."""
-    if plan.own is None or (run.has_complex and any(x.dtype.is_complex for x in tensors_in((args, kwargs)))):
+    plan = plan_for(function)
+    if plan.own is None or (run.has_complex and involves_complex((args, kwargs))):
         return DECLINED
     target = None
     if kwargs:
@@ -151,6 +153,8 @@ def try_own(run: Run, function: Any, plan: Plan, args: Any, kwargs: Any, refusal
             function, plan.own, args, kwargs, target=target, takes_parameters=plan.takes_parameters
         )
     except DTypeError:
+        if involves_complex(args):
+            return DECLINED
         raise
     except (TypeError, NotImplementedError, BadValueError) as refusal:
         refusals.append(refusal)
@@ -174,7 +178,7 @@ def _without_cropping(run: Run, x: Traced, pad: Any, **keywords: Any) -> tuple[A
     ]
 
 
-def _refuse_ambiguous(run: Run, sizes: tuple[Any, ...]) -> None:
+def _refuse_ambiguous(run: Run, sizes: Any) -> None:
     """Ends a pass for an empty input where torch would, which is early in most models."""
     sizes = sizes[0] if isinstance(sizes[0], tuple | list) else sizes
     dims = [size.node.value for size in sizes if isinstance(size, Size)]
@@ -222,7 +226,7 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         or (session.aten_stems and stem(name) in session.aten_stems)
     )
     refusals: list[Exception] = []
-    if not needs_aten and (result := try_own(run, function, plan, args, kwargs, refusals)) is not DECLINED:
+    if not needs_aten and (result := try_own(run, function, args, kwargs, refusals)) is not DECLINED:
         return result
     if inspect.isfunction(function):
         return LOOK_INSIDE

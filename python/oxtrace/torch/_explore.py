@@ -16,7 +16,7 @@ from oxtrace._core import Dim, Tensor
 from oxtrace._errors import ShapeError, TraceError
 from oxtrace.torch import _private
 from oxtrace.torch._facts import Claim
-from oxtrace.torch._numbers import holds
+from oxtrace.torch._node import holds
 from oxtrace.torch._objects import Snapshot
 from oxtrace.torch._path import OURS, Path, Place, Question
 from oxtrace.torch._run import Run

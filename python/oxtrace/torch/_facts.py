@@ -81,6 +81,7 @@ class Facts:
     def __init__(self) -> None:
         self._spans: list[tuple[Dim, Span]] = []
         self._symbols: dict[str, Span] = {}
+        self._zeros: dict[str, bool] = {}  # what `equal` has found since the last assumption
 
     def copy(self) -> Facts:
         other = Facts()
@@ -91,6 +92,7 @@ class Facts:
         difference = claim.difference
         span = self.span(difference) & claim.span(holds)
         self._spans.append((difference, span))
+        self._zeros.clear()
         names = symbols(difference)
         if len(names) == 1:
             symbol = Dim("s")
@@ -126,4 +128,10 @@ class Facts:
         return None
 
     def equal(self, a: int | Dim, b: int | Dim) -> bool:
-        return self.span(a - b)[:2] == (0, 0)
+        difference = a - b
+        if isinstance(difference, int):
+            return not difference
+        text = str(difference)
+        if text not in self._zeros:
+            self._zeros[text] = self.span(difference)[:2] == (0, 0)
+        return self._zeros[text]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -15,56 +14,15 @@ from oxtrace import _core
 from oxtrace._errors import TraceError
 from oxtrace._patches import Shared
 from oxtrace.torch import _private
-from oxtrace.torch._numbers import SYMBOLIC, operand
-from oxtrace.torch._objects import Snapshot, mapped
+from oxtrace.torch._node import operand
+from oxtrace.torch._numbers import SYMBOLIC
+from oxtrace.torch._objects import mapped
 from oxtrace.torch._path import current, current_run, users_line
-from oxtrace.torch._run import Run
+from oxtrace.torch._ports import ModuleView, call_port
 from oxtrace.torch._traced import Call, Traced, torch_dtype
-
-if TYPE_CHECKING:
-    from oxtrace.torch._wrap import Session
 
 _vmap = torch.vmap
 _apply: Any = vars(torch.autograd.Function)["apply"].__func__
-
-
-class ModuleView:
-    """A torch module as oxtrace code needs it: weights are oxtrace.nn's, and submodules take Tensors."""
-
-    def __init__(self, module: torch.nn.Module, session: Session) -> None:
-        self.__module, self.__session = module, session
-
-    def __convert(self, value: Any) -> Any:
-        if isinstance(value, torch.nn.Module):
-            return ModuleView(value, self.__session)
-        if isinstance(value, torch.Tensor):
-            names = self.__session.names
-            return names.parameter(value) if names.is_weight(value) else _core.as_tensor(value, None)
-        return self.__session.wrapped.around(value) if inspect.ismethod(value) else value
-
-    def __getattr__(self, name: str) -> Any:
-        return self.__convert(getattr(self.__module, name))
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.__convert(self.__module[key])  # type: ignore[index]
-
-    def __len__(self) -> int:
-        return len(self.__module)  # type: ignore[arg-type]
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__session.wrapped.around(self.__module)(*args, **kwargs)
-
-
-def call_port(run: Run, key: Any, port: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Calls oxtrace code with Tensors, also where those are inside other objects, such as a cache."""
-    with _private.without_modes():
-        args, kwargs = mapped(args, run.adopted), mapped(kwargs, run.adopted)
-        objects: list[Any] = []
-        mapped((args, kwargs), objects.append)
-        holders = [x for x in objects if not isinstance(x, (torch.Tensor, *SYMBOLIC))]
-        Snapshot(holders).converted(run.lowered)
-        result = run.record_users(key, port, args, kwargs)
-        return Snapshot((result, holders)).converted(lambda x: run.adopted(run.lowered(x)))[0]
 
 
 def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -83,14 +41,10 @@ def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
                 with _private.aten_calls(run.call_aten):
                     return _private.uncompiled_call(module)(*args, **kwargs)
             result = _private.uncompiled_call(module)(*args, **kwargs)
-            return result if type(result) is Traced else mapped_in_place(result, run)
+            # A module may be written with oxtrace's ops, and so return its Tensors.
+            return run.lifted(result) if type(result) is _core.Tensor else result
     finally:
         run.running = outer
-
-
-def mapped_in_place(result: Any, run: Run) -> Any:
-    """A module may be written with oxtrace's ops, and so return its Tensors."""
-    return mapped(result, run.lifted) if type(result) in (tuple, _core.Tensor) else result
 
 
 def _apply_function(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -134,6 +88,13 @@ class _Bodies:
         self.call.args[0].append(nest)
         return mapped(nest, self.run.lowered)
 
+    def run_body(self, function: Callable[..., Any], arguments: Any) -> Any:
+        self.run.body_depth += 1
+        try:
+            return self.out(function(*arguments))
+        finally:
+            self.run.body_depth -= 1
+
     def into(self, nest: Any, source: Any) -> Any:
         positions = iter(range(1 << 30))
 
@@ -149,9 +110,9 @@ def _cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], 
     if isinstance(pred, int | float):
         return (true_fn if pred else false_fn)(*operands)
     bodies = _Bodies(_cond)
-    condition = _core.as_tensor(bodies.out(pred), None).bool()  # type: ignore[attr-defined,unused-ignore]
+    condition = _core.as_tensor(bodies.out(pred), None).bool()  # type: ignore[attr-defined]
     results = oxtrace.cond(
-        condition, lambda: bodies.out(true_fn(*operands)), lambda: bodies.out(false_fn(*operands))
+        condition, lambda: bodies.run_body(true_fn, operands), lambda: bodies.run_body(false_fn, operands)
     )
     return bodies.into(results, bodies.call)
 
@@ -160,8 +121,8 @@ def _while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carrie
     bodies = _Bodies(_while_loop)
 
     def body(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *carried: bodies.out(
-            function(*bodies.into(carried, f"carried after {bodies.run.calls}"))
+        return lambda *carried: bodies.run_body(
+            function, bodies.into(carried, f"carried after {bodies.run.calls}")
         )
 
     return bodies.into(

@@ -19,7 +19,7 @@ _COLLECTIONS = (dict, list, set, deque)
 
 
 @functools.lru_cache(maxsize=1024)
-def _slots(kind: type) -> tuple[str, ...] | None:
+def _slots(kind: Any) -> tuple[str, ...] | None:
     """The slots of a class whose instances are looked into, or None."""
     package = (kind.__module__ or "").partition(".")[0]
     is_container = issubclass(kind, (*_COLLECTIONS, types.SimpleNamespace))
@@ -112,7 +112,7 @@ class Snapshot:
                 if type(item) in (dict, OrderedDict, set) and not item:  # a dozen in every module
                     self._empty.append(item)
                     continue
-                slots = _slots(type(item))
+                slots = _slots(type(item))  # type: ignore[arg-type]
                 if slots is None or id(item) in self.order:
                     continue
                 if isinstance(item, torch.nn.Module) and not into_modules:

@@ -73,7 +73,7 @@ def _index_put(x: Any, indices: list[Any], values: Any, accumulate: bool = False
 
 
 def _empty_strided(size: list[Any], stride: list[Any], dtype: Any = None) -> Any:
-    return oxtrace.zeros(size, dtype=dtype)  # type: ignore[attr-defined,unused-ignore]
+    return oxtrace.zeros(size, dtype=dtype)  # type: ignore[attr-defined]
 
 
 def _grouped_mm(rows: Any, matrices: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:

@@ -56,7 +56,7 @@ def without_storage(kind: type[Any], dtype: torch.dtype) -> Any:
 
 def storage_id(tensor: torch.Tensor) -> int:
     """Equal for tensors that share memory, and unique while one of them lives."""
-    return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else id(tensor)  # type: ignore[attr-defined,unused-ignore]
+    return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else id(tensor)  # type: ignore[attr-defined]
 
 
 class _AtenMode(TorchDispatchMode):
@@ -78,7 +78,7 @@ def aten_calls(handler: Callable[..., Any]) -> Iterator[None]:
     # The mode's own `with` also sets flags that all threads share.
     torch._C._push_on_torch_dispatch_stack(_AtenMode(handler))
     try:
-        with without_torch_function(), torch._C._AutoDispatchBelowADInplaceOrView():  # type: ignore[attr-defined,unused-ignore]
+        with without_torch_function(), torch._C._AutoDispatchBelowADInplaceOrView():  # type: ignore[attr-defined]
             yield
     finally:
         torch._C._pop_torch_dispatch_stack(None)
@@ -89,7 +89,7 @@ def without_modes() -> Iterator[None]:
     """Sets aside the function modes that are active, and lets new ones work."""
     modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
     try:
-        with torch._C._EnableTorchFunction():  # type: ignore[attr-defined,unused-ignore]
+        with torch._C._EnableTorchFunction():  # type: ignore[attr-defined]
             yield
     finally:
         for mode in reversed(modes):

@@ -15,7 +15,8 @@ from oxtrace._core import Dim, Tensor
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace.torch import _aten, _dispatch, _private
 from oxtrace.torch._facts import Facts
-from oxtrace.torch._numbers import SYMBOLIC, Node, number_of, operand
+from oxtrace.torch._node import Node, operand
+from oxtrace.torch._numbers import SYMBOLIC, number_of
 from oxtrace.torch._objects import mapped
 from oxtrace.torch._path import Path, current, users_line
 from oxtrace.torch._real import RealTensors
@@ -59,7 +60,7 @@ class Run(TorchFunctionMode):
             result = _dispatch.lower(self, function, args, kwargs)
         if result is _dispatch.LOOK_INSIDE:
             with self:
-                return torch.overrides.redispatch_function(function, (), args, kwargs)
+                return torch.overrides.redispatch_function(function, (), args, kwargs)  # type: ignore[no-untyped-call]
         return result
 
     def call_aten(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -184,6 +185,10 @@ class Run(TorchFunctionMode):
         for argument in given:
             if vars(argument).get("value") is value:
                 return argument
+        if value.dtype is not None and value.dtype.kind == "c":
+            raise DTypeError(
+                f"{users_line()} makes complex numbers in a way that has no lowering; use torch.complex"
+            )
         traced = Traced.of(self, torch_dtype(value.dtype), call)
         traced.value, traced.position, traced.depends_on = value, position, depends_on
         if given and given[0].root:

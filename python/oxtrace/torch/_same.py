@@ -11,7 +11,8 @@ import torch
 
 from oxtrace._core import Dim
 from oxtrace.torch._facts import Claim
-from oxtrace.torch._numbers import SYMBOLIC, Formula
+from oxtrace.torch._node import Formula
+from oxtrace.torch._numbers import SYMBOLIC
 from oxtrace.torch._objects import mapped
 from oxtrace.torch._path import Question
 from oxtrace.torch._run import Run
@@ -52,7 +53,7 @@ class Comparison:
     def _all(self, usual: list[Any], special: list[Any]) -> bool:
         self._pending = [(usual, special)]
         while self._pending:
-            if not self._match(*map(_number, self._pending.pop())):
+            if not self._match(*self._pending.pop()):
                 return False
         return True
 
@@ -74,13 +75,13 @@ class Comparison:
                 return False
         elif name not in _SAME_IF_THE_SHAPE_IS or (name == "contiguous" and self._written):
             return False
-        return tensor.dtype == call.args[0].dtype and self._sizes_match(tensor.sizes, call.args[0].sizes)
+        return tensor.dtype is call.args[0].dtype and self._sizes_match(tensor.sizes, call.args[0].sizes)
 
     def _is_settled(self, value: Any) -> bool:
         """Whether it follows from the facts alone, without inputs or weights."""
         if isinstance(size := _number(value), Dim):
             low, high, _ = self._facts.span(size)
-            return low == high
+            return bool(low == high)
         if not isinstance(value, Traced):
             return not isinstance(value, SYMBOLIC)
         if id(value) in self._written or value.depends_on & ~Depends.SIZES:
@@ -93,13 +94,13 @@ class Comparison:
         return self._settled[id(value)]
 
     def _match_tensors(self, a: Traced, b: Traced) -> bool:
+        if (id(a), id(b)) in self._seen:
+            return True
+        self._seen.add((id(a), id(b)))
         while self._changes_nothing(a):
             a = a.source.args[0]
         while self._changes_nothing(b):
             b = b.source.args[0]
-        if (id(a), id(b)) in self._seen:
-            return True
-        self._seen.add((id(a), id(b)))
         if any(self._facts.equal(size, 0) for size in b.sizes) and self._sizes_match(a.sizes, b.sizes):
             return a.dtype == b.dtype
         self._sees_writes |= isinstance(a.source, Call) or id(a) in self._written or id(b) in self._written
@@ -117,6 +118,9 @@ class Comparison:
     def _match(self, a: Any, b: Any) -> bool:
         if a is b:
             return True
+        if type(a) is Traced and type(b) is Traced:
+            return self._match_tensors(a, b)
+        a, b = _number(a), _number(b)
         if type(a) in (int, Dim) and type(b) in (int, Dim):
             return self._facts.equal(a, b)
         if type(a) is not type(b) and not (isinstance(a, tuple | list) and isinstance(b, tuple | list)):
@@ -139,7 +143,7 @@ class Comparison:
             self._pending += [(value, b.get(key)) for key, value in a.items()]
             return a.keys() == b.keys()
         if isinstance(a, tuple | list):
-            self._pending += reversed(list(zip(a, b, strict=False)))
+            self._pending += [pair for pair in zip(a[::-1], b[::-1], strict=False) if pair[0] is not pair[1]]
             return len(a) == len(b)
         if isinstance(a, torch.Tensor):
             is_weight = self._usual.session.names.is_weight

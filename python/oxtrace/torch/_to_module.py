@@ -108,7 +108,7 @@ class GraphModule(torch.nn.Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._hide_literals()  # a copy of an fx module forgets which buffers are persistent
 
-    def _weight(self, name: str) -> torch.Tensor:
+    def _weight(self, name: str) -> Any:
         weight, layout = _private.get_weight(self, name), self._layouts[name]
         return layout.store(weight) if layout else weight
 

@@ -14,6 +14,7 @@ import torch
 from oxtrace import _core
 from oxtrace._errors import require
 from oxtrace.torch import _own, _private
+from oxtrace.torch._complex import IN_TORCHLIB, involves_complex
 from oxtrace.torch._facts import sample
 from oxtrace.torch._numbers import SYMBOLIC
 from oxtrace.torch._objects import mapped
@@ -131,7 +132,7 @@ def _lowering(op: Any, function: Any, common: Any, dtypes: list[torch.dtype] | N
             or not isinstance(value, _core.Tensor | _core.Dim)
         ):
             return value
-        return _core.as_tensor(value, None).to(common)  # type: ignore[attr-defined,unused-ignore]
+        return _core.as_tensor(value, None).to(common)  # type: ignore[attr-defined]
 
     def torchlib(*args: Any, **kwargs: Any) -> Any:
         args = tuple(map(promoted, formals, args))
@@ -145,7 +146,7 @@ def _lowering(op: Any, function: Any, common: Any, dtypes: list[torch.dtype] | N
             dtype = next(wanted, None)
             if not isinstance(result, _core.Tensor):
                 return result
-            if result.value_type.kind != "tensor" or result.shape is None:
+            if result.value_type.kind != "tensor" or result.shape is None or result.dtype.kind == "c":
                 raise Declined(f"torchlib's {function.name} gives {result.value_type}")
             result = result if dtype is None else result.to(_core.as_dtype(dtype.to_real()))
             # oxtrace cannot pass a write on between such a view and its base, so that makes the other raise.
@@ -158,8 +159,10 @@ def _lowering(op: Any, function: Any, common: Any, dtypes: list[torch.dtype] | N
 
 
 def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    is_complex = any(x.dtype.is_complex for x in tensors_in((args, kwargs)))
+    is_complex = involves_complex((args, kwargs))
     function = function_for(op, is_complex)
+    if is_complex and op.overloadpacket.__name__ not in IN_TORCHLIB:
+        function = None
     if function is None:
         raise Declined(f"torchlib has none{' for complex numbers' if is_complex else ''}")
     if function.name in _INACCURATE:
@@ -173,9 +176,8 @@ def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     common = _common_dtype(op, args, dtypes[0]) if dtypes and not is_complex else None
     lowering = _lowering(op, function, common, dtypes)
     results = run.record(op, lowering, args, kwargs)
-    for result, dtype in zip(tensors_in(results), dtypes or (), strict=False):
-        if dtype.is_complex:
-            result.become_complex(dtype)
+    if dtypes and dtypes[0].is_complex:
+        results = results.as_complex(dtypes[0])
     if expected and torch.Tag.pointwise not in op.tags:
         _refuse_other_shapes(function, list(tensors_in(results)), expected, list(tensors_in((args, kwargs))))
     return results

@@ -14,7 +14,8 @@ from oxtrace import _core
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace.torch import _private
 from oxtrace.torch._facts import Facts
-from oxtrace.torch._numbers import Node, Size, Truth, number_of
+from oxtrace.torch._node import Node
+from oxtrace.torch._numbers import Size, Truth, number_of
 from oxtrace.torch._objects import mapped
 from oxtrace.torch._path import current, current_run
 
@@ -70,7 +71,7 @@ class Traced(torch.Tensor):
     @functools.cached_property
     def value(self) -> Any:
         """The oxtrace Tensor. That of a weight is a clone, so that a write stays within its run."""
-        return _core.as_tensor(self.parameter, None).clone()  # type: ignore[attr-defined,unused-ignore]
+        return _core.as_tensor(self.parameter, None).clone()  # type: ignore[attr-defined]
 
     @functools.cached_property
     def sizes(self) -> tuple[Any, ...]:
@@ -87,10 +88,13 @@ class Traced(torch.Tensor):
     def is_constant(self) -> bool:
         return not self.depends_on & ~Depends.WEIGHTS
 
-    def become_complex(self, dtype: torch.dtype) -> None:
-        """Takes the last axis of the value for the two parts of a complex number."""
-        self._dtype, self.run.has_complex = dtype, True
-        self.forget_shape()
+    def as_complex(self, dtype: torch.dtype) -> Traced:
+        """The same result, with the last axis of its value taken for the two parts of a complex number."""
+        other = Traced.of(self.run, dtype, self.source)
+        vars(other).update(vars(self), _dtype=dtype)
+        other.forget_shape()
+        self.run.has_complex = True
+        return other
 
     def forget_shape(self) -> None:
         vars(self).pop("sizes", None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import fnmatch
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,6 +21,7 @@ from oxtrace.torch._explore import Explorer, Outcome
 from oxtrace.torch._names import Names, modules_of
 from oxtrace.torch._objects import Snapshot
 from oxtrace.torch._path import Path, current
+from oxtrace.torch._ports import call_port
 from oxtrace.torch._run import Run
 from oxtrace.torch._traced import Traced
 
@@ -39,9 +41,11 @@ class Session:
         self.lowerings = _registry.registered | wrapped.replacements
         self.aten_stems = _registry.aten_stems(self.lowerings)
         self.checker = Checker(wrapped.report) if wrapped.report is not None else None
-        self._arguments = Snapshot(
-            (tuple(map(_argument, args)), {k: _argument(v) for k, v in kwargs.items()})
-        )
+        keywords = {key: _argument(value) for key, value in kwargs.items()}
+        owner = (
+            self.function.__self__ if inspect.ismethod(self.function) else None
+        )  # an argument like any other
+        self._arguments = Snapshot((tuple(map(_argument, args)), keywords, owner))
         self._given = self._arguments.leaves
         self.inputs = [x for x in self._given if isinstance(x, Tensor) and x.value_type.kind == "tensor"]
         self._modules: list[Snapshot] = []
@@ -71,10 +75,10 @@ class Session:
         return self._protected
 
     def _finish(self, run: Run) -> Outcome:
-        initial = [(x, x.clone(), x.name) for x in self.inputs]  # type: ignore[attr-defined,unused-ignore]
+        initial = [(x, x.clone(), x.name) for x in self.inputs]  # type: ignore[attr-defined]
         token = current.set(run)
         try:
-            args, kwargs = arguments = self._arguments.restore(map(run.lifted, self._given))
+            args, kwargs, _ = arguments = self._arguments.restore(map(run.lifted, self._given))
             with torch.no_grad(), run:
                 result = self.function(*args, **kwargs)
             snapshot = Snapshot((result, arguments))
@@ -83,7 +87,7 @@ class Session:
                 traced = [x if id(x) in given else run.adopted(x) for x in snapshot.leaves]
                 run.real.check_state([x for x in traced if isinstance(x, Traced)], self._modules)
                 leaves = list(map(run.lowered, traced))
-            written = [(x, x.clone()) for x, _, name in initial if run.writes and x.name != name]  # type: ignore[attr-defined,unused-ignore]
+            written = [(x, x.clone()) for x, _, name in initial if run.writes and x.name != name]  # type: ignore[attr-defined]
             return Outcome(run, snapshot, traced, leaves, written)
         finally:
             current.reset(token)
@@ -92,7 +96,7 @@ class Session:
             self._arguments.restore()
             for tensor, value, name in initial if run.writes else ():
                 if tensor.name != name:
-                    tensor.copy_(value)  # type: ignore[attr-defined,unused-ignore]
+                    tensor.copy_(value)  # type: ignore[attr-defined]
 
     def result(self) -> Any:
         def start(path: Path) -> Run:
@@ -101,7 +105,7 @@ class Session:
         with _hooks.installed:
             outcome = Explorer(start, self._finish).outcome()
         for tensor, value in outcome.written_inputs:
-            tensor.copy_(value)  # type: ignore[attr-defined,unused-ignore]
+            tensor.copy_(value)  # type: ignore[attr-defined]
         return outcome.snapshot.restore(outcome.leaves)[0]
 
 
@@ -157,7 +161,7 @@ class Wrapped:
         outer = current.get()
         if outer is None:
             return Session(self, graph, args, kwargs).result()
-        return _hooks.call_port(outer, self, self, args, kwargs)
+        return call_port(outer, self.function, self, args, kwargs)
 
     def __repr__(self) -> str:
         return f"oxtrace.torch.wrap({getattr(self.function, '__name__', type(self.function).__name__)})"

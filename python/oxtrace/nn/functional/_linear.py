@@ -7,7 +7,7 @@ from oxtrace._core import Tensor
 from oxtrace._errors import DTypeError
 from oxtrace.nn._parameter import in_layout
 from oxtrace.nn._weight import TRANSPOSED
-from oxtrace.nn.functional._common import Operand, lowering, op, rank, tensor, unsupported
+from oxtrace.nn.functional._common import Operand, lowering, one_of, op, rank, tensor, unsupported
 
 
 @lowering
@@ -37,6 +37,38 @@ def embedding(
     if max_norm is not None:
         raise unsupported("embedding's `max_norm`, which rewrites the weight on each call,")
     return op.Gather(weight, input)
+
+
+@lowering
+def embedding_bag(
+    input: Tensor,
+    weight: Operand,
+    offsets: Operand | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Operand | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    one_of("mode", mode, ("sum", "mean", "max"))
+    ids = input.flatten()
+    rows = embedding(ids, weight, max_norm=max_norm)
+    if per_sample_weights is not None:
+        rows = rows * tensor(per_sample_weights).reshape(-1, 1)
+    if rank("embedding_bag", input, 1, 2) == 2:
+        count = input.shape[0]
+        bags = oxtrace.arange(count).unsqueeze(1).expand(input.shape).flatten()
+    else:
+        count = tensor(offsets).shape[0] - include_last_offset
+        bags = oxtrace.searchsorted(tensor(offsets).long(), oxtrace.arange(ids.shape[0]), right=True) - 1
+    if padding_idx is not None:  # padding goes to one more bag, which is dropped
+        bags = oxtrace.where(ids == padding_idx % weight.shape[0], count, bags)
+    index, reduce = bags.unsqueeze(1).expand(rows.shape), "amax" if mode == "max" else mode
+    empty = rows.new_zeros(count + 1, rows.shape[1])
+    return empty.scatter_reduce(0, index, rows, reduce, include_self=False)[:count]
 
 
 @lowering
