@@ -65,7 +65,12 @@ def compare_latency(models: dict[str, bytes], module: Logits, inputs: Inputs) ->
     assert np.abs(runs["ours"]()[0] - expected).max() <= 1e-4 * np.abs(expected).max()
     times = best_times(runs, seconds=2)
     for name in ("legacy", "default"):
-        costs(f"latency on {list(inputs['x'].shape)}, over the {name} mode's model", times["ours"], times[name], at_most=1.0)
+        costs(
+            f"latency on {list(inputs['x'].shape)}, over the {name} mode's model",
+            times["ours"],
+            times[name],
+            at_most=1.0,
+        )
 
 
 def tokens(*shape: int) -> Inputs:
@@ -80,7 +85,9 @@ def llama() -> None:
     given = module, tokens(2, 16), {0: "batch", 1: "seq"}
     models: dict[str, bytes] = {}
     exporters = {"ours": ours, "legacy": legacy, "default": default}
-    times = best_times({name: lambda n=name, f=f: models.update({n: f(*given)}) for name, f in exporters.items()})
+    times = best_times(
+        {name: lambda n=name, f=f: models.update({n: f(*given)}) for name, f in exporters.items()}
+    )
     faster("module to bytes, against the legacy mode", times["ours"], times["legacy"], at_least=10)
     faster("module to bytes, against the default mode", times["ours"], times["default"], at_least=100)
     for shape in (1, 8), (2, 128):
@@ -89,7 +96,9 @@ def llama() -> None:
 
 def resnet() -> None:
     heading("Unmodified ResNet-50, with a symbolic batch")
-    module = Logits(transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000))).eval()
+    module = Logits(
+        transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000))
+    ).eval()
     given = module, {"x": torch.randn(2, 3, 224, 224)}, {0: "batch"}
     weights = [weight.numpy() for weight in module.state_dict().values()]
     times = best_times({"ours": lambda: ours(*given), "copy": lambda: b"".join(weights)})

@@ -37,6 +37,15 @@ def passes_a_comparison_on(x):
     return F.scaled_dot_product_attention(x, x, x, is_causal=x.shape[0] > 1 and x.ndim == 3)
 
 
+def is_refused_before_it_branches(x):
+    rows = x[:1].sum() + torch.zeros(x.shape[0], 2).view(-1, x.shape[0])
+    return rows if x.shape[0] else torch.ones(2, 2)
+
+
+def test_a_side_that_torch_refuses_earlier_is_left_out():
+    assert "If" not in op_types(agrees(is_refused_before_it_branches, X, *EVERY_SIZE[1:]))
+
+
 HARMLESS = [
     refuses_long_inputs,
     pads_if_needed,
@@ -45,6 +54,7 @@ HARMLESS = [
     lambda x: x[:1].expand(x.shape[0], -1) if x.shape[0] != 1 else x[:1],
     lambda x: x[:5] if x.shape[0] > 5 else x,
     lambda x: x.sin() if x.shape[0] else x,
+    lambda x: torch.arange(max(len(x) - 2, 1)) * min(x.shape) * max("a", "b", key=len).count("a"),
 ]
 
 
@@ -79,7 +89,7 @@ DIFFERENT = [
     shares_on_one_side,
     copies_on_one_side,
     lambda x: x + 1 if x.shape[0] == 1 else x - 1,
-    lambda x: x * max(x.shape[0], 3),
+    lambda x: x * sorted([x.shape[0], 3])[1],
     lambda x: x + torch.ones(4) if x.shape[0] % 2 else x + torch.zeros(4),
     lambda x: x.sum(0) if x.numel() else torch.ones(4),
     lambda x: x * (1 if x.shape[0] in (2, 5) else 1.5),

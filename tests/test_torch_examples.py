@@ -14,7 +14,9 @@ import oxtrace
 def assert_classifies_as_torch(g, model, feeds):
     label, score = run(g, **feeds)
     with torch.no_grad():
-        expected = model(**{name: torch.tensor(feed) for name, feed in feeds.items()}).logits.softmax(-1).max(-1)
+        expected = (
+            model(**{name: torch.tensor(feed) for name, feed in feeds.items()}).logits.softmax(-1).max(-1)
+        )
     assert label.tolist() == [model.config.id2label[index] for index in expected.indices.tolist()]
     np.testing.assert_allclose(score, expected.values, atol=1e-4)
     return label.tolist()
@@ -33,9 +35,14 @@ def test_sentiment_with_pretrained_weights():
     model = transformers.AutoModelForSequenceClassification.from_pretrained(sentiment.MODEL)
     tokenizer = transformers.AutoTokenizer.from_pretrained(sentiment.MODEL)
     g = sentiment.build(model)
-    for cases in ({"A delight from start to finish.": "POSITIVE", "Dull.": "NEGATIVE"}, {"I love it": "POSITIVE"}):
+    for cases in (
+        {"A delight from start to finish.": "POSITIVE", "Dull.": "NEGATIVE"},
+        {"I love it": "POSITIVE"},
+    ):
         tokens = tokenizer(list(cases), padding=True, return_tensors="np")
-        assert assert_classifies_as_torch(g, model, {name: tokens[name] for name in TOKENS}) == [*cases.values()]
+        assert assert_classifies_as_torch(g, model, {name: tokens[name] for name in TOKENS}) == [
+            *cases.values()
+        ]
 
 
 def test_fine_tuning(tmp_path):

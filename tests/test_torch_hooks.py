@@ -27,6 +27,7 @@ def torchs_state():
         (torch.is_grad_enabled(), torch.compiler.is_compiling(), torch._C._is_torch_function_enabled()),
         (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
         hasattr(oxtrace.Tensor, "__torch_function__"),
+        ("len" in globals(), "len" in vars(nn.modules.linear)),
     ]
 
 

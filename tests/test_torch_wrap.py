@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import io
 import math
 
 import numpy as np
@@ -133,7 +134,9 @@ FUNCTIONS = {
     "script function": lambda x: scripted(x),
     "aten ops": lambda x: torch.ops.aten.add.Tensor(torch.ops.aten.relu(x), x, alpha=2),
     "complex": rotated,
-    "spectrum": lambda x: torch.stft(x.repeat(1, 8), 8, 4, window=torch.hann_window(8), return_complex=True).abs(),
+    "spectrum": lambda x: torch.stft(
+        x.repeat(1, 8), 8, 4, window=torch.hann_window(8), return_complex=True
+    ).abs(),
     "bags": lambda x: F.embedding_bag((x > 0).long(), x.T, mode="max", padding_idx=0),
     **{
         f.__name__: f
@@ -349,10 +352,24 @@ def test_training_mode_raises_where_it_matters(name):
     agrees(module.eval(), X, *SIZES)
 
 
-def test_a_compiled_module_is_traced_as_it_was_written():
+COMPILERS = {
+    "compile": lambda model: torch.compile(model, backend="eager"),
+    "script": torch.jit.script,
+    "trace": lambda model: torch.jit.trace(model, torch.ones(2, 4)),
+    "loaded": lambda model: torch.jit.load(io.BytesIO(torch.jit.script(model).save_to_buffer())),
+    "fx": torch.fx.symbolic_trace,
+    "export": lambda model: torch.export.export(
+        model, (torch.ones(2, 4),), dynamic_shapes=({0: torch.export.Dim("n")},)
+    ).module(),
+}
+
+
+@pytest.mark.parametrize("name", COMPILERS)
+def test_a_compiled_module_is_traced_with_its_weights(name):
     model = nn.Sequential(nn.Linear(4, 4), nn.GELU())
-    g = traced(torch.compile(model, backend="eager"), X)
+    g = traced(COMPILERS[name](model), X)
     assert_agrees(g, model, X, *SIZES)
+    assert {key.removeprefix("_orig_mod.") for key in g.state_dict()} == model.state_dict().keys()
 
 
 def test_misuse_is_named():
@@ -366,3 +383,27 @@ def test_misuse_is_named():
         traced(lambda x: x.numpy(), X)
     with pytest.raises(oxtrace.TraceError, match="needs the size n"):
         traced(lambda x: [x[i] for i in range(x.shape[0])], X)
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_wrapped_code_works_in_bodies_and_in_eager_mode(eager):
+    layer = nn.Linear(4, 4)
+
+    def step(x):
+        return layer(x).tanh() * (2 if x.shape[0] > 2 else 1) + torch.ones(4)
+
+    with oxtrace.trace(eager=eager) as g:
+        x = g.input("x", shape=["n", 4], example=DATA)
+        y = oxtrace.fori_loop(0, 2, lambda _, carry: wrap(step)(carry), x)
+        y = oxtrace.cond(y.sum() > -100, wrap(layer), lambda y: y, (y,))
+        g.output("y", oxtrace.function(wrap(step))(wrap(step)(y)))
+    assert_agrees(g, lambda x: step(step(layer(step(step(x))))), X, *SIZES)
+
+
+def test_what_a_hook_keeps_can_be_an_output():
+    model, kept = nn.Sequential(nn.ReLU(), nn.Tanh()), []
+    model[0].register_forward_hook(lambda module, args, result: kept.append(result))
+    with oxtrace.trace() as g:
+        wrap(model)(g.input("x", np.float32, ["n", 4]))
+        g.output("y", kept[0])
+    np.testing.assert_array_equal(run(g, x=DATA), DATA.clip(0))

@@ -57,7 +57,7 @@ class Value:
         return bool(self.tensor)
 
     def __getitem__(self, index: Any) -> Value:
-        return Value(_core.as_tensor(self.tensor, None)[_unwrapped(index)])  # type: ignore[index]
+        return Value(_core.as_tensor(self.tensor, None)[_unwrapped(index)])
 
     def __neg__(self) -> Any:
         return onnxscript.opset18.Neg(self)  # type: ignore[type-var]

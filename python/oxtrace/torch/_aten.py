@@ -66,12 +66,7 @@ def _write_results(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exc
     functional, names = found
     targets = [_named(op, args, kwargs)[name] for name in names]
     if torch.Tag.inplace_view in op.tags:  # only this tensor changes, not its base
-        before = Traced.of(run, args[0].dtype, None)
-        vars(before).update(vars(args[0]))
-        after = lower(run, functional, (before, *args[1:]), kwargs)
-        vars(args[0]).clear()
-        vars(args[0]).update(vars(after))
-        run.writes.append(Call(op, (after,), {}, len(run.writes)))
+        run.rebind(op, args[0], lower(run, functional, args, kwargs))
         return args[0]
     results = lower(run, functional, args, {key: x for key, x in kwargs.items() if key not in names})
     for target, result in zip(targets, tensors_in(results), strict=True):

@@ -56,7 +56,7 @@ def _example(value: Any) -> Any:
     if isinstance(value, slice):
         return slice(*map(_example, (value.start, value.stop, value.step)))
     if isinstance(value, SYMBOLIC):
-        return value.node.kind(_core.as_tensor(value, None).numpy())  # type: ignore[attr-defined]
+        return value.node.kind(_core.as_tensor(value, None).numpy())
     if not isinstance(value, Traced):
         return value
     tensor = as_torch(value.value.numpy())

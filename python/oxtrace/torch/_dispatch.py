@@ -16,7 +16,7 @@ from oxtrace.torch._complex import involves_complex
 from oxtrace.torch._numbers import Size
 from oxtrace.torch._path import users_line
 from oxtrace.torch._registry import stem
-from oxtrace.torch._traced import Traced, symbolic, tensors_in
+from oxtrace.torch._traced import Call, Traced, symbolic, tensors_in
 
 if TYPE_CHECKING:
     from oxtrace.torch._run import Run
@@ -191,8 +191,15 @@ def _refuse_ambiguous(run: Run, sizes: Any) -> None:
 
 
 def _for_autograd(run: Run, function: Any, name: str, args: tuple[Any, ...]) -> Any:
-    if name == "__set__" and function.__self__.__name__ == "data":
-        return run.trace(torch.Tensor.copy_, args, {}) is None or None
+    if name == "__set__" and function.__self__.__name__ == "data" and args[0] is not args[1]:
+        target, source = args
+        if not isinstance(target.source, Call) and (target.dtype, target.sizes) == (
+            source.dtype,
+            source.sizes,
+        ):
+            run.trace(torch.Tensor.copy_, args, {})
+        else:
+            run.rebind(function, target, source)
     return args[0] if name.endswith("_") and name != "__set__" else None
 
 
@@ -212,9 +219,9 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         return getattr(args[0], name)(*args[1:], **kwargs)
     if name == "scaled_dot_product_attention":
         refuse_training(name, {"dropout_p": args[4] if args[4:] else kwargs.get("dropout_p")})
-    elif name in ("view", "reshape") and args[1:] and run.path.script:
+    elif name in ("view", "reshape") and args[1:] and run.path.facts:
         _refuse_ambiguous(run, args[1:])
-    elif function is torch.nn.functional.pad and run.path.answers:
+    elif function is torch.nn.functional.pad and run.path.facts:
         args = _without_cropping(run, *args, **kwargs)
     elif kwargs and inspect.isfunction(function):
         given = dict(zip(function.__code__.co_varnames, args, strict=False))

@@ -32,6 +32,10 @@ class _NeedsBranch(BaseException):
     pass
 
 
+class _OneSided(BaseException):
+    """torch refuses all sizes on one side of the branch."""
+
+
 class Outcome(NamedTuple):
     run: Run
     snapshot: Snapshot  # of the result and the arguments
@@ -124,7 +128,7 @@ class Explorer:
                     pending.append(({**script, question.place: not answer}, question, outcome))
                     script = {**script, question.place: answer}
         if not outcomes:
-            raise refusals[0]
+            raise _OneSided(given[-1][1]) if given else refusals[0]
         return outcomes
 
     def _one_for_all(self, given: Given) -> Outcome | Exception:
@@ -152,6 +156,12 @@ class Explorer:
             return outcome  # type: ignore[no-any-return]
         return self._branch(question, question.claim, given)
 
+    def _only_side(self, given: Given, question: Question) -> Outcome:
+        try:
+            return self.outcome(given)
+        except _OneSided:
+            raise question.error("both sides raise") from None
+
     def _branch(self, question: Question, claim: Claim, given: Given) -> Outcome:
         try:
             condition = holds(*claim)
@@ -165,7 +175,10 @@ class Explorer:
                 raise question.error("its sides return different kinds of things")
             return [leaf for leaf in sides[-1].leaves if isinstance(leaf, Tensor)]
 
-        merged = iter(oxtrace.cond(condition, lambda: side(True), lambda: side(False)))
+        try:
+            merged = iter(oxtrace.cond(condition, lambda: side(True), lambda: side(False)))
+        except _OneSided as signal:
+            return self._only_side((*given, (claim, not signal.args[0])), question)
         pairs = [
             (a, b, next(merged) if isinstance(a, Tensor) else a)
             for a, b in zip(sides[0].leaves, sides[1].leaves, strict=True)

@@ -83,6 +83,9 @@ class Facts:
         self._symbols: dict[str, Span] = {}
         self._zeros: dict[str, bool] = {}  # what `equal` has found since the last assumption
 
+    def __bool__(self) -> bool:
+        return bool(self._spans)
+
     def copy(self) -> Facts:
         other = Facts()
         other._spans, other._symbols = self._spans.copy(), self._symbols.copy()
@@ -109,6 +112,9 @@ class Facts:
             for sign in (1, -1):
                 if isinstance(offset := size - sign * known, int):
                     span &= known_span.mapped(sign, offset)
+            # What `if n > 0` leaves of max(n, 0) on its other side.
+            if known_span.high < 0 and (size == sym_max(known + 1, 0)) is True:
+                return Span(0, 0)
         if self._symbols and not self._symbols.keys().isdisjoint(symbols(size)):
             span &= Span.of(substitute(size, self._bounded))
         return span

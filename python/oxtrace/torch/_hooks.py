@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from oxtrace import _core
 from oxtrace._errors import TraceError
 from oxtrace._patches import Shared
 from oxtrace.torch import _private
+from oxtrace.torch._builtins import shadow_for, shadows
 from oxtrace.torch._node import operand
 from oxtrace.torch._numbers import SYMBOLIC
 from oxtrace.torch._objects import mapped
@@ -23,6 +25,15 @@ from oxtrace.torch._traced import Call, Traced, torch_dtype
 
 _vmap = torch.vmap
 _apply: Any = vars(torch.autograd.Function)["apply"].__func__
+
+
+def _call_script_module(run: Run, module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    source = inspect.unwrap(module.forward)
+    if inspect.ismethod(source):
+        return source.__func__(module, *args, **kwargs)
+    # Without its Python, it runs in TorchScript's interpreter, whose optimizer needs each size as a number.
+    with _private.without_modes(), _private.aten_calls(run.call_aten), torch.jit.optimized_execution(False):
+        return module.forward(*args, **kwargs)
 
 
 def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -38,8 +49,8 @@ def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
                 port = functools.partial(lowerings[type(module)], ModuleView(module, run.session))
                 return call_port(run, module, port, args, kwargs)
             if isinstance(module, torch.jit.ScriptModule):
-                with _private.aten_calls(run.call_aten):
-                    return _private.uncompiled_call(module)(*args, **kwargs)
+                return _call_script_module(run, module, args, kwargs)
+            shadow_for(type(module).forward)
             result = _private.uncompiled_call(module)(*args, **kwargs)
             # A module may be written with oxtrace's ops, and so return its Tensors.
             return run.lifted(result) if type(result) is _core.Tensor else result
@@ -110,7 +121,7 @@ def _cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], 
     if isinstance(pred, int | float):
         return (true_fn if pred else false_fn)(*operands)
     bodies = _Bodies(_cond)
-    condition = _core.as_tensor(bodies.out(pred), None).bool()  # type: ignore[attr-defined]
+    condition = _core.as_tensor(bodies.out(pred), None).bool()
     results = oxtrace.cond(
         condition, lambda: bodies.run_body(true_fn, operands), lambda: bodies.run_body(false_fn, operands)
     )
@@ -150,6 +161,7 @@ def _install() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for owner, name, replacement in replacements:
             stack.enter_context(_private.patched(owner, name, replacement, current.get))
+        stack.enter_context(shadows())
         # So that torch's functions also take the Tensors that wrapped code closes over, or makes with `op`.
         _core.Tensor.__torch_function__ = classmethod(_announce)  # type: ignore[attr-defined]
         stack.callback(delattr, _core.Tensor, "__torch_function__")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def holds(difference: Dim, is_equality: bool) -> Any:
 
 
 def _compute(function: Callable[..., Any], dtype: Any, *operands: Any) -> Any:
-    return function(*(_core.as_tensor(x, dtype if type(x) in _DTYPES else None).to(dtype) for x in operands))  # type: ignore[attr-defined]
+    return function(*(_core.as_tensor(x, dtype if type(x) in _DTYPES else None).to(dtype) for x in operands))
 
 
 def _at_run_time(function: Callable[..., Any], kind: type, *operands: Any) -> Any:
@@ -76,7 +76,9 @@ def _compare_sizes(relation: str, a: Any, b: Any) -> Any:
         return answer
     difference = (b - a if relation in ("lt", "le") else a - b) - (relation in ("lt", "gt"))
     claim = Claim(difference, relation in ("eq", "ne"))
-    asked = current_run().path.ask(claim, f"whether {a} {RELATIONS['eq' if relation == 'ne' else relation]} {b}")
+    asked = current_run().path.ask(
+        claim, f"whether {a} {RELATIONS['eq' if relation == 'ne' else relation]} {b}"
+    )
     return _formula("not", asked) if relation == "ne" else asked
 
 

@@ -23,7 +23,9 @@ def _slots(kind: Any) -> tuple[str, ...] | None:
     """The slots of a class whose instances are looked into, or None."""
     package = (kind.__module__ or "").partition(".")[0]
     is_container = issubclass(kind, (*_COLLECTIONS, types.SimpleNamespace))
-    is_foreign = package in ("oxtrace", "numpy") or package in sys.stdlib_module_names - {"types"}
+    is_foreign = package in ("oxtrace", "numpy", "sympy") or package in sys.stdlib_module_names - {"types"}
+    if kind.__module__.startswith(("torch.fx", "torch.export", "torch._")):
+        is_foreign = not issubclass(kind, torch.nn.Module)
     is_code = issubclass(kind, type | enum.Enum | types.ModuleType | torch.Tensor | torch.jit.ScriptModule)
     if is_code or (is_foreign and not is_container):
         return None
@@ -51,7 +53,7 @@ def _flat(values: Iterable[Any]) -> Iterator[Any]:
 def rebuilt(original: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
     """A tuple of the same kind with other items."""
     kind = tuple if isinstance(original, torch.Size) else type(original)
-    return kind._make(items) if hasattr(kind, "_make") else kind(items)  # type: ignore[no-any-return]
+    return kind._make(items) if hasattr(kind, "_make") else kind(items)
 
 
 def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
@@ -83,7 +85,8 @@ def _refill(holder: Any, keys: list[Any] | None, values: list[Any]) -> None:
         (holder.update if isinstance(holder, set) else holder.extend)(values)
     elif isinstance(holder, _Slots):
         for key, value in zip(keys, values, strict=True):
-            object.__setattr__(holder.owner, key, value)
+            if getattr(holder.owner, key, holder) is not value:
+                object.__setattr__(holder.owner, key, value)
     else:  # past any overrides: transformers' ModelOutput refuses most changes
         base: Any = OrderedDict if isinstance(holder, OrderedDict) else dict
         base.clear(holder)

@@ -73,7 +73,7 @@ def _index_put(x: Any, indices: list[Any], values: Any, accumulate: bool = False
 
 
 def _empty_strided(size: list[Any], stride: list[Any], dtype: Any = None) -> Any:
-    return oxtrace.zeros(size, dtype=dtype)  # type: ignore[attr-defined]
+    return oxtrace.zeros(size, dtype=dtype)
 
 
 def _grouped_mm(rows: Any, matrices: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
@@ -96,6 +96,8 @@ def _recurrent(mode: str) -> Callable[..., Any]:
     def recurrent(x: Any, hx: Any, weights: Any, has_biases: Any, *options: Any) -> tuple[Any, ...]:
         if not isinstance(has_biases, bool):
             raise NotImplementedError("packed sequences have no lowering")
+        if mode == "LSTM" and hx[0].shape[-1] != hx[1].shape[-1]:
+            raise NotImplementedError("ONNX's LSTM has no projection")
         layers, dropout, is_training, bidirectional, batch_first = options
         if dropout and is_training:
             raise NotImplementedError("dropout is for training")

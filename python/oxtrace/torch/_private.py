@@ -78,7 +78,7 @@ def aten_calls(handler: Callable[..., Any]) -> Iterator[None]:
     # The mode's own `with` also sets flags that all threads share.
     torch._C._push_on_torch_dispatch_stack(_AtenMode(handler))
     try:
-        with without_torch_function(), torch._C._AutoDispatchBelowADInplaceOrView():  # type: ignore[attr-defined]
+        with without_torch_function(), torch._C._AutoDispatchBelowADInplaceOrView():
             yield
     finally:
         torch._C._pop_torch_dispatch_stack(None)
@@ -89,7 +89,7 @@ def without_modes() -> Iterator[None]:
     """Sets aside the function modes that are active, and lets new ones work."""
     modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
     try:
-        with torch._C._EnableTorchFunction():  # type: ignore[attr-defined]
+        with torch._C._EnableTorchFunction():
             yield
     finally:
         for mode in reversed(modes):
@@ -125,14 +125,14 @@ def python_body(function: Any) -> Callable[..., Any] | None:
 
 def uncompiled_call(module: Any) -> Callable[..., Any]:
     """What calling the module does, hooks included, without `torch.compile`."""
-    return vars(module)["_modules"].get("_orig_mod") or module._call_impl  # type: ignore[no-any-return]
+    return module._modules.get("_orig_mod", module._call_impl)  # type: ignore[no-any-return]
 
 
 def members(module: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """A module's own children, parameters and persistent buffers."""
-    own = vars(module)
-    buffers = {k: v for k, v in own["_buffers"].items() if k not in own["_non_persistent_buffers_set"]}
-    return dict(own["_modules"].items()), dict(own["_parameters"].items()), buffers
+    passing = module._non_persistent_buffers_set
+    buffers = {name: buffer for name, buffer in module._buffers.items() if name not in passing}
+    return dict(module._modules.items()), dict(module._parameters.items()), buffers
 
 
 def put_weight(root: Any, key: str, tensor: torch.Tensor) -> None:

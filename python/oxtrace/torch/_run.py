@@ -206,6 +206,13 @@ class Run(TorchFunctionMode):
             self.real.note_write(root)
         return result
 
+    def rebind(self, function: Any, target: Traced, source: Traced) -> None:
+        """Makes a tensor another one's alias. What it was a view of stays as it is."""
+        if not isinstance(target.source, Call) or target.dtype != source.dtype:
+            raise TraceError(f"{users_line()} changes the shape or dtype of an input or a weight in place")
+        call = Call(function, (target, source), {}, len(self.writes))
+        self._write(call, target, lambda: setattr(target, "value", source.value))
+
     def written(self) -> dict[int, Traced]:
         """By id, the tensors that a write may have changed directly. Their views may have changed too."""
         if self._targets:

@@ -102,7 +102,7 @@ class Comparison:
         while self._changes_nothing(b):
             b = b.source.args[0]
         if any(self._facts.equal(size, 0) for size in b.sizes) and self._sizes_match(a.sizes, b.sizes):
-            return a.dtype == b.dtype
+            return bool(a.dtype == b.dtype)
         self._sees_writes |= isinstance(a.source, Call) or id(a) in self._written or id(b) in self._written
         if id(a) in self._written or id(b) in self._written:
             pairs = (id(a), id(b)), (id(b), id(a))
@@ -141,7 +141,7 @@ class Comparison:
             a, b = (a.start, a.stop, a.step), (b.start, b.stop, b.step)
         if isinstance(a, dict):
             self._pending += [(value, b.get(key)) for key, value in a.items()]
-            return a.keys() == b.keys()
+            return bool(a.keys() == b.keys())
         if isinstance(a, tuple | list):
             self._pending += [pair for pair in zip(a[::-1], b[::-1], strict=False) if pair[0] is not pair[1]]
             return len(a) == len(b)

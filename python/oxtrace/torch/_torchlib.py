@@ -132,7 +132,7 @@ def _lowering(op: Any, function: Any, common: Any, dtypes: list[torch.dtype] | N
             or not isinstance(value, _core.Tensor | _core.Dim)
         ):
             return value
-        return _core.as_tensor(value, None).to(common)  # type: ignore[attr-defined]
+        return _core.as_tensor(value, None).to(common)
 
     def torchlib(*args: Any, **kwargs: Any) -> Any:
         args = tuple(map(promoted, formals, args))

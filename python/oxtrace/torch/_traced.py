@@ -61,6 +61,7 @@ class Traced(torch.Tensor):
     root = 0  # the id of the real tensor that it may be a view of
     were_strides_read = False
     _dtype: torch.dtype
+    _asked: tuple[int, Any] | None = None  # about its truth, and after how many writes
 
     @staticmethod
     def of(run: Run, dtype: torch.dtype, source: Any) -> Traced:
@@ -71,7 +72,7 @@ class Traced(torch.Tensor):
     @functools.cached_property
     def value(self) -> Any:
         """The oxtrace Tensor. That of a weight is a clone, so that a write stays within its run."""
-        return _core.as_tensor(self.parameter, None).clone()  # type: ignore[attr-defined]
+        return _core.as_tensor(self.parameter, None).clone()
 
     @functools.cached_property
     def sizes(self) -> tuple[Any, ...]:
@@ -118,14 +119,14 @@ class Traced(torch.Tensor):
 
     # What follows is answered here, without a trip through torch's dispatcher.
 
-    dtype = property(lambda self: self._dtype)  # type: ignore[assignment]
-    device = property(lambda self: _CPU)  # type: ignore[assignment]
-    ndim = property(lambda self: len(self.sizes))  # type: ignore[assignment]
+    dtype = property(lambda self: self._dtype)
+    device = property(lambda self: _CPU)
+    ndim = property(lambda self: len(self.sizes))
 
     def dim(self) -> int:
         return len(self.sizes)
 
-    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+    def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
     def numel(self) -> Any:
@@ -134,13 +135,17 @@ class Traced(torch.Tensor):
             count.node.factors = self.sizes
         return count
 
-    def stride(self, dim: int | None = None) -> Any:  # type: ignore[override]
+    def stride(self, dim: int | None = None) -> Any:
         self.were_strides_read = True
         strides = self.contiguous_strides()
         return strides if dim is None else strides[dim]
 
     def contiguous_strides(self) -> tuple[Any, ...]:
         return tuple(symbolic(math.prod(self.sizes[i + 1 :])) for i in range(len(self.sizes)))
+
+    def data_ptr(self) -> int:
+        """Only for telling whether two tensors are the same."""
+        return id(self.value)
 
     def __len__(self) -> int:
         if not self.sizes:
@@ -159,7 +164,9 @@ class Traced(torch.Tensor):
     def __bool__(self) -> bool:
         if self.run.can_evaluate(self):
             return bool(self.run.concrete(self))
-        asked = current_run().path.ask(None, "a tensor's value")
+        if self._asked is None or self._asked[0] != len(self.run.writes):
+            self._asked = len(self.run.writes), current_run().path.ask(None, "a tensor's value")
+        asked = self._asked[1]
         return asked if isinstance(asked, bool) else bool(Truth(Node(bool, asked)))
 
     def tolist(self) -> Any:

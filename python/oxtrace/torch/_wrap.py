@@ -16,6 +16,7 @@ from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, BadValueError, TraceError, suggestion
 from oxtrace._graph import Graph
 from oxtrace.torch import _hooks, _private, _registry
+from oxtrace.torch._builtins import shadow_for
 from oxtrace.torch._check import Checker, LoweringReport
 from oxtrace.torch._explore import Explorer, Outcome
 from oxtrace.torch._names import Names, modules_of
@@ -75,7 +76,7 @@ class Session:
         return self._protected
 
     def _finish(self, run: Run) -> Outcome:
-        initial = [(x, x.clone(), x.name) for x in self.inputs]  # type: ignore[attr-defined]
+        initial = [(x, x.clone(), x.name) for x in self.inputs]
         token = current.set(run)
         try:
             args, kwargs, _ = arguments = self._arguments.restore(map(run.lifted, self._given))
@@ -87,7 +88,7 @@ class Session:
                 traced = [x if id(x) in given else run.adopted(x) for x in snapshot.leaves]
                 run.real.check_state([x for x in traced if isinstance(x, Traced)], self._modules)
                 leaves = list(map(run.lowered, traced))
-            written = [(x, x.clone()) for x, _, name in initial if run.writes and x.name != name]  # type: ignore[attr-defined]
+            written = [(x, x.clone()) for x, _, name in initial if run.writes and x.name != name]
             return Outcome(run, snapshot, traced, leaves, written)
         finally:
             current.reset(token)
@@ -96,16 +97,17 @@ class Session:
             self._arguments.restore()
             for tensor, value, name in initial if run.writes else ():
                 if tensor.name != name:
-                    tensor.copy_(value)  # type: ignore[attr-defined]
+                    tensor.copy_(value)
 
     def result(self) -> Any:
         def start(path: Path) -> Run:
             return Run(self, path)
 
         with _hooks.installed:
+            shadow_for(self.function)
             outcome = Explorer(start, self._finish).outcome()
         for tensor, value in outcome.written_inputs:
-            tensor.copy_(value)  # type: ignore[attr-defined]
+            tensor.copy_(value)
         return outcome.snapshot.restore(outcome.leaves)[0]
 
 
