@@ -83,6 +83,14 @@ cases("F.linear", "b l 6", "6")
 cases("nn.Bilinear(3, 4, 5, bias={bias})", "b l 3", "b l 4", bias=BOTH)
 cases("nn.Embedding(11, 4, padding_idx={index})", integers("b l", 11), index=[None, 0, -1])
 cases("F.embedding", integers("l", 11), "11 3")
+cases(
+    "lambda ids, w: F.embedding_bag(ids, w, mode={mode!r}, padding_idx={index})",
+    integers("b l", 11),
+    "11 3",
+    mode=["sum", "mean", "max"],
+    index=[None, -1],
+)
+cases("lambda ids, w: F.embedding_bag(ids, w, ids.new_tensor([0, 0, 1]))", integers("l", 11), "11 3")
 cases("lambda x: F.one_hot(x, {classes})", integers("b l", 5), classes=[-1, 7])
 cases("lambda x: F.normalize(x, {options})", "b 4 l", options=["", "1", "3, -1", "2, 0, 5.0", "float('inf')"])
 cases("nn.CosineSimilarity({dim})", "b 4 l", "1 4 1", dim=[1, -1])

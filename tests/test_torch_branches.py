@@ -159,18 +159,19 @@ def test_a_tensor_that_escapes_one_side_cannot_be_used():
 
 def test_what_facts_conclude_is_true():
     rng = random.Random(0)
-    operations = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
+    operations = [operator.add, operator.sub, operator.mul, oxtrace.sym_min, oxtrace.sym_max]
+    operations += [operator.floordiv, operator.mod]
 
     def expression():
         first, second, operation = rng.randrange(2), rng.randrange(2), rng.choice(operations)
         scale, number, offset = rng.choice([1, 1, -1, 2]), rng.randrange(1, 4), rng.randrange(-4, 5)
-        uses_both = rng.random() < 0.4 and operation in operations[:3]
+        uses_both = rng.random() < 0.4 and operation in operations[:5]
         return lambda *s: scale * operation(s[first], s[second] if uses_both else number) + offset
 
     with oxtrace.trace() as g:
         sizes = g.input("x", np.float32, ["min", "größe 'b'"]).shape
     concluded = 0
-    for _ in range(300):
+    for _ in range(1000):
         point, facts = (rng.randrange(5), rng.randrange(5)), Facts()
         for _ in range(6):
             function, is_equality = expression(), rng.random() < 0.5
@@ -180,4 +181,4 @@ def test_what_facts_conclude_is_true():
                 assert facts.decide(claim) in (None, truth)
                 concluded += facts.decide(claim) is not None
                 facts.assume(claim, truth)
-    assert concluded > 300
+    assert concluded > 1000

@@ -60,7 +60,7 @@ def _is_refusal(error: Exception, run: Run) -> bool:
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    if last is None or not run.path.answers:
+    if last is None or not (run.path.answers or run.path.facts):
         return False
     code = last.tb_frame.f_code
     if code.co_filename.startswith((OURS, _private.OP_CALLS)) or isinstance(error, TraceError):
@@ -69,7 +69,8 @@ def _is_refusal(error: Exception, run: Run) -> bool:
         # Sizes that cannot agree, after the code has taken an empty input for a missing one.
         return isinstance(error, ShapeError) and run.has_empty_input()
     is_deliberate = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    return is_deliberate and (not run.path.calls_since_answer or code is run.path.answers[-1][0].place[0])
+    is_beside_it = any(code is question.place[0] for question, _ in run.path.answers[-1:])
+    return is_deliberate and (is_beside_it or not run.path.calls_since_answer)
 
 
 class Explorer:

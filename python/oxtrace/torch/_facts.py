@@ -13,6 +13,7 @@ from oxtrace._core import Dim, sym_max, sym_min
 _SYMBOL = re.compile(
     r"""'(?:[^'\\]|\\.)*'|(?<!\w)(?!min\(|max\()[A-Za-z_\x80-\U0010ffff][\w\x80-\U0010ffff]*"""
 )
+_MADE_UP = "unk_"
 
 
 @functools.lru_cache(maxsize=1024)
@@ -26,17 +27,18 @@ def symbols(size: Dim) -> tuple[str, ...]:
     return _parse(str(2 * size))[0]  # a symbol is quoted only inside a larger expression
 
 
-def substitute(size: Dim, value_of: Callable[[str], Any]) -> Any:
+def substitute(size: Dim, value_of: Callable[[str], Any], least: Any = sym_min, most: Any = sym_max) -> Any:
     names, code = _parse(str(2 * size))
-    return eval(code, {"s": [value_of(name) for name in names], "min": sym_min, "max": sym_max}) // 2
+    try:
+        return eval(code, {"s": [value_of(name) for name in names], "min": least, "max": most}) // 2
+    except ZeroDivisionError:  # torch fails on such sizes too
+        return Dim(f"{size} undefined", min=0) - Dim("undefined", min=0)
 
 
 def sample(size: int | Dim, value: int) -> int:
     """Its value when every symbol has that one."""
-    try:
-        return size if isinstance(size, int) else substitute(size, lambda _: value)
-    except ZeroDivisionError:
-        return value
+    result = size if isinstance(size, int) else substitute(size, lambda _: value)
+    return result if isinstance(result, int) else value
 
 
 class Span(NamedTuple):
@@ -77,6 +79,16 @@ class Claim(NamedTuple):
         return Span(low=0) if holds else Span(high=-1)
 
 
+def _related(size: int | Dim, spans: list[tuple[Any, Span]]) -> Span:
+    """What follows from the spans of expressions that differ from this one only by a sign and a number."""
+    span = Span.of(size)
+    for known, known_span in spans:
+        for sign in (1, -1):
+            if isinstance(offset := size - sign * known, int):
+                span &= known_span.mapped(sign, offset)
+    return span
+
+
 class Facts:
     def __init__(self) -> None:
         self._spans: list[tuple[Dim, Span]] = []
@@ -105,25 +117,32 @@ class Facts:
                     self._symbols[names[0]] = span.mapped(sign, offset)
 
     def span(self, size: int | Dim) -> Span:
-        span = Span.of(size)
-        if isinstance(size, int):
+        if isinstance(size, int) or not self._spans:
+            return Span.of(size)
+        span = _related(size, self._spans)
+        if self._symbols.keys().isdisjoint(symbols(size)) and "(" not in str(size):
             return span
-        for known, known_span in self._spans:
-            for sign in (1, -1):
-                if isinstance(offset := size - sign * known, int):
-                    span &= known_span.mapped(sign, offset)
-            # What `if n > 0` leaves of max(n, 0) on its other side.
-            if known_span.high < 0 and (size == sym_max(known + 1, 0)) is True:
-                return Span(0, 0)
-        if self._symbols and not self._symbols.keys().isdisjoint(symbols(size)):
-            span &= Span.of(substitute(size, self._bounded))
-        return span
+        # Again with the symbols' bounds, and with each min and max that the facts settle.
+        bounded = [(substitute(known, self._bounded), known_span) for known, known_span in self._spans]
 
-    def _bounded(self, name: str) -> int | Dim:
+        def extreme(sign: int, undecided: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+            def pick(a: Any, b: Any) -> Any:
+                low, high, _ = _related(sign * (a - b), bounded)
+                return a if low >= 0 else b if high <= 0 else undecided(a, b)
+
+            return pick
+
+        return span & _related(
+            substitute(size, self._bounded, extreme(-1, sym_min), extreme(1, sym_max)), bounded
+        )
+
+    def _bounded(self, name: str) -> Any:
         low, high, _ = self._symbols.get(name, Span())
         if low >= high:
             return int(low)
-        return Dim(name, min=int(max(low, 0)), max=None if high == math.inf else int(high))
+        if low < 0 and name.startswith(_MADE_UP):  # it may be any integer that the model computes
+            return Dim(name, min=0) - Dim(f"-{name}", min=0)
+        return Dim(name, min=int(max(low, 0)), max=None if high == math.inf else int(max(high, 0)))
 
     def decide(self, claim: Claim) -> bool | None:
         span = self.span(claim.difference)
