@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ _PREAMBLE = """\
 # ruff: noqa
 # fmt: off
 import builtins
-from typing import Any
+from typing import Any, type_check_only
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from oxtrace._tensor.search import MinAndMax, ValuesAndIndices
 _SPLITTING = ("chunk", "split", "split_with_sizes", "unbind")
 
 
-def _definition(name: str, function: Any, is_method: bool) -> str:
+def _definition(name: str, function: Any) -> str:
     signature = inspect.signature(function)
     parameters = [
         parameter.replace(
@@ -33,8 +32,7 @@ def _definition(name: str, function: Any, is_method: bool) -> str:
         for parameter in signature.parameters.values()
     ]
     listed = str(inspect.Signature(parameters)).replace("'", "").replace("Ellipsis", "...")
-    if is_method:
-        listed = re.sub(r"^\(\w+: Any", "(self, /", listed)
+    listed = listed.replace("(self: Any", "(self")
     result = signature.return_annotation
     if result is signature.empty:
         result = "tuple[Tensor, ...]" if name in _SPLITTING else "Tensor"
@@ -42,13 +40,13 @@ def _definition(name: str, function: Any, is_method: bool) -> str:
 
 
 def methods() -> str:
-    lines = [f"    {_definition(name, method, True)}" for name, method in sorted(table.METHODS.items())]
-    return "\n".join([_PREAMBLE, "class Methods:", *lines, ""])
+    lines = [f"    {_definition(name, method)}" for name, method in sorted(table.METHODS.items())]
+    return "\n".join([_PREAMBLE, "@type_check_only\nclass Methods:", *lines, ""])
 
 
 def _declaration(name: str, value: Any) -> str:
     if name in table.TOP_LEVEL:
-        return _definition(name, value, False)
+        return _definition(name, value)
     if isinstance(value, np.dtype):
         return f"{name}: np.dtype[Any]"
     if getattr(value, "__module__", "") == habits.__name__:
@@ -58,8 +56,10 @@ def _declaration(name: str, value: Any) -> str:
         "dtype": "np.dtype[Any]",
         "broadcast_shapes": "shapes.broadcast_shapes",
     }
-    if name in fixed or isinstance(value, type):
-        return f"{name} = {fixed.get(name, 'Tensor')}"
+    if name in fixed:
+        return f"{name} = {fixed[name]}"
+    if isinstance(value, type):
+        return f"{name}: Any"
     return f"{name}: {'None' if value is None else 'builtins.float'}"
 
 

@@ -175,6 +175,8 @@ class Function:
     _collects: bool
     _in_place: bool
     _is_method: bool
+    @property
+    def __signature__(self) -> Any: ...
 
 @final
 class Dim:

@@ -2,13 +2,14 @@
 # ruff: noqa
 # fmt: off
 import builtins
-from typing import Any
+from typing import Any, type_check_only
 
 import numpy as np
 
 from oxtrace._core import Tensor
 from oxtrace._tensor.search import MinAndMax, ValuesAndIndices
 
+@type_check_only
 class Methods:
     def abs(self, /) -> Tensor: ...
     def abs_(self, /) -> Tensor: ...

@@ -252,7 +252,7 @@ def hamming_window(
     window_length: Any, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, dtype: Any = None
 ) -> Tensor:
     length = _core.as_integer(window_length)
-    turns = arange(length).double() / _core.sym_max(length - (not periodic), 1)
+    turns = arange(length).double().div(_core.sym_max(length - (not periodic), 1))
     return (
         (turns * math.tau).cos().mul(-beta).add(alpha).masked_fill(length == 1, 1).to(_or(dtype, np.float32))
     )

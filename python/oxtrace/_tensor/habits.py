@@ -229,11 +229,12 @@ def tensor_kind(name: str, dtype: str) -> type:
 class jit:
     """The answers that make PyTorch code take its exportable path."""
 
-    is_tracing = staticmethod(lambda: True)
-    is_scripting = staticmethod(lambda: False)
+    is_tracing: Any = staticmethod(lambda: True)
+    is_scripting: Any = staticmethod(lambda: False)
     export = ignore = script = script_if_tracing = unused = no_grad
 
 
 class compiler:
-    is_compiling = is_exporting = staticmethod(lambda: True)
+    is_compiling: Any = jit.is_tracing
+    is_exporting: Any = jit.is_tracing
     disable = no_grad

@@ -118,9 +118,8 @@ def kron(input: Tensor, other: Any) -> Tensor:
     other = tensor_of(other)
     rank = max(input.dim(), other.dim())
     left, right = ((1,) * (rank - x.dim()) + x.shape for x in (input, other))
-    product = input.view([n for size in left for n in (size, 1)]) * other.view(
-        [n for size in right for n in (1, size)]
-    )
+    blocks = input.view([n for size in left for n in (size, 1)])
+    product = blocks.mul(other.view([n for size in right for n in (1, size)]))
     return product.view([a * b for a, b in zip(left, right, strict=True)])
 
 

@@ -87,6 +87,14 @@ def call_untraced(function: _core.Function, /, *args: Any, **keywords: Any) -> A
 
 
 def signature(function: _core.Function) -> inspect.Signature:
+    own = _own_signature(function)
+    if not function._is_method:
+        return own
+    first, *others = own.parameters.values()
+    return own.replace(parameters=[first.replace(name="self", kind=first.POSITIONAL_ONLY), *others])
+
+
+def _own_signature(function: _core.Function) -> inspect.Signature:
     import inspect
 
     if function._python:

@@ -1,0 +1,1 @@
+"""Exists for its stub, which declares the methods that `table` gives to Tensor."""
