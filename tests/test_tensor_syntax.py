@@ -80,6 +80,7 @@ def test_a_repeated_view_is_not_taken_for_a_similar_one():
         for _ in range(3):
             a = a + 1
             yield [a[key] for key in keys], [a[..., key] for key in keys], a[1, 2], a[1:, 2], a[1, 2:]
+            yield a[None, 1:], a[1:, None], a[1, None], a[1, None, 1:]
             yield (
                 a.sum(1),
                 a.sum(1, True),

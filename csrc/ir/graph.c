@@ -39,8 +39,9 @@ void ox_graph_free(ox_graph *g) {
         ox_free(g->bodies.items[i].inputs.items);
         ox_free(g->bodies.items[i].outputs.items);
     }
-    void *blocks[] = {g->values.items, g->nodes.items,   g->operands.items, g->bodies.items,
-                      g->data.items,   g->domains.items, g->memo,           g->shared, g->first_users.items, g->precedents};
+    void *blocks[] = {g->values.items,      g->nodes.items,   g->operands.items, g->bodies.items,
+                      g->data.items,        g->domains.items, g->memo,           g->shared,
+                      g->first_users.items, g->precedents};
     for (uint32_t i = 0; i < OX_COUNT(blocks); i++)
         ox_free(blocks[i]);
     ox_table *tables[] = {&g->strings,   &g->types,   &g->blobs,      &g->attr_sets, &g->constants,

@@ -1,5 +1,5 @@
-// A model repeats its layers, and with them its views. So a call that took one node is remembered by the
-// input's type and the arguments, and the next one like it is a copy of that node.
+// A model repeats its layers, and with them its views. So a call that took a node or two is remembered by
+// the input's type and the arguments, and the next one like it is a copy of those nodes.
 #include "base/hash.h"
 #include "tensor/tensor.h"
 
@@ -7,7 +7,7 @@ enum { REMEMBER_AFTER_NODES = 32, PRECEDENT_BITS = 7 };
 
 struct ox_precedent {
     ox_tensor_key key;
-    ox_id result;
+    ox_id first, result; // `first` is 0 unless it took two nodes
     const ox_type *type; // of the result, before any later declaration
 };
 
@@ -68,6 +68,8 @@ ox_results ox_tensor_recall(ox_graph *g, const ox_tensor_key *key, ox_id input) 
         matches = entry->key.words[i] == key->words[i];
     if (!matches || !ox_value_is_visible(g, entry->result))
         return (ox_results){0};
+    if (entry->first)
+        input = ox_result(ox_tensor_repeat_node(g, entry->first, input), 0);
     ox_results results = ox_tensor_repeat_node(g, entry->result, input);
     if (results.count == 1 && ox_type_of(g, results.ids[0]) != entry->type)
         ox_tensor_retype(g, results.ids[0], entry->type);
@@ -80,12 +82,18 @@ void ox_tensor_remember(ox_graph *g, const ox_tensor_key *key, ox_id input, ox_r
         result->kind != OX_VALUE_NODE || !input)
         return;
     const ox_node *node = ox_node_at(g, result->origin);
-    if (!node->input_count || ox_node_inputs(g, node)[0] != input || node->output_count != results.count)
+    if (!node->input_count || node->output_count != results.count)
+        return;
+    ox_id first = ox_node_inputs(g, node)[0] == input ? 0 : ox_node_inputs(g, node)[0];
+    // As in `x[:, None, 1:]`: the new axes come last, and the types of both nodes are simply inferred.
+    bool adds_axes = node->schema->op == OX_OP_Unsqueeze && ox_value_at(g, first)->kind == OX_VALUE_NODE;
+    const ox_node *before = adds_axes ? ox_node_at(g, ox_value_at(g, first)->origin) : NULL;
+    if (first && !(before && before->input_count && ox_node_inputs(g, before)[0] == input))
         return;
     if (!g->precedents)
         g->precedents = ox_zeroed(&g->error, 1 << PRECEDENT_BITS, sizeof *g->precedents);
     if (g->precedents)
-        *entry_for(g, key) = (struct ox_precedent){*key, ox_result(results, 0), result->type};
+        *entry_for(g, key) = (struct ox_precedent){*key, first, ox_result(results, 0), result->type};
 }
 
 ox_results ox_tensor_lower_or_repeat(ox_graph *g, const ox_tensor_function *function, const ox_operand *args,
