@@ -97,3 +97,25 @@ def test_mistakes():
             oxtrace.function(lambda v: None)(x)
         g.output("y", x)
     assert op_types(g) == ["Identity"]
+
+
+def test_views_of_a_literal_work_inside_a_function():
+    @oxtrace.function
+    def block(v):
+        table = oxtrace.tensor([[1.0, 2.0], [3.0, 4.0]])
+        column = table.t()[0]
+        table += v
+        column[1] = 0
+        return table + table.t().reshape(4)[1:3] + column
+
+    with oxtrace.trace() as g:
+        g.output("y", block(g.input("x", np.float32, [2])))
+    assert run(g, x=np.float32([10, 20])).tolist() == [[22, 44], [11, 46]]
+
+
+def test_a_function_may_equal_an_unused_one_inside_it():
+    inner = oxtrace.function(lambda v: -v, name="f")
+    outer = oxtrace.function(lambda v: (inner(v), -v)[1], name="f")
+    with oxtrace.trace() as g:
+        g.output("y", outer(g.input("x", np.float32, [])))
+    assert run(g, x=np.float32(2)) == -2

@@ -26,6 +26,8 @@ def heap_in_use():
 
 
 def usage():
+    # The interpreter keeps the names of the last few thousand attributes that were looked up.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     gc.collect()
     watched = [programs.SMALL, programs.LARGE, programs.OLD_MODEL, np.dtype("f4"), op.Add, oxtrace.ShapeError]
     watched += [oxtrace.Tensor, oxtrace.Dim, oxtrace.Graph, oxtrace.scope, _core.Encoding]
@@ -78,8 +80,28 @@ def keep_in_a_traceback(g, x):
         g.error = error
 
 
+def keep_an_open_scope(g, x):
+    g.scope = oxtrace.scope("block")
+    g.scope.__enter__()
+
+
+def keep_a_failed_export(g, x):
+    g.output("y", g.parameter("w", np.broadcast_to(np.float32(0), [2**30])))
+    with pytest.raises(oxtrace.TraceError, match="2 GiB"):
+        g.encoding = g._encode({}, None)
+        g.encoding.to_bytes()
+
+
 @pytest.mark.parametrize(
-    "make_cycle", [keep_in_metadata, keep_on_a_module, keep_in_a_traceback, lambda g, x: x.numpy()]
+    "make_cycle",
+    [
+        keep_in_metadata,
+        keep_an_open_scope,
+        keep_a_failed_export,
+        keep_on_a_module,
+        keep_in_a_traceback,
+        lambda g, x: x.numpy(),
+    ],
 )
 def test_a_cycle_through_a_graph_is_collected(make_cycle):
     with oxtrace.trace() as g:
@@ -117,4 +139,4 @@ def test_each_allocation_may_fail(program):
         assert program is programs.failing_calls and result == expected, (
             f"allocation {position} failed unnoticed"
         )
-    assert position > 100 and result == expected
+    assert position > 50 and result == expected

@@ -142,8 +142,8 @@ void ox_rule_one_hot(ox_rule *r) {
     if (content && content->is_real && content->count && content->items[0].real > -1 &&
         content->items[0].real < 0x1p62)
         depth = (ox_sym)content->items[0].real;
-    if (content && content->is_real && content->count && content->items[0].real <= -1)
-        ox_refuse_as(r, OX_E_VALUE, "'depth' cannot be negative");
+    if (content && content->is_real && content->count && !ox_sym_is_const(depth))
+        ox_refuse_as(r, OX_E_VALUE, "'depth' cannot be %g", content->items[0].real);
     const ox_content *indices = r->since < 11 ? ox_in_content(r, 0) : NULL;
     for (uint32_t i = 0; indices && !indices->is_real && i < indices->count; i++)
         if (ox_sym_upper(r->syms, indices->items[i].sym) < 0)

@@ -228,7 +228,10 @@ static PyObject *drop_input(PyObject *Py_UNUSED(module), PyObject *const *args, 
         return NULL;
     ox_id_vec *inputs = &ox_body_at(&graph->g, OX_ROOT)->inputs;
     ox_value *value = ox_value_at(&graph->g, id);
-    if (inputs->count && inputs->items[inputs->count - 1] == id) {
+    bool is_used = value->is_output;
+    for (uint32_t i = 0; i < graph->g.operands.count; i++)
+        is_used |= graph->g.operands.items[i] == id;
+    if (!is_used && !graph->g.loaded && inputs->count && inputs->items[inputs->count - 1] == id) {
         inputs->count--;
         *ox_graph_holder(&graph->g, value->name) = 0;
         *value = (ox_value){.type = value->type};

@@ -62,9 +62,9 @@ static ox_id reshape_through_zeros(ox_graph *g, ox_id value, const ox_shape *tar
     return OX_EMIT(g, Reshape, ox_arg(ox_tensor_emit_expand(g, value, ox_arg(zeros))), sizes);
 }
 
-ox_id ox_tensor_before_reshape(const ox_graph *g, const ox_node *reshape) {
+ox_id ox_tensor_before_reshape(const ox_graph *g, const ox_node *reshape, ox_id base) {
     ox_id input = ox_node_inputs(g, reshape)[0];
-    if (g->opset >= 14)
+    if (g->opset >= 14 || input == base)
         return input;
     const ox_node *cast = ox_tensor_producer(g, input, OX_OP_Cast);
     const ox_node *node = ox_tensor_producer(g, cast ? ox_node_inputs(g, cast)[0] : input, OX_OP_Expand);

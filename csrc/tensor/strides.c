@@ -82,12 +82,12 @@ static bool follow(const ox_graph *g, const ox_node *node, const layout *from, l
 ox_proof ox_tensor_shares_memory(const ox_graph *g, ox_id view, ox_id base, const ox_type *reshaped) {
     ox_id chain[LONGEST_CHAIN];
     int length = 0;
-    while (view != base) {
+    while (!ox_tensor_is_base(g, view, base)) {
         if (length == LONGEST_CHAIN)
             return OX_MAYBE;
         chain[length++] = view;
         const ox_node *node = ox_node_at(g, ox_value_at(g, view)->origin);
-        view = node->schema->op == OX_OP_Reshape ? ox_tensor_before_reshape(g, node)
+        view = node->schema->op == OX_OP_Reshape ? ox_tensor_before_reshape(g, node, base)
                                                  : ox_node_inputs(g, node)[0];
     }
     layout layouts[2] = {0};

@@ -132,8 +132,9 @@ ox_lowering ox_tensor_arithmetic, ox_tensor_scaled, ox_tensor_compare, ox_tensor
 
 // Zero means zero, and one size may be -1.
 ox_id ox_tensor_reshape_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims);
-// The input of the reshape that gave this value, which at opset 13 may have taken several nodes.
-ox_id ox_tensor_before_reshape(const ox_graph *g, const ox_node *reshape);
+// The input of the reshape that gave this value, which at opset 13 may have taken several nodes. They
+// all come after `base`, whose own nodes may look the same.
+ox_id ox_tensor_before_reshape(const ox_graph *g, const ox_node *reshape, ox_id base);
 
 ox_id ox_tensor_permute_by(ox_graph *g, ox_id value, int rank, const ox_sym *order);
 // An Expand, also of bfloat16, for which onnxruntime has none.
@@ -189,6 +190,9 @@ void ox_tensor_remember(ox_graph *g, const ox_tensor_key *key, ox_id input, ox_r
 ox_results ox_tensor_repeat_node(ox_graph *g, ox_id model, ox_id input);
 
 // ---- views.c and strides.c. `view` is at the end of a chain that starts at `base`.
+
+// Whether a chain of views ends here. Inside a function, a Constant node stands in for a literal base.
+bool ox_tensor_is_base(const ox_graph *g, ox_id link, ox_id base);
 
 // The same view of another value of the base's type.
 ox_id ox_tensor_replay(ox_graph *g, ox_id view, ox_id base, ox_id new_base);

@@ -16,13 +16,19 @@ static ox_id replay_node(ox_graph *g, ox_id old, ox_id input) {
     return ox_tensor_retype(g, value, ox_type_of(g, old));
 }
 
+bool ox_tensor_is_base(const ox_graph *g, ox_id link, ox_id base) {
+    const ox_node *constant = link == base ? NULL : ox_tensor_producer(g, link, OX_OP_Constant);
+    return link == base ||
+           (constant && constant->attrs->kind == OX_ATTR_TENSOR && constant->attrs->id == base);
+}
+
 ox_id ox_tensor_replay(ox_graph *g, ox_id view, ox_id base, ox_id new_base) {
     if (g->error.status || !ox_check_visible(g, view))
         return 0;
     if (new_base == base)
         return view;
     size_t length = 0;
-    for (ox_id link = view; link != base; link = input_of(g, link, 0))
+    for (ox_id link = view; !ox_tensor_is_base(g, link, base); link = input_of(g, link, 0))
         length++;
     ox_id *chain = ox_arena_array(&g->scratch, ox_id, length + 1);
     for (size_t i = length; chain && i--; view = input_of(g, view, 0))
@@ -128,10 +134,10 @@ static ox_id permute_back(ox_graph *g, ox_id view, ox_id update) {
 }
 
 ox_id ox_tensor_write_back(ox_graph *g, ox_id view, ox_id base, ox_id update) {
-    while (view != base && !g->error.status) {
+    while (!ox_tensor_is_base(g, view, base) && !g->error.status) {
         const ox_node *node = node_of(g, view);
         ox_op op = node->schema->op;
-        ox_id whole = op == OX_OP_Reshape ? ox_tensor_before_reshape(g, node) : input_of(g, view, 0);
+        ox_id whole = op == OX_OP_Reshape ? ox_tensor_before_reshape(g, node, base) : input_of(g, view, 0);
         const ox_type *type = ox_type_of(g, whole);
         if (update == view)
             update = whole;

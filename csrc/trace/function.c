@@ -136,7 +136,7 @@ static const ox_schema *define(definition *self, const char *name) {
     if (!entry)
         return NULL;
     ox_schema **schema = &ox_key_payload(entry, ox_function_entry)->schema;
-    if (still_exists(g, *schema))
+    if (still_exists(g, *schema) && (*schema)->function < self->body) // one inside it would go with it
         ox_roll_back(g, ox_body_at(g, self->body)->first_node);
     else if (*schema || (*schema = new_schema(g, name)))
         (*schema)->function = self->body;

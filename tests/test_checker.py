@@ -1,0 +1,110 @@
+"""Nodes that onnx's own inference trips over: the valid ones are recorded, and the others refused."""
+
+import numpy as np
+import pytest
+from support import checked, run
+
+import oxtrace
+from oxtrace import op
+
+F = np.float32
+X = np.arange(6, dtype=F).reshape(2, 3) ** 2
+LIKE_AN_EXPRESSION = -0x5A3C69A5FFFFFFFF  # to the core
+
+
+def unranked(g, x):
+    return op.Reshape(x, g.input("shape", np.int64, [None]))
+
+
+def test_pad_takes_int32_axes():
+    with oxtrace.trace() as g:
+        g.output("y", op.Pad(g.input("x", F, [2, 3]), [1, 0], None, np.int32([-1])))
+    np.testing.assert_array_equal(run(g, x=X), np.pad(X, [(0, 0), (1, 0)]))
+
+
+def test_top_k_takes_nothing():
+    with oxtrace.trace() as g:
+        values, indices = op.TopK(g.input("x", F, [2, 3]), 0)
+        g.output("values", values), g.output("indices", indices)
+    assert [values.shape, *(y.shape for y in run(g, x=X))] == [(2, 0)] * 3
+
+
+def test_string_normalizer_takes_a_symbolic_batch():
+    with oxtrace.trace() as g:
+        g.output("y", op.StringNormalizer(g.input("x", str, ["n", "m"]), stopwords=["a"], locale="C"))
+    assert run(g, x=np.array([["a", "b"]], object)).tolist() == [["b"]]
+
+
+@pytest.mark.parametrize("opset", [9, 13, 21])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 1e-3), (np.float64, 1e-9)])
+def test_mean_variance_normalization_takes_any_float(opset, dtype, tolerance):
+    with oxtrace.trace(opset=opset) as g:
+        g.output("y", op.MeanVarianceNormalization(g.input("x", dtype, [2, 3]), axes=[1]))
+    x, y = X.astype(np.float64), run(g, x=X.astype(dtype))
+    assert y.dtype == dtype
+    np.testing.assert_allclose(y, (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True), rtol=tolerance)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_one_hot_takes_a_scalar(axis):
+    with oxtrace.trace() as g:
+        g.output("y", op.OneHot(g.input("i", np.int64, []), 3, F([0, 1]), axis=axis))
+    assert run(g, i=1).tolist() == [0, 1, 0]
+
+
+def test_resize_takes_sizes_of_a_symbolic_length():
+    with oxtrace.trace() as g:
+        g.output("y", op.Resize(g.input("x", F, [2, 3]), sizes=g.input("sizes", np.int64, ["n"])))
+    np.testing.assert_array_equal(run(g, x=X, sizes=[4, 3]), X.repeat(2, 0))
+
+
+def test_stft_takes_a_window_of_unknown_rank():
+    with oxtrace.trace() as g:
+        g.output("y", op.STFT(g.input("x", F, [1, 6, 1]), 2, unranked(g, np.ones(4, F))))
+    assert run(g, x=X.reshape(1, 6, 1), shape=[4])[0, :, 0, 0].tolist() == [14, 54]
+
+
+def test_attention_takes_a_query_of_unknown_rank():
+    with oxtrace.trace(opset=23) as g:
+        x = g.input("x", F, [1, 1, 2, 3])
+        g.output("scores", op.Attention(unranked(g, x), x, x, None, x, x, scale=1.0, _outputs=4)[3])
+    scores = run(g, x=X[None, None], shape=[1, 1, 2, 3])
+    np.testing.assert_allclose(scores[0, 0], np.tile(X @ X.T, 2))
+
+
+def test_a_huge_axis_is_split_evenly():
+    with oxtrace.trace() as g:
+        assert g.output("y", op.Split(g.input("x", F, [2**40]), _outputs=2)[0]).shape == (2**39,)
+    checked(g)
+
+
+TREE = {
+    **dict.fromkeys(["nodes_featureids", "nodes_truenodeids", "nodes_falsenodeids", "tree_roots"], (0,)),
+    **{"nodes_trueleafs": [1], "nodes_falseleafs": [1], "leaf_targetids": [0], "n_targets": 1},
+    **{"nodes_modes": np.uint8([0]), "nodes_splits": F([1]), "leaf_weights": F([1])},
+}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        (lambda: op.CategoryMapper([1]), "cats_int64s"),
+        (lambda: op.CategoryMapper([1], cats_int64s=[1], cats_strings=["a", "b"]), "one length"),
+        (lambda: op.OneHotEncoder(["a"], cats_int64s=[], cats_strings=["a"]), "only one"),
+        (lambda: op.LabelEncoder([1], keys_int64s=[1], values_int64s=[2], default_tensor=F([1])), "int64"),
+        (lambda: op.TreeEnsemble(X.astype(np.float64), **TREE), "vector of float64"),
+        (lambda: op.TreeEnsemble(X, **TREE | {"nodes_trueleafs": []}), "lengths"),
+        (lambda: op.TreeEnsembleRegressor(X, nodes_values=[1], nodes_values_as_tensor=F([1])), "either"),
+        (lambda: op.OneHot([0], -2.0, [0, 1]), "depth"),
+        (lambda: op.TopK(X, -1), "negative"),
+        (lambda: op.STFT(X.reshape(1, 6, 1), 2, F([])), "empty"),
+        (lambda: op.SplitToSequence(X[:0], np.int64([])), "empty"),
+        (lambda: op.Split(X, [2**63 - 1, 4]), "overflows"),
+        (lambda: op.Reshape(X, [4, 2**63 - 1]), "overflows"),
+        (lambda: op.ReduceSum(X, [LIKE_AN_EXPRESSION]), "out of range"),
+        (lambda: op.RandomNormal(shape=[LIKE_AN_EXPRESSION]), "negative"),
+    ],
+)
+def test_what_no_runtime_loads_is_refused(mistake, complaint):
+    with oxtrace.trace(opset=22), pytest.raises(oxtrace.TraceError, match=complaint):
+        mistake()
