@@ -171,7 +171,9 @@ class Session(stateful.RuleBasedStateMachine):
 
     @step
     def use_operator(self, choice):
-        return BINARY[choice % len(BINARY)](self.argument((6, 1, 0, 0, 0)), self.argument())
+        return BINARY[choice % len(BINARY)](
+            self.random.choice([self.tensor(), self.tensor(), self.dims[-1]]), self.argument()
+        )
 
     @step
     def index(self, choice):

@@ -72,10 +72,20 @@ def test_attention_takes_a_query_of_unknown_rank():
     np.testing.assert_allclose(scores[0, 0], np.tile(X @ X.T, 2))
 
 
-def test_a_huge_axis_is_split_evenly():
+def test_a_huge_axis_is_cut():
     with oxtrace.trace() as g:
-        assert g.output("y", op.Split(g.input("x", F, [2**40]), _outputs=2)[0]).shape == (2**39,)
+        x = g.input("x", F, [2**62])
+        assert g.output("even", op.Split(x, _outputs=2)[0]).shape == (2**61,)
+        assert g.output("uneven", op.Split(x, [2**62 - 1, 1])[0]).shape == (2**62 - 1,)
+        assert g.output("slice", x[1:]).shape == (2**62 - 1,)
     checked(g)
+
+
+def test_a_static_size_stays_when_it_is_expanded_to_a_symbol():
+    with oxtrace.trace() as g:
+        x = g.input("x", F, ["n"])
+        with pytest.raises(oxtrace.ShapeError):
+            oxtrace.ones(2).expand_as(x) + oxtrace.ones(3)
 
 
 TREE = {

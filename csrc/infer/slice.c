@@ -105,6 +105,8 @@ void ox_rule_slice(ox_rule *r) {
         ox_sym first;
         ox_sym size = sliced_size(r, data->dims[axes[i]], ox_list_item(lists[STARTS], i),
                                   ox_list_item(lists[ENDS], i), step, &first);
+        if (data->dims[axes[i]] > (ox_sym)1 << 53) // onnx counts in float64
+            r->call->node_flags |= OX_NODE_DISPUTED;
         shape.dims[axes[i]] = size;
         follows &= ox_sym_is_const(first) && ox_sym_is_const(step) && ox_sym_is_const(size);
         if (follows) {

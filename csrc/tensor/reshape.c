@@ -2,12 +2,23 @@
 // So the target is a constant where that is right at every size, and is otherwise computed at run time.
 #include "tensor/tensor.h"
 
+// A size that inference found to be a number stays one, as it does for onnx's checker.
+static const ox_type *with_static_sizes(ox_graph *g, const ox_type *type, const ox_type *inferred) {
+    ox_sym dims[OX_MAX_RANK];
+    bool differs = false;
+    for (int i = 0; i < type->rank && type->rank == inferred->rank; i++) {
+        dims[i] = ox_sym_is_const(inferred->dims[i]) ? inferred->dims[i] : type->dims[i];
+        differs |= dims[i] != type->dims[i];
+    }
+    return differs ? ox_type_tensor(g, type->dtype, type->rank, dims) : type;
+}
+
 ox_id ox_tensor_retype(ox_graph *g, ox_id value, const ox_type *type) {
     if (g->error.status)
         return 0;
     ox_value *computed = ox_value_at(g, value);
     if (computed->type != type && computed->kind == OX_VALUE_NODE && !computed->content)
-        computed->type = type;
+        computed->type = with_static_sizes(g, type, computed->type);
     return value;
 }
 

@@ -33,6 +33,16 @@ static ox_results with_shape(ox_graph *g, const ox_node_spec *spec, uint32_t inp
                       OX_EMIT(g, Reshape, ox_arg(spec->inputs[input]), ox_arg_syms(dims, rank)));
 }
 
+// onnx does not look at the elements of what a node computes.
+static ox_results with_computed(ox_graph *g, const ox_node_spec *spec, uint32_t input) {
+    const ox_value *value = input_at(g, spec, input);
+    bool is_stored =
+        value->kind == OX_VALUE_DATA ||
+        (value->kind == OX_VALUE_NODE && ox_node_at(g, value->origin)->schema->op == OX_OP_Constant);
+    return is_stored ? with_input(g, spec, input, OX_EMIT(g, Identity, ox_arg(spec->inputs[input])))
+                     : untouched;
+}
+
 // onnx takes a query of unknown rank for a scalar.
 static ox_results repair_attention(ox_graph *g, const ox_node_spec *spec) {
     int rank = input_at(g, spec, 1)->type->rank;
@@ -93,6 +103,15 @@ static ox_results repair_resize(ox_graph *g, const ox_node_spec *spec) {
     return with_shape(g, spec, 3, &count, 1);
 }
 
+// onnx compares the sum of the parts with the low 32 bits of the axis.
+static ox_results repair_split(ox_graph *g, const ox_node_spec *spec) {
+    const ox_type *x = input_at(g, spec, 0)->type;
+    for (int i = 0; i < x->rank; i++)
+        if (x->dims[i] > INT32_MAX)
+            return with_computed(g, spec, 1);
+    return untouched;
+}
+
 // onnx wants to see that the window is a vector.
 static ox_results repair_stft(ox_graph *g, const ox_node_spec *spec) {
     return is_unranked(input_at(g, spec, 2)->type) ? with_shape(g, spec, 2, (ox_sym[]){0}, 1) : untouched;
@@ -106,23 +125,18 @@ static ox_results repair_string_normalizer(ox_graph *g, const ox_node_spec *spec
     return with_shape(g, spec, 0, (ox_sym[]){1, 0}, 2);
 }
 
-// onnx refuses a stored K of 0, and does not look at a computed one.
+// onnx refuses a K of 0.
 static ox_results repair_top_k(ox_graph *g, const ox_node_spec *spec) {
     const ox_value *k = input_at(g, spec, 1);
-    bool is_computed = k->kind == OX_VALUE_NODE && ox_node_at(g, k->origin)->schema->op != OX_OP_Constant;
-    if (is_computed || k->type->dtype != OX_INT64 || k->type->rank != 1 || !k->content ||
-        k->content->count != 1 || k->content->items[0].sym != 0)
-        return untouched;
-    return with_input(g, spec, 1, OX_EMIT(g, Identity, ox_arg(spec->inputs[1])));
+    bool is_zero = k->type->dtype == OX_INT64 && k->type->rank == 1 && k->content && k->content->count == 1 &&
+                   k->content->items[0].sym == 0;
+    return is_zero ? with_computed(g, spec, 1) : untouched;
 }
 
 ox_repair *const ox_repairs[OX_OP_COUNT + 1] = {
-    [OX_OP_Attention] = repair_attention,
-    [OX_OP_MeanVarianceNormalization] = repair_mean_variance_norm,
-    [OX_OP_OneHot] = repair_one_hot,
-    [OX_OP_Pad] = repair_pad,
-    [OX_OP_Resize] = repair_resize,
-    [OX_OP_STFT] = repair_stft,
-    [OX_OP_StringNormalizer] = repair_string_normalizer,
+    [OX_OP_Attention] = repair_attention, [OX_OP_MeanVarianceNormalization] = repair_mean_variance_norm,
+    [OX_OP_OneHot] = repair_one_hot,      [OX_OP_Pad] = repair_pad,
+    [OX_OP_Resize] = repair_resize,       [OX_OP_STFT] = repair_stft,
+    [OX_OP_Split] = repair_split,         [OX_OP_StringNormalizer] = repair_string_normalizer,
     [OX_OP_TopK] = repair_top_k,
 };
