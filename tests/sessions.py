@@ -69,7 +69,7 @@ ODDITIES += [np.int32, F, np.zeros((0, 2), F), np.ones((2, 2), F), np.arange(3),
 ODDITIES += [np.zeros(2, "M8[s]"), OUTLIVED, OUTLIVED.shape[0], oxtrace.Dim("free"), lambda *args: args]
 ODDITIES += [ReentrantIndex(), ReentrantArray()]
 DTYPES = [F, F, F, F, F, np.int64, np.int64, bool, np.uint8, np.float16, "bfloat16", str]
-SIZES = [0, 1, 1, 2, 2, 2, 3, 4, 4, 2**40, "n", "n", "m", "2*n", None]
+SIZES = [0, 1, 1, 2, 2, 2, 3, 4, 4, 2**30, "n", "n", "m", "2*n", None]
 
 
 @functools.cache

@@ -88,6 +88,24 @@ def test_a_static_size_stays_when_it_is_expanded_to_a_symbol():
             oxtrace.ones(2).expand_as(x) + oxtrace.ones(3)
 
 
+@pytest.mark.parametrize("batch", [1, "n"])
+def test_a_size_that_onnx_gets_wrong_may_be_relied_on(batch):
+    with oxtrace.trace() as g:
+        x = g.input("x", F, [batch, 1, 5])
+        y = op.MaxPool(x, kernel_shape=[3], strides=[3], pads=[1, 1], ceil_mode=1)
+        g.output("sum", y + F([1, 2])), g.output("shape", op.Shape(y))
+        g.output("places", op.Squeeze(op.NonZero(x.sum()), [0]))
+    results = run(g, x=F([[[1, 2, 3, 4, 5]]]))
+    assert [result.tolist() for result in results] == [[[[3, 7]]], [1, 1, 2], [0]]
+
+
+def test_a_loop_may_fill_an_optional():
+    with oxtrace.trace() as g:
+        start = op.Optional(g.input("x", F, []))
+        g.output("y", oxtrace.fori_loop(0, 2, lambda i, c: op.OptionalGetElement(c) * 2, start))
+    assert run(g, x=F(3)) == 12
+
+
 TREE = {
     **dict.fromkeys(["nodes_featureids", "nodes_truenodeids", "nodes_falsenodeids", "tree_roots"], (0,)),
     **{"nodes_trueleafs": [1], "nodes_falseleafs": [1], "leaf_targetids": [0], "n_targets": 1},
@@ -106,6 +124,7 @@ TREE = {
         (lambda: op.TreeEnsemble(X, **TREE | {"nodes_trueleafs": []}), "lengths"),
         (lambda: op.TreeEnsembleRegressor(X, nodes_values=[1], nodes_values_as_tensor=F([1])), "either"),
         (lambda: op.OneHot([0], -2.0, [0, 1]), "depth"),
+        (lambda: op.HannWindow(LIKE_AN_EXPRESSION), "positive"),
         (lambda: op.TopK(X, -1), "negative"),
         (lambda: op.STFT(X.reshape(1, 6, 1), 2, F([])), "empty"),
         (lambda: op.SplitToSequence(X[:0], np.int64([])), "empty"),

@@ -24,8 +24,10 @@ void ox_rule_batch_norm(ox_rule *r) {
     if (r->since < 14 && r->output_count != 1 && r->output_count != 5)
         ox_refuse_as(r, OX_E_ARGUMENT, "has 1 or 5 outputs, not %u", r->output_count);
     ox_sym channels = x->rank == 1 ? 1 : ox_dim(x, 1);
-    for (uint32_t i = 1; i < 5 && ox_int(r, "spatial", 1); i++)
+    for (uint32_t i = 1; i < 5 && ox_int(r, "spatial", 1); i++) {
         ox_expect(r, i, 1, &channels);
+        channels = ox_more_telling(r->g, channels, ox_dim(ox_in(r, i), 0));
+    }
     ox_rule_same_shape(r);
     for (uint32_t i = 1; i < r->output_count; i++)
         ox_give_like(r, i, ox_in(r, 3));

@@ -4,7 +4,7 @@
 // For an input that onnx wants at rank 0.
 static ox_sym positive_scalar(ox_rule *r, uint32_t input) {
     ox_in_dims(r, input, 0);
-    ox_sym value = ox_in_scalar(r, input);
+    ox_sym value = ox_list_item(ox_list_of(r, NULL, input), 0);
     if (ox_sym_upper(r->syms, value) < 1)
         ox_refuse_as(r, OX_E_VALUE, "'%s' must be positive", ox_input_name(r, input));
     return value;

@@ -96,6 +96,7 @@ struct ox_graph {
     OX_VEC(ox_domain) domains; // other than the default one
     ox_id name;
     int opset;
+    bool has_disputes; // whether any node has had OX_NODE_DISPUTED
 
     // Where the next node goes. A scope is the string of its whole path, "encoder/layer.0".
     ox_id body, scope;

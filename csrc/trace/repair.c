@@ -133,6 +133,37 @@ static ox_results repair_top_k(ox_graph *g, const ox_node_spec *spec) {
     return is_zero ? with_computed(g, spec, 1) : untouched;
 }
 
+// The value in the static sizes that it really has. Any other size is copied.
+static ox_id with_true_sizes(ox_graph *g, const ox_node_spec *user, ox_id value) {
+    const ox_type *type = ox_type_of(g, value);
+    ox_sym sizes[OX_MAX_RANK];
+    ox_sym count = 1;
+    bool has_static_size = false;
+    for (int i = 0; i < type->rank; i++) {
+        sizes[i] = type->dims[i] > 0 ? type->dims[i] : 0;
+        count = ox_sym_mul(&g->syms, count, sizes[i] ? sizes[i] : 1);
+        has_static_size |= sizes[i] != 0;
+    }
+    if (!has_static_size || count == OX_UNKNOWN)
+        return value;
+    ox_operand list = ox_arg_syms(sizes, (size_t)type->rank);
+    ox_id shape = ox_operand_value(g, &list, OX_INT64);
+    bool is_that_reshape =
+        user->schema->op == OX_OP_Reshape && user->input_count == 2 && user->inputs[1] == shape;
+    return is_that_reshape ? value : OX_EMIT(g, Reshape, ox_arg(value), ox_arg(shape));
+}
+
+const ox_id *ox_settle_disputes(ox_graph *g, const ox_node_spec *spec) {
+    ox_id *inputs = ox_arena_array(&g->scratch, ox_id, spec->input_count);
+    for (uint32_t i = 0; inputs && i < spec->input_count; i++) {
+        const ox_value *value = input_at(g, spec, i);
+        bool is_disputed =
+            value->kind == OX_VALUE_NODE && ox_node_at(g, value->origin)->flags & OX_NODE_DISPUTED;
+        inputs[i] = is_disputed ? with_true_sizes(g, spec, spec->inputs[i]) : spec->inputs[i];
+    }
+    return inputs;
+}
+
 ox_repair *const ox_repairs[OX_OP_COUNT + 1] = {
     [OX_OP_Attention] = repair_attention, [OX_OP_MeanVarianceNormalization] = repair_mean_variance_norm,
     [OX_OP_OneHot] = repair_one_hot,      [OX_OP_Pad] = repair_pad,

@@ -11,4 +11,8 @@ typedef ox_results ox_repair(ox_graph *g, const ox_node_spec *spec);
 // By op, with NULL for most, and for an open signature.
 extern ox_repair *const ox_repairs[OX_OP_COUNT + 1];
 
+// The node's inputs, with a Reshape after each whose size onnx gets wrong. Without it the checker, and
+// onnxruntime as it loads, would refuse the nodes that rely on the true size.
+const ox_id *ox_settle_disputes(ox_graph *g, const ox_node_spec *spec);
+
 #endif

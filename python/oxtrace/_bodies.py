@@ -98,6 +98,8 @@ class Carried:
         tensors = [as_tensor(value, type_.dtype) for value, type_ in zip(results, self.types, strict=True)]
         must_retrace = False
         for i, tensor in enumerate(tensors):
+            if self.types[i].kind == "optional" and tensor.value_type.kind == "tensor":
+                tensor = tensors[i] = _core.Op("", "Optional", 0)(tensor)  # onnx unwraps only a sequence
             if i in self._numbers and tensor.dtype != self.types[i].dtype and tensor.dtype is not None:
                 # A loop that starts from a Python number starts from it in the dtype that the body gives.
                 self.initial[i] = as_tensor(self._numbers.pop(i), tensor.dtype)
