@@ -209,6 +209,13 @@ cases(
     less=[0, 1],
 )
 cases("nn.Unfold({options})", IMAGES[2], options=["2", "(2, 3), 2, 1, (2, 1)", "3, stride=3"])
+cases(
+    "nn.{module}.weight_norm(nn.{layer}, dim={dim})",
+    "b 4 4",
+    module=["utils", "utils.parametrizations"],
+    layer=["Conv1d(4, 2, 3)", "Linear(4, 3)"],
+    dim=[0, 1, None, -1],
+)
 cases("nn.Unfold(2)", "4 h w")
 cases("nn.Fold((4, 5), 2, padding={padding})", "b 8 12", since=18, padding=[0])
 cases("nn.Fold((4, 5), (2, 3), 1, 1, 2)", "12 9", since=18)
@@ -233,6 +240,8 @@ for n, image in IMAGES.items():
 cases("nn.AvgPool2d((3, 2), (2, 3), 1, {ceil}, divisor_override=5)", IMAGES[2], ceil=BOTH)
 cases("nn.Adaptive{kind}Pool2d({size})", IMAGES[2], kind=["Avg", "Max"], size=[(None, 2), (1, None), (3, 1)])
 cases("lambda x: F.adaptive_avg_pool2d(x, (x.shape[2] // 2, 3))", IMAGES[2])
+cases("lambda x: F.{kind}_pool2d(x, x.shape[2:])", IMAGES[2], kind=["avg", "max"])
+cases("lambda x: F.{kind}_pool1d(x, x.size(2))", IMAGES[1], kind=["avg", "max"])
 # onnxruntime's optimizer likes to fold a pad into the pooling after it.
 cases(
     "lambda x: F.{pool}",

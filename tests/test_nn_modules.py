@@ -373,6 +373,18 @@ def test_all_problems_are_reported_at_once_and_nothing_is_loaded():
     assert model[0].amount.dtype == np.float16
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_weight_norm_loads_older_keys_and_can_be_removed():
+    reference = randomized(torch.nn.utils.weight_norm(torch.nn.Conv1d(2, 4, 2)))
+    newer, older = (utils.weight_norm(nn.Conv1d(2, 4, 2)) for utils in (nn.utils.parametrizations, nn.utils))
+    older.weight.data.normal_(0, 0.01)
+    for port in (newer, older):
+        port.load_state_dict(reference.state_dict())
+    assert list(nn.utils.remove_weight_norm(older).state_dict()) == ["bias", "weight"]
+    for port in (newer, older):
+        np.testing.assert_allclose(run(traced(port), x=X), reference(torch.tensor(X)), atol=1e-5)
+
+
 def test_hooks_change_inputs_and_outputs():
     shift = Shift(1)
     before = shift.register_forward_pre_hook(lambda module, args: args[0] * 2)

@@ -1,6 +1,6 @@
 """`torch.nn`, in inference mode: the same names, signatures and state-dict keys."""
 
-from oxtrace.nn import functional, init
+from oxtrace.nn import functional, init, utils
 from oxtrace.nn._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from oxtrace.nn._module import Module
 from oxtrace.nn._parameter import Buffer, Parameter
@@ -237,4 +237,5 @@ __all__ = [
     "functional",
     "init",
     "load_safetensors",
+    "utils",
 ]

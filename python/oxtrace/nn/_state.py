@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +14,8 @@ from oxtrace.nn._values import Values, values_of
 
 if TYPE_CHECKING:
     from oxtrace.nn._module import Module
+
+_WEIGHT_NORM_KEY = re.compile(r"(.*)parametrizations\.(\w+)\.original([01])")
 
 
 class IncompatibleKeys(NamedTuple):
@@ -49,8 +52,19 @@ def _as_mapping(source: Any) -> Mapping[str, Any]:
     return source
 
 
+def _with_newer_keys(given: Mapping[str, Any], own: Mapping[str, Parameter]) -> Mapping[str, Any]:
+    """Like torch's, the newer weight_norm also reads the keys of the older."""
+    newer = {
+        f"{match[1]}{match[2]}_{'gv'[int(match[3])]}": key
+        for key in own
+        if key not in given and (match := _WEIGHT_NORM_KEY.fullmatch(key))
+    }
+    return {newer.get(key, key): value for key, value in given.items()} if newer else given
+
+
 def load_state(module: Module, source: Any, strict: bool, assign: bool) -> IncompatibleKeys:
-    given, own = _as_mapping(source), state_of(module)
+    own = state_of(module)
+    given = _with_newer_keys(_as_mapping(source), own)
     loaded: dict[int, tuple[Parameter, Values]] = {}
     problems = []
     for key, weight in own.items():

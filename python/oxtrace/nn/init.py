@@ -56,3 +56,9 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     if nonlinearity not in gains:
         raise BadValueError(f"there is no gain for {nonlinearity!r}")
     return gains[nonlinearity]
+
+
+def _calculate_fan_in_and_fan_out(tensor: Any) -> tuple[int, int]:
+    """Private in torch too, but most hand-written `reset_parameters` call it."""
+    outputs, inputs, *kernel = tensor.shape
+    return inputs * math.prod(kernel), outputs * math.prod(kernel)

@@ -46,6 +46,18 @@ def _window(
     return _Window(kernel, strides, dilations, pads, overhang)
 
 
+def _covers(x: Tensor, kernel_size: Any, padding: Ints, dilation: Ints) -> bool:
+    """Whether it is global pooling spelt as `pool(x, x.shape[2:])`, whose kernel may be symbolic."""
+    sizes = x.shape[2:]
+    kernel = kernel_size if isinstance(kernel_size, list | tuple) else [kernel_size] * len(sizes)
+    if len(kernel) != len(sizes) or not all(map(is_same, kernel, sizes)):
+        return False
+    return (
+        not any(per_axis("padding", padding, len(sizes)))
+        and max(per_axis("dilation", dilation, len(sizes))) == 1
+    )
+
+
 def _sums(a: list[int], b: list[int]) -> list[int]:
     return [x + y for x, y in zip(a, b, strict=True)]
 
@@ -100,6 +112,8 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
         return_indices: bool = False,
     ) -> Any:
         def compute(x: Tensor) -> Any:
+            if not return_indices and _covers(x, kernel_size, padding, dilation):
+                return op.GlobalMaxPool(x)
             return _max(x, _window(x, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
 
         return batched(name, input, spatial, compute)
@@ -120,6 +134,8 @@ def _avg_pool(spatial: int) -> Callable[..., Any]:
         divisor_override: int | None = None,
     ) -> Any:
         def compute(x: Tensor) -> Tensor:
+            if divisor_override is None and _covers(x, kernel_size, padding, 1):
+                return op.GlobalAveragePool(x)
             window = _window(x, kernel_size, stride, padding, 1, ceil_mode)
             return _average(x, window, count_include_pad, divisor_override)
 
