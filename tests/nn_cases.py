@@ -406,7 +406,8 @@ cases(
 cases("nn.TransformerDecoder(nn.TransformerDecoderLayer(8, 2, 16), 2)", "l b 8", "s b 8")
 cases(
     "Calling(nn.Transformer(8, 2, 1, 2, 16, batch_first=True), lambda m, x, y, p: m(x, y, "
-    "tgt_mask=m.generate_square_subsequent_mask(y.shape[1]), tgt_is_causal={hint}, memory_key_padding_mask=p))",
+    "tgt_mask=m.generate_square_subsequent_mask(y.shape[1]), "
+    "tgt_is_causal={hint}, memory_key_padding_mask=p))",
     *("b s 8", "b l 8", hidden("b s")),
     hint=[None, True],
 )

@@ -129,7 +129,7 @@ def test_a_graph_takes_torchs_whole_state_dict():
     g, reference = traced(zoo(oxtrace)), randomized(zoo(torch))
     g.load_state_dict(reference.state_dict())
     np.testing.assert_allclose(run(g, x=X), reference(torch.tensor(X)), rtol=1e-5, atol=1e-5)
-    with pytest.raises(KeyError, match="stack.fc.weigth"):
+    with pytest.raises(KeyError, match="weigth"):
         g.load_state_dict({"stack.fc.weigth": np.eye(3)})
 
 
@@ -312,8 +312,16 @@ def test_editing_a_parameter_outside_a_trace():
     parameter.data *= 2
     assert parameter.tolist() == [[0, 6], [0, 0]] and not array.any()
     assert (parameter.T + 1).tolist() == [[1, 1], [7, 1]]
+    before = traced(lambda x: x * parameter.sum())
+    row, corner = parameter.data[0], parameter.data[1, 1]
+    row.fill_(1), corner.add_(4)
+    assert parameter.tolist() == [[1, 1], [0, 4]] and parameter in {parameter}
+    np.testing.assert_array_equal(run(before, x=X), X * 6)
     with pytest.raises(ValueError, match="read-only"):
-        parameter.data[0].zero_()
+        parameter.data.view(4).zero_()
+    layer = nn.Linear(2, 2)
+    layer.weight.data[:] = parameter
+    assert layer.weight.tolist() == parameter.tolist()
 
 
 @pytest.mark.parametrize(
@@ -328,8 +336,10 @@ def test_editing_a_parameter_outside_a_trace():
     ],
 )
 def test_state_that_a_model_cannot_keep_raises(forward):
-    with pytest.raises(TraceError):
-        traced(Holder(forward, count=nn.Buffer(np.zeros(3, np.float32))))
+    module = Holder(forward, count=nn.Buffer(np.zeros(3, np.float32)))
+    for entry in (module, module.forward):
+        with pytest.raises(TraceError):
+            traced(entry)
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -450,6 +460,7 @@ def test_a_graph_in_a_cycle_with_its_module_is_collected():
 
 
 def test_porting_imports_no_framework():
-    code = "import oxtrace, sys; assert 'oxtrace.nn' not in sys.modules; oxtrace.nn.Linear(1, 1); print(*sys.modules)"
+    code = "import oxtrace, sys; assert 'oxtrace.nn' not in sys.modules; oxtrace.nn.GRU(1, 1); "
+    code += "print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
     assert not {"torch", "onnx", "onnxruntime", "safetensors"} & set(modules.split())

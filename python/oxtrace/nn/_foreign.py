@@ -50,7 +50,7 @@ def _takes(module: Module, count: int) -> bool:
 
 
 def chained(modules: Iterable[Module], value: Any, is_several: bool) -> Any:
-    """A tuple is one argument, as in torch, unless only its items fit or they are a model's several outputs."""
+    """A tuple is one argument, as in torch, unless only its items fit or they are a model's outputs."""
     for module in modules:
         is_spread = (
             isinstance(value, tuple) and (is_several or not _takes(module, 1)) and _takes(module, len(value))

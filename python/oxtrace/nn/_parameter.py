@@ -12,23 +12,19 @@ import numpy as np
 from oxtrace import _core, _eager
 from oxtrace._arrays import as_array
 from oxtrace._core import Tensor, active_graph
-from oxtrace._errors import ArgumentError, ShapeError, TraceError
+from oxtrace._errors import ShapeError, TraceError
 from oxtrace._graph import Graph
+from oxtrace._ndarray import TorchArray
 from oxtrace._tree import map_leaves
-from oxtrace.nn._names import names_of, outside_trace
-from oxtrace.nn._values import Array, Borrowed, Unfilled, Values, constant, is_floating, values_of
+from oxtrace.nn._names import names_of
+from oxtrace.nn._tensor_like import TensorLike
+from oxtrace.nn._values import Array, Borrowed, Edited, Unfilled, Values, constant, is_floating, values_of
 from oxtrace.nn._weight import TRANSPOSED, Layout
 
 if TYPE_CHECKING:
     import weakref
 
     from oxtrace.nn._module import Module
-
-
-_VIEWS = frozenset(
-    {"chunk", "diagonal", "flatten", "narrow", "permute", "reshape", "select", "split", "squeeze"}
-    | {"transpose", "unbind", "unflatten", "unsqueeze", "view"}
-)
 
 
 def _unfilled_like(result: Any) -> Any:
@@ -41,7 +37,7 @@ def _initial_values(data: Any) -> Values:
     return values_of(data)
 
 
-class Parameter:
+class Parameter(TensorLike):
     """A weight. In a trace it stands for a Tensor, and is stored under its state-dict key.
 
     `data` is an array or a torch tensor, which is not copied if it is large. `name` fixes the weight's name
@@ -49,7 +45,6 @@ class Parameter:
     """
 
     __slots__ = ("__dict__", "__weakref__", "_name", "_owner", "_values", "requires_grad")
-    __array_ufunc__ = None
     _is_module = False
     _is_buffer = False
     persistent = True
@@ -171,10 +166,10 @@ class Parameter:
         self.requires_grad = requires_grad
         return self
 
-    def _check_settable(self) -> None:
-        if (graph := active_graph()) is not None and names_of(graph).depth:
+    def _check_settable(self, while_tracing: bool = True) -> None:
+        if (graph := active_graph()) is not None and (names_of(graph).depth or not while_tracing):
             raise TraceError(
-                f"{self!r} cannot be changed while its module runs: a model keeps no state between runs, so "
+                f"{self!r} cannot be changed while it is traced: a model keeps no state between runs, so "
                 "pass state through inputs and outputs"
             )
 
@@ -213,13 +208,16 @@ class Parameter:
             change(tensor := self._tensor(None).clone())
             return tensor
 
-        self._check_settable()
+        self._check_settable(while_tracing=False)
         if not self._is_unfilled:
-            self._values = values_of(outside_trace(_eager.call_traced, changed))
+            self._values = values_of(_eager.call_traced(changed))
         return self
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._update(lambda tensor: tensor.__setitem__(index, value))
+        if index is ... or (isinstance(index, slice) and index == slice(None)):
+            self.copy_(value)
+        else:
+            self._update(lambda tensor: tensor.__setitem__(index, value))
 
     # ---- Tensor's operators and methods
 
@@ -243,26 +241,22 @@ class Parameter:
     def t(self) -> Any:
         return self.T if self.ndim == 2 else self._use(Tensor.t, True)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(Tensor, name):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        if not callable(getattr(Tensor, name)):
-            return self._use(operator.attrgetter(name))
-        if name.endswith("_"):
-            return lambda *args, **kwargs: self._update(operator.methodcaller(name, *args, **kwargs))
-        return lambda *args, **kwargs: self._use(operator.methodcaller(name, *args, **kwargs), name in _VIEWS)
-
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: Any) -> Any:
-        return self._use(operator.itemgetter(index), True)
+        parts = index if isinstance(index, tuple) else (index,)
+        is_view = all(part is None or type(part) in (int, slice) for part in parts)
+        if active_graph() is not None or self._is_unfilled or not is_view:
+            return self._use(operator.itemgetter(index), True)
+        # As in `bias.data[:n].fill_(1)`: a view of a copy that is the parameter's from now on.
+        if type(self._values) is not Edited:
+            self._values = Edited(self.numpy().copy())
+        return self._values.array("")[(*parts, ...)].view(TorchArray)
 
     def __getstate__(self) -> tuple[Any, ...]:
         slots = {"_name": self._name, "_owner": None, "_values": self._values}
         return self.__dict__ or None, slots | {"requires_grad": self.requires_grad}
-
-    __hash__ = object.__hash__
 
 
 class Buffer(Parameter):
@@ -276,31 +270,6 @@ class Buffer(Parameter):
         self.persistent = persistent
 
 
-def _operator(name: str) -> None:
-    function = getattr(operator, f"__{name}__")
-
-    def forward(self: Parameter, *other: Any) -> Any:
-        return self._use(lambda tensor: function(tensor, *other))
-
-    def reflected(self: Parameter, other: Any) -> Any:
-        return self._use(lambda tensor: function(other, tensor))
-
-    def in_place(self: Parameter, other: Any) -> Any:
-        return self._update(lambda tensor: getattr(operator, f"__i{name}__")(tensor, other))
-
-    setattr(Parameter, f"__{name}__", forward)
-    if hasattr(operator, f"__i{name}__"):
-        setattr(Parameter, f"__r{name}__", reflected)
-        setattr(Parameter, f"__i{name}__", in_place)
-
-
-for _name in (
-    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"),
-    *("lshift", "rshift", "neg", "pos", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne"),
-):
-    _operator(_name)
-
-
 def in_layout(weight: Any, layout: Layout) -> Any:
     """Any weight as an operand in another layout, with no node unless it is a Tensor."""
     if isinstance(weight, Parameter):
@@ -310,14 +279,8 @@ def in_layout(weight: Any, layout: Layout) -> Any:
     return _core.as_tensor(layout.store(as_array(weight)), None)
 
 
-def check_device(device: Any) -> None:
-    """A model is on no device, so any is fine; a dtype in its place is a mistake."""
-    if isinstance(device, type | np.dtype):
-        raise ArgumentError(f"expected a device, not {device!r}")
-
-
 def unfilled(*shape: int, device: Any = None, dtype: Any = None) -> Parameter:
-    check_device(device)
+    """A layer's weight. A model is on no device, so any is fine."""
     sizes = tuple(map(operator.index, shape))
     if sizes and min(sizes) < 0:
         raise ShapeError(f"a parameter cannot have the shape {list(sizes)}")

@@ -94,6 +94,12 @@ class Owned(Borrowed):
         return self
 
 
+class Edited(Borrowed):
+    """A parameter's own copy, of which it has handed out views to write to."""
+
+    __slots__ = ()
+
+
 class Watched(Values):
     """A large array of the user's. It is not copied, so each reading checks that it has not changed."""
 

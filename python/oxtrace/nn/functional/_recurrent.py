@@ -12,7 +12,6 @@ from oxtrace.nn._parameter import in_layout
 from oxtrace.nn._weight import GRU, LSTM, RNN
 from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, one_of, op, rank, tensor
 
-
 _LAYOUTS = {"LSTM": LSTM, "GRU": GRU, "RNN_TANH": RNN, "RNN_RELU": RNN}
 
 
