@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import torch_survey
 from architectures import SIZES, decoder
 from support import dims, op_types, run
 from torch import nn
@@ -161,3 +162,9 @@ def test_the_checking_mode_reports_mismatches_and_fallbacks():
     assert not wrong.ok and [found.function for found in wrong.mismatches] == ["torch.Tensor.sin"]
     assert [found.function for found in report(replace={"1.1": op.Relu}).mismatches] == ["1.1"]
     assert "test_torch_lowerings.py" in str(wrong) and "fell back" in str(wrong)
+
+
+@pytest.mark.parametrize("survey", [torch_survey.survey_torch, torch_survey.survey_torchlib])
+def test_some_of_torchs_own_samples(survey):
+    verdicts = survey(["logaddexp2", "cumsum", "nn.functional.softplus", "linalg.cross"])
+    assert len(verdicts) >= 4 and all(set(found) == {"agrees"} for found in verdicts.values()), verdicts

@@ -71,7 +71,7 @@ def expected_of(function, args, kwargs):
 
 
 def verdict(wrapped, args, kwargs, expected, *, is_symbolic=False):
-    """ "agrees", "differs", or why there is no model to compare; None if it is random."""
+    """Gives "agrees", "differs", or why there is no model to compare; None if it is random."""
     feeds = {}
 
     def as_input(tensor):
@@ -171,13 +171,8 @@ def main(kind, *names):
     counts = collections.Counter()
     for name, found in sorted(verdicts.items()):
         others = sorted(set(found) - {"agrees"})
-        counts[
-            "agree on every sample"
-            if not others
-            else "differ on some"
-            if others[0].startswith("differs")
-            else "raise or do not run on some"
-        ] += 1
+        how = "differ" if others and others[0].startswith("differs") else "raise or do not run"
+        counts[f"{how} on some" if others else "agree on every sample"] += 1
         if others:
             print(f"{name} ({found.count('agrees')}/{len(found)}): {' '.join(others[0].split())[:260]}")
     if kind == "torchlib":

@@ -12,18 +12,20 @@ import torch
 from oxtrace._core import Dim
 from oxtrace.torch._facts import Claim
 from oxtrace.torch._node import Formula
-from oxtrace.torch._numbers import SYMBOLIC
+from oxtrace.torch._numbers import SYMBOLIC, Real, Size, Truth
 from oxtrace.torch._objects import mapped
 from oxtrace.torch._path import Question
 from oxtrace.torch._run import Run
 from oxtrace.torch._traced import Call, Depends, Traced, evaluated
 
-_SAME_IF_THE_SHAPE_IS = frozenset(["expand", "expand_as", "broadcast_to", "view", "reshape", "contiguous"])
+_MAY_CHANGE_NOTHING = {"expand", "expand_as", "broadcast_to", "view", "reshape", "contiguous"}
+_MAY_CHANGE_NOTHING |= {"pad", "__getitem__"}
+_SEQUENCES = (tuple, list, torch.Size)
 _BY_VALUE = (type(None), str, bytes, complex, enum.Enum, np.generic, np.dtype, torch.dtype, torch.device)
 
 
 def _number(value: Any) -> Any:
-    return value.node.value if isinstance(value, SYMBOLIC) else value
+    return value.node.value if type(value) in (Size, Real, Truth) else value
 
 
 class _Matched(NamedTuple):
@@ -43,6 +45,7 @@ class Comparison:
         self._seen: set[tuple[int, int]] = set()
         self._pending: list[tuple[Any, Any]] = []
         self._settled: dict[int, bool] = {}
+        self._may_be_empty = special.has_empty_input()
         self._sees_writes = False
 
     def agrees(self, usual_results: list[Any], special_results: list[Any]) -> bool:
@@ -57,14 +60,21 @@ class Comparison:
                 return False
         return True
 
+    def _queue(self, a: Any, b: Any) -> None:
+        """So that the first items come up first."""
+        self._pending += [pair for pair in zip(a[::-1], b[::-1], strict=False) if pair[0] is not pair[1]]
+
     def _sizes_match(self, a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
         return len(a) == len(b) and all(map(self._facts.equal, a, b))
 
+    def _is_empty(self, tensor: Traced) -> bool:
+        return any(self._facts.equal(size, 0) for size in tensor.sizes)
+
     def _changes_nothing(self, tensor: Traced) -> bool:
         call = tensor.source
-        if not isinstance(call, Call) or not call.args or not isinstance(call.args[0], Traced):
+        name = getattr(call.function, "__name__", "") if type(call) is Call else ""
+        if name not in _MAY_CHANGE_NOTHING or not call.args or not isinstance(call.args[0], Traced):
             return False
-        name = getattr(call.function, "__name__", "")
         if name == "pad" and id(tensor) not in self._written and not self._usual.writes[call.writes_before :]:
             return all(
                 isinstance(n, int | Dim) and self._facts.equal(n, 0) for n in map(_number, call.args[1])
@@ -73,7 +83,7 @@ class Comparison:
             items = call.args[1] if isinstance(call.args[1], tuple) else (call.args[1],)
             if not all(item is ... or isinstance(item, slice) for item in items):
                 return False
-        elif name not in _SAME_IF_THE_SHAPE_IS or (name == "contiguous" and self._written):
+        elif name == "pad" or (name == "contiguous" and self._written):
             return False
         return tensor.dtype is call.args[0].dtype and self._sizes_match(tensor.sizes, call.args[0].sizes)
 
@@ -101,14 +111,14 @@ class Comparison:
             a = a.source.args[0]
         while self._changes_nothing(b):
             b = b.source.args[0]
-        if any(self._facts.equal(size, 0) for size in b.sizes) and self._sizes_match(a.sizes, b.sizes):
+        if self._may_be_empty and self._is_empty(b) and self._sizes_match(a.sizes, b.sizes):
             return bool(a.dtype == b.dtype)
         self._sees_writes |= isinstance(a.source, Call) or id(a) in self._written or id(b) in self._written
         if id(a) in self._written or id(b) in self._written:
             pairs = (id(a), id(b)), (id(b), id(a))
             if any(self._partners.setdefault(one, other) != other for one, other in pairs):
                 return False
-        if isinstance(a.source, Call) and self._is_settled(a) and self._is_settled(b):
+        if a.depends_on != b.depends_on and self._is_settled(a) and self._is_settled(b):
             # Where a size has become a number, torch itself has computed what the usual pass records.
             self._pending.append((evaluated(a, self._facts), evaluated(b, self._facts)))
             return True
@@ -118,23 +128,23 @@ class Comparison:
     def _match(self, a: Any, b: Any) -> bool:
         if a is b:
             return True
+        a, b = _number(a), _number(b)
         if type(a) is Traced and type(b) is Traced:
             return self._match_tensors(a, b)
-        a, b = _number(a), _number(b)
+        if type(a) is Call and type(b) is Call:
+            if a.kwargs or b.kwargs:
+                self._pending.append((a.kwargs, b.kwargs))
+            self._queue(a.args, b.args)
+            return a.function == b.function and (len(a.args), a.writes_before) == (len(b.args), b.writes_before)
         if type(a) in (int, Dim) and type(b) in (int, Dim):
             return self._facts.equal(a, b)
-        if type(a) is not type(b) and not (isinstance(a, tuple | list) and isinstance(b, tuple | list)):
+        if type(a) is not type(b) and not (type(a) in _SEQUENCES and type(b) in _SEQUENCES):
             return False
-        if isinstance(a, Traced):
-            return self._match_tensors(a, b)
         if isinstance(a, _Matched):
             for difference in map(operator.sub, a.sizes, b.sizes):
                 if isinstance(difference, Dim) and not self._facts.equal(difference, 0):
                     self._facts.assume(Claim(difference, True), True)
             return True
-        if isinstance(a, Call):
-            self._pending += [(a.kwargs, b.kwargs), (a.args, b.args)]
-            return bool(a.function == b.function and a.writes_before == b.writes_before)
         if isinstance(a, Question | Formula):
             return False
         if isinstance(a, slice):
@@ -143,7 +153,7 @@ class Comparison:
             self._pending += [(value, b.get(key)) for key, value in a.items()]
             return bool(a.keys() == b.keys())
         if isinstance(a, tuple | list):
-            self._pending += [pair for pair in zip(a[::-1], b[::-1], strict=False) if pair[0] is not pair[1]]
+            self._queue(a, b)
             return len(a) == len(b)
         if isinstance(a, torch.Tensor):
             is_weight = self._usual.session.names.is_weight

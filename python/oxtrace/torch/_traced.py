@@ -50,6 +50,19 @@ def symbolic(size: Any) -> Any:
     return size if type(size) is int else Size(Node(int, size))
 
 
+class _cached:
+    """functools.cached_property without the lock that it has in Python 3.11."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
+
+
 class Traced(torch.Tensor):
     """`source` is the Call that made it, of which it is result `position`, or what it was adopted from."""
 
@@ -69,19 +82,19 @@ class Traced(torch.Tensor):
         traced.run, traced._dtype, traced.source = run, dtype, source
         return traced
 
-    @functools.cached_property
+    @_cached
     def value(self) -> Any:
         """The oxtrace Tensor. That of a weight is a clone, so that a write stays within its run."""
         return _core.as_tensor(self.parameter, None).clone()
 
-    @functools.cached_property
+    @_cached
     def sizes(self) -> tuple[Any, ...]:
         sizes: tuple[Any, ...] = (self.value if self.parameter is None else self.parameter).shape
         if sizes is None:
             raise TraceError(f"torch needs the rank of {self.value}; declare it with oxtrace.annotate")
         return sizes[:-1] if self._dtype.is_complex else sizes  # a pair of reals stands for a complex number
 
-    @functools.cached_property
+    @_cached
     def shape(self) -> torch.Size:  # type: ignore[override]
         return torch.Size(map(symbolic, self.sizes))
 
