@@ -1,4 +1,4 @@
-"""An unmodified torch module to bytes, beside both modes of torch.onnx.export, and how fast the models run."""
+"""An unmodified torch module to bytes, beside both modes of torch.onnx.export, and the models' latency."""
 
 from __future__ import annotations
 

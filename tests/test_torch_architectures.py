@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from architectures import ARCHITECTURES, FURTHER, SIZES, T5, TEXT, TOKENS, VOCABULARY, build
+from architectures import ARCHITECTURES, FURTHER, SIZES, T5, TEXT, TOKENS, VOCABULARY, build, packed
+from torch import nn
 from support import op_types
 from torch_support import agrees, assert_agrees
 
@@ -10,6 +11,11 @@ import oxtrace
 @pytest.mark.parametrize("name", ARCHITECTURES | FURTHER)
 def test_unmodified_architecture_agrees_with_torch(name):
     agrees(*(ARCHITECTURES | FURTHER)[name](), *SIZES)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_packed_sequences(kind):
+    agrees(*packed(kind, bidirectional=True), *SIZES)
 
 
 def llama(**config):

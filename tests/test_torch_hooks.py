@@ -1,8 +1,10 @@
 """The private parts of torch that tracing relies on, and that it leaves torch as it found it."""
 
+import gc
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -101,3 +103,12 @@ def test_a_missing_package_gives_the_pip_command(package):
     code = f"import sys; sys.modules[{package!r}] = None; import oxtrace; oxtrace.{package}"
     stderr = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "ImportError" in stderr and "pip install 'oxtrace[torch]'" in stderr
+
+
+def test_nothing_keeps_a_traced_module_alive():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+    traced(model, X, replace={"1": oxtrace.op.Relu})
+    references = [weakref.ref(part) for part in (*model, model[0].weight)]
+    del model
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3

@@ -126,7 +126,7 @@ def _output_count(schema: Any, attributes: Mapping[str, Any]) -> int | None:
 
 
 class _Evaluator:
-    """onnxscript has one evaluator for the whole process, so other threads' calls go on to the previous one."""
+    """onnxscript has one evaluator for the whole process, so other threads' calls are passed on."""
 
     def __init__(self) -> None:
         self.previous: Any = evaluator.default()

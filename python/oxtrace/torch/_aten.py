@@ -85,7 +85,7 @@ def _check_strides(x: Traced) -> None:
         is_dense = x.source.is_contiguous()
     if not (is_dense or x.were_strides_read):
         raise TraceError(
-            f"{users_line()} gives as_strided strides for a memory layout that a model does not have; compute "
+            f"{users_line()} gives as_strided strides for a memory layout that a model lacks; compute "
             "them from the tensor's stride()"
         )
 

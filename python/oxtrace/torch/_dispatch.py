@@ -131,8 +131,8 @@ def refuse_training(name: str, arguments: dict[str, Any]) -> None:
         arguments.get("dropout_p") and arguments.get("training", True)
     ):
         raise TraceError(
-            f"{users_line()} calls {name} in training mode, but a model is for inference; call .eval() on the "
-            "module first"
+            f"{users_line()} calls {name} in training mode, but a model is for inference; call .eval() on "
+            "the module first"
         )
 
 

@@ -1,7 +1,8 @@
 """Follows both sides of each branch on something that is not known until the model runs.
 
-No size is ever assumed. A side that raises is one that torch refuses too. If one pass computes the right results
-for all the others, it is the model. Otherwise the model gets an If on the size; a branch on data raises.
+No size is ever assumed. A side that raises is one that torch refuses too. If one pass computes the right
+results for all the others, it is the model. Otherwise the model gets an If on the size; a branch on data
+raises.
 """
 
 from __future__ import annotations

@@ -21,6 +21,7 @@ from oxtrace.torch._numbers import SYMBOLIC
 from oxtrace.torch._objects import mapped
 from oxtrace.torch._path import current, current_run, users_line
 from oxtrace.torch._ports import ModuleView, call_port
+from oxtrace.torch._run import Run
 from oxtrace.torch._traced import Call, Traced, torch_dtype
 
 _vmap = torch.vmap
@@ -32,7 +33,7 @@ def _call_script_module(run: Run, module: Any, args: Any, kwargs: dict[str, Any]
     if inspect.ismethod(source):
         return source.__func__(module, *args, **kwargs)
     # Without its Python, it runs in TorchScript's interpreter, whose optimizer needs each size as a number.
-    with _private.without_modes(), _private.aten_calls(run.call_aten), torch.jit.optimized_execution(False):
+    with _private.without_modes(), _private.aten_calls(run.call_aten), _private.optimized_script(False):
         return module.forward(*args, **kwargs)
 
 

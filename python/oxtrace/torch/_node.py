@@ -197,8 +197,9 @@ class Node:
             return self.value
         if isinstance(self.value, Dim):
             raise TraceError(
-                f"{users_line()} needs the size {self.value} as a Python number, but it is not known until the "
-                "model runs; give the input a fixed size there, or swap that module with wrap(..., replace=...)"
+                f"{users_line()} needs the size {self.value} as a Python number, but it is not known until "
+                "the model runs; give the input a fixed size there, or swap that module with "
+                "wrap(..., replace=...)"
             )
         return current_run().concrete(operand(self.value)).item()
 

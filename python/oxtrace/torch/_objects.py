@@ -1,4 +1,4 @@
-"""Finds the tensors in arguments, results and modules, whatever holds them, and puts others in their place."""
+"""Finds the tensors in arguments, results and modules, whatever holds them, and swaps them for others."""
 
 from __future__ import annotations
 

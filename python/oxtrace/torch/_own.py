@@ -14,7 +14,7 @@ import oxtrace
 import oxtrace.linalg
 import oxtrace.nn.functional
 from oxtrace import _core
-from oxtrace.torch import _private
+from oxtrace.torch import _private, _recurrent
 from oxtrace.torch._private import aten
 
 # These mean something else in oxtrace, or take other arguments.
@@ -92,28 +92,14 @@ def _nothing(*args: Any, **keywords: Any) -> None:
     """A check whose failure torch answers with an error, so that the model may give anything."""
 
 
-def _recurrent(mode: str) -> Callable[..., Any]:
-    def recurrent(x: Any, hx: Any, weights: Any, has_biases: Any, *options: Any) -> tuple[Any, ...]:
-        if not isinstance(has_biases, bool):
-            raise NotImplementedError("packed sequences have no lowering")
-        if mode == "LSTM" and hx[0].shape[-1] != hx[1].shape[-1]:
-            raise NotImplementedError("ONNX's LSTM has no projection")
-        layers, dropout, is_training, bidirectional, batch_first = options
-        if dropout and is_training:
-            raise NotImplementedError("dropout is for training")
-        y, last = oxtrace.nn.functional.recurrent(x, hx, weights, mode, layers, bidirectional, batch_first)
-        return (y, *last) if mode == "LSTM" else (y, last)
-
-    return recurrent
-
-
 # These take a weight as oxtrace.nn's Parameter, as its functions do, so that it is stored in their layout.
 _FOR_WEIGHTS: dict[Any, Callable[..., Any]] = {
-    **{getattr(torch, mode.lower()): _recurrent(mode) for mode in ("LSTM", "GRU", "RNN_TANH", "RNN_RELU")},
+    **_recurrent.LAYERS,
     **dict.fromkeys([torch.t, torch.Tensor.t], lambda x: x.t()),
     torch.Tensor.T.__get__: lambda x: x.T,  # type: ignore[attr-defined]
 }
 _ADAPTED: dict[Any, Callable[..., Any]] = {
+    **_recurrent.PACKING,
     torch.Tensor.type: _type,
     torch.Tensor.new: _new,
     torch.Tensor.data.__get__: _itself,  # type: ignore[attr-defined]

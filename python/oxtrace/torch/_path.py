@@ -61,7 +61,7 @@ class Question(NamedTuple):
             remedy = "use torch.cond or torch.where there, as oxtrace.cond and oxtrace.where do"
         else:
             name = symbols(self.claim.difference)[0].strip("'")
-            remedy = f"give the input a fixed size, or bounds that settle it: oxtrace.Dim({name!r}, min=..., max=...)"
+            remedy = f"give the input a fixed size, or settle it with oxtrace.Dim({name!r}, min=..., max=...)"
         return TraceError(
             f"{self.line} branches on {self.text}, which is not known until the model runs, and {problem}; "
             f"{remedy}, or swap that module with wrap(..., replace=...)"

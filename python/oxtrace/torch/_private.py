@@ -17,6 +17,8 @@ OP_CALLS: str = torch._ops.__file__  # the last Python frame of an error in an o
 TensorBase: Any = torch._C.TensorBase
 without_torch_function: Any = torch._C.DisableTorchFunction
 is_batched: Callable[[torch.Tensor], bool] = torch._C._functorch.is_functorch_wrapped_tensor
+pack: Any = torch._pack_padded_sequence
+unpack: Any = torch._pad_packed_sequence
 _make_wrapper: Any = torch.Tensor._make_wrapper_subclass
 
 # Arguments of aten ops that choose an algorithm or concern gradients, and so leave the result alone.
@@ -49,7 +51,7 @@ BUILTINS: tuple[Any, ...] = (torch._C._VariableFunctions, torch._C._nn, torch._C
 
 
 def without_storage(kind: type[Any], dtype: torch.dtype) -> Any:
-    """An instance of a Tensor subclass that C++ asks for its sizes and strides, through `__torch_dispatch__`."""
+    """An instance of a Tensor subclass that C++ asks for its sizes, through `__torch_dispatch__`."""
     with without_torch_function():
         return _make_wrapper(kind, (), dtype=dtype, device="cpu", dispatch_sizes_strides_policy="sizes")
 
@@ -159,8 +161,12 @@ ANSWERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.compiler, "is_compiling", lambda: True),
     (torch.compiler, "is_exporting", lambda: True),
     (torch.backends.mha, "get_fastpath_enabled", lambda: False),
+    # These need a packed batch's size as a number, and the lowering makes the same checks.
+    (torch.nn.RNNBase, "check_forward_args", lambda *args: None),
+    (torch.nn.LSTM, "check_forward_args", lambda *args: None),
     (torch.nn.modules.transformer, "_detect_is_causal_mask", _says_what_it_was_told),
 ]
+optimized_script: Any = torch.jit._fuser.optimized_execution
 SCRIPT_FUNCTION: Any = torch._C.ScriptFunction
 
 

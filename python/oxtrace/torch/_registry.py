@@ -36,8 +36,8 @@ def key_for(target: Any) -> Any:
     ):
         return key
     raise ArgumentError(
-        f"torch does not announce calls of {target!r}, so it cannot have a lowering; name a torch function or "
-        "method, an op of torch.ops, a module class or an autograd.Function"
+        f"torch does not announce calls of {target!r}, so it cannot have a lowering; name a torch function "
+        "or method, an op of torch.ops, a module class or an autograd.Function"
     )
 
 

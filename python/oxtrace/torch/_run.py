@@ -19,6 +19,7 @@ from oxtrace.torch._node import Node, operand
 from oxtrace.torch._numbers import SYMBOLIC, number_of
 from oxtrace.torch._objects import mapped
 from oxtrace.torch._path import Path, current, users_line
+from oxtrace.torch._ports import Port
 from oxtrace.torch._real import RealTensors
 from oxtrace.torch._traced import Call, Depends, Traced, ancestry, evaluated, symbolic, torch_dtype
 
@@ -143,14 +144,15 @@ class Run(TorchFunctionMode):
 
         values, keywords = mapped(args, unwrapped), kwargs and mapped(kwargs, unwrapped)
         call = Call(function, args, kwargs, len(self.writes))
-        checker = self.session.checker and self.session.checker.before(self, call, lowering)
+        is_port = type(function) is Port  # no cache may keep its module alive
+        checker = not is_port and self.session.checker and self.session.checker.before(self, call, lowering)
         if target is None:
             result = lowering(*values, **keywords)
         else:
             result = self._write(call, target, functools.partial(lowering, *values, **keywords))
         self.calls += 1
         self.path.calls_since_answer += 1
-        if depends_on < Depends.DATA and not _dispatch.plan_for(function).is_repeatable:
+        if depends_on < Depends.DATA and (is_port or not _dispatch.plan_for(function).is_repeatable):
             depends_on |= Depends.DATA
         if target is not None:
             result = None if result is None else target
@@ -227,8 +229,8 @@ class Run(TorchFunctionMode):
         """A real tensor with the same elements, if those do not depend on the model's inputs."""
         if not self.can_evaluate(tensor):
             raise TraceError(
-                f"{users_line()} needs the elements of {tensor} as Python numbers, but they are not known until "
-                "the model runs; keep it a tensor, or swap that module with wrap(..., replace=...)"
+                f"{users_line()} needs the elements of {tensor} as Python numbers, but they are not known "
+                "until the model runs; keep it a tensor, or swap that module with wrap(..., replace=...)"
             )
         with _private.without_torch_function():
             return evaluated(tensor, Facts())

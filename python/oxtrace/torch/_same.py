@@ -29,7 +29,7 @@ def _number(value: Any) -> Any:
 
 
 class _Matched(NamedTuple):
-    """The sizes of a tensor. They come up when all that is behind it has been found equal, so they are too."""
+    """The sizes of a tensor. They come up when all behind it has been found equal, so they are too."""
 
     sizes: tuple[Any, ...]
 
@@ -135,7 +135,10 @@ class Comparison:
             if a.kwargs or b.kwargs:
                 self._pending.append((a.kwargs, b.kwargs))
             self._queue(a.args, b.args)
-            return a.function == b.function and (len(a.args), a.writes_before) == (len(b.args), b.writes_before)
+            return a.function == b.function and (len(a.args), a.writes_before) == (
+                len(b.args),
+                b.writes_before,
+            )
         if type(a) in (int, Dim) and type(b) in (int, Dim):
             return self._facts.equal(a, b)
         if type(a) is not type(b) and not (type(a) in _SEQUENCES and type(b) in _SEQUENCES):

@@ -95,7 +95,7 @@ class Traced(torch.Tensor):
         return sizes[:-1] if self._dtype.is_complex else sizes  # a pair of reals stands for a complex number
 
     @_cached
-    def shape(self) -> torch.Size:  # type: ignore[override]
+    def shape(self) -> torch.Size:
         return torch.Size(map(symbolic, self.sizes))
 
     @property
@@ -238,7 +238,7 @@ def ancestry(tensors: list[Traced], *, first_arguments_only: bool = False) -> di
 
 
 def evaluated(tensor: Traced, facts: Facts) -> torch.Tensor:
-    """What torch computes for the tensor's calls, which start from real tensors and sizes that facts settle."""
+    """What torch computes for the tensor's calls, from real tensors and sizes that the facts settle."""
     known: dict[int, list[Any]] = {}
 
     def evaluate(value: Any) -> Any:

@@ -135,7 +135,7 @@ def _replacements(function: Any, replace: Mapping[Any, Callable[..., Any]]) -> d
 
 
 class Wrapped:
-    """PyTorch code that takes and gives Tensors. With `check=True`, `report` tells how each call was lowered."""
+    """PyTorch code that takes and gives Tensors. With `check=True`, it fills `report`."""
 
     def __init__(
         self,
@@ -178,9 +178,9 @@ def wrap(
 ) -> Wrapped:
     """Makes an unmodified PyTorch module or function callable on Tensors.
 
-    `name` goes before the weights' state-dict keys. `replace` maps a submodule, its path (with `*` for any one
-    name), or anything that `register` takes, to the oxtrace code that is called in its place. `check` runs each
-    lowering beside torch on the inputs' examples, and fills the result's `report`.
+    `name` goes before the weights' state-dict keys. `replace` maps a submodule, its path (with `*` for any
+    one name), or anything that `register` takes, to the oxtrace code that is called in its place. `check`
+    runs each lowering beside torch on the inputs' examples, and fills the result's `report`.
     """
     if not callable(module_or_fn):
         raise ArgumentError(f"wrap takes a torch module or a function, not {type(module_or_fn).__name__}")

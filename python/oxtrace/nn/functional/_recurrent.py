@@ -19,7 +19,9 @@ def _joined(parts: list[Tensor], dim: int) -> Tensor:
     return parts[0] if len(parts) == 1 else oxtrace.cat(parts, dim)
 
 
-def _layer(mode: str, x: Tensor, states: list[Any], directions: list[Sequence[Operand]]) -> Any:
+def _layer(
+    mode: str, x: Tensor, states: list[Any], directions: list[Sequence[Operand]], lengths: Tensor | None
+) -> Any:
     stored = [[in_layout(weight, _LAYOUTS[mode]) for weight in weights] for weights in directions]
     w, r = (_joined([weights[index] for weights in stored], 0) for index in (0, 1))
     bias = _joined([oxtrace.cat(weights[2:], 1) for weights in stored], 0) if len(stored[0]) == 4 else None
@@ -30,7 +32,7 @@ def _layer(mode: str, x: Tensor, states: list[Any], directions: list[Sequence[Op
         attributes["linear_before_reset"] = 1
     elif mode != "LSTM":
         attributes["activations"] = [mode[4:].title()] * len(directions)
-    y, *last = getattr(op, mode.partition("_")[0])(x, w, r, bias, None, *states, **attributes)
+    y, *last = getattr(op, mode.partition("_")[0])(x, w, r, bias, lengths, *states, **attributes)
     return y.squeeze(1) if len(directions) == 1 else y.transpose(1, 2).flatten(2), last
 
 
@@ -43,10 +45,12 @@ def recurrent(
     num_layers: int = 1,
     bidirectional: bool = False,
     batch_first: bool = False,
+    lengths: Operand | None = None,
 ) -> tuple[Tensor, Any]:
     """What `nn.LSTM`, `nn.GRU` and `nn.RNN` compute, from their weights in state-dict order.
 
     `mode` is "LSTM", "GRU", "RNN_TANH" or "RNN_RELU". `hx` is None, a tensor, or for an LSTM a pair.
+    `lengths` gives each sequence's own length, as packing does in torch.
     """
     one_of("mode", mode, _LAYOUTS)
     is_batched = rank(mode, input, 2, 3) == 3
@@ -67,11 +71,12 @@ def recurrent(
                 f"{mode} takes {state_count} initial state(s) of {list(expected)}, not {state!r}"
             )
     initial = [state if is_batched else state.unsqueeze(1) for state in initial]
+    lengths = None if lengths is None else tensor(lengths).int()
     finals = []
     for first in range(0, num_layers * sides, sides):
         states = [s if is_same(s.shape[0], sides) else s[first : first + sides] for s in initial]
         directions = [weights[side * each : (side + 1) * each] for side in range(first, first + sides)]
-        x, last = _layer(mode, x, states or [None] * state_count, directions)
+        x, last = _layer(mode, x, states or [None] * state_count, directions, lengths)
         finals.append(last)
     joined = [_joined(list(parts), 0) for parts in zip(*finals, strict=True)]
     if not is_batched:
