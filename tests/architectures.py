@@ -117,9 +117,13 @@ def packed(kind, **options):
     model, inputs = recurrent(kind, **options)
 
     def call(x, mask):
-        steps = nn.utils.rnn.pack_padded_sequence(x, mask.sum(1).flip(0), batch_first=True, enforce_sorted=False)
+        steps = nn.utils.rnn.pack_padded_sequence(
+            x, mask.sum(1).flip(0), batch_first=True, enforce_sorted=False
+        )
         steps, last = model(steps)
-        padded = nn.utils.rnn.pad_packed_sequence(steps, True, padding_value=-1.0, total_length=x.shape[1] + 1)
+        padded = nn.utils.rnn.pad_packed_sequence(
+            steps, True, padding_value=-1.0, total_length=x.shape[1] + 1
+        )
         return padded, nn.utils.rnn.pad_packed_sequence(steps), last
 
     return call, inputs | {"mask": TOKENS["attention_mask"]}

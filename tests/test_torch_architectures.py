@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from architectures import ARCHITECTURES, FURTHER, SIZES, T5, TEXT, TOKENS, VOCABULARY, build, packed
-from torch import nn
 from support import op_types
+from torch import nn
 from torch_support import agrees, assert_agrees
 
 import oxtrace

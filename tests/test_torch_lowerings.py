@@ -1,10 +1,13 @@
 """Users' lowerings, swapped submodules, and the checking mode."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-import torch_survey
 from architectures import SIZES, decoder
 from support import dims, op_types, run
 from torch import nn
@@ -164,7 +167,10 @@ def test_the_checking_mode_reports_mismatches_and_fallbacks():
     assert "test_torch_lowerings.py" in str(wrong) and "fell back" in str(wrong)
 
 
-@pytest.mark.parametrize("survey", [torch_survey.survey_torch, torch_survey.survey_torchlib])
-def test_some_of_torchs_own_samples(survey):
-    verdicts = survey(["logaddexp2", "cumsum", "nn.functional.softplus", "linalg.cross"])
-    assert len(verdicts) >= 4 and all(set(found) == {"agrees"} for found in verdicts.values()), verdicts
+@pytest.mark.parametrize("kind", ["torch", "torchlib"])
+def test_some_of_torchs_own_samples(kind):
+    """In another process, since importing the samples changes torch's settings."""
+    script = Path(__file__).with_name("torch_survey.py")
+    command = [sys.executable, script, kind, "logaddexp2", "cumsum", "nn.functional.softplus", "linalg.cross"]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert printed.endswith("4 were run: 4 agree on every sample\n"), printed

@@ -29,7 +29,9 @@ def _padded(data: Any, batch_sizes: Any, batch: Any, padding: Any = 0) -> tuple[
 def _unpack(data: Any, batch_sizes: Any, batch_first: bool, padding: Any, length: Any) -> tuple[Any, Any]:
     batch = batch_sizes[0]
     missing = oxtrace.sym_max(length - batch_sizes.shape[0], 0)
-    padded, is_step = _padded(data, oxtrace.cat([batch_sizes, batch_sizes.new_zeros(missing)]), batch, padding)
+    padded, is_step = _padded(
+        data, oxtrace.cat([batch_sizes, batch_sizes.new_zeros(missing)]), batch, padding
+    )
     return padded.transpose(0, 1) if batch_first else padded, is_step.sum(0)
 
 
