@@ -5,6 +5,7 @@ import os
 import tracemalloc
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.torch
 import torch
@@ -184,6 +185,5 @@ def test_export_holds_one_tensor_at_a_time(tmp_path, dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert before_saving < 1 << 20 and peak < 2 * state["0.weight"].nbytes
-    np.testing.assert_array_equal(
-        oxtrace.load(tmp_path / "m.onnx").state_dict()["3.weight"], state["3.weight"].float().T
-    )
+    stored = {tensor.name: tensor.raw_data for tensor in onnx.load(tmp_path / "m.onnx").graph.initializer}
+    assert stored["3.weight"] == state["3.weight"].float().T.numpy().tobytes()
