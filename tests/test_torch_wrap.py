@@ -133,6 +133,7 @@ FUNCTIONS = {
     "autograd function": Doubled.apply,
     "script function": lambda x: scripted(x),
     "aten ops": lambda x: torch.ops.aten.add.Tensor(torch.ops.aten.relu(x), x, alpha=2),
+    "padding by a tensor": lambda x: F.pad(x, ((x[0] > 0).sum().clamp(max=3), 1), "reflect"),
     "complex": rotated,
     "spectrum": lambda x: torch.stft(
         x.repeat(1, 8), 8, 4, window=torch.hann_window(8), return_complex=True

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import oxtrace
-from oxtrace._core import Tensor, sym_max, sym_min
+from oxtrace._core import Tensor, as_integer, sym_max, sym_min
 from oxtrace._errors import BadValueError, ShapeError
 from oxtrace.nn.functional._common import Ints, is_same, lowering, one_of, op, per_axis, rank
 
@@ -67,6 +67,7 @@ def padded(x: Tensor, pads: list[Any], mode: str, value: Any = None) -> Tensor:
     if mode == "constant":
         fill = None if value is None or is_same(value, 0) else oxtrace.full((), value, dtype=x.dtype)
         return op.Pad(x, pads, fill)
+    pads = [*map(as_integer, pads)]
     if mode == "circular":
         x = _cropped(x, pads)
     growth = [sym_max(size, 0) for size in pads]
