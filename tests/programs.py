@@ -80,6 +80,17 @@ def modules():
     return g.to_bytes()
 
 
+def repaired_nodes():
+    with oxtrace.trace() as g:
+        x = g.input("x", np.float64, ["n", 1, 5])
+        y = op.MeanVarianceNormalization(op.Pad(x, [0, 0], None, np.int32([2])), axes=[2])
+        y = op.MaxPool(y, kernel_shape=[3], strides=[3], pads=[1, 1], ceil_mode=1)
+        g.output("y", op.TopK(oxtrace.function(lambda v: v + y)(y), 0)[0])
+        g.output("hot", op.OneHot(1, 3, [0, 1]))
+        g.output("words", op.Identity(np.array(["a", "b"])))
+    return g.to_bytes()
+
+
 def failing_calls():
     with oxtrace.trace() as g:
         x = g.input("x", F, ["n", 4])
@@ -104,4 +115,4 @@ def failing_calls():
     return g.to_bytes()
 
 
-ALL = [operators, tensor_syntax, control_flow, composing, modules, failing_calls]
+ALL = [operators, tensor_syntax, control_flow, composing, modules, repaired_nodes, failing_calls]

@@ -5,8 +5,11 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from support import checked
+from test_calling_bodies import chain
+from test_load import field
 
 import oxtrace
 from oxtrace import op
@@ -96,6 +99,9 @@ CASES = {
     "oxtrace.tensor(range(HUGE))": ITEMS,
     "g.parameter('w', range(HUGE))": ITEMS,
     "oxtrace.tensordot(x, x, HUGE)": ITEMS,
+    "oxtrace.zeros(2, dtype=shared)": ITEMS,
+    "oxtrace.dstack(range(HUGE))": ITEMS,
+    "oxtrace.dstack(wide)": "16 GiB",
     "op.Neg(wide)": "16 GiB",
     "g.parameter('w', wide)": "16 GiB",
     "oxtrace.tensor(wide)": "16 GiB",
@@ -134,6 +140,45 @@ def outcome(code):
 @pytest.mark.parametrize(("code", "complaint"), CASES.items())
 def test_past_a_limit_is_refused(code, complaint):
     assert complaint in outcome(code)
+
+
+def deep_subgraphs():
+    graph = b""
+    for _ in range(3000):
+        graph = field(1, field(4, b"If") + field(5, field(1, b"then_branch") + field(6, graph)))
+    return field(7, graph)
+
+
+def deep_type():
+    type_ = b""
+    for _ in range(3000):
+        type_ = field(4, field(1, type_))
+    return field(7, field(11, field(1, b"x") + field(2, type_)))
+
+
+def weight_of_shape(shape):
+    weight = onnx.TensorProto(name="w", data_type=onnx.TensorProto.FLOAT, dims=shape)
+    return field(7, field(5, weight.SerializeToString()))
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    ("make", "complaint"),
+    [
+        (deep_subgraphs, "limit of 30"),
+        (deep_type, "limit of 32"),
+        (lambda: weight_of_shape([1] * 65), "limit of 64"),
+        (lambda: weight_of_shape([2**40, 2**40]), "impossible size"),
+        (lambda: weight_of_shape([2**40]), "'w'"),
+        (lambda: chain(60, 2).SerializeToString(), "expand past the limit"),
+        (lambda: chain(3000, 1).SerializeToString(), "limit of 100"),
+    ],
+)
+def test_a_model_past_a_limit_is_refused(make, complaint, tmp_path):
+    header = onnx.ModelProto(ir_version=10, opset_import=[onnx.helper.make_opsetid("", 18)])
+    data, path = make(), tmp_path / "model.onnx"
+    path.write_bytes(header.SerializeToString() + data if data[0] == 7 << 3 | 2 else data)
+    assert complaint in outcome(f"oxtrace.load({str(path)!r})(x[0, :1])")
 
 
 @pytest.mark.unsanitized

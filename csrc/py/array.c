@@ -2,9 +2,10 @@
 #include "py/module.h"
 
 #include "py/deferred.h"
+#include "py/nest.h"
 #include "trace/interface.h"
 
-enum { MOST_STRINGS = 1 << 24, MOST_REPEATED_GIB = 16 };
+enum { MOST_STRINGS = 1 << 24 };
 
 PyArrayObject *oxpy_as_array(PyObject *object) {
     PyObject *array = PyArray_CheckExact(object) ? Py_NewRef(object)
@@ -57,14 +58,6 @@ static bool read_strings(ox_graph *g, PyArrayObject *array, ox_data *data) {
     return ok && !g->error.status;
 }
 
-// Whether it spans less memory than its elements take, as a broadcast does.
-static bool repeats_elements(PyArrayObject *array) {
-    double span = (double)PyArray_ITEMSIZE(array);
-    for (int i = 0; i < PyArray_NDIM(array); i++)
-        span += (double)(PyArray_DIM(array, i) - 1) * fabs((double)PyArray_STRIDE(array, i));
-    return span < (double)PyArray_NBYTES(array);
-}
-
 bool oxpy_array_data(oxpy_graph *graph, PyArrayObject *array, PyObject *name, const ox_type **type,
                      ox_data *data) {
     ox_graph *g = &graph->g;
@@ -77,11 +70,8 @@ bool oxpy_array_data(oxpy_graph *graph, PyArrayObject *array, PyObject *name, co
         return false;
     if (has_changed)
         return ox_fail(&g->error, OX_E_VALUE, "an array changed while it was being read");
-    if (PyArray_NBYTES(array) > (npy_intp)MOST_REPEATED_GIB << 30 && repeats_elements(array))
-        return ox_fail(
-            &g->error, OX_E_VALUE,
-            "a broadcast array is past the limit of %d GiB; pass its elements once, and expand them",
-            MOST_REPEATED_GIB);
+    if (!oxpy_check_repeats(array))
+        return false;
     ox_sym dims[OX_MAX_RANK];
     for (int i = 0; i < PyArray_NDIM(array); i++)
         dims[i] = PyArray_DIM(array, i);

@@ -1,8 +1,25 @@
-// Measures nests of lists before anything reads them. Lists that share their rows can stand for far more
-// items than the memory holds. No Python code runs here, so nothing changes meanwhile.
+// Measures arguments before anything reads them. Lists that share their rows, ranges and broadcast arrays can
+// stand for far more than the memory holds. No Python code runs here, so nothing changes meanwhile.
 #include "py/nest.h"
 
-enum { MOST_ITEMS = 10000000, BYTES_PER_ITEM = 32 };
+enum { MOST_ITEMS = 10000000, BYTES_PER_ITEM = 32, MOST_REPEATED_GIB = 16 };
+
+// Whether it spans less memory than its elements take, as a broadcast does.
+static bool repeats_elements(PyArrayObject *array) {
+    double span = (double)PyArray_ITEMSIZE(array);
+    for (int i = 0; i < PyArray_NDIM(array); i++)
+        span += (double)(PyArray_DIM(array, i) - 1) * fabs((double)PyArray_STRIDE(array, i));
+    return span < (double)PyArray_NBYTES(array);
+}
+
+bool oxpy_check_repeats(PyArrayObject *array) {
+    if (PyArray_NBYTES(array) <= (npy_intp)MOST_REPEATED_GIB << 30 || !repeats_elements(array))
+        return true;
+    PyErr_Format(oxpy.errors[OX_E_VALUE],
+                 "a broadcast array is past the limit of %d GiB; pass its elements once, and expand them",
+                 MOST_REPEATED_GIB);
+    return false;
+}
 
 static bool spend(Py_ssize_t *left, Py_ssize_t items) {
     if (items > *left) {
@@ -33,6 +50,8 @@ static Py_ssize_t weight_of(PyObject *leaf) {
 
 static bool measure(PyObject *object, int depth, Py_ssize_t *left) {
     bool is_list = PyList_Check(object) || PyTuple_Check(object);
+    if (PyArray_CheckExact(object) && !oxpy_check_repeats((PyArrayObject *)object))
+        return false;
     if (!is_list && !PyDict_Check(object))
         return spend(left, PyRange_Check(object) ? range_length(object) : depth ? weight_of(object) : 0);
     if (depth == OX_MAX_RANK) {

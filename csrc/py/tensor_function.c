@@ -4,6 +4,8 @@
 
 #include <structmember.h>
 
+#include "py/nest.h"
+
 typedef struct {
     PyObject_HEAD
     vectorcallfunc call;
@@ -74,6 +76,9 @@ static PyObject *call_lowering(function_object *self, oxpy_graph *graph, PyObjec
 
 static PyObject *call_python(function_object *self, oxpy_graph *graph, PyObject *const *args,
                              size_t positional, PyObject *keywords, bool stores) {
+    for (size_t i = positional + (keywords ? (size_t)PyTuple_GET_SIZE(keywords) : 0); i--;)
+        if (!oxpy_is_tensor(args[i]) && !oxpy_check_nest(args[i]))
+            return NULL;
     bool fits = !self->required || (positional && oxpy_is_tensor(args[0]));
     for (Py_ssize_t i = 0; fits && keywords && i < PyTuple_GET_SIZE(keywords); i++)
         fits = position_of(self, PyTuple_GET_ITEM(keywords, i)) >= 0;

@@ -1,5 +1,5 @@
 // Dtypes, shapes and whole types, between their Python and their C forms.
-#include "py/module.h"
+#include "py/nest.h"
 
 enum { DEEPEST_TYPE = 8 };
 
@@ -37,7 +37,7 @@ ox_dtype oxpy_dtype(PyObject *object) {
     } else if (!Py_IS_TYPE(object, oxpy.dim_type)) {
         dtype = remembered(object);
     }
-    if (dtype || PyErr_Occurred())
+    if (dtype || PyErr_Occurred() || !oxpy_check_nest(object))
         return dtype;
     PyObject *name = oxpy_call_python("_dtypes", "dtype_name", &object, 1, NULL);
     ox_bytes text;

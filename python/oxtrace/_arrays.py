@@ -83,7 +83,7 @@ def as_operand(value: Any) -> Any:
         return from_type_proto(value)
     if is_proto(value, "SparseTensorProto"):
         return EncodedSparseTensor(value.SerializeToString())
-    if hasattr(value, "__index__") and not hasattr(value, "__array__"):
+    if hasattr(type(value), "__index__") and not hasattr(value, "__array__"):
         return operator.index(value)
     return as_array(value)
 

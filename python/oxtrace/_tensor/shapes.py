@@ -119,7 +119,7 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
             raise BadValueError(f"the number of parts must be from 1 to {_core.MAX_OUTPUTS}, not {count}")
         cuts = [i * (size // count) + _core.sym_min(i, size % count) for i in range(1, count)]
     else:
-        cuts = list(_core.check_nest(indices_or_sections))
+        cuts = list(indices_or_sections)
     axis = axis_of(dim, input.dim())
     return tuple(input[along(axis, slice(*ends))] for ends in itertools.pairwise([None, *cuts, None]))
 
