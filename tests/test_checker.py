@@ -99,6 +99,12 @@ def test_a_size_that_onnx_gets_wrong_may_be_relied_on(batch):
     assert [result.tolist() for result in results] == [[[[3, 7]]], [1, 1, 2], [0]]
 
 
+def test_an_empty_list_keeps_its_dtype_in_a_newer_opset():
+    with oxtrace.trace() as g:
+        g.output("y", oxtrace.opset("", 11).Unsqueeze(g.input("x", F, [2, 3]), axes=[]))
+    np.testing.assert_array_equal(run(g, x=X), X)
+
+
 def test_a_loop_may_fill_an_optional():
     with oxtrace.trace() as g:
         start = op.Optional(g.input("x", F, []))
@@ -125,6 +131,8 @@ TREE = {
         (lambda: op.TreeEnsembleRegressor(X, nodes_values=[1], nodes_values_as_tensor=F([1])), "either"),
         (lambda: op.OneHot([0], -2.0, [0, 1]), "depth"),
         (lambda: op.HannWindow(LIKE_AN_EXPRESSION), "positive"),
+        (lambda: op.Resize(X[0], None, np.ones((0, 2), F), [4]), "rank 1"),
+        (lambda: oxtrace.opset("", 29).ScatterND(["a"], [[0]], ["b"], reduction="mean"), "no mean"),
         (lambda: op.TopK(X, -1), "negative"),
         (lambda: op.STFT(X.reshape(1, 6, 1), 2, F([])), "empty"),
         (lambda: op.SplitToSequence(X[:0], np.int64([])), "empty"),

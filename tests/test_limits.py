@@ -102,6 +102,7 @@ CASES = {
     "oxtrace.zeros(2, dtype=shared)": ITEMS,
     "oxtrace.dstack(range(HUGE))": ITEMS,
     "oxtrace.dstack(wide)": "16 GiB",
+    "oxtrace.nn.functional.avg_pool1d(x, range(HUGE))": ITEMS,
     "op.Neg(wide)": "16 GiB",
     "g.parameter('w', wide)": "16 GiB",
     "oxtrace.tensor(wide)": "16 GiB",
@@ -119,7 +120,7 @@ for made in (
     oxtrace.eye(2**20), oxtrace.rand(HUGE), oxtrace.ones(2**20, 2**20).tril(), x.repeat(HUGE, 1),
     x.repeat_interleave(HUGE), long.flip(0), long.roll(1), long[::3], long.unfold(0, 2**10, 1), long.diff(),
     long.cumsum(0), long.sort()[0], long.cummax(0)[0], long.view(2**20, 2**20).diagonal(),
-    long[: 2**20].diag(),
+    long[: 2**20].diag(), oxtrace.nn.functional.adaptive_max_pool1d(x, HUGE - 1),
 ):
     made.shape
 long[1::2] = 0

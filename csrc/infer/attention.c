@@ -74,8 +74,8 @@ static void check_attention_arguments(ox_rule *r, int rank) {
         ox_refuse_as(r, OX_E_ARGUMENT, "inputs of rank 4 take no 'q_num_heads' or 'kv_num_heads'");
     if (r->output_count == 2)
         ox_refuse_as(r, OX_E_ARGUMENT, "gives both 'present_key' and 'present_value', or neither");
-    if (ox_has(r, 6) && ox_has(r, 4))
-        ox_refuse_as(r, OX_E_ARGUMENT, "'nonpad_kv_seqlen' does not go with 'past_key'");
+    if (ox_has(r, 6) && (ox_has(r, 4) || r->output_count == 3))
+        ox_refuse_as(r, OX_E_ARGUMENT, "'nonpad_kv_seqlen' does not go with 'past_key' or 'present_key'");
 }
 
 void ox_rule_attention(ox_rule *r) {

@@ -76,7 +76,15 @@ void ox_rule_gather_elements(ox_rule *r) {
         follow_gather(r, 0);
 }
 
+static void check_reduction(ox_rule *r) {
+    ox_dtype dtype = ox_in(r, 0)->dtype;
+    if (dtype && !ox_dtype_is_float(dtype) && !ox_dtype_is_integer(dtype) &&
+        ox_attr_is(r, "reduction", "mean"))
+        ox_refuse_as(r, OX_E_DTYPE, "there is no mean of %s", ox_dtypes[dtype].name);
+}
+
 void ox_rule_scatter_elements(ox_rule *r) {
+    check_reduction(r);
     check_element_indices(r);
     ox_expect(r, 2, ox_in(r, 1)->rank, ox_in(r, 1)->dims);
     ox_rule_same_shape(r);
@@ -113,6 +121,7 @@ void ox_rule_gather_nd(ox_rule *r) {
 }
 
 void ox_rule_scatter_nd(ox_rule *r) {
+    check_reduction(r);
     ox_shape shape;
     picked_shape(r, 0, &shape);
     ox_expect(r, 2, shape.rank, shape.dims);

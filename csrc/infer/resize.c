@@ -83,6 +83,7 @@ static bool is_given(const ox_rule *r, uint32_t input) {
 void ox_rule_resize(ox_rule *r) {
     uint32_t scales = r->since >= 11 ? 2 : 1;
     bool has_sizes = is_given(r, 3);
+    ox_in_dims(r, scales, 1);
     if (r->since >= 11 &&
         (has_sizes ? ox_differ(r->g, ox_dim(ox_in(r, scales), 0), 0) : !is_given(r, scales)))
         ox_refuse_as(r, OX_E_ARGUMENT, "takes either 'scales' or 'sizes'");

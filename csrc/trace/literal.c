@@ -11,7 +11,7 @@ static ox_dtype own_dtype(const ox_graph *g, const ox_operand *literal, ox_categ
             return dtype;
     }
     ox_dtype dtype = literal->kind == OX_ARG_VALUE ? ox_type_of(g, literal->id)->dtype : literal->dtype;
-    return ox_dtypes[dtype].category == category ? dtype : OX_UNDEFINED;
+    return ox_dtypes[dtype].category == category || category == OX_IS_NOTHING ? dtype : OX_UNDEFINED;
 }
 
 ox_dtype ox_literal_dtype(const ox_graph *g, const ox_operand *literal, uint32_t allowed) {

@@ -14,7 +14,7 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._core import Tensor
-from oxtrace._errors import BadValueError, DTypeError, OutOfRangeError
+from oxtrace._errors import BadValueError, DTypeError, OutOfRangeError, TraceError
 
 Dims: TypeAlias = int | Sequence[int] | None
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
@@ -60,7 +60,8 @@ def tensor_of(value: Any) -> Tensor:
 
 def opset() -> int:
     graph = _core.active_graph()
-    assert graph is not None
+    if graph is None:
+        raise TraceError("the trace ended in the middle of a call")
     return graph.opset
 
 

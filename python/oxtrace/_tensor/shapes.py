@@ -231,8 +231,9 @@ def flipud(input: Tensor) -> Tensor:
 
 @elementwise
 def rot90(input: Tensor, k: int = 1, dims: tuple[int, int] = (0, 1)) -> Tensor:
-    flipped = flip(input, [[], [dims[1]], list(dims), [dims[0]]][k % 4])
-    return flipped.transpose(*dims) if k % 2 else flipped
+    first, second = dims
+    flipped = flip(input, [[], [second], [first, second], [first]][k % 4])
+    return flipped.transpose(first, second) if k % 2 else flipped
 
 
 @new

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from oxtrace import _eager, _lower
-from oxtrace._core import Tensor, active_graph, as_tensor
+from oxtrace._core import Tensor, active_graph, as_tensor, check_nest
 from oxtrace._errors import BadValueError, ShapeError, TraceError
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ def rank(name: str, x: Tensor, least: int = 0, most: int = 64) -> int:
 
 
 def per_axis(name: str, value: Ints, count: int, least: int = 0) -> list[int]:
+    check_nest(value)
     sizes = [*map(operator.index, value)] if hasattr(value, "__len__") else [operator.index(value)]
     if len(sizes) not in (1, count) or min(sizes) < least:
         raise BadValueError(f"`{name}` must be one int or {count}, each at least {least}, not {value!r}")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import oxtrace
-from oxtrace._core import Tensor
+from oxtrace._core import Tensor, check_nest
 from oxtrace._errors import BadValueError, ShapeError
 from oxtrace.nn.functional._common import Ints, Operand, batched, is_same, named, op, per_axis, unsupported
 from oxtrace.nn.functional._padding import padded
@@ -21,6 +21,9 @@ class _Window(NamedTuple):
     dilations: list[int]
     pads: list[int]
     overhang: list[int]  # what ceil mode adds after the end's pads
+
+
+_MOST_STORED = 1 << 20  # positions of an adaptive pool; more are computed when the model runs
 
 
 def _window(
@@ -147,7 +150,9 @@ def _avg_pool(spatial: int) -> Callable[..., Any]:
 def _pool_unevenly(x: Tensor, axis: int, count: Any, is_max: bool) -> Tensor:
     """Gathers each window into a row of the longest one's length, repeating its last element to fill it."""
     size = x.shape[axis]
-    library: Any = np if type(size) is int and type(count) is int else oxtrace
+    library: Any = (
+        np if type(size) is int and type(count) is int and size + count <= _MOST_STORED else oxtrace
+    )
     windows = library.arange(count)[:, None]
     starts, ends = windows * size // count, (windows * size + (size + count - 1)) // count
     positions = starts + library.arange((size + count - 1) // count + 1)
@@ -162,6 +167,7 @@ def _pool_unevenly(x: Tensor, axis: int, count: Any, is_max: bool) -> Tensor:
 
 def adaptive_pool(x: Tensor, output_size: Any, is_max: bool) -> Tensor:
     sizes = x.shape[2:]
+    check_nest(output_size)
     wanted = output_size if isinstance(output_size, list | tuple) else [output_size] * len(sizes)
     if len(wanted) != len(sizes) or any(count is not None and (count < 1) is True for count in wanted):
         raise BadValueError(f"`output_size` must be one positive size or {len(sizes)}, not {output_size!r}")
