@@ -70,6 +70,21 @@ def test_a_view_of_what_looks_like_a_lowering():
     assert run(g, x=F([[1, 2]])).tolist() == [[5, 2], [1, 2]]
 
 
+def test_a_view_may_outlive_the_failed_call_that_made_it():
+    class Failing:
+        def __index__(self):
+            views.append(table.t())
+            raise ValueError
+
+    views = []
+    with oxtrace.trace() as g:
+        table = oxtrace.tensor([[1, 2], [3, 4]])
+        with pytest.raises(ValueError):
+            table.sum(Failing())
+        g.output("y", views[0].contiguous())
+    assert run(g).tolist() == [[1, 3], [2, 4]]
+
+
 def test_a_list_that_changes_while_it_is_read():
     class Clearing:
         def __index__(self):

@@ -80,6 +80,8 @@ static bool follow(const ox_graph *g, const ox_node *node, const layout *from, l
 }
 
 ox_proof ox_tensor_shares_memory(const ox_graph *g, ox_id view, ox_id base, const ox_type *reshaped) {
+    if (!ox_value_is_visible(g, view)) // a view with known elements outlives its nodes
+        return OX_MAYBE;
     ox_id chain[LONGEST_CHAIN];
     int length = 0;
     while (!ox_tensor_is_base(g, view, base)) {
