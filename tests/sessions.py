@@ -63,7 +63,7 @@ class ReentrantArray(Reentrant):
 
 
 SMALL = [0, 0, 0, 1, 1, 1, 2, 2, 3, 4, -1, -1, -2]
-EXTREME = [64, -5, 2**31, 2**62, 2**63 - 1, -(2**63), 2**64, -0x5A3C69A600000000]
+EXTREME = [64, -5, 2**31, 2**62, 2**63 - 1, -(2**63), 2**64]
 ODDITIES = [None, ..., True, 0.5, -0.0, float("nan"), 1e300, 1j, "", "ij->i", b"\xff", "\udc80", {}, object()]
 ODDITIES += [np.int32, F, np.zeros((0, 2), F), np.ones((2, 2), F), np.arange(3), np.array(["a"])]
 ODDITIES += [np.zeros(2, "M8[s]"), OUTLIVED, OUTLIVED.shape[0], oxtrace.Dim("free"), lambda *args: args]

@@ -58,6 +58,15 @@ def test_resize_takes_sizes_of_a_symbolic_length():
     np.testing.assert_array_equal(run(g, x=X, sizes=[4, 3]), X.repeat(2, 0))
 
 
+def test_resize_and_one_hot_take_lists_of_unknown_rank():
+    with oxtrace.trace() as g:
+        x, pair = g.input("x", F, [2, 3]), unranked(g, np.int64([2, 3]))
+        g.output("resized", op.Resize(x, None, op.Slice(x[0], [0], [0]), pair))
+        g.output("hot", op.OneHot([1], 2, pair))
+    resized, hot = run(g, x=X, shape=[2])
+    assert (resized.tolist(), hot.tolist()) == (X.tolist(), [[2, 3]])
+
+
 def test_stft_takes_a_window_of_unknown_rank():
     with oxtrace.trace() as g:
         g.output("y", op.STFT(g.input("x", F, [1, 6, 1]), 2, unranked(g, np.ones(4, F))))
@@ -133,6 +142,8 @@ TREE = {
         (lambda: op.HannWindow(LIKE_AN_EXPRESSION), "positive"),
         (lambda: op.Resize(X[0], None, np.ones((0, 2), F), [4]), "rank 1"),
         (lambda: oxtrace.opset("", 29).ScatterND(["a"], [[0]], ["b"], reduction="mean"), "no mean"),
+        (lambda: op.LayerNormalization(X, X[0], stash_type=0, _outputs=3), "stash_type"),
+        (lambda: op.TreeEnsemble(X, **TREE, nodes_hitrates=np.ones(1)), "vector of float32"),
         (lambda: op.TopK(X, -1), "negative"),
         (lambda: op.STFT(X.reshape(1, 6, 1), 2, F([])), "empty"),
         (lambda: op.SplitToSequence(X[:0], np.int64([])), "empty"),
@@ -145,3 +156,8 @@ TREE = {
 def test_what_no_runtime_loads_is_refused(mistake, complaint):
     with oxtrace.trace(opset=22), pytest.raises(oxtrace.TraceError, match=complaint):
         mistake()
+
+
+def test_one_hot_takes_no_negative_float_before_opset_11():
+    with oxtrace.trace(opset=10), pytest.raises(oxtrace.TraceError, match="negative index"):
+        op.OneHot([-1.0], 2, [0, 1])

@@ -125,7 +125,7 @@ void ox_rule_causal_conv_with_state(ox_rule *r) {
     const ox_sym *x = ox_in_dims(r, 0, 3);
     const ox_sym *w = ox_in_dims(r, 1, 3);
     ox_expect(r, 1, OX_DIMS(x[1], 1, OX_UNKNOWN));
-    ox_expect(r, 2, 1, &x[1]);
+    ox_expect(r, 2, OX_DIMS(ox_more_telling(r->g, x[1], w[0])));
     ox_sym state[] = {x[0], x[1], ox_times(r, ox_minus(r, w[2], 1), ox_int_from(r, "dilation", 1, 1))};
     ox_expect(r, 3, 3, state);
     ox_give(r, 0, 3, x);

@@ -146,7 +146,8 @@ void ox_rule_tensor_scatter(ox_rule *r) {
 }
 
 void ox_rule_one_hot(ox_rule *r) {
-    ox_sym depth = ox_in_scalar(r, 1);
+    ox_in_scalar(r, 1);
+    ox_sym depth = ox_list_item(ox_list_of(r, NULL, 1), 0);
     const ox_content *content = ox_in_content(r, 1);
     if (content && content->is_real && content->count && content->items[0].real > -1 &&
         content->items[0].real < 0x1p62)
@@ -154,8 +155,9 @@ void ox_rule_one_hot(ox_rule *r) {
     if (content && content->is_real && content->count && !ox_sym_is_const(depth))
         ox_refuse_as(r, OX_E_VALUE, "'depth' cannot be %g", content->items[0].real);
     const ox_content *indices = r->since < 11 ? ox_in_content(r, 0) : NULL;
-    for (uint32_t i = 0; indices && !indices->is_real && i < indices->count; i++)
-        if (ox_sym_upper(r->syms, indices->items[i].sym) < 0)
+    for (uint32_t i = 0; indices && i < indices->count; i++)
+        if (indices->is_real ? indices->items[i].real <= -1
+                             : ox_sym_upper(r->syms, indices->items[i].sym) < 0)
             ox_refuse_as(r, OX_E_INDEX, "a negative index needs opset 11");
     ox_expect(r, 2, OX_DIMS(2));
     ox_shape shape;

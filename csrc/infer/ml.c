@@ -179,6 +179,7 @@ void ox_rule_regressor(ox_rule *r) {
         static const char *const numbers[] = {"leaf_weights", "membership_values", "nodes_splits"};
         for (uint32_t i = 0; i < OX_COUNT(numbers); i++)
             check_tensor_attr(r, numbers[i], ox_in(r, 0)->dtype);
+        check_tensor_attr(r, "nodes_hitrates", OX_FLOAT32);
         check_tensor_attr(r, "nodes_modes", OX_UINT8);
         check_parallel(r, "nodes_", "the lengths of the 'nodes_' attributes");
         check_parallel(r, "leaf_", "the lengths of the 'leaf_' attributes");

@@ -58,7 +58,7 @@ void ox_rule_mean_variance_norm(ox_rule *r) {
 void ox_rule_layer_norm(ox_rule *r) {
     const ox_type *x = ox_in(r, 0);
     if (r->output_count > 1)
-        ox_set_dtype(r, 1, ox_int(r, "stash_type", OX_FLOAT32));
+        ox_set_dtype(r, 1, ox_int_from(r, "stash_type", OX_FLOAT32, 1));
     if (x->rank == OX_NO_RANK)
         return;
     int axis = ox_axis(r, ox_int(r, "axis", -1), x->rank);

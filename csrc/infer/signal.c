@@ -52,7 +52,8 @@ void ox_rule_stft(ox_rule *r) {
     const ox_sym *signal = ox_in_dims(r, 0, 3);
     bool is_one_sided = ox_int(r, "onesided", 1);
     check_components(r, is_one_sided ? 1 : OX_UNKNOWN);
-    ox_sym step = ox_in_scalar(r, 1);
+    ox_in_scalar(r, 1);
+    ox_sym step = ox_list_item(ox_list_of(r, NULL, 1), 0);
     if (ox_sym_upper(r->syms, step) < 1)
         ox_refuse_as(r, OX_E_VALUE, "'frame_step' must be positive");
     ox_sym length =

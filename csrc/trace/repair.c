@@ -10,6 +10,11 @@ static bool is_unranked(const ox_type *type) {
     return type->kind == OX_TYPE_TENSOR && type->rank == OX_NO_RANK;
 }
 
+static bool is_stored(const ox_graph *g, const ox_value *value) {
+    return value->kind == OX_VALUE_DATA ||
+           (value->kind == OX_VALUE_NODE && ox_node_at(g, value->origin)->schema->op == OX_OP_Constant);
+}
+
 static ox_results only(ox_graph *g, ox_id value) {
     const ox_id *ids = value ? ox_arena_copy(&g->scratch, &value, sizeof value) : NULL;
     return (ox_results){ids, ids != NULL};
@@ -35,12 +40,9 @@ static ox_results with_shape(ox_graph *g, const ox_node_spec *spec, uint32_t inp
 
 // onnx does not look at the elements of what a node computes.
 static ox_results with_computed(ox_graph *g, const ox_node_spec *spec, uint32_t input) {
-    const ox_value *value = input_at(g, spec, input);
-    bool is_stored =
-        value->kind == OX_VALUE_DATA ||
-        (value->kind == OX_VALUE_NODE && ox_node_at(g, value->origin)->schema->op == OX_OP_Constant);
-    return is_stored ? with_input(g, spec, input, OX_EMIT(g, Identity, ox_arg(spec->inputs[input])))
-                     : untouched;
+    if (!is_stored(g, input_at(g, spec, input)))
+        return untouched;
+    return with_input(g, spec, input, OX_EMIT(g, Identity, ox_arg(spec->inputs[input])));
 }
 
 // onnx takes a query of unknown rank for a scalar.
@@ -74,8 +76,10 @@ static ox_results repair_mean_variance_norm(ox_graph *g, const ox_node_spec *spe
     return only(g, OX_EMIT(g, Div, centred, ox_arg(spread)));
 }
 
-// onnx wants indices of rank 1 or more.
+// onnx wants indices of rank 1 or more, and to see that the values are a vector.
 static ox_results repair_one_hot(ox_graph *g, const ox_node_spec *spec) {
+    if (is_unranked(input_at(g, spec, 2)->type))
+        return with_shape(g, spec, 2, (ox_sym[]){2}, 1);
     int64_t axis = ox_attrs_int(spec->attrs, "axis", -1);
     if (input_at(g, spec, 0)->type->rank != 0 || (axis != 0 && axis != -1))
         return untouched;
@@ -91,16 +95,20 @@ static ox_results repair_pad(ox_graph *g, const ox_node_spec *spec) {
     return with_input(g, spec, 3, ox_cast(g, spec->inputs[3], OX_INT64));
 }
 
-// onnx takes `sizes` of a symbolic length for an empty list.
+// onnx takes `sizes` of an unknown length for an empty list, and sees that `scales` is empty only if it is
+// stored.
 static ox_results repair_resize(ox_graph *g, const ox_node_spec *spec) {
     const ox_type *sizes = input_at(g, spec, 3)->type;
-    const ox_type *scales = input_at(g, spec, 2)->type;
+    const ox_value *scales = input_at(g, spec, 2);
+    if (sizes->kind != OX_TYPE_TENSOR || (spec->inputs[2] && ox_type_size(g, scales->type) != 0))
+        return untouched;
+    if (spec->inputs[2] && !is_stored(g, scales) && scales->type->rank == 1 &&
+        scales->type->dtype == OX_FLOAT32)
+        return with_input(g, spec, 2, ox_graph_constant(g, scales->type, NULL, 0));
     const ox_attr *axes = ox_attrs_find(spec->attrs, "axes");
     ox_sym count = axes && axes->count ? (ox_sym)axes->count : input_at(g, spec, 0)->type->rank;
-    if (sizes->rank != 1 || ox_sym_is_const(sizes->dims[0]) || count < 1 ||
-        (spec->inputs[2] && ox_type_size(g, scales) != 0))
-        return untouched;
-    return with_shape(g, spec, 3, &count, 1);
+    bool has_unknown_length = is_unranked(sizes) || (sizes->rank == 1 && !ox_sym_is_const(sizes->dims[0]));
+    return has_unknown_length && count > 0 ? with_shape(g, spec, 3, &count, 1) : untouched;
 }
 
 // onnx compares the sum of the parts with the low 32 bits of the axis.
