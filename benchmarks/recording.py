@@ -113,7 +113,8 @@ def importing() -> None:
         ("import oxtrace, after NumPy", "", 10),
         ("the same, and the first use, which loads the rest", "oxtrace.trace();", None),
     ]:
-        code = f"import time, numpy; t = time.perf_counter(); import oxtrace; {action} print(time.perf_counter() - t)"
+        code = "import numpy; from time import perf_counter as now; "
+        code += f"start = now(); import oxtrace; {action} print(now() - start)"
         best = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7))
         timing.row(label, best * 1e3, "ms", at_most=target)
 

@@ -1,4 +1,4 @@
-"""The headline workload: transformer blocks on symbolic dims, written once for each way of building a model."""
+"""The headline workload: transformer blocks on symbolic dims, written once for each builder."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def with_oxtrace(count: int) -> bytes:
 
 
 def with_helper(count: int) -> bytes:
-    """As it is written by hand: one make_node a node, each literal stored once, nothing checked or inferred."""
+    """As written by hand: one make_node a node, each literal stored once, nothing checked or inferred."""
     from onnx import TensorProto, helper, numpy_helper
 
     nodes = []

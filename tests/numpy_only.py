@@ -23,7 +23,7 @@ optional_features = [
     ("run", y.numpy),
     ("run", lambda: op.Relu(np.ones(1))),
     ("torch", lambda: importlib.import_module("oxtrace.torch").wrap(abs)),
-    ("onnxscript", lambda: importlib.import_module("oxtrace.onnxscript").wrap(abs)),
+    ("torch", lambda: importlib.import_module("oxtrace.onnxscript").wrap(abs)),
 ]
 for extra, feature in optional_features:
     try:

@@ -205,7 +205,7 @@ class Session(stateful.RuleBasedStateMachine):
 
     @step
     def declare_or_handle(self, choice):
-        name = self.random.choice(["x0", "w", "Add_1", "const.0", "", "é"])
+        name = self.random.choice(["x0", "w", "Add_1", "const@0", "", "é"])
         handle = self.random.choice([copy.copy, copy.deepcopy, pickle.dumps, repr, len, bool, np.asarray])
         return [
             lambda: self.g.input(name, F, self.sizes()),

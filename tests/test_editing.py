@@ -196,3 +196,13 @@ def test_values_that_a_lowering_or_python_has_read_cannot_change(use):
         g.output("y", use(g.input("x", np.float32, [4]), g.parameter("k", np.array(2))))
     with pytest.raises(ValueError, match="'k'"):
         g.load_state_dict({"k": np.array(-1)})
+
+
+def test_a_literal_is_still_no_weight_after_saving_and_loading():
+    with oxtrace.trace() as g:
+        g.output("y", g.input("x", np.float32, [2]) * g.parameter("const.0", np.ones(2, np.float32)) + 0.5)
+    loaded = oxtrace.load(g.to_bytes())
+    with oxtrace.trace() as caller:
+        caller.output("y", loaded(caller.input("x", np.float32, [2])) + 0.5)
+    assert list(loaded.state_dict()) == list(caller.state_dict()) == ["const.0"]
+    assert len(caller.to_proto().graph.initializer) == 2

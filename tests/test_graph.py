@@ -141,7 +141,8 @@ sys.stdout.buffer.write(m.build(m.random_weights(np.random.default_rng(0))).to_b
 
 
 def test_import_loads_nothing_but_the_package():
-    code = "import sys, numpy; old = set(sys.modules); import oxtrace; oxtrace.trace(); print(*set(sys.modules) - old)"
+    code = "import sys, numpy; old = set(sys.modules); import oxtrace; oxtrace.trace()\n"
+    code += "print(*set(sys.modules) - old)"
     packages = {name.partition(".")[0] for name in python(code).decode().split()}
     assert packages - sys.stdlib_module_names - {"numpy"} == {"oxtrace"}
 

@@ -72,12 +72,12 @@ def test_past_2_gib_the_weights_move_out_by_themselves(tmp_path):
 def fail_at(patch, step, fail):
     """Makes the step-th call that changes the folder fail."""
     steps = itertools.count()
+
+    def failing(real):
+        return lambda *args: fail() if next(steps) == step else real(*args)
+
     for name in ("replace", "fsync", "link", "unlink"):
-
-        def call(*args, real=getattr(os, name)):
-            return fail() if next(steps) == step else real(*args)
-
-        patch.setattr(os, name, call)
+        patch.setattr(os, name, failing(getattr(os, name)))
 
 
 def interrupt():

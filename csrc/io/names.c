@@ -1,5 +1,5 @@
 // Names are made only when a model is written. Node 17 in a scope is "scope/Add_17", and so is its first
-// output; its others are "scope/Add_17.1" and so on. Literals are "const.0" and the inputs of bodies "arg.5".
+// output; its others are "scope/Add_17.1" and so on. Literals are "const@0" and the inputs of bodies "arg.5".
 // The numbers keep these apart from one another; one that the user took gets underscores until it is free.
 #include <stdlib.h>
 
@@ -57,8 +57,9 @@ static void add_value_name(const ox_graph *g, ox_id id, uint32_t literal_number,
         if (id != first)
             add_number(text, '.', id - first);
     } else {
-        ox_text_add(text, value->kind == OX_VALUE_DATA ? "const" : "arg");
-        add_number(text, '.', value->kind == OX_VALUE_DATA ? literal_number : id);
+        bool is_literal = value->kind == OX_VALUE_DATA;
+        ox_text_add(text, is_literal ? OX_LITERAL_STEM : "arg");
+        add_number(text, is_literal ? OX_LITERAL_MARK : '.', is_literal ? literal_number : id);
     }
     avoid_taken_names(g, text, start);
 }

@@ -54,6 +54,16 @@ void ox_data_append_string(ox_text *data, const char *string, size_t size);
 // The unnamed constant with this type and these bytes, which are copied. Equal ones are one value.
 ox_id ox_graph_constant(ox_graph *g, const ox_type *type, const void *bytes, size_t size);
 
+// A written literal is "const@0", "const@1" and so on, and is still no weight when the model is loaded.
+#define OX_LITERAL_STEM "const"
+enum { OX_LITERAL_MARK = '@' };
+
+static inline bool ox_is_literal_name(ox_bytes name) {
+    size_t stem = sizeof OX_LITERAL_STEM - 1;
+    return name.size > stem + 1 && memcmp(name.data, OX_LITERAL_STEM, stem) == 0 &&
+           name.data[stem] == OX_LITERAL_MARK;
+}
+
 // A new constant value. `data.bytes` must outlive the graph; a reference to `data.source` is added.
 ox_id ox_graph_add_data(ox_graph *g, const ox_type *type, ox_data data);
 

@@ -75,8 +75,8 @@ def annotate(value: Any, dtype: Any = None, shape: ShapeLike | None = None) -> _
 def register_op(domain: str, name: str, infer: Callable[..., Any]) -> None:
     """Gives a custom op a rule.
 
-    `infer(*inputs, **attributes)` gets the inputs as Tensors and returns the output's type, or a list with one
-    type for each output. A type is a `(dtype, shape)` pair, a `ValueType`, or a Tensor whose type it shares.
+    `infer(*inputs, **attributes)` gets the inputs as Tensors and returns the output's type, or a list with
+    one for each output. A type is a `(dtype, shape)` pair, a `ValueType`, or a Tensor whose type it shares.
     """
     if not (isinstance(domain, str) and isinstance(name, str) and callable(infer)):
         raise ArgumentError("register_op takes a domain, a name and a function")

@@ -40,5 +40,6 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if name.startswith(_FROM_ML_DTYPES):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return narrow
     return np.dtype(object if name == "string" else name)

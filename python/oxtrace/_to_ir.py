@@ -1,4 +1,4 @@
-"""A Graph as an onnx_ir.Model: onnx_ir reads the model without its weights, which are then put in uncopied."""
+"""A Graph as an onnx_ir.Model: onnx_ir reads it without its weights, which are then put in uncopied."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LOCATION = "weights"
 def _set_types(graph: ir.Graph, infos: list[onnx.ValueInfoProto]) -> None:
     """Reading types takes onnx_ir half of its time, and most values repeat an earlier one's."""
     values = {value.name: value for node in graph for value in node.outputs} | dict(graph.initializers)
-    seen: dict[bytes, ir.Value] = {}
+    seen: dict[bytes, tuple[ir.DataType, ir.Shape | None]] = {}
     for info in infos:
         value = values.get(info.name)
         if value is None or value.is_graph_output():
@@ -26,13 +26,13 @@ def _set_types(graph: ir.Graph, infos: list[onnx.ValueInfoProto]) -> None:
         info.name = ""
         key = info.SerializeToString()
         if like := seen.get(key):
-            value.type, value.shape = ir.TensorType(like.type.dtype), like.shape  # type: ignore[union-attr]
+            value.type, value.shape = ir.TensorType(like[0]), like[1]
             continue
         ir.serde.deserialize_value_info_proto(info, value)
         if type(value.type) is ir.TensorType and not (
             value.type.denotation or info.doc_string or info.metadata_props
         ):
-            seen[key] = value
+            seen[key] = value.type.dtype, value.shape
 
 
 def _attributes_and_initializers(
@@ -67,7 +67,8 @@ def _put_weights(model: ir.Model, pending: set[int], array_at: Callable[[int], A
             metadata_props=tensor.metadata_props,
         )
 
-    for graph in (model.graph, *model.functions.values()):
+    graphs: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for graph in graphs:
         for place in _attributes_and_initializers(graph, pending):
             if isinstance(place, ir.Value):
                 place.const_value = filled(place.const_value)

@@ -38,8 +38,7 @@ def _is_learnt(value: ir.Value, array: np.ndarray[Any, Any], is_loaded: bool) ->
         return not name.endswith(("running_mean", "running_var"))
     if all(any(word in node.op_type for word in _LAYERS) for node, _ in uses) and "inv_freq" not in name:
         return True
-    is_named_constant = name.startswith("const.") or "inv_freq" in name
-    return not is_named_constant and array.size > 1 and bool(np.abs(array).max() < _LARGEST_WEIGHT)
+    return "inv_freq" not in name and array.size > 1 and bool(np.abs(array).max() < _LARGEST_WEIGHT)
 
 
 def _give_safe_names(model: ir.Model) -> None:
