@@ -21,7 +21,8 @@ bool ox_encoding_stream_model(const ox_encoding *encoding, ox_sink *sink) {
             return false;
         written = splice->offset;
     }
-    return sink->write(sink, encoding->bytes.data + written, encoding->bytes.size - written);
+    size_t rest = encoding->bytes.size - written;
+    return !rest || sink->write(sink, encoding->bytes.data + written, rest);
 }
 
 bool ox_encoding_stream_external(const ox_encoding *encoding, ox_sink *sink) {

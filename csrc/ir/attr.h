@@ -7,7 +7,8 @@
 
 // Numbered as in ONNX.
 typedef enum {
-    OX_ATTR_FLOAT = 1,
+    OX_ATTR_UNDEFINED,
+    OX_ATTR_FLOAT,
     OX_ATTR_INT,
     OX_ATTR_STRING,
     OX_ATTR_TENSOR,

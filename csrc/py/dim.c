@@ -74,7 +74,8 @@ static bool begin_pair(oxpy_call *call, PyObject *a, PyObject *b, bool may_mix_t
     }
     if (first->stage != OXPY_DIMS_ONLY && !may_mix_traces) {
         oxpy_fail_foreign(first, second, "Dim");
-        return oxpy_raise(&first->g.error);
+        oxpy_raise(&first->g.error);
+        return false;
     }
     oxpy_graph *neutral = oxpy_graph_new(oxpy.graph_type, OX_NEWEST_OPSET, OXPY_DIMS_ONLY);
     if (!neutral)

@@ -50,7 +50,7 @@ static ox_operand unpacked(ox_graph *g, const ox_operand *operand) {
     ox_memory_sink copy =
         ox_memory_sink_at(items ? ox_arena_alloc(&g->scratch, data->size) : NULL, &g->error);
     const char *bytes = copy.next;
-    if (!bytes || !ox_data_stream(data, &copy.sink))
+    if (!items || !bytes || !ox_data_stream(data, &copy.sink))
         return *operand;
     for (size_t i = 0; i < count; i++) {
         if (dtype == OX_STRING) {

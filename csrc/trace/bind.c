@@ -118,7 +118,7 @@ static bool set_keyword(binding *call, const ox_operand *operand) {
         if (!operand->name[0])
             return ox_fail(&call->g->error, OX_E_ARGUMENT, "an attribute needs a name");
         ox_id name = ox_graph_intern(call->g, operand->name, strlen(operand->name));
-        return name && set_attr(call, ox_graph_string(call->g, name).data, 0, operand);
+        return name && set_attr(call, ox_graph_string(call->g, name).data, OX_ATTR_UNDEFINED, operand);
     }
     for (uint32_t i = 0; i < schema->attr_count; i++)
         if (same_name(schema->attrs[i].name, operand->name))
@@ -272,8 +272,8 @@ static ox_results bind_and_append(binding *call, const ox_operand *operands, siz
     ox_graph *g = call->g;
     ox_results failed = {0};
     size_t room = count + call->schema->input_count;
-    for (size_t i = count; i-- && operands[i].name;)
-        room += operands[i].kind == OX_ARG_LIST ? operands[i].count : 0;
+    for (size_t i = count; i && operands[i - 1].name; i--)
+        room += operands[i - 1].kind == OX_ARG_LIST ? operands[i - 1].count : 0;
     call->attrs =
         ox_arena_alloc(&g->scratch, room * (sizeof(ox_attr) + sizeof(ox_operand *) + sizeof(ox_id)));
     if (!call->attrs)

@@ -22,7 +22,8 @@ ox_category ox_operand_category(const ox_graph *g, const ox_operand *operand) {
     ox_category widest = OX_IS_NOTHING;
     for (uint32_t i = 0; i < operand->count; i++) {
         ox_category category = ox_operand_category(g, &operand->items[i]);
-        widest = category > widest ? category : widest;
+        if (category > widest)
+            widest = category;
     }
     return widest;
 }

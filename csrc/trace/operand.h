@@ -110,7 +110,8 @@ ox_id ox_operand_value(ox_graph *g, const ox_operand *operand, ox_dtype dtype);
 // An int64 value that computes the expression: a scalar, or with `as_vector` of shape [1].
 ox_id ox_sym_value(ox_graph *g, ox_sym sym, bool as_vector);
 
-// An attribute of that kind; with 0, of the kind that the operand looks like. `name` is kept, not copied.
+// An attribute of that kind; if undefined, of the kind that the operand looks like. `name` is kept, not
+// copied.
 bool ox_operand_attr(ox_graph *g, const ox_operand *operand, const char *name, ox_attr_kind kind,
                      ox_attr *attr);
 
