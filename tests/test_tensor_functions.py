@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import torch
 from against_torch import OPSETS, Traced, in_torch, sample
+from support import op_types
 
+import oxtrace
 from oxtrace._tensor.lowering import FUNCTIONS
 
 INPUTS = {
@@ -185,6 +187,25 @@ def test_float64_keeps_its_precision_where_onnxruntime_has_no_kernel(name):
     traced = Traced(lambda _, x: getattr(x, name)(), ["float64"], [["n"]])
     (actual,) = traced.session.run(None, {"x0": x.numpy()})
     np.testing.assert_allclose(actual, getattr(x, name)().numpy(), rtol=1e-12, atol=1e-150)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "source",
+    cases("""
+        x.mean(); x.mean(1); x.mean((0, 1), True); x[x > 0].mean(); x.nanmean(1); x.var(); x.var(1); x.std(0)
+        x.var(1, False); x.std(False); T.var_mean(x, 1); T.std_mean(x, 1, False); x.var(1, correction=3)
+    """),
+)
+def test_statistics_of_too_few_elements_are_torchs(source, dtype):
+    for is_symbolic in (False, True):
+        assert compare_everywhere(source, dtype, 13 if is_symbolic else 21, is_symbolic, SIZES) == len(SIZES)
+
+
+@pytest.mark.parametrize("size", [5, oxtrace.Dim("b", min=1)])
+def test_a_mean_of_some_elements_is_one_node(size):
+    traced = Traced(lambda _, x: x.mean(1), ["float32"], [["a", size]])
+    assert op_types(traced.graph) == ["ReduceMean"]
 
 
 def test_the_table_leaves_out_no_function():

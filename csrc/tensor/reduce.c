@@ -33,6 +33,15 @@ static ox_id exact_sum(ox_graph *g, ox_operand *operands, size_t count) {
     return ox_tensor_apply(g, OX_OP_Add, high_sum, ox_emit(g, OX_OP_ReduceSum, operands, count));
 }
 
+// ONNX leaves the mean of no elements open, and onnxruntime gives 0. Dividing by 0 then makes it NaN.
+static ox_id nan_if_empty(ox_graph *g, ox_id mean, ox_sym elements) {
+    ox_sym divisor = ox_sym_min(&g->syms, elements, 1);
+    if (divisor == 1)
+        return mean;
+    ox_operand operand = ox_arg_sym(divisor);
+    return ox_tensor_apply(g, OX_OP_Div, mean, ox_tensor_literal(g, &operand, ox_type_of(g, mean)->dtype));
+}
+
 ox_id ox_tensor_reduce(ox_graph *g, int variant, const ox_operand *args) {
     ox_op op = (ox_op)variant;
     ox_id value;
@@ -55,7 +64,15 @@ ox_id ox_tensor_reduce(ox_graph *g, int variant, const ox_operand *args) {
                              ox_named("keepdims", ox_arg_int(keeps))};
     if (op == OX_OP_ReduceSum && dtype == OX_INT64 && may_be_large(g, value))
         return exact_sum(g, operands, OX_COUNT(operands));
-    return ox_tensor_cast(g, ox_emit(g, op, operands, OX_COUNT(operands)), dtype);
+    value = ox_emit(g, op, operands, OX_COUNT(operands));
+    if (op == OX_OP_ReduceMean) {
+        ox_sym elements = 1;
+        for (int i = 0; i < (count ? count : type->rank); i++)
+            if (ox_sym_lower(&g->syms, type->dims[count ? axes[i] : i]) < 1)
+                elements = ox_sym_mul(&g->syms, elements, type->dims[count ? axes[i] : i]);
+        value = nan_if_empty(g, value, elements);
+    }
+    return ox_tensor_cast(g, value, dtype);
 }
 
 ox_id ox_tensor_softmax(ox_graph *g, int variant, const ox_operand *args) {
