@@ -65,6 +65,28 @@ def test_resizing_to_any_size(data, mode, is_symbolic):
     )
 
 
+@pytest.mark.parametrize("free", [[], [2], [2, 3]])
+@pytest.mark.parametrize("factors", [(1.02, 1.02), (1.0, 1.1), (1.125, 1.0), (1.5, 1.5), (1.65, 1.02)])
+@pytest.mark.parametrize("size", [(4, 7), (1, 1), (1, 4), (30, 60)])
+def test_bicubic_resamples_an_image_that_keeps_its_size(size, factors, free):
+    source = f"lambda x: F.interpolate(x, scale_factor={factors}, mode='bicubic')"
+    agrees(source, noise(1, 2, *size), free=free)
+
+
+@pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() == "DEFAULT", reason="torch may not fuse its multiply-add"
+)
+@pytest.mark.parametrize("free", [[], [2, 3]])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize("height", [[], [2], [140]])
+def test_nearest_breaks_ties_as_torch_does(height, mode, dtype, free):
+    for length, count in [(2, 109), (2, 41), (2, 82), (14, 46), (26, 22), (6, 123)]:
+        x = noise(1, 1, *height, length, dtype=dtype)
+        for target in ([*height, count], f"scale_factor={[*[1.0] * len(height), count / length]}"):
+            agrees(f"lambda x: F.interpolate(x, {target}, mode='{mode}')", x, free=free)
+
+
 @QUICK
 @given(st.data(), st.booleans())
 def test_same_pads_are_onnxruntimes_auto_pads(data, lower):

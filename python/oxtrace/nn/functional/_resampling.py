@@ -39,26 +39,40 @@ def _either(condition: Any, a: Any, b: Any) -> Any:
     return (a if condition else b) if isinstance(condition, bool) else oxtrace.where(condition, a, b)
 
 
-def _nearest_by_index(x: Tensor, axis: int, count: Any, step: Any, offset: float) -> Tensor:
-    """Resize divides by the scale where torch multiplies by its inverse, and so picks other neighbours."""
-    if type(x.shape[axis]) is int and type(count) is int and not isinstance(step, Tensor):
-        positions = ((np.arange(count, dtype=np.float32) + offset) * np.float32(step)).astype(np.int64)
-    else:
-        positions = ((oxtrace.arange(count).float() + offset) * step).long()
-    last = x.shape[axis] - 1
-    is_static = isinstance(positions, np.ndarray)
-    return op.Gather(x, np.minimum(positions, last) if is_static else op.Min(positions, last), axis=axis)
+def _nearest_by_index(x: Tensor, axis: int, count: Any, step: Any, offset: float, is_small: Any) -> Tensor:
+    """Resize divides by the scale where torch multiplies by its inverse, and so picks other neighbours.
+
+    How torch rounds decides a tie. Except in a small image, it keeps a float64 step for float64 elements,
+    and takes the offset off again in a fused multiply-add.
+    """
+    is_static = type(count) is int and not isinstance(step, Tensor) and isinstance(is_small, bool)
+
+    def to(value: Any, dtype: Any) -> Any:
+        return value.to(dtype) if isinstance(value, Tensor) else np.asarray(value, dtype)
+
+    places = to(np.arange(count) if is_static else oxtrace.arange(count), np.float32) + offset
+    positions = places * to(step, np.float32)
+    if is_small is not True and x.dtype == np.float64:
+        precise = to(to(places, np.float64) * to(step, np.float64), np.float32)
+        positions = _either(is_small, positions, precise)
+    elif is_small is not True and offset:
+        fused = to(to(places, np.float64) * to(to(step, np.float32), np.float64) - offset, np.float32)
+        positions = _either(is_small, positions, fused + offset)
+    positions, last = to(positions, np.int64), x.shape[axis] - 1
+    least = np.minimum if is_static and type(last) is int else op.Min
+    return op.Gather(x, least(positions, last), axis=axis)
 
 
 def _nearest_step(size: Any, count: Any, factor: float | None, is_small_image: Any) -> Any:
     is_static = type(size) is int and type(count) is int
-    ratio = size / count if is_static else (tensor(size).double() / count).float()
+    ratio = size / count if is_static else tensor(size).double() / count
     if factor is None:
         return ratio
     # For a small image, torch's kernel forgets the factor of a dim that stays the same or just doubles.
     if is_small_image is False or not 1 < factor < 3:
         return 1 / factor
-    return _either(((count == size) | (count == 2 * size)) & is_small_image, ratio, 1 / factor)
+    forgets = ((count == size) | (count == 2 * size)) & is_small_image
+    return _either(forgets, ratio, np.array(1 / factor))
 
 
 def _whole_factor(size: Any, count: Any, factor: float | None) -> int | None:
@@ -72,11 +86,14 @@ def _nearest(x: Tensor, counts: list[Any], factors: list[Any], offset: float) ->
     scales = [1.0, 1.0]
     for axis, (count, factor) in enumerate(zip(counts, factors, strict=True), 2):
         whole = _whole_factor(x.shape[axis], count, factor)
+        # torch's step for a factor such as 41 falls short, and onnxruntime cannot resize float64.
+        if whole and whole > 1 and (np.float32(1 / whole) * np.float32(whole) < 1 or x.dtype == np.float64):
+            whole = None
         scales.append(whole or 1.0)
         if not whole:
-            is_small_image = len(counts) == 2 and not offset and sum(counts) <= _SMALL_IMAGE
-            step = _nearest_step(x.shape[axis], count, factor, is_small_image)
-            x = _nearest_by_index(x, axis, count, step, offset)
+            is_small_image = len(counts) == 2 and sum(counts) <= _SMALL_IMAGE
+            step = _nearest_step(x.shape[axis], count, factor, not offset and is_small_image)
+            x = _nearest_by_index(x, axis, count, step, offset, is_small_image)
     if max(scales) == 1:
         return x.clone()
     return op.Resize(
@@ -95,7 +112,20 @@ def _resize_by_factors(
         # torch copies a dim that keeps its size.
         may_copy = 1 < factor < 1.5 and attributes["mode"] == "linear" and "antialias" not in attributes
         scales.append(_either(may_copy and count == size, 1.0, float(scale)))
-    x = op.Resize(x, None, scales, **attributes)
+    keeps_size: Any = False
+    if attributes["mode"] == "cubic" and "antialias" not in attributes and 1 < max(factors) < 2:
+        keeps_size = (counts[0] == x.shape[2]) & (counts[1] == x.shape[3])
+    if keeps_size is False:
+        x = op.Resize(x, None, scales, **attributes)
+    else:
+        # onnxruntime would copy the image, and torch does not. At three times the width, the middle one
+        # of each three columns lies where the wanted one does.
+        stride = _either(keeps_size, 3, 1)
+        wide = op.Resize(x, None, [*scales[:3], _either(keeps_size, 3 * scales[3], scales[3])], **attributes)
+        ends = [counts[0], counts[1] * stride]
+        sizes = [None if isinstance(count, Tensor) else count for count in counts]
+        picked = op.Slice(wide, [0, stride // 2], ends, [2, 3], [1, stride])
+        return oxtrace.annotate(picked, None, [*x.shape[:2], *sizes])
     for axis, count in enumerate(counts, 2):
         if not is_same(x.shape[axis], count):
             x = op.Slice(x, [0], [count], [axis])
