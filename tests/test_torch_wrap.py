@@ -244,6 +244,14 @@ def test_weights_keep_their_names_and_can_be_replaced():
     assert_agrees(g, other, X, *SIZES)
 
 
+def test_native_batch_norm_saves_no_statistics_outside_training():
+    def function(x, weight, mean):
+        return torch.native_batch_norm(x, weight, None, mean, mean.exp(), False, 0.1, 1e-3)
+
+    g = agrees(function, X | {"weight": [4], "mean": [4]}, *SIZES)
+    assert "BatchNormalization" in op_types(g)
+
+
 def test_tied_and_reused_weights_are_stored_once():
     model = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 9, bias=False))
     model[1].weight = model[0].weight

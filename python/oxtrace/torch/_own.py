@@ -88,6 +88,16 @@ def _grouped_mm(rows: Any, matrices: Any, offs: Any = None, bias: Any = None, ou
     return oxtrace.annotate(product, None, (rows.shape[0], matrices.shape[2])).to(out_dtype)
 
 
+def _native_batch_norm(
+    x: Any, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, momentum: float, eps: float
+) -> Any:
+    if training:
+        raise NotImplementedError
+    # Outside training, torch on a CPU saves no statistics for the backward pass.
+    result = oxtrace.nn.functional.batch_norm(x, mean, variance, weight, bias, eps=eps)
+    return result, mean.new_zeros(0), mean.new_zeros(0)
+
+
 def _nothing(*args: Any, **keywords: Any) -> None:
     """A check whose failure torch answers with an error, so that the model may give anything."""
 
@@ -127,6 +137,7 @@ _ADAPTED: dict[Any, Callable[..., Any]] = {
     aten.copy_.default: lambda x, source, non_blocking=False: x.copy_(source),
     aten.empty_strided.default: _empty_strided,
     aten._grouped_mm.default: _grouped_mm,
+    aten.native_batch_norm.default: _native_batch_norm,
 }
 _OF_OTHER_PACKAGES = {"transformers::grouped_mm_fallback": _grouped_mm}
 
