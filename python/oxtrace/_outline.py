@@ -19,7 +19,7 @@ from oxtrace._text import skeleton, subgraphs
 
 Scope = tuple[str, ...]
 
-_LITERAL = re.compile(r"const\.\d+_*")
+_LITERAL = re.compile(r"const@\d+_*")
 _DTYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
 _DTYPE_NAMES |= {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.DOUBLE: "float64"}
 
