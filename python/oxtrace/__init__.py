@@ -14,38 +14,30 @@ __version__ = "0.1.0"
 
 _SUBMODULES = ("linalg", "nn", "onnxscript", "special", "torch")
 
-if _typing.TYPE_CHECKING:
-    from oxtrace import linalg as linalg
-    from oxtrace import nn as nn
-    from oxtrace import onnxscript as onnxscript
-    from oxtrace import special as special
-    from oxtrace import torch as torch
-    from oxtrace._api import *  # noqa: F403
-    from oxtrace._engine import set_engine as set_engine
+# A program that imports oxtrace but builds no model this time should not pay for it.
 
-    bfloat16: _typing.Any
-else:
-    # A program that imports oxtrace but builds no model this time should not pay for it.
 
-    def _load_api() -> _typing.Any:
-        api = _importlib.import_module("oxtrace._api")
-        globals().update({name: value for name, value in vars(api).items() if not name.startswith("_")})
-        return api
+def _load_api() -> _typing.Any:
+    api = _importlib.import_module("oxtrace._api")
+    globals().update({name: value for name, value in vars(api).items() if not name.startswith("_")})
+    return api
 
-    def __getattr__(name: str) -> object:
-        if name in _SUBMODULES:
-            return _importlib.import_module(f"oxtrace.{name}")
-        if name == "set_engine":
-            return _importlib.import_module("oxtrace._engine").set_engine
-        if name == "__all__":
-            _load_api()
-            return [name for name in globals() if not name.startswith("_") and name not in _SUBMODULES]
-        if not name.startswith("_"):
-            if name in _load_api()._LAZY_DTYPES:
-                globals()[name] = _core.as_dtype(name)
-            if name in globals():
-                return globals()[name]
-        raise AttributeError(f"module 'oxtrace' has no attribute {name!r}")
 
-    def __dir__() -> list[str]:
-        return sorted({*_load_api()._LAZY_DTYPES, *globals(), "set_engine"})
+def __getattr__(name: str) -> object:
+    if name in _SUBMODULES:
+        return _importlib.import_module(f"oxtrace.{name}")
+    if name == "set_engine":
+        return _importlib.import_module("oxtrace._engine").set_engine
+    if name == "__all__":
+        _load_api()
+        return [name for name in globals() if not name.startswith("_") and name not in _SUBMODULES]
+    if not name.startswith("_"):
+        if name in _load_api()._LAZY_DTYPES:
+            globals()[name] = _core.as_dtype(name)
+        if name in globals():
+            return globals()[name]
+    raise AttributeError(f"module 'oxtrace' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*_load_api()._LAZY_DTYPES, *globals(), "set_engine"})

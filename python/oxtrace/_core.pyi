@@ -1,5 +1,6 @@
 import builtins
 from collections.abc import Callable, Iterator
+from inspect import Signature
 from types import CodeType
 from typing import Any, ClassVar, NoReturn, Self, final, overload
 
@@ -227,6 +228,8 @@ class Op:
     def __get__(self, instance: object, owner: type | None = None, /) -> Self: ...
     @property
     def __name__(self) -> str: ...
+    @property
+    def __signature__(self) -> Signature: ...
     @property
     def domain(self) -> str: ...
     @property

@@ -46,7 +46,9 @@ def _call(name: str, body: Callable[..., Any], args: tuple[Any, ...], kwargs: di
 @overload
 def function(body: Callable[P, R], /, *, name: str | None = None) -> Callable[P, R]: ...
 @overload
-def function(*, name: str | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def function(
+    body: None = None, /, *, name: str | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def function(body: Callable[..., Any] | None = None, /, *, name: str | None = None) -> Callable[..., Any]:
     """Records each call as one node of an ONNX local function.
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
 from oxtrace import _core
+from oxtrace._cache import cached
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import DTypeError
 
@@ -60,6 +61,7 @@ def _is_random(value: Any) -> bool:
     return isinstance(value, TorchArray) and "random" in value._placeholder
 
 
+@final
 class _Size(int):
     """NumPy's `size`, which can also be called as PyTorch's."""
 
@@ -180,7 +182,7 @@ def _shared_method(name: str) -> Callable[..., Any]:
     return method
 
 
-@functools.cache
+@cached()
 def _traced_dtype(name: str, *operands: Any) -> np.dtype[Any]:
     """What an operator gives in a trace, for Python number types and (dtype, rank) pairs."""
     with _core.Graph("promotion", _core.NEWEST_OPSET):
@@ -202,8 +204,9 @@ def _kind(operand: Any) -> Any:
 def _promoting_operator(name: str, special: str) -> Callable[..., Any]:
     numpy_operator = getattr(np.ndarray, special)
 
-    def apply(self: Array, other: Any) -> Any:
-        result = numpy_operator(self, other)
+    @functools.wraps(numpy_operator)
+    def apply(self: Array, other: Any, *modulus: Any) -> Any:
+        result = numpy_operator(self, other, *modulus)
         kinds = _kind(self), _kind(other)
         if result is NotImplemented or not all(kinds):
             return result

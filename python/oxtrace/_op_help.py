@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
-import functools
 from inspect import Parameter, Signature
 from pathlib import Path
 
 from oxtrace import _core
+from oxtrace._cache import cached
 
 
-@functools.cache
+@cached()
 def _definitions() -> dict[tuple[str, str], ast.FunctionDef]:
     """By the class that stands for the domain, which is "" for the standard ones, and the name."""
     module = ast.parse(Path(__file__).with_name("op.pyi").read_bytes())

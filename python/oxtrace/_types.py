@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, final
 
 if TYPE_CHECKING:
     from oxtrace._core import Dim
 
-Size: TypeAlias = "int | Dim"
-ShapeLike: TypeAlias = "Sequence[int | str | Dim | None]"
+ShapeLike: TypeAlias = Sequence["int | str | Dim | None"]
 # A real value: an array, a list for a sequence, a dict for a map, or None for an empty optional.
 Value: TypeAlias = Any
 
@@ -45,6 +44,7 @@ class ValueType(NamedTuple):
         return ValueType("map", key_dtype, element=value)
 
 
+@final
 class EncodedSparseTensor(bytes):
     """A serialized onnx.SparseTensorProto, on its way into an attribute."""
 

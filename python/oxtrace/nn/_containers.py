@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from oxtrace.nn._foreign import Foreign, chained
@@ -21,7 +21,7 @@ def _as_parameter(item: Any) -> Any:
 
 class _Container(Module):
     _table: ClassVar[str] = "_modules"
-    _convert = staticmethod(_as_module)
+    _convert: Callable[[Any], Any] = staticmethod(_as_module)
 
     @property
     def _items(self) -> dict[str, Any]:
@@ -160,7 +160,7 @@ class ModuleDict(_Dict):
 
 class ParameterList(_List):
     _table = "_parameters"
-    _convert = staticmethod(_as_parameter)
+    _convert: Callable[[Any], Any] = staticmethod(_as_parameter)
 
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         self.extend(() if values is None else values)
@@ -168,7 +168,7 @@ class ParameterList(_List):
 
 class ParameterDict(_Dict):
     _table = "_parameters"
-    _convert = staticmethod(_as_parameter)
+    _convert: Callable[[Any], Any] = staticmethod(_as_parameter)
 
     def __init__(self, parameters: Any = None) -> None:
         self.update(() if parameters is None else parameters)

@@ -11,6 +11,8 @@ from oxtrace.nn._names import join
 from oxtrace.nn._parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
+    from typing import type_check_only
+
     from oxtrace.nn._module import Module
 
 _TABLES = ("_parameters", "_buffers", "_modules")
@@ -89,6 +91,7 @@ class Members:
 
     if TYPE_CHECKING:
 
+        @type_check_only
         def __getattr__(self, name: str) -> Any: ...
 
     def __getstate__(self) -> dict[str, Any]:

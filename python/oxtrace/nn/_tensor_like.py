@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from oxtrace._core import Tensor
 
@@ -12,6 +12,24 @@ _VIEWS = frozenset(
     {"chunk", "diagonal", "flatten", "narrow", "permute", "reshape", "select", "split", "squeeze"}
     | {"transpose", "unbind", "unflatten", "unsqueeze", "view"}
 )
+_Method: TypeAlias = Callable[..., Any]
+
+
+def _forward(name: str) -> _Method:
+    function = getattr(operator, f"__{name}__")
+    return lambda self, *other: self._use(lambda tensor: function(tensor, *other))
+
+
+def _binary(name: str) -> tuple[_Method, _Method, _Method]:
+    function, update = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")
+
+    def reflected(self: TensorLike, other: Any) -> Any:
+        return self._use(lambda tensor: function(other, tensor))
+
+    def in_place(self: TensorLike, other: Any) -> Any:
+        return self._update(lambda tensor: update(tensor, other))
+
+    return _forward(name), reflected, in_place
 
 
 class TensorLike:
@@ -33,27 +51,27 @@ class TensorLike:
             return lambda *args, **kwargs: self._update(operator.methodcaller(name, *args, **kwargs))
         return lambda *args, **kwargs: self._use(operator.methodcaller(name, *args, **kwargs), name in _VIEWS)
 
-
-def _operator(name: str) -> None:
-    function = getattr(operator, f"__{name}__")
-
-    def forward(self: TensorLike, *other: Any) -> Any:
-        return self._use(lambda tensor: function(tensor, *other))
-
-    def reflected(self: TensorLike, other: Any) -> Any:
-        return self._use(lambda tensor: function(other, tensor))
-
-    def in_place(self: TensorLike, other: Any) -> Any:
-        return self._update(lambda tensor: getattr(operator, f"__i{name}__")(tensor, other))
-
-    setattr(TensorLike, f"__{name}__", forward)
-    if hasattr(operator, f"__i{name}__"):
-        setattr(TensorLike, f"__r{name}__", reflected)
-        setattr(TensorLike, f"__i{name}__", in_place)
-
-
-for _name in (
-    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"),
-    *("lshift", "rshift", "neg", "pos", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne"),
-):
-    _operator(_name)
+    __add__, __radd__, __iadd__ = _binary("add")
+    __sub__, __rsub__, __isub__ = _binary("sub")
+    __mul__, __rmul__, __imul__ = _binary("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _binary("truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary("floordiv")
+    __mod__, __rmod__, __imod__ = _binary("mod")
+    __pow__, __rpow__, __ipow__ = _binary("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _binary("matmul")
+    __and__, __rand__, __iand__ = _binary("and")
+    __or__, __ror__, __ior__ = _binary("or")
+    __xor__, __rxor__, __ixor__ = _binary("xor")
+    __lshift__, __rlshift__, __ilshift__ = _binary("lshift")
+    __rshift__, __rrshift__, __irshift__ = _binary("rshift")
+    __neg__ = _forward("neg")
+    __pos__ = _forward("pos")
+    __abs__ = _forward("abs")
+    __invert__ = _forward("invert")
+    __lt__ = _forward("lt")
+    __le__ = _forward("le")
+    __gt__ = _forward("gt")
+    __ge__ = _forward("ge")
+    __eq__ = _forward("eq")
+    __ne__ = _forward("ne")
+    __hash__ = object.__hash__  # defining `==` would take it away

@@ -22,6 +22,11 @@ from oxtrace.onnxscript._script import call_script
 _is_recording = ContextVar("oxtrace.onnxscript", default=False)
 
 
+def _operator(name: str, step: int = 1) -> Callable[..., Any]:
+    op = getattr(onnxscript.opset18, name)
+    return lambda self, other: op(*(self, other)[::step])
+
+
 class Value:
     """A Tensor or a constant as torchlib expects it: with onnx_ir's types, and ONNX's operators."""
 
@@ -63,27 +68,24 @@ class Value:
         return onnxscript.opset18.Neg(self)  # type: ignore[type-var]
 
     def __ne__(self, other: object) -> Any:
-        return onnxscript.opset18.Not(self == other)  # type: ignore[arg-type]
+        return onnxscript.opset18.Not(self == other)
 
     def __mod__(self: Any, other: Any) -> Any:
         return onnxscript.opset18.Mod(self, other, fmod=int(self.dtype.is_floating_point()))
 
-
-def _define_operators() -> None:
-    def define(method: str, name: str, step: int) -> None:
-        op = getattr(onnxscript.opset18, name)
-        setattr(Value, f"__{method}__", lambda self, other: op(*(self, other)[::step]))
-
-    arithmetic = {"add": "Add", "sub": "Sub", "mul": "Mul", "truediv": "Div", "pow": "Pow"}
-    for method, name in {**arithmetic, "matmul": "MatMul", "and": "And", "or": "Or"}.items():
-        define(method, name, 1)
-        define(f"r{method}", name, -1)
-    comparisons = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
-    for method, name in comparisons.items():
-        define(method, name, 1)
-
-
-_define_operators()
+    __add__, __radd__ = _operator("Add"), _operator("Add", -1)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", -1)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", -1)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", -1)
+    __pow__, __rpow__ = _operator("Pow"), _operator("Pow", -1)
+    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", -1)
+    __and__, __rand__ = _operator("And"), _operator("And", -1)
+    __or__, __ror__ = _operator("Or"), _operator("Or", -1)
+    __eq__ = _operator("Equal")
+    __lt__ = _operator("Less")
+    __le__ = _operator("LessOrEqual")
+    __gt__ = _operator("Greater")
+    __ge__ = _operator("GreaterOrEqual")
 
 
 def _wrapped(value: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from oxtrace import _core
+from oxtrace._cache import cached
 from oxtrace._errors import BadValueError, DTypeError, TraceError
 from oxtrace.torch import _own, _private
 from oxtrace.torch._complex import involves_complex
@@ -106,7 +106,7 @@ def _is_random(name: str) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=4096)
+@cached(most=4096)
 def plan_for(function: Any) -> Plan:
     name = getattr(function, "__name__", "").partition(".")[0]
     home = getattr(function, "__module__", None) or "torch"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from oxtrace._cache import cached
 from oxtrace._core import Dim, sym_max, sym_min
 
 _SYMBOL = re.compile(
@@ -16,7 +16,7 @@ _SYMBOL = re.compile(
 _MADE_UP = "unk_"
 
 
-@functools.lru_cache(maxsize=1024)
+@cached(most=1024)
 def _parse(text: str) -> tuple[tuple[str, ...], Any]:
     names = tuple(dict.fromkeys(_SYMBOL.findall(text)))
     # With the users' names replaced, only numbers, arithmetic, min and max are left to evaluate.

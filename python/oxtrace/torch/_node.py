@@ -94,6 +94,14 @@ def _maximum(a: Any, b: Any) -> Any:
     return a.maximum(b)
 
 
+def _of_kind(kind: type) -> tuple[Callable[..., bool], Callable[..., Node]]:
+    return (lambda self: self.kind is kind), (lambda self, value: Node(kind, value))
+
+
+def _delegate(method: Callable[..., Node], operation: str) -> Callable[..., Node]:
+    return lambda self, *other: method(self, operation, *other)
+
+
 class Node:
     """`value` is a number, a Dim, a traced scalar, a Question or a Formula."""
 
@@ -223,22 +231,25 @@ class Node:
     _graph_repr = str
     has_hint = is_constant
 
-
-def _define(kind: type) -> None:
-    setattr(Node, f"is_{kind.__name__}", lambda self: self.kind is kind)
-    setattr(Node, f"wrap_{kind.__name__}", lambda self, value: Node(kind, value))
-
-
-def _delegate(name: str, method: Callable[..., Node], operation: str) -> None:
-    setattr(Node, name, lambda self, *other: method(self, operation, *other))
-
-
-for _kind in _DTYPES:
-    _define(_kind)
-for _name in RELATIONS:
-    _delegate(_name, Node.compare, _name)
-for _name in ("floor", "ceil", "trunc"):
-    _delegate(_name, Node.rounded, _name)
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "min", "max"):
-    for _spelling in ("{}", "int_{}", "float_{}", "sym_{}", "{}_by_natural"):
-        _delegate(_spelling.format(_name), Node.arithmetic, _name)
+    is_int, wrap_int = _of_kind(int)
+    is_float, wrap_float = _of_kind(float)
+    is_bool, wrap_bool = _of_kind(bool)
+    eq = _delegate(compare, "eq")
+    ne = _delegate(compare, "ne")
+    lt = _delegate(compare, "lt")
+    le = _delegate(compare, "le")
+    gt = _delegate(compare, "gt")
+    ge = _delegate(compare, "ge")
+    floor = _delegate(rounded, "floor")
+    ceil = _delegate(rounded, "ceil")
+    trunc = _delegate(rounded, "trunc")
+    add = int_add = float_add = sym_add = add_by_natural = _delegate(arithmetic, "add")
+    sub = int_sub = float_sub = sym_sub = sub_by_natural = _delegate(arithmetic, "sub")
+    mul = int_mul = float_mul = sym_mul = mul_by_natural = _delegate(arithmetic, "mul")
+    truediv = int_truediv = float_truediv = sym_truediv = _delegate(arithmetic, "truediv")
+    floordiv = int_floordiv = float_floordiv = sym_floordiv = _delegate(arithmetic, "floordiv")
+    truediv_by_natural, floordiv_by_natural = truediv, floordiv
+    mod = int_mod = float_mod = sym_mod = mod_by_natural = _delegate(arithmetic, "mod")
+    pow = int_pow = float_pow = sym_pow = pow_by_natural = _delegate(arithmetic, "pow")
+    min = int_min = float_min = sym_min = min_by_natural = _delegate(arithmetic, "min")
+    max = int_max = float_max = sym_max = max_by_natural = _delegate(arithmetic, "max")

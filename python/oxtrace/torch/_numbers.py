@@ -11,7 +11,7 @@ import torch
 from oxtrace import _core
 from oxtrace._core import Dim
 from oxtrace._errors import TraceError
-from oxtrace.torch._node import RELATIONS, Node, operand
+from oxtrace.torch._node import Node, operand
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -28,6 +28,22 @@ def node_of(number: Any) -> Node | None:
 
 def number_of(node: Node) -> Any:
     return node.value if node.is_constant() else _CLASSES[node.kind](node)
+
+
+def _binary(of_node: Callable[[Node, Node], Node], step: int = 1) -> Callable[..., Any]:
+    def apply(self: _Number, other: Any) -> Any:
+        node = node_of(other)
+        return NotImplemented if node is None else number_of(of_node(*(self.node, node)[::step]))
+
+    return apply
+
+
+def _both_ways(of_node: Callable[[Node, Node], Node]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _binary(of_node), _binary(of_node, -1)
+
+
+def _unary(of_node: Callable[[Node], Node]) -> Callable[..., Any]:
+    return lambda self: number_of(of_node(self.node))
 
 
 class _Number:
@@ -72,6 +88,30 @@ class _Number:
     def __reduce__(self) -> NoReturn:
         raise TraceError(f"the symbolic number {self} cannot be pickled")
 
+    __add__, __radd__ = _both_ways(Node.add)
+    __sub__, __rsub__ = _both_ways(Node.sub)
+    __mul__, __rmul__ = _both_ways(Node.mul)
+    __truediv__, __rtruediv__ = _both_ways(Node.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(Node.floordiv)
+    __mod__, __rmod__ = _both_ways(Node.mod)
+    __pow__, __rpow__ = _both_ways(Node.pow)
+    __sym_min__, __rsym_min__ = _both_ways(Node.sym_min)
+    __sym_max__, __rsym_max__ = _both_ways(Node.sym_max)
+    __and__, __rand__ = _both_ways(Node.sym_and)
+    __or__, __ror__ = _both_ways(Node.sym_or)
+    __eq__ = _binary(Node.eq)
+    __ne__ = _binary(Node.ne)
+    __lt__ = _binary(Node.lt)
+    __le__ = _binary(Node.le)
+    __gt__ = _binary(Node.gt)
+    __ge__ = _binary(Node.ge)
+    __floor__ = _unary(Node.floor)
+    __ceil__ = _unary(Node.ceil)
+    __trunc__ = _unary(Node.trunc)
+    __neg__ = _unary(Node.neg)
+    __sym_float__ = _unary(Node.sym_float)
+    __sym_not__ = _unary(Node.sym_not)
+
 
 class Size(_Number, torch.SymInt):
     pass
@@ -86,27 +126,3 @@ class Truth(_Number, torch.SymBool):
 
 
 _CLASSES: dict[type, Any] = {int: Size, float: Real, bool: Truth}
-
-
-def _define_binary(name: str, of_node: Callable[[Node, Node], Node]) -> None:
-    def method(step: int) -> Callable[[Any, Any], Any]:
-        def apply(self: Any, other: Any) -> Any:
-            node = node_of(other)
-            return NotImplemented if node is None else number_of(of_node(*(self.node, node)[::step]))
-
-        return apply
-
-    setattr(_Number, f"__{name}__", method(1))
-    setattr(_Number, f"__r{name}__", method(-1))
-
-
-def _define_unary(name: str) -> None:
-    setattr(_Number, f"__{name}__", lambda self: number_of(getattr(self.node, name)()))
-
-
-for _name in (*RELATIONS, "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "sym_min", "sym_max"):
-    _define_binary(_name, getattr(Node, _name))
-for _name in ("floor", "ceil", "trunc", "neg", "sym_float", "sym_not"):
-    _define_unary(_name)
-_define_binary("and", Node.sym_and)
-_define_binary("or", Node.sym_or)

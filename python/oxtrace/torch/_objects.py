@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
 import operator
 import sys
 import types
@@ -13,12 +12,14 @@ from typing import Any
 
 import torch
 
+from oxtrace._cache import cached
+
 _PLAIN = frozenset([type(None), bool, int, float, str, torch.Tensor, torch.nn.Parameter])
 _ATOMS = frozenset([int, float, bool, str, type(None), type(...), torch.device])
 _COLLECTIONS = (dict, list, set, deque)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached(most=1024)
 def _slots(kind: Any) -> tuple[str, ...] | None:
     """The slots of a class whose instances are looked into, or None."""
     package = (kind.__module__ or "").partition(".")[0]
@@ -115,7 +116,7 @@ class Snapshot:
                 if type(item) in (dict, OrderedDict, set) and not item:  # a dozen in every module
                     self._empty.append(item)
                     continue
-                slots = _slots(type(item))  # type: ignore[arg-type]
+                slots = _slots(type(item))
                 if slots is None or id(item) in self.order:
                     continue
                 if isinstance(item, torch.nn.Module) and not into_modules:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +13,7 @@ import oxtrace
 import oxtrace.linalg
 import oxtrace.nn.functional
 from oxtrace import _core
+from oxtrace._cache import cached
 from oxtrace.torch import _private, _recurrent
 from oxtrace.torch._private import aten
 
@@ -149,13 +149,13 @@ def _namesakes(theirs: Any, ours: Any) -> dict[Any, Callable[..., Any]]:
     return {a: b for a, b in pairs if inspect.isroutine(a) and callable(b) and not isinstance(b, type)}
 
 
-@functools.cache
+@cached()
 def _layers() -> dict[Any, Callable[..., Any]]:
     found = _namesakes(torch.nn.functional, oxtrace.nn.functional)
     return found | _FOR_WEIGHTS
 
 
-@functools.cache
+@cached()
 def _table() -> dict[Any, Callable[..., Any]]:
     methods = _namesakes(torch.Tensor, _core.Tensor)
     # torch.where's first argument is not the method's.

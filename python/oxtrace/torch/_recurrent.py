@@ -54,5 +54,7 @@ def _lowering(mode: str) -> Callable[..., Any]:
     return lowering
 
 
-LAYERS = {getattr(torch, mode.lower()): _lowering(mode) for mode in ("LSTM", "GRU", "RNN_TANH", "RNN_RELU")}
+LAYERS: dict[Any, Callable[..., Any]] = {
+    getattr(torch, mode.lower()): _lowering(mode) for mode in ("LSTM", "GRU", "RNN_TANH", "RNN_RELU")
+}
 PACKING: dict[Any, Callable[..., Any]] = {_private.pack: _pack, _private.unpack: _unpack}

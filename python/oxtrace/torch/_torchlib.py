@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from oxtrace import _core
+from oxtrace._cache import cached
 from oxtrace._errors import require
 from oxtrace.torch import _own, _private
 from oxtrace.torch._complex import IN_TORCHLIB, involves_complex
@@ -46,7 +47,7 @@ def function_for(op: Any, is_complex: bool = False) -> Any:
     return functions[0] if functions else None
 
 
-@functools.cache
+@cached()
 def _ignored_parameters(function: Any) -> list[int]:
     """The positions of the parameters that the function takes and never reads."""
     python = inspect.unwrap(function)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 
 from oxtrace import _core
+from oxtrace._cache import cached
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace.torch import _private
 from oxtrace.torch._facts import Facts
@@ -38,7 +38,7 @@ class Call(NamedTuple):
     writes_before: int
 
 
-@functools.cache
+@cached()
 def torch_dtype(dtype: np.dtype[Any] | None) -> torch.dtype:
     found = getattr(torch, getattr(dtype, "name", ""), None)
     if not isinstance(found, torch.dtype):
@@ -50,7 +50,7 @@ def symbolic(size: Any) -> Any:
     return size if type(size) is int else Size(Node(int, size))
 
 
-class _cached:
+class _cached_property:
     """functools.cached_property without the lock that it has in Python 3.11."""
 
     def __init__(self, compute: Callable[[Any], Any]) -> None:
@@ -61,6 +61,10 @@ class _cached:
             return self
         value = instance.__dict__[self._compute.__name__] = self._compute(instance)
         return value
+
+
+def _of_its_elements(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: getattr(self.run.concrete(self), name)(*args, **kwargs)
 
 
 class Traced(torch.Tensor):
@@ -82,19 +86,19 @@ class Traced(torch.Tensor):
         traced.run, traced._dtype, traced.source = run, dtype, source
         return traced
 
-    @_cached
+    @_cached_property
     def value(self) -> Any:
         """The oxtrace Tensor. That of a weight is a clone, so that a write stays within its run."""
         return _core.as_tensor(self.parameter, None).clone()
 
-    @_cached
+    @_cached_property
     def sizes(self) -> tuple[Any, ...]:
         sizes: tuple[Any, ...] = (self.value if self.parameter is None else self.parameter).shape
         if sizes is None:
             raise TraceError(f"torch needs the rank of {self.value}; declare it with oxtrace.annotate")
         return sizes[:-1] if self._dtype.is_complex else sizes  # a pair of reals stands for a complex number
 
-    @_cached
+    @_cached_property
     def shape(self) -> torch.Size:
         return torch.Size(map(symbolic, self.sizes))
 
@@ -132,9 +136,17 @@ class Traced(torch.Tensor):
 
     # What follows is answered here, without a trip through torch's dispatcher.
 
-    dtype = property(lambda self: self._dtype)
-    device = property(lambda self: _CPU)
-    ndim = property(lambda self: len(self.sizes))
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        return self._dtype
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return _CPU
+
+    @property
+    def ndim(self) -> int:  # type: ignore[override]
+        return len(self.sizes)
 
     def dim(self) -> int:
         return len(self.sizes)
@@ -197,14 +209,13 @@ class Traced(torch.Tensor):
         return self.clone()
 
     ndimension, nelement = dim, numel
-
-
-def _of_its_elements(name: str) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: getattr(self.run.concrete(self), name)(*args, **kwargs)
-
-
-for _name in ("__int__", "__float__", "__index__", "__complex__", "__array__", "numpy", "__reduce_ex__"):
-    setattr(Traced, _name, _of_its_elements(_name))
+    __int__ = _of_its_elements("__int__")
+    __float__ = _of_its_elements("__float__")
+    __index__ = _of_its_elements("__index__")
+    __complex__ = _of_its_elements("__complex__")
+    __array__ = _of_its_elements("__array__")
+    numpy = _of_its_elements("numpy")
+    __reduce_ex__ = _of_its_elements("__reduce_ex__")
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

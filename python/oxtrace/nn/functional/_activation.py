@@ -15,12 +15,12 @@ def _result(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
 
 
 @lowering
-def relu(input: Tensor, inplace: bool = False) -> Tensor:
+def relu(input: Operand, inplace: bool = False) -> Tensor:
     return _result(input, op.Relu(input) if input.dtype.kind not in "iu" else input.clamp(min=0), inplace)
 
 
 @lowering
-def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+def hardtanh(input: Operand, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     if min_val > max_val:
         raise BadValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
     return _result(input, op.Clip(input, min_val, max_val), inplace)
@@ -31,12 +31,12 @@ def relu6(input: Operand, inplace: bool = False) -> Tensor:
 
 
 @lowering
-def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     return _result(input, op.LeakyRelu(input, alpha=negative_slope), inplace)
 
 
 @lowering
-def prelu(input: Tensor, weight: Operand) -> Tensor:
+def prelu(input: Operand, weight: Operand) -> Tensor:
     ndim = rank("prelu", input)
     return op.PRelu(input, per_channel(weight, ndim) if ndim else tensor(weight).reshape(()))
 
@@ -50,17 +50,17 @@ def rrelu(
 
 
 @lowering
-def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+def elu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return _result(input, op.Elu(input, alpha=alpha), inplace)
 
 
 @lowering
-def selu(input: Tensor, inplace: bool = False) -> Tensor:
+def selu(input: Operand, inplace: bool = False) -> Tensor:
     return _result(input, op.Selu(input), inplace)
 
 
 @lowering
-def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+def celu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     if input.dtype.name == "float32" and alpha > 0:  # what ONNX's op is defined for
         return _result(input, op.Celu(input, alpha=alpha), inplace)
     return _result(input, op.Elu(input / alpha) * alpha if alpha > 0 else _celu(input, alpha), inplace)
@@ -71,41 +71,41 @@ def _celu(x: Tensor, alpha: float) -> Tensor:
 
 
 @lowering
-def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+def gelu(input: Operand, approximate: str = "none") -> Tensor:
     one_of("approximate", approximate, ("none", "tanh"))
     if input.graph.opset >= 20:
         return op.Gelu(input) if approximate == "none" else op.Gelu(input, approximate=approximate)
     # onnxruntime fuses both only in these very shapes.
     if approximate == "none":
-        return input * (op.Erf(input / math.sqrt(2)) + 1) * 0.5
+        return tensor(input * (op.Erf(input / math.sqrt(2)) + 1) * 0.5)
     inner = (input + op.Pow(input, 3.0) * 0.044715) * math.sqrt(2 / math.pi)
-    return input * 0.5 * (op.Tanh(inner) + 1)
+    return tensor(input * 0.5 * (op.Tanh(inner) + 1))
 
 
 @lowering
-def silu(input: Tensor, inplace: bool = False) -> Tensor:
+def silu(input: Operand, inplace: bool = False) -> Tensor:
     return _result(input, op.Mul(input, op.Sigmoid(input)), inplace)
 
 
 @lowering
-def mish(input: Tensor, inplace: bool = False) -> Tensor:
+def mish(input: Operand, inplace: bool = False) -> Tensor:
     result = op.Mish(input) if input.graph.opset >= 18 else input * op.Tanh(op.Softplus(input))
     return _result(input, result, inplace)
 
 
 @lowering
-def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+def hardsigmoid(input: Operand, inplace: bool = False) -> Tensor:
     return _result(input, op.HardSigmoid(input, alpha=1 / 6), inplace)
 
 
 @lowering
-def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+def hardswish(input: Operand, inplace: bool = False) -> Tensor:
     result = op.HardSwish(input) if input.graph.opset >= 14 else input * hardsigmoid(input)
     return _result(input, result, inplace)
 
 
 @lowering
-def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     scaled = input if beta == 1 else input * beta
     result = op.Softplus(scaled) if beta == 1 else op.Softplus(scaled) / beta
     # From 20 on, the two sides are the same float32.
@@ -113,49 +113,49 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 
 @lowering
-def softsign(input: Tensor) -> Tensor:
+def softsign(input: Operand) -> Tensor:
     return op.Softsign(input)
 
 
 @lowering
-def sigmoid(input: Tensor) -> Tensor:
-    return input.sigmoid()
+def sigmoid(input: Operand) -> Tensor:
+    return tensor(input).sigmoid()
 
 
 @lowering
-def tanh(input: Tensor) -> Tensor:
-    return input.tanh()
+def tanh(input: Operand) -> Tensor:
+    return tensor(input).tanh()
 
 
 @lowering
-def logsigmoid(input: Tensor) -> Tensor:
+def logsigmoid(input: Operand) -> Tensor:
     return -op.Softplus(-input)
 
 
 @lowering
-def tanhshrink(input: Tensor) -> Tensor:
-    return input - input.tanh()
+def tanhshrink(input: Operand) -> Tensor:
+    return tensor(input - input.tanh())
 
 
 @lowering
-def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+def hardshrink(input: Operand, lambd: float = 0.5) -> Tensor:
     return op.Where(input.abs() <= lambd, 0, input)
 
 
 @lowering
-def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+def softshrink(input: Operand, lambd: float = 0.5) -> Tensor:
     if lambd < 0:
         raise BadValueError(f"softshrink: lambd must not be negative, but is {lambd}")
-    return input - op.Clip(input, -lambd, lambd)
+    return tensor(input - op.Clip(input, -lambd, lambd))
 
 
 @lowering
-def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+def threshold(input: Operand, threshold: float, value: float, inplace: bool = False) -> Tensor:
     return _result(input, op.Where(input <= threshold, value, input), inplace)
 
 
 @lowering
-def glu(input: Tensor, dim: int = -1) -> Tensor:
+def glu(input: Operand, dim: int = -1) -> Tensor:
     rank("glu", input, 1)
     if (input.size(dim) % 2 == 1) is True:
         raise ShapeError(f"glu cannot halve dim {dim} of {input!r}")
@@ -169,17 +169,17 @@ def _along(x: Tensor, dim: int | None) -> int:
 
 
 @lowering
-def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
-    return (input if dtype is None else input.to(dtype)).softmax(_along(input, dim))
+def softmax(input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    return tensor((input if dtype is None else input.to(dtype)).softmax(_along(input, dim)))
 
 
 @lowering
-def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
-    return (input if dtype is None else input.to(dtype)).log_softmax(_along(input, dim))
+def log_softmax(input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    return tensor((input if dtype is None else input.to(dtype)).log_softmax(_along(input, dim)))
 
 
 @lowering
-def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+def softmin(input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
     return softmax(-input, dim, dtype=dtype)
 
 

@@ -72,7 +72,7 @@ def _group_size(query: Tensor, shared: Tensor) -> Any:
 
 @lowering
 def scaled_dot_product_attention(
-    query: Tensor,
+    query: Operand,
     key: Operand,
     value: Operand,
     attn_mask: Operand | None = None,
@@ -111,7 +111,7 @@ def scaled_dot_product_attention(
 
 @lowering
 def rotary_embedding(
-    input: Tensor, cos: Operand, sin: Operand, position_ids: Operand | None = None, interleaved: bool = False
+    input: Operand, cos: Operand, sin: Operand, position_ids: Operand | None = None, interleaved: bool = False
 ) -> Tensor:
     """Rotates the first `2 * cos.shape[-1]` features of `[batch, heads, length, features]`.
 

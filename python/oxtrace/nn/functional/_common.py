@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from oxtrace import _eager, _lower
 from oxtrace._core import Tensor, active_graph, as_tensor, check_nest
@@ -18,11 +18,11 @@ else:
 
 Operand: TypeAlias = Any  # a Tensor, a Parameter, an array or a torch tensor
 Ints: TypeAlias = Any  # one int for all spatial dims, or one for each
-_P = ParamSpec("_P")
+_F = TypeVar("_F", bound=Callable[..., Any])
 _R = TypeVar("_R")
 
 
-def lowering(function: Callable[Concatenate[Tensor, _P], _R]) -> Callable[Concatenate[Operand, _P], _R]:
+def lowering(function: _F) -> _F:
     """Hands the function its first argument as a Tensor. Outside a trace, it computes on arrays."""
     first = function.__code__.co_varnames[0]
 
@@ -36,7 +36,7 @@ def lowering(function: Callable[Concatenate[Tensor, _P], _R]) -> Callable[Concat
             kwargs[first] = as_tensor(kwargs[first], None)
         return function(*args, **kwargs)
 
-    return call
+    return cast("_F", call)
 
 
 def named(function: Callable[..., _R], name: str) -> Callable[..., _R]:

@@ -133,7 +133,7 @@ conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_conv_transpose, (1, 
 
 
 @lowering
-def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Any:
+def unfold(input: Operand, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Any:
     kernels, dilations = per_axis("kernel_size", kernel_size, 2, 1), per_axis("dilation", dilation, 2, 1)
     pads, strides = per_axis("padding", padding, 2), per_axis("stride", stride, 2, 1)
 
@@ -154,7 +154,7 @@ def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints =
 
 @lowering
 def fold(
-    input: Tensor,
+    input: Operand,
     output_size: Any,
     kernel_size: Ints,
     dilation: Ints = 1,

@@ -11,7 +11,7 @@ from oxtrace.nn.functional._common import Operand, lowering, one_of, op, rank, t
 
 
 @lowering
-def linear(input: Tensor, weight: Operand, bias: Operand | None = None) -> Tensor:
+def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
     if input.ndim == 2 and weight.ndim == 2 and input.dtype.kind == "f" and (bias is None or bias.ndim < 3):
         return op.Gemm(input, weight, bias, transB=1)
     product = op.MatMul(input, in_layout(weight, TRANSPOSED))
@@ -19,14 +19,14 @@ def linear(input: Tensor, weight: Operand, bias: Operand | None = None) -> Tenso
 
 
 @lowering
-def bilinear(input1: Tensor, input2: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+def bilinear(input1: Operand, input2: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
     result = op.Einsum(input1, weight, input2, equation="...i,oij,...j->...o")
     return result if bias is None else op.Add(result, bias)
 
 
 @lowering
 def embedding(
-    input: Tensor,
+    input: Operand,
     weight: Operand,
     padding_idx: int | None = None,
     max_norm: float | None = None,
@@ -41,7 +41,7 @@ def embedding(
 
 @lowering
 def embedding_bag(
-    input: Tensor,
+    input: Operand,
     weight: Operand,
     offsets: Operand | None = None,
     max_norm: float | None = None,
@@ -72,11 +72,12 @@ def embedding_bag(
 
 
 @lowering
-def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+def one_hot(tensor: Operand, num_classes: int = -1) -> Tensor:
     if tensor.dtype.kind not in "iu":
         raise DTypeError(f"one_hot takes integers, not {tensor!r}")
     count = tensor.max() + 1 if (num_classes == -1) is True else num_classes
-    return (tensor.unsqueeze(-1) == oxtrace.arange(count)).long()
+    is_hot: Tensor = tensor.unsqueeze(-1) == oxtrace.arange(count)
+    return is_hot.long()
 
 
 def _norm(x: Tensor, p: float, dim: object, keepdim: bool = True) -> Tensor:
@@ -84,12 +85,12 @@ def _norm(x: Tensor, p: float, dim: object, keepdim: bool = True) -> Tensor:
 
 
 @lowering
-def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
-    return input / _norm(input, p, dim).clamp(min=eps)
+def normalize(input: Operand, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
+    return tensor(input / _norm(input, p, dim).clamp(min=eps))
 
 
 @lowering
-def cosine_similarity(x1: Tensor, x2: Operand, dim: int = 1, eps: float = 1e-8) -> Tensor:
+def cosine_similarity(x1: Operand, x2: Operand, dim: int = 1, eps: float = 1e-8) -> Tensor:
     rank("cosine_similarity", x1)
     x1, x2 = oxtrace.broadcast_tensors(x1, tensor(x2))
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
@@ -97,6 +98,6 @@ def cosine_similarity(x1: Tensor, x2: Operand, dim: int = 1, eps: float = 1e-8) 
 
 @lowering
 def pairwise_distance(
-    x1: Tensor, x2: Operand, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+    x1: Operand, x2: Operand, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     return _norm(x1 - x2 + eps, p, -1, keepdim)

@@ -54,7 +54,7 @@ def _merged_mask(attn_mask: Any, key_padding_mask: Any, shape: tuple[Any, ...], 
 
 @lowering
 def multi_head_attention_forward(
-    query: Tensor,
+    query: Operand,
     key: Operand,
     value: Operand,
     embed_dim_to_check: int,

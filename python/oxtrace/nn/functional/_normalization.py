@@ -67,7 +67,7 @@ def _by_channel(
 
 @lowering
 def layer_norm(
-    input: Tensor,
+    input: Operand,
     normalized_shape: Any,
     weight: Operand | None = None,
     bias: Operand | None = None,
@@ -83,7 +83,7 @@ def layer_norm(
 
 @lowering
 def rms_norm(
-    input: Tensor, normalized_shape: Any, weight: Operand | None = None, eps: float | None = None
+    input: Operand, normalized_shape: Any, weight: Operand | None = None, eps: float | None = None
 ) -> Tensor:
     axes = _last_axes("rms_norm", input, normalized_shape, weight)
     weight = None if weight is None else tensor(weight).to(input.dtype)
@@ -99,7 +99,7 @@ def rms_norm(
 
 @lowering
 def batch_norm(
-    input: Tensor,
+    input: Operand,
     running_mean: Operand | None,
     running_var: Operand | None,
     weight: Operand | None = None,
@@ -120,7 +120,7 @@ def batch_norm(
 
 @lowering
 def instance_norm(
-    input: Tensor,
+    input: Operand,
     running_mean: Operand | None = None,
     running_var: Operand | None = None,
     weight: Operand | None = None,
@@ -137,7 +137,7 @@ def instance_norm(
 
 @lowering
 def group_norm(
-    input: Tensor,
+    input: Operand,
     num_groups: int,
     weight: Operand | None = None,
     bias: Operand | None = None,
@@ -157,11 +157,11 @@ def group_norm(
 
 @lowering
 def local_response_norm(
-    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+    input: Operand, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
     ndim = rank("local_response_norm", input, 3)
     if ndim == 4 and size % 2 and alpha > 0 and beta > 0:  # all that onnxruntime's LRN takes
         return op.LRN(input, size=size, alpha=alpha, beta=beta, bias=k)
     squares = pad(input * input, [0, 0] * (ndim - 2) + [size // 2, (size - 1) // 2])
     total = op.Sum(*(squares.narrow(1, start, input.shape[1]) for start in range(size)))
-    return input / (total * (alpha / size) + k) ** beta
+    return tensor(input / (total * (alpha / size) + k) ** beta)

@@ -8,7 +8,7 @@ from typing import Any
 import oxtrace
 from oxtrace._core import Tensor, as_integer, sym_max, sym_min
 from oxtrace._errors import BadValueError, ShapeError
-from oxtrace.nn.functional._common import Ints, is_same, lowering, one_of, op, per_axis, rank
+from oxtrace.nn.functional._common import Ints, Operand, is_same, lowering, one_of, op, per_axis, rank
 
 _ONNX_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -80,7 +80,7 @@ def padded(x: Tensor, pads: list[Any], mode: str, value: Any = None) -> Tensor:
 
 
 @lowering
-def pad(input: Tensor, pad: Sequence[Any], mode: str = "constant", value: float | None = None) -> Tensor:
+def pad(input: Operand, pad: Sequence[Any], mode: str = "constant", value: float | None = None) -> Tensor:
     one_of("mode", mode, _ONNX_MODES)
     if mode != "constant" and value:
         raise BadValueError(f"padding in the mode {mode!r} takes no value")

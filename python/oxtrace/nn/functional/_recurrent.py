@@ -38,7 +38,7 @@ def _layer(
 
 @lowering
 def recurrent(
-    input: Tensor,
+    input: Operand,
     hx: Any,
     weights: Sequence[Operand],
     mode: str,

@@ -134,7 +134,7 @@ def _resize_by_factors(
 
 @lowering
 def interpolate(
-    input: Tensor,
+    input: Operand,
     size: Any = None,
     scale_factor: Any = None,
     mode: str = "nearest",
@@ -177,7 +177,7 @@ def interpolate(
 
 @lowering
 def grid_sample(
-    input: Tensor,
+    input: Operand,
     grid: Operand,
     mode: str = "bilinear",
     padding_mode: str = "zeros",
@@ -193,7 +193,7 @@ def grid_sample(
 
 
 @lowering
-def affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> Tensor:
+def affine_grid(theta: Operand, size: Any, align_corners: bool | None = None) -> Tensor:
     return op.AffineGrid(theta, list(size), align_corners=bool(align_corners))
 
 
@@ -209,7 +209,7 @@ def _permute_last(x: Tensor, *order: int) -> Tensor:
 
 
 @lowering
-def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+def pixel_shuffle(input: Operand, upscale_factor: int) -> Tensor:
     ndim, factor = rank("pixel_shuffle", input, 3), upscale_factor
     *batch, channels, height, width = input.shape
     channels = _divided("pixel_shuffle", input, channels, factor * abs(factor))
@@ -220,7 +220,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 
 @lowering
-def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+def pixel_unshuffle(input: Operand, downscale_factor: int) -> Tensor:
     rank("pixel_unshuffle", input, 3)
     factor = downscale_factor
     *batch, channels = input.shape[:-2]
@@ -230,8 +230,8 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
 
 
 @lowering
-def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+def channel_shuffle(input: Operand, groups: int) -> Tensor:
     rank("channel_shuffle", input, 3)
     batch, channels, *spatial = input.shape
     grouped = input.reshape(batch, groups, _divided("channel_shuffle", input, channels, groups), *spatial)
-    return grouped.transpose(1, 2).reshape(input.shape)
+    return tensor(grouped.transpose(1, 2).reshape(input.shape))
