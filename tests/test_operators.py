@@ -288,5 +288,6 @@ def test_every_op_shows_its_signature():
         parameters = inspect.signature(getattr(op, schema.name)).parameters
         assert list(parameters)[: len(schema.inputs)] == [formal.name for formal in schema.inputs]
         assert schema.deprecated or set(schema.attributes) <= set(parameters)
-    assert "Conv(X, W, B=None, *, auto_pad='NOTSET'" in pydoc.plain(pydoc.render_doc(op.Conv))
+    page = "".join(pydoc.plain(pydoc.render_doc(op.Conv)).split())  # newer Pythons wrap a signature
+    assert "Conv(X,W,B=None,*,auto_pad='NOTSET'" in page
     assert repr(pickle.loads(pickle.dumps(op.Conv))) == "op.Conv"

@@ -1,5 +1,6 @@
 """Rules about the tree itself."""
 
+import importlib
 import re
 import subprocess
 import sys
@@ -30,6 +31,7 @@ def test_generated_files_are_fresh():
 
 @pytest.mark.unsanitized
 def test_the_stubs_match_the_extension():
+    importlib.import_module("oxtrace.torch")  # stubtest imports every module
     command = [sys.executable, "-m", "mypy.stubtest", "--mypy-config-file", "pyproject.toml", "oxtrace"]
     outcome = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stdout
