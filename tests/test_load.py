@@ -213,6 +213,18 @@ def test_a_broken_graph(text, message):
         load(f"g (float[2] x) => (float[2] y) {{ {text} }}")
 
 
+def test_a_cycle_is_found_also_if_the_output_is_written_before_the_input():
+    model = load("g (float[2] x) => (float[2] y) { y = Neg(x) }").to_bytes()
+    with pytest.raises(ModelError, match="cycle"):
+        oxtrace.load(model.replace(b"\n\x01x\x12\x01y", b"\x12\x01y\n\x01y"))
+
+
+def test_an_empty_sparse_initializer_is_kept():
+    model = load("g (float[2] x) => (float[2] y) { y = Neg(x) }").to_proto()
+    model.graph.sparse_initializer.add()
+    assert oxtrace.load(model).to_proto() == model
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [

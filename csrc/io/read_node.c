@@ -73,10 +73,13 @@ void ox_read_node(ox_reader *r, ox_bytes message) {
     // The attributes go first, because the nodes of a body lie before the node that uses it.
     ox_node node = begin_node(g, parts[OX_NODE_ATTRIBUTE].data ? read_attrs(r, message) : NULL);
     node.schema = op.schema;
+    // Fields may come in any order, and an input must not be taken for the node's own output.
     OX_EACH_FIELD(g, message, field) {
         if (field.part == OX_NODE_INPUT)
             add_operand(r, ox_reader_string(r, field.bytes));
-        else if (field.part == OX_NODE_OUTPUT)
+    }
+    OX_EACH_FIELD(g, message, field) {
+        if (field.part == OX_NODE_OUTPUT)
             ox_read_define(r, ox_reader_string(r, field.bytes),
                            add_output(g, field.bytes.size ? OX_VALUE_NODE : OX_VALUE_NONE));
     }
