@@ -122,11 +122,12 @@ def large_weights(folder: Path) -> None:
     timing.heading("Two models of 1.5 GiB")
     growth = timing.in_new_process(growth_of_composing, str(folder))
     timing.row("load, chain, save: peak memory added", growth / 2**20, "MiB", at_most=100)
-    times = timing.best_times(
+    times = timing.best_file_times(
         {
             "compose": lambda: chained(first, second).save(folder / "out.onnx"),
             "copy": lambda: durable_copy(first, second),
-        }
+        },
+        *(folder / name for name in ("out.onnx", "out.onnx.data", "a.copy", "b.copy")),
     )
     timing.costs(
         "load, chain, save: against a synced copy of the files", times["compose"], times["copy"], 1.5

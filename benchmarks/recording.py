@@ -92,18 +92,17 @@ def saving(folder: str) -> None:
             x = oxtrace.op.MatMul(x, g.parameter(f"w{i}", array))
         g.output("y", x)
 
-    def write_plainly() -> None:
-        with open(f"{folder}/plain", "wb") as file:
+    def write_plainly(path: Path) -> None:
+        with open(path, "wb") as file:
             for array in arrays:
                 file.write(array.data)
             file.flush()
             os.fsync(file.fileno())
 
-    times = timing.best_times({"ours": lambda: g.save(f"{folder}/model.onnx"), "plain": write_plainly}, 5)
+    path = Path(folder, "model.onnx")
+    times = timing.best_file_times({"ours": lambda: g.save(path), "plain": lambda: write_plainly(path)}, path)
     timing.costs("time, over a plain write and fsync", times["ours"], times["plain"], 1.5)
-    timing.row(
-        "extra memory", timing.peak_growth(lambda: g.save(f"{folder}/model.onnx")) / 2**20, "MiB", at_most=64
-    )
+    timing.row("extra memory", timing.peak_growth(lambda: g.save(path)) / 2**20, "MiB", at_most=64)
 
 
 def importing() -> None:

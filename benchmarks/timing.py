@@ -32,6 +32,22 @@ def best_times(contestants: dict[str, Callable[[], object]], seconds: float = 1.
     return best
 
 
+def best_file_times(contestants: dict[str, Callable[[], object]], *written: Path) -> dict[str, float]:
+    """For contestants that write large files, which are removed before each run.
+
+    So none gains by overwriting its own cached pages: new ones cost a virtual machine several times as much.
+    """
+    best = dict.fromkeys(contestants, float("inf"))
+    for _ in range(5):
+        for name, contestant in contestants.items():
+            for path in written:
+                path.unlink(missing_ok=True)
+            start = time.perf_counter()
+            contestant()
+            best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
 def duration(seconds: float) -> str:
     for unit, scale in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
         if seconds >= scale:
