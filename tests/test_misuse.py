@@ -145,7 +145,9 @@ def test_threads_may_export_a_graph_while_it_grows():
 
 
 def test_ctrl_c_at_any_moment_leaves_the_trace_usable():
+    programs.control_flow(), programs.composing()  # so that no import is interrupted
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    gc.disable()  # Python drops an interrupt that lands in a collector's callback, and hypothesis has one
     try:
         with oxtrace.trace() as g:
             x, p = g.input("x", F, ["n", 4]), g.input("p", bool, [])
@@ -159,5 +161,6 @@ def test_ctrl_c_at_any_moment_leaves_the_trace_usable():
                         )
             g.output("y", x + 1)
     finally:
+        gc.enable()
         signal.signal(signal.SIGALRM, previous)
     assert run(g, x=np.zeros((1, 4), F), p=True).tolist() == [[1] * 4]
