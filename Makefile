@@ -33,7 +33,6 @@ build: $(VENV)/.has-base
 
 test: build $(VENV)/.has-test
 	@tools/system-package graphviz
-	@tools/system-package protobuf-c-compiler
 	$(PY) -m pytest -q -m "not models" $(TESTS)
 
 test-models: build $(VENV)/.has-test
