@@ -65,7 +65,7 @@ def entries(*ledgers):
 
 
 def steps_with_a_rule():
-    source = (Path(__file__).parents[1] / "csrc/trace/convert_rules.c").read_text()
+    source = (Path(__file__).parents[1] / "csrc/convert/rules.c").read_text()
     for name, text in reversed(re.findall(r"^#define ([A-Z_]+) (.*)", source, re.MULTILINE)):
         source = re.sub(rf"\b{name}\b", text, source)
     rows = re.findall(r"\[OX_OP_(\w+)\] = ([^[;]*)", source)
@@ -88,6 +88,6 @@ def test_each_op_with_a_rule_has_a_case():
 
 
 def test_the_newest_versions_have_been_reviewed():
-    source = (Path(__file__).parents[1] / "csrc/trace/convert_rules.c").read_text()
+    source = (Path(__file__).parents[1] / "csrc/convert/rules.c").read_text()
     assert f"REVIEWED_OPSET = {onnx.defs.onnx_opset_version()}," in source
     assert f"REVIEWED_ML_OPSET = {onnx.defs.onnx_ml_opset_version()} " in source

@@ -10,7 +10,7 @@ import generate
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["base", "sym", "ir", "schema", "infer", "trace", "tensor", "io", "py"]
+LAYERS = ["base", "sym", "ir", "schema", "infer", "trace", "convert", "inline", "tensor", "io", "py"]
 LIBRARY_USERS = {"protobuf-c/": "io", "Python.h": "py", "numpy/": "py"}
 
 

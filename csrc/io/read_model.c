@@ -1,6 +1,6 @@
 // The model: its opsets, local functions and metadata, and what each node's op means under them.
+#include "inline/inline.h"
 #include "io/reader.h"
-#include "trace/inline.h"
 
 static ox_id domain_string(ox_reader *r, ox_bytes domain) {
     return ox_bytes_equal(domain, ox_wire_text("ai.onnx")) ? 0 : ox_reader_string(r, domain);

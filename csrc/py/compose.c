@@ -1,9 +1,9 @@
 #include "py/compose.h"
 
+#include "inline/inline.h"
 #include "ir/loaded.h"
 #include "py/deferred.h"
 #include "trace/edit.h"
-#include "trace/inline.h"
 
 static oxpy_graph *graph_argument(PyObject *const *args, Py_ssize_t count, Py_ssize_t expected) {
     if (!oxpy_expect_arguments(count, expected))

@@ -3,6 +3,8 @@
 
 #include <structmember.h>
 
+#include "convert/convert.h"
+
 typedef struct {
     PyObject_HEAD
     vectorcallfunc call;
@@ -112,7 +114,7 @@ static PyObject *record(op_object *self, oxpy_graph *graph, PyObject *const *arg
         oxpy_blame_call(g, schema->name, operands, count);
         return NULL;
     }
-    ox_results results = ox_call(g, schema, operands, count, output_count, self->is_shared);
+    ox_results results = ox_convert_call(g, schema, operands, count, output_count, self->is_shared);
     if (results.count > 1)
         return oxpy_wrap_all(graph, results.ids, results.count);
     return oxpy_wrap(graph, ox_result(results, 0));

@@ -2,7 +2,7 @@
 // and the number of outputs.
 #include <stdlib.h>
 
-#include "trace/convert.h"
+#include "trace/record.h"
 
 typedef struct {
     ox_graph *g;
@@ -268,46 +268,39 @@ static bool check_required_attrs(binding *call) {
     return true;
 }
 
-static ox_results bind_and_append(binding *call, const ox_operand *operands, size_t count, bool is_shared) {
-    ox_graph *g = call->g;
-    ox_results failed = {0};
+bool ox_bind(ox_graph *g, const ox_operand *operands, size_t count, ox_node_spec *spec) {
+    binding *call = &(binding){.g = g, .schema = spec->schema, .output_count = spec->output_count};
     size_t room = count + call->schema->input_count;
     for (size_t i = count; i && operands[i - 1].name; i--)
         room += operands[i - 1].kind == OX_ARG_LIST ? operands[i - 1].count : 0;
     call->attrs =
         ox_arena_alloc(&g->scratch, room * (sizeof(ox_attr) + sizeof(ox_operand *) + sizeof(ox_id)));
     if (!call->attrs)
-        return failed;
+        return false;
     call->inputs = (const ox_operand **)(call->attrs + room);
     ox_id *ids = (ox_id *)(call->inputs + room);
     for (uint32_t i = 0; i < count; i++)
         if (!(operands[i].name ? set_keyword(call, &operands[i]) : set_position(call, i, &operands[i])))
-            return failed;
+            return false;
     if (OX_UNLIKELY(call->schema->flags & OX_SCHEMA_OPEN))
         qsort(call->attrs, call->attr_count, sizeof *call->attrs, by_name);
     while (call->input_count > call->schema->min_inputs && !call->inputs[call->input_count - 1])
         call->input_count--;
     if (!check_required_attrs(call) || !make_values(call, ids) || !count_outputs(call, ids))
-        return failed;
+        return false;
     // A trailing input may be optional and yet count toward the minimum, as Loop's condition does.
     while (call->input_count < call->schema->min_inputs)
         ids[call->input_count++] = 0;
-    ox_node_spec spec = {call->schema,
-                         ox_attrs_intern(g, call->attrs, call->attr_count),
-                         ids,
-                         call->input_count,
-                         call->output_count,
-                         is_shared};
-    return ox_convert(g, &spec, call->schema->since);
+    spec->attrs = ox_attrs_intern(g, call->attrs, call->attr_count);
+    spec->inputs = ids;
+    spec->input_count = call->input_count;
+    spec->output_count = call->output_count;
+    return true;
 }
 
 ox_results ox_call(ox_graph *g, const ox_schema *schema, const ox_operand *operands, size_t count,
                    uint32_t output_count, bool is_shared) {
-    if (g->error.status)
-        return (ox_results){0};
-    binding call = {.g = g, .schema = schema, .output_count = output_count};
-    ox_results results = bind_and_append(&call, operands, count, is_shared);
-    if (OX_UNLIKELY(g->error.status))
-        ox_blame_call(g, schema->name, operands, count);
-    return results;
+    return ox_call_through(
+        g, ox_append, (ox_node_spec){.schema = schema, .output_count = output_count, .is_shared = is_shared},
+        operands, count);
 }

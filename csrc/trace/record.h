@@ -29,7 +29,22 @@ typedef struct {
 // Checks, infers and appends. The signature must be one of the trace's own opset.
 ox_results ox_append(ox_graph *g, const ox_node_spec *spec);
 
-// Binds operands to a signature and records the node. With an output count of 0 it has its usual outputs.
+// Binds operands to `spec->schema`, and fills in the rest. With an output count of 0 it has its usual
+// outputs.
+bool ox_bind(ox_graph *g, const ox_operand *operands, size_t count, ox_node_spec *spec);
+
+// Binds, hands the node to `record`, and names the call in an error.
+static inline ox_results ox_call_through(ox_graph *g, ox_results (*record)(ox_graph *, const ox_node_spec *),
+                                         ox_node_spec spec, const ox_operand *operands, size_t count) {
+    if (g->error.status)
+        return (ox_results){0};
+    ox_results results = ox_bind(g, operands, count, &spec) ? record(g, &spec) : (ox_results){0};
+    if (OX_UNLIKELY(g->error.status))
+        ox_blame_call(g, spec.schema->name, operands, count);
+    return results;
+}
+
+// Binds and appends.
 ox_results ox_call(ox_graph *g, const ox_schema *schema, const ox_operand *operands, size_t count,
                    uint32_t output_count, bool is_shared);
 

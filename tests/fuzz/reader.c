@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "inline/inline.h"
 #include "io/read.h"
 #include "ir/loaded.h"
 #include "trace/edit.h"
-#include "trace/inline.h"
 #include "trace/interface.h"
 
 enum { LARGEST_WRITTEN = 64 << 20, MOST_WORK = 100000 };

@@ -3,10 +3,10 @@
 // A node moves one version of its op at a time. Where a step has a rule, the rule sees the node as it is
 // spelt before the step, already checked, and either edits it or gives its results. Then the step moves
 // attributes to inputs or back, and drops the attributes whose values ask for nothing new.
-#ifndef OX_TRACE_CONVERT_DRAFT_H
-#define OX_TRACE_CONVERT_DRAFT_H
+#ifndef OX_CONVERT_DRAFT_H
+#define OX_CONVERT_DRAFT_H
 
-#include "trace/convert.h"
+#include "convert/convert.h"
 
 typedef struct {
     ox_graph *g;

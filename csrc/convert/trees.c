@@ -1,6 +1,6 @@
 // TreeEnsemble as a TreeEnsembleRegressor, for models that also have the trees that ai.onnx.ml 5 removed.
 // The newer op lists branches and leaves apart. The older has one list of both, numbered within each tree.
-#include "trace/convert_rules.h"
+#include "convert/rules.h"
 
 // What the newer op has for each branch, and for each leaf.
 enum { MODES, SPLITS, FEATURES, TRUE_IDS, TRUE_LEAFS, FALSE_IDS, FALSE_LEAFS, TARGETS, WEIGHTS, SOURCES };

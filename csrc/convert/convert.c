@@ -1,6 +1,6 @@
 // The driver: walks a node through the versions of its op.
+#include "convert/rules.h"
 #include "infer/infer.h"
-#include "trace/convert_rules.h"
 
 static bool has_arrived(const ox_schema *schema, int target) {
     return schema->since <= target && target <= schema->until;

@@ -1,7 +1,7 @@
 // Attention and RotaryEmbedding. Both are worked out on [batch, heads, length, width].
 #include <math.h>
 
-#include "trace/convert_rules.h"
+#include "convert/rules.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, VALID_KEYS };
 enum { BATCH, HEADS, LENGTH, WIDTH };

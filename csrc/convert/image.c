@@ -1,5 +1,5 @@
 // Resizing and sampling.
-#include "trace/convert_rules.h"
+#include "convert/rules.h"
 
 #define COORDINATES "coordinate_transformation_mode"
 
@@ -25,8 +25,8 @@ static ox_id resize_asymmetric(const ox_draft *d, ox_id x, ox_id scales, const c
 
 static ox_id call_with_scales(const ox_draft *d, ox_op op, int version) {
     ox_operand operands[] = {ox_arg(d->inputs[0]), ox_arg(d->inputs[1]), mode_of(d)};
-    return ox_result(ox_call(d->g, ox_schema_at(op, version), operands, OX_COUNT(operands), 1, d->is_shared),
-                     0);
+    return ox_result(
+        ox_convert_call(d->g, ox_schema_at(op, version), operands, OX_COUNT(operands), 1, d->is_shared), 0);
 }
 
 void ox_up_upsample(ox_draft *d) {

@@ -1,5 +1,5 @@
-#include "trace/convert.h"
-#include "trace/inliner.h"
+#include "convert/convert.h"
+#include "inline/inliner.h"
 #include "trace/interface.h"
 #include "trace/live.h"
 

@@ -1,5 +1,5 @@
 // Published models are tested on onnxruntime only. These keep such a model running there once it is called.
-#include "trace/inliner.h"
+#include "inline/inliner.h"
 
 enum { FIRST_WITH_OUTPUT_DTYPE = 21 };
 

@@ -1,6 +1,6 @@
 // Checks the arguments of a call against the callee's inputs, and binds the names of its sizes.
 #include "infer/infer.h"
-#include "trace/inliner.h"
+#include "inline/inliner.h"
 #include "trace/interface.h"
 
 static ox_id as_sequence(ox_graph *g, const ox_operand *list, const ox_type *element) {

@@ -1,5 +1,5 @@
 // Normalizations, and Dropout.
-#include "trace/convert_rules.h"
+#include "convert/rules.h"
 
 static ox_id mean_over(const ox_draft *d, ox_id x, ox_operand axes) {
     return OX_WRITE(d, ReduceMean, ox_arg(x), axes);

@@ -1,5 +1,5 @@
 // Ops that make, reshape or index tensors.
-#include "trace/convert_rules.h"
+#include "convert/rules.h"
 
 void ox_down_shape(ox_draft *d) {
     if (!d->attrs)

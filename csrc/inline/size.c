@@ -1,5 +1,5 @@
 // Measures a call before it is made, so that a small file of functions cannot ask for endless work.
-#include "trace/inliner.h"
+#include "inline/inliner.h"
 
 #define PLENTY ((uint64_t)1 << 40)
 

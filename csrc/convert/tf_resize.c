@@ -1,7 +1,7 @@
 // Resize's tf_half_pixel_for_nn, which opset 13 dropped. Output i is the input nearest to (i + 0.5) / scale.
 #include <math.h>
 
-#include "trace/convert_rules.h"
+#include "convert/rules.h"
 
 enum { SCALES = 2, SIZES = 3 };
 

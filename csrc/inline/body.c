@@ -1,6 +1,6 @@
 // Records a callee's subgraph anew, with inputs of the types that its node will give it.
 #include "infer/infer.h"
-#include "trace/inliner.h"
+#include "inline/inliner.h"
 
 enum { LOOP_OWN_INPUTS = 2 };
 

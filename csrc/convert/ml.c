@@ -1,7 +1,7 @@
 // ai.onnx.ml. A model has one version of it, which is settled as nodes arrive.
 #include <math.h>
 
-#include "trace/convert_rules.h"
+#include "convert/rules.h"
 
 // The last version with TreeEnsembleClassifier and TreeEnsembleRegressor.
 enum { WITH_OLDER_TREES = 4 };

@@ -4,7 +4,7 @@
 // for different sizes. So after a standard op only the dtype and the rank are taken. Sizes are taken only
 // where a custom op leaves no other way to know them.
 #include "infer/infer.h"
-#include "trace/inliner.h"
+#include "inline/inliner.h"
 
 static ox_sym bound_size(void *context, ox_sym symbol) {
     const ox_bound_size *bound = &((const ox_inliner *)context)->sizes[(ox_id)symbol];

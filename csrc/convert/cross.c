@@ -1,7 +1,7 @@
 // The part of a step that needs no rule: attributes that move to inputs or back, and those that fall away.
 #include <math.h>
 
-#include "trace/convert_draft.h"
+#include "convert/draft.h"
 
 #define ANY NAN
 

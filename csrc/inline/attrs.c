@@ -1,5 +1,5 @@
 // A callee's attributes in the trace, checked against the signature, on which inference relies.
-#include "trace/inliner.h"
+#include "inline/inliner.h"
 
 static const ox_attr *follow(const ox_inliner *in, const ox_frame **frame, const ox_attr *attr) {
     while (attr && attr->kind == OX_ATTR_REFERENCE && *frame) {

@@ -1,6 +1,6 @@
 // Moves a node from the opset that it was written for into the trace's, keeping its meaning.
-#ifndef OX_TRACE_CONVERT_H
-#define OX_TRACE_CONVERT_H
+#ifndef OX_CONVERT_CONVERT_H
+#define OX_CONVERT_CONVERT_H
 
 #include "trace/record.h"
 
@@ -14,6 +14,19 @@ static inline ox_results ox_convert(ox_graph *g, const ox_node_spec *spec, int v
     bool is_own = schema->since <= g->opset && g->opset <= schema->until && !schema->domain[0] &&
                   !(schema->flags & OX_SCHEMA_REMOVED);
     return is_own ? ox_append(g, spec) : ox_convert_foreign(g, spec, version);
+}
+
+static inline ox_results ox_convert_bound(ox_graph *g, const ox_node_spec *spec) {
+    return ox_convert(g, spec, spec->schema->since);
+}
+
+// Like `ox_call`, for a signature of any opset.
+static inline ox_results ox_convert_call(ox_graph *g, const ox_schema *schema, const ox_operand *operands,
+                                         size_t count, uint32_t output_count, bool is_shared) {
+    return ox_call_through(
+        g, ox_convert_bound,
+        (ox_node_spec){.schema = schema, .output_count = output_count, .is_shared = is_shared}, operands,
+        count);
 }
 
 #endif

@@ -1,4 +1,4 @@
-#include "trace/convert_draft.h"
+#include "convert/draft.h"
 
 #include <math.h>
 
@@ -10,7 +10,7 @@ void ox_draft_give(ox_draft *d, uint32_t output, ox_id value) {
 }
 
 ox_id ox_draft_write(const ox_draft *d, ox_op op, const ox_operand *operands, size_t count) {
-    return ox_result(ox_call(d->g, ox_schema_at(op, OX_RULE_OPSET), operands, count, 0, true), 0);
+    return ox_result(ox_convert_call(d->g, ox_schema_at(op, OX_RULE_OPSET), operands, count, 0, true), 0);
 }
 
 void ox_draft_set_input(ox_draft *d, uint32_t input, ox_operand operand) {

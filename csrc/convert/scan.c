@@ -1,6 +1,6 @@
 // Scan, which in opset 8 runs once for each item of a batch.
+#include "convert/rules.h"
 #include "trace/body.h"
-#include "trace/convert_rules.h"
 
 // Opens a body around one that has just been closed.
 static bool open_around(ox_draft *d, ox_id inner) {

@@ -1,5 +1,5 @@
 // Which steps have a rule. The tests hold a ledger of all the others, each with the reason why it needs none.
-#include "trace/convert_rules.h"
+#include "convert/rules.h"
 
 // Steps into later versions have not been compared with their predecessors, and are refused.
 enum { REVIEWED_OPSET = 29, REVIEWED_ML_OPSET = 5 };

@@ -1,6 +1,6 @@
 // Calls one graph in another: its nodes go through the recorder again, for the types of the arguments.
-#ifndef OX_TRACE_INLINE_H
-#define OX_TRACE_INLINE_H
+#ifndef OX_INLINE_INLINE_H
+#define OX_INLINE_INLINE_H
 
 #include "trace/record.h"
 

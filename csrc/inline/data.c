@@ -1,7 +1,7 @@
 // A callee's constants and weights in the trace.
 #include <stdatomic.h>
 
-#include "trace/inliner.h"
+#include "inline/inliner.h"
 #include "trace/interface.h"
 
 static uint64_t new_identity(void) {

@@ -1,6 +1,6 @@
 // An If of a callee. One of its branches may be meant for other shapes than the arguments have.
-#include "trace/convert.h"
-#include "trace/inliner.h"
+#include "convert/convert.h"
+#include "inline/inliner.h"
 
 // Keeps every checker from knowing the value's shape, and from folding its way to it.
 static ox_id with_hidden_shape(ox_graph *g, ox_id value, ox_id condition) {

@@ -1,5 +1,5 @@
 // Ops that work along axes.
-#include "trace/convert_rules.h"
+#include "convert/rules.h"
 
 // Before opset 11, these ops count axes only from the front.
 void ox_down_negative_axes(ox_draft *d) {

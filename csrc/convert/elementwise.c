@@ -1,5 +1,5 @@
 // Newer elementwise ops, written with older ones.
-#include "trace/convert_rules.h"
+#include "convert/rules.h"
 
 static const double ROOT_OF_HALF = 0.70710678118654752, ROOT_OF_TWO_OVER_PI = 0.79788456080286536;
 

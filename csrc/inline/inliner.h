@@ -1,10 +1,10 @@
 // The state of one call of a graph, shared by the files that inline.
-#ifndef OX_TRACE_INLINER_H
-#define OX_TRACE_INLINER_H
+#ifndef OX_INLINE_INLINER_H
+#define OX_INLINE_INLINER_H
 
+#include "inline/inline.h"
 #include "ir/loaded.h"
 #include "trace/body.h"
-#include "trace/inline.h"
 
 // A call of a local function. NULL stands for the callee's main graph.
 typedef struct ox_frame {
@@ -57,26 +57,26 @@ ox_id ox_inline_value(ox_inliner *in, ox_id value);
 // Records the body's nodes where the trace is now, and returns its outputs.
 ox_results ox_inline_nodes(ox_inliner *in, const ox_frame *frame, ox_id body);
 
-// inline_inputs.c
+// inputs.c
 void ox_inline_arguments(ox_inliner *in, const ox_operand *arguments);
 
-// inline_data.c
+// data.c
 ox_id ox_inline_data(ox_inliner *in, ox_id value);
 // The value of a Constant node; 0, with no error, if it has to stay a node.
 ox_id ox_inline_constant(ox_inliner *in, const ox_attr *attrs);
 
-// inline_attrs.c
+// attrs.c
 // Follows references, and moves `frame` to where the attribute was given. NULL if it was not.
 const ox_attr *ox_inline_find_attr(const ox_inliner *in, const ox_frame **frame, const ox_attr *attrs,
                                    const char *name);
 // Sets `spec->attrs`, recording the bodies among them for the inputs in `spec`.
 bool ox_inline_attrs(ox_inliner *in, const ox_frame *frame, const ox_attr *attrs, ox_node_spec *spec);
 
-// inline_body.c
+// body.c
 // `spec` has the node's inputs, and the attributes that are not bodies.
 ox_id ox_inline_body(ox_inliner *in, const ox_frame *frame, ox_id body, const ox_node_spec *spec);
 
-// inline_branch.c
+// branch.c
 // Records an If. `spec` has its inputs.
 ox_results ox_inline_if(ox_inliner *in, const ox_frame *frame, const ox_node *node, ox_node_spec *spec,
                         int version);
@@ -84,10 +84,10 @@ ox_results ox_inline_if(ox_inliner *in, const ox_frame *frame, const ox_node *no
 // shapes.
 bool ox_inline_defer_mismatch(ox_inliner *in, ox_id *inputs, uint32_t count);
 
-// inline_mend.c: may give a node other inputs that mean the same.
+// mend.c: may give a node other inputs that mean the same.
 void ox_inline_mend(ox_inliner *in, const ox_node *node, int version, ox_id *inputs);
 
-// inline_types.c
+// types.c
 typedef enum { OX_WITH_DTYPE, OX_WITH_RANK, OX_WITH_NAMED_SIZES, OX_WITH_ALL } ox_type_detail;
 // One of the callee's types in the trace. What is left out, or not bound, is unknown.
 const ox_type *ox_inline_type(ox_inliner *in, const ox_type *type, ox_type_detail detail);

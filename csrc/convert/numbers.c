@@ -1,7 +1,7 @@
 // Arithmetic whose defaults or types changed, and quantization.
 #include <float.h>
 
-#include "trace/convert_rules.h"
+#include "convert/rules.h"
 
 // As attributes, the bounds default to float32's limits. As inputs, to those of the input's dtype.
 void ox_up_clip(ox_draft *d) {
