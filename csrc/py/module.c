@@ -83,6 +83,7 @@ static int execute(PyObject *module) {
         oxpy_compose_functions,
         oxpy_deferred_functions,
         oxpy_nest_functions,
+        oxpy_tree_functions,
     };
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)

@@ -134,7 +134,7 @@ static PyObject *op_call(PyObject *object, PyObject *const *args, size_t flags, 
     if (OX_UNLIKELY(!graph))
         return oxpy_delegate(object, "_eager", "call_op", args, positional, keywords);
     if (OX_UNLIKELY(self->takes_bodies) && has_callable(args + positional, keywords))
-        return oxpy_delegate(object, "_bodies", "call_with_bodies", args, positional, keywords);
+        return oxpy_delegate(object, "_body_ops", "call_with_bodies", args, positional, keywords);
     oxpy_call call = oxpy_begin_on(graph);
     return oxpy_end(&call, record(self, graph, args, positional, keywords));
 }

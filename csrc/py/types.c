@@ -189,12 +189,24 @@ PyObject *oxpy_value_type(oxpy_graph *graph, const ox_type *type) {
     PyObject *element = !shape          ? NULL
                         : type->element ? oxpy_value_type(graph, type->element)
                                         : Py_NewRef(Py_None);
-    PyObject *result = element ? PyObject_CallFunction((PyObject *)oxpy.value_type, "sOOO",
-                                                       kind_names[type->kind], dtype, shape, element)
-                               : NULL;
+    PyObject *arguments =
+        element ? Py_BuildValue("((sOOO))", kind_names[type->kind], dtype, shape, element) : NULL;
+    // What a named tuple's own constructor comes down to, less its Python frame.
+    PyObject *result = arguments ? PyTuple_Type.tp_new(oxpy.value_type, arguments, NULL) : NULL;
     Py_XDECREF(shape);
     Py_XDECREF(element);
+    Py_XDECREF(arguments);
     return result;
+}
+
+// has_type(tensor, ValueType): whether that is its very type.
+static PyObject *has_type(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    oxpy_call call;
+    if (!oxpy_expect_arguments(count, 2) || !oxpy_begin(&call, "Comparing types"))
+        return NULL;
+    ox_id value = oxpy_value(call.graph, args[0]);
+    const ox_type *type = value ? oxpy_type(call.graph, args[1], Py_None) : NULL;
+    return oxpy_end(&call, type ? PyBool_FromLong(type == ox_type_of(call.g, value)) : NULL);
 }
 
 static PyObject *as_dtype(PyObject *Py_UNUSED(module), PyObject *object) {
@@ -210,5 +222,6 @@ static PyObject *dtype_number(PyObject *Py_UNUSED(module), PyObject *object) {
 PyMethodDef oxpy_type_functions[] = {
     {"as_dtype", as_dtype, METH_O, NULL},
     {"dtype_number", dtype_number, METH_O, NULL},
+    OXPY_FAST("has_type", has_type),
     {0},
 };

@@ -9,28 +9,30 @@ from typing import Any
 import numpy as np
 
 from oxtrace import _core, op
-from oxtrace._bodies import Carried, trace_branches, without_axis
+from oxtrace._bodies import COUNTER_AND_CONDITION, Carried, as_tuple, trace_branches, without_axis
 from oxtrace._core import Dim, Tensor, as_tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
 from oxtrace._tree import leaves, leaves_like, map_leaves, with_leaves
-from oxtrace._types import ValueType
 
 
 def _scalar(value: Any, kinds: str, what: str) -> Tensor:
     tensor = as_tensor(value, None)
-    if tensor.value_type.kind != "tensor" or tensor.dtype is None or tensor.dtype.kind not in kinds:
-        raise DTypeError(f"{what}, not {tensor.value_type}")
-    if any((size == 1) is False for size in tensor.shape or ()):
-        raise ShapeError(f"{what} with one element, not {tensor.value_type}")
-    return tensor if tensor.ndim == 0 else op.Reshape(tensor, [])
+    type_ = tensor.value_type
+    if type_.kind != "tensor" or type_.dtype is None or type_.dtype.kind not in kinds:
+        raise DTypeError(f"{what}, not {type_}")
+    if type_.shape == ():
+        return tensor
+    if any((size == 1) is False for size in type_.shape or ()):
+        raise ShapeError(f"{what} with one element, not {type_}")
+    return op.Reshape(tensor, [])
 
 
-def _condition(value: Any) -> Tensor:
-    return _scalar(value, "b", "a condition must be a bool")
+def _condition(value: Any) -> Tensor | bool:
+    return value if type(value) is bool else _scalar(value, "b", "a condition must be a bool")
 
 
 def _bound(value: Any) -> int | Dim | Tensor:
-    if isinstance(value, Dim | int | np.integer):
+    if isinstance(value, (Dim, int, np.integer)):
         return value if isinstance(value, Dim) else operator.index(value)
     tensor = _scalar(value, "iu", "a loop's bound must be an integer")
     return tensor if tensor.dtype == np.int64 else op.Cast(tensor, to=np.int64)
@@ -44,27 +46,23 @@ def _matching(model: Any, tree: Any, complaint: str) -> list[Any]:
     return found
 
 
-def _results(results: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return results if isinstance(results, tuple) else (results,)
-
-
 def cond(
     pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Sequence[Any] = ()
 ) -> Any:
     """`true_fn(*operands) if pred else false_fn(*operands)`, as an If node. A Python bool calls one side."""
-    if not isinstance(operands, tuple | list):
+    if not isinstance(operands, (tuple, list)):
         raise ArgumentError(f"operands must be a tuple, not {type(operands).__name__}")
-    if isinstance(pred, int | np.bool_) or _core.active_graph() is None:
+    if isinstance(pred, (int, np.bool_)) or _core.active_graph() is None:
         return true_fn(*operands) if pred else false_fn(*operands)
     condition = _condition(pred)
     nests: list[Any] = []
 
     def branch(function: Callable[..., Any]) -> list[Any]:
-        nests.append(_core.check_nest(function(*operands)))
+        nests.append(function(*operands))
         return _matching(nests[0], nests[-1], "the branches return different structures")
 
     branches = trace_branches(lambda: branch(true_fn), lambda: branch(false_fn))
-    return with_leaves(nests[0], _results(op.If(condition, **branches))) if leaves(nests[0]) else nests[0]
+    return with_leaves(nests[0], as_tuple(op.If(condition, **branches))) if leaves(nests[0]) else nests[0]
 
 
 def _loop(
@@ -80,9 +78,9 @@ def _loop(
             raise ArgumentError("the loop carries no value, so it would have no result")
         return (_condition(goes_on(with_leaves(init, tensors))), *tensors, *stacked)
 
-    traced = carried.trace(body, (ValueType.tensor(np.int64, ()), ValueType.tensor(np.bool_, ())), ())
+    traced = carried.trace(body, COUNTER_AND_CONDITION, ())
     starts = _condition(goes_on(with_leaves(init, carried.initial)))
-    results = _results(op.Loop(count, starts, *carried.initial, body=traced))
+    results = as_tuple(op.Loop(count, starts, *carried.initial, body=traced))
     return with_leaves(init, results), results[len(carried.initial) :]
 
 
@@ -90,18 +88,14 @@ def while_loop(
     cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried: Sequence[Any]
 ) -> tuple[Any, ...]:
     """`while cond_fn(*carried): carried = body_fn(*carried)`, as a Loop node."""
-    if not isinstance(carried, tuple | list):
+    if not isinstance(carried, (tuple, list)):
         raise ArgumentError(f"carried must be a tuple, not {type(carried).__name__}")
-
-    def step(carry: Sequence[Any]) -> tuple[Any, ...]:
-        after = body_fn(*carry)
-        return tuple(after) if isinstance(after, tuple | list) else (after,)
-
     carry = tuple(carried)
     if _core.active_graph() is not None:
-        return tuple(_loop(None, lambda now: cond_fn(*now), carry, lambda _, now: (step(now), []))[0])
+        carry, _ = _loop(None, lambda now: cond_fn(*now), carry, lambda _, now: (as_tuple(body_fn(*now)), []))
+        return carry
     while cond_fn(*carry):
-        carry = step(carry)
+        carry = as_tuple(body_fn(*carry))
     return carry
 
 
@@ -126,7 +120,7 @@ def fori_loop(lower: Any, upper: Any, body_fn: Callable[[Any, Any], Any], init: 
 
 
 def _pair(result: Any) -> tuple[Any, Any]:
-    if not isinstance(result, tuple | list) or len(result) != 2:
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
         raise ArgumentError("scan's function must return a pair, (carry, y)")
     return result[0], result[1]
 
@@ -181,5 +175,5 @@ def scan(fn: Callable[[Any, Any], Any], init: Any, xs: Any) -> tuple[Any, Any]:
             count, lambda _: True, init, lambda i, now: step(now, [op.Gather(x, i) for x in sequences])
         )
         return carry, with_leaves(ys[-1], stacked)
-    results = _results(op.Scan(*carried.initial, *sequences, body=traced, num_scan_inputs=len(sequences)))
+    results = as_tuple(op.Scan(*carried.initial, *sequences, body=traced, num_scan_inputs=len(sequences)))
     return with_leaves(init, results), with_leaves(ys[-1], results[len(carried.types) :])

@@ -11,36 +11,45 @@ import numpy as np
 from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, TraceError
-from oxtrace._tree import leaves, map_leaves
+from oxtrace._tree import leaves, with_leaves
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def _is_computed(value: object) -> bool:
-    return isinstance(value, Tensor | np.ndarray) or hasattr(value, "__oxtrace_tensor__")
+    return isinstance(value, (Tensor, np.ndarray)) or hasattr(value, "__oxtrace_tensor__")
+
+
+def _replaced(nest: Any, found: list[Any], places: list[int], tensors: tuple[Tensor, ...]) -> Any:
+    """The nest, whose leaves are `found`, with the tensors in those places."""
+    for i, place in enumerate(places):
+        found[place] = tensors[i]
+    return with_leaves(nest, found)
 
 
 def _call(name: str, body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    returned = []
+    arguments = (args, kwargs or None)
+    given = leaves(arguments)
+    inputs_at = [i for i, leaf in enumerate(given) if isinstance(leaf, Tensor)]
+    returned: list[Any] = []
 
     def traced(*inputs: Tensor) -> tuple[Any, ...]:
-        names = [tensor.name for tensor in inputs]
-        remaining = iter(inputs)
-        inner_args, inner_kwargs = map_leaves(
-            lambda leaf: next(remaining) if isinstance(leaf, Tensor) else leaf, (args, kwargs)
-        )
-        returned.append(body(*inner_args, **inner_kwargs))
-        if names != [_core.as_tensor(tensor, None).name for tensor in inputs]:
+        before = list(map(_core.value_id, inputs))
+        inner_args, inner_kwargs = _replaced(arguments, given, inputs_at, inputs)
+        result = body(*inner_args, **(inner_kwargs or {}))
+        if before != list(map(_core.value_id, inputs)):
             raise TraceError(
                 f"the function '{name}' changes an argument in place, which its caller would not see"
             )
-        return tuple(filter(_is_computed, leaves(returned[0])))
+        found = leaves(result)
+        outputs_at = [i for i, leaf in enumerate(found) if _is_computed(leaf)]
+        returned[:] = result, found, outputs_at
+        return tuple(map(found.__getitem__, outputs_at))
 
-    results = iter(
-        _core.call_function(name, traced, tuple(x for x in leaves((args, kwargs)) if isinstance(x, Tensor)))
-    )
-    return map_leaves(lambda leaf: next(results) if _is_computed(leaf) else leaf, returned[0])
+    outputs = _core.call_function(name, traced, tuple(map(given.__getitem__, inputs_at)))
+    result, found, outputs_at = returned
+    return _replaced(result, found, outputs_at, outputs)
 
 
 @overload
