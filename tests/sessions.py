@@ -24,7 +24,13 @@ from oxtrace import _core, op
 F = np.float32
 CLEAR_ERRORS = (oxtrace.TraceError, TypeError, ValueError, IndexError, OverflowError, ZeroDivisionError)
 TRIES = 12
-BINARY = [operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod]
+
+
+def multiply(a, b):
+    return a.__mul__(b)  # with `*`, a string on the right would repeat itself, perhaps 2**31 times
+
+
+BINARY = [operator.add, operator.sub, multiply, operator.truediv, operator.floordiv, operator.mod]
 BINARY += [operator.pow, operator.matmul, operator.and_, operator.lt, operator.eq, operator.iadd]
 FUNCTIONS = [
     function
@@ -107,6 +113,9 @@ class Session(stateful.RuleBasedStateMachine):
         shapes = [self.random.choices(SIZES, k=rank) for rank in (4, 2, self.random.randrange(4), 1)]
         dtypes = [F, F, *self.random.choices(DTYPES, k=2)]
         self.tensors = [self.g.input(f"x{i}", dtypes[i], shapes[i]) for i in range(4)]
+        if self.random.random() < 0.3:  # rules leave early where the rank is not known
+            shape = self.g.input("shape", np.int64, [None])
+            self.tensors += [op.Reshape(tensor, shape) for tensor in self.tensors[:2]]
         self.dims = [oxtrace.Dim("n")]
 
     def keep(self, results):

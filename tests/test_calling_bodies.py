@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from models import assert_called_alike, floats, function, load, parse, wrapped
+from onnx.parser import parse_model
 from support import checked, dims, op_types, run, session
 
 import oxtrace
@@ -170,3 +171,25 @@ def test_limits_of_functions():
                 function("G (a) => (b) { b = local.F(a) }"),
             )
         )
+
+
+def test_a_function_may_be_called_in_a_graph_that_it_was_given():
+    model = parse_model("""
+        <ir_version: 8, opset_import: ["": 18, "local": 1]>
+        g (float[1] x, bool c) => (float[1] y) {
+            y = local.Less <b = outer () => (float[1] r) {
+                k = Constant <value = float[1] {100}> ()
+                r = local.Less <b = inner () => (float[1] q) { q = Add (k, k) }> (c, k)
+            }> (c, x)
+        }
+        <domain: "local", opset_import: ["": 18]>
+        Less <b> (c, x) => (y) {
+            a = Neg (x)
+            i = If <then_branch: graph = @b, else_branch: graph = @b> (c)
+            y = Add (i, a)
+        }""")
+    with oxtrace.trace() as g:
+        x = g.input("x", np.float32, [1])
+        g.output("known", oxtrace.load(model)(x, True))
+        g.output("open", oxtrace.load(model)(x, g.input("c", bool, [])))
+    assert [y.tolist() for y in run(g, x=np.float32([1]), c=True)] == [[99], [99]]

@@ -161,3 +161,45 @@ def test_what_no_runtime_loads_is_refused(mistake, complaint):
 def test_one_hot_takes_no_negative_float_before_opset_11():
     with oxtrace.trace(opset=10), pytest.raises(oxtrace.TraceError, match="negative index"):
         op.OneHot([-1.0], 2, [0, 1])
+
+
+def test_one_hot_refuses_a_negative_depth_whatever_the_rank():
+    with oxtrace.trace() as g, pytest.raises(oxtrace.TraceError, match="'depth' cannot be -1"):
+        op.OneHot(unranked(g, g.input("x", F, [2, 3])), -1, F([0, 1]))
+
+
+@pytest.mark.parametrize("opset", [7, 10, 11, 12, 13])
+@pytest.mark.parametrize("then", ["scalar", "unranked", "vector", "symbolic"])
+@pytest.mark.parametrize("otherwise", ["scalar", "unranked", "vector"])
+def test_the_shape_of_one_branch_is_not_taken_for_the_other(opset, then, otherwise):
+    shapes = {"scalar": [], "unranked": [3, 2], "vector": [6], "symbolic": [4]}
+    with oxtrace.trace(opset=opset) as g:
+        x, p = g.input("x", F, [2, 3]), g.input("p", bool, [])
+        values = {
+            "scalar": op.ReduceSum(x, keepdims=0),
+            "unranked": unranked(g, x),
+            "vector": op.Reshape(x, [6]),
+            "symbolic": g.input("v", F, ["n"]),
+        }
+        branches = {"then_branch": lambda: values[then], "else_branch": lambda: values[otherwise]}
+        if opset < 11 and then != otherwise:
+            with pytest.raises(oxtrace.TraceError, match="need opset 11"):
+                op.If(p, **branches)
+            return
+        g.output("y", op.Shape(op.If(p, **branches)))
+    found = [run(g, x=X, v=X[0, :1].repeat(4), shape=[3, 2], p=p).tolist() for p in (True, False)]
+    assert found == [shapes[then], shapes[otherwise]]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, n: op.Flatten(x),
+        lambda x, n: op.Reshape(x, [-1]),
+        lambda x, n: op.Reshape(n, [2, 2**63 - 1, -1]),
+        lambda x, n: op.Concat(n, x, x, axis=1),
+    ],
+)
+def test_fixed_sizes_that_overflow_are_refused_beside_symbolic_ones(call):
+    with oxtrace.trace() as g, pytest.raises(oxtrace.ShapeError, match="overflows"):
+        call(g.input("x", F, ["b", 2**62, 3]), g.input("n", F, ["b", "n", 3]))

@@ -42,6 +42,7 @@ GENERIC = {
         SpaceToDepth-28 TopK-11 TreeEnsembleClassifier-3 TreeEnsembleRegressor-3""",
     "It gained a mode, which older versions refuse.": """Pad-19 Resize-19 ScatterElements-18
         ScatterElements-29 ScatterND-18 ScatterND-29""",
+    "Branches may differ in shape, which the recorder refuses in older versions.": "If-11",
     "It was removed, so the domain stays at version 4.": "TreeEnsembleClassifier-5 TreeEnsembleRegressor-5",
 }
 
@@ -54,7 +55,7 @@ HARMLESS = {
         {reductions(13, "Sum")}""",
     "The text describes new types.": "Cast-9 QuantizeLinear-25 QuantizeLinear-28",
     "It defines a corner as onnxruntime computes it in every opset.": """BitShift-28 Cast-13 Ceil-13 Clip-13
-        Floor-13 Gather-11 If-11 NonMaxSuppression-11 Slice-13""",
+        Floor-13 Gather-11 NonMaxSuppression-11 Slice-13""",
     "It corrects the text, and onnxruntime computes one thing in every opset.": """AveragePool-11
         AveragePool-22 Cast-24 ConvTranspose-11 MaxPool-22 OneHot-11""",
 }

@@ -154,6 +154,8 @@ void ox_rule_one_hot(ox_rule *r) {
         depth = (ox_sym)content->items[0].real;
     if (content && content->is_real && content->count && !ox_sym_is_const(depth))
         ox_refuse_as(r, OX_E_VALUE, "'depth' cannot be %g", content->items[0].real);
+    else if (ox_sym_upper(r->syms, depth) < 0)
+        ox_refuse_as(r, OX_E_VALUE, "'depth' cannot be %s", ox_sym_text(r->g, depth));
     const ox_content *indices = r->since < 11 ? ox_in_content(r, 0) : NULL;
     for (uint32_t i = 0; indices && i < indices->count; i++)
         if (indices->is_real ? indices->items[i].real <= -1

@@ -35,8 +35,10 @@ void ox_rule_concat(ox_rule *r) {
     ox_sym dims[OX_MAX_RANK];
     for (int j = 0; j < rank; j++)
         dims[j] = j == axis ? 0 : OX_UNKNOWN;
+    ox_sym fixed = 0; // may overflow even beside a symbolic part
     for (uint32_t i = 0; i < r->input_count; i++) {
         const ox_sym *part = ox_in_dims(r, i, rank);
+        fixed = rank && part[axis] > 0 ? ox_plus(r, fixed, part[axis]) : fixed;
         for (int j = 0; j < rank; j++)
             dims[j] = j == axis ? ox_plus(r, dims[j], part[j])
                                 : ox_agree(r, dims[j], part[j], "the sizes off the joined axis");

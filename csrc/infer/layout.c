@@ -45,6 +45,7 @@ void ox_rule_flatten(ox_rule *r) {
         ox_give(r, 0, OX_DIMS(wanted == 0 ? 1 : OX_UNKNOWN, OX_UNKNOWN));
         return;
     }
+    ox_check_countable(r, data->rank, data->dims);
     int axis = wanted == data->rank ? data->rank : ox_axis(r, wanted, data->rank);
     ox_give(r, 0,
             OX_DIMS(ox_sym_product(r->syms, data->dims, (size_t)axis),

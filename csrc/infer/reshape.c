@@ -148,6 +148,8 @@ void ox_rule_reshape(ox_rule *r) {
     ox_shape_from_list(r, &target, ox_list_of(r, NULL, 1));
     if (target.rank != OX_NO_RANK)
         resolve(r, &target);
+    ox_check_countable(r, ox_in(r, 0)->rank, ox_in(r, 0)->dims);
+    ox_check_countable(r, target.rank, target.dims);
     ox_give_shape(r, 0, &target);
     ox_pass_content(r);
 }

@@ -150,6 +150,13 @@ static inline ox_sym ox_minus(const ox_rule *r, ox_sym a, ox_sym b) {
 static inline ox_sym ox_times(const ox_rule *r, ox_sym a, ox_sym b) {
     return ox_unless_overflow(r, ox_sym_mul(r->syms, a, b), a, b);
 }
+
+// Refuses a shape whose fixed sizes alone overflow when multiplied, as onnx does whatever the others are.
+static inline void ox_check_countable(const ox_rule *r, int rank, const ox_sym *dims) {
+    ox_sym count = 1;
+    for (int i = 0; i < rank; i++)
+        count = dims[i] > 0 ? ox_times(r, count, dims[i]) : count;
+}
 static inline ox_sym ox_over(const ox_rule *r, ox_sym a, ox_sym b) {
     return ox_sym_floordiv(r->syms, a, b);
 }

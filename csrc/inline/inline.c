@@ -113,18 +113,34 @@ static ox_results record(ox_inliner *in, const ox_frame *frame, const ox_node *n
     return results;
 }
 
+static bool spend(ox_inliner *in, uint64_t work) {
+    if (work > in->work_left)
+        return ox_fail(&in->g->error, OX_E_MODEL,
+                       "its functions and loops expand past the limit of %d nodes and operands",
+                       OX_MAX_EXPANSION);
+    in->work_left -= work;
+    return true;
+}
+
 static ox_results expand(ox_inliner *in, const ox_frame *caller, const ox_node *call, const ox_id *inputs) {
     ox_id function = call->schema->function;
     const ox_body *body = ox_body_at(in->callee, function);
-    for (const ox_frame *frame = caller; frame; frame = frame->caller)
-        if (frame->call->schema->function == function)
-            ox_fail(&in->g->error, OX_E_MODEL, "the function calls itself");
     if (call->input_count > body->inputs.count || call->output_count > body->outputs.count)
         ox_fail(&in->g->error, OX_E_MODEL, "the function has only %u inputs and %u outputs",
                 body->inputs.count, body->outputs.count);
+    // A graph that it was given may call it again, and the values of the outer call must outlast that.
+    size_t size = in->callee->values.count * sizeof(ox_id);
+    const ox_id *outer_values = in->open_calls[function] && spend(in, in->callee->values.count)
+                                    ? ox_arena_copy(&in->g->scratch, in->values, size)
+                                    : NULL;
     for (uint32_t i = 0; i < body->inputs.count; i++)
         in->values[body->inputs.items[i]] = i < call->input_count ? inputs[i] : 0;
-    return ox_inline_nodes(in, &(ox_frame){caller, call}, function);
+    in->open_calls[function]++;
+    ox_results results = ox_inline_nodes(in, &(ox_frame){caller, call}, function);
+    in->open_calls[function]--;
+    if (outer_values)
+        memcpy(in->values, outer_values, size);
+    return results;
 }
 
 static OX_COLD void blame(ox_inliner *in, const ox_node *node, const ox_id *inputs) {
@@ -182,14 +198,9 @@ ox_results ox_inline_nodes(ox_inliner *in, const ox_frame *frame, ox_id id) {
     ox_id end = ox_body_end(in->callee, id);
     for (ox_id n = body->first_node; n < end && !g->error.status; n++) {
         const ox_node *node = ox_node_at(in->callee, n);
-        if (node->body != id || !(is_all_live ? node->output_count : in->node_marks[n]))
-            continue;
-        if (ox_node_work(node) > in->work_left)
-            ox_fail(&g->error, OX_E_MODEL,
-                    "its functions and loops expand past the limit of %d nodes and operands",
-                    OX_MAX_EXPANSION);
-        in->work_left -= ox_node_work(node);
-        inline_node(in, frame, n);
+        bool is_live = is_all_live ? node->output_count : in->node_marks[n];
+        if (node->body == id && is_live && spend(in, ox_node_work(node)))
+            inline_node(in, frame, n);
     }
     in->depth--;
     const ox_id *outputs =
@@ -215,6 +226,7 @@ static void mark(ox_inliner *in) {
     in->value_marks = in->node_marks + callee->nodes.count;
     for (uint32_t i = 0; i < ox_body_at(callee, OX_ROOT)->inputs.count; i++)
         in->value_marks[ox_input_default(callee, i)] = OX_LIVE;
+    in->open_calls = in->value_marks + callee->values.count;
     ox_mark_live(callee, OX_ROOT, (ox_marks){in->value_marks, in->node_marks, 0, 0});
     for (ox_id id = 1; id < callee->nodes.count; id++) {
         const ox_node *node = ox_node_at(callee, id);
@@ -248,7 +260,7 @@ ox_results ox_inline(ox_graph *g, ox_graph *callee, const ox_operand *arguments)
         .widened = (const ox_type **)ox_zeroed(error, callee->bodies.count > 2 ? values : 0, sizeof(void *)),
         .sizes = ox_zeroed(error, callee->syms.exprs.keys.count + (size_t)1, sizeof(ox_bound_size)),
         .attr_sets = ox_zeroed(error, callee->attr_sets.keys.count + (size_t)1, sizeof(ox_imported_attrs)),
-        .node_marks = ox_zeroed(error, callee->nodes.count + values, 1)};
+        .node_marks = ox_zeroed(error, callee->nodes.count + values + callee->bodies.count, 1)};
     ox_id outer_scope = g->scope;
     ox_id first_value = g->values.count;
     ox_results results = {0};

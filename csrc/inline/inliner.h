@@ -34,6 +34,7 @@ typedef struct {
     ox_bound_size *sizes;
     ox_imported_attrs *attr_sets;
     uint8_t *node_marks, *value_marks;
+    uint8_t *open_calls; // of each function
 
     ox_id scope; // the callee's name, inside the trace's present scope
     ox_id last_scope, last_scope_here;

@@ -53,6 +53,46 @@ static ox_results repair_attention(ox_graph *g, const ox_node_spec *spec) {
     return with_shape(g, spec, 0, (ox_sym[]){0, 0, 0, 0}, (size_t)rank);
 }
 
+static const ox_type *branch_result(const ox_graph *g, const ox_attr *branch, uint32_t output) {
+    const ox_id_vec *outputs = &ox_body_at(g, branch->id)->outputs;
+    return ox_type_of(g, output < outputs->count ? outputs->items[output] : 0);
+}
+
+static bool has_same_static_shape(const ox_type *a, const ox_type *b) {
+    for (int i = 0; i < a->rank && a->rank == b->rank; i++)
+        if (a->dims[i] != b->dims[i] && (ox_sym_is_const(a->dims[i]) || ox_sym_is_const(b->dims[i])))
+            return false;
+    return a->rank == b->rank;
+}
+
+// onnx, and so onnxruntime, takes what one branch shows of a shape for the result's: anything before opset
+// 11, and until opset 13 a scalar from 'then_branch' if the other has no rank.
+static ox_results repair_if(ox_graph *g, const ox_node_spec *spec) {
+    if (spec->schema->since >= 13 || spec->input_count != 1)
+        return untouched;
+    const ox_attr *then = ox_attrs_find(spec->attrs, "then_branch");
+    const ox_attr *otherwise = ox_attrs_find(spec->attrs, "else_branch");
+    bool must_swap = false;
+    bool must_stay = false;
+    for (uint32_t i = 0; i < spec->output_count; i++) {
+        const ox_type *a = branch_result(g, then, i);
+        const ox_type *b = branch_result(g, otherwise, i);
+        must_swap |= a->rank == 0 && is_unranked(b);
+        must_stay |= b->rank == 0 && is_unranked(a);
+        bool is_too_old = spec->schema->since < 11 && !has_same_static_shape(a, b);
+        if (is_too_old || (must_swap && must_stay))
+            ox_fail(&g->error, OX_E_TRACE, "branches that give %s and %s need opset %d or newer",
+                    ox_type_text(g, a), ox_type_text(g, b), is_too_old ? 11 : 13);
+    }
+    if (!must_swap || g->error.status)
+        return untouched;
+    ox_operand negated = ox_arg(OX_EMIT(g, Not, ox_arg(spec->inputs[0])));
+    return ox_call(g, spec->schema,
+                   OX_OPERANDS(negated, ox_named("then_branch", ox_arg_body(otherwise->id)),
+                               ox_named("else_branch", ox_arg_body(then->id))),
+                   spec->output_count, false);
+}
+
 // Before opset 29, the function that defines it has float32 constants.
 static ox_results repair_mean_variance_norm(ox_graph *g, const ox_node_spec *spec) {
     ox_dtype dtype = input_at(g, spec, 0)->type->dtype;
@@ -173,9 +213,14 @@ const ox_id *ox_settle_disputes(ox_graph *g, const ox_node_spec *spec) {
 }
 
 ox_repair *const ox_repairs[OX_OP_COUNT + 1] = {
-    [OX_OP_Attention] = repair_attention, [OX_OP_MeanVarianceNormalization] = repair_mean_variance_norm,
-    [OX_OP_OneHot] = repair_one_hot,      [OX_OP_Pad] = repair_pad,
-    [OX_OP_Resize] = repair_resize,       [OX_OP_STFT] = repair_stft,
-    [OX_OP_Split] = repair_split,         [OX_OP_StringNormalizer] = repair_string_normalizer,
+    [OX_OP_Attention] = repair_attention,
+    [OX_OP_If] = repair_if,
+    [OX_OP_MeanVarianceNormalization] = repair_mean_variance_norm,
+    [OX_OP_OneHot] = repair_one_hot,
+    [OX_OP_Pad] = repair_pad,
+    [OX_OP_Resize] = repair_resize,
+    [OX_OP_STFT] = repair_stft,
+    [OX_OP_Split] = repair_split,
+    [OX_OP_StringNormalizer] = repair_string_normalizer,
     [OX_OP_TopK] = repair_top_k,
 };
