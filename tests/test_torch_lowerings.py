@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from architectures import SIZES, decoder
 from support import dims, op_types, run
 from torch import nn
-from torch_support import assert_agrees, feeds_for, traced
+from torch_support import agrees, assert_agrees, feeds_for, traced
 from transformers.models.llama.modeling_llama import LlamaAttention
 
 import oxtrace
@@ -90,6 +90,59 @@ def test_an_argument_that_torchlib_would_ignore_is_not_dropped():
         traced(lambda x: torch.bernoulli(x, generator=torch.Generator()), X)
 
 
+def under_autocast(function, *args, **kwargs):
+    with torch.autocast("cpu"):
+        return function(*args, **kwargs)
+
+
+# `x` is [2, 3, n], and `n` is 26.
+WHERE_TORCHLIB_DIFFERS = [
+    "under_autocast(F.interpolate, x, 22)",
+    "under_autocast(F.embedding_bag, torch.tensor([[2, 0]]), x[0])",
+    "aten.upsample_nearest1d(x, [22])",
+    "aten.upsample_bicubic2d.vec(x[None], None, False, [1.02, 1.02])",
+    "aten._upsample_bilinear2d_aa.vec(x[None], [2, 5], False, None)",
+    "aten.reflection_pad1d(x, [-23, 4])",
+    "aten.elu(x, 1.5, 2, 3)",
+    "aten.nll_loss_forward(x[0], torch.tensor([0, 1, 1]), x[0, 0].abs(), 1, -100)",
+    "aten._native_batch_norm_legit_no_training(x, None, None, x[0, :, 0], x[0, :, 1].abs(), 0.1, 1e-5)",
+    "aten._scaled_dot_product_flash_attention_for_cpu(x[None], x[None], x[None], 0.0, True)[0]",
+    "aten.unique_dim(x[0].sign(), 1)",
+    "torch.unique_consecutive((x > -1).long() * (2**31 - 1), return_inverse=True, return_counts=True)",
+    "torch.addbmm(x[0, :, :3].log(), x, x.mT, beta=0)",
+    "torch.logaddexp2(x / 0, x / 0)",
+    "torch.special.expm1(x * 1e-7) * 1e7",
+    "x.log().angle()",
+]
+LAYERS_AS_ATEN_OPS = [
+    "aten.convolution(x, x[..., :2], None, [2], [1], [1], False, [0], 1)",
+    "aten.convolution(x, x[..., :2].transpose(0, 1), x[:, 0, 0], [2], [1], [1], True, [1], 1)",
+    "torch.layer_norm(x, x.shape[1:], x[0], x[1], 0.1, False)",
+    "torch.group_norm(x, 3, x[0, :, 0])",
+    "torch.embedding(x[0], torch.tensor([2, 0]), 0)",
+    "aten.max_pool1d(x, [3], [], [1])",
+    "aten.max_pool2d_with_indices(x, [2, 3], [1, 3], [0, 1], [1, 1], True)",
+    "aten.constant_pad_nd(x, [-1, 2], 1.5)",
+    "aten.replication_pad2d(x, [1, 2, 0, 1])",
+    "aten.im2col(x, [2, 2], [1, 2], [1, 0], [1, 2])",
+]
+
+
+@pytest.mark.parametrize("source", WHERE_TORCHLIB_DIFFERS + LAYERS_AS_ATEN_OPS)
+@pytest.mark.parametrize("n", [26, "n"])
+def test_aten_ops_agree_with_torch(source, n):
+    agrees(eval(f"lambda x: {source}"), {"x": [2, 3, n]}, {"n": 26})
+
+
+def test_a_range_with_a_symbolic_float_end_has_torchs_length():
+    agrees(lambda x: torch.arange(1, 1 + x.shape[0] * 0.1, 0.1), X, {"n": 3}, {"n": 5})
+
+
+def test_a_torchlib_function_with_too_few_results_is_refused():
+    with pytest.raises(oxtrace.TraceError, match="gives 1 results, not 3"):
+        traced(aten._linalg_det, {"x": [3, 3]})
+
+
 def model():
     torch.manual_seed(0)
     return nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.Tanh()) for _ in range(2))).eval()
@@ -148,7 +201,7 @@ def test_the_checking_mode_reports_mismatches_and_fallbacks():
     layers = model()
 
     def function(x):
-        y = torch.logaddexp2(layers(x) if x.shape[0] != 1 else x, x)
+        y = F.mse_loss(layers(x) if x.shape[0] != 1 else x, x, reduction="none")
         y[:, 0] = x.shape[0]
         return y.sin().view(x.shape[0], -1)
 
@@ -160,7 +213,7 @@ def test_the_checking_mode_reports_mismatches_and_fallbacks():
         return wrapped.report
 
     assert report().ok and report().checked >= 8
-    assert list(report().fallbacks) == ["aten.logaddexp2.default"]
+    assert list(report().fallbacks) == ["aten.mse_loss.default"]
     wrong = report(replace={torch.Tensor.sin: op.Cos})
     assert not wrong.ok and [found.function for found in wrong.mismatches] == ["torch.Tensor.sin"]
     assert [found.function for found in report(replace={"1.1": op.Relu}).mismatches] == ["1.1"]

@@ -17,22 +17,13 @@ if TYPE_CHECKING:
     from oxtrace.torch._run import Run
 
 # These do to a complex tensor what they do to each of its parts.
-_PART_BY_PART = {
-    "alias",
-    "detach",
-    "clone",
-    "contiguous",
-    "resolve_conj",
-    "resolve_neg",
-    "neg",
-    "sum",
-    "mean",
-}
+_PART_BY_PART = {"alias", "detach", "clone", "contiguous", "resolve_conj", "resolve_neg"}
+_PART_BY_PART |= {"neg", "sum", "mean"}
 _PART_BY_PART |= {"view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "expand"}
 _PART_BY_PART |= {"select", "slice", "narrow", "index", "index_select", "gather", "flip", "roll", "repeat"}
 _PART_BY_PART |= {"t", "transpose", "permute", "movedim", "cat", "stack", "cumsum", "repeat_interleave"}
 # torchlib's others assume that all operands are complex.
-IN_TORCHLIB = {"view_as_real", "abs", "angle", "_fft_c2c", "_fft_c2r"}
+IN_TORCHLIB = {"view_as_real", "abs", "_fft_c2c", "_fft_c2r"}
 
 Pair = tuple[Any, Any]
 
@@ -53,6 +44,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "mul": _product,
     "div": _quotient,
     "exp": lambda a: (a[0].exp() * a[1].cos(), a[0].exp() * a[1].sin()),
+    "angle": lambda a: a[1].atan2(a[0]),
     "real": lambda a: a[0],
     "imag": lambda a: a[1],
     **dict.fromkeys(["conj", "_conj", "conj_physical"], lambda a: (a[0], -a[1])),
@@ -96,8 +88,6 @@ def lower(run: Run, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str,
     if not (is_part_by_part or (name in _ARITHMETIC and len(args) < 3 and not keywords)):
         return None
     result: Traced = run.record(op, lowering, args, keywords)
-    return (
-        result
-        if name in ("real", "imag")
-        else result.as_complex(torch.promote_types(result.dtype, torch.complex64))
-    )
+    if name in ("real", "imag", "angle"):
+        return result
+    return result.as_complex(torch.promote_types(result.dtype, torch.complex64))

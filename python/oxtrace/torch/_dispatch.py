@@ -13,7 +13,7 @@ from oxtrace._cache import cached
 from oxtrace._errors import BadValueError, DTypeError, TraceError
 from oxtrace.torch import _own, _private
 from oxtrace.torch._complex import involves_complex
-from oxtrace.torch._numbers import Size
+from oxtrace.torch._numbers import Real, Size
 from oxtrace.torch._path import users_line
 from oxtrace.torch._registry import stem
 from oxtrace.torch._traced import Call, Traced, symbolic, tensors_in
@@ -24,57 +24,14 @@ if TYPE_CHECKING:
 LOOK_INSIDE = object()  # the function is Python, and its own calls are to be traced
 DECLINED = object()
 
-_QUERIES = frozenset(
-    [
-        "size",
-        "dim",
-        "ndimension",
-        "numel",
-        "nelement",
-        "stride",
-        "storage_offset",
-        "is_contiguous",
-        "is_floating_point",
-        "is_complex",
-        "is_signed",
-        "is_conj",
-        "is_neg",
-        "is_inference",
-        "is_pinned",
-        "is_shared",
-        "element_size",
-        "get_device",
-        "data_ptr",
-        "_is_view",
-        "untyped_storage",
-        "storage",
-        "result_type",
-        "__len__",
-        "__hash__",
-        "__dir__",
-    ]
-)
-_FOR_AUTOGRAD = frozenset(
-    ["requires_grad_", "retain_grad", "register_hook", "share_memory_", "detach_", "__set__"]
-)
-_OPERATORS_IN_PLACE = frozenset(
-    f"__i{name}__"
-    for name in [
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "truediv",
-        "floordiv",
-        "mod",
-        "pow",
-        "and",
-        "or",
-        "xor",
-        "lshift",
-        "rshift",
-    ]
-)
+_QUERIES = {"size", "dim", "ndimension", "numel", "nelement", "stride", "storage_offset", "element_size"}
+_QUERIES |= {"is_contiguous", "is_floating_point", "is_complex", "is_signed", "is_conj", "is_neg", "_is_view"}
+_QUERIES |= {"is_inference", "is_pinned", "is_shared", "get_device", "data_ptr", "untyped_storage", "storage"}
+_QUERIES |= {"result_type", "__len__", "__hash__", "__dir__"}
+_FOR_AUTOGRAD = {"requires_grad_", "retain_grad", "register_hook", "share_memory_", "detach_", "__set__"}
+_IN_PLACE = {"__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__", "__ifloordiv__", "__imod__"}
+_IN_PLACE |= {"__ipow__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__"}
+_IN_PLACE |= {"__setitem__", "__set__"}
 _INDEXING = ("__getitem__", "__setitem__")
 
 
@@ -119,8 +76,7 @@ def plan_for(function: Any) -> Plan:
         is_torch,
         is_query=name in _QUERIES or (name == "__get__" and not _own.is_tensor_property(function)),
         is_random=is_torch and _is_random(name),
-        is_in_place=name in (*_OPERATORS_IN_PLACE, "__setitem__", "__set__")
-        or (name.endswith("_") and not name.endswith("__")),
+        is_in_place=name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")),
     )
 
 
@@ -193,10 +149,8 @@ def _refuse_ambiguous(run: Run, sizes: Any) -> None:
 def _for_autograd(run: Run, function: Any, name: str, args: tuple[Any, ...]) -> Any:
     if name == "__set__" and function.__self__.__name__ == "data" and args[0] is not args[1]:
         target, source = args
-        if not isinstance(target.source, Call) and (target.dtype, target.sizes) == (
-            source.dtype,
-            source.sizes,
-        ):
+        is_input_or_weight = not isinstance(target.source, Call)
+        if is_input_or_weight and (target.dtype, target.sizes) == (source.dtype, source.sizes):
             run.trace(torch.Tensor.copy_, args, {})
         else:
             run.rebind(function, target, source)
@@ -223,6 +177,12 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         _refuse_ambiguous(run, args[1:])
     elif function is torch.nn.functional.pad and run.path.facts:
         args = _without_cropping(run, *args, **kwargs)
+    elif function is torch.arange and any(type(x) is Real for x in (*args, *kwargs.values())):
+        dtype = kwargs.get("dtype") or torch.float32
+        if dtype.is_floating_point and dtype != torch.float64:  # torch counts the elements in float64
+            return run.trace(
+                torch.Tensor.to, (run.trace(function, args, kwargs | {"dtype": torch.float64}), dtype), {}
+            )
     elif kwargs and inspect.isfunction(function):
         given = dict(zip(function.__code__.co_varnames, args, strict=False))
         refuse_training(name, given | kwargs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,11 @@ import torch
 import oxtrace
 import oxtrace.linalg
 import oxtrace.nn.functional
+import oxtrace.special
 from oxtrace import _core
 from oxtrace._cache import cached
-from oxtrace.torch import _private, _recurrent
+from oxtrace._tensor.lowering import along
+from oxtrace.torch import _aten_layers, _private, _recurrent
 from oxtrace.torch._private import aten
 
 # These mean something else in oxtrace, or take other arguments.
@@ -53,7 +56,7 @@ def _new(x: Any, *args: Any) -> Any:
 
 
 def _index(dim: int, item: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * dim, item) if dim >= 0 else (..., item, *[slice(None)] * (-1 - dim))
+    return along(dim, item) if dim >= 0 else (..., item, *[slice(None)] * (-1 - dim))
 
 
 def _slice(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
@@ -88,14 +91,19 @@ def _grouped_mm(rows: Any, matrices: Any, offs: Any = None, bias: Any = None, ou
     return oxtrace.annotate(product, None, (rows.shape[0], matrices.shape[2])).to(out_dtype)
 
 
-def _native_batch_norm(
-    x: Any, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, momentum: float, eps: float
-) -> Any:
-    if training:
-        raise NotImplementedError
-    # Outside training, torch on a CPU saves no statistics for the backward pass.
-    result = oxtrace.nn.functional.batch_norm(x, mean, variance, weight, bias, eps=eps)
-    return result, mean.new_zeros(0), mean.new_zeros(0)
+def _addbmm(x: Any, left: Any, right: Any, **factors: Any) -> Any:
+    return x.addmm(left.transpose(0, 1).flatten(1), right.flatten(0, 1), **factors)
+
+
+def _unique_consecutive(x: Any, inverse: bool = False, counts: bool = False, dim: int | None = None) -> Any:
+    if dim is not None and x.ndim != 1:
+        raise NotImplementedError("only single elements are compared, not slices along a dim")
+    values, *others = x.unique_consecutive(return_inverse=True, return_counts=True)
+    if dim is not None:  # torch then gives both, asked for or not
+        return values, *others
+    return values, *(
+        y if is_wanted else y.new_zeros(0) for y, is_wanted in zip(others, (inverse, counts), strict=True)
+    )
 
 
 def _nothing(*args: Any, **keywords: Any) -> None:
@@ -109,6 +117,7 @@ _FOR_WEIGHTS: dict[Any, Callable[..., Any]] = {
     torch.Tensor.T.__get__: lambda x: x.T,  # type: ignore[attr-defined]
 }
 _ADAPTED: dict[Any, Callable[..., Any]] = {
+    **_aten_layers.LOWERINGS,
     **_recurrent.PACKING,
     torch.Tensor.type: _type,
     torch.Tensor.new: _new,
@@ -137,7 +146,10 @@ _ADAPTED: dict[Any, Callable[..., Any]] = {
     aten.copy_.default: lambda x, source, non_blocking=False: x.copy_(source),
     aten.empty_strided.default: _empty_strided,
     aten._grouped_mm.default: _grouped_mm,
-    aten.native_batch_norm.default: _native_batch_norm,
+    aten.addbmm.default: _addbmm,
+    aten.angle.default: lambda x: oxtrace.where(x.isnan(), x, (x < 0).type_as(x * 1.0) * math.pi),
+    aten.unique_dim.default: lambda x, dim, *options: x.unique(True, True, True, dim),
+    aten.unique_consecutive.default: _unique_consecutive,
 }
 _OF_OTHER_PACKAGES = {"transformers::grouped_mm_fallback": _grouped_mm}
 
@@ -171,6 +183,7 @@ def _table() -> dict[Any, Callable[..., Any]]:
         | as_functions
         | _namesakes(torch, oxtrace)
         | _namesakes(torch.linalg, oxtrace.linalg)
+        | _namesakes(torch.special, oxtrace.special)
         | _layers()
         | _ADAPTED
     )

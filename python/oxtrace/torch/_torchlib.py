@@ -31,8 +31,21 @@ if TYPE_CHECKING:
     from oxtrace.torch._run import Run
 
 _SAMPLE_SIZE = 48
-# As tests/torch_survey.py shows.
-_INACCURATE = {"aten_special_erfcx", "aten__upsample_bilinear2d_aa", "aten__upsample_bicubic2d_aa"}
+# How torchlib's functions differ from torch, by the start of their names.
+_FAULTS = {
+    "aten_addbmm": "keeps a NaN that a `beta` of 0 drops",
+    "aten_elu": "applies `input_scale` to positive elements too",
+    "aten_embedding_bag": "takes a `padding_idx` of -1 for the last row",
+    "aten_logaddexp2": "overflows",
+    "aten_nll_loss_forward": "gives a count for the total weight",
+    "aten_special_erfcx": "loses its digits",
+    "aten_unique_consecutive": "drops a first element of 2**31 - 1",
+    "aten_upsample": "picks other neighbours",
+    "aten_view_copy": "takes a size of 0 for the input's",
+    "aten__native_batch_norm_legit_functional": "gives other statistics",
+    "aten__scaled_dot_product": "gives zeros for the log-sum-exp",
+    "aten__upsample": "weighs the neighbours otherwise",
+}
 
 
 class Declined(Exception):
@@ -112,8 +125,10 @@ def _common_dtype(op: Any, args: tuple[Any, ...], result: torch.dtype) -> np.dty
 
 
 def _refuse_other_shapes(function: Any, ours: list[Traced], theirs: list[Any], given: list[Traced]) -> None:
+    if len(ours) != len(theirs):
+        raise Declined(f"torchlib's {function.name} gives {len(ours)} results, not {len(theirs)}")
     is_static = all(type(size) is int for tensor in given for size in tensor.sizes)
-    for a, b in zip(ours, theirs, strict=False):
+    for a, b in zip(ours, theirs, strict=True):
         sizes = zip(a.sizes, b.shape, strict=False)
         if a.ndim != b.ndim or (is_static and any(type(n) is int and n != m for n, m in sizes)):
             raise Declined(f"torchlib's {function.name} gives {a}, where torch gives {list(b.shape)}")
@@ -166,8 +181,9 @@ def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         function = None
     if function is None:
         raise Declined(f"torchlib has none{' for complex numbers' if is_complex else ''}")
-    if function.name in _INACCURATE:
-        raise Declined(f"torchlib's {function.name} is not accurate")
+    for start, fault in _FAULTS.items():
+        if function.name.startswith(start):
+            raise Declined(f"torchlib's {function.name} {fault}")
     kwargs = {key: value for key, value in _own.effective(kwargs).items() if value is not None}
     _refuse_ignored(op, function, args, kwargs)
     expected = _expected(op, args, kwargs)
