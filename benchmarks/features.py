@@ -30,6 +30,10 @@ def nested_bodies(g: Graph, x: Tensor, i: int) -> Tensor:
     return oxtrace.fori_loop(0, 2, lambda _, v: oxtrace.cond(g.inputs["p"], lambda: -v, lambda: v), x)
 
 
+def widening_layer(g: Graph, x: Tensor, i: int) -> Tensor:
+    return op.Pad(x, [0, 0, 0, 1]) + g.parameter(f"layers.{i}.bias", np.ones(9 + i, F))
+
+
 @oxtrace.function
 def residual(x: Tensor) -> Tensor:
     return x + x.relu()
@@ -89,10 +93,11 @@ def main() -> None:
         times = timing.best_times({"yardstick": lambda: workload.with_helper(40), **contestants}, 0.2)
         for name in contestants:
             timing.costs(name, times[name] / count, times["yardstick"] / 40 / workload.NODES_PER_BLOCK)
-        g = workload.record(count // workload.NODES_PER_BLOCK)
-        proto = g.to_proto()
-        times = timing.best_times({"ours": g.to_ir, "theirs": functools.partial(onnx_ir.from_proto, proto)})
-        timing.faster("to_ir, faster than onnx_ir.from_proto", times["ours"], times["theirs"], 1.5)
+        blocks = workload.record(count // workload.NODES_PER_BLOCK)
+        for name, g in {"blocks": blocks, "all shapes new": chain(widening_layer, count // 2)}.items():
+            theirs = functools.partial(onnx_ir.from_proto, g.to_proto())
+            times = timing.best_times({"ours": g.to_ir, "theirs": theirs})
+            timing.faster(f"to_ir against onnx_ir.from_proto, {name}", times["ours"], times["theirs"], 1.5)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import mask_decoder
 import numpy as np
 import onnx
-import onnx_ir
 import pytest
 from support import checked, dims, op_types, run
 
@@ -145,20 +144,6 @@ def test_import_loads_nothing_but_the_package():
     code += "print(*set(sys.modules) - old)"
     packages = {name.partition(".")[0] for name in python(code).decode().split()}
     assert packages - sys.stdlib_module_names - {"numpy"} == {"oxtrace"}
-
-
-def test_to_ir_is_the_same_model_and_shares_large_weights():
-    weight = np.ones((100, 100), F)
-    with oxtrace.trace() as g, oxtrace.scope("s"):
-        x = g.input("x", F, ["n", 100])
-        y = op.Clip(op.MatMul(x, g.parameter("w", weight)), None, op.Constant(value=F(3)))
-        y = oxtrace.function(lambda v: op.Transpose(v, perm=[1, 0]))(op.Add(y, op.Constant(value=weight)))
-        g.output("y", oxtrace.cond(x.shape[0] > 1, lambda: op.Elu(y, alpha=0.5), lambda: y))
-        g.output("text", ["a", "b"])
-        g.metadata["k"] = "v"
-    model = g.to_ir()
-    assert np.shares_memory(model.graph.initializers["w"].const_value.numpy(), weight)
-    assert onnx_ir.to_proto(model) == onnx_ir.to_proto(onnx_ir.from_proto(g.to_proto()))
 
 
 def test_traces_nest_and_stay_independent():

@@ -92,8 +92,8 @@ def while_loop(
         raise ArgumentError(f"carried must be a tuple, not {type(carried).__name__}")
     carry = tuple(carried)
     if _core.active_graph() is not None:
-        carry, _ = _loop(None, lambda now: cond_fn(*now), carry, lambda _, now: (as_tuple(body_fn(*now)), []))
-        return carry
+        last, _ = _loop(None, lambda now: cond_fn(*now), carry, lambda _, now: (as_tuple(body_fn(*now)), []))
+        return tuple(last)
     while cond_fn(*carry):
         carry = as_tuple(body_fn(*carry))
     return carry

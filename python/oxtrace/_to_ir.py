@@ -1,98 +1,113 @@
-"""A Graph as an onnx_ir.Model: onnx_ir reads it without its weights, which are then put in uncopied."""
+"""A Graph as an onnx_ir.Model: it is encoded without its large weights, which are then put in uncopied."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import onnx
 import onnx_ir as ir
 
+from oxtrace import _core
+from oxtrace._ir_graph import GraphReader, UnusualGraphError
+
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
 
 _LOCATION = "weights"
+_FUNCTIONS_HOLD_THEIR_TYPES = 10  # from this IR version on; before it, the main graph may hold them
 
 
-def _set_types(graph: ir.Graph, infos: list[onnx.ValueInfoProto]) -> None:
-    """Reading types takes onnx_ir half of its time, and most values repeat an earlier one's."""
-    values = {value.name: value for node in graph for value in node.outputs} | dict(graph.initializers)
-    seen: dict[bytes, tuple[ir.DataType, ir.Shape | None]] = {}
-    for info in infos:
-        value = values.get(info.name)
-        if value is None or value.is_graph_output():
-            continue
-        info.name = ""
-        key = info.SerializeToString()
-        if like := seen.get(key):
-            value.type, value.shape = ir.TensorType(like[0]), like[1]
-            continue
-        ir.serde.deserialize_value_info_proto(info, value)
-        if type(value.type) is ir.TensorType and not (
-            value.type.denotation or info.doc_string or info.metadata_props
-        ):
-            seen[key] = value.type.dtype, value.shape
-
-
-def _attributes_and_initializers(
-    graph: ir.Graph | ir.Function, pending: set[int]
-) -> Iterator[ir.Value | tuple[ir.Node, ir.Attr]]:
-    """Where a tensor can be, for as long as one is pending."""
+def _places(graph: ir.Graph | ir.Function) -> Iterator[ir.Value | tuple[ir.Node, ir.Attr]]:
+    """Where a tensor can be."""
     yield from graph.initializers.values() if isinstance(graph, ir.Graph) else ()
-    for node in graph if pending else ():
+    for node in graph:
         for attribute in list(node.attributes.values()):
             if attribute.is_ref():
                 continue
             if attribute.type in (ir.AttributeType.TENSOR, ir.AttributeType.TENSORS):
                 yield node, attribute
-            elif attribute.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
-                for body in (
-                    attribute.value if attribute.type == ir.AttributeType.GRAPHS else [attribute.value]
-                ):
-                    yield from _attributes_and_initializers(body, pending)
+            elif attribute.type == ir.AttributeType.GRAPH:
+                yield from _places(attribute.value)
+            elif attribute.type == ir.AttributeType.GRAPHS:
+                for body in attribute.value:
+                    yield from _places(body)
 
 
-def _put_weights(model: ir.Model, pending: set[int], array_at: Callable[[int], Any]) -> None:
-    def filled(tensor: Any) -> Any:
-        if not isinstance(tensor, ir.ExternalTensor) or tensor.location != _LOCATION:
-            return tensor
-        pending.discard(tensor.offset or 0)
-        array = array_at(tensor.offset or 0)
+class _Weights:
+    """The data that an encoding left out, by its offset in the file that is never written."""
+
+    def __init__(self, graph: Graph, values: dict[int, int]) -> None:
+        self._graph, self._values = graph, values
+        self._pending = set(values)
+
+    def _tensor(
+        self, offset: int, dtype: ir.DataType, shape: ir.Shape, like: Any, metadata: Any
+    ) -> ir.Tensor[Any]:
+        self._pending.discard(offset)
+        array = self._graph._array(self._values[offset])
         return ir.Tensor(
             array,
-            tensor.dtype,
-            name=tensor.name,
-            doc_string=tensor.doc_string,
-            metadata_props=tensor.metadata_props,
+            dtype,
+            shape=shape,
+            name=like.name,
+            doc_string=like.doc_string or None,
+            metadata_props=metadata,
         )
 
-    graphs: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    for graph in graphs:
-        for place in _attributes_and_initializers(graph, pending):
+    def read(self, proto: onnx.TensorProto, dtype: ir.DataType, shape: ir.Shape) -> Any:
+        if not proto.data_location:
+            return ir.serde.deserialize_tensor(proto)
+        _location, offset, _length = proto.external_data[:]
+        metadata = ir.serde.deserialize_metadata_props(proto.metadata_props)
+        return self._tensor(int(offset.value), dtype, shape, proto, metadata)
+
+    def _filled(self, tensor: Any) -> Any:
+        if not isinstance(tensor, ir.ExternalTensor):
+            return tensor
+        return self._tensor(tensor.offset or 0, tensor.dtype, tensor.shape, tensor, tensor.metadata_props)
+
+    def fill(self, graph: ir.Graph | ir.Function) -> None:
+        """Puts in those of the tensors that onnx_ir has read by itself."""
+        for place in _places(graph) if self._pending else ():
             if isinstance(place, ir.Value):
-                place.const_value = filled(place.const_value)
+                place.const_value = self._filled(place.const_value)
                 continue
             node, old = place
-            value = (
-                list(map(filled, old.value)) if old.type == ir.AttributeType.TENSORS else filled(old.value)
-            )
+            is_list = old.type == ir.AttributeType.TENSORS
+            value = list(map(self._filled, old.value)) if is_list else self._filled(old.value)
             node.attributes[old.name] = ir.Attr(old.name, old.type, value, doc_string=old.doc_string)
+
+
+def _read_model(encoded: bytes, weights: _Weights, is_loaded: bool) -> ir.Model:
+    proto = onnx.ModelProto.FromString(encoded)
+    has_stray_types = is_loaded and proto.functions and proto.ir_version < _FUNCTIONS_HOLD_THEIR_TYPES
+    if proto.configuration or has_stray_types:
+        raise UnusualGraphError
+    main = GraphReader(weights.read).read(proto.graph)
+    proto.ClearField("graph")
+    model = ir.serde.deserialize_model(proto)
+    main.opset_imports.update(model.opset_imports)
+    model.graph = main
+    return model
 
 
 def to_ir(graph: Graph) -> ir.Model:
     encoding = graph._encode(graph.metadata, _LOCATION)
-    proto = onnx.ModelProto.FromString(encoding.to_bytes())
-    infos = list(proto.graph.value_info)
-    proto.graph.ClearField("value_info")
+    encoded, values = encoding.to_bytes(), encoding.external_values()
     was_collecting = gc.isenabled()
     gc.disable()  # all that is made here stays alive, so the collector's many passes would find nothing
     try:
-        model = ir.serde.deserialize_model(proto)
-        _set_types(model.graph, infos)
+        weights = _Weights(graph, values)
+        model = _read_model(encoded, weights, _core.is_loaded(graph))
+    except UnusualGraphError:
+        weights = _Weights(graph, values)
+        model = ir.serde.deserialize_model(onnx.ModelProto.FromString(encoded))
     finally:
         if was_collecting:
             gc.enable()
-    values = encoding.external_values()
-    _put_weights(model, set(values), lambda offset: graph._array(values[offset]))
+    weights.fill(model.graph)
+    for function in model.functions.values():
+        weights.fill(function)
     return model
