@@ -60,7 +60,7 @@ def _declaration(name: str, value: Any) -> str:
         return f"{name} = {fixed[name]}"
     if isinstance(value, type):
         return f"{name}: Any"
-    return f"{name}: {'None' if value is None else 'builtins.float'}"
+    return f"{name}: {'None' if value is None else f'builtins.{type(value).__name__}'}"
 
 
 def functions() -> str:

@@ -124,6 +124,12 @@ i.unique_consecutive(True, True); x.histc(5, -2, 2); w.histc(4); T.unravel_index
 T.hann_window(b); T.hamming_window(b, False); T.cosine_similarity(x, y[:1], -1); T.LongTensor([1, 2])
 T.Tensor([1, 2]); x.type(T.IntTensor); x.to(i); x.to("cpu", T.float64); x.to(device=x.device, dtype=T.half)
 i.type(T.float32); i.type_as(x); x.cpu().detach().contiguous().data
+T.arange(end=b); T.arange(2.0, 9, 3); T.arange(s.abs(), 9, 0.75); T.arange(b, dtype=T.half, device="cpu")
+T.full((2, b), s); T.zeros(x.shape, dtype=T.bfloat16); T.ones_like(s); x.new_ones(()); x.argmin(0, True)
+v.argmax(keepdim=True); s.argmin(0, True); x.any(()); s.gather(0, T.tensor([0])); v.gather(0, T.tensor(0))
+s.index_select(0, T.tensor([0])); x.flip(()); s.flip(0); s.repeat(2); s.movedim(0, 0); i.logsumexp(2)
+x[..., [3, 0], None]; x[None, ..., j % 4]; x[0, None, :, [1, 1]]; x[..., j * 0, -1]; x[:, []]
+x.to("cpu", T.half, False, True); x.to(dtype=None, device="cpu")
 """
 
 
@@ -206,6 +212,12 @@ def test_statistics_of_too_few_elements_are_torchs(source, dtype):
 def test_a_mean_of_some_elements_is_one_node(size):
     traced = Traced(lambda _, x: x.mean(1), ["float32"], [["a", size]])
     assert op_types(traced.graph) == ["ReduceMean"]
+
+
+def test_means_over_a_size_that_may_be_0_share_its_test():
+    traced = Traced(lambda _, x: (x.mean(1), x.exp().mean(1), x.mean()), ["float32"], [["a", "b"]])
+    expected = "ReduceMean Shape Cast Where  Exp ReduceMean Where  ReduceMean Size Cast Where"
+    assert op_types(traced.graph) == expected.split()
 
 
 def test_the_table_leaves_out_no_function():

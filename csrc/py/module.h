@@ -34,7 +34,8 @@ typedef struct {
     PyObject_HEAD
     ox_graph g;
     oxpy_stage stage;
-    uint32_t open_calls; // the scratch arena is released when the last one ends
+    uint32_t open_calls;     // the scratch arena is released when the last one ends
+    uint32_t open_lowerings; // written in Python; their nodes get a source line when they return
     ox_arena_mark empty_scratch;
     PyObject *token;          // restores the trace that was active before this one
     PyObject *large_literals; // {(type id, fingerprint): value}, or NULL

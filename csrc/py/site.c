@@ -94,7 +94,8 @@ bool oxpy_compute_nodes(oxpy_graph *graph) {
 }
 
 void oxpy_note_nodes(const oxpy_call *call) {
-    stamp_nodes(call->graph, call->first_node);
+    if (!call->graph->open_lowerings)
+        stamp_nodes(call->graph, call->first_node);
     if (OX_UNLIKELY(call->graph->on_nodes) && call->graph->open_calls == 1)
         oxpy_compute_nodes(call->graph);
 }

@@ -43,11 +43,31 @@ bool oxpy_tensor_become(oxpy_tensor *tensor, const oxpy_tensor *view);
 // Makes the result of an in-place function the new value of `target`, and returns that.
 PyObject *oxpy_store_result(PyObject *target, ox_id value);
 
-// Lowers a function of at most OX_MAX_PARAMETERS arguments, of which any but the first may be NULL.
+// Lowers a function of at most OX_MAX_PARAMETERS arguments, of which those left out are NULL.
 PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyObject *const *args,
                      size_t count, bool in_place);
 
 const ox_tensor_function *oxpy_function_named(const char *name);
+
+// ---- tensor_function.c and tensor_call.c
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc call;
+    const ox_tensor_function *lowering; // or else ...
+    PyObject *python;
+    PyObject *name;
+    PyObject *parameters; // a tuple of interned names
+    int required;
+    int relation;
+    int positional; // how many parameters of a lowering in C may be given by position
+    char collects;  // whether the last of those takes any further arguments
+    char in_place;
+} oxpy_function;
+
+extern PyObject *oxpy_ignored_keywords; // a tuple of interned names
+
+PyObject *oxpy_function_call(PyObject *object, PyObject *const *args, size_t flags, PyObject *keywords);
 
 // ---- slots and tables
 
@@ -56,6 +76,10 @@ void oxpy_add_operators(PyType_Slot *slot);
 
 PyObject *oxpy_tensor_get_item(PyObject *self, PyObject *key);
 int oxpy_tensor_set_item(PyObject *self, PyObject *key, PyObject *item);
+
+PyObject *oxpy_tensor_to(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+PyObject *oxpy_tensor_make_contiguous(PyObject *self, PyObject *const *args, Py_ssize_t count,
+                                      PyObject *keywords);
 
 int oxpy_tensor_bool(PyObject *self);
 PyObject *oxpy_tensor_int(PyObject *self);
@@ -72,7 +96,7 @@ extern PyMethodDef oxpy_tensor_methods[], oxpy_tensor_functions[];
 // Fills in the slots of oxpy_tensor_spec.
 void oxpy_prepare_tensor_spec(void);
 
-// Adds the types Function and Method, and the tuple of the functions that are lowered in C.
+// Adds the types Function and Method, the functions that are lowered in C, and the ignored keywords.
 bool oxpy_add_function_types(PyObject *module);
 
 #endif

@@ -97,7 +97,7 @@ PyObject *oxpy_wrap_result(oxpy_graph *graph, ox_id value, ox_relation relation,
                            size_t count) {
     if (!value || graph->g.error.status || !ox_check_visible(&graph->g, value))
         return NULL;
-    oxpy_tensor *first = count && oxpy_is_tensor(args[0]) ? (oxpy_tensor *)args[0] : NULL;
+    oxpy_tensor *first = count && args[0] && oxpy_is_tensor(args[0]) ? (oxpy_tensor *)args[0] : NULL;
     if (first && (relation == OX_GIVES_CAST || relation == OX_GIVES_FLATTENED) && value == first->value)
         return Py_NewRef(first);
     if (first && relation >= OX_GIVES_RESHAPED && value != first->value) {

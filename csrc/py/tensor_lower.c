@@ -47,8 +47,8 @@ static ox_id lower(oxpy_graph *graph, const ox_tensor_function *function, const 
                    size_t count) {
     ox_graph *g = &graph->g;
     ox_dtype dtype = ox_type_of(g, operands[0].kind == OX_ARG_VALUE ? operands[0].id : 0)->dtype;
-    if (function->relation >= OX_GIVES_VIEW ||
-        (function->lower == ox_tensor_reduce && ox_dtype_is_float(dtype)))
+    bool reduces = function->lower == ox_tensor_reduce || function->lower == ox_tensor_arg_extreme;
+    if (function->relation >= OX_GIVES_VIEW || (reduces && ox_dtype_is_float(dtype)))
         return ox_result(ox_tensor_lower_or_repeat(g, function, operands, count), 0);
     if (dtype == OX_FLOAT64 && function->lower == ox_tensor_unary &&
         ox_tensor_lacks_float64((ox_op)function->variant))
@@ -61,11 +61,11 @@ PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyOb
     ox_graph *g = &graph->g;
     ox_operand operands[OX_MAX_PARAMETERS] = {0};
     size_t read = 0;
-    while (read < count && ((read && !args[read]) ||
-                            read_argument(graph, function->parameters[read], args[read], &operands[read])))
+    while (read < count &&
+           (!args[read] || read_argument(graph, function->parameters[read], args[read], &operands[read])))
         read++;
     // Reading a later argument may have run Python code that changed the first in place.
-    if (read == count && count > 1 && oxpy_is_tensor(args[0]))
+    if (read == count && count > 1 && args[0] && oxpy_is_tensor(args[0]))
         operands[0] = ox_arg(oxpy_tensor_value(graph, (oxpy_tensor *)args[0]));
     PyObject *result = NULL;
     if (read == count && function->split) {
@@ -76,6 +76,6 @@ PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyOb
                           : oxpy_wrap_result(graph, value, function->relation, args, count);
     }
     if (OX_UNLIKELY(!result))
-        oxpy_blame_call(g, function->name, operands, read);
+        oxpy_blame_call(g, function->name + (function->name[0] == '_'), operands, read);
     return result;
 }

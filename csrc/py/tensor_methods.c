@@ -1,4 +1,4 @@
-// The methods that record nothing, `to`, and what the lowerings that are written in Python need.
+// The methods that only describe a tensor, and what the lowerings that are written in Python need.
 #include "py/tensor.h"
 
 static const ox_type *ranked_type(const oxpy_call *call, PyObject *self) {
@@ -35,30 +35,6 @@ static PyObject *numel(PyObject *self, PyObject *Py_UNUSED(unused)) {
     return oxpy_end(&call, type ? oxpy_wrap_sym(call.graph, ox_type_size(call.g, type)) : NULL);
 }
 
-static PyObject *contiguous(PyObject *self, PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(count),
-                            PyObject *Py_UNUSED(keywords)) {
-    oxpy_call call = oxpy_begin_on(((oxpy_tensor *)self)->graph);
-    return oxpy_end(&call, oxpy_tensor_contiguous(call.graph, self));
-}
-
-static PyObject *cast_to(PyObject *self, PyObject *dtype) {
-    static const ox_tensor_function *astype;
-    oxpy_call call;
-    if (!astype)
-        astype = oxpy_function_named("astype");
-    if (!oxpy_begin(&call, "Casting a Tensor"))
-        return NULL;
-    return oxpy_end(&call, oxpy_lower(call.graph, astype, (PyObject *[]){self, dtype}, 2, false));
-}
-
-static PyObject *to(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
-    Py_ssize_t total = count + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
-    bool is_dtype = total == 1 && (PyArray_DescrCheck(args[0]) || PyType_Check(args[0]));
-    if (is_dtype && (count || PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, 0), "dtype") == 0))
-        return cast_to(self, args[0]);
-    return oxpy_delegate(self, "_tensor.habits", "to", args, (size_t)count, keywords);
-}
-
 #define WITH_KEYWORDS(name, doc) {#name, OXPY_METHOD(name), METH_FASTCALL | METH_KEYWORDS, doc}
 
 static PyObject *numpy(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -68,9 +44,10 @@ static PyObject *numpy(PyObject *self, PyObject *Py_UNUSED(unused)) {
 PyMethodDef oxpy_tensor_methods[] = {
     {"numpy", numpy, METH_NOARGS, "numpy($self, /)\n--\n\nThe value on the examples of the inputs."},
     WITH_KEYWORDS(size, "size($self, /, dim=None)\n--\n\nThe shape, or the size of one dim."),
-    WITH_KEYWORDS(contiguous, "contiguous($self, /, memory_format=None)\n--\n\nRecords nothing."),
-    WITH_KEYWORDS(
-        to, "to($self, /, *args, **kwargs)\n--\n\nCasts to a dtype or a tensor's; a device is ignored."),
+    {"contiguous", OXPY_METHOD(oxpy_tensor_make_contiguous), METH_FASTCALL | METH_KEYWORDS,
+     "contiguous($self, /, memory_format=None)\n--\n\nRecords nothing."},
+    {"to", OXPY_METHOD(oxpy_tensor_to), METH_FASTCALL | METH_KEYWORDS,
+     "to($self, /, *args, **kwargs)\n--\n\nCasts to a dtype or a tensor's; a device is ignored."},
     {"dim", rank, METH_NOARGS, "dim($self, /)\n--\n\nThe rank."},
     {"numel", numel, METH_NOARGS, "numel($self, /)\n--\n\nThe number of elements, an int or a Dim."},
     {"item", oxpy_tensor_item, METH_NOARGS,
@@ -117,20 +94,6 @@ static PyObject *result_type(PyObject *Py_UNUSED(module), PyObject *const *args,
     return oxpy_end(&call, Py_XNewRef(oxpy_numpy_dtype(dtype)));
 }
 
-// working_dtype(the name of an op, dtype)
-static PyObject *working_dtype(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    oxpy_call call;
-    ox_bytes name;
-    if (!oxpy_expect_arguments(count, 2) || !oxpy_text(args[0], "an op's name", &name))
-        return NULL;
-    ox_dtype dtype = oxpy_dtype(args[1]);
-    if (!dtype || !oxpy_begin(&call, "Choosing a dtype"))
-        return NULL;
-    ox_op op = dtype == OX_FLOAT32 ? OX_OP_COUNT : ox_op_find("", name.data);
-    return oxpy_end(&call, Py_XNewRef(oxpy_numpy_dtype(
-                               op == OX_OP_COUNT ? dtype : ox_tensor_working_dtype(call.g, op, dtype))));
-}
-
 // suspect(tensor, source): the same value, as a tensor that a write to either of the two cannot leave stale.
 static PyObject *suspect(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     oxpy_call call;
@@ -156,7 +119,6 @@ PyMethodDef oxpy_tensor_functions[] = {
     {"as_integer", as_integer, METH_O, NULL},
     {"as_shape", as_shape, METH_O, NULL},
     OXPY_FAST("result_type", result_type),
-    OXPY_FAST("working_dtype", working_dtype),
     OXPY_FAST("suspect", suspect),
     WITH_KEYWORDS(atomically, NULL),
     {0},

@@ -1,4 +1,4 @@
-// Elementwise functions, and the matrix product.
+// Elementwise functions.
 #include <math.h>
 
 #include "tensor/tensor.h"
@@ -165,16 +165,5 @@ ox_id ox_tensor_unary(ox_graph *g, int variant, const ox_operand *args) {
     value = ox_tensor_cast(g, value, ox_tensor_working_dtype(g, op, dtype));
     value = ox_tensor_node(g, op, &value, 1);
     return ox_tensor_cast(g, variant == OX_TENSOR_RSQRT ? OX_EMIT(g, Reciprocal, ox_arg(value)) : value,
-                          dtype);
-}
-
-ox_id ox_tensor_matmul(ox_graph *g, int variant, const ox_operand *args) {
-    (void)variant;
-    ox_operand pair[2];
-    ox_dtype dtype = ox_tensor_operands(g, args, 2, pair);
-    if (pair[0].kind == OX_ARG_VALUE && pair[1].kind == OX_ARG_VALUE &&
-        ox_type_of(g, pair[0].id)->dtype != ox_type_of(g, pair[1].id)->dtype)
-        return ox_fail(&g->error, OX_E_DTYPE, "both factors must have one dtype; cast one with `to`");
-    return ox_tensor_cast(g, apply_in(g, OX_OP_MatMul, pair, ox_tensor_working_dtype(g, OX_OP_MatMul, dtype)),
                           dtype);
 }

@@ -115,6 +115,15 @@ ox_id ox_tensor_type_as(ox_graph *g, int variant, const ox_operand *args) {
     return ox_tensor_as(g, &args[0], ox_tensor_operands(g, &args[1], 1, &other));
 }
 
+// The input in the working dtype of an op, which is given by its name.
+ox_id ox_tensor_for_op(ox_graph *g, int variant, const ox_operand *args) {
+    (void)variant;
+    ox_id value = ox_operand_value(g, &args[0], OX_UNDEFINED);
+    bool may_differ = ox_type_of(g, value)->dtype != OX_FLOAT32 && args[1].kind == OX_ARG_STRING;
+    ox_op op = may_differ ? ox_op_find("", args[1].string) : OX_OP_COUNT;
+    return op == OX_OP_COUNT ? value : ox_tensor_runnable(g, op, value);
+}
+
 #define BIT(dtype) (1U << OX_##dtype)
 // onnxruntime itself runs float16 through float32 wherever it has no kernel for it.
 #define FLOATS (BIT(FLOAT16) | BIT(FLOAT32) | BIT(FLOAT64))

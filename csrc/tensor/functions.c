@@ -5,8 +5,9 @@
 #define BINARY(name, lower, variant, ...) \
     {name, lower, variant, OX_GIVES_ELEMENTWISE, 2, {"input", __VA_ARGS__}, NULL}
 #define CAST(name, dtype) {name, ox_tensor_to, dtype, OX_GIVES_CAST, 1, {"input"}, NULL}
-#define REDUCTION(name, op) \
-    {name, ox_tensor_reduce, op, OX_GIVES_NEW, 1, {"input", "dim", "keepdim", "dtype"}, NULL}
+#define NEW(name, lower, variant, required, ...) \
+    {name, lower, variant, OX_GIVES_NEW, required, {__VA_ARGS__}, NULL}
+#define REDUCTION(name, lower, op) NEW(name, lower, op, 1, "input", "dim", "keepdim")
 
 const ox_tensor_function ox_tensor_functions[] = {
     BINARY("add", ox_tensor_scaled, OX_OP_Add, "other", "alpha"),
@@ -28,10 +29,10 @@ const ox_tensor_function ox_tensor_functions[] = {
     BINARY("bitwise_and", ox_tensor_bitwise, OX_OP_And, "other"),
     BINARY("bitwise_or", ox_tensor_bitwise, OX_OP_Or, "other"),
     BINARY("bitwise_xor", ox_tensor_bitwise, OX_OP_Xor, "other"),
-    {"matmul", ox_tensor_matmul, 0, OX_GIVES_NEW, 2, {"input", "other"}, NULL},
+    NEW("matmul", ox_tensor_matmul, 0, 2, "input", "other"),
+    NEW("einsum", ox_tensor_einsum, 0, 2, "equation", "*operands"),
     {"where", ox_tensor_where, 0, OX_GIVES_ELEMENTWISE, 3, {"condition", "input", "other"}, NULL},
-    {"masked_fill", ox_tensor_masked_fill, 0, OX_GIVES_NEW, 3, {"input", "mask", "value"}, NULL},
-
+    NEW("masked_fill", ox_tensor_masked_fill, 0, 3, "input", "mask", "value"),
     {"clamp", ox_tensor_clamp, 0, OX_GIVES_ELEMENTWISE, 1, {"input", "min", "max"}, NULL},
 
     UNARY("bitwise_not", OX_OP_Not),
@@ -64,6 +65,7 @@ const ox_tensor_function ox_tensor_functions[] = {
 
     {"astype", ox_tensor_to, 0, OX_GIVES_CAST, 2, {"input", "dtype"}, NULL},
     {"type_as", ox_tensor_type_as, 0, OX_GIVES_CAST, 2, {"input", "other"}, NULL},
+    {"_runnable", ox_tensor_for_op, 0, OX_GIVES_CAST, 2, {"input", "op"}, NULL},
     CAST("float", OX_FLOAT32),
     CAST("double", OX_FLOAT64),
     CAST("half", OX_FLOAT16),
@@ -75,26 +77,60 @@ const ox_tensor_function ox_tensor_functions[] = {
     CAST("byte", OX_UINT8),
     CAST("bool", OX_BOOL),
 
-    REDUCTION("sum", OX_OP_ReduceSum),
-    REDUCTION("mean", OX_OP_ReduceMean),
+    NEW("sum", ox_tensor_reduce, OX_OP_ReduceSum, 1, "input", "dim", "keepdim", "dtype"),
+    NEW("mean", ox_tensor_reduce, OX_OP_ReduceMean, 1, "input", "dim", "keepdim", "dtype"),
+    NEW("logsumexp", ox_tensor_reduce, OX_OP_ReduceLogSumExp, 2, "input", "dim", "keepdim"),
+    REDUCTION("amax", ox_tensor_reduce, OX_OP_ReduceMax),
+    REDUCTION("amin", ox_tensor_reduce, OX_OP_ReduceMin),
+    REDUCTION("_prod", ox_tensor_reduce, OX_OP_ReduceProd),
+    REDUCTION("_norm1", ox_tensor_reduce, OX_OP_ReduceL1),
+    REDUCTION("_norm2", ox_tensor_reduce, OX_OP_ReduceL2),
+    REDUCTION("any", ox_tensor_truth, OX_OP_ReduceMax),
+    REDUCTION("all", ox_tensor_truth, OX_OP_ReduceMin),
+    REDUCTION("argmax", ox_tensor_arg_extreme, OX_OP_ArgMax),
+    REDUCTION("argmin", ox_tensor_arg_extreme, OX_OP_ArgMin),
+    NEW("cumsum", ox_tensor_running, OX_OP_CumSum, 2, "input", "dim", "dtype"),
+    NEW("_cumprod", ox_tensor_running, OX_OP_CumProd, 2, "input", "dim"),
+    NEW("softmax", ox_tensor_softmax, OX_OP_Softmax, 2, "input", "dim", "dtype"),
+    NEW("log_softmax", ox_tensor_softmax, OX_OP_LogSoftmax, 2, "input", "dim", "dtype"),
 
-    {"amax", ox_tensor_reduce, OX_OP_ReduceMax, OX_GIVES_NEW, 1, {"input", "dim", "keepdim"}, NULL},
-    {"amin", ox_tensor_reduce, OX_OP_ReduceMin, OX_GIVES_NEW, 1, {"input", "dim", "keepdim"}, NULL},
-    {"softmax", ox_tensor_softmax, OX_OP_Softmax, OX_GIVES_NEW, 2, {"input", "dim", "dtype"}, NULL},
-    {"log_softmax", ox_tensor_softmax, OX_OP_LogSoftmax, OX_GIVES_NEW, 2, {"input", "dim", "dtype"}, NULL},
+    NEW("arange", ox_tensor_arange, 0, 0, "start", "end", "step", "dtype"),
+    NEW("zeros", ox_tensor_full, 0, 1, "*size", "dtype"),
+    NEW("ones", ox_tensor_full, 1, 1, "*size", "dtype"),
+    NEW("full", ox_tensor_full, OX_TENSOR_GIVEN_FILL, 2, "size", "fill_value", "dtype"),
+    NEW("new_zeros", ox_tensor_new_full, 0, 2, "input", "*size", "dtype"),
+    NEW("new_ones", ox_tensor_new_full, 1, 2, "input", "*size", "dtype"),
+    NEW("new_full", ox_tensor_new_full, OX_TENSOR_GIVEN_FILL, 3, "input", "size", "fill_value", "dtype"),
+    NEW("zeros_like", ox_tensor_full_like, 0, 1, "input", "dtype"),
+    NEW("ones_like", ox_tensor_full_like, 1, 1, "input", "dtype"),
+    NEW("full_like", ox_tensor_full_like, OX_TENSOR_GIVEN_FILL, 2, "input", "fill_value", "dtype"),
+
+    NEW("index_select", ox_tensor_index_select, 0, 3, "input", "dim", "index"),
+    NEW("gather", ox_tensor_gather, 0, 3, "input", "dim", "index"),
+    NEW("_positions", ox_tensor_positions, 0, 1, "index"),
+    NEW("_index_vector", ox_tensor_index_vector, 0, 1, "index"),
+    NEW("_element_index", ox_tensor_element_index, 0, 3, "input", "dim", "index"),
+    NEW("repeat", ox_tensor_repeat, 0, 2, "input", "*repeats"),
+    NEW("tril", ox_tensor_triangle, 0, 1, "input", "diagonal"),
+    NEW("triu", ox_tensor_triangle, 1, 1, "input", "diagonal"),
+    {"flip", ox_tensor_flip, 0, OX_GIVES_ELEMENTWISE, 1, {"input", "*dims"}, NULL},
 
     {"view", ox_tensor_reshape, 0, OX_GIVES_VIEW, 2, {"input", "*shape"}, NULL},
     {"reshape", ox_tensor_reshape, 0, OX_GIVES_RESHAPED, 2, {"input", "*shape"}, NULL},
     {"flatten", ox_tensor_flatten, 0, OX_GIVES_FLATTENED, 1, {"input", "start_dim", "end_dim"}, NULL},
+    {"unflatten", ox_tensor_unflatten, 0, OX_GIVES_VIEW, 3, {"input", "dim", "sizes"}, NULL},
     {"squeeze", ox_tensor_squeeze, 0, OX_GIVES_VIEW, 1, {"input", "*dim"}, NULL},
     {"unsqueeze", ox_tensor_unsqueeze, 0, OX_GIVES_VIEW, 2, {"input", "dim"}, NULL},
     {"transpose", ox_tensor_transpose, 0, OX_GIVES_PERMUTED, 3, {"input", "dim0", "dim1"}, NULL},
     {"t", ox_tensor_reverse_dims, 2, OX_GIVES_PERMUTED, 1, {"input"}, NULL},
     {"T", ox_tensor_reverse_dims, OX_MAX_RANK, OX_GIVES_PERMUTED, 1, {"input"}, NULL},
     {"permute", ox_tensor_permute, 0, OX_GIVES_PERMUTED, 2, {"input", "*dims"}, NULL},
+    {"movedim", ox_tensor_movedim, 0, OX_GIVES_PERMUTED, 3, {"input", "source", "destination"}, NULL},
+    {"select", ox_tensor_select, 0, OX_GIVES_PART, 3, {"input", "dim", "index"}, NULL},
+    {"narrow", ox_tensor_narrow, 0, OX_GIVES_PART, 4, {"input", "dim", "start", "length"}, NULL},
     {"expand", ox_tensor_expand, 0, OX_GIVES_PART, 2, {"input", "*size"}, NULL},
-    {"cat", ox_tensor_join, OX_OP_Concat, OX_GIVES_NEW, 1, {"tensors", "dim"}, NULL},
-    {"stack", ox_tensor_join, OX_OP_Unsqueeze, OX_GIVES_NEW, 1, {"tensors", "dim"}, NULL},
+    NEW("cat", ox_tensor_join, OX_OP_Concat, 1, "tensors", "dim"),
+    NEW("stack", ox_tensor_join, OX_OP_Unsqueeze, 1, "tensors", "dim"),
     {"split", NULL, 0, OX_GIVES_PART, 2, {"input", "split_size", "dim"}, ox_tensor_split},
     {"chunk", NULL, 0, OX_GIVES_PART, 2, {"input", "chunks", "dim"}, ox_tensor_chunk},
     {"unbind", NULL, 0, OX_GIVES_PART, 1, {"input", "dim"}, ox_tensor_unbind},

@@ -148,3 +148,64 @@ ox_id ox_tensor_index(ox_graph *g, ox_id value, const ox_index *items, size_t co
     ox_tensor_remember(g, &key, value, (ox_results){&view, 1});
     return view;
 }
+
+ox_id ox_tensor_index_with(ox_graph *g, ox_id value, const ox_index *items, size_t count, size_t place,
+                           const ox_operand *positions) {
+    ox_id view = ox_tensor_index(g, value, items, count);
+    // The axis is counted from whichever end has no ellipsis on the way.
+    int before = 0;
+    int after = 0;
+    bool follows_ellipsis = false;
+    for (size_t i = 0; i < count; i++) {
+        bool gives_axis = items[i].kind == OX_INDEX_SLICE || items[i].kind == OX_INDEX_NEW_AXIS;
+        *(i < place ? &before : &after) += gives_axis;
+        follows_ellipsis |= i < place && items[i].kind == OX_INDEX_ELLIPSIS;
+    }
+    int axis = follows_ellipsis ? ox_type_of(g, view)->rank - after : before;
+    return OX_EMIT(g, Gather, ox_arg(view), ox_arg(ox_tensor_positions(g, 0, positions)),
+                   ox_named("axis", ox_arg_int(axis)));
+}
+
+static ox_id index_along(ox_graph *g, ox_id value, int axis, ox_index item) {
+    ox_index items[OX_MAX_RANK];
+    for (int i = 0; i < axis; i++)
+        items[i] = (ox_index){.kind = OX_INDEX_SLICE};
+    items[axis] = item;
+    return lower_index(g, value, items, (size_t)axis + 1);
+}
+
+ox_id ox_tensor_select(ox_graph *g, int variant, const ox_operand *args) {
+    (void)variant;
+    ox_id value;
+    const ox_type *type = ox_tensor_ranked(g, &args[0], &value);
+    int axis = type ? ox_tensor_axis(g, &args[1], type->rank) : 0;
+    ox_index item = {.kind = OX_INDEX_SELECT, .start = ox_arg_sym(ox_tensor_integer(g, &args[2]))};
+    return index_along(g, value, axis, item);
+}
+
+ox_id ox_tensor_narrow(ox_graph *g, int variant, const ox_operand *args) {
+    (void)variant;
+    ox_syms *syms = &g->syms;
+    ox_id value;
+    const ox_type *type = ox_tensor_ranked(g, &args[0], &value);
+    if (!type || !type->rank)
+        return ox_fail(&g->error, OX_E_INDEX, "a scalar has no dims");
+    int axis = ox_tensor_axis(g, &args[1], type->rank);
+    ox_sym size = type->dims[axis];
+    ox_sym start = ox_tensor_integer(g, &args[2]);
+    ox_sym length = ox_tensor_integer(g, &args[3]);
+    if (ox_sym_lower(syms, start) < 0) {
+        ox_sym is_negative = ox_sym_min(syms, ox_sym_max(syms, ox_sym_sub(syms, 0, start), 0), 1);
+        start = ox_sym_add(syms, start, ox_sym_mul(syms, size, is_negative));
+    }
+    ox_sym stop = ox_sym_add(syms, start, length);
+    if (stop == OX_UNKNOWN || ox_sym_upper(syms, start) < 0 || ox_sym_upper(syms, length) < 0 ||
+        ox_sym_less(syms, size, stop) == OX_YES)
+        return ox_fail(&g->error, OX_E_INDEX, "those elements do not fit dim %d", axis);
+    ox_index item = {.kind = OX_INDEX_SLICE, .start = ox_arg_sym(start), .stop = ox_arg_sym(stop)};
+    // A slice would give fewer elements than were asked for, where this must fail.
+    ox_sym dims[OX_MAX_RANK];
+    memcpy(dims, type->dims, (size_t)type->rank * sizeof *dims);
+    dims[axis] = length;
+    return ox_tensor_reshape_to(g, index_along(g, value, axis, item), type->rank, dims);
+}

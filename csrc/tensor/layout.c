@@ -44,6 +44,35 @@ ox_id ox_tensor_permute(ox_graph *g, int variant, const ox_operand *args) {
     return ox_tensor_permute_by(g, value, type->rank, order);
 }
 
+ox_id ox_tensor_movedim(ox_graph *g, int variant, const ox_operand *args) {
+    (void)variant;
+    ox_id value;
+    const ox_type *type = ox_tensor_ranked(g, &args[0], &value);
+    if (!type)
+        return 0;
+    ox_sym sources[OX_MAX_RANK];
+    ox_sym destinations[OX_MAX_RANK];
+    int count = ox_tensor_axes(g, &args[1], type->rank, sources);
+    if (ox_tensor_axes(g, &args[2], type->rank, destinations) != count || g->error.status)
+        return ox_fail(&g->error, OX_E_VALUE, "it needs as many destinations as sources");
+    ox_sym order[OX_MAX_RANK] = {0};
+    uint64_t moved = 0;
+    uint64_t taken = 0;
+    for (int i = 0; i < count; i++) {
+        order[destinations[i]] = sources[i];
+        moved |= (uint64_t)1 << sources[i];
+        taken |= (uint64_t)1 << destinations[i];
+    }
+    for (int source = 0, place = 0; source < type->rank; source++) {
+        if (moved >> source & 1)
+            continue;
+        while (taken >> place & 1)
+            place++;
+        order[place++] = source;
+    }
+    return ox_tensor_permute_by(g, value, type->rank, order);
+}
+
 ox_id ox_tensor_emit_expand(ox_graph *g, ox_id value, ox_operand sizes) {
     ox_dtype dtype = ox_type_of(g, value)->dtype;
     if (dtype != OX_BFLOAT16)

@@ -1,15 +1,65 @@
-// Reductions and softmax.
+// Reductions, running totals and softmax.
+#include <math.h>
+
 #include "tensor/tensor.h"
+
+typedef struct {
+    ox_id value;
+    const ox_type *type;
+    bool keeps_dims, is_total; // a total one names no axes in its node
+    int count;
+    ox_sym axes[OX_MAX_RANK];
+} reduction;
+
+// From `input`, `dim` and `keepdim`. No dims mean all of them.
+static bool read_reduction(ox_graph *g, const ox_operand *args, reduction *r) {
+    r->type = ox_tensor_ranked(g, &args[0], &r->value);
+    if (!r->type)
+        return false;
+    r->count = ox_tensor_given(&args[1]) ? ox_tensor_axes(g, &args[1], r->type->rank, r->axes) : 0;
+    r->keeps_dims = ox_tensor_flag(g, &args[2]);
+    r->is_total = !r->count || !r->type->rank;
+    for (int i = 0; r->is_total && i < r->type->rank; i++)
+        r->axes[i] = i;
+    r->count = r->is_total ? r->type->rank : r->count;
+    return !g->error.status;
+}
+
+static bool has_elements(ox_graph *g, const reduction *r) {
+    for (int i = 0; i < r->count; i++)
+        if (r->type->dims[r->axes[i]] == 0)
+            return ox_fail(&g->error, OX_E_SHAPE, "an empty dim has no largest or smallest element");
+    return true;
+}
+
+// The result is in the op's working dtype.
+static ox_id emit_reduction(ox_graph *g, ox_op op, ox_id value, const reduction *r) {
+    if (!r->count)
+        return value;
+    // The axes count from 0, since onnxruntime ignores a negative one when the tensor is empty.
+    return ox_emit(g, op,
+                   OX_OPERANDS(ox_arg(ox_tensor_runnable(g, op, value)),
+                               r->is_total ? ox_arg(0) : ox_arg_syms(r->axes, (size_t)r->count),
+                               ox_named("keepdims", ox_arg_int(r->keeps_dims))));
+}
 
 // The dtype of the result, which is also the one that the input is converted to.
 static ox_dtype reduced_dtype(ox_graph *g, ox_op op, ox_dtype dtype, const ox_operand *wanted) {
     if (ox_tensor_given(wanted))
         dtype = (ox_dtype)wanted->integer;
-    bool is_whole = dtype == OX_BOOL || ox_dtype_is_integer(dtype);
-    if (is_whole && (op == OX_OP_ReduceMean || op == OX_OP_Softmax || op == OX_OP_LogSoftmax))
+    if (dtype != OX_BOOL && !ox_dtype_is_integer(dtype))
+        return dtype;
+    switch (op) {
+    case OX_OP_ReduceMean:
+    case OX_OP_Softmax:
+    case OX_OP_LogSoftmax:
         return ox_fail(&g->error, OX_E_DTYPE, "it takes floats, not %s; cast with `.float()`",
                        ox_dtypes[dtype].name);
-    return is_whole && op == OX_OP_ReduceSum && !ox_tensor_given(wanted) ? OX_INT64 : dtype;
+    case OX_OP_ReduceLogSumExp: return OX_FLOAT32;
+    case OX_OP_ReduceSum:
+    case OX_OP_CumSum: return ox_tensor_given(wanted) ? dtype : OX_INT64;
+    default: return dtype;
+    }
 }
 
 static bool may_be_large(const ox_graph *g, ox_id value) {
@@ -25,53 +75,93 @@ static bool may_be_large(const ox_graph *g, ox_id value) {
 }
 
 // onnxruntime adds integers up in float64. That is exact for the low 16 bits of each, and for the rest.
-static ox_id exact_sum(ox_graph *g, ox_operand *operands, size_t count) {
-    ox_id low = OX_EMIT(g, Mod, operands[0], ox_arg_int(1 << 16));
-    operands[0].id = ox_tensor_apply(g, OX_OP_Sub, operands[0].id, low);
-    ox_id high_sum = ox_emit(g, OX_OP_ReduceSum, operands, count);
-    operands[0].id = low;
-    return ox_tensor_apply(g, OX_OP_Add, high_sum, ox_emit(g, OX_OP_ReduceSum, operands, count));
+static ox_id exact_sum(ox_graph *g, ox_id value, const reduction *r) {
+    ox_id low = OX_EMIT(g, Mod, ox_arg(value), ox_arg_int(1 << 16));
+    ox_id high_sum = emit_reduction(g, OX_OP_ReduceSum, ox_tensor_apply(g, OX_OP_Sub, value, low), r);
+    return ox_tensor_apply(g, OX_OP_Add, high_sum, emit_reduction(g, OX_OP_ReduceSum, low, r));
 }
 
-// ONNX leaves the mean of no elements open, and onnxruntime gives 0. Dividing by 0 then makes it NaN.
-static ox_id nan_if_empty(ox_graph *g, ox_id mean, ox_sym elements) {
-    ox_sym divisor = ox_sym_min(&g->syms, elements, 1);
-    if (divisor == 1)
+// ONNX leaves the mean of no elements undefined, and onnxruntime gives 0.
+static ox_id nan_if_empty(ox_graph *g, ox_id mean, ox_id input, const reduction *r) {
+    int doubtful = 0;
+    ox_sym size = 0;
+    for (int i = 0; i < r->count; i++) {
+        if (ox_sym_lower(&g->syms, r->type->dims[r->axes[i]]) < 1) {
+            size = r->type->dims[r->axes[i]];
+            doubtful++;
+        }
+    }
+    if (!doubtful)
         return mean;
-    ox_operand operand = ox_arg_sym(divisor);
-    return ox_tensor_apply(g, OX_OP_Div, mean, ox_tensor_literal(g, &operand, ox_type_of(g, mean)->dtype));
+    // The test of one symbol serves every mean over it. The element count needs no arithmetic, and is as
+    // good: if only another axis is empty, so is the mean.
+    bool is_symbol = doubtful == 1 && !ox_sym_is_const(size) && !ox_sym_info(&g->syms, size)->depth;
+    ox_id count = is_symbol && g->opset >= 15 && ox_type_of(g, mean)->rank ? ox_sym_value(g, size, true)
+                                                                           : OX_EMIT(g, Size, ox_arg(input));
+    return OX_EMIT(g, Where, ox_arg(ox_tensor_cast(g, count, OX_BOOL)), ox_arg(mean), ox_arg_real(NAN));
 }
 
 ox_id ox_tensor_reduce(ox_graph *g, int variant, const ox_operand *args) {
+    ox_op op = (ox_op)variant;
+    reduction r;
+    if (!read_reduction(g, args, &r) ||
+        ((op == OX_OP_ReduceMax || op == OX_OP_ReduceMin) && !has_elements(g, &r)))
+        return 0;
+    ox_dtype dtype = reduced_dtype(g, op, r.type->dtype, &args[3]);
+    ox_id value = ox_tensor_cast(g, r.value, dtype);
+    if (op == OX_OP_ReduceSum && dtype == OX_INT64 && r.count && may_be_large(g, value))
+        return exact_sum(g, value, &r);
+    ox_id result = emit_reduction(g, op, value, &r);
+    if (op == OX_OP_ReduceMean && r.count)
+        result = nan_if_empty(g, result, ox_tensor_runnable(g, op, value), &r);
+    return ox_tensor_cast(g, result, dtype);
+}
+
+// `any`, or with the variant ReduceMin `all`.
+ox_id ox_tensor_truth(ox_graph *g, int variant, const ox_operand *args) {
+    reduction r;
+    if (!read_reduction(g, args, &r))
+        return 0;
+    ox_id bits = ox_tensor_cast(g, r.value, OX_BOOL);
+    if (r.count && !(ox_operand_is_list(&args[1]) && !args[1].count)) { // here an empty list means none
+        for (int i = 0; i < r.type->rank; i++)
+            if (ox_sym_lower(&g->syms, r.type->dims[i]) < 1) // onnxruntime refuses bools if there are none
+                bits = ox_tensor_cast(g, bits, OX_UINT8);
+        bits = ox_tensor_cast(g, emit_reduction(g, (ox_op)variant, bits, &r), OX_BOOL);
+    }
+    return r.type->dtype == OX_UINT8 ? ox_tensor_cast(g, bits, OX_UINT8) : bits;
+}
+
+// `argmax` and `argmin`. Without a dim, the position is that in the flattened tensor.
+ox_id ox_tensor_arg_extreme(ox_graph *g, int variant, const ox_operand *args) {
+    ox_op op = (ox_op)variant;
+    reduction r;
+    if (ox_operand_is_list(&args[1]))
+        return ox_fail(&g->error, OX_E_ARGUMENT, "it takes one dim, not a list");
+    if (!read_reduction(g, args, &r) || !has_elements(g, &r))
+        return 0;
+    bool flattens = r.is_total && r.type->rank != 1;
+    ox_id value = flattens ? ox_tensor_reshape_to(g, r.value, 1, (ox_sym[]){-1}) : r.value;
+    value = ox_emit(g, op,
+                    OX_OPERANDS(ox_arg(ox_tensor_runnable(g, op, value)),
+                                ox_named("axis", ox_arg_int(flattens ? 0 : r.axes[0])),
+                                ox_named("keepdims", ox_arg_int(r.keeps_dims && !flattens))));
+    bool restores_dims = flattens && r.keeps_dims && r.count;
+    return restores_dims ? OX_EMIT(g, Unsqueeze, ox_arg(value), ox_arg_syms(r.axes, (size_t)r.count)) : value;
+}
+
+// `cumsum`, and `cumprod` where the opset has it.
+ox_id ox_tensor_running(ox_graph *g, int variant, const ox_operand *args) {
     ox_op op = (ox_op)variant;
     ox_id value;
     const ox_type *type = ox_tensor_ranked(g, &args[0], &value);
     if (!type)
         return 0;
-    ox_sym axes[OX_MAX_RANK];
-    int count = ox_tensor_given(&args[1]) ? ox_tensor_axes(g, &args[1], type->rank, axes) : 0;
-    bool keeps = ox_tensor_flag(g, &args[2]);
-    ox_dtype dtype = reduced_dtype(g, op, type->dtype, &args[3]);
+    int axis = ox_tensor_axis(g, &args[1], type->rank);
+    ox_dtype dtype = reduced_dtype(g, op, type->dtype, &args[2]);
     value = ox_tensor_cast(g, value, dtype);
-    if (type->rank == 0)
-        return value;
-    for (int i = 0; i < (count ? count : type->rank) && (op == OX_OP_ReduceMax || op == OX_OP_ReduceMin); i++)
-        if (type->dims[count ? axes[i] : i] == 0)
-            return ox_fail(&g->error, OX_E_SHAPE, "an empty dim has no largest or smallest element");
-    value = ox_tensor_cast(g, value, ox_tensor_working_dtype(g, op, dtype));
-    // The axes count from 0, since onnxruntime ignores a negative one when the tensor is empty.
-    ox_operand operands[] = {ox_arg(value), count ? ox_arg_syms(axes, (size_t)count) : ox_arg(0),
-                             ox_named("keepdims", ox_arg_int(keeps))};
-    if (op == OX_OP_ReduceSum && dtype == OX_INT64 && may_be_large(g, value))
-        return exact_sum(g, operands, OX_COUNT(operands));
-    value = ox_emit(g, op, operands, OX_COUNT(operands));
-    if (op == OX_OP_ReduceMean) {
-        ox_sym elements = 1;
-        for (int i = 0; i < (count ? count : type->rank); i++)
-            if (ox_sym_lower(&g->syms, type->dims[count ? axes[i] : i]) < 1)
-                elements = ox_sym_mul(&g->syms, elements, type->dims[count ? axes[i] : i]);
-        value = nan_if_empty(g, value, elements);
-    }
+    if (type->rank)
+        value = ox_emit(g, op, OX_OPERANDS(ox_arg(ox_tensor_runnable(g, op, value)), ox_arg_int(axis)));
     return ox_tensor_cast(g, value, dtype);
 }
 
@@ -85,7 +175,7 @@ ox_id ox_tensor_softmax(ox_graph *g, int variant, const ox_operand *args) {
     if (g->opset < 13 && axis < type->rank - 1)
         return ox_fail(&g->error, OX_E_TRACE, "over any dim but the last, it needs opset 13 or newer");
     ox_dtype dtype = reduced_dtype(g, op, type->dtype, &args[2]);
-    value = ox_tensor_cast(g, ox_tensor_cast(g, value, dtype), ox_tensor_working_dtype(g, op, dtype));
+    value = ox_tensor_runnable(g, op, ox_tensor_cast(g, value, dtype));
     if (type->rank == 0)
         value = ox_tensor_reshape_to(g, value, 1, (ox_sym[]){1});
     value = ox_emit(g, op, OX_OPERANDS(ox_arg(value), ox_named("axis", ox_arg_int(axis))));

@@ -77,7 +77,7 @@ static ox_id put_slice(ox_graph *g, ox_id whole, slice s, ox_id update) {
     if (length == 0)
         return whole;
     if (s.step != 1) {
-        ox_id all = OX_EMIT(g, Range, ox_arg_int(0), ox_arg_sym(type->dims[s.axis]), ox_arg_int(1));
+        ox_id all = ox_tensor_count_to(g, type->dims[s.axis]);
         return scatter(g, whole, (int)s.axis, ox_tensor_slice(g, all, 0, s.start, s.stop, s.step), update);
     }
     ox_id parts[3];

@@ -12,7 +12,6 @@ from oxtrace import _core
 from oxtrace._eager import call_traced
 from oxtrace._ndarray import TorchArray
 from oxtrace._tensor import factories
-from oxtrace._tensor.spelling import IGNORED_KEYWORDS
 
 
 def _shape(sizes: tuple[Any, ...], size: Any) -> tuple[int, ...]:
@@ -80,7 +79,7 @@ def call_function(function: _core.Function, /, *args: Any, **kwargs: Any) -> Any
 def _computed(function: _core.Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if factory := _FACTORIES.get(function.__name__):
         try:
-            known = {key: value for key, value in kwargs.items() if key not in IGNORED_KEYWORDS}
+            known = {key: value for key, value in kwargs.items() if key not in _core.IGNORED_KEYWORDS}
             return factory(*args, **known).view(TorchArray)
         except (TypeError, ValueError, ArithmeticError):
             pass  # an unusual call: the traced function takes it, or says what is wrong with it

@@ -1,4 +1,4 @@
-"""Functions that make a tensor from sizes and numbers."""
+"""The rarer functions that make a tensor from sizes and numbers."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ from oxtrace import _core, _lower
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, BadValueError
 from oxtrace._tensor.lowering import (
+    arange,
     as_returned,
     collected,
     convert,
     floating,
+    full,
     is_float,
     new,
-    runnable,
     tensor_of,
 )
 
@@ -48,69 +49,8 @@ def scalar_tensor(s: Any, dtype: Any = None) -> Tensor:
 
 
 @new
-def full(size: Any, fill_value: Any, dtype: Any = None) -> Tensor:
-    if dtype is None:  # as for a Python number, also if it is NumPy's or a tensor
-        dtype = _core.result_type(fill_value)
-        dtype = np.float32 if is_float(dtype) else np.int64 if dtype.kind in "iu" else dtype
-    return convert(fill_value, dtype).reshape(()).expand(size)
-
-
-@new
-def zeros(*sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
-    return full(_shape(sizes, size), 0, _or(dtype, np.float32))
-
-
-@new
-def ones(*sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
-    return full(_shape(sizes, size), 1, _or(dtype, np.float32))
-
-
-@new
-def full_like(input: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
-    dtype = _or(dtype, input.dtype)
-    if input.shape is not None and all(type(size) is int for size in input.shape):
-        return full(input.shape, fill_value, dtype)
-    element = runnable("Expand", convert(fill_value, dtype).reshape(()))
-    return tensor_of(_lower.Expand(element, _lower.Shape(input))).to(dtype)
-
-
-@new
-def zeros_like(input: Tensor, dtype: Any = None) -> Tensor:
-    return full_like(input, 0, dtype)
-
-
-@new
-def ones_like(input: Tensor, dtype: Any = None) -> Tensor:
-    return full_like(input, 1, dtype)
-
-
-@new
-def new_full(input: Tensor, size: Any, fill_value: Any, dtype: Any = None) -> Tensor:
-    return full(size, fill_value, _or(dtype, input.dtype))
-
-
-@new
-def new_zeros(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
-    return new_full(input, _shape(sizes, size), 0, dtype)
-
-
-@new
-def new_ones(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
-    return new_full(input, _shape(sizes, size), 1, dtype)
-
-
-@new
 def new_tensor(input: Tensor, data: Any, dtype: Any = None) -> Tensor:
     return convert(data, _or(dtype, input.dtype))
-
-
-def _is_real(number: Any) -> bool:
-    return isinstance(number, float) or (hasattr(number, "dtype") and is_float(_core.as_dtype(number.dtype)))
-
-
-def _ramp(start: Any, step: Any, count: Any) -> Tensor:
-    """Range on floats adds the step up, and its error with it; PyTorch multiplies, in float64."""
-    return arange(count).double().mul(step).add(start)
 
 
 def _in_float64(number: Any) -> Any:
@@ -118,29 +58,10 @@ def _in_float64(number: Any) -> Any:
 
 
 @new
-def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
-    if end is None:
-        start, end = 0, start
-    bounds = [start, end, step]
-    if any(map(_is_real, bounds)):
-        dtype = _or(dtype, np.float32)
-        bounds = [int(b) if isinstance(b, float) and b.is_integer() else b for b in bounds]
-    if isinstance(step, int | float) and step == 0:
-        raise BadValueError("arange's step cannot be 0")
-    if not any(map(_is_real, bounds)):
-        result: Tensor = _lower.Range(*map(_core.as_integer, bounds))
-        return result if dtype is None else result.to(_core.as_dtype(dtype))
-    start, end, step = map(_in_float64, bounds)
-    span = (end - start) / step
-    count = math.ceil(span) if isinstance(span, float) else span.ceil().long()
-    return _ramp(start, step, count).to(dtype)
-
-
-@new
 def linspace(start: Any, end: Any, steps: Any, dtype: Any = None) -> Tensor:
     start, end, steps = _in_float64(start), _in_float64(end), _core.as_integer(steps)
     step = (end - start) / _in_float64(_core.sym_max(steps - 1, 1))
-    points = _ramp(start, step, steps)
+    points = arange(steps).double().mul(step).add(start)
     dtype = _or(dtype, np.float32)
     if dtype != np.float32:  # the last point is to be `end` itself, not a hair below it
         points = points.masked_fill(arange(steps) == _core.sym_max(steps - 1, 1), end)

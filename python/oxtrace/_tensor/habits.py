@@ -13,8 +13,6 @@ from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, BadValueError, DTypeError, TraceError
 from oxtrace._tensor.lowering import as_returned, convert, elementwise, is_float, new, view
 
-_DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu", "xla", "meta")
-
 
 class device:
     """Accepted wherever PyTorch takes a device, and ignored: the runtime decides where a graph runs."""
@@ -117,24 +115,6 @@ def result_type(tensor: Any, other: Any) -> np.dtype[Any]:
 @as_returned
 def promote_types(type1: Any, type2: Any) -> np.dtype[Any]:
     return _core.result_type(convert([0], type1), convert([0], type2))
-
-
-def _is_placement(value: Any) -> bool:
-    if isinstance(value, str):
-        return value.partition(":")[0] in _DEVICE_TYPES
-    return value is None or isinstance(value, bool) or type(value).__name__ in ("device", "memory_format")
-
-
-def to(tensor: Tensor, /, *args: Any, dtype: Any = None, copy: bool = False, **placement: Any) -> Tensor:
-    for keyword in placement.keys() - {"device", "non_blocking", "memory_format"}:
-        raise ArgumentError(f"Tensor.to takes no argument '{keyword}'")
-    for value in args:
-        if not _is_placement(value):
-            dtype = (
-                value.dtype if hasattr(value, "shape") and not isinstance(value, type | np.dtype) else value
-            )
-    result = tensor if dtype is None else convert(tensor, dtype)
-    return result.clone() if copy else result
 
 
 @as_returned

@@ -11,12 +11,14 @@ from oxtrace import _core, _lower
 from oxtrace._arrays import as_array
 from oxtrace._core import Tensor
 from oxtrace._errors import DTypeError, OutOfRangeError, ShapeError
-from oxtrace._tensor.factories import arange, full
 from oxtrace._tensor.lowering import (
     along,
+    arange,
     axis_of,
     convert,
     differ,
+    full,
+    index_vector,
     new,
     positions,
     same,
@@ -24,8 +26,8 @@ from oxtrace._tensor.lowering import (
     tensor_of,
     where,
 )
-from oxtrace._tensor.scatter import index_add, index_vector
-from oxtrace._tensor.shapes import broadcast_tensors, movedim
+from oxtrace._tensor.scatter import index_add
+from oxtrace._tensor.shapes import broadcast_tensors
 
 _ALL = slice(None)
 
@@ -35,7 +37,7 @@ def _read_item(item: Any) -> Any:
     if item is None or item is ... or type(item) in (slice, int, _core.Dim):
         return item
     if isinstance(item, list | tuple | range) and not item:
-        return convert([], np.int64)
+        return positions([])
     if isinstance(item, float | str | np.floating):
         raise OutOfRangeError(
             f"an index is an int, a slice, None, a mask or a tensor of integers, not {item!r}"
@@ -104,8 +106,8 @@ def _result_axes(axes: list[int], count: int) -> list[int]:
     return list(range(first, first + count))
 
 
-def _move(x: Tensor, source: Any, destination: Any) -> Tensor:
-    return movedim(x, list(source), list(destination))
+def _first(count: int) -> list[int]:
+    return list(range(count))
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
@@ -115,11 +117,11 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     (axis, first), *others = advanced.items()
     if not others and not (_is_mask(first) and first.ndim > 1):
         index = _true_positions(first).squeeze(0) if _is_mask(first) else first
-        return tensor_of(_lower.Gather(view, index, axis=axis)).clone()
+        return view[along(axis, index)]
     axes, coordinates = _coordinates(advanced)
     count = coordinates.dim() - 1
-    picked = _lower.GatherND(_move(view, axes, range(len(axes))), coordinates)
-    return _move(picked, range(count), _result_axes(axes, count)).clone()
+    picked = tensor_of(_lower.GatherND(view.movedim(axes, _first(len(axes))), coordinates))
+    return picked.movedim(_first(count), _result_axes(axes, count)).clone()
 
 
 def _put(view: Tensor, advanced: dict[int, Any], value: Any, accumulate: bool) -> Tensor:
@@ -134,17 +136,17 @@ def _put(view: Tensor, advanced: dict[int, Any], value: Any, accumulate: bool) -
             return where(mask, values.view(shape[split:]), view)
     axes, coordinates = _coordinates(advanced)
     count = coordinates.dim() - 1
-    front = _move(view, axes, range(len(axes)))
+    front = view.movedim(axes, _first(len(axes)))
     places = _result_axes(axes, count)
     rest = front.shape[len(axes) :]
-    updates = full((*rest[: places[0]], *coordinates.shape[:-1], *rest[places[0] :]), 0, view.dtype).clone()
-    updates = _move(updates.copy_(values), places, range(count))
+    updates = full((*rest[: places[0]], *coordinates.shape[:-1], *rest[places[0] :]), 0, view.dtype)
+    updates = updates.copy_(values).movedim(places, _first(count))
     if accumulate:
         sizes = front.shape[: len(axes)]
         rows = _lower.GatherND(arange(math.prod(sizes)).view(sizes), coordinates).flatten()
         flat = index_add(front.flatten(0, len(axes) - 1), 0, rows, updates.flatten(0, count - 1))
-        return _move(flat.view(front.shape), range(len(axes)), axes)
-    return _move(_lower.ScatterND(front, coordinates, updates), range(len(axes)), axes)
+        return flat.view(front.shape).movedim(_first(len(axes)), axes)
+    return tensor_of(_lower.ScatterND(front, coordinates, updates)).movedim(_first(len(axes)), axes)
 
 
 def set_item(x: Tensor, key: Any, value: Any, accumulate: bool = False) -> None:

@@ -14,16 +14,25 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._core import Tensor
-from oxtrace._errors import BadValueError, DTypeError, OutOfRangeError, TraceError
+from oxtrace._errors import BadValueError, OutOfRangeError, TraceError
 
 Dims: TypeAlias = int | Sequence[int] | None
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
-FUNCTIONS = dict(_core.LOWERED)
+FUNCTIONS = {name: function for name, function in _core.LOWERED.items() if name[0] != "_"}
 convert: Callable[[Any, Any], Tensor] = FUNCTIONS["astype"]  # also of a literal, which is rounded only once
 where: Callable[[Any, Any, Any], Tensor] = FUNCTIONS["where"]
 cat: Callable[..., Tensor] = FUNCTIONS["cat"]
 stack: Callable[..., Tensor] = FUNCTIONS["stack"]
+arange: Callable[..., Tensor] = FUNCTIONS["arange"]
+full: Callable[..., Tensor] = FUNCTIONS["full"]
+full_like: Callable[..., Tensor] = FUNCTIONS["full_like"]
+
+# csrc/tensor/tensor.h describes these.
+runnable: Callable[[Tensor, str], Tensor] = _core.LOWERED["_runnable"]
+positions: Callable[[Any], Tensor] = _core.LOWERED["_positions"]
+index_vector: Callable[[Any], Tensor] = _core.LOWERED["_index_vector"]
+element_index: Callable[[Tensor, int, Any], Tensor] = _core.LOWERED["_element_index"]
 
 _NEW, _ELEMENTWISE, _AS_RETURNED, _VIEW = range(4)
 
@@ -124,18 +133,6 @@ def precise(x: Tensor) -> Tensor:
 def promoted(*operands: Any) -> list[Tensor]:
     dtype = _core.result_type(*operands)
     return [convert(operand, dtype) for operand in operands]
-
-
-def runnable(op: str, x: Tensor) -> Tensor:
-    """In a dtype for which onnxruntime has that op's kernel."""
-    return x.to(_core.working_dtype(op, x.dtype))
-
-
-def positions(index: Any) -> Tensor:
-    tensor = tensor_of(index)
-    if tensor.dtype.kind not in "iu":
-        raise DTypeError(f"an index must hold integers, not {tensor.dtype}")
-    return tensor if tensor.dtype == np.int32 else tensor.long()
 
 
 def with_shape(x: Tensor, shape: Sequence[Any]) -> Tensor:

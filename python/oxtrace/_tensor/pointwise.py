@@ -10,12 +10,12 @@ import numpy as np
 from oxtrace import _core, _lower
 from oxtrace._core import Tensor
 from oxtrace._errors import DTypeError
-from oxtrace._tensor.factories import full_like
 from oxtrace._tensor.habits import finfo
 from oxtrace._tensor.lowering import (
     convert,
     elementwise,
     floating,
+    full_like,
     is_float,
     precise,
     promoted,
@@ -187,13 +187,13 @@ def addcdiv(input: Tensor, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Ten
 def isnan(input: Tensor) -> Tensor:
     if not is_float(input.dtype):
         return full_like(input, False, np.bool_)
-    return tensor_of(_lower.IsNaN(runnable("IsNaN", input)))
+    return tensor_of(_lower.IsNaN(runnable(input, "IsNaN")))
 
 
 def _is_infinite(input: Tensor, **signs: int) -> Tensor:
     if not is_float(input.dtype):
         return full_like(input, False, np.bool_)
-    return tensor_of(_lower.IsInf(runnable("IsInf", input), **signs))
+    return tensor_of(_lower.IsInf(runnable(input, "IsInf"), **signs))
 
 
 @elementwise

@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from oxtrace import _lower
 from oxtrace._core import Tensor
-from oxtrace._errors import ArgumentError, ShapeError
-from oxtrace._tensor.factories import zeros
+from oxtrace._errors import ShapeError
 from oxtrace._tensor.lowering import (
     axis_of,
     differ,
     listed,
     new,
     promoted,
-    runnable,
     same,
     stack,
     tensor_of,
@@ -74,19 +71,6 @@ def addmv(input: Tensor, mat: Any, vec: Any, *, beta: Any = 1, alpha: Any = 1) -
 @new
 def baddbmm(input: Tensor, batch1: Any, batch2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     return _added(input, bmm(batch1, batch2), beta, alpha)
-
-
-@new
-def einsum(equation: str, *operands: Any) -> Tensor:
-    if len(operands) == 1 and isinstance(operands[0], list | tuple):
-        operands = tuple(operands[0])
-    if not isinstance(equation, str) or not operands:
-        raise ArgumentError("einsum takes an equation, as a str, and its tensors")
-    tensors = promoted(*operands)
-    result = _lower.Einsum(*(runnable("Einsum", x) for x in tensors), equation="".join(equation.split()))
-    if any(same(x.numel(), 0) for x in tensors):  # onnxruntime's kernel may divide by that size
-        result = zeros(result.shape)
-    return tensor_of(result).to(tensors[0].dtype)
 
 
 @new

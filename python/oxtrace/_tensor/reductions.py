@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from oxtrace import _core, _lower
+from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, DTypeError
-from oxtrace._tensor.factories import arange
 from oxtrace._tensor.lowering import (
     Dims,
     along,
+    arange,
     as_returned,
     axes_of,
     axis_of,
@@ -25,7 +25,6 @@ from oxtrace._tensor.lowering import (
     new,
     opset,
     precise,
-    runnable,
     tensor_of,
     where,
 )
@@ -33,31 +32,10 @@ from oxtrace._tensor.lowering import (
 _MOST_DIFFERENCES = 10_000  # each takes nodes of its own
 _MOST_FACTORS = 8  # that are multiplied one by one
 
-
-def _reduce(op: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    axes = axes_of(dim, x.dim())
-    if not axes:
-        return x
-    reduced = getattr(_lower, op)(runnable(op, x), axes=None if dim is None else axes, keepdims=int(keepdim))
-    return tensor_of(reduced).to(x.dtype)
-
-
-def _truth(op: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    bits = input.bool()
-    if dim not in ((), []):
-        may_be_empty = (input.numel() > 0) is not True  # onnxruntime then refuses bools
-        bits = _reduce(op, bits.byte() if may_be_empty else bits, dim, keepdim).bool()
-    return bits.byte() if input.dtype == np.uint8 else bits
-
-
-@new
-def _any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return _truth("ReduceMax", input, dim, keepdim)
-
-
-@new
-def _all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return _truth("ReduceMin", input, dim, keepdim)
+# Single ops, in the input's dtype.
+_prod: Callable[..., Tensor] = _core.LOWERED["_prod"]
+_cumprod: Callable[..., Tensor] = _core.LOWERED["_cumprod"]
+_NORMS: dict[int, Callable[..., Tensor]] = {1: _core.LOWERED["_norm1"], 2: _core.LOWERED["_norm2"]}
 
 
 @new
@@ -65,7 +43,7 @@ def allclose(
     input: Tensor, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """The answer is a bool tensor."""
-    return _all(input.isclose(other, rtol, atol, equal_nan))
+    return input.isclose(other, rtol, atol, equal_nan).all()
 
 
 @new
@@ -147,7 +125,7 @@ def norm(input: Tensor, p: Any = 2, dim: Dims = None, keepdim: bool = False, *, 
     if isinstance(p, str):
         raise BadValueError(f"the norm {p!r} needs singular values, for which ONNX has no op")
     if p in (1, 2) and x.dim():
-        result = _reduce(f"ReduceL{int(p)}", x, dim, keepdim)
+        result = _NORMS[p](x, dim, keepdim)
     elif math.isinf(p):
         result = x.abs().amax(dim, keepdim) if p > 0 else x.abs().amin(dim, keepdim)
     elif p == 0:
@@ -162,18 +140,8 @@ def dist(input: Tensor, other: Any, p: Any = 2) -> Tensor:
     return norm(input - other, p)
 
 
-@new
-def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
-    return _reduce("ReduceLogSumExp", floating(input), dim, keepdim)
-
-
 def _accumulated(input: Tensor, dtype: Any) -> Tensor:
     return input.to(dtype) if dtype is not None else input if is_float(input.dtype) else input.long()
-
-
-def _running(op: str, x: Tensor, dim: int) -> Tensor:
-    axis = axis_of(dim, x.dim())
-    return tensor_of(getattr(_lower, op)(runnable(op, x), axis)).to(x.dtype) if x.dim() else x
 
 
 def running(x: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
@@ -199,21 +167,16 @@ def running(x: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor]) ->
 
 
 @new
-def cumsum(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    return _running("CumSum", _accumulated(input, dtype), dim)
-
-
-@new
 def cumprod(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
     x = _accumulated(input, dtype)
-    return _running("CumProd", x, dim) if opset() >= 26 else running(x, dim, lambda a, b: a * b)
+    return _cumprod(x, dim) if opset() >= 26 else running(x, dim, lambda a, b: a * b)
 
 
 @new
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
     x = _accumulated(input, dtype)
     if is_float(x.dtype) or input.dtype == np.bool_:
-        return _reduce("ReduceProd", x, dim, keepdim)
+        return _prod(x, dim, keepdim)
     # onnxruntime multiplies integers in float64.
     for axis in sorted(axes_of(dim, x.dim()), reverse=True):
         if isinstance(x.size(axis), int) and 0 < x.size(axis) <= _MOST_FACTORS:

@@ -1,4 +1,4 @@
-"""Gathering and scattering along one axis."""
+"""Scattering along one axis, and the rarer forms of gathering."""
 
 from __future__ import annotations
 
@@ -10,10 +10,14 @@ import numpy as np
 from oxtrace import _lower
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, ShapeError
-from oxtrace._tensor.factories import arange, full, full_like
 from oxtrace._tensor.lowering import (
+    arange,
     axis_of,
     convert,
+    element_index,
+    full,
+    full_like,
+    index_vector,
     is_float,
     new,
     opset,
@@ -23,20 +27,7 @@ from oxtrace._tensor.lowering import (
     tensor_of,
     where,
 )
-from oxtrace._tensor.shapes import broadcast_shapes, movedim
-
-
-def index_vector(index: Any) -> Tensor:
-    tensor = positions(index)
-    if tensor.dim() > 1:
-        raise ShapeError(f"the index must be a vector, not {tensor!r}")
-    return tensor.flatten()
-
-
-@new
-def index_select(input: Tensor, dim: int, index: Any) -> Tensor:
-    picked: Tensor = _lower.Gather(input.atleast_1d(), index_vector(index), axis=axis_of(dim, input.dim()))
-    return picked if input.dim() else picked.view(())
+from oxtrace._tensor.shapes import broadcast_shapes
 
 
 @new
@@ -53,30 +44,15 @@ def take(input: Tensor, index: Any) -> Tensor:
     return tensor_of(_lower.Gather(input.flatten(), positions(index)))
 
 
-def _check_index(input: Tensor, axis: int, index: Tensor) -> None:
-    is_larger = [(own > size) is True for own, size in zip(index.shape, input.shape, strict=False)]
-    if index.dim() != input.dim() or any(is_larger[:axis] + is_larger[axis + 1 :]):
-        raise ShapeError(f"the index {index!r} does not fit {input!r} along dim {axis}")
-
-
-@new
-def gather(input: Tensor, dim: int, index: Any) -> Tensor:
-    axis, index = axis_of(dim, input.dim()), positions(index)
-    _check_index(input.atleast_1d(), axis, index.atleast_1d())
-    return tensor_of(_lower.GatherElements(input.atleast_1d(), index.atleast_1d(), axis=axis)).view(
-        index.shape
-    )
-
-
 @new
 def take_along_dim(input: Tensor, indices: Any, dim: int | None = None) -> Tensor:
     index = positions(indices)
     if dim is None:
-        return gather(input.flatten(), 0, index.flatten())
+        return input.flatten().gather(0, index.flatten())
     axis = axis_of(dim, input.dim())
     shape = broadcast_shapes(*((*x.shape[:axis], 1, *x.shape[axis + 1 :]) for x in (input, index)))
     kept = (*shape[:axis], -1, *shape[axis + 1 :])
-    return gather(input.expand(kept), axis, index.expand(kept))
+    return input.expand(kept).gather(axis, index.expand(kept))
 
 
 # By PyTorch's name: ONNX's name, the first opset that has it, and the elementwise function.
@@ -98,20 +74,21 @@ def _neutral(reduce: str, dtype: np.dtype[Any]) -> Any:
 def _scatter(input: Tensor, dim: int, index: Any, src: Any, reduce: str | None) -> Tensor:
     if input.dim() == 0:
         return _scatter(input.view(1), dim, positions(index).atleast_1d(), src, reduce).view(())
-    axis, index, values = axis_of(dim, input.dim()), positions(index), convert(src, input.dtype)
-    _check_index(input, axis, index)
+    axis, values = axis_of(dim, input.dim()), convert(src, input.dtype)
+    index = element_index(input, axis, index).atleast_1d()
     if values.dim() == 0:
         values = full_like(index, values, input.dtype)
-    elif values.dim() != index.dim() or any(
-        (a < b) is True for a, b in zip(values.shape, index.shape, strict=True)
-    ):
-        raise ShapeError(f"the source {values!r} is smaller than the index {index!r}")
-    values = values[tuple(map(slice, index.shape))]
+    elif not all(map(same, values.shape, index.shape)) or values.dim() != index.dim():
+        if values.dim() != index.dim() or any(
+            (a < b) is True for a, b in zip(values.shape, index.shape, strict=True)
+        ):
+            raise ShapeError(f"the source {values!r} is smaller than the index {index!r}")
+        values = values[tuple(map(slice, index.shape))]
     if reduce is None:
         return tensor_of(_lower.ScatterElements(input, index, values, axis=axis))
     reduction, since, combine = _REDUCTIONS[reduce]
     if opset() >= since:
-        wide = input.float() if is_float(input.dtype) and input.dtype.itemsize < 4 else runnable("Max", input)
+        wide = input.float() if is_float(input.dtype) and input.dtype.itemsize < 4 else runnable(input, "Max")
         result = _lower.ScatterElements(wide, index, values.to(wide.dtype), axis=axis, reduction=reduction)
         return tensor_of(result).to(input.dtype)
     # Older opsets have no such scatter, so each value is compared with each position that it could go to.
@@ -121,7 +98,7 @@ def _scatter(input: Tensor, dim: int, index: Any, src: Any, reduce: str | None) 
     result = input.clone()
     if not same(index.size(axis), 0):
         reached = result[tuple(slice(None) if i == axis else slice(n) for i, n in enumerate(index.shape))]
-        reached.copy_(getattr(reached, combine)(movedim(getattr(spread, reduce)(axis), -1, axis)))
+        reached.copy_(getattr(reached, combine)(getattr(spread, reduce)(axis).movedim(-1, axis)))
     return result
 
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from oxtrace import _core, _lower
 from oxtrace._core import Tensor
-from oxtrace._errors import BadValueError, ShapeError
-from oxtrace._tensor.factories import arange, full
+from oxtrace._errors import BadValueError
 from oxtrace._tensor.lowering import (
+    arange,
     as_returned,
     axis_of,
+    full,
     new,
     promoted,
     runnable,
@@ -28,27 +29,6 @@ ValuesAndIndices = collections.namedtuple("ValuesAndIndices", ["values", "indice
 MinAndMax = collections.namedtuple("MinAndMax", ["min", "max"])
 
 
-def _position_of_extreme(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
-    if dim is None or input.dim() == 0:
-        return _position_of_extreme(op, input.flatten(), dim or 0, False).view(
-            [1] * input.dim() * bool(keepdim)
-        )
-    if same(input.size(dim), 0):
-        raise ShapeError(f"dim {dim} of {input!r} is empty, and has no largest or smallest element")
-    axis = axis_of(dim, input.dim())
-    return tensor_of(getattr(_lower, op)(runnable(op, input), axis=axis, keepdims=int(keepdim)))
-
-
-@new
-def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    return _position_of_extreme("ArgMax", input, dim, keepdim)
-
-
-@new
-def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    return _position_of_extreme("ArgMin", input, dim, keepdim)
-
-
 def _is_dim(value: Any) -> bool:
     return value is None or isinstance(value, int | np.integer)
 
@@ -58,7 +38,7 @@ def _max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = 
     if other is not None or not _is_dim(dim):
         return input.maximum(dim if other is None else other)
     values = input.amax(dim, keepdim)
-    return values if dim is None else ValuesAndIndices(values, argmax(input, dim, keepdim).clone())
+    return values if dim is None else ValuesAndIndices(values, input.argmax(dim, keepdim))
 
 
 @as_returned
@@ -66,7 +46,7 @@ def _min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = 
     if other is not None or not _is_dim(dim):
         return input.minimum(dim if other is None else other)
     values = input.amin(dim, keepdim)
-    return values if dim is None else ValuesAndIndices(values, argmin(input, dim, keepdim).clone())
+    return values if dim is None else ValuesAndIndices(values, input.argmin(dim, keepdim))
 
 
 @as_returned
@@ -80,7 +60,7 @@ def topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: boo
     if same(k, 0):  # TopK must pick something
         nothing = input.narrow(axis, 0, 0).clone()
         return ValuesAndIndices(nothing, nothing.long().clone())
-    values, indices = _lower.TopK(runnable("TopK", input.atleast_1d()), [k], axis=axis, largest=int(largest))
+    values, indices = _lower.TopK(runnable(input.atleast_1d(), "TopK"), [k], axis=axis, largest=int(largest))
     if input.dim() == 0:
         values, indices = values.view(()), indices.view(())
     return ValuesAndIndices(values.to(input.dtype), indices)

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import math
 from typing import Any
 
-from oxtrace import _core, _lower
+from oxtrace import _core
 from oxtrace._core import Tensor
-from oxtrace._errors import BadValueError, OutOfRangeError, ShapeError
-from oxtrace._tensor.factories import arange, zeros
+from oxtrace._errors import BadValueError, ShapeError
 from oxtrace._tensor.lowering import (
     Dims,
     along,
+    arange,
     as_returned,
-    axes_of,
     axis_of,
     cat,
     collected,
@@ -22,8 +20,6 @@ from oxtrace._tensor.lowering import (
     elementwise,
     listed,
     new,
-    opset,
-    runnable,
     same,
     stack,
     tensor_of,
@@ -53,46 +49,8 @@ def ravel(input: Tensor) -> Tensor:
 
 
 @view
-def unflatten(input: Tensor, dim: int, sizes: Any) -> Tensor:
-    shape, axis, parts = input.size(), axis_of(dim, input.dim()), list(_core.as_shape(sizes))
-    for i, part in enumerate(parts):
-        if same(part, -1):
-            parts[i] = shape[axis] // (math.prod(parts[:i] + parts[i + 1 :]) or 1)
-    if not shape or not parts or differ(math.prod(parts), shape[axis]):
-        raise ShapeError(f"the sizes {sizes} do not multiply to dim {dim} of {input!r}")
-    return input.view(*shape[:axis], *parts, *shape[axis + 1 :])
-
-
-@view
-def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
-    rank = input.dim()
-    if len(listed(source)) != len(listed(destination)):
-        raise BadValueError("movedim needs as many destinations as sources")
-    moved = dict(zip(axes_of(destination, rank), axes_of(source, rank), strict=True))
-    others = (axis for axis in range(rank) if axis not in moved.values())
-    return input.permute([moved[axis] if axis in moved else next(others) for axis in range(rank)])
-
-
-@view
-def select(input: Tensor, dim: int, index: Any) -> Tensor:
-    return input[along(axis_of(dim, input.dim()), index)]
-
-
-@view
-def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
-    size, start, length = input.size(dim), _core.as_integer(start), _core.as_integer(length)
-    if (start >= 0) is not True:
-        start = start + size * _core.sym_min(_core.sym_max(-start, 0), 1)
-    if (start < 0) is True or (length < 0) is True or (start + length > size) is True:
-        raise OutOfRangeError(f"{length} elements from {start} on do not fit dim {dim} of {input!r}")
-    axis = axis_of(dim, input.dim())
-    part = input[along(axis, slice(start, start + length))]
-    return part.view(*input.shape[:axis], length, *input.shape[axis + 1 :])
-
-
-@view
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    matrices = movedim(input, (dim1, dim2), (-2, -1))
+    matrices = input.movedim((dim1, dim2), (-2, -1))
     *batch, rows, columns = matrices.shape
     size = _core.sym_min(rows + min(offset, 0), columns - max(offset, 0))
     size, start = _core.sym_max(size, 0), offset if offset >= 0 else -offset * columns
@@ -108,7 +66,7 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     if (size > length) is True or (step < 1) is True:
         raise ShapeError(f"windows of {size} with a step of {step} do not fit dim {dimension} of {input!r}")
     index = arange((length - size) // step + 1)[:, None] * step + arange(size)
-    return _core.suspect(movedim(_lower.Gather(input, index, axis=axis), axis + 1, -1), input)
+    return _core.suspect(input[along(axis, index)].movedim(axis + 1, -1), input)
 
 
 @as_returned
@@ -213,13 +171,6 @@ def column_stack(tensors: Any) -> Tensor:
 
 
 @elementwise
-def flip(input: Tensor, *more: Any, dims: Dims = None) -> Tensor:
-    given = collected(more) if more else dims
-    axes = axes_of(given, input.dim()) if given is None or listed(given) else []
-    return input[tuple(slice(None, None, -1 if axis in axes else 1) for axis in range(input.dim()))]
-
-
-@elementwise
 def fliplr(input: Tensor) -> Tensor:
     return input[:, ::-1]
 
@@ -232,7 +183,7 @@ def flipud(input: Tensor) -> Tensor:
 @elementwise
 def rot90(input: Tensor, k: int = 1, dims: tuple[int, int] = (0, 1)) -> Tensor:
     first, second = dims
-    flipped = flip(input, [[], [second], [first, second], [first]][k % 4])
+    flipped = input.flip([[], [second], [first, second], [first]][k % 4])
     return flipped.transpose(first, second) if k % 2 else flipped
 
 
@@ -254,22 +205,9 @@ def roll(input: Tensor, shifts: Any, dims: Dims = None) -> Tensor:
 
 
 @new
-def repeat(input: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
-    times = _core.as_shape(collected(counts) if repeats is None else repeats)
-    if len(times) < input.dim() or any((count < 0) is True for count in times):
-        raise ShapeError(f"repeat needs a count from 0 up for each dim of {input!r}, not {times}")
-    shape = (1,) * (len(times) - input.dim()) + input.shape
-    pairs = list(zip(shape, times, strict=True))
-    if all(same(size, 1) or same(count, 1) for size, count in pairs):
-        return input.expand([size * count for size, count in pairs])
-    tiled: Tensor = _lower.Tile(runnable("Tile", input.view(shape)), times)
-    return tiled.to(input.dtype)
-
-
-@new
 def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
     times = _core.as_shape(collected(counts) if dims is None else dims)
-    return repeat(input, (1,) * (input.dim() - len(times)) + times)
+    return input.repeat((1,) * (input.dim() - len(times)) + times)
 
 
 @new
@@ -292,35 +230,12 @@ def repeat_interleave(
     return input.index_select(axis, (arange(total)[:, None] >= counts.cumsum(0)).sum(1))
 
 
-def _triangle(input: Tensor, diagonal: Any, upper: bool) -> Tensor:
-    if input.dim() < 2:
-        raise ShapeError(f"a triangle needs at least 2 dims, not {input!r}")
-    diagonal = _core.as_integer(diagonal)
-    if opset() >= 14:
-        kept = _lower.Trilu(
-            runnable("Trilu", input), None if same(diagonal, 0) else diagonal, upper=int(upper)
-        )
-        return tensor_of(kept).to(input.dtype)
-    rows, columns = arange(input.size(-2))[:, None] + diagonal, arange(input.size(-1))
-    return input.masked_fill(columns < rows if upper else columns > rows, 0)
-
-
-@new
-def tril(input: Tensor, diagonal: Any = 0) -> Tensor:
-    return _triangle(input, diagonal, upper=False)
-
-
-@new
-def triu(input: Tensor, diagonal: Any = 0) -> Tensor:
-    return _triangle(input, diagonal, upper=True)
-
-
 @new
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     size = input.size(-1) + abs(offset)
-    matrices = zeros((*input.shape[:-1], size, size), dtype=input.dtype).clone()
+    matrices = input.new_zeros(*input.shape[:-1], size, size)
     diagonal(matrices, offset, -2, -1).copy_(input)
-    return movedim(matrices, (-2, -1), (dim1, dim2))
+    return matrices.movedim((-2, -1), (dim1, dim2))
 
 
 @new

@@ -13,16 +13,6 @@ from oxtrace._tensor.lowering import tensor_of
 if TYPE_CHECKING:
     import inspect
 
-# These say where or how PyTorch keeps a tensor, which a graph leaves to its runtime.
-IGNORED_KEYWORDS = {
-    "device",
-    "layout",
-    "memory_format",
-    "non_blocking",
-    "pin_memory",
-    "requires_grad",
-    "sparse_grad",
-}
 _SYNONYMS = (
     ("dim", "dims", "axis", "axes"),
     ("keepdim", "keepdims"),
@@ -57,10 +47,12 @@ def call_respelled(function: _core.Function, /, *args: Any, **given: Any) -> Any
         return args[0].copy_(rounded) if function._in_place else rounded
     keywords: dict[str, Any] = {}
     for keyword, value in given.items():
-        if keyword in IGNORED_KEYWORDS or (keyword in ("out", "generator") and value is None):
+        if keyword in _core.IGNORED_KEYWORDS or (keyword in ("out", "generator") and value is None):
             continue
         parameter = _respelled(function, keyword)
-        if parameter in keywords or (not function._python and parameter in parameters[: len(args)]):
+        if parameter in keywords or (
+            not function._python and parameter in parameters[: min(len(args), function._positional)]
+        ):
             raise ArgumentError(f"{function!r} was given '{parameter}' twice")
         keywords[parameter] = value
     if not args and parameters[:1] == ("input",) and "input" in keywords:
@@ -70,7 +62,7 @@ def call_respelled(function: _core.Function, /, *args: Any, **given: Any) -> Any
             raise ArgumentError(f"{function!r} needs the argument '{parameter}'")
     if function._python and function._required:
         args = (tensor_of(args[0]), *args[1:])
-    elif not function._python and len(args) > len(parameters) and not function._collects:
+    elif not function._python and len(args) > function._positional and not function._collects:
         raise ArgumentError(f"{function!r} takes at most {len(parameters)} arguments, not {len(args)}")
     return function(*args, **keywords)
 
@@ -100,14 +92,16 @@ def _own_signature(function: _core.Function) -> inspect.Signature:
     if function._python:
         return inspect.signature(function._python)
     parameter = inspect.Parameter
-    names = function._parameters
-    fixed = [
-        parameter(
-            name, parameter.POSITIONAL_OR_KEYWORD, default=parameter.empty if i < function._required else None
-        )
-        for i, name in enumerate(names[:-1] if function._collects else names)
-    ]
-    return inspect.Signature(fixed + [parameter(names[-1], parameter.VAR_POSITIONAL)] * function._collects)
+    parameters = []
+    for i, name in enumerate(function._parameters):
+        if function._collects and i == function._positional - 1:
+            parameters.append(parameter(name, parameter.VAR_POSITIONAL))
+        else:
+            kind = parameter.POSITIONAL_OR_KEYWORD if i < function._positional else parameter.KEYWORD_ONLY
+            parameters.append(
+                parameter(name, kind, default=parameter.empty if i < function._required else None)
+            )
+    return inspect.Signature(parameters)
 
 
 def docstring(function: _core.Function) -> str:

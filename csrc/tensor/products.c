@@ -1,0 +1,51 @@
+// The matrix product and einsum.
+#include "tensor/tensor.h"
+
+ox_id ox_tensor_matmul(ox_graph *g, int variant, const ox_operand *args) {
+    (void)variant;
+    ox_operand pair[2];
+    ox_dtype dtype = ox_tensor_operands(g, args, 2, pair);
+    if (pair[0].kind == OX_ARG_VALUE && pair[1].kind == OX_ARG_VALUE &&
+        ox_type_of(g, pair[0].id)->dtype != ox_type_of(g, pair[1].id)->dtype)
+        return ox_fail(&g->error, OX_E_DTYPE, "both factors must have one dtype; cast one with `to`");
+    ox_dtype working = ox_tensor_working_dtype(g, OX_OP_MatMul, dtype);
+    ox_id left = ox_tensor_as(g, &pair[0], working);
+    return ox_tensor_cast(g, ox_tensor_apply(g, OX_OP_MatMul, left, ox_tensor_as(g, &pair[1], working)),
+                          dtype);
+}
+
+static ox_operand without_spaces(ox_graph *g, const ox_operand *text) {
+    char *kept = ox_arena_array(&g->scratch, char, text->count + 1);
+    uint32_t count = 0;
+    for (uint32_t i = 0; kept && i < text->count; i++)
+        if ((unsigned char)text->string[i] > ' ')
+            kept[count++] = text->string[i];
+    return (ox_operand){.kind = OX_ARG_STRING, .count = count, .string = kept};
+}
+
+ox_id ox_tensor_einsum(ox_graph *g, int variant, const ox_operand *args) {
+    (void)variant;
+    ox_operand list = ox_operand_is_list(&args[1]) ? args[1] : ox_arg_list(&args[1], 1);
+    if (args[0].kind != OX_ARG_STRING || !list.count)
+        return ox_fail(&g->error, OX_E_ARGUMENT, "it takes an equation, as a str, and its tensors");
+    ox_operand *operands = ox_arena_array(&g->scratch, ox_operand, list.count + 1);
+    if (!operands)
+        return 0;
+    for (uint32_t i = 0; i < list.count; i++)
+        operands[i] = ox_operand_item(&list, i);
+    ox_dtype dtype = ox_tensor_operands(g, operands, list.count, operands);
+    bool is_empty = false;
+    for (uint32_t i = 0; i < list.count; i++) {
+        operands[i] = ox_arg(ox_tensor_runnable(g, OX_OP_Einsum, ox_tensor_as(g, &operands[i], dtype)));
+        const ox_type *type = ox_type_of(g, operands[i].id);
+        for (int axis = 0; axis < type->rank; axis++)
+            is_empty |= type->dims[axis] == 0;
+    }
+    operands[list.count] = ox_named("equation", without_spaces(g, &args[0]));
+    ox_id result = ox_emit(g, OX_OP_Einsum, operands, list.count + 1);
+    const ox_type *type = ox_type_of(g, result);
+    ox_operand zero = ox_arg_int(0);
+    if (is_empty && type->rank != OX_NO_RANK) // onnxruntime's kernel may divide by that size
+        return ox_tensor_filled(g, &zero, dtype, type->rank, type->dims);
+    return ox_tensor_cast(g, result, dtype);
+}
