@@ -13,6 +13,7 @@ from support import session
 
 import oxtrace
 from oxtrace import ModelError
+from oxtrace._data_folder import DataFolder
 
 WEIGHT = np.random.default_rng(0).random(
     (600, 600), np.float32
@@ -169,6 +170,46 @@ def test_links_as_hub_caches_and_users_make_them(tmp_path):
         file.rename(blobs / str(number))
         file.symlink_to(f"../../../blobs/{number}")
     assert_original(oxtrace.load(snapshot / "m.onnx"))
+    assert_original(oxtrace.load(tmp_path / "latest.onnx"))
+
+
+@pytest.mark.parametrize("shared", [["m.onnx"], ["m.onnx.data"], ["m.onnx", "m.onnx.data"]])
+def test_a_hub_cache_whose_repositories_share_their_blobs(tmp_path, shared):
+    snapshot, blobs = tmp_path / "models--a--b/snapshots/main", tmp_path / "models--a--b/blobs"
+    snapshot.mkdir(parents=True)
+    blobs.mkdir()
+    save(snapshot / "m.onnx", True)
+    for number, file in enumerate(list(snapshot.iterdir())):
+        blob = file.rename(blobs / str(number))
+        file.symlink_to(f"../../blobs/{number}")
+        if file.name in shared:
+            (tmp_path / f"blobs/0{number}").mkdir(parents=True)
+            blob.rename(tmp_path / f"blobs/0{number}/hash")
+            blob.symlink_to(f"../../blobs/0{number}/hash")
+    (tmp_path / "blobs/.huggingface-shared-blobs").write_text("1\n")
+    assert_original(oxtrace.load(snapshot / "m.onnx"))
+    blob = blobs / (snapshot / "m.onnx.data").readlink().name
+    (tmp_path / "private").write_bytes(blob.read_bytes())
+    blob.unlink()
+    blob.symlink_to(tmp_path / "private")
+    with pytest.raises(ModelError, match="outside the model's folder"):
+        oxtrace.load(snapshot / "m.onnx")
+
+
+def test_a_save_between_reading_the_model_and_opening_its_data(tmp_path, monkeypatch):
+    path, open_data = tmp_path / "m.onnx", DataFolder.__call__
+    save(path, True)
+    newer = oxtrace.load(linear(-WEIGHT)).rename({"y": "newer"})
+
+    def after_a_save(folder, location):
+        monkeypatch.undo()
+        newer.save(path, external_data=True)
+        return open_data(folder, location)
+
+    monkeypatch.setattr(DataFolder, "__call__", after_a_save)
+    g = oxtrace.load(path)
+    assert list(g.outputs) == ["newer"]
+    np.testing.assert_array_equal(g.state_dict()["w"], -WEIGHT)
 
 
 def test_more_data_files_than_descriptors(tmp_path):
@@ -195,7 +236,7 @@ def test_more_data_files_than_descriptors(tmp_path):
 
 def test_saving_over_the_source_with_no_descriptor_to_spare(tmp_path, monkeypatch):
     save(tmp_path / "m.onnx", True)
-    monkeypatch.setattr("oxtrace._files.DataFolder.MOST_OPEN", 0)
+    monkeypatch.setattr("oxtrace._data_folder.DataFolder.MOST_OPEN", 0)
     g = oxtrace.load(tmp_path / "m.onnx")
     g.save(tmp_path / "m.onnx", external_data=True)
     assert_original(g)

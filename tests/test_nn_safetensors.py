@@ -62,6 +62,12 @@ def test_every_dtype_and_odd_shape_is_read(tmp_path):
         np.testing.assert_array_equal(loaded[key], as_array(tensor), strict=True)
 
 
+def test_packed_four_bit_floats_are_read(tmp_path):
+    packed = torch.tensor([[0x21, 0xF7]], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    safetensors.torch.save_file({"w": packed}, tmp_path / "m.safetensors")
+    assert np.asarray(nn.load_safetensors(tmp_path)["w"]).astype(np.float32).tolist() == [[0.5, 1, 6, -6]]
+
+
 def test_a_file_an_index_and_a_folder_load_alike(tmp_path):
     safetensors.torch.save_file({key: value.bfloat16() for key, value in STATE.items()}, tmp_path / "all.bin")
     for source in (str(tmp_path / "all.bin"), sharded(tmp_path), tmp_path / INDEX):
@@ -126,6 +132,7 @@ def test_a_folder_must_hold_one_checkpoint(tmp_path):
         (framed({"a": entry(shape=[-1, -1])}, b"abcd"), "valid"),
         (framed({"a": entry(shape=[0, 2**62, 2**62], offsets=[0, 0])}), "valid"),
         (framed({"a": entry(shape=[1] * 65)}, b"abcd"), "64 dims"),
+        (framed({"a": entry("F4", [3], [0, 1])}, b"a"), "inside a byte"),
         (framed({"a": entry("F33")}, b"abcd"), "F33"),
         (framed({"a": []}), "valid"),
         (framed([]), "no JSON object"),
@@ -166,7 +173,7 @@ def test_a_rewritten_file_raises_and_a_removed_one_is_still_read(tmp_path):
     path.write_bytes(safetensors.torch.save({key: -value for key, value in STATE.items()}))
     fresh = traced(path)
     path.unlink()
-    with pytest.raises(ModelError, match=r"'weight'.*rewritten after loading"):
+    with pytest.raises(ModelError, match=r"'weight'.*has changed"):
         stale.to_bytes()
     np.testing.assert_array_equal(run(fresh, x=X), -EXPECTED)
 

@@ -24,6 +24,25 @@ def test_each_folder_includes_only_those_above_it():
             assert layer == "io" or header not in ("io/wire.h", "io/onnx.pb-c.h"), path
 
 
+def test_platform_calls_live_in_one_file():
+    portable = (
+        "path PathLike sep environ fspath fsdecode fsencode urandom listdir readlink unlink stat fstat "
+        "stat_result close cpu_count getpid"
+    )
+    for path in set(ROOT.glob("python/oxtrace/**/*.py")) - {ROOT / "python/oxtrace/_platform.py"}:
+        text = path.read_text(encoding="utf-8")
+        assert set(re.findall(r"\bos\.(\w+)", text)) <= set(portable.split()), path
+        assert not re.search(
+            r"sys\.platform|(import|from) (fcntl|mmap|resource|platform|os import)\b", text
+        ), path
+    standard = (
+        "assert ctype float inttypes limits math stdarg stdatomic stdbool stddef stdint stdio stdlib string"
+    )
+    for path in ROOT.glob("csrc/*/*.[ch]"):
+        headers = re.findall(r"#include <(?!protobuf-c/|numpy/)(.+)\.h>", path.read_text(encoding="utf-8"))
+        assert set(headers) <= {*standard.split(), "Python", "structmember"}, path
+
+
 def test_generated_files_are_fresh():
     for path, text in generate.generated_files().items():
         assert path.read_text(encoding="utf-8") == text, f"{path} is stale; run `make generate`"

@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import stat
+import threading
 
 import numpy as np
 import onnx
@@ -84,7 +85,7 @@ def interrupt():
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("step", range(12))
+@pytest.mark.parametrize("step", range(15))
 @pytest.mark.parametrize("was_external", [False, True])
 def test_an_interrupt_at_any_step_leaves_one_whole_model(tmp_path, monkeypatch, step, was_external):
     path = tmp_path / "m.onnx"
@@ -100,7 +101,7 @@ def test_an_interrupt_at_any_step_leaves_one_whole_model(tmp_path, monkeypatch, 
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("step", range(12))
+@pytest.mark.parametrize("step", range(15))
 def test_a_kill_at_any_step_leaves_one_whole_model(tmp_path, monkeypatch, step):
     path = tmp_path / "m.onnx"
     model(1).save(path, external_data=True)
@@ -112,6 +113,46 @@ def test_a_kill_at_any_step_leaves_one_whole_model(tmp_path, monkeypatch, step):
             os._exit(0)
     assert os.WIFSIGNALED(os.waitpid(child, 0)[1])
     assert result(path) in (3, 6)
+
+
+def test_two_saves_at_once_leave_one_whole_model(tmp_path, monkeypatch):
+    path, replace = tmp_path / "m.onnx", os.replace
+    model(1).save(path, external_data=True)
+    other = threading.Thread(target=model(3, 1 << 19).save, args=[path], kwargs={"external_data": True})
+
+    def then_let_the_other_try(source, target):
+        replace(source, target)
+        if target.endswith(".data") and other.ident is None:
+            other.start()
+            other.join(0.5)
+
+    monkeypatch.setattr(os, "replace", then_let_the_other_try)
+    model(2).save(path, external_data=True)
+    other.join()
+    assert (result(path), names(tmp_path)) == (9, ["m.onnx", "m.onnx.data"])
+
+
+def test_a_file_system_without_links_modes_locks_or_folder_syncs(tmp_path, monkeypatch):
+    def refuse(*args):
+        raise OSError(errno.EPERM, "not permitted")
+
+    def sync_files_only(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "invalid argument")
+
+    for name in ("os.link", "os.chmod", "os.fchmod", "fcntl.flock"):
+        monkeypatch.setattr(name, refuse)
+    monkeypatch.setattr(os, "fsync", sync_files_only)
+    for value in (1, 2):
+        model(value).save(tmp_path / "m.onnx", external_data=True)
+    assert (result(tmp_path / "m.onnx"), names(tmp_path)) == (6, ["m.onnx", "m.onnx.data"])
+
+
+def test_a_path_through_a_linked_folder_leads_where_open_does(tmp_path):
+    (tmp_path / "runs/7").mkdir(parents=True)
+    (tmp_path / "latest").symlink_to("runs/7")
+    model(1).save(tmp_path / "latest/../m.onnx")
+    assert result(tmp_path / "latest/../m.onnx") == 3
 
 
 @pytest.mark.parametrize("external", [False, True])
@@ -152,6 +193,8 @@ def test_bad_paths(tmp_path):
         model(1).save(tmp_path / "missing" / "m.onnx")
     with pytest.raises(IsADirectoryError):
         model(1).save(tmp_path)
+    with pytest.raises(IsADirectoryError):
+        model(1).save(f"{tmp_path}/new/")
     assert not names(tmp_path)
 
 

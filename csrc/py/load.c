@@ -16,8 +16,8 @@ static bool stream_file(ox_store *store, uint64_t offset, uint64_t size, ox_sink
         Py_ssize_t count = end - offset < PIECE ? (Py_ssize_t)(end - offset) : PIECE;
         PyObject *piece = PyObject_CallMethod(((python_store *)store)->object, "read", "Kn",
                                               (unsigned long long)offset, count);
-        bool is_whole = piece && PyBytes_Check(piece) && PyBytes_GET_SIZE(piece) == count;
-        bool ok = is_whole && sink->write(sink, PyBytes_AS_STRING(piece), (size_t)count);
+        bool is_whole = piece && PyArray_Check(piece) && PyArray_NBYTES((PyArrayObject *)piece) == count;
+        bool ok = is_whole && sink->write(sink, PyArray_DATA((PyArrayObject *)piece), (size_t)count);
         Py_XDECREF(piece);
         if (!ok)
             return ox_fail(sink->error, PyErr_Occurred() ? OX_E_HOST : OX_E_MODEL, "a file was cut short");

@@ -1,15 +1,19 @@
-"""The files that a loaded model keeps its weights in. A read gives the original bytes, or raises."""
+"""The files that weights stay in until they are needed. A read gives the original bytes, or raises."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import stat
 import time
 import weakref
 from collections.abc import Callable
+from typing import NoReturn
 
+import numpy as np
+from numpy.typing import NDArray
+
+from oxtrace import _platform
 from oxtrace._errors import MissingFileError, ModelError
 
 LFS_POINTER = b"version https://git-lfs"
@@ -23,7 +27,7 @@ _closed_files: weakref.WeakSet[File] = weakref.WeakSet()  # to spare descriptors
 
 def _open(path: str) -> int:
     try:
-        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO would block
+        return _platform.open_to_read(path)
     except (FileNotFoundError, NotADirectoryError):
         raise MissingFileError(f"the file {path!r} does not exist") from None
     except OSError as error:
@@ -58,6 +62,9 @@ class File:
         if self._descriptor is not None:
             close(self._descriptor)
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"cannot pickle weights that are still in {self.path!r}")
+
     def keep(self, may_stay_open: bool = True) -> File:
         """Prepares for reads long after now."""
         # A write within the same tick as the last one would leave the timestamps as they are.
@@ -65,7 +72,7 @@ class File:
         tick = _CLOCK_TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
         if 0 <= (age := time.time_ns() - changed) < tick:
             time.sleep((tick - age) / 1e9)
-        if may_stay_open and len(_open_files) < os.sysconf("SC_OPEN_MAX") // 4:
+        if may_stay_open and len(_open_files) < _platform.most_open_files() // 4:
             _open_files.add(self)
         elif self._descriptor is not None:
             descriptor, self._descriptor = self._descriptor, None
@@ -73,20 +80,25 @@ class File:
             _closed_files.add(self)
         return self
 
-    def read(self, offset: int, size: int) -> bytes:
+    def read(self, offset: int, size: int) -> NDArray[np.uint8]:
+        data = np.empty(size, np.uint8)
         held = self._descriptor
         descriptor = _open(self.path) if held is None else held
         try:
-            data = os.pread(descriptor, size, offset)
+            is_whole = _platform.read_into(descriptor, data.data, offset)
             status = os.fstat(descriptor)
         except OSError as error:
             raise ModelError(f"the file {self.path!r} cannot be read: {error.strerror}") from error
         finally:
             if held is None:
                 os.close(descriptor)
-        if len(data) != size or not self._is_unchanged(status):
-            raise ModelError(f"the file {self.path!r} has changed since the model was loaded; load it again")
+        if not is_whole or not self._is_unchanged(status):
+            raise ModelError(f"the file {self.path!r} has changed since it was loaded; load it again")
         return data
+
+    def start(self, most: int) -> bytes:
+        """The first bytes."""
+        return self.read(0, min(most, self.size)).tobytes()
 
     def _is_unchanged(self, status: os.stat_result) -> bool:
         if _contents_mark(status) != _contents_mark(self._status):
@@ -95,17 +107,14 @@ class File:
             return True
         # A writer can set the modification time back, but not the change time. That one moves for harmless
         # reasons too, so it passes if one of those can be seen.
-        standing = _standing(status, self._has_moved())
+        standing = _standing(status, self.has_moved())
         if self._descriptor is None or standing == self._standing:
             return False
         self._status, self._standing = status, standing
         return True
 
-    def _has_moved(self) -> bool:
-        try:
-            return not os.path.samestat(os.stat(self.path), self._status)
-        except OSError:
-            return True
+    def has_moved(self) -> bool:
+        return not _platform.is_at(self.path, self._status)
 
     def hold(self) -> None:
         """Opens the file for good, if it is still the one that was loaded."""
@@ -122,36 +131,3 @@ def hold_files(*paths: str) -> None:
         resolved = set(map(os.path.realpath, paths))
         for file in [file for file in _closed_files if file.path in resolved]:
             file.hold()
-
-
-class DataFolder:
-    """Opens a model's external data, which must lie under its folder or that of its link's target."""
-
-    MOST_OPEN = 64
-
-    def __init__(self, *folders: str) -> None:
-        self._given = folders
-        self._files: dict[str, File] = {}
-
-    @functools.cached_property
-    def _folders(self) -> list[str]:
-        return list(dict.fromkeys(map(os.path.realpath, self._given)))
-
-    def __call__(self, encoded_location: bytes) -> File:
-        location = os.fsdecode(encoded_location)
-        if "\0" in location or os.path.isabs(location):
-            raise ModelError(f"the location {location!r} of its external data is not a relative path")
-        paths = [os.path.realpath(os.path.join(folder, location)) for folder in self._folders]
-        path = next(filter(os.path.lexists, paths), paths[0])
-        if not any(os.path.commonpath([folder, path]) == folder for folder in self._folders):
-            raise ModelError(f"the location {location!r} of its external data is outside the model's folder")
-        if path not in self._files:
-            if not os.path.lexists(path):
-                raise MissingFileError(
-                    f"its external data file {location!r} is missing from {self._folders[0]!r}"
-                )
-            file = File(path)
-            if file.size < 1024 and file.read(0, file.size).startswith(LFS_POINTER):
-                raise ModelError(f"its data file {location!r} is a Git LFS pointer; run `git lfs pull`")
-            self._files[path] = file.keep(len(self._files) < self.MOST_OPEN)
-        return self._files[path]

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
+from oxtrace._data_folder import DataFolder
 from oxtrace._errors import ModelError
-from oxtrace._files import DataFolder, File
+from oxtrace._files import File
 
 _MOST_INSIDE = 1 << 30  # well within what protobuf can serialize
 _SMALLEST_MOVED = 1 << 16
@@ -66,7 +67,7 @@ def serialized(model: ir.Model) -> tuple[bytes, Callable[[bytes], bytes | File]]
     if inside > _MOST_INSIDE:
         model = model.clone()
         moved = _move_out_weights(model)
-    folders = {base: DataFolder(base) for base in set(bases.values())}
+    folders = {base: DataFolder([base]) for base in set(bases.values())}
 
     def open_data(location: bytes) -> bytes | File:
         return moved[location] if location in moved else folders[bases[location]](location)

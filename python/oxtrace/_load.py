@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from oxtrace import _core
+from oxtrace._data_folder import DataFolder, folders_of
 from oxtrace._errors import ArgumentError, ModelError, require
-from oxtrace._files import LFS_POINTER, DataFolder, File
+from oxtrace._files import LFS_POINTER, File
 from oxtrace._graph import Graph
 from oxtrace._types import is_proto
 
@@ -42,9 +43,9 @@ def _other_format(start: bytes) -> str | None:
         return "an HTML or XML page, as a failed download leaves"
     if (
         text.startswith((b"<", b"{", b"ir_version"))
-        and start.decode("latin-1").replace("\n", "").isprintable()
+        and b"".join(text.split()).decode("latin-1").isprintable()
     ):
-        return "text"
+        return "text; for one of onnx's text formats, pass onnx.load(path)"
     if start[5:10] == b'\0\0\0{"':
         return "a safetensors file"
     if start[4:8] in (b"ORTM", b"TFL3"):
@@ -57,7 +58,7 @@ def _no_data_files(location: bytes) -> NoReturn:
 
 
 def _read(model: bytes | File, open_data: Callable[[bytes], bytes | File]) -> Graph:
-    start = model[:_SIGN_SIZE] if isinstance(model, bytes) else model.read(0, _SIGN_SIZE)
+    start = model[:_SIGN_SIZE] if isinstance(model, bytes) else model.start(_SIGN_SIZE)
     if other := _other_format(start):
         raise ModelError(f"it is not an ONNX model: it is {other}")
     graph = Graph("model", _core.NEWEST_OPSET)
@@ -65,11 +66,24 @@ def _read(model: bytes | File, open_data: Callable[[bytes], bytes | File]) -> Gr
     return graph
 
 
+def _from_file(path: str) -> Graph:
+    file = File(os.path.realpath(path))
+    model = file.keep() if file.size > _LARGEST_READ_WHOLE else file.start(file.size)
+    data = DataFolder(folders_of(path))
+    # `save` replaces the model before its data, so a model that is still in place was read with its own.
+    try:
+        graph = _read(model, data)
+        if not (data.files and file.has_moved()):
+            return graph
+    except ModelError:
+        if not file.has_moved():
+            raise
+    return _from_file(path)
+
+
 def _from_path(path: str) -> Graph:
     try:
-        file = File(os.path.realpath(path))
-        model = file.keep() if file.size > _LARGEST_READ_WHOLE else file.read(0, file.size)
-        return _read(model, DataFolder(os.path.dirname(path), os.path.dirname(file.path)))
+        return _from_file(path)
     except ModelError as error:
         raise type(error)(f"cannot load {path!r}: {error}") from error.__cause__
 

@@ -5,9 +5,6 @@ from __future__ import annotations
 import json
 import math
 import os
-import stat
-import time
-import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -16,17 +13,18 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._errors import ModelError
+from oxtrace._files import LFS_POINTER, File
 from oxtrace.nn._values import PIECE_SIZE, Arrange, Array, Values
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _MOST_DIMS = 64
 _LARGEST = 1 << 56
-_CLOCK_TICK = 0.02  # seconds; the kernel stamps files with a clock that is about this coarse at worst
 _INDEX_SUFFIX = ".safetensors.index.json"
 _DTYPES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
     "C64": "complex64",
+    "F4": "float4_e2m1fn",
     "F8_E4M3": "float8_e4m3fn",
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2": "float8_e5m2",
@@ -38,58 +36,29 @@ _DTYPES = {
 }
 
 
-class _File:
-    """Stays open, so that its tensors outlive its being deleted or replaced."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe must not hang
-        weakref.finalize(self, os.close, self._descriptor)
-        status = os.fstat(self._descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            raise ModelError(f"'{path}' is not a regular file")
-        self.size, self._modified = status.st_size, status.st_mtime_ns
-        # A rewrite within the same tick would leave the time stamp as it is.
-        if abs(time.time() - status.st_mtime) < _CLOCK_TICK:
-            time.sleep(_CLOCK_TICK)
-
-    def read(self, offset: int, size: int, what: str) -> Array:
-        data = np.empty(size, np.uint8)
-        done = 0
-        while done < size and (count := os.preadv(self._descriptor, [data[done:].data], offset + done)):
-            done += count
-        status = os.fstat(self._descriptor)
-        if done < size or (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
-            raise ModelError(f"cannot read {what}: '{self.path}' was rewritten after loading; load it again")
-        return data
-
-    def __reduce__(self) -> Any:
-        raise TypeError(f"cannot pickle weights that are still in '{self.path}'")
-
-
 class Stored(Values):
-    __slots__ = ("_file", "_offset", "_size")
+    __slots__ = ("_file", "_span")
 
-    def __init__(self, file: _File, span: range, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._file, self._offset, self._size, self.shape, self.dtype = (
-            file,
-            span.start,
-            len(span),
-            shape,
-            dtype,
-        )
+    def __init__(self, file: File, span: range, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._file, self._span, self.shape, self.dtype = file, span, shape, dtype
 
-    def _read(self, name: str, start: int, size: int) -> Array:
-        return self._file.read(self._offset + start, size, f"the weight '{name}'").view(self.dtype)
+    def _read(self, name: str, span: range) -> Array:
+        try:
+            data = self._file.read(span.start, len(span))
+        except ModelError as error:
+            raise ModelError(f"cannot read the weight '{name}': {error}") from error.__cause__
+        if self.dtype.name == _DTYPES["F4"]:  # two to a byte, the first in the low bits
+            data = np.stack([data & 15, data >> 4], axis=-1).reshape(-1)
+        return data.view(self.dtype)
 
     def array(self, name: str) -> Array:
-        return self._read(name, 0, self._size).reshape(self.shape)
+        return self._read(name, self._span).reshape(self.shape)
 
     def pieces(self, name: str, arrange: Arrange) -> Iterable[Array]:
         if arrange:
             return super().pieces(name, arrange)
-        starts = range(0, self._size, PIECE_SIZE)
-        return (self._read(name, start, min(PIECE_SIZE, self._size - start)) for start in starts)
+        starts = range(0, len(self._span), PIECE_SIZE)
+        return (self._read(name, self._span[start : start + PIECE_SIZE]) for start in starts)
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -101,13 +70,13 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def _json_object(file: _File, offset: int, size: int, kind: str) -> dict[str, Any]:
+def _json_object(text: Array, path: Path, kind: str) -> dict[str, Any]:
     try:
-        parsed = json.loads(file.read(offset, size, kind).tobytes(), object_pairs_hook=_without_duplicates)
+        parsed = json.loads(text.tobytes(), object_pairs_hook=_without_duplicates)
     except (ValueError, RecursionError) as error:
-        raise ModelError(f"'{file.path}' is not {kind}: {error}") from None
+        raise ModelError(f"'{path}' is not {kind}: {error}") from None
     if not isinstance(parsed, dict):
-        raise ModelError(f"'{file.path}' is not {kind}: it holds no JSON object")
+        raise ModelError(f"'{path}' is not {kind}: it holds no JSON object")
     return parsed
 
 
@@ -115,9 +84,9 @@ def _is_sizes(value: object) -> bool:
     return isinstance(value, list) and all(type(size) is int and 0 <= size < _LARGEST for size in value)
 
 
-def _tensor(file: _File, start: int, key: str, entry: Any) -> tuple[range, Stored]:
+def _tensor(file: File, path: Path, start: int, key: str, entry: Any) -> tuple[range, Stored]:
     def broken(problem: str) -> ModelError:
-        return ModelError(f"the tensor {key!r} of '{file.path}' {problem}")
+        return ModelError(f"the tensor {key!r} of '{path}' {problem}")
 
     fields = entry if isinstance(entry, dict) else {}
     dtype, shape, offsets = fields.get("dtype"), fields.get("shape", ()), fields.get("data_offsets", ())
@@ -128,7 +97,9 @@ def _tensor(file: _File, start: int, key: str, entry: Any) -> tuple[range, Store
     if len(shape) > _MOST_DIMS:
         raise broken(f"has more than {_MOST_DIMS} dims")
     numpy_dtype = _core.as_dtype(_DTYPES[dtype])
-    size = math.prod(shape) * numpy_dtype.itemsize
+    size, spare_bits = divmod(math.prod(shape) * (4 if dtype == "F4" else 8 * numpy_dtype.itemsize), 8)
+    if spare_bits:
+        raise broken(f"is {dtype}{shape}, which ends inside a byte")
     span = range(start + offsets[0], start + offsets[1])
     if span.stop - span.start != size:
         raise broken(f"is {dtype}{shape}, which takes {size} bytes, but has the offsets {offsets}")
@@ -138,19 +109,19 @@ def _tensor(file: _File, start: int, key: str, entry: Any) -> tuple[range, Store
 
 
 def _read_file(path: Path) -> dict[str, Stored]:
-    file = _File(path)
-    opening = file.read(0, min(file.size, 40), "the header").tobytes()
+    file = File(os.path.realpath(path)).keep()
+    opening = file.start(len(LFS_POINTER))
     length = int.from_bytes(opening[:8], "little")
     if length > min(file.size - 8, _LONGEST_HEADER):
         hint = ""
         if opening.startswith((b"PK\x03\x04", b"\x80\x02")):
             hint = "; for a PyTorch checkpoint, pass torch.load(path)"
-        elif opening.startswith(b"version https://git-lfs"):
+        elif opening == LFS_POINTER:
             hint = "; it is a Git LFS pointer, so run `git lfs pull`"
         raise ModelError(f"'{path}' is not a safetensors file, or is cut short{hint}")
-    header = _json_object(file, 8, length, "a safetensors file")
+    header = _json_object(file.read(8, length), path, "a safetensors file")
     header.pop("__metadata__", None)
-    tensors = {key: _tensor(file, 8 + length, key, entry) for key, entry in header.items()}
+    tensors = {key: _tensor(file, path, 8 + length, key, entry) for key, entry in header.items()}
     position = 8 + length
     for start, stop in [*sorted((span.start, span.stop) for span, _ in tensors.values()), (file.size, 0)]:
         if start != position:
@@ -160,10 +131,10 @@ def _read_file(path: Path) -> dict[str, Stored]:
 
 
 def _read_index(path: Path) -> Iterator[tuple[str, Stored]]:
-    file = _File(path)
+    file = File(str(path))
     if file.size > _LONGEST_HEADER:
         raise ModelError(f"'{path}' is too large for a safetensors index")
-    places = _json_object(file, 0, file.size, "a safetensors index").get("weight_map")
+    places = _json_object(file.read(0, file.size), path, "a safetensors index").get("weight_map")
     if not isinstance(places, dict) or not all(isinstance(place, str) for place in places.values()):
         raise ModelError(f"'{path}' is not a safetensors index: it has no `weight_map` from keys to files")
     shards: dict[str, dict[str, Stored]] = {}
@@ -174,7 +145,7 @@ def _read_index(path: Path) -> Iterator[tuple[str, Stored]]:
                 raise ModelError(f"'{path}' names the shard {place!r}, which is outside its folder")
             try:
                 shards[place] = _read_file(path.parent / place)
-            except (OSError, ValueError) as error:
+            except (ModelError, ValueError) as error:
                 raise ModelError(f"cannot read the shard {place!r} of '{path}': {error}") from error
         if key not in shards[place]:
             raise ModelError(f"'{path}' puts {key!r} in the shard {place!r}, which does not have it")
