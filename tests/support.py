@@ -1,5 +1,7 @@
 """What the tests share: checking a graph with onnx, and running it in onnxruntime."""
 
+import itertools
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -41,3 +43,21 @@ def op_types(graph):
 def dims(tensor):
     """A shape with each symbolic size as its text."""
     return tuple(size if isinstance(size, int) else str(size) for size in tensor.shape)
+
+
+def with_each_allocation_failing(action):
+    """Runs `action` with its first allocation failing, then its second, and so on until none is left to fail.
+
+    Gives the count of runs, and the results of those that raised no MemoryError. It needs the debug build.
+    """
+    results = []
+    for count in itertools.count(1):
+        oxtrace._core._fail_allocation(count)
+        try:
+            results.append(action())
+        except MemoryError:
+            continue
+        finally:
+            left = oxtrace._core._fail_allocation(0)
+        if left:
+            return count, results

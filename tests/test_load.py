@@ -1,7 +1,6 @@
 """Reading a model, and writing it back."""
 
 import io
-import itertools
 import pickle
 import random
 import zipfile
@@ -13,7 +12,7 @@ import onnx_ir
 import pytest
 from models import floats, function, linear, load, parse, wrapped
 from onnx import TensorProto, helper, numpy_helper
-from support import dims, run, session
+from support import dims, run, session, with_each_allocation_failing
 
 import oxtrace
 from oxtrace import ModelError
@@ -263,6 +262,7 @@ def zipped():
         (pickle.dumps({}, 2), "PyTorch checkpoint"),
         (b'\x02\0\0\0\0\0\0\0{"', "safetensors"),
         (b'{"error": "not found"}', "text"),
+        (b'{\r\n\t"ir_version": "10"}', r"pass onnx.load\(path\)"),
         (bytes(100), "not an ONNX model"),
         (numpy_helper.from_array(floats(1)).SerializeToString(), "not an ONNX model"),
         (2 * linear(np.eye(2, dtype=np.float32)).SerializeToString(), "more than one main graph"),
@@ -288,6 +288,29 @@ def field(number, contents):
         head.append(size & 0x7F | 0x80)
         size >>= 7
     return bytes([*head, size]) + contents
+
+
+@pytest.mark.parametrize("count", [8, 6000])
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        lambda data: [field(4, data[:-8]), field(4, data[-8:])],
+        lambda data: [field(4, data[:-4]), b"\x25" + data[-4:]],
+        lambda data: [b"\x25" + data[start : start + 4] for start in range(0, len(data), 4)],
+        lambda data: [field(9, bytes(30_000)), field(9, data)],
+        lambda data: [field(4, bytes(30_000)), field(9, data)],
+        lambda data: [field(9, data), field(4, bytes(8))],
+    ],
+    ids=["two runs", "a run and an item", "items", "raw data twice", "stale floats", "floats after raw data"],
+)
+def test_data_in_several_fields_is_read_as_protobuf_reads_it(pieces, count):
+    values = np.arange(count, dtype=np.float32)
+    header = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=[count]).SerializeToString()
+    data = field(7, field(5, header + b"".join(pieces(values.tobytes()))))
+    model, g = onnx.ModelProto.FromString(data), oxtrace.load(data)
+    np.testing.assert_array_equal(numpy_helper.to_array(model.graph.initializer[0]), values)
+    np.testing.assert_array_equal(g.state_dict()["w"], values)
+    assert g.to_proto() == model
 
 
 @pytest.mark.parametrize("depth", [31, 3000])
@@ -358,14 +381,5 @@ def test_each_allocation_failing_in_turn(tmp_path):
         return g.to_bytes(), caller.to_bytes(), looper.to_bytes()
 
     expected = use_everything()
-    for countdown in itertools.count(1):
-        oxtrace._core._fail_allocation(countdown)
-        try:
-            assert use_everything() == expected
-        except MemoryError:
-            continue
-        finally:
-            left = oxtrace._core._fail_allocation(0)
-        if left:
-            break
-    assert countdown > 500
+    count, results = with_each_allocation_failing(use_everything)
+    assert count > 500 and set(results) == {expected}

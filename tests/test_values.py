@@ -2,14 +2,13 @@
 
 import gc
 import inspect
-import itertools
 import weakref
 
 import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import dims, op_types, run
+from support import dims, op_types, run, with_each_allocation_failing
 
 import oxtrace
 from oxtrace import ValueType, _engine, _steps, _values, op
@@ -335,14 +334,6 @@ def test_each_allocation_may_fail_while_a_value_is_computed():
             return oxtrace.cond(x.sum() > 0, lambda: doubled(x), lambda: x + op.RandomUniformLike(x)).numpy()
 
     attempt()
-    for count in itertools.count(1):
-        oxtrace._core._fail_allocation(count)
-        try:
-            assert_array_equal(attempt(), 2 * X)
-        except MemoryError:
-            continue
-        finally:
-            left = oxtrace._core._fail_allocation(0)
-        if left:
-            break
+    count, results = with_each_allocation_failing(attempt)
+    assert_array_equal(results, [2 * X] * len(results))
     assert count > 100

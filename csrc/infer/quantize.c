@@ -95,28 +95,25 @@ static ox_sym packed_size(ox_rule *r, ox_sym count, ox_dtype word) {
     return word ? ox_ceil_over(r, total, ox_dtypes[word].bits) : OX_UNKNOWN;
 }
 
+// The size that packing changes, within a copy of the input's shape; `spare` if that has no rank.
+static ox_sym *packed_dim(ox_rule *r, ox_shape *shape, ox_sym *spare) {
+    ox_shape_of(shape, ox_in(r, 0));
+    return ox_in_rank(r, 0, 1, OX_MAX_RANK) ? &shape->dims[ox_axis(r, ox_int(r, "axis", -1), shape->rank)]
+                                            : spare;
+}
+
 void ox_rule_pack(ox_rule *r) {
     ox_set_dtype_from(r, "output_type", OX_UINT8);
-    if (!ox_in_rank(r, 0, 1, OX_MAX_RANK)) {
-        packed_size(r, OX_UNKNOWN, OX_UNDEFINED); // for its checks
-        return;
-    }
     ox_shape shape;
-    ox_shape_of(&shape, ox_in(r, 0));
-    ox_sym *dim = &shape.dims[ox_axis(r, ox_int(r, "axis", -1), shape.rank)];
+    ox_sym *dim = packed_dim(r, &shape, &(ox_sym){OX_UNKNOWN});
     *dim = packed_size(r, *dim, ox_out_dtype(r, 0));
     ox_give_shape(r, 0, &shape);
 }
 
 void ox_rule_unpack(ox_rule *r) {
     ox_in_dims(r, 1, 0);
-    if (!ox_in_rank(r, 0, 1, OX_MAX_RANK)) {
-        packed_size(r, OX_UNKNOWN, OX_UNDEFINED); // for its checks
-        return;
-    }
     ox_shape shape;
-    ox_shape_of(&shape, ox_in(r, 0));
-    ox_sym *dim = &shape.dims[ox_axis(r, ox_int(r, "axis", -1), shape.rank)];
+    ox_sym *dim = packed_dim(r, &shape, &(ox_sym){OX_UNKNOWN});
     ox_sym count = ox_in_scalar(r, 1);
     ox_agree(r, *dim, packed_size(r, count, ox_in(r, 0)->dtype),
              "the words given and those that 'count' takes");

@@ -12,6 +12,8 @@ typedef struct {
     char *buffer;
     ox_bytes window;
     uint64_t window_offset;
+    uint32_t left_at; // in `out`: the emptied field of the tensor being skimmed, or 0
+    ox_extent left;
 } skimmer;
 
 // What lies from `offset` to `end`, or enough of it to hold any small field.
@@ -29,10 +31,10 @@ static ox_bytes view(skimmer *s, uint64_t offset, uint64_t end) {
                       (end < window_end ? end : window_end) - offset};
 }
 
-// Packed floats are laid out as raw data is, if they come in one piece.
-static bool can_be_left(const ox_field *field, uint64_t tensor_size) {
-    bool is_floats = field->part == OX_TENSOR_FLOAT_DATA || field->part == OX_TENSOR_DOUBLE_DATA;
-    return field->part == OX_TENSOR_RAW_DATA || (is_floats && tensor_size - field->bytes.size < LARGEST_KEPT);
+// Packed floats are laid out as raw data is.
+static bool can_be_left(const ox_field *field) {
+    return field->part == OX_TENSOR_RAW_DATA || field->part == OX_TENSOR_FLOAT_DATA ||
+           field->part == OX_TENSOR_DOUBLE_DATA;
 }
 
 // A length that has shrunk keeps its width, which spares moving the contents.
@@ -49,22 +51,52 @@ static bool has_room(skimmer *s, uint64_t size) {
 
 static void skim(skimmer *s, ox_part part, ox_extent message, int depth);
 
-static void skim_large(skimmer *s, ox_part part, const ox_field *field, ox_extent contents, bool is_left,
-                       int depth) {
+static void copy_whole(skimmer *s, ox_extent contents) {
     ox_text *out = s->out;
-    bool is_entered = ox_part_has_tensors(part);
-    if (!has_room(s, OX_WIRE_HEADER + (is_left || is_entered ? 0 : contents.size)))
+    if (has_room(s, contents.size) &&
+        ox_store_read(s->store, contents.offset, contents.size, out->data + out->size, out->error))
+        out->size += contents.size;
+}
+
+// Data is left in the file only if it is in one field. Among several, protobuf's rules decide what counts.
+static void skim_tensor(skimmer *s, ox_extent contents, int depth) {
+    size_t start = s->out->size;
+    s->left_at = 0;
+    skim(s, OX_PART_TENSOR, contents, depth);
+    if (!s->left_at)
+        return;
+    ox_bytes skimmed = {s->out->data + start, s->out->size - start};
+    uint32_t data_fields = 0;
+    ox_field field;
+    OX_EACH_FIELD(s->r->g, skimmed, field) {
+        data_fields += ox_field_is_in(&field, OX_TENSOR_TYPED_FIELDS | 1 << OX_TENSOR_RAW_DATA);
+    }
+    if (data_fields > 1) {
+        s->out->size = start;
+        copy_whole(s, contents);
+        return;
+    }
+    const void *key = ox_table_intern(&s->r->extents, &s->left_at, sizeof s->left_at);
+    if (key)
+        *ox_key_payload(key, ox_extent) = s->left;
+}
+
+static void skim_large(skimmer *s, ox_part message, const ox_field *field, ox_extent contents, int depth) {
+    ox_text *out = s->out;
+    ox_part part = ox_part_of(message, field);
+    if (!has_room(s, OX_WIRE_HEADER))
         return;
     out->size = (size_t)(ox_wire_header(out->data + out->size, field->number, contents.size) - out->data);
     uint32_t start = (uint32_t)out->size;
-    if (is_left) {
-        const void *key = ox_table_intern(&s->r->extents, &start, sizeof start);
-        if (key)
-            *ox_key_payload(key, ox_extent) = contents;
-    } else if (is_entered) {
+    if (message == OX_PART_TENSOR && can_be_left(field)) {
+        s->left_at = start;
+        s->left = contents;
+    } else if (part == OX_PART_TENSOR) {
+        skim_tensor(s, contents, depth + 1);
+    } else if (ox_part_has_tensors(part)) {
         skim(s, part, contents, depth + 1);
-    } else if (ox_store_read(s->store, contents.offset, contents.size, out->data + start, out->error)) {
-        out->size += contents.size;
+    } else {
+        copy_whole(s, contents);
     }
     size_t width = ox_wire_varint_size(contents.size);
     put_length(out->data + start - width, width, out->size - start);
@@ -112,8 +144,7 @@ static void skim(skimmer *s, ox_part part, ox_extent message, int depth) {
                             end, contents.offset + contents.size);
             return;
         }
-        bool is_left = part == OX_PART_TENSOR && can_be_left(&field, message.size);
-        skim_large(s, ox_part_of(part, &field), &field, contents, is_left, depth);
+        skim_large(s, part, &field, contents, depth);
         offset = contents.offset + contents.size;
     }
 }

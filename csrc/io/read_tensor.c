@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "base/hash.h"
 #include "io/reader.h"
 
 enum {
@@ -35,8 +34,6 @@ static void scan_fields(tensor *t, ox_id *name) {
         uint32_t offset = ox_reader_offset(r, field.bytes);
         const void *left =
             field.part && !field.bytes.size ? ox_table_find(&r->extents, &offset, sizeof offset) : NULL;
-        if (left && t->extent)
-            ox_refuse_model(r, "it has its data twice");
         if (left) {
             t->extent = ox_key_payload(left, ox_extent);
             t->place.left_field = (uint8_t)field.part;

@@ -6,19 +6,15 @@ typedef struct {
     uint64_t offset, size;
 } range_source;
 
-static bool stream_range(ox_store *store, uint64_t offset, uint64_t size, ox_sink *sink) {
-    return store->memory ? sink->write(sink, store->memory + offset, size)
-                         : store->stream(store, offset, size, sink);
-}
-
 bool ox_store_read(ox_store *store, uint64_t offset, size_t size, void *into, ox_error *error) {
     ox_memory_sink copy = ox_memory_sink_at(into, error);
-    return stream_range(store, offset, size, &copy.sink);
+    return store->memory ? copy.sink.write(&copy.sink, store->memory + offset, size)
+                         : store->stream(store, offset, size, &copy.sink);
 }
 
 static bool stream(ox_source *source, ox_sink *sink) {
     const range_source *self = (range_source *)source;
-    return stream_range(self->store, self->offset, self->size, sink);
+    return self->store->stream(self->store, self->offset, self->size, sink);
 }
 
 static void destroy(ox_source *source) {

@@ -44,6 +44,8 @@ enum {
     OX_TENSOR_EXTERNAL_DATA = 13,
     OX_VALUE_INFO_NAME = 1,
     OX_VALUE_INFO_TYPE = 2,
+    OX_ENTRY_KEY = 1,
+    OX_ENTRY_VALUE = 2,
 };
 
 enum {

@@ -27,8 +27,8 @@ static size_t namespace_size(const ox_graph *g, const ox_node *node) {
 }
 
 static char *put_namespace(char *out, size_t size, ox_bytes scope) {
-    out = put_text_field(ox_wire_header(out, OX_NODE_METADATA_PROPS, size), 1, namespace_key);
-    return put_text_field(out, 2, scope);
+    out = put_text_field(ox_wire_header(out, OX_NODE_METADATA_PROPS, size), OX_ENTRY_KEY, namespace_key);
+    return put_text_field(out, OX_ENTRY_VALUE, scope);
 }
 
 static void write_node(ox_writer *w, uint32_t field, ox_id id) {

@@ -55,15 +55,13 @@ static void rewrite_tensor(const rewriter *w, ox_bytes message, const ox_place *
     const ox_data *data = ox_data_of(w->g, place->value);
     bool goes_outside = ox_goes_outside(w->g, w->options, place->value);
     bool is_as_read = !place->is_external && !data->is_replaced && !goes_outside;
-    bool has_left_data = place->left_field != 0;
     ox_field field;
     OX_EACH_FIELD(w->g, message, field) {
         if (!ox_field_is_in(&field, DATA_FIELDS)) {
             rewrite_field(w, ox_part_of(OX_PART_TENSOR, &field), &field);
-        } else if (is_as_read && has_left_data && field.part == place->left_field) {
+        } else if (is_as_read && field.number == place->left_field) {
             ox_wire_data(w->out, field.part, *data, place->value);
-            has_left_data = false;
-        } else if (is_as_read && field.number != place->left_field) {
+        } else if (is_as_read) {
             copy(w, &field);
         }
     }

@@ -18,7 +18,19 @@ static bool write_to_memory(ox_sink *sink, const void *data, size_t size) {
 }
 
 ox_memory_sink ox_memory_sink_at(void *memory, ox_error *error) {
-    return (ox_memory_sink){{write_to_memory, error}, memory};
+    return (ox_memory_sink){{write_to_memory, error, true}, memory};
+}
+
+static bool write_and_hash(ox_sink *sink, const void *data, size_t size) {
+    ox_hashing_sink *self = (ox_hashing_sink *)sink;
+    if (self->next && !self->next->write(self->next, data, size))
+        return false;
+    ox_fingerprint_update(&self->state, data, size);
+    return true;
+}
+
+ox_hashing_sink ox_hashing_sink_before(ox_sink *next, ox_error *error) {
+    return (ox_hashing_sink){.sink = {write_and_hash, error, !next || next->is_pure}, .next = next};
 }
 
 ox_bytes ox_data_next_string(const char **cursor) {

@@ -4,11 +4,13 @@
 #ifndef OX_IR_DATA_H
 #define OX_IR_DATA_H
 
+#include "base/hash.h"
 #include "ir/type.h"
 
 typedef struct ox_sink {
     bool (*write)(struct ox_sink *sink, const void *data, size_t size);
     ox_error *error;
+    bool is_pure; // `write` cannot fail or call the host, so the host's other threads may run meanwhile
 } ox_sink;
 
 // Reference-counted, because graphs that call one another share their weights.
@@ -46,6 +48,14 @@ typedef struct {
     char *next;
 } ox_memory_sink;
 ox_memory_sink ox_memory_sink_at(void *memory, ox_error *error);
+
+// Hashes what passes through it, after `next` has taken it.
+typedef struct {
+    ox_sink sink;
+    ox_sink *next; // may be NULL
+    ox_fingerprint state;
+} ox_hashing_sink;
+ox_hashing_sink ox_hashing_sink_before(ox_sink *next, ox_error *error);
 
 // Takes the next string off string data.
 ox_bytes ox_data_next_string(const char **cursor);

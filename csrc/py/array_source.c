@@ -2,8 +2,6 @@
 // change in between is an error and not another model.
 #include "py/module.h"
 
-#include "base/hash.h"
-
 typedef struct {
     ox_source source;
     PyArrayObject *array;
@@ -12,23 +10,8 @@ typedef struct {
     uint64_t layout, fingerprint;
 } array_source;
 
-// Hashes what passes through it, after `next` has taken it.
-typedef struct {
-    ox_sink sink;
-    ox_sink *next; // may be NULL
-    ox_fingerprint state;
-} hashing_sink;
-
-static bool hash_piece(ox_sink *sink, const void *data, size_t size) {
-    hashing_sink *self = (hashing_sink *)sink;
-    if (self->next && !self->next->write(self->next, data, size))
-        return false;
-    ox_fingerprint_update(&self->state, data, size);
-    return true;
-}
-
 static uint64_t hash_stream(PyArrayObject *array, ox_dtype dtype, ox_sink *next, ox_error *error) {
-    hashing_sink hasher = {.sink = {hash_piece, error}, .next = next};
+    ox_hashing_sink hasher = ox_hashing_sink_before(next, error);
     oxpy_array_stream(array, dtype, &hasher.sink);
     return ox_fingerprint_result(&hasher.state);
 }
@@ -97,13 +80,14 @@ static void destroy(ox_source *source) {
 }
 
 ox_source *oxpy_array_source(PyArrayObject *array, ox_dtype dtype, PyObject *name, ox_error *error) {
+    uint64_t layout = hash_layout(array); // first, since another thread may reshape it during the hash
     uint64_t fingerprint = oxpy_hash_memory(array, dtype, error);
     array_source *self = error->status ? NULL : ox_resize(error, NULL, sizeof *self);
     if (!self)
         return NULL;
-    *self = (array_source){{stream, destroy, 1}, (PyArrayObject *)Py_NewRef(array),
-                           Py_XNewRef(name),     dtype,
-                           hash_layout(array),   fingerprint};
+    *self = (array_source){
+        {stream, destroy, 1}, (PyArrayObject *)Py_NewRef(array), Py_XNewRef(name), dtype, layout,
+        fingerprint};
     return &self->source;
 }
 

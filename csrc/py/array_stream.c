@@ -1,18 +1,7 @@
 // Writes an array of any layout and byte order as a file holds it, a bounded piece at a time.
-#include "py/module.h"
+#include "py/gil.h"
 
-enum {
-    PIECE_SIZE = 1 << 20, // stays in cache between being read and being written
-    BUFFERED_ITEMS = 1 << 16,
-    TILE = 16,
-};
-
-static bool stream_memory(const char *data, size_t size, ox_sink *sink) {
-    for (size_t done = 0; done < size; done += PIECE_SIZE)
-        if (!sink->write(sink, data + done, size - done < PIECE_SIZE ? size - done : PIECE_SIZE))
-            return false;
-    return true;
-}
+enum { BUFFERED_ITEMS = 1 << 16, TILE = 16 };
 
 // NumPy keeps a narrow element in the low bits of a byte.
 typedef struct {
@@ -58,22 +47,28 @@ static inline __attribute__((always_inline)) void gather_tiles(char *out, const 
 
 // A transposed weight is the common case, and reading it along its rows would miss the cache on each item.
 static bool stream_matrix(PyArrayObject *array, ox_sink *sink) {
+    npy_intp height = PyArray_DIM(array, 0);
     npy_intp columns = PyArray_DIM(array, 1);
+    npy_intp strides[] = {PyArray_STRIDE(array, 0), PyArray_STRIDE(array, 1)};
+    const char *in = PyArray_BYTES(array);
     size_t item_size = (size_t)PyArray_ITEMSIZE(array);
     size_t row_size = (size_t)columns * item_size;
-    npy_intp band = PIECE_SIZE / row_size > TILE ? (npy_intp)(PIECE_SIZE / row_size) : TILE;
-    band = band < PyArray_DIM(array, 0) ? band : PyArray_DIM(array, 0);
+    npy_intp band = OXPY_PIECE_SIZE / row_size > TILE ? (npy_intp)(OXPY_PIECE_SIZE / row_size) : TILE;
+    band = band < height ? band : height;
     char *piece = ox_resize(sink->error, NULL, (size_t)band * row_size);
-    bool ok = piece != NULL;
-    for (npy_intp top = 0; ok && top < PyArray_DIM(array, 0); top += band) {
-        npy_intp rows = PyArray_DIM(array, 0) - top < band ? PyArray_DIM(array, 0) - top : band;
-        const char *in = PyArray_BYTES(array) + top * PyArray_STRIDE(array, 0);
+    if (!piece)
+        return false;
+    PyThreadState *thread = oxpy_release_gil_for(sink, (size_t)height * row_size);
+    bool ok = true;
+    for (npy_intp top = 0; ok && top < height; top += band) {
+        npy_intp rows = height - top < band ? height - top : band;
         if (item_size == 4)
-            gather_tiles(piece, in, rows, columns, PyArray_STRIDES(array), 4);
+            gather_tiles(piece, in + top * strides[0], rows, columns, strides, 4);
         else
-            gather_tiles(piece, in, rows, columns, PyArray_STRIDES(array), 2);
+            gather_tiles(piece, in + top * strides[0], rows, columns, strides, 2);
         ok = sink->write(sink, piece, (size_t)rows * row_size);
     }
+    oxpy_take_gil_back(thread);
     ox_free(piece);
     return ok;
 }
@@ -85,9 +80,18 @@ static bool stream_buffered(PyArrayObject *array, ox_sink *sink) {
                                             NULL, -1, NULL, NULL, BUFFERED_ITEMS);
     NpyIter_IterNextFunc *next = iterator ? NpyIter_GetIterNext(iterator, NULL) : NULL;
     bool ok = next != NULL;
-    for (bool has_more = ok; has_more; has_more = ok && next(iterator))
-        ok = sink->write(sink, NpyIter_GetDataPtrArray(iterator)[0],
-                         (size_t)(*NpyIter_GetInnerLoopSizePtr(iterator) * PyArray_ITEMSIZE(array)));
+    if (ok) {
+        char *const *data = NpyIter_GetDataPtrArray(iterator);
+        const npy_intp *count = NpyIter_GetInnerLoopSizePtr(iterator);
+        size_t item_size = (size_t)PyArray_ITEMSIZE(array);
+        PyThreadState *thread = NpyIter_IterationNeedsAPI(iterator)
+                                    ? NULL
+                                    : oxpy_release_gil_for(sink, (size_t)PyArray_NBYTES(array));
+        do
+            ok = sink->write(sink, *data, (size_t)*count * item_size);
+        while (ok && next(iterator));
+        oxpy_take_gil_back(thread);
+    }
     if (iterator)
         NpyIter_Deallocate(iterator);
     return (ok && !PyErr_Occurred()) || ox_fail(sink->error, OX_E_HOST, "reading an array failed");
@@ -97,13 +101,13 @@ static bool stream_items(PyArrayObject *array, ox_sink *sink) {
     npy_intp item_size = PyArray_ITEMSIZE(array);
     bool is_native = PyArray_ISNOTSWAPPED(array);
     if (PyArray_SIZE(array) == 0 || (is_native && PyArray_IS_C_CONTIGUOUS(array)))
-        return stream_memory(PyArray_BYTES(array), (size_t)PyArray_NBYTES(array), sink);
-    // A sink may run Python code, which could reshape the caller's array, but not this view of it.
+        return oxpy_stream_memory(PyArray_BYTES(array), (size_t)PyArray_NBYTES(array), sink);
+    // A sink or another thread could reshape the caller's array, but not this view of it.
     PyArrayObject *view = (PyArrayObject *)PyArray_View(array, NULL, &PyArray_Type);
     if (!view)
         return ox_fail(sink->error, OX_E_HOST, "reading an array failed");
     bool is_tiled = is_native && PyArray_NDIM(view) == 2 && (item_size == 2 || item_size == 4) &&
-                    PyArray_DIM(view, 1) * item_size <= PIECE_SIZE;
+                    PyArray_DIM(view, 1) * item_size <= OXPY_PIECE_SIZE;
     bool ok = is_tiled ? stream_matrix(view, sink) : stream_buffered(view, sink);
     Py_DECREF(view);
     return ok;
@@ -112,6 +116,6 @@ static bool stream_items(PyArrayObject *array, ox_sink *sink) {
 bool oxpy_array_stream(PyArrayObject *array, ox_dtype dtype, ox_sink *sink) {
     if (ox_dtypes[dtype].bits >= 8)
         return stream_items(array, sink);
-    packing_sink packer = {{pack, sink->error}, sink, ox_dtypes[dtype].bits, 0, 0};
+    packing_sink packer = {{pack, sink->error, sink->is_pure}, sink, ox_dtypes[dtype].bits, 0, 0};
     return stream_items(array, &packer.sink) && (!packer.held_bits || sink->write(sink, &packer.held, 1));
 }

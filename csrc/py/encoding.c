@@ -112,7 +112,7 @@ static bool call_write(ox_sink *sink, const void *data, size_t size) {
 static PyObject *stream(encoding_object *self, bool (*part)(const ox_encoding *, ox_sink *),
                         PyObject *write) {
     ox_error error = {0};
-    callable_sink sink = {{call_write, &error}, write};
+    callable_sink sink = {{call_write, &error, false}, write};
     return part(&self->encoding, &sink.sink) ? Py_NewRef(Py_None) : oxpy_raise(&error);
 }
 

@@ -1,10 +1,11 @@
 // Reads a model from what oxtrace._load gives: bytes, or a file with `size`, `identity` and `read`.
+// A large model is read without the GIL, since no other thread has its graph yet. So each callback takes it.
 #include "py/compose.h"
 
-#include "base/hash.h"
 #include "io/read.h"
+#include "py/gil.h"
 
-enum { PIECE = 1 << 20 };
+enum { LARGEST_READ_WITH_GIL = 256 << 10 };
 
 typedef struct {
     ox_store store;
@@ -12,8 +13,8 @@ typedef struct {
 } python_store;
 
 static bool stream_file(ox_store *store, uint64_t offset, uint64_t size, ox_sink *sink) {
-    for (uint64_t end = offset + size; offset < end; offset += PIECE) {
-        Py_ssize_t count = end - offset < PIECE ? (Py_ssize_t)(end - offset) : PIECE;
+    for (uint64_t end = offset + size; offset < end; offset += OXPY_PIECE_SIZE) {
+        Py_ssize_t count = end - offset < OXPY_PIECE_SIZE ? (Py_ssize_t)(end - offset) : OXPY_PIECE_SIZE;
         PyObject *piece = PyObject_CallMethod(((python_store *)store)->object, "read", "Kn",
                                               (unsigned long long)offset, count);
         bool is_whole = piece && PyArray_Check(piece) && PyArray_NBYTES((PyArrayObject *)piece) == count;
@@ -25,8 +26,18 @@ static bool stream_file(ox_store *store, uint64_t offset, uint64_t size, ox_sink
     return true;
 }
 
+static bool stream(ox_store *store, uint64_t offset, uint64_t size, ox_sink *sink) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    bool ok = store->memory ? oxpy_stream_memory(store->memory + offset, size, sink)
+                            : stream_file(store, offset, size, sink);
+    PyGILState_Release(gil);
+    return ok;
+}
+
 static void destroy(ox_store *store) {
+    PyGILState_STATE gil = PyGILState_Ensure();
     Py_DECREF(((python_store *)store)->object);
+    PyGILState_Release(gil);
     ox_free(store);
 }
 
@@ -38,13 +49,13 @@ static uint64_t number_attribute(PyObject *object, const char *name) {
 }
 
 static ox_store *new_store(PyObject *object, ox_error *error) {
-    ox_store store = {.stream = stream_file, .destroy = destroy, .references = 1};
+    ox_store store = {.stream = stream, .destroy = destroy, .references = 1};
     if (PyBytes_Check(object)) {
-        ox_fingerprint fingerprint = {0};
+        ox_hashing_sink hasher = ox_hashing_sink_before(NULL, error);
         store.memory = PyBytes_AS_STRING(object);
         store.size = (uint64_t)PyBytes_GET_SIZE(object);
-        ox_fingerprint_update(&fingerprint, store.memory, store.size);
-        store.identity = ox_fingerprint_result(&fingerprint);
+        oxpy_stream_memory(store.memory, store.size, &hasher.sink);
+        store.identity = ox_fingerprint_result(&hasher.state);
     } else {
         store.size = number_attribute(object, "size");
         store.identity = number_attribute(object, "identity");
@@ -64,14 +75,14 @@ typedef struct {
 } python_files;
 
 static ox_store *open_location(ox_model_files *files, ox_bytes location, ox_error *error) {
+    PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *file =
         PyObject_CallFunction(((python_files *)files)->open, "y#", location.data, (Py_ssize_t)location.size);
-    if (!file) {
+    ox_store *store = file ? new_store(file, error) : NULL;
+    if (!file)
         ox_fail(error, OX_E_HOST, "opening a file failed");
-        return NULL;
-    }
-    ox_store *store = new_store(file, error);
-    Py_DECREF(file);
+    Py_XDECREF(file);
+    PyGILState_Release(gil);
     return store;
 }
 
@@ -100,7 +111,10 @@ static PyObject *read_model(PyObject *Py_UNUSED(module), PyObject *const *args, 
     ox_graph *g = &graph->g;
     python_files files = {{new_store(args[1], &g->error), open_location}, args[2]};
     ox_metadata metadata = {0};
-    bool ok = files.files.model && ox_read_model(g, &files.files, &metadata);
+    const ox_store *model = files.files.model;
+    PyThreadState *thread = model && model->size > LARGEST_READ_WITH_GIL ? PyEval_SaveThread() : NULL;
+    bool ok = model && ox_read_model(g, &files.files, &metadata);
+    oxpy_take_gil_back(thread);
     PyObject *dict = ok ? metadata_dict(&metadata) : oxpy_raise(&g->error);
     ox_arena_release(&g->scratch, graph->empty_scratch);
     ox_store_release(files.files.model);
