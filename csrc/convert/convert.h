@@ -25,7 +25,7 @@ static inline ox_results ox_convert_call(ox_graph *g, const ox_schema *schema, c
                                          size_t count, uint32_t output_count, bool is_shared) {
     return ox_call_through(
         g, ox_convert_bound,
-        (ox_node_spec){.schema = schema, .output_count = output_count, .is_shared = is_shared}, operands,
+        &(ox_node_spec){.schema = schema, .output_count = output_count, .is_shared = is_shared}, operands,
         count);
 }
 

@@ -214,8 +214,10 @@ bool oxpy_other_operand(oxpy_graph *graph, PyObject *object, ox_operand *operand
 static inline bool oxpy_operand(oxpy_graph *graph, PyObject *object, ox_operand *operand) {
     if (!Py_IS_TYPE(object, oxpy.tensor_type))
         return oxpy_other_operand(graph, object, operand);
-    *operand = ox_arg(oxpy_tensor_value(graph, (oxpy_tensor *)object));
-    return operand->id != 0;
+    ox_id value = oxpy_tensor_value(graph, (oxpy_tensor *)object);
+    // Not through ox_arg: copying a struct that was just built stalls the processor.
+    *operand = (ox_operand){.kind = OX_ARG_VALUE, .id = value};
+    return value != 0;
 }
 
 // The value of anything that may be an input; a literal gets its own dtype.

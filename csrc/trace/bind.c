@@ -301,6 +301,6 @@ bool ox_bind(ox_graph *g, const ox_operand *operands, size_t count, ox_node_spec
 ox_results ox_call(ox_graph *g, const ox_schema *schema, const ox_operand *operands, size_t count,
                    uint32_t output_count, bool is_shared) {
     return ox_call_through(
-        g, ox_append, (ox_node_spec){.schema = schema, .output_count = output_count, .is_shared = is_shared},
+        g, ox_append, &(ox_node_spec){.schema = schema, .output_count = output_count, .is_shared = is_shared},
         operands, count);
 }

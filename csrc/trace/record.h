@@ -35,12 +35,12 @@ bool ox_bind(ox_graph *g, const ox_operand *operands, size_t count, ox_node_spec
 
 // Binds, hands the node to `record`, and names the call in an error.
 static inline ox_results ox_call_through(ox_graph *g, ox_results (*record)(ox_graph *, const ox_node_spec *),
-                                         ox_node_spec spec, const ox_operand *operands, size_t count) {
+                                         ox_node_spec *spec, const ox_operand *operands, size_t count) {
     if (g->error.status)
         return (ox_results){0};
-    ox_results results = ox_bind(g, operands, count, &spec) ? record(g, &spec) : (ox_results){0};
+    ox_results results = ox_bind(g, operands, count, spec) ? record(g, spec) : (ox_results){0};
     if (OX_UNLIKELY(g->error.status))
-        ox_blame_call(g, spec.schema->name, operands, count);
+        ox_blame_call(g, spec->schema->name, operands, count);
     return results;
 }
 
