@@ -129,7 +129,14 @@ T.full((2, b), s); T.zeros(x.shape, dtype=T.bfloat16); T.ones_like(s); x.new_one
 v.argmax(keepdim=True); s.argmin(0, True); x.any(()); s.gather(0, T.tensor([0])); v.gather(0, T.tensor(0))
 s.index_select(0, T.tensor([0])); x.flip(()); s.flip(0); s.repeat(2); s.movedim(0, 0); i.logsumexp(2)
 x[..., [3, 0], None]; x[None, ..., j % 4]; x[0, None, :, [1, 1]]; x[..., j * 0, -1]; x[:, []]
-x.to("cpu", T.half, False, True); x.to(dtype=None, device="cpu")
+x.to("cpu", T.half, False, True); x.to(dtype=None, device="cpu"); x.type(i.type())
+x[:, T.arange(b - 1, -1, -1)]; x.index_select(1, T.arange(-b, 0) + b); x[:, T.arange(-b, 0)]; x.new([1, 2])
+i.new(a, 2).zero_(); T.ByteTensor([1]); T.add(x, 1, out=y.clone()); T.einsum("a...c->ac", x)
+T.einsum("...c,...c->...", x, y[0]); T.einsum("cB,ca", w, w); T.einsum("a...,...c,cZ", m, x[0], w)
+x.log().median(1); x.log().nanmedian(-1)[0]; w.log().median(); i.nanmedian(1, True); s.median(0)
+(x + 3).log().quantile(T.tensor([0.5, 1]), 1, True); x.quantile(0.4, -1, interpolation="nearest")
+m.quantile(0.6, keepdim=True, interpolation="midpoint"); x.dsplit(2); w.hsplit([1]); w.vsplit(2); x.ldexp(i)
+T.block_diag(m, j, s, w); T.tril_indices(a, b); T.triu_indices(3, b, 1); x.quantile(0.3)
 """
 
 

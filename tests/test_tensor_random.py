@@ -216,8 +216,7 @@ def test_a_write_shows_through_every_alias_or_raises(seed):
                 names += [] if is_write else [f"t{len(names)}"]
         source = "\n".join([*lines, f"out = [{', '.join(names)}]"])
         try:
-            # At a size of 1, torch's `reshape` and `contiguous` may give an alias where others give a copy.
-            if agree(rng, source, ["float32"] * 3, [("a", "b", 4), (), ()], choices=(5, 7, 11)):
+            if agree(rng, source, ["float32"] * 3, [("a", "b", 4), (), ()], choices=(1, 1, 2, 5, 7)):
                 outcomes.append(True)
         except oxtrace.TraceError as error:
             if any(refusal in str(error) for refusal in REFUSALS):

@@ -132,7 +132,16 @@ def test_a_repeated_view_is_not_taken_for_a_similar_one():
         ("x.mean(dims=1, keep_dim=True)", TypeError, "did you mean 'keepdim'"),
         ("x.softmax()", TypeError, "needs the argument 'dim'"),
         ("x.exp(1)", TypeError, "at most"),
-        ("oxtrace.add(x, x, out=x)", TypeError, "'out'"),
+        ("oxtrace.add(x, x, out=x[0])", oxtrace.ShapeError, "`out`"),
+        ("oxtrace.einsum('...c,...cd', x)", ValueError, "2 terms"),
+        ("oxtrace.einsum('...abcd', x)", oxtrace.ShapeError, "rank"),
+        ("x.narrow(2, 6, 3)", IndexError, "do not fit"),
+        ("x.unflatten(2, (3, -1))", oxtrace.ShapeError, "multiply"),
+        ("x.gather(2, x)", oxtrace.DTypeError, "integers"),
+        ("x.gather(1, x.long().repeat(1, 1, 2))", oxtrace.ShapeError, "does not fit"),
+        ("x.repeat(1, 2)", oxtrace.ShapeError, "each dim"),
+        ("oxtrace.arange(0, oxtrace.inf)", ValueError, "finite"),
+        ("oxtrace.zeros(2, size=2)", TypeError, "twice"),
         ("x[:1].expand(3, t, 8).add_(1)", oxtrace.TraceError, "expanded view"),
     ],
 )
@@ -229,6 +238,32 @@ def test_an_alias_that_only_memory_could_tell_raises(x):
     assert flat.exp().shape == flat.shape
     with pytest.raises(oxtrace.TraceError, match="may share memory"):
         permuted.exp()
+
+
+@pytest.mark.parametrize(
+    ("shape", "source", "may_alias"),
+    [
+        (["n", 3], "x.t().contiguous()", True),
+        (["n", 3], "x.t().reshape(-1)", True),
+        (["n", 3], "x[:, 1:].flatten()", True),
+        ([2, "n"], "x[:, 1:].t().contiguous()", True),
+        ([2, oxtrace.Dim("n", min=9)], "x[:, :16].contiguous()", True),
+        ([2, 3, 4, 5], "x.contiguous(memory_format=oxtrace.channels_last)", True),
+        ([2, 3, 4, 5], "x.to(memory_format=torch.channels_last)", True),
+        ([oxtrace.Dim("n", min=2), 3], "x.t().contiguous()", False),
+        (["n", 2, 3], "x.mT.flatten(1)", False),
+        (["n", 3], "x.t().contiguous().clone()", False),
+    ],
+)
+def test_a_copy_that_is_an_alias_at_some_size_raises(g, shape, source, may_alias):
+    x = g.input("x", np.float32, shape)
+    eval(source, {"x": x, "oxtrace": oxtrace, "torch": torch}).add_(1)
+    if may_alias:
+        with pytest.raises(oxtrace.TraceError, match="may share memory"):
+            g.output("y", -x)
+    else:
+        g.output("y", -x)
+        assert op_types(g) == ["Neg"]
 
 
 def test_a_body_cannot_write_to_a_tensor_from_outside(g, x):

@@ -111,7 +111,10 @@ static void resolve(ox_rule *r, ox_shape *target) {
     const ox_type *data = ox_in(r, 0);
     bool zero_copies = !ox_int(r, "allowzero", 0);
     int wildcard = find_wildcard(r, target);
-    bool is_as_written = wildcard < 0 && counts_agree(r, target);
+    bool has_expressions = false;
+    for (int i = 0; i < target->rank; i++)
+        has_expressions |= !ox_sym_is_const(target->dims[i]);
+    bool is_as_written = has_expressions && wildcard < 0 && counts_agree(r, target);
     int open_axis = wildcard;
     int open_count = wildcard >= 0;
     bool others_are_positive = true;

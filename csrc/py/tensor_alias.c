@@ -8,8 +8,9 @@
 static ox_id fail_stale(ox_graph *g, const oxpy_tensor *tensor) {
     return ox_fail(
         &g->error, OX_E_TRACE,
-        "a %s tensor may share memory with one that was changed in place, through `reshape`, "
-        "`flatten`, `contiguous` or `unfold`; call `.clone()` for a copy, or `.view()` for an alias",
+        "in PyTorch, a %s tensor may share memory with one that was changed in place, through `reshape`, "
+        "`flatten`, `contiguous` or `unfold`, if only where a symbolic size is 1; add `.clone()` after that "
+        "call, use `.view()` for an alias, or declare oxtrace.Dim(name, min=2)",
         ox_type_text(g, oxpy_tensor_type(tensor)));
 }
 

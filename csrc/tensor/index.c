@@ -79,17 +79,23 @@ static ox_id read_slice(ox_graph *g, ox_id value, const ox_index *item, int axis
     return value;
 }
 
+static bool is_out_of_range(ox_syms *syms, ox_sym position, ox_sym size) {
+    if (ox_sym_is_const(position))
+        return ox_sym_upper(syms, size) <= (position < 0 ? ~position : position);
+    return ox_sym_at_most(syms, size, position) == OX_YES ||
+           (ox_sym_lower(syms, position) < 0 && ox_sym_upper(syms, ox_sym_add(syms, position, size)) < 0);
+}
+
 static ox_id select_position(ox_graph *g, ox_id value, const ox_operand *position, int axis, ox_sym size) {
     ox_operand index = *position;
     if (index.kind == OX_ARG_VALUE) {
         index.id = ox_tensor_cast(g, index.id, OX_INT64);
     } else {
         ox_sym at = ox_tensor_integer(g, position);
-        if (ox_sym_at_most(&g->syms, size, at) == OX_YES ||
-            (ox_sym_lower(&g->syms, at) < 0 && ox_sym_upper(&g->syms, ox_sym_add(&g->syms, at, size)) < 0))
+        if (is_out_of_range(&g->syms, at, size))
             return ox_fail(&g->error, OX_E_INDEX, "index %s is out of range for a dim of size %s",
                            ox_sym_text(g, at), ox_sym_text(g, size));
-        index = ox_arg_sym(!ox_sym_is_const(size) && ox_sym_sub(&g->syms, size, 1) == at ? -1 : at);
+        index = ox_arg_sym(!ox_sym_is_const(at) && ox_sym_sub(&g->syms, size, 1) == at ? -1 : at);
     }
     return OX_EMIT(g, Gather, ox_arg(value), index, ox_named("axis", ox_arg_int(axis)));
 }

@@ -14,15 +14,6 @@ ox_id ox_tensor_matmul(ox_graph *g, int variant, const ox_operand *args) {
                           dtype);
 }
 
-static ox_operand without_spaces(ox_graph *g, const ox_operand *text) {
-    char *kept = ox_arena_array(&g->scratch, char, text->count + 1);
-    uint32_t count = 0;
-    for (uint32_t i = 0; kept && i < text->count; i++)
-        if ((unsigned char)text->string[i] > ' ')
-            kept[count++] = text->string[i];
-    return (ox_operand){.kind = OX_ARG_STRING, .count = count, .string = kept};
-}
-
 ox_id ox_tensor_einsum(ox_graph *g, int variant, const ox_operand *args) {
     (void)variant;
     ox_operand list = ox_operand_is_list(&args[1]) ? args[1] : ox_arg_list(&args[1], 1);
@@ -41,7 +32,7 @@ ox_id ox_tensor_einsum(ox_graph *g, int variant, const ox_operand *args) {
         for (int axis = 0; axis < type->rank; axis++)
             is_empty |= type->dims[axis] == 0;
     }
-    operands[list.count] = ox_named("equation", without_spaces(g, &args[0]));
+    operands[list.count] = ox_named("equation", ox_tensor_plain_equation(g, &args[0], operands, list.count));
     ox_id result = ox_emit(g, OX_OP_Einsum, operands, list.count + 1);
     const ox_type *type = ox_type_of(g, result);
     ox_operand zero = ox_arg_int(0);

@@ -38,24 +38,34 @@ static size_t extra_ones(int long_rank, const ox_sym *longer, int short_rank, co
     return matched == short_rank ? count : 0;
 }
 
-// The size that -1 stands for. Sizes that both shapes have are left out first, since they may be 0.
-static ox_sym wildcard_size(ox_graph *g, const ox_type *type, const ox_shape *target, int wildcard,
-                            bool *is_exact) {
+typedef struct {
+    ox_sym own, target;
+} counts;
+
+// The element counts less the sizes that both shapes have, which spares multiplying by them. The size at the
+// axis `open`, if there is one, is left out too; without one, a 0 stays in, as it makes any counts agree.
+static counts unshared_counts(ox_graph *g, const ox_type *type, const ox_shape *target, int open) {
     ox_sym rest[OX_MAX_RANK];
     memcpy(rest, type->dims, (size_t)type->rank * sizeof *rest);
-    ox_sym divisor = 1;
+    ox_sym wanted = 1;
     for (int i = 0; i < target->rank; i++) {
+        if (i == open)
+            continue;
         int match = 0;
         while (match < type->rank && rest[match] != target->dims[i])
             match++;
-        if (i != wildcard && match < type->rank)
+        if (match < type->rank && (rest[match] != 0 || open >= 0))
             rest[match] = 1;
-        else if (i != wildcard)
-            divisor = ox_sym_mul(&g->syms, divisor, target->dims[i]);
+        else
+            wanted = ox_sym_mul(&g->syms, wanted, target->dims[i]);
     }
-    ox_sym count = ox_sym_product(&g->syms, rest, (size_t)type->rank);
-    ox_sym size = divisor == 1 ? count : ox_sym_floordiv(&g->syms, count, divisor);
-    *is_exact = size != OX_UNKNOWN && (divisor == 1 || ox_sym_mul(&g->syms, size, divisor) == count);
+    return (counts){ox_sym_product(&g->syms, rest, (size_t)type->rank), wanted};
+}
+
+// The size that -1 stands for.
+static ox_sym wildcard_size(ox_graph *g, counts left, bool *is_exact) {
+    ox_sym size = left.target == 1 ? left.own : ox_sym_floordiv(&g->syms, left.own, left.target);
+    *is_exact = size != OX_UNKNOWN && ox_sym_mul(&g->syms, size, left.target) == left.own;
     return size;
 }
 
@@ -155,7 +165,7 @@ ox_id ox_tensor_reshape_to(ox_graph *g, ox_id value, int rank, const ox_sym *dim
                    : emit_reshape(g, value, &target, open, false);
     bool fits = false;
     if (open >= 0) {
-        target.dims[open] = wildcard_size(g, type, &target, open, &fits);
+        target.dims[open] = wildcard_size(g, unshared_counts(g, type, &target, open), &fits);
         if (target.dims[open] == OX_UNKNOWN || (!fits && ox_sym_is_const(target.dims[open])))
             return misfit(g, type);
         if (ox_sym_is_const(target.dims[open]))
@@ -170,8 +180,8 @@ ox_id ox_tensor_reshape_to(ox_graph *g, ox_id value, int rank, const ox_sym *dim
         return ox_emit(g, rank > type->rank ? OX_OP_Unsqueeze : OX_OP_Squeeze,
                        OX_OPERANDS(ox_arg(value), ox_arg_syms(axes, count)));
     if (!fits && open < 0) {
-        ox_proof equal = ox_sym_equal(&g->syms, ox_type_size(g, type),
-                                      ox_sym_product(&g->syms, target.dims, (size_t)rank));
+        counts left = unshared_counts(g, type, &target, -1);
+        ox_proof equal = ox_sym_equal(&g->syms, left.own, left.target);
         if (equal == OX_NO)
             return misfit(g, type);
         fits = equal == OX_YES;

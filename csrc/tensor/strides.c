@@ -1,44 +1,68 @@
 // The strides that a view would have in PyTorch. They decide whether `reshape` and `contiguous` give an alias
-// or a copy. A symbolic size stands at one of its sample values.
+// or a copy. They are worked out for large symbolic sizes, and if those need a copy, for the smallest too:
+// an axis of size 1 is in nobody's way.
 #include "tensor/tensor.h"
 
 enum { LONGEST_CHAIN = 64 };
 
 typedef struct {
+    ox_graph *g;
+    bool at_least;    // which of the two trials this is
+    bool is_symbolic; // whether any size was
+    bool is_doubtful; // whether this trial may miss sizes that allow an alias
+} trial;
+
+typedef struct {
     const ox_type *type;
-    uint64_t strides[OX_MAX_RANK];
+    uint64_t sizes[OX_MAX_RANK], strides[OX_MAX_RANK];
 } layout;
 
-static uint64_t sample(const ox_graph *g, ox_sym size) {
-    return (uint64_t)(ox_sym_is_const(size) ? size
-                                            : ox_sym_info(&g->syms, size)->samples[OX_SYM_SAMPLES - 1]);
+static ox_sym least_but_zero(void *syms, ox_sym symbol) {
+    int64_t least = ox_sym_lower(syms, symbol);
+    return least > 1 ? least : 1;
 }
 
-static bool is_contiguous(const ox_graph *g, const layout *view) {
+static uint64_t sample(trial *t, ox_sym size) {
+    ox_syms *syms = &t->g->syms;
+    if (ox_sym_is_const(size))
+        return (uint64_t)size;
+    t->is_symbolic = true;
+    if (!t->at_least)
+        return (uint64_t)ox_sym_info(syms, size)->samples[OX_SYM_SAMPLES - 1];
+    size = ox_sym_substitute(syms, syms, size, least_but_zero, syms);
+    t->is_doubtful |= size < 1; // such as `n - 1`, which is 1 at the next size
+    return (uint64_t)size;
+}
+
+static void measure(trial *t, layout *view, const ox_type *type) {
+    view->type = type;
+    for (int i = 0; i < type->rank; i++)
+        view->sizes[i] = sample(t, type->dims[i]);
+}
+
+static bool is_contiguous(const layout *view) {
     uint64_t expected = 1;
-    for (int i = view->type->rank - 1; (unsigned)i < OX_MAX_RANK;
-         expected *= sample(g, view->type->dims[i--]))
-        if (view->type->dims[i] != 1 && view->strides[i] != expected)
+    for (int i = view->type->rank - 1; (unsigned)i < OX_MAX_RANK; expected *= view->sizes[i--])
+        if (view->sizes[i] != 1 && view->strides[i] != expected)
             return false;
     return true;
 }
 
 // Each run of axes that lie evenly in memory must become whole axes of the new shape.
-static bool reshape(const ox_graph *g, const layout *from, layout *to) {
+static bool reshape(const layout *from, layout *to) {
     int old_axis = from->type->rank - 1;
     uint64_t stride = 1;
     uint64_t left = 1; // the elements of the current run that no new axis covers yet
     for (int axis = to->type->rank - 1; axis >= 0; axis--) {
-        uint64_t size = sample(g, to->type->dims[axis]);
+        uint64_t size = to->sizes[axis];
         for (; size > 1 && left % size != 0 && (unsigned)old_axis < OX_MAX_RANK; old_axis--) {
-            uint64_t old_size = sample(g, from->type->dims[old_axis]);
-            if (old_size == 1)
+            if (from->sizes[old_axis] == 1)
                 continue;
             if (left == 1)
                 stride = from->strides[old_axis];
             else if (from->strides[old_axis] != stride * left)
                 return false;
-            left *= old_size;
+            left *= from->sizes[old_axis];
         }
         to->strides[axis] = stride;
         stride *= size;
@@ -47,8 +71,21 @@ static bool reshape(const ox_graph *g, const layout *from, layout *to) {
     return true;
 }
 
-static bool follow(const ox_graph *g, const ox_node *node, const layout *from, layout *to) {
+static void follow_part(trial *t, const ox_node *node, const layout *from, layout *to) {
+    ox_graph *g = t->g;
     const ox_id *inputs = ox_node_inputs(g, node);
+    for (int i = 0; i < to->type->rank; i++) {
+        to->strides[i] = from->strides[i];
+        // At other sizes, the part may be the whole axis.
+        t->is_doubtful |= t->at_least && to->sizes[i] != from->sizes[i] &&
+                          ox_sym_equal(&g->syms, to->type->dims[i], from->type->dims[i]) != OX_NO;
+    }
+    const ox_content *steps = node->input_count > 4 ? ox_value_at(g, inputs[4])->content : NULL;
+    for (uint32_t i = 0; steps && i < steps->count; i++)
+        to->strides[ox_value_at(g, inputs[3])->content->items[i].sym] *= sample(t, steps->items[i].sym);
+}
+
+static bool follow(trial *t, const ox_node *node, const layout *from, layout *to) {
     int rank = to->type->rank;
     switch (node->schema->op) {
     case OX_OP_Transpose: {
@@ -68,18 +105,34 @@ static bool follow(const ox_graph *g, const ox_node *node, const layout *from, l
             to->strides[i] = own >= 0 && from->type->dims[own] == to->type->dims[i] ? from->strides[own] : 0;
         return true;
     case OX_OP_Split:
-    case OX_OP_Slice: {
-        memcpy(to->strides, from->strides, (size_t)rank * sizeof *to->strides);
-        const ox_content *steps = node->input_count > 4 ? ox_value_at(g, inputs[4])->content : NULL;
-        for (uint32_t i = 0; steps && i < steps->count; i++)
-            to->strides[ox_value_at(g, inputs[3])->content->items[i].sym] *= sample(g, steps->items[i].sym);
-        return true;
-    }
-    default: return reshape(g, from, to);
+    case OX_OP_Slice: follow_part(t, node, from, to); return true;
+    default: return reshape(from, to);
     }
 }
 
-ox_proof ox_tensor_shares_memory(const ox_graph *g, ox_id view, ox_id base, const ox_type *reshaped) {
+// The chain goes from the view back to the link that follows the base.
+static ox_proof try_sizes(trial *t, const ox_type *base, const ox_id *chain, int length,
+                          const ox_type *reshaped) {
+    layout layouts[2];
+    layout *current = &layouts[length & 1];
+    measure(t, current, base);
+    uint64_t stride = 1;
+    for (int i = base->rank - 1; i >= 0; stride *= current->sizes[i--])
+        current->strides[i] = stride;
+    while (length--) {
+        layout *next = &layouts[length & 1];
+        const ox_value *link = ox_value_at(t->g, chain[length]);
+        measure(t, next, link->type);
+        if (!follow(t, ox_node_at(t->g, link->origin), current, next))
+            return OX_MAYBE;
+        current = next;
+    }
+    if (reshaped)
+        measure(t, &layouts[1], reshaped);
+    return (reshaped ? reshape(current, &layouts[1]) : is_contiguous(current)) ? OX_YES : OX_NO;
+}
+
+ox_proof ox_tensor_shares_memory(ox_graph *g, ox_id view, ox_id base, const ox_type *reshaped) {
     if (!ox_value_is_visible(g, view)) // a view with known elements outlives its nodes
         return OX_MAYBE;
     ox_id chain[LONGEST_CHAIN];
@@ -92,21 +145,13 @@ ox_proof ox_tensor_shares_memory(const ox_graph *g, ox_id view, ox_id base, cons
         view = node->schema->op == OX_OP_Reshape ? ox_tensor_before_reshape(g, node, base)
                                                  : ox_node_inputs(g, node)[0];
     }
-    layout layouts[2] = {0};
-    layout *current = &layouts[length & 1];
-    current->type = ox_type_of(g, base);
-    if (current->type->rank == OX_NO_RANK)
+    const ox_type *type = ox_type_of(g, base);
+    if (type->rank == OX_NO_RANK)
         return OX_MAYBE;
-    uint64_t stride = 1;
-    for (int i = current->type->rank - 1; i >= 0; stride *= sample(g, current->type->dims[i--]))
-        current->strides[i] = stride;
-    while (length--) {
-        layout *next = &layouts[length & 1];
-        next->type = ox_type_of(g, chain[length]);
-        if (!follow(g, ox_node_at(g, ox_value_at(g, chain[length])->origin), current, next))
-            return OX_MAYBE;
-        current = next;
-    }
-    layouts[1].type = reshaped;
-    return (reshaped ? reshape(g, current, &layouts[1]) : is_contiguous(g, current)) ? OX_YES : OX_NO;
+    trial t = {.g = g};
+    ox_proof shares = try_sizes(&t, type, chain, length, reshaped);
+    if (shares != OX_NO || !t.is_symbolic)
+        return shares;
+    t.at_least = true;
+    return try_sizes(&t, type, chain, length, reshaped) == OX_NO && !t.is_doubtful ? OX_NO : OX_MAYBE;
 }

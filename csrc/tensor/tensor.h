@@ -134,6 +134,12 @@ ox_lowering ox_tensor_arithmetic, ox_tensor_scaled, ox_tensor_compare, ox_tensor
     ox_tensor_div, ox_tensor_power, ox_tensor_einsum, ox_tensor_reduce, ox_tensor_truth,
     ox_tensor_arg_extreme, ox_tensor_running, ox_tensor_softmax;
 
+// ---- equation.c
+
+// The same einsum equation of these values, in the form that every runtime takes.
+ox_operand ox_tensor_plain_equation(ox_graph *g, const ox_operand *equation, const ox_operand *operands,
+                                    uint32_t count);
+
 // ---- factories.c
 
 // The variant of `full` and its kin. That of `zeros` and `ones` is their number.
@@ -238,7 +244,7 @@ ox_id ox_tensor_assigned(ox_graph *g, const ox_operand *operand, ox_id target);
 ox_id ox_tensor_updated(ox_graph *g, ox_id result, ox_id target);
 
 // Whether PyTorch would reshape a view of a contiguous base without a copy; for NULL, whether the view is
-// contiguous. A symbolic size counts as neither 0 nor 1.
-ox_proof ox_tensor_shares_memory(const ox_graph *g, ox_id view, ox_id base, const ox_type *reshaped);
+// contiguous. OX_NO holds at all sizes at which there are elements.
+ox_proof ox_tensor_shares_memory(ox_graph *g, ox_id view, ox_id base, const ox_type *reshaped);
 
 #endif

@@ -196,8 +196,12 @@ static ox_id int64_vector(ox_graph *g, const ox_operand *list) {
     if (!content)
         return list_value(g, list, OX_INT64);
     ox_id *known = ox_key_payload(content, ox_id);
-    if (!ox_value_is_reusable(g, *known))
-        *known = list_value(g, list, OX_INT64);
+    if (ox_value_is_reusable(g, *known))
+        return *known;
+    ox_sym count = list->count;
+    *known = is_constant(list) ? ox_graph_constant(g, ox_type_tensor(g, OX_INT64, 1, &count), list->syms,
+                                                   list->count * sizeof *list->syms)
+                               : list_value(g, list, OX_INT64);
     return *known;
 }
 

@@ -93,6 +93,24 @@ static ox_results repair_if(ox_graph *g, const ox_node_spec *spec) {
                    spec->output_count, false);
 }
 
+// onnxruntime's optimizer makes a Slice of a Range and a Gather, and there a negative bound means something
+// else. A Cast keeps the two apart.
+static ox_results repair_gather(ox_graph *g, const ox_node_spec *spec) {
+    const ox_value *index = input_at(g, spec, 1);
+    const ox_node *range = index->kind == OX_VALUE_NODE ? ox_node_at(g, index->origin) : NULL;
+    if (!range || range->schema->op != OX_OP_Range ||
+        (index->type->dtype != OX_INT64 && index->type->dtype != OX_INT32))
+        return untouched;
+    for (int i = 0; i < 2; i++) {
+        const ox_content *bound = ox_value_at(g, ox_node_inputs(g, range)[i])->content;
+        if (!bound || !bound->count || ox_sym_lower(&g->syms, bound->items[0].sym) < 0)
+            return with_input(
+                g, spec, 1,
+                ox_cast(g, spec->inputs[1], index->type->dtype == OX_INT64 ? OX_INT32 : OX_INT64));
+    }
+    return untouched;
+}
+
 // Before opset 29, the function that defines it has float32 constants.
 static ox_results repair_mean_variance_norm(ox_graph *g, const ox_node_spec *spec) {
     ox_dtype dtype = input_at(g, spec, 0)->type->dtype;
@@ -214,6 +232,7 @@ const ox_id *ox_settle_disputes(ox_graph *g, const ox_node_spec *spec) {
 
 ox_repair *const ox_repairs[OX_OP_COUNT + 1] = {
     [OX_OP_Attention] = repair_attention,
+    [OX_OP_Gather] = repair_gather,
     [OX_OP_If] = repair_if,
     [OX_OP_MeanVarianceNormalization] = repair_mean_variance_norm,
     [OX_OP_OneHot] = repair_one_hot,

@@ -1,5 +1,5 @@
-// Nodes that the specification allows and onnx's own inference trips over. Each is recorded in a form with
-// the same meaning that passes the checker.
+// Nodes that the specification allows and onnx's own inference, or onnxruntime's optimizer, trips over.
+// Each is recorded in a form with the same meaning that they get right.
 #ifndef OX_TRACE_REPAIR_H
 #define OX_TRACE_REPAIR_H
 

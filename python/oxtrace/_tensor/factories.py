@@ -78,6 +78,16 @@ def eye(n: Any, m: Any = None, dtype: Any = None) -> Tensor:
     return (arange(n)[:, None] == arange(n if m is None else m)).to(_or(dtype, np.float32))
 
 
+@new
+def tril_indices(row: Any, col: Any, offset: Any = 0, dtype: Any = None) -> Tensor:
+    return tensor_of(full((row, col), True).tril(offset).nonzero()).t().to(_or(dtype, np.int64))
+
+
+@new
+def triu_indices(row: Any, col: Any, offset: Any = 0, dtype: Any = None) -> Tensor:
+    return tensor_of(full((row, col), True).triu(offset).nonzero()).t().to(_or(dtype, np.int64))
+
+
 def _random(op: str, shape: Any, dtype: np.dtype[Any]) -> Tensor:
     if not is_float(dtype):
         raise BadValueError(f"random floats cannot be {dtype}; use randint")

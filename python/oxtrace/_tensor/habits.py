@@ -13,6 +13,19 @@ from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, BadValueError, DTypeError, TraceError
 from oxtrace._tensor.lowering import as_returned, convert, elementwise, is_float, new, view
 
+TENSOR_KINDS = {
+    "BFloat16Tensor": "bfloat16",
+    "BoolTensor": "bool",
+    "ByteTensor": "uint8",
+    "CharTensor": "int8",
+    "DoubleTensor": "float64",
+    "FloatTensor": "float32",
+    "HalfTensor": "float16",
+    "IntTensor": "int32",
+    "LongTensor": "int64",
+    "ShortTensor": "int16",
+}
+
 
 class device:
     """Accepted wherever PyTorch takes a device, and ignored: the runtime decides where a graph runs."""
@@ -103,6 +116,10 @@ def is_grad_enabled() -> bool:
     return False
 
 
+def is_autocast_enabled(device_type: str | None = None) -> bool:
+    return False
+
+
 def numel(input: Any) -> Any:
     return functools.reduce(lambda count, size: count * size, input.shape, 1)
 
@@ -118,7 +135,13 @@ def promote_types(type1: Any, type2: Any) -> np.dtype[Any]:
 
 
 @as_returned
-def _type(input: Tensor, dtype: Any, non_blocking: bool = False) -> Tensor:
+def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """Without a dtype, gives PyTorch's old name of the tensor's."""
+    if dtype is None:
+        kind = next((kind for kind, name in TENSOR_KINDS.items() if name == input.dtype.name), None)
+        return f"torch.{kind}" if kind else input.dtype.name
+    if isinstance(dtype, str):
+        dtype = TENSOR_KINDS.get(dtype.rpartition(".")[2], dtype)
     if dtype is Tensor:
         dtype = np.float32
     return input.to(dtype.dtype if isinstance(dtype, _TensorKind) else dtype)
@@ -183,27 +206,33 @@ def zero_(input: Tensor) -> Tensor:
 
 
 def construct(kind: Any, /, *args: Any) -> Any:
-    """`Tensor(2, 3)` and `LongTensor([1, 2])`, PyTorch's old constructors."""
+    """`Tensor(2, 3)`, `LongTensor([1, 2])` and `x.new(2, 3)`, PyTorch's old constructors."""
     import oxtrace
 
     dtype = np.float32 if kind is Tensor else kind.dtype
-    if args and all(isinstance(size, int | _core.Dim) for size in args):
-        return oxtrace.empty(args, dtype=dtype)
+    if all(isinstance(size, int | _core.Dim) for size in args):
+        return oxtrace.empty(args or 0, dtype=dtype)
     if len(args) != 1 or not isinstance(args[0], list | np.ndarray):
-        raise ArgumentError(f"{kind.__name__} takes sizes, or a list or an array; see oxtrace.tensor")
+        raise ArgumentError(
+            "PyTorch's old constructors take sizes, as in `x.new(*shape)`, or a list or an array"
+        )
     return oxtrace.tensor(args[0], dtype)
 
 
 class _TensorKind(type):
-    dtype: Any
+    _dtype: str
     __call__ = construct
+
+    @property
+    def dtype(cls) -> np.dtype[Any]:
+        return _core.as_dtype(cls._dtype)
 
     def __instancecheck__(cls, value: Any) -> bool:
         return is_tensor(value) and bool(value.dtype == cls.dtype)
 
 
 def tensor_kind(name: str, dtype: str) -> type:
-    return _TensorKind(name, (), {"dtype": np.dtype(dtype), "__module__": "oxtrace"})
+    return _TensorKind(name, (), {"_dtype": dtype, "__module__": "oxtrace"})
 
 
 class jit:

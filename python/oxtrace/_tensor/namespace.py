@@ -29,19 +29,18 @@ LAZY_DTYPES = (
     "int4",
     "uint4",
 )
-_KINDS = ("Bool", "Double", "Float", "Half", "Int", "Long")
 _HABITS = """
-    autocast compiler device finfo get_default_dtype iinfo is_complex is_floating_point is_grad_enabled
-    is_tensor jit no_grad numel
+    autocast compiler device finfo get_default_dtype iinfo is_autocast_enabled is_complex is_floating_point
+    is_grad_enabled is_tensor jit no_grad numel
 """
 
 _NAMES = {
     **TOP_LEVEL,
     **{name: np.dtype(dtype) for name, dtype in _DTYPES.items()},
     **{name: getattr(habits, name) for name in _HABITS.split()},
-    **dict.fromkeys(("enable_grad", "inference_mode", "set_grad_enabled"), habits.no_grad),
-    **{f"{kind}Tensor": habits.tensor_kind(f"{kind}Tensor", _DTYPES[kind.lower()]) for kind in _KINDS},
-    **dict.fromkeys(("contiguous_format", "newaxis", "preserve_format")),
+    **dict.fromkeys(("compile", "enable_grad", "inference_mode", "set_grad_enabled"), habits.no_grad),
+    **{kind: habits.tensor_kind(kind, dtype) for kind, dtype in habits.TENSOR_KINDS.items()},
+    **dict.fromkeys(("contiguous_format", "legacy_contiguous_format", "newaxis", "preserve_format")),
     "channels_last": "channels_last",
     "Size": tuple,
     "broadcast_shapes": shapes.broadcast_shapes,

@@ -101,6 +101,12 @@ def exp2(input: Tensor) -> Tensor:
 
 
 @elementwise
+def ldexp(input: Tensor, other: Any) -> Tensor:
+    x, exponent = map(floating, promoted(input, other))
+    return x * exp2(exponent)
+
+
+@elementwise
 def erfc(input: Tensor) -> Tensor:
     return 1 - input.erf()
 

@@ -10,13 +10,17 @@ import numpy as np
 
 from oxtrace import _core, _lower
 from oxtrace._core import Tensor
-from oxtrace._errors import BadValueError
+from oxtrace._errors import BadValueError, DTypeError
 from oxtrace._tensor.lowering import (
     arange,
     as_returned,
+    axes_of,
     axis_of,
+    convert,
     full,
+    is_float,
     new,
+    precise,
     promoted,
     runnable,
     same,
@@ -83,11 +87,56 @@ def kthvalue(input: Tensor, k: Any, dim: int = -1, keepdim: bool = False) -> Val
     return ValuesAndIndices(*(part.unsqueeze(dim) if keepdim and input.dim() else part for part in last))
 
 
+def _middle(input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
+    if dim is None:
+        return _middle(input.flatten(), 0, False, skips_nan).values
+    x = input.atleast_1d()
+    if not is_float(x.dtype):
+        return kthvalue(input, (x.size(dim) + 1) // 2, dim, keepdim)
+    numbers = (~x.isnan()).sum(dim, True)  # they are sorted before any NaN
+    place = (numbers - 1).relu() // 2
+    place = place if skips_nan else where(numbers < x.size(dim), numbers, place)
+    picked = (part.gather(dim, place) for part in sort(x, dim))
+    return ValuesAndIndices(*(part if keepdim and input.dim() else part.squeeze(dim) for part in picked))
+
+
 @as_returned
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    if dim is None:
-        return median(input.flatten(), 0).values
-    return kthvalue(input, (input.atleast_1d().size(dim) + 1) // 2, dim, keepdim)
+    return _middle(input, dim, keepdim, skips_nan=False)
+
+
+@as_returned
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    return _middle(input, dim, keepdim, skips_nan=True)
+
+
+@new
+def quantile(
+    input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Tensor:
+    if not is_float(input.dtype):
+        raise DTypeError(f"quantile takes floats, not {input!r}; cast with `.float()`")
+    if isinstance(q, int | float) and not 0 <= q <= 1:
+        raise BadValueError(f"q must be from 0 to 1, not {q}")
+    axes = axes_of(dim, input.dim())
+    ordered = sort(input.flatten() if dim is None else input.atleast_1d().movedim(dim, -1)).values.movedim(
+        -1, 0
+    )
+    places = convert(q, input.dtype) * (ordered.size(0) - 1)
+    roundings = {"lower": Tensor.floor, "higher": Tensor.ceil, "nearest": Tensor.round}
+    if interpolation in roundings:
+        result = ordered[roundings[interpolation](places).long()]
+    elif interpolation in ("linear", "midpoint"):
+        share = (places - places.floor())[(..., *[None] * (ordered.dim() - 1))]
+        below, above = ordered[places.floor().long()], ordered[places.ceil().long()]
+        result = below.lerp(above, share if interpolation == "linear" else 0.5)
+    else:
+        raise BadValueError(
+            f"interpolation is linear, lower, higher, midpoint or nearest, not {interpolation!r}"
+        )
+    result = where(ordered[-1].isnan(), math.nan, result)
+    kept = [1 if axis in axes else size for axis, size in enumerate(input.shape)]
+    return result.view([*places.shape, *kept]) if keepdim else result
 
 
 def _running_extreme(input: Tensor, dim: int, pick: str) -> ValuesAndIndices:
@@ -123,13 +172,7 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
-    x = (
-        input
-        if input.dtype in (np.float32, np.float64)
-        else input.float()
-        if input.is_floating_point()
-        else input.long()
-    )
+    x = precise(input) if is_float(input.dtype) else input.long()
     axis = None if dim is None else axis_of(dim, input.dim())
     values, _, inverse, counts = _lower.Unique(x.flatten() if dim is None else x, axis=axis, _outputs=4)
     inverse = inverse.view(input.shape) if dim is None else inverse

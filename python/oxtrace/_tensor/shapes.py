@@ -82,6 +82,27 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
     return tuple(input[along(axis, slice(*ends))] for ends in itertools.pairwise([None, *cuts, None]))
 
 
+def _split_evenly(input: Tensor, parts: Any, dim: int) -> tuple[Tensor, ...]:
+    if isinstance(parts, int) and parts > 0 and differ(input.size(dim) % parts, 0):
+        raise ShapeError(f"dim {dim} of {input!r} does not divide into {parts} equal parts")
+    return tensor_split(input, parts, dim)
+
+
+@as_returned
+def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    return _split_evenly(input, indices_or_sections, 0)
+
+
+@as_returned
+def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    return _split_evenly(input, indices_or_sections, int(input.dim() > 1))
+
+
+@as_returned
+def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
+    return _split_evenly(input, indices_or_sections, 2)
+
+
 def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
     """The shape that these broadcast to."""
     result = []
@@ -243,3 +264,17 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     if input.dim() not in (1, 2):
         raise ShapeError(f"diag takes a vector or a matrix, not {input!r}")
     return diag_embed(input, diagonal) if input.dim() == 1 else input.diagonal(diagonal)
+
+
+@new
+def block_diag(*tensors: Any) -> Tensor:
+    blocks = [_at_least(2, block) for block in tensors]
+    if any(block.dim() > 2 for block in blocks):
+        raise ShapeError("block_diag takes scalars, vectors and matrices")
+    rows, before, after = [], 0, sum(block.size(1) for block in blocks)
+    for block in blocks:
+        height, width = block.shape
+        after -= width
+        rows.append(cat([block.new_zeros(height, before), block, block.new_zeros(height, after)], 1))
+        before += width
+    return cat(rows)

@@ -6,9 +6,10 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from oxtrace import _core
-from oxtrace._errors import ArgumentError, TraceError, suggestion
+from oxtrace._core import Tensor
+from oxtrace._errors import ArgumentError, DTypeError, ShapeError, TraceError, suggestion
 from oxtrace._tensor import pointwise, search
-from oxtrace._tensor.lowering import tensor_of
+from oxtrace._tensor.lowering import is_float, same, tensor_of
 
 if TYPE_CHECKING:
     import inspect
@@ -38,8 +39,22 @@ def _respelled(function: _core.Function, keyword: str) -> str:
     raise ArgumentError(f"{function!r} takes no argument '{keyword}'{hint}")
 
 
+def _stored(result: Any, out: Any) -> Tensor:
+    if type(out) is not Tensor or type(result) is not Tensor:
+        raise ArgumentError("`out` takes one Tensor, for a function with one result")
+    if result.dim() != out.dim() or not all(map(same, result.shape, out.shape)):
+        raise ShapeError(
+            f"the result {result!r} does not have the shape of `out`, {out!r}, which cannot change"
+        )
+    if is_float(result.dtype) and not is_float(out.dtype):
+        raise DTypeError(f"the result {result!r} cannot be stored in `out`, {out!r}")
+    return out.copy_(result)
+
+
 def call_respelled(function: _core.Function, /, *args: Any, **given: Any) -> Any:
     name, parameters = function.__name__, function._parameters
+    if (out := given.pop("out", None)) is not None:
+        return _stored(function(*args, **given), out)
     if name == "where" and len(args) == 1 and not given:
         return search.nonzero(tensor_of(args[0]), as_tuple=True)
     if name in ("round", "round_") and (len(args) > 1 or "decimals" in given):
@@ -47,7 +62,7 @@ def call_respelled(function: _core.Function, /, *args: Any, **given: Any) -> Any
         return args[0].copy_(rounded) if function._in_place else rounded
     keywords: dict[str, Any] = {}
     for keyword, value in given.items():
-        if keyword in _core.IGNORED_KEYWORDS or (keyword in ("out", "generator") and value is None):
+        if keyword in _core.IGNORED_KEYWORDS or (keyword == "generator" and value is None):
             continue
         parameter = _respelled(function, keyword)
         if parameter in keywords or (
