@@ -159,3 +159,12 @@ def test_one_name_is_one_weight(size):
             with pytest.raises(oxtrace.TraceError, match="'w'"):
                 g.parameter("w", other)
     assert [t.name for t in checked(g).graph.initializer] == ["w"]
+
+
+@pytest.mark.parametrize("repeats", [1, 30_000])
+def test_true_is_written_as_1_whatever_byte_the_array_holds(repeats):
+    mask = np.tile(np.uint8([0, 255, 2]), repeats).view(bool)  # Pillow gives such arrays
+    with oxtrace.trace() as g:
+        g.output("y", op.Cast(mask, to=np.int32))
+    assert g.to_proto().graph.initializer[0].raw_data == b"\0\1\1" * repeats
+    np.testing.assert_array_equal(run(g), mask.astype(np.int32))

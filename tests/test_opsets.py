@@ -179,6 +179,8 @@ def test_resize_picks_the_same_neighbours_at_any_scale(seed):
             (11, (x, np.float32([]), np.float32(scales)), tf),
             (11, (x, np.float32([]), np.float32([]), sizes), {**tf, "nearest_mode": "floor"}),
             (11, (x, np.float32([]), np.float32([]), np.int64(sizes)), tf),
+            (13, (x, None, None, np.int64(sizes)), {**tf, "nearest_mode": "floor"}),
+            (18, (x, None, scales[2:]), {**tf, "axes": [3, 2]}),
         ]:
             case = Case("Resize", version, inputs, attributes)
             actual = evaluate(traced(case, 21, "static").to_proto(), feeds_of(case))

@@ -22,7 +22,7 @@ RULED = {
     "A default or a formula changed.": """Attention-24 Clip-11 DFT-20 Gemm-29 GroupNormalization-21
         HammingWindow-29 Resize-11 RoiAlign-16 Scan-9 Split-18""",
     "A spelling or a mode was dropped.": """Attention-25 BatchNormalization-9 BatchNormalization-14
-        GridSample-20 LabelEncoder-2 Resize-13 Scatter-11 Upsample-10""",
+        GridSample-20 LabelEncoder-2 Resize-13 Resize-19 Scatter-11 Upsample-10""",
     "The mask changed.": "Dropout-10 Dropout-12",
     "Types were dropped or tied.": "Erf-13 QuantizeLinear-19 ReduceLogSum-28 ReduceLogSumExp-28",
     "It gained something that older ops can express.": """Add-14 Constant-12 DequantizeLinear-13
@@ -40,7 +40,7 @@ GENERIC = {
         DequantizeLinear-21 GRU-14 GatherND-12 LSTM-14 LabelEncoder-4 LinearAttention-29 LpPool-18 MaxPool-8
         MaxPool-10 MeanVarianceNormalization-29 RNN-14 Range-27 ScatterElements-16 ScatterND-16
         SpaceToDepth-28 TopK-11 TreeEnsembleClassifier-3 TreeEnsembleRegressor-3""",
-    "It gained a mode, which older versions refuse.": """Pad-19 Resize-19 ScatterElements-18
+    "It gained a mode, which older versions refuse.": """Pad-19 ScatterElements-18
         ScatterElements-29 ScatterND-18 ScatterND-29""",
     "Branches may differ in shape, which the recorder refuses in older versions.": "If-11",
     "It was removed, so the domain stays at version 4.": "TreeEnsembleClassifier-5 TreeEnsembleRegressor-5",

@@ -9,7 +9,7 @@ import threading
 import numpy as np
 import onnx
 import pytest
-from support import session
+from support import run, session
 
 import oxtrace
 from oxtrace import op
@@ -68,6 +68,31 @@ def test_past_2_gib_the_weights_move_out_by_themselves(tmp_path):
         assert (stored.size, stored[0], stored[-1]) == (18_000 * 10_001, i, i)
     assert g.to_ir().graph.initializers["w2"].const_value.nbytes == 4 * 18_000 * 10_001
     (tmp_path / "big.onnx.data").unlink()
+
+
+@pytest.mark.parametrize("stored_as", ["traced", "initializer", "input", "Constant"])
+@pytest.mark.parametrize(
+    ("opset", "call"),
+    [
+        (21, lambda x, numbers: op.Split(x, numbers, _outputs=len(numbers))[7]),
+        (21, lambda x, numbers: op.SequenceAt(op.SplitToSequence(x, numbers), 7)),
+        (9, lambda x, numbers: op.OneHot(numbers, 3, np.array([0, 1], F))),
+    ],
+)
+def test_what_inference_reads_stays_inside_the_model(tmp_path, opset, call, stored_as):
+    x, numbers = np.arange(450, dtype=F), np.tile([1, 2], 150)
+    with oxtrace.trace(opset=opset) as g:
+        g.output("y", call(g.input("x", F, x.shape), numbers))
+    expected, proto = run(g, x=x), g.to_proto()
+    tensor = next(tensor for tensor in proto.graph.initializer if tensor.dims == [300])
+    if stored_as == "input":
+        proto.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, [300]))
+    if stored_as == "Constant":
+        proto.graph.node.insert(0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor))
+        proto.graph.initializer.remove(tensor)
+    (g if stored_as == "traced" else oxtrace.load(proto)).save(tmp_path / "m.onnx", external_data=True)
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+    np.testing.assert_array_equal(session(tmp_path / "m.onnx").run(None, {"x": x})[0], expected)
 
 
 def fail_at(patch, step, fail):

@@ -119,6 +119,15 @@ void ox_down_resize_18(ox_draft *d) {
     }
 }
 
+// tf2onnx writes tf_half_pixel_for_nn up to opset 18, and onnxruntime runs it.
+void ox_up_resize_19(ox_draft *d) {
+    if (!ox_draft_is(d, COORDINATES, "", "tf_half_pixel_for_nn") ||
+        !ox_draft_is(d, "keep_aspect_ratio_policy", "stretch", "stretch"))
+        return;
+    ox_down_resize_18(d);
+    ox_up_resize_13(d);
+}
+
 void ox_up_roi_align(ox_draft *d) {
     ox_draft_set(d, COORDINATES, ox_arg_string("output_half_pixel"));
 }

@@ -18,7 +18,7 @@ typedef struct {
 #define BROADCAST {8, NULL, ox_down_broadcast}
 #define EXPAND(version, rule) {{version, NULL, rule}}
 
-static const step steps[OX_OP_COUNT][4] = {
+static const step steps[OX_OP_COUNT][5] = {
     [OX_OP_Add] = {SMALL_INTEGERS(14)},
     [OX_OP_ArgMax] = {NEGATIVE_AXES},
     [OX_OP_ArgMin] = {NEGATIVE_AXES},
@@ -76,7 +76,8 @@ static const step steps[OX_OP_COUNT][4] = {
     [OX_OP_ReduceSumSquare] = {REDUCE},
     [OX_OP_Reshape] = {{14, NULL, ox_down_reshape}},
     [OX_OP_Resize] = {{10, NULL, ox_expand_resize}, {11, ox_up_resize_11, ox_down_resize_11},
-                      {13, ox_up_resize_13, ox_down_resize_13}, {18, NULL, ox_down_resize_18}},
+                      {13, ox_up_resize_13, ox_down_resize_13}, {18, NULL, ox_down_resize_18},
+                      {19, ox_up_resize_19, NULL}},
     [OX_OP_RoiAlign] = {{16, ox_up_roi_align, ox_down_roi_align}},
     [OX_OP_RotaryEmbedding] = EXPAND(23, ox_expand_rotary_embedding),
     [OX_OP_Scan] = {{9, ox_up_scan, ox_down_scan}, {11, NULL, ox_down_scan_axes}},

@@ -24,8 +24,8 @@ ox_convert_rule ox_down_shape, ox_down_reshape, ox_down_pad, ox_down_slice, ox_d
 
 // image.c
 ox_convert_rule ox_up_upsample, ox_expand_resize, ox_up_resize_11, ox_down_resize_11, ox_up_resize_13,
-    ox_down_resize_13, ox_down_resize_18, ox_up_roi_align, ox_down_roi_align, ox_up_grid_sample,
-    ox_down_grid_sample;
+    ox_down_resize_13, ox_down_resize_18, ox_up_resize_19, ox_up_roi_align, ox_down_roi_align,
+    ox_up_grid_sample, ox_down_grid_sample;
 
 // tf_resize.c
 ox_convert_rule ox_up_tf_half_pixel;

@@ -120,6 +120,8 @@ void ox_wire_data(ox_encoding *out, uint32_t field, ox_data data, ox_id value);
 
 enum { OX_DATA_LOCATION_EXTERNAL = 1 };
 
+// Sets `stays_inside` of all data, before a model is written with an external file.
+void ox_mark_inside(ox_graph *g);
 // Whether a tensor's data goes to the external file, and the fields that hold it or say where it is.
 bool ox_goes_outside(const ox_graph *g, const ox_encode_options *options, ox_id value);
 void ox_write_tensor_data(const ox_graph *g, const ox_encode_options *options, ox_encoding *out, ox_id value);

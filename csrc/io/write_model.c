@@ -59,6 +59,8 @@ static void write_model(ox_writer *w) {
 
 bool ox_encode_model(ox_graph *g, const ox_encode_options *options, ox_encoding *encoding) {
     ox_verify(g);
+    if (options->location.data)
+        ox_mark_inside(g);
     if (g->loaded)
         return ox_encode_loaded(g, options, encoding);
     size_t values = g->values.count;

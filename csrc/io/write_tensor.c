@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "io/writer.h"
+#include "ir/loaded.h"
 
 enum { SMALLEST_EXTERNAL = 1024, NUMBER_ROOM = 24 };
 
@@ -20,12 +21,45 @@ static void pack_external(ox_encoding *out, ox_bytes location, ox_data data, ox_
     ox_wire_pack(&out->bytes, 0, &message.base);
 }
 
-// Shapes and the like stay inside, because inference cannot read them elsewhere.
+// The constant that a value is, directly or as a loaded model spells one; else 0.
+static ox_id constant_behind(const ox_graph *g, ox_id id) {
+    const ox_value *value = ox_value_at(g, id);
+    if (value->kind == OX_VALUE_INPUT && value->body == OX_ROOT)
+        return constant_behind(g, ox_input_default(g, value->origin));
+    if (value->kind != OX_VALUE_NODE)
+        return value->kind == OX_VALUE_DATA ? id : 0;
+    const ox_node *node = ox_node_at(g, value->origin);
+    const ox_attr *attr = node->schema->op == OX_OP_Constant ? ox_attrs_find(node->attrs, "value") : NULL;
+    return attr && attr->kind == OX_ATTR_TENSOR ? attr->id : 0;
+}
+
+// These are the only inputs that onnx's inference reads and that can be longer than a shape.
+static ox_id long_inferred_input(const ox_graph *g, const ox_node *node) {
+    ox_op op = node->schema->op;
+    uint32_t position = op == OX_OP_Split || op == OX_OP_SplitToSequence ? 1
+                        : op == OX_OP_OneHot && node->schema->since < 11 ? 0
+                                                                         : node->input_count;
+    return position < node->input_count ? ox_node_inputs(g, node)[position] : 0;
+}
+
+void ox_mark_inside(ox_graph *g) {
+    for (uint32_t i = 0; i < g->data.count; i++)
+        g->data.items[i].stays_inside = false;
+    for (ox_id node = 1; node < g->nodes.count; node++) {
+        ox_id constant = constant_behind(g, long_inferred_input(g, ox_node_at(g, node)));
+        if (constant)
+            ox_data_of(g, constant)->stays_inside = true;
+    }
+}
+
+// Shapes and the like stay inside, because inference cannot read them elsewhere, and runtimes then fail.
 bool ox_goes_outside(const ox_graph *g, const ox_encode_options *options, ox_id value) {
     ox_dtype dtype = ox_type_of(g, value)->dtype;
-    uint64_t size = ox_data_of(g, value)->size;
-    bool may_be_shape = ox_dtype_is_integer(dtype) && size <= ox_dtype_bytes(dtype, OX_MAX_FOLLOWED_INTEGERS);
-    return options->location.data && dtype != OX_STRING && size >= SMALLEST_EXTERNAL && !may_be_shape;
+    const ox_data *data = ox_data_of(g, value);
+    bool may_be_shape =
+        ox_dtype_is_integer(dtype) && data->size <= ox_dtype_bytes(dtype, OX_MAX_FOLLOWED_INTEGERS);
+    return options->location.data && dtype != OX_STRING && data->size >= SMALLEST_EXTERNAL && !may_be_shape &&
+           !data->stays_inside;
 }
 
 void ox_write_tensor_data(const ox_graph *g, const ox_encode_options *options, ox_encoding *out,

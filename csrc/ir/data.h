@@ -32,6 +32,7 @@ typedef struct {
     uint64_t size;
     uint64_t identity; // the same in every graph that has this very weight; 0 until another graph takes it
     bool is_replaced;  // since it was declared or read
+    bool stays_inside; // the model that is being written, because onnx's inference reads it
     uint8_t layout;    // how it differs from its PyTorch original: an index of ox_layout_notes
 } ox_data;
 

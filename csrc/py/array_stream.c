@@ -30,6 +30,20 @@ static bool pack(ox_sink *sink, const void *data, size_t size) {
     return self->next->write(self->next, packed, count);
 }
 
+// NumPy takes any byte but 0 as true, and Pillow's masks hold 255. A file must hold 1.
+static bool normalize_bools(ox_sink *sink, const void *data, size_t size) {
+    ox_sink *next = ((packing_sink *)sink)->next;
+    unsigned char bools[1 << 16];
+    bool ok = true;
+    for (size_t done = 0; ok && done < size; done += sizeof bools) {
+        size_t count = size - done < sizeof bools ? size - done : sizeof bools;
+        for (size_t i = 0; i < count; i++)
+            bools[i] = ((const unsigned char *)data)[done + i] != 0;
+        ok = next->write(next, bools, count);
+    }
+    return ok;
+}
+
 // Inlined for each item size, so that the copy of an item is one move.
 static inline __attribute__((always_inline)) void gather_tiles(char *out, const char *in, npy_intp rows,
                                                                npy_intp columns, const npy_intp *strides,
@@ -114,8 +128,10 @@ static bool stream_items(PyArrayObject *array, ox_sink *sink) {
 }
 
 bool oxpy_array_stream(PyArrayObject *array, ox_dtype dtype, ox_sink *sink) {
-    if (ox_dtypes[dtype].bits >= 8)
+    if (ox_dtypes[dtype].bits >= 8 && dtype != OX_BOOL)
         return stream_items(array, sink);
-    packing_sink packer = {{pack, sink->error, sink->is_pure}, sink, ox_dtypes[dtype].bits, 0, 0};
+    packing_sink packer = {.sink = {dtype == OX_BOOL ? normalize_bools : pack, sink->error, sink->is_pure},
+                           .next = sink,
+                           .bits = ox_dtypes[dtype].bits};
     return stream_items(array, &packer.sink) && (!packer.held_bits || sink->write(sink, &packer.held, 1));
 }
