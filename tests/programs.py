@@ -91,6 +91,35 @@ def repaired_nodes():
     return g.to_bytes()
 
 
+def converting():
+    with oxtrace.trace(opset=11) as g:
+        x, newer = g.input("x", F, ["n", 2, 3, 4]), oxtrace.opset("", 24)
+        y = newer.Attention(x, x, x, SMALL[:3, :2], is_causal=1)
+        y = newer.Split(newer.LayerNormalization(y, SMALL[0]), num_outputs=2, axis=2)[0]
+        g.output("y", oxtrace.opset("", 10).Resize(newer.Gelu(y), F([1, 1, 2, 0.5])))
+        g.output("labels", oxtrace.opset("ai.onnx.ml", 1).LabelEncoder(["a"], classes_strings=["a", "b"]))
+    return g.to_bytes()
+
+
+def looking():
+    oxtrace.register_op("ruled", "Op", lambda x, sizes, **_: (x.dtype, sizes))
+    with oxtrace.trace() as inner, oxtrace.scope("a/b"):
+        x = inner.input("x", F, ["n", 4])
+        y = oxtrace.opset("ruled", 1).Op(x @ inner.parameter("w", LARGE), sizes=[2, 3], t=SMALL, tags=["a"])
+        inner.output("y", oxtrace.cond(x.shape[0] > 1, lambda: y * SMALL[0, :3], lambda: -y))
+    loaded = oxtrace.load(inner.to_bytes())
+    with oxtrace.trace() as g:
+        g.output("y", loaded(g.input("x", F, ["n", 4])))
+    return g.summary() + loaded.summary() + str(g)
+
+
+def computing():
+    with oxtrace.trace(eager=True) as g:
+        x = g.input("x", F, ["n", 4], example=SMALL)
+        y = oxtrace.fori_loop(0, 2, lambda i, v: oxtrace.function(op.Neg)(v) + SMALL[0], x)
+    return op.Relu(y.numpy()).tobytes()
+
+
 def failing_calls():
     with oxtrace.trace() as g:
         x = g.input("x", F, ["n", 4])
@@ -116,3 +145,4 @@ def failing_calls():
 
 
 ALL = [operators, tensor_syntax, control_flow, composing, modules, repaired_nodes, failing_calls]
+ALL += [converting, looking, computing]

@@ -4,18 +4,23 @@ Each step takes a seed and makes calls until one is accepted, so most steps try 
 the session further.
 """
 
+import asyncio
 import contextlib
+import contextvars
 import copy
 import functools
 import inspect
 import operator
 import pickle
 import random
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
 from hypothesis import stateful
 from hypothesis import strategies as st
+from programs import OLD_MODEL
 from support import checked
 
 import oxtrace
@@ -43,6 +48,8 @@ SCHEMAS = {schema.name: schema for schema in onnx.defs.get_all_schemas()}
 
 with oxtrace.trace() as _finished:
     OUTLIVED = _finished.input("old", F, ["n"])
+    _finished.output("new", OUTLIVED[1:].softmax(0))
+CALLEES = [_finished, oxtrace.load(_finished.to_bytes()), oxtrace.load(OLD_MODEL)]
 
 
 class Reentrant:
@@ -81,6 +88,25 @@ SIZES = [0, 1, 1, 2, 2, 2, 3, 4, 4, 2**30, "n", "n", "m", "2*n", None]
 @functools.cache
 def parameters_of(function):
     return list(inspect.signature(function).parameters.values())
+
+
+def interrupted(action, calls):
+    """Ctrl-C on entering that many of the package's functions, which is where Python looks for it."""
+
+    def count(frame, event, _):
+        nonlocal calls
+        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # one that is being freed would drop it
+        calls -= frame.f_globals["__name__"].startswith("oxtrace") and not is_generator
+        if calls == 0:
+            raise KeyboardInterrupt
+
+    previous = sys.gettrace()
+    sys.settrace(count)
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            return action()
+    finally:
+        sys.settrace(previous)
 
 
 def step(make_call):
@@ -174,9 +200,36 @@ class Session(stateful.RuleBasedStateMachine):
         name = OPS[choice % len(OPS)]
         return self.call(getattr(op, name), SCHEMAS[name].attributes if name in SCHEMAS else ())
 
+    def any_function(self, choice):
+        return self.call(FUNCTIONS[choice % len(FUNCTIONS)])
+
     @step
     def call_function(self, choice):
-        return self.call(FUNCTIONS[choice % len(FUNCTIONS)])
+        return self.any_function(choice)
+
+    @step
+    def call_a_graph(self, choice):
+        callee = CALLEES[choice % len(CALLEES)]
+        second = [self.one_of(self.argument, lambda: self.dims[-1] > 1)] * (len(callee.inputs) - 1)
+        return callee(self.argument((12, 1, 1, 1, 2)), *second)
+
+    @step
+    def call_elsewhere(self, choice):
+        async def task():
+            await asyncio.sleep(0)
+            return self.any_function(choice)
+
+        if choice % 3 == 0:
+            return asyncio.run(task())
+        with ThreadPoolExecutor(1) as pool:  # without the context, a thread is in no trace
+            if choice % 3 == 1:
+                return pool.submit(contextvars.copy_context().run, self.any_function, choice).result()
+            return pool.submit(operator.add, self.tensor(), self.argument()).result()
+
+    @step
+    def press_ctrl_c(self, choice):
+        action = self.any_body if choice % 3 else self.any_function
+        return interrupted(lambda: action(choice), 1 + int(self.random.expovariate(1 / 30)))
 
     @step
     def use_operator(self, choice):
@@ -192,6 +245,9 @@ class Session(stateful.RuleBasedStateMachine):
 
     @step
     def use_a_body(self, choice):
+        return self.any_body(choice)
+
+    def any_body(self, choice):
         def body(*args):
             outer = list(self.tensors)
             self.tensors.append(args[-1])
@@ -238,4 +294,7 @@ class Session(stateful.RuleBasedStateMachine):
             self.g.__exit__(None, None, None)
         model = checked(self.g)
         self.tally.update(node.op_type for node in model.graph.node)
-        assert onnx.load_from_string(oxtrace.load(model).to_bytes()) == model
+        loaded = oxtrace.load(model)
+        assert onnx.load_from_string(loaded.to_bytes()) == model
+        totals = [graph.summary(0).split()[-3:] for graph in (self.g, loaded)]
+        assert totals[0] == totals[1]

@@ -311,3 +311,49 @@ def test_quantized_activations_keep_their_pairs_where_the_optimizer_allows(tail)
     )
     g = assert_called_alike(model, {"x": floats([1, -2], [3, 50])})
     assert op_types(g).count("DequantizeLinear") == (0 if "Neg" in tail else 2)
+
+
+RULED = """f (float[N, 2] x) => (float[] y) {
+    a, b = ruled.Tile <times = 3, gain = 0.5, tags = ["p", "q"], table = int64[2] {4, 5}> (x, , x)
+    y = Concat <axis = 0> (a, a)
+}"""
+
+
+def test_a_registered_rule_types_a_called_model():
+    def rule(x, absent, _, *, times, table, **rest):
+        assert (absent, table.tolist(), rest) == (None, [4, 5], {"gain": 0.5, "tags": ["p", "q"]})
+        return [(x.dtype, [x.shape[0] * times, op.Neg(x).shape[1]]), (bool, [])]
+
+    oxtrace.register_op("ruled", "Tile", rule)
+    f = load(RULED, domains=["ruled"])
+    assert dims(wrapped(f, x=["m", 2]).outputs["result.0"]) == ("6*m", 2)
+    assert "float32[6*N, 2]" in f.summary()
+
+
+@pytest.mark.parametrize(
+    ("rule", "error"), [(lambda *_, **__: 1 / 0, ZeroDivisionError), (lambda *_, **__: 1, TypeError)]
+)
+def test_a_rule_that_fails_leaves_the_trace_as_it_was(rule, error):
+    oxtrace.register_op("ruled", "Tile", rule)
+    with oxtrace.trace() as g:
+        x = g.input("x", np.float32, [1, 2])
+        with pytest.raises(error):
+            load(RULED, domains=["ruled"])(x)
+        assert "Tile" not in str(g)
+
+
+def test_an_output_that_is_listed_twice_is_returned_twice_on_arrays():
+    f = load("f (float[1] x) => (float[1] y, float[1] x, float[1] y) { y = Neg(x) }")
+    x = floats(1)
+    results = f(x)
+    assert [y.tolist() for y in results] == [[-1], [1], [-1]]
+    assert not np.shares_memory(results[1], x)
+
+
+def test_a_failed_call_leaves_no_rank_on_its_arguments():
+    with oxtrace.trace() as g:
+        x = op.Reshape(g.input("x", np.float32, [4]), g.input("shape", np.int64, [None]))
+        with pytest.raises(DTypeError):
+            load(SUBTRACT)(x, g.input("p", bool, [4]))
+        assert x.shape is None
+        assert load(SUBTRACT)(x, x).ndim == 1

@@ -203,3 +203,17 @@ def test_the_shape_of_one_branch_is_not_taken_for_the_other(opset, then, otherwi
 def test_fixed_sizes_that_overflow_are_refused_beside_symbolic_ones(call):
     with oxtrace.trace() as g, pytest.raises(oxtrace.ShapeError, match="overflows"):
         call(g.input("x", F, ["b", 2**62, 3]), g.input("n", F, ["b", "n", 3]))
+
+
+def test_what_no_form_gets_past_the_checker_is_refused():
+    with oxtrace.trace(opset=11) as g:
+        with pytest.raises(oxtrace.TraceError, match="needs opset 13"):
+            op.Split(g.input("x", F, [2**31 + 1]), split=[2**31, 1])
+        with pytest.raises(oxtrace.TraceError, match="no keys"):
+            op.LabelEncoder([1], keys_int64s=[], values_floats=[])
+
+
+def test_batch_statistics_have_the_size_of_the_scale():
+    with oxtrace.trace() as g:
+        x = unranked(g, g.input("x", F, [2, 3]))
+        assert op.BatchNormalization(x, X[0], X[0], x, x, training_mode=1)[1].shape == (3,)

@@ -11,6 +11,7 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from models import parse, wrapped
 from numpy.testing import assert_array_equal
 from support import checked, session
 
@@ -255,3 +256,55 @@ def test_scopes_and_shapes_of_exported_models():
         ("head", "4]"),
         ("join", "4]"),
     ]
+
+
+@pytest.mark.parametrize("opset", [18, 21])
+def test_a_called_model_keeps_its_scopes(opset):
+    def summary_around(callee):
+        with oxtrace.trace(opset=opset) as g:
+            g.output("y", callee(g.input("x", np.float32, ["batch", 8])))
+        return g.summary()
+
+    assert "      proj" in summary_around(model())
+    assert summary_around(oxtrace.load(model().to_bytes())) == summary_around(model())
+
+
+@pytest.mark.parametrize("name", ["a\0b/Neg", "a" * 20_000 + "/Neg", "///", "/Neg"], ids=range(4))
+def test_a_node_name_that_makes_no_scope_is_no_obstacle(name):
+    proto = parse("g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    proto.graph.node[0].name = name
+    assert checked(wrapped(oxtrace.load(proto))).graph.node[0].name == "g/Neg_1"
+
+
+def test_summary_counts_what_a_file_holds():
+    proto = parse(
+        """g (bool c, float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> {
+            k = Constant <value = float[2] {3, 4}> ()
+            a = Mul (k, w)
+            y = If (c) <then_branch = t () => (float[2] a) {},
+                        else_branch = e () => (float[2] r) <string[2] s = {"1", "2.5"}>
+                                      { r = Cast <to = 1> (s) }>
+        }"""
+    )
+    assert oxtrace.load(proto).summary(0).split()[-4:] == ["float32[2]", "4", "6", "20"]
+    assert {"w: float32[2]", "constant: float32[2]"} <= set(texts(oxtrace.load(proto).to_svg()))
+
+
+def test_text_has_one_declaration_on_each_line():
+    names = ['a, b"\n <c', "d>, e"]
+    with oxtrace.trace() as g:
+        words = [g.parameter(name, np.array(["x, y", "z"])) for name in names]
+        g.output("y", op.Identity(op.Concat(*words, axis=0)))
+    assert str(g).count(",\n    string[") == 2
+    assert_reads_back(g)
+
+
+def test_names_that_are_not_utf_8_are_shown():
+    g = oxtrace.load(model().to_bytes().replace(b"proj", b"pr\xf6j"))
+    assert all("pr\\xf6j" in shown for shown in (str(g), g.summary(), " ".join(texts(g.to_svg()))))
+
+
+def test_an_empty_graph_is_shown():
+    with oxtrace.trace() as g:
+        assert g.summary().split()[-4:] == ["main", "0", "0", "0"]
+        assert texts(g.to_svg()) == []

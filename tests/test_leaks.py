@@ -51,6 +51,29 @@ def assert_flat(action, repeats=300):
 
 
 @pytest.mark.unsanitized
+def test_each_kind_of_leak_is_noticed():
+    kept = []
+    for leak in (
+        lambda: ctypes.CDLL(None).malloc(32),
+        lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(object())),
+        lambda: kept.append(programs.SMALL),
+    ):
+        with pytest.raises(AssertionError):
+            assert_flat(leak)
+
+
+@pytest.mark.unsanitized
+def test_repeated_running_takes_no_more_memory():
+    def run_and_fail():
+        model(programs.SMALL, True)
+        with pytest.raises(oxtrace.ShapeError):  # not inside onnxruntime, whose heap then rises and falls
+            model(programs.LARGE, True)
+
+    model = oxtrace.load(programs.OLD_MODEL)
+    assert_flat(run_and_fail)
+
+
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("program", programs.ALL)
 def test_repeating_a_program_takes_no_more_memory(program):
     assert_flat(program)

@@ -34,6 +34,8 @@ def test_whatever_a_session_accepts_passes_the_checker():
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
+    for program in programs.ALL:  # so that no import is interrupted
+        program()
     tally = collections.Counter()
     stateful.run_state_machine_as_test(lambda: Session(tally), settings=settings)
     assert tally["steps that recorded"] > tally["steps"] / 2 > 500

@@ -127,6 +127,8 @@ void ox_rule_label_encoder(ox_rule *r) {
     ox_set_dtype(r, 0, mapping_side(r, "values_", &lengths[1]));
     if (ox_in(r, 0)->dtype && ox_in(r, 0)->dtype != keys)
         ox_refuse_as(r, OX_E_DTYPE, "the input must be %s like the keys", ox_dtypes[keys].name);
+    if (lengths[0] == 0)
+        ox_refuse_as(r, OX_E_VALUE, "it has no keys");
     check_tensor_attr(r, "default_tensor", ox_out_dtype(r, 0));
     const ox_attr *fallback = ox_attrs_find(r->attrs, "default_tensor");
     if (fallback && length_of(r, fallback) != 1)

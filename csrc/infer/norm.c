@@ -29,8 +29,12 @@ void ox_rule_batch_norm(ox_rule *r) {
         channels = ox_more_telling(r->g, channels, ox_dim(ox_in(r, i), 0));
     }
     ox_rule_same_shape(r);
-    for (uint32_t i = 1; i < r->output_count; i++)
-        ox_give_like(r, i, ox_in(r, 3));
+    for (uint32_t i = 1; i < r->output_count; i++) {
+        if (ox_int(r, "spatial", 1))
+            ox_give(r, i, 1, &channels);
+        else
+            ox_give_like(r, i, ox_in(r, 3));
+    }
 }
 
 void ox_rule_channel_norm(ox_rule *r) {

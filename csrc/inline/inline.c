@@ -110,6 +110,9 @@ static ox_results record(ox_inliner *in, const ox_frame *frame, const ox_node *n
     pin_used_contents(g, &spec, first_node);
     if (results.count > 1)
         leave_outputs_out(in, node, results);
+    if (spec.schema->flags & OX_SCHEMA_OPEN && results.count && in->callee->loaded &&
+        in->options.type_custom_op)
+        in->options.type_custom_op(in->options.context, &spec, results);
     return results;
 }
 
@@ -226,6 +229,8 @@ static void mark(ox_inliner *in) {
     in->value_marks = in->node_marks + callee->nodes.count;
     for (uint32_t i = 0; i < ox_body_at(callee, OX_ROOT)->inputs.count; i++)
         in->value_marks[ox_input_default(callee, i)] = OX_LIVE;
+    for (uint32_t i = 0; i < in->options.wanted_count; i++)
+        in->value_marks[in->options.wanted[i]] = OX_LIVE;
     in->open_calls = in->value_marks + callee->values.count;
     ox_mark_live(callee, OX_ROOT, (ox_marks){in->value_marks, in->node_marks, 0, 0});
     for (ox_id id = 1; id < callee->nodes.count; id++) {
@@ -244,10 +249,13 @@ static ox_results call(ox_inliner *in, ox_bytes name, const ox_operand *argument
     for (uint32_t i = 0; i < results.count; i++)
         if (!results.ids[i])
             ox_fail(&g->error, OX_E_MODEL, "its output %u is an input that a function was not given", i);
+    if (in->options.wanted && !g->error.status)
+        return (ox_results){import_values(in, in->options.wanted, in->options.wanted_count),
+                            in->options.wanted_count};
     return results;
 }
 
-ox_results ox_inline(ox_graph *g, ox_graph *callee, const ox_operand *arguments) {
+ox_results ox_inline(ox_graph *g, ox_graph *callee, const ox_operand *arguments, ox_inline_options options) {
     ox_bytes name = ox_graph_string(callee, callee->name);
     if (!name.size || name.size > LONGEST_NAME || strlen(name.data) != name.size)
         name = (ox_bytes){"model", strlen("model")};
@@ -256,6 +264,7 @@ ox_results ox_inline(ox_graph *g, ox_graph *callee, const ox_operand *arguments)
     ox_inliner in = {
         .g = g,
         .callee = callee,
+        .options = options,
         .values = ox_zeroed(error, values, sizeof(ox_id)),
         .widened = (const ox_type **)ox_zeroed(error, callee->bodies.count > 2 ? values : 0, sizeof(void *)),
         .sizes = ox_zeroed(error, callee->syms.exprs.keys.count + (size_t)1, sizeof(ox_bound_size)),

@@ -28,6 +28,7 @@ enum { OX_IS_QUANTIZED = 4 }; // a further mark, after those of live.h: a Quanti
 
 typedef struct {
     ox_graph *g, *callee;
+    ox_inline_options options;
     // These are indexed by the callee's ids.
     ox_id *values;
     const ox_type **widened; // of a Loop's carried value that has been seen to change its shape

@@ -68,8 +68,9 @@ static ox_id bind_argument(ox_inliner *in, const ox_operand *argument, const ox_
     const ox_type *both = value ? ox_type_both(g, type, expected) : type;
     if (value && (g->error.status == OX_E_SHAPE || g->error.status == OX_E_DTYPE))
         g->error.message[0] = '\0'; // the two types, which the blame adds, say it all
+    // On a copy, so that the caller's value keeps its type, also if the call fails.
     if (both != type && type->kind != OX_TYPE_SPARSE)
-        value = ox_annotate(g, value, expected);
+        value = ox_annotate(g, ox_identity(g, value), expected);
     type = ox_type_of(g, value);
     for (int i = 0; i < declared->rank && type->rank == declared->rank && !g->error.status; i++)
         if (is_symbol(in->callee, declared->dims[i]))

@@ -64,7 +64,7 @@ static const ox_attr *read_attrs(ox_reader *r, ox_bytes message) {
 
 void ox_read_node(ox_reader *r, ox_bytes message) {
     ox_graph *g = r->g;
-    ox_bytes parts[OX_NODE_OVERLOAD + 1] = {0};
+    ox_bytes parts[OX_NODE_METADATA_PROPS + 1] = {0};
     ox_field field;
     OX_EACH_FIELD(g, message, field) {
         parts[field.part < OX_COUNT(parts) ? field.part : 0] = field.bytes;
@@ -73,6 +73,7 @@ void ox_read_node(ox_reader *r, ox_bytes message) {
     // The attributes go first, because the nodes of a body lie before the node that uses it.
     ox_node node = begin_node(g, parts[OX_NODE_ATTRIBUTE].data ? read_attrs(r, message) : NULL);
     node.schema = op.schema;
+    node.scope = ox_read_scope(r, message, parts[OX_NODE_NAME], parts[OX_NODE_METADATA_PROPS].data != NULL);
     // Fields may come in any order, and an input must not be taken for the node's own output.
     OX_EACH_FIELD(g, message, field) {
         if (field.part == OX_NODE_INPUT)

@@ -81,6 +81,9 @@ void ox_read_node(ox_reader *r, ox_bytes message);
 // Adds a node that the file lacks, with one output and at most one input. Returns the output.
 ox_id ox_read_implied_node(ox_reader *r, ox_op op, const ox_attr *attrs, ox_id input_name);
 
+// read_scope.c
+ox_id ox_read_scope(ox_reader *r, ox_bytes node, ox_bytes name, bool has_metadata);
+
 // read_order.c: puts the nodes of a body that has just ended in execution order. The bodies inside it are
 // those from `first_inner` on.
 void ox_read_sort(ox_reader *r, ox_id body, ox_id first_inner);

@@ -18,13 +18,6 @@ static PyObject *name_of(const ox_graph *g, ox_id value) {
     return oxpy_str(ox_graph_string(g, ox_value_at(g, value)->name));
 }
 
-// Takes over the reference to `item`, and clears the list if either is missing.
-static void append(PyObject **list, PyObject *item) {
-    if (!item || PyList_Append(*list, item) < 0)
-        Py_CLEAR(*list);
-    Py_XDECREF(item);
-}
-
 // parameters(graph): (name, Tensor, whether it may be left out) of each input, listed weights included.
 static PyObject *parameters(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     oxpy_graph *graph = graph_argument(args, count, 1);
@@ -33,8 +26,8 @@ static PyObject *parameters(PyObject *Py_UNUSED(module), PyObject *const *args, 
         const ox_graph *g = &graph->g;
         ox_id input = ox_body_at(g, OX_ROOT)->inputs.items[i];
         bool is_optional = ox_input_default(g, i) || ox_type_of(g, input)->kind == OX_TYPE_OPTIONAL;
-        append(&list, Py_BuildValue("NNO", name_of(g, input), oxpy_wrap(graph, input),
-                                    is_optional ? Py_True : Py_False));
+        oxpy_append(&list, Py_BuildValue("NNO", name_of(g, input), oxpy_wrap(graph, input),
+                                         is_optional ? Py_True : Py_False));
     }
     return list;
 }
@@ -44,7 +37,7 @@ static PyObject *output_names(PyObject *Py_UNUSED(module), PyObject *const *args
     const oxpy_graph *graph = graph_argument(args, count, 1);
     PyObject *list = graph ? PyList_New(0) : NULL;
     for (uint32_t i = 0; list && i < ox_body_at(&graph->g, OX_ROOT)->outputs.count; i++)
-        append(&list, name_of(&graph->g, ox_body_at(&graph->g, OX_ROOT)->outputs.items[i]));
+        oxpy_append(&list, name_of(&graph->g, ox_body_at(&graph->g, OX_ROOT)->outputs.items[i]));
     return list;
 }
 
@@ -53,9 +46,36 @@ static PyObject *is_loaded(PyObject *Py_UNUSED(module), PyObject *const *args, P
     return graph ? PyBool_FromLong(graph->g.loaded != NULL) : NULL;
 }
 
+static PyObject *input_count(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    const oxpy_graph *graph = graph_argument(args, count, 1);
+    return graph ? PyLong_FromUnsignedLong(ox_body_at(&graph->g, OX_ROOT)->inputs.count) : NULL;
+}
+
+static bool read_wanted(ox_graph *g, const ox_graph *callee, PyObject *tuple, ox_inline_options *options) {
+    Py_ssize_t count = PyTuple_Size(tuple);
+    ox_id *wanted = count < 0 ? NULL : ox_arena_array(&g->scratch, ox_id, count);
+    for (Py_ssize_t i = 0; wanted && i < count; i++) {
+        size_t id = PyLong_AsSize_t(PyTuple_GET_ITEM(tuple, i));
+        if (id >= callee->values.count)
+            return ox_fail(&g->error, OX_E_VALUE, "no value has that id");
+        wanted[i] = (ox_id)id;
+    }
+    options->wanted = wanted;
+    options->wanted_count = (uint32_t)count;
+    return wanted != NULL;
+}
+
+static PyObject *wrap_wanted(oxpy_graph *graph, ox_results results) {
+    PyObject *list = PyList_New(0);
+    for (uint32_t i = 0; list && i < results.count; i++)
+        oxpy_append(&list, results.ids[i] ? oxpy_wrap(graph, results.ids[i]) : Py_NewRef(Py_None));
+    return list;
+}
+
 // inline(callee, an argument or None for each of its parameters): a tuple of its outputs.
+// With a tuple of its value ids as a third argument: a list of what stands for those, or None.
 static PyObject *inline_graph(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    oxpy_graph *callee = graph_argument(args, count, 2);
+    oxpy_graph *callee = graph_argument(args, count, count == 3 ? 3 : 2);
     oxpy_call call;
     if (!callee)
         return NULL;
@@ -77,8 +97,14 @@ static PyObject *inline_graph(PyObject *Py_UNUSED(module), PyObject *const *args
         oxpy_blame_call(call.g, ox_text_finish(&what, &call.g->scratch), NULL, 0);
         return oxpy_end(&call, NULL);
     }
-    ox_results results = ox_inline(call.g, &callee->g, arguments);
-    return oxpy_end(&call, oxpy_wrap_all(call.graph, results.ids, results.count));
+    ox_inline_options options = {.type_custom_op = oxpy_apply_custom_rule, .context = call.graph};
+    if (!arguments || (count == 3 && !read_wanted(call.g, &callee->g, args[2], &options)))
+        return oxpy_end(&call, NULL);
+    ox_results results = ox_inline(call.g, &callee->g, arguments, options);
+    if (call.g->error.status)
+        return oxpy_end(&call, NULL);
+    return oxpy_end(&call, options.wanted ? wrap_wanted(call.graph, results)
+                                          : oxpy_wrap_all(call.graph, results.ids, results.count));
 }
 
 // rename(graph, (old, new, old, new, ...))
@@ -110,7 +136,7 @@ static PyObject *weights(PyObject *Py_UNUSED(module), PyObject *const *args, Py_
     for (int in_root = 2; in_root--;)
         for (ox_id id = 1; list && id < graph->g.values.count; id++)
             if (is_weight(&graph->g, id) && (ox_value_at(&graph->g, id)->body == OX_ROOT) == in_root)
-                append(&list, Py_BuildValue("NI", name_of(&graph->g, id), id));
+                oxpy_append(&list, Py_BuildValue("NI", name_of(&graph->g, id), id));
     return list;
 }
 
@@ -161,6 +187,7 @@ static PyObject *replace_weights(PyObject *Py_UNUSED(module), PyObject *const *a
 PyMethodDef oxpy_compose_functions[] = {
     OXPY_FAST("parameters", parameters),
     OXPY_FAST("output_names", output_names),
+    OXPY_FAST("input_count", input_count),
     OXPY_FAST("is_loaded", is_loaded),
     OXPY_FAST("inline", inline_graph),
     OXPY_FAST("rename", rename_ports),

@@ -16,14 +16,9 @@ static oxpy_graph *read_place(PyObject *const *args, bool is_node, ox_id *id) {
 }
 
 static PyObject *id_list(const ox_id *ids, uint32_t count) {
-    PyObject *list = PyList_New(count);
-    for (uint32_t i = 0; list && i < count; i++) {
-        PyObject *number = PyLong_FromUnsignedLong(ids[i]);
-        if (number)
-            PyList_SET_ITEM(list, i, number);
-        else
-            Py_CLEAR(list);
-    }
+    PyObject *list = PyList_New(0);
+    for (uint32_t i = 0; list && i < count; i++)
+        oxpy_append(&list, PyLong_FromUnsignedLong(ids[i]));
     return list;
 }
 
@@ -106,14 +101,9 @@ static PyObject *model_bytes(ox_graph *g) {
 // The outputs of a node, less those that a loaded model leaves out.
 static PyObject *present_outputs(const ox_graph *g, ox_node node) {
     PyObject *list = PyList_New(0);
-    for (ox_id id = node.first_output; list && id < node.first_output + node.output_count; id++) {
-        if (ox_value_at(g, id)->kind != OX_VALUE_NODE)
-            continue;
-        PyObject *number = PyLong_FromUnsignedLong(id);
-        if (!number || PyList_Append(list, number) < 0)
-            Py_CLEAR(list);
-        Py_XDECREF(number);
-    }
+    for (ox_id id = node.first_output; list && id < node.first_output + node.output_count; id++)
+        if (ox_value_at(g, id)->kind == OX_VALUE_NODE)
+            oxpy_append(&list, PyLong_FromUnsignedLong(id));
     return list;
 }
 
@@ -253,6 +243,7 @@ static PyObject *watch_nodes(PyObject *Py_UNUSED(module), PyObject *args) {
 PyMethodDef oxpy_debug_functions[] = {
     {"value_id", value_id, METH_O, NULL},
     {"view_base", view_base, METH_O, NULL},
+    {"outline", oxpy_outline, METH_O, NULL},
     OXPY_FAST("tensor_at", tensor_at),
     OXPY_FAST("value_origin", value_origin),
     OXPY_FAST("node_facts", node_facts),

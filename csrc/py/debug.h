@@ -6,6 +6,8 @@
 
 extern PyMethodDef oxpy_debug_functions[];
 
+PyObject *oxpy_outline(PyObject *module, PyObject *object);
+
 // (code object, offset of the instruction), or None.
 PyObject *oxpy_site(const oxpy_graph *graph, ox_id site);
 void oxpy_sites_free(oxpy_graph *graph);

@@ -152,6 +152,13 @@ bool oxpy_expect_arguments(Py_ssize_t given, Py_ssize_t expected);
 bool oxpy_text(PyObject *object, const char *what, ox_bytes *text);
 PyObject *oxpy_str(ox_bytes text);
 
+// Takes over the reference to `item`, and clears the list if that is NULL or cannot be added.
+static inline void oxpy_append(PyObject **list, PyObject *item) {
+    if (!item || PyList_Append(*list, item) < 0)
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
 // ---- types.c
 
 // OX_UNDEFINED, with an exception, for what is no dtype or one that ONNX lacks.

@@ -172,10 +172,12 @@ static ox_results repair_resize(ox_graph *g, const ox_node_spec *spec) {
 // onnx compares the sum of the parts with the low 32 bits of the axis.
 static ox_results repair_split(ox_graph *g, const ox_node_spec *spec) {
     const ox_type *x = input_at(g, spec, 0)->type;
-    for (int i = 0; i < x->rank; i++)
-        if (x->dims[i] > INT32_MAX)
-            return with_computed(g, spec, 1);
-    return untouched;
+    int64_t axis = ox_attrs_int(spec->attrs, "axis", 0);
+    if (axis < -x->rank || axis >= x->rank || x->dims[axis < 0 ? axis + x->rank : axis] <= INT32_MAX)
+        return untouched;
+    if (ox_attrs_find(spec->attrs, "split"))
+        ox_fail(&g->error, OX_E_TRACE, "an axis of 2^31 or more needs opset 13 or newer");
+    return with_computed(g, spec, 1);
 }
 
 // onnx wants to see that the window is a vector.

@@ -43,15 +43,28 @@ def _bind(
     return bound
 
 
-def call(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def _in_order(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    """An argument or None for each input."""
+    if not kwargs and len(args) == _core.input_count(graph):
+        return tuple(args)
     parameters = _core.parameters(graph)
     bound = _bind(graph, parameters, args, kwargs)
+    return tuple(bound.get(name) for name, _, _ in parameters)
+
+
+def call(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    arguments = _in_order(graph, args, kwargs)
     if _core.active_graph() is None:
         from oxtrace._eager import call_graph
 
-        return call_graph(graph, {name: value for name, value in bound.items() if value is not None})
-    outputs = _core.inline(graph, tuple(bound.get(name) for name, _, _ in parameters))
+        return call_graph(graph, arguments)
+    outputs = _core.inline(graph, arguments)
     return outputs[0] if len(outputs) == 1 else outputs
+
+
+def fitting_trace(loaded: Graph) -> Graph:
+    """A new trace that changes little of a loaded graph. Before opset 11, it would refuse many an If."""
+    return type(loaded)(loaded.name or "model", min(max(loaded.opset, 11), _core.NEWEST_OPSET))
 
 
 def _unnamed(declared: ValueType) -> ValueType:
@@ -62,7 +75,7 @@ def _unnamed(declared: ValueType) -> ValueType:
 def retraced(graph: Graph, given: Container[str]) -> Graph:
     """A trace that calls a loaded graph on these inputs, and so has checked nodes and inferred shapes."""
     parameters = _core.parameters(graph)
-    with type(graph)(graph.name or "model", min(max(graph.opset, 7), _core.NEWEST_OPSET)) as trace:
+    with fitting_trace(graph) as trace:
         inputs = [
             trace.input(name, _unnamed(tensor.value_type)) if name in given else None
             for name, tensor, _ in parameters

@@ -101,13 +101,19 @@ def _declared_types(result: Any) -> list[ValueType]:
     return [declared for item in result for declared in _declared_types(item)]
 
 
+def typing_rule(domain: str, name: str) -> Callable[[Any, Any], tuple[ValueType, ...]] | None:
+    """The op's rule, as a function from a list of inputs and a dict of attributes to the outputs' types."""
+    rule = _rules.get((domain, name))
+    return rule and (lambda inputs, attributes: tuple(_declared_types(rule(*inputs, **attributes))))
+
+
 def _custom_op(untyped: _core.Op) -> Callable[..., Any]:
     def call(*inputs: Any, _outputs: int | None = None, **attributes: Any) -> Any:
-        rule = _rules.get((untyped.domain, untyped.__name__))
+        rule = typing_rule(untyped.domain, untyped.__name__)
         if rule is None or _core.active_graph() is None:
             return untyped(*inputs, _outputs=_outputs, **attributes)
         tensors = [None if value is None else _core.as_tensor(value, None) for value in inputs]
-        types = _declared_types(rule(*tensors, **attributes))
+        types = rule(tensors, attributes)
         count = len(types) if _outputs is None else _outputs
         results = untyped(*tensors, _outputs=count, **attributes)
         if count == 1:

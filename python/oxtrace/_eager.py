@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from oxtrace._errors import TraceError
 from oxtrace._feeds import conform, escaped, native_array
 from oxtrace._graph import DEFAULT_OPSET, Graph
 from oxtrace._ndarray import Array, TorchArray
-from oxtrace._run import owned
+from oxtrace._run import owned, run
 from oxtrace._types import Value, ValueType
 
 # Up to this size an array is traced as a constant, so that its contents can decide shapes.
@@ -159,8 +159,11 @@ def call_op(op: _core.Op, /, *inputs: Any, **attributes: Any) -> Any:
     return attempt(op.version) if op.version and not op.domain else _in_fitting_opset(attempt)
 
 
-def call_graph(graph: Graph, feeds: Mapping[str, Any]) -> Any:
-    results = tuple(_as_kind(result, Array) for result in graph.run(feeds).values())
+def call_graph(graph: Graph, arguments: tuple[Any, ...]) -> Any:
+    pairs = zip(_core.parameters(graph), arguments, strict=True)
+    feeds = {name: value for (name, _, _), value in pairs if value is not None}
+    by_name = run(graph, feeds, _engine.settings)
+    results = tuple(_as_kind(by_name[name], Array) for name in _core.output_names(graph))
     return results[0] if len(results) == 1 else results
 
 

@@ -111,14 +111,12 @@ class Graph(_core.Graph):
 
     def summary(self, depth: int | None = None) -> str:
         """A table by scope, down to `depth`: output shapes, nodes, parameters and their bytes."""
-        require("onnx", "onnx", "summary")
         from oxtrace._summary import summary
 
         return summary(self, depth)
 
     def to_svg(self, depth: int | None = None) -> str:
         """A picture, drawn by Graphviz. Scopes below `depth`, or those of a large graph, are collapsed."""
-        require("onnx", "onnx", "to_svg")
         from oxtrace._picture import to_svg
 
         return to_svg(self, depth)

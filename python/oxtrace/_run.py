@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 import tempfile
@@ -104,9 +105,11 @@ def run(graph: Graph, feeds: Mapping[str, Any], settings: _engine.Settings) -> d
     if session is None or not session.takes.issuperset(feeds):  # before IR 4, it takes no feed for a weight
         return _run_by_node(graph, feeds, settings)
     try:
-        return dict(zip(outputs, session.run(feeds), strict=True))
+        results = dict(zip(outputs, session.run(feeds), strict=True))
     except Exception as error:
         failure = str(error)
+    else:  # onnxruntime may give an input back as a view
+        return results | {name: copy.deepcopy(results[name]) for name in results.keys() & feeds.keys()}
     try:
         _run_by_node(graph, feeds, settings)
     except TraceError as error:

@@ -12,10 +12,8 @@ import numpy as np
 
 from oxtrace import _core, _engine
 from oxtrace._errors import TraceError
-from oxtrace._feeds import describe
+from oxtrace._feeds import DATA, FAILED, NODE, describe
 from oxtrace._types import Value
-
-FAILED, INPUT, DATA, NODE = range(4)  # where a value comes from
 
 _MOST_FOR_ONE_THREAD = 1 << 17  # elements
 _seeds = random.Random()  # apart from the user's own generator

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import collections
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+import itertools
+from typing import TYPE_CHECKING, NamedTuple
 
-from oxtrace._outline import Edge, Item, Scope, Weight, outline, printable
+import numpy as np
+
+from oxtrace._outline import Indices, Outline, Scope, printable
 
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
@@ -22,58 +23,48 @@ class Summary(str):
         return str(self)
 
 
-@dataclass
-class _Row:
+class _Row(NamedTuple):
     order: tuple[int, ...]  # puts each scope after its parent, and siblings as they first appear
-    nodes: int = 0
-    weights: set[Weight] = field(default_factory=set)  # so a shared one counts once
-    results: dict[Edge, None] = field(default_factory=dict)
+    counts: list[int]
+    results: list[int]  # the last few values that leave the scope
+    more: int
 
 
-def _rows(items: list[Item]) -> dict[Scope, _Row]:
-    rows: dict[Scope, _Row] = {(): _Row(())}
-    for item in items:
-        for depth in range(len(item.scope) + 1):
-            scope = item.scope[:depth]
-            if scope not in rows:
-                rows[scope] = _Row((*rows[scope[:-1]].order, len(rows)))
-            rows[scope].nodes += item.kind == "node"
-            rows[scope].weights.update(item.weights)
-        for edge in item.reads:
-            source = edge.source.scope
-            for depth in range(len(source) + 1):
-                if source[:depth] != item.scope[:depth] or item.kind == "output":
-                    rows[source[:depth]].results[edge] = None
+def _results(outline: Outline, group: Indices, count: int) -> list[tuple[list[int], int]]:
+    # A scope's main result tends to come last, after such by-products as sizes and masks.
+    reads = outline.leaving(group)
+    reads = reads[np.unique(reads["value"], return_index=True)[1]]
+    reads = reads[np.lexsort((reads["maker"], group[reads["maker"]]))]
+    ends = np.searchsorted(group[reads["maker"]], range(count + 1)).tolist()
+    return [
+        (reads["value"][start:end][-_MOST_SHAPES:].tolist(), end - start - _MOST_SHAPES)
+        for start, end in itertools.pairwise(ends)
+    ]
+
+
+def _rows(outline: Outline, deepest: int | None) -> dict[Scope, _Row]:
+    rows: dict[Scope, _Row] = {}
+    for depth in itertools.count() if deepest is None else range(deepest + 1):
+        scopes, group = outline.grouped(depth)
+        new = [number for number, scope in enumerate(scopes) if len(scope) == depth]
+        if not new or (deepest is None and depth > 1 and len(rows) + len(new) > MOST_ROWS):
+            break
+        totals, results = outline.totals(group, len(scopes)), _results(outline, group, len(scopes))
+        for number in new:
+            order = (*rows[scopes[number][:-1]].order, number) if depth else ()
+            rows[scopes[number]] = _Row(order, totals[number], *results[number])
     return rows
 
 
-def _shapes(results: dict[Edge, None], position: dict[Item, int]) -> str:
-    # A scope's main result tends to come last, after such by-products as sizes and masks.
-    types = [edge.type for edge in sorted(results, key=lambda edge: position[edge.source])]
-    more = f" and {len(types) - _MOST_SHAPES} more" if len(types) > _MOST_SHAPES else ""
-    return ", ".join(types[-_MOST_SHAPES:]) + more
-
-
-def _deepest_that_fits(scopes: list[Scope]) -> int:
-    counts = collections.Counter(map(len, scopes))
-    depth, shown = 1, counts[0] + counts[1]
-    while counts[depth + 1] and shown + counts[depth + 1] <= MOST_ROWS:
-        depth += 1
-        shown += counts[depth]
-    return depth
-
-
 def summary(graph: Graph, depth: int | None) -> Summary:
-    items = outline(graph)
-    rows = _rows(items)
-    position = {item: index for index, item in enumerate(items)}
-    depth = _deepest_that_fits(list(rows)) if depth is None else depth
+    outline = Outline(graph)
+    rows = _rows(outline, depth)
+    types = outline.types({value for row in rows.values() for value in row.results})
     table: list[tuple[str, ...]] = [("scope", "output", "nodes", "parameters", "bytes")]
     for scope, row in sorted(rows.items(), key=lambda pair: pair[1].order):
-        if len(scope) <= depth:
-            name = "  " * len(scope) + (scope[-1] if scope else printable(graph.name))
-            counts = row.nodes, sum(w.count for w in row.weights), sum(w.size for w in row.weights)
-            table.append((name, _shapes(row.results, position), *(f"{count:,}" for count in counts)))
+        name = "  " * len(scope) + (scope[-1] if scope else printable(graph.name))
+        shapes = ", ".join(types[value] for value in row.results) + f" and {row.more} more" * (row.more > 0)
+        table.append((name, shapes, *(f"{count:,}" for count in row.counts)))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, tuple("-" * width for width in widths))
     lines = ("  ".join(map("{:{}{}}".format, cells, "<<>>>", widths)) for cells in table)

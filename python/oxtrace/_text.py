@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,31 +15,30 @@ from oxtrace import _core
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
 
-# Up to this many bytes of weights, all are printed. Past it only the small ones, which `skeleton` has kept.
+# Up to this many bytes of weights, all are printed. Past it only the small ones.
 MOST_PRINTED = 64 << 10
 _ELIDED = "elided"
-_TOKENS = re.compile(r'"(?:[^"\\]|\\.)*"|=>|\n +<|, |[<>()\[\]{}]', re.DOTALL)
-
-
-def skeleton(graph: Graph) -> tuple[onnx.ModelProto, dict[int, int]]:
-    """The model with its weights left out unread, and their values by offset.
-
-    Until there are outputs nothing is in use, so then it has all the nodes.
-    """
-    encoding = graph._encode(graph.metadata, _ELIDED, not graph.outputs)
-    return onnx.ModelProto.FromString(encoding.to_bytes()), encoding.external_values()
-
-
-def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
-    for attribute in node.attribute:
-        for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            yield attribute.name, body
+_NOT_PRINTED = {
+    number
+    for name, number in onnx.TensorProto.DataType.items()
+    if re.match(r"COMPLEX|U?INT[24]$|FLOAT[46]E", name)
+}
+_BRANCHES = ("then_branch", "else_branch")
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+# All up to a graph's declarations, which onnx prints on one line; their indent; and they themselves.
+_SECTION = re.compile(
+    rf'((?:[^"\n]++|{_STRING}|\n(?! +<))*+)(?:(\n +)(<(?:[^">]++|{_STRING})*+>))?', re.DOTALL
+)
+_DECLARATION = re.compile(rf'((?:[^",(]++|{_STRING}|\((?:\w+, )?|,(?! [a-z]))++)(?:, )?', re.DOTALL)
 
 
 class _Printer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.model, self.left_out = skeleton(graph)
+        # Large weights are left out unread. Until there are outputs nothing is in use, so all nodes are kept.
+        encoding = graph._encode(graph.metadata, _ELIDED, not graph.outputs)
+        self.model = onnx.ModelProto.FromString(encoding.to_bytes())
+        self.left_out = encoding.external_values()
         weights = (_core.tensor_at(graph, value) for value in self.left_out.values())
         self.elides = sum(math.prod(w.shape) * w.dtype.itemsize for w in weights) > MOST_PRINTED
         self.marker = os.urandom(8).hex()
@@ -66,7 +64,7 @@ class _Printer:
                 return self._refer(tensor, "location", _ELIDED)
             if texts:
                 return None
-        elif not re.match(r"COMPLEX|U?INT[24]$|FLOAT[46]E", onnx.TensorProto.DataType.Name(tensor.data_type)):
+        elif tensor.data_type not in _NOT_PRINTED:
             return None
         array = onnx.numpy_helper.to_array(tensor)
         typed = onnx.helper.make_tensor("", tensor.data_type, array.shape, np.ravel(array))
@@ -74,17 +72,22 @@ class _Printer:
         self.spelled.append(f" {{{','.join(map(repr, numbers))}}}")
         return self._refer(tensor, self.marker, str(len(self.spelled) - 1))
 
+    def _prepare_attribute(self, attribute: onnx.AttributeProto) -> None:
+        if attribute.HasField("t"):
+            attribute.t.ClearField("name")  # a quoted one is not read here
+            self._prepare_tensor(attribute.t)
+        for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+            body.name = attribute.name if attribute.name in _BRANCHES else "body"  # nor is this
+            self._prepare_graph(body)
+
     def _prepare_nodes(self, nodes: Any) -> None:
         for node in nodes:
-            if node.name in node.output[:1] or not node.name:
+            name, outputs = node.name, node.output
+            if not name or (outputs and outputs[0] == name):
                 node.ClearField("name")
-            for attribute in node.attribute:
-                if attribute.HasField("t"):
-                    attribute.t.ClearField("name")  # a quoted one is not read here
-                    self._prepare_tensor(attribute.t)
-            for name, body in subgraphs(node):
-                body.name = name if name in ("then_branch", "else_branch") else "body"  # nor is this
-                self._prepare_graph(body)
+            if attributes := node.attribute:
+                for attribute in attributes:
+                    self._prepare_attribute(attribute)
 
     def _prepare_graph(self, graph: onnx.GraphProto) -> None:
         for tensor in graph.initializer:
@@ -95,25 +98,17 @@ class _Printer:
         self._prepare_graph(self.model.graph)
         for function in self.model.functions:
             self._prepare_nodes(function.node)
-        text = onnx.printer.to_text(self.model)
+        try:
+            text = onnx.printer.to_text(self.model)
+        except UnicodeDecodeError as error:  # in a name or a string attribute
+            text = error.object.decode(errors="backslashreplace")
         return re.sub(rf'\["{self.marker}": "(\d+)"\]', lambda match: self.spelled[int(match[1])], text)
 
 
-def _one_declaration_per_line(text: str) -> str:
-    separators: list[str] = []  # for each open bracket
-
-    def replace(match: re.Match[str]) -> str:
-        token = match[0]
-        if token == ", ":
-            return separators[-1] if separators else token
-        if token[0] in "<([{\n":
-            separators.append(f",{token[:-1]} " if token[0] == "\n" else ", ")
-        elif token in ">)]}":
-            separators.pop()
-        return token
-
-    return _TOKENS.sub(replace, text)
+def _one_declaration_per_line(section: re.Match[str]) -> str:
+    before, indent, declarations = section.groups("")
+    return before + indent + f",{indent} ".join(_DECLARATION.findall(declarations))
 
 
 def to_text(graph: Graph) -> str:
-    return _one_declaration_per_line(_Printer(graph).text())
+    return _SECTION.sub(_one_declaration_per_line, _Printer(graph).text())

@@ -11,7 +11,7 @@ import numpy as np
 
 from oxtrace import _core, _engine, _steps
 from oxtrace._errors import DTypeError, ShapeError, TraceError
-from oxtrace._feeds import Sizes, checked_inputs, describe, native_array, shape_mismatch
+from oxtrace._feeds import DATA, Sizes, checked_inputs, describe, native_array, shape_mismatch
 from oxtrace._types import ShapeLike, Value, ValueType
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def numpy(tensor: _core.Tensor) -> Value:
 
 def _small_constant(tensor: _core.Tensor) -> Value:
     graph, value = tensor.graph, _core.value_id(tensor)
-    if _core.value_origin(graph, value)[0] != _steps.DATA or tensor.dtype is None:
+    if _core.value_origin(graph, value)[0] != DATA or tensor.dtype is None:
         return None
     with contextlib.suppress(TraceError):  # a parameter may have no values yet
         return graph._array(value) if math.prod(tensor.shape) <= _MOST_SHOWN_CONSTANT else None

@@ -92,7 +92,7 @@ static void call(ox_graph *callee, int opset, int depth) {
         arguments[i] =
             ox_arg(ox_input_default(callee, i) ? 0 : ox_add_input(&g, numbered(name, 'x', i), type));
     }
-    ox_results results = ox_inline(&g, callee, arguments);
+    ox_results results = ox_inline(&g, callee, arguments, (ox_inline_options){0});
     for (uint32_t i = 0; i < results.count && !g.error.status; i++)
         ox_add_output(&g, numbered(name, 'y', i), results.ids[i]);
     if (!g.error.status)
