@@ -21,13 +21,20 @@ x.unsqueeze(1); x.transpose(1, 2); x.permute(2, 0, 1); x.transpose(0, 1).contigu
 x.transpose(1, 2).reshape(b, 8, 8, t); x[:, None].expand(b, 4, t, 64); x[:, None].squeeze(1)
 x.mean(-1, keepdim=True); x.sum(1); x.softmax(dim=-1); x.masked_fill(mask, 0); cat((x, y), -1)
 x.split(32, -1); x.chunk(2, dim=-1); x[0]; x[:, -1]; x[..., :32]; x[:, 1:-1]; x[:, None, ::2]; x[:, :t - 1]
+x[:, [0, 2]]; x.repeat(1, 2, 1); x.tril(); x.flip(1); x.movedim(1, 2); x.unflatten(-1, (8, 8)); x.argmax(-1)
+x.cumsum(1); x.clamp_min(0); x.bmm(y.transpose(1, 2)); x.to(device=x.device, dtype=half); zeros_like(x)
 """
 SIZES = "t + 1; b * t; (t + 1) // 2; x.size(1); x.shape"
 
 
 def cost(expression: str) -> tuple[float, int]:
     """The best time of one call, and the nodes that it records."""
-    names: dict[str, Any] = {"op": op, "cat": oxtrace.cat, "half": oxtrace.half}
+    names: dict[str, Any] = {
+        "op": op,
+        "cat": oxtrace.cat,
+        "half": oxtrace.half,
+        "zeros_like": oxtrace.zeros_like,
+    }
     exec(f"def loop(xs, y, w, mask, b, t):\n    for x in xs:\n        {expression}", names)
     best = float("inf")
     for _ in range(40):

@@ -58,18 +58,30 @@ ox_sym ox_sym_tidy(ox_syms *syms, ox_sym sym) {
     return sym;
 }
 
+static ox_sym added(ox_syms *syms, ox_sym a, ox_sym b) {
+    return ox_sym_tidy(syms, ox_sym_add_scaled(syms, a, 1, b));
+}
+
+static ox_sym subtracted(ox_syms *syms, ox_sym a, ox_sym b) {
+    return ox_sym_tidy(syms, ox_sym_add_scaled(syms, a, -1, b));
+}
+
+static ox_sym multiplied(ox_syms *syms, ox_sym a, ox_sym b) {
+    return ox_sym_tidy(syms, ox_sym_expand(syms, a, b));
+}
+
 ox_sym ox_sym_add(ox_syms *syms, ox_sym a, ox_sym b) {
     if (ox_sym_is_const(a) && ox_sym_is_const(b))
         return ox_sym_fold(OX_SYM_SUM, a, b);
     if (a == 0 || b == 0)
         return a == 0 ? b : a;
-    return ox_sym_tidy(syms, ox_sym_add_scaled(syms, a, 1, b));
+    return ox_sym_recall(syms, '+', added, a, b);
 }
 
 ox_sym ox_sym_sub(ox_syms *syms, ox_sym a, ox_sym b) {
     if (ox_sym_is_const(a) && ox_sym_is_const(b))
         return __builtin_sub_overflow(a, b, &a) ? OX_UNKNOWN : ox_sym_of(a);
-    return b == 0 ? a : ox_sym_tidy(syms, ox_sym_add_scaled(syms, a, -1, b));
+    return b == 0 ? a : ox_sym_recall(syms, '-', subtracted, a, b);
 }
 
 ox_sym ox_sym_mul(ox_syms *syms, ox_sym a, ox_sym b) {
@@ -77,7 +89,7 @@ ox_sym ox_sym_mul(ox_syms *syms, ox_sym a, ox_sym b) {
         return ox_sym_fold(OX_SYM_PRODUCT, a, b);
     if (a == 1 || b == 1)
         return a == 1 ? b : a;
-    return ox_sym_tidy(syms, ox_sym_expand(syms, a, b));
+    return ox_sym_recall(syms, '*', multiplied, a, b);
 }
 
 ox_sym ox_sym_product(ox_syms *syms, const ox_sym *factors, size_t count) {

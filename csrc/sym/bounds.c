@@ -169,6 +169,7 @@ bool ox_sym_narrow(ox_syms *syms, ox_sym symbol, int64_t min, int64_t max) {
         return true;
     ox_sym_info(syms, symbol)->min = narrowed.min;
     ox_sym_info(syms, symbol)->max = narrowed.max;
+    memset(syms->recent, 0, sizeof syms->recent);
     // Whatever contains the symbol comes after it, and after all its other parts.
     for (ox_sym later = symbol; (ox_id)later <= syms->exprs.keys.count; later++)
         ox_sym_measure(syms, later);

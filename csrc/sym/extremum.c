@@ -135,10 +135,18 @@ ox_sym ox_sym_extremum(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b) {
     return result;
 }
 
+static ox_sym least(ox_syms *syms, ox_sym a, ox_sym b) {
+    return ox_sym_extremum(syms, OX_SYM_MIN, a, b);
+}
+
+static ox_sym most(ox_syms *syms, ox_sym a, ox_sym b) {
+    return ox_sym_extremum(syms, OX_SYM_MAX, a, b);
+}
+
 ox_sym ox_sym_min(ox_syms *syms, ox_sym a, ox_sym b) {
     if (ox_sym_is_bounded_by(syms, a, b))
         return a;
-    return ox_sym_is_bounded_by(syms, b, a) ? b : ox_sym_extremum(syms, OX_SYM_MIN, a, b);
+    return ox_sym_is_bounded_by(syms, b, a) ? b : ox_sym_recall(syms, '<', least, a, b);
 }
 
 // The length of a slice is max(end - start, 0), which may have a shorter form even if it is never negative.
@@ -151,5 +159,5 @@ ox_sym ox_sym_max(ox_syms *syms, ox_sym a, ox_sym b) {
         return a;
     if (ox_sym_is_bounded_by(syms, a, b) && !may_flatten(syms, b, a))
         return b;
-    return ox_sym_extremum(syms, OX_SYM_MAX, a, b);
+    return ox_sym_recall(syms, '>', most, a, b);
 }

@@ -6,6 +6,7 @@
 #ifndef OX_SYM_INTERNAL_H
 #define OX_SYM_INTERNAL_H
 
+#include "base/hash.h"
 #include "sym/sym.h"
 
 // For functions with a large buffer, to keep it out of the frames of their recursive callers.
@@ -40,6 +41,23 @@ static inline bool ox_sym_enter(ox_syms *syms) {
 }
 static inline void ox_sym_leave(ox_syms *syms) {
     syms->nesting--;
+}
+
+// A model asks for the same few sizes in every layer. Inner steps are not kept: their results depend on the
+// effort that is left.
+static inline ox_sym ox_sym_recall(ox_syms *syms, char sign, ox_sym (*operation)(ox_syms *, ox_sym, ox_sym),
+                                   ox_sym a, ox_sym b) {
+    if (syms->nesting)
+        return operation(syms, a, b);
+    struct ox_sym_recent *recent =
+        &syms->recent[(((uint64_t)a * 31 + (uint64_t)b) * 64 + (uint64_t)sign) * OX_HASH_MULTIPLIER >>
+                      (64 - OX_SYM_RECENT_BITS)];
+    if (recent->sign == sign && recent->a == a && recent->b == b)
+        return recent->result;
+    ox_sym result = operation(syms, a, b);
+    if (result != OX_UNKNOWN)
+        *recent = (struct ox_sym_recent){sign, a, b, result};
+    return result;
 }
 
 static inline bool ox_sym_is_expr(ox_sym sym) {

@@ -64,11 +64,17 @@ typedef struct {
     ox_id argument;    // the first input that has it as a size, of the latest function with such an input
 } ox_expr_info;
 
+enum { OX_SYM_RECENT_BITS = 5 };
+
 typedef struct {
     ox_table exprs; // ox_expr, with ox_expr_info as the payload
     ox_table names; // of symbols, with the ox_sym as the payload
     uint32_t fresh_count;
     uint32_t nesting, steps; // effort spent on the operation in progress
+    struct ox_sym_recent {
+        char sign; // of the operation
+        ox_sym a, b, result;
+    } recent[1 << OX_SYM_RECENT_BITS];
 } ox_syms;
 
 void ox_syms_init(ox_syms *syms, ox_arena *arena);

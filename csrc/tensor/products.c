@@ -1,10 +1,22 @@
 // The matrix product and einsum.
 #include "tensor/tensor.h"
 
+static bool have_ranks(ox_graph *g, const ox_operand *pair, int left_rank, int right_rank) {
+    ox_id value;
+    const ox_type *left = ox_tensor_ranked(g, &pair[0], &value);
+    const ox_type *right = ox_tensor_ranked(g, &pair[1], &value);
+    if (!left || !right || left->rank != left_rank || right->rank != right_rank)
+        return ox_fail(&g->error, OX_E_SHAPE, "it takes tensors of %d and %d dims", left_rank, right_rank);
+    return left_rank < 3 || ox_sym_equal(&g->syms, left->dims[0], right->dims[0]) != OX_NO ||
+           ox_fail(&g->error, OX_E_SHAPE, "the batch sizes differ; `@` broadcasts them");
+}
+
+// For `mm` and its kin, the variant's two digits are the ranks of the factors.
 ox_id ox_tensor_matmul(ox_graph *g, int variant, const ox_operand *args) {
-    (void)variant;
     ox_operand pair[2];
     ox_dtype dtype = ox_tensor_operands(g, args, 2, pair);
+    if (variant && !have_ranks(g, pair, variant / 10, variant % 10))
+        return 0;
     if (pair[0].kind == OX_ARG_VALUE && pair[1].kind == OX_ARG_VALUE &&
         ox_type_of(g, pair[0].id)->dtype != ox_type_of(g, pair[1].id)->dtype)
         return ox_fail(&g->error, OX_E_DTYPE, "both factors must have one dtype; cast one with `to`");

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from oxtrace._arrays import as_array
 from oxtrace._core import Tensor
 from oxtrace._errors import DTypeError, OutOfRangeError, ShapeError
 from oxtrace._tensor.lowering import (
+    SEQUENCES,
     along,
     arange,
     axis_of,
@@ -30,29 +31,35 @@ from oxtrace._tensor.scatter import index_add
 from oxtrace._tensor.shapes import broadcast_tensors
 
 _ALL = slice(None)
+_BASIC = {type(None), type(...), slice, int, _core.Dim}
+
+
+class _Mask(NamedTuple):
+    flags: Any  # an array if it is known now, else a Tensor
 
 
 def _read_item(item: Any) -> Any:
-    """A basic item as it is; else an index tensor, or a mask, which is an array if it is known now."""
-    if item is None or item is ... or type(item) in (slice, int, _core.Dim):
+    """A basic item as it is; else a Tensor of positions, or a _Mask."""
+    if type(item) in _BASIC:
         return item
-    if isinstance(item, list | tuple | range) and not item:
-        return positions([])
-    if isinstance(item, float | str | np.floating):
-        raise OutOfRangeError(
-            f"an index is an int, a slice, None, a mask or a tensor of integers, not {item!r}"
-        )
+    if type(item) is not Tensor:
+        if isinstance(item, SEQUENCES) and not item:
+            return positions([])
+        if isinstance(item, (float, str, np.floating)):
+            raise OutOfRangeError(
+                f"an index is an int, a slice, None, a mask or a tensor of integers, not {item!r}"
+            )
     tensor = tensor_of(item)
-    if tensor.dtype not in (np.bool_, np.uint8):
+    if tensor.dtype.char not in "?B":  # bool and uint8
         return positions(tensor) if tensor.dim() else _core.as_integer(tensor)
     elements = _core.followed_elements(tensor)
     if elements is not None and all(isinstance(element, int) for element in elements):
-        return np.array(elements, bool).reshape(tensor.shape)
-    return as_array(item).astype(bool) if isinstance(item, np.ndarray) else tensor.bool()
+        return _Mask(np.array(elements, bool).reshape(tensor.shape))
+    return _Mask(as_array(item).astype(bool) if isinstance(item, np.ndarray) else tensor.bool())
 
 
-def _is_mask(item: Any) -> bool:
-    return isinstance(item, Tensor | np.ndarray) and item.dtype == np.bool_
+def _axes_taken(item: Any) -> int:
+    return len(item.flags.shape) if type(item) is _Mask else item is not None and item is not ...
 
 
 def _separate(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Any]]:
@@ -60,29 +67,33 @@ def _separate(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Any]]:
     if isinstance(key, list) and any(item is None or item is ... or type(item) is slice for item in key):
         key = tuple(key)
     items = list(map(_read_item, key if isinstance(key, tuple) else [key]))
-    used = sum(len(item.shape) if _is_mask(item) else item is not None and item is not ... for item in items)
     basic: list[Any] = []
     advanced = {}
     axis = 0
     for item in items:
-        if isinstance(item, Tensor | np.ndarray):
-            count = len(item.shape) if _is_mask(item) else 1
-            basic += [_ALL] * count or [None]
-            advanced[axis] = item if count else item.reshape(1)
-            axis += count or 1
-        else:
+        if type(item) in _BASIC:
             basic.append(item)
-            axis += x.dim() - used if item is ... else item is None or type(item) is slice
+            axis += (
+                x.dim() - sum(map(_axes_taken, items)) if item is ... else item is None or type(item) is slice
+            )
+        elif count := _axes_taken(item):
+            basic += [_ALL] * count
+            advanced[axis] = item
+            axis += count
+        else:  # True or False
+            basic.append(None)
+            advanced[axis] = _Mask(item.flags.reshape(1))
+            axis += 1
     view = x[tuple(basic)]
     for axis, item in advanced.items():
-        if _is_mask(item) and any(map(differ, item.shape, view.shape[axis:])):
-            raise OutOfRangeError(f"a mask of shape {item.shape} does not fit dim {axis} of {view!r}")
+        if type(item) is _Mask and any(map(differ, item.flags.shape, view.shape[axis:])):
+            raise OutOfRangeError(f"a mask of shape {item.flags.shape} does not fit dim {axis} of {view!r}")
     return view, advanced
 
 
-def _true_positions(mask: Any) -> Tensor:
+def _true_positions(flags: Any) -> Tensor:
     """One row for each axis of the mask."""
-    return tensor_of(np.stack(mask.nonzero()) if isinstance(mask, np.ndarray) else _lower.NonZero(mask))
+    return tensor_of(np.stack(flags.nonzero()) if isinstance(flags, np.ndarray) else _lower.NonZero(flags))
 
 
 def _coordinates(advanced: dict[int, Any]) -> tuple[list[int], Tensor]:
@@ -90,10 +101,10 @@ def _coordinates(advanced: dict[int, Any]) -> tuple[list[int], Tensor]:
     axes: list[int] = []
     indices: list[Tensor] = []
     for axis, item in advanced.items():
-        if _is_mask(item) and len(advanced) == 1:
-            return list(range(axis, axis + item.ndim)), _true_positions(item).t()
-        indices += _true_positions(item).unbind() if _is_mask(item) else [item.long()]
-        axes += range(axis, axis + (item.ndim if _is_mask(item) else 1))
+        axes += range(axis, axis + _axes_taken(item))
+        if len(advanced) == 1:
+            return axes, _true_positions(item.flags).t() if type(item) is _Mask else item.long().unsqueeze(-1)
+        indices += _true_positions(item.flags).unbind() if type(item) is _Mask else [item.long()]
     try:
         return axes, stack(broadcast_tensors(*indices), -1)
     except ShapeError as error:
@@ -115,8 +126,8 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     if not advanced:
         return view
     (axis, first), *others = advanced.items()
-    if not others and not (_is_mask(first) and first.ndim > 1):
-        index = _true_positions(first).squeeze(0) if _is_mask(first) else first
+    if not others and _axes_taken(first) == 1:
+        index = _true_positions(first.flags).squeeze(0) if type(first) is _Mask else first
         return view[along(axis, index)]
     axes, coordinates = _coordinates(advanced)
     count = coordinates.dim() - 1
@@ -127,12 +138,12 @@ def get_item(x: Tensor, key: Any) -> Tensor:
 def _put(view: Tensor, advanced: dict[int, Any], value: Any, accumulate: bool) -> Tensor:
     values = convert(value, view.dtype)
     (axis, first), *others = advanced.items()
-    if not others and not accumulate and _is_mask(first):
-        trailing = view.dim() - axis - first.ndim
+    if not others and not accumulate and type(first) is _Mask:
+        trailing = view.dim() - axis - _axes_taken(first)
         shape = values.size()
         split = max(len(shape) - trailing, 0)
         if all(same(size, 1) for size in shape[:split]):  # the same values go wherever the mask is true
-            mask = tensor_of(first)[(..., *[None] * trailing)]
+            mask = tensor_of(first.flags)[(..., *[None] * trailing)]
             return where(mask, values.view(shape[split:]), view)
     axes, coordinates = _coordinates(advanced)
     count = coordinates.dim() - 1

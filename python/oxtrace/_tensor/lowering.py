@@ -34,6 +34,8 @@ positions: Callable[[Any], Tensor] = _core.LOWERED["_positions"]
 index_vector: Callable[[Any], Tensor] = _core.LOWERED["_index_vector"]
 element_index: Callable[[Tensor, int, Any], Tensor] = _core.LOWERED["_element_index"]
 
+SEQUENCES = (list, tuple, range)  # a union would be built anew at each call
+
 _NEW, _ELEMENTWISE, _AS_RETURNED, _VIEW = range(4)
 
 
@@ -83,11 +85,13 @@ def axis_of(dim: int, rank: int) -> int:
 
 
 def listed(items: Any) -> list[Any]:
-    return list(_core.check_nest(items)) if isinstance(items, list | tuple | range) else [items]
+    return list(_core.check_nest(items)) if isinstance(items, SEQUENCES) else [items]
 
 
 def axes_of(dims: Dims, rank: int) -> list[int]:
     """None and an empty list mean all of them."""
+    if type(dims) is int and rank:
+        return [axis_of(dims, rank)]
     axes = [] if dims is None else [axis_of(dim, rank) for dim in listed(dims)]
     if len(set(axes)) < len(axes):
         raise BadValueError(f"a dim is given twice in {dims}")
@@ -96,9 +100,7 @@ def axes_of(dims: Dims, rank: int) -> list[int]:
 
 def collected(items: tuple[Any, ...]) -> Any:
     """What was given either as separate arguments or as one sequence."""
-    is_sequence = len(items) == 1 and (
-        isinstance(items[0], list | tuple) or bool(getattr(items[0], "ndim", None))
-    )
+    is_sequence = len(items) == 1 and (isinstance(items[0], SEQUENCES) or getattr(items[0], "ndim", None))
     return items[0] if is_sequence else items
 
 

@@ -26,16 +26,6 @@ from oxtrace._tensor.lowering import (
 
 
 @elementwise
-def clamp_min(input: Tensor, min: Any) -> Tensor:
-    return input.clamp(min)
-
-
-@elementwise
-def clamp_max(input: Tensor, max: Any) -> Tensor:
-    return input.clamp(None, max)
-
-
-@elementwise
 def _where_self(input: Tensor, condition: Any, other: Any) -> Tensor:
     return where(condition, input, other)
 

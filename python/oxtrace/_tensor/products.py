@@ -20,37 +20,12 @@ from oxtrace._tensor.lowering import (
 from oxtrace._tensor.shapes import broadcast_tensors
 
 
-def _factors(name: str, ranks: tuple[int, int], input: Any, other: Any) -> tuple[Tensor, Tensor]:
-    a, b = tensor_of(input), tensor_of(other)
-    if (a.dim(), b.dim()) != ranks or (ranks == (3, 3) and differ(a.size(0), b.size(0))):
-        raise ShapeError(f"{name} takes tensors of {ranks[0]} and {ranks[1]} dims, not {a!r} and {b!r}")
-    return a, b
-
-
-@new
-def mm(input: Tensor, mat2: Any) -> Tensor:
-    return Tensor.matmul(*_factors("mm", (2, 2), input, mat2))
-
-
-@new
-def bmm(input: Tensor, mat2: Any) -> Tensor:
-    return Tensor.matmul(*_factors("bmm", (3, 3), input, mat2))
-
-
-@new
-def mv(input: Tensor, vec: Any) -> Tensor:
-    return Tensor.matmul(*_factors("mv", (2, 1), input, vec))
-
-
-@new
-def dot(input: Tensor, other: Any) -> Tensor:
-    return Tensor.matmul(*_factors("dot", (1, 1), input, other))
-
-
 @new
 def outer(input: Tensor, vec2: Any) -> Tensor:
-    a, b = _factors("outer", (1, 1), input, vec2)
-    return a[:, None] * b
+    other = tensor_of(vec2)
+    if input.dim() != 1 or other.dim() != 1:
+        raise ShapeError(f"outer takes two vectors, not {input!r} and {other!r}")
+    return input[:, None] * other
 
 
 def _added(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
@@ -60,17 +35,17 @@ def _added(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
 
 @new
 def addmm(input: Tensor, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    return _added(input, mm(mat1, mat2), beta, alpha)
+    return _added(input, tensor_of(mat1).mm(mat2), beta, alpha)
 
 
 @new
 def addmv(input: Tensor, mat: Any, vec: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    return _added(input, mv(mat, vec), beta, alpha)
+    return _added(input, tensor_of(mat).mv(vec), beta, alpha)
 
 
 @new
 def baddbmm(input: Tensor, batch1: Any, batch2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    return _added(input, bmm(batch1, batch2), beta, alpha)
+    return _added(input, tensor_of(batch1).bmm(batch2), beta, alpha)
 
 
 @new

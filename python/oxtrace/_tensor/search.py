@@ -34,7 +34,7 @@ MinAndMax = collections.namedtuple("MinAndMax", ["min", "max"])
 
 
 def _is_dim(value: Any) -> bool:
-    return value is None or isinstance(value, int | np.integer)
+    return value is None or isinstance(value, (int, np.integer))
 
 
 @as_returned
@@ -60,20 +60,20 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
 
 @as_returned
 def topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
-    axis, (k,) = axis_of(dim, input.dim()), _core.as_shape(k)
-    if same(k, 0):  # TopK must pick something
+    if input.dim() == 0:
+        return ValuesAndIndices(*(part.view(()) for part in topk(input.view(1), k, dim)))
+    axis, count = axis_of(dim, input.dim()), _core.as_shape(k)
+    if len(count) == 1 and same(count[0], 0):  # TopK must pick something
         nothing = input.narrow(axis, 0, 0).clone()
         return ValuesAndIndices(nothing, nothing.long().clone())
-    values, indices = _lower.TopK(runnable(input.atleast_1d(), "TopK"), [k], axis=axis, largest=int(largest))
-    if input.dim() == 0:
-        values, indices = values.view(()), indices.view(())
-    return ValuesAndIndices(values.to(input.dtype), indices)
+    values, indices = _lower.TopK(runnable(input, "TopK"), count, axis=axis, largest=int(largest))
+    return ValuesAndIndices(values.type_as(input), indices)
 
 
 @as_returned
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
     """It is always stable."""
-    return topk(input, input.atleast_1d().size(dim), dim, descending)
+    return topk(input, input.size(dim) if input.dim() else 1, dim, descending)
 
 
 @new

@@ -103,18 +103,26 @@ def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     return _split_evenly(input, indices_or_sections, 2)
 
 
+def _broadcast_size(a: Any, b: Any) -> Any:
+    """None if they do not broadcast."""
+    if same(a, 1):
+        return b
+    if same(a, b) or same(b, 1):
+        return a
+    if differ(a, 1):
+        return None if differ(b, 1) and differ(a, b) else a
+    return b if differ(b, 1) else _core.sym_max(a, b) * _core.sym_min(_core.sym_min(a, b), 1)
+
+
 def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
     """The shape that these broadcast to."""
     result = []
     for sizes in itertools.zip_longest(*(reversed(listed(shape)) for shape in shapes), fillvalue=1):
         size = 1
         for other in sizes:
-            if differ(size, 1) and differ(other, 1) and differ(size, other):
+            size = _broadcast_size(size, other)
+            if size is None:
                 raise ShapeError(f"the shapes {shapes} do not broadcast")
-            if same(size, 1) or (differ(other, 1) and not differ(size, 1)):
-                size = other
-            elif not (same(other, 1) or same(size, other) or differ(size, 1)):
-                size = _core.sym_max(size, other) * _core.sym_min(_core.sym_min(size, other), 1)
         result.append(size)
     return tuple(reversed(result))
 
@@ -210,15 +218,15 @@ def rot90(input: Tensor, k: int = 1, dims: tuple[int, int] = (0, 1)) -> Tensor:
 
 @new
 def roll(input: Tensor, shifts: Any, dims: Dims = None) -> Tensor:
-    if dims is None or not listed(dims):
+    shifts, dims = listed(shifts), [] if dims is None else listed(dims)
+    if not dims:
         return roll(input.flatten(), shifts, 0).view(input.size())
-    if len(listed(shifts)) != len(listed(dims)):
+    if len(shifts) != len(dims):
         raise BadValueError("roll needs as many shifts as dims")
-    for shift, dim in zip(map(_core.as_integer, listed(shifts)), listed(dims), strict=True):
+    for shift, dim in zip(map(_core.as_integer, shifts), dims, strict=True):
         axis, size = axis_of(dim, input.dim()), input.size(dim)
-        cut = (
-            -shift if (abs(shift) <= size) is True or same(abs(shift), 1) else -shift % _core.sym_max(size, 1)
-        )
+        is_within = same(abs(shift), 1) or (abs(shift) <= size) is True
+        cut = -shift if is_within else -shift % _core.sym_max(size, 1)
         if not same(cut, 0):
             parts = input[along(axis, slice(cut, None))], input[along(axis, slice(cut))]
             input = with_shape(cat(parts, axis), input.shape)
