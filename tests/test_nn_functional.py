@@ -1,7 +1,12 @@
 """What the table of `test_nn_layers.py` cannot say: helpers of our own, the nodes chosen, and refusals."""
 
 import collections
+import json
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -294,3 +299,42 @@ def test_what_torch_refuses_is_refused(expression, opset):
 def test_what_cannot_be_honoured_is_refused(expression):
     with pytest.raises(TraceError):
         traced(eval(f"lambda x: {expression}", OURS), noise(2, 4, 3, 8))
+
+
+@pytest.mark.unsanitized
+def test_a_spoiled_argument_is_refused_or_gives_a_valid_model():
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # each thread takes address space
+    command = [sys.executable, Path(__file__).with_name("nn_misuse.py"), "0.1"]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout
+    *faults, counts = printed.splitlines()
+    assert not faults
+    assert min(json.loads(counts)[outcome] for outcome in ("valid", "refused")) > 1000
+
+
+@pytest.mark.parametrize(
+    ("expression", "complaint"),
+    [
+        ("F.max_pool2d(x, 2.5)", "max_pool2d: `kernel_size` must be an int or one for each dim, not 2.5"),
+        ("F.linear(x, None)", "linear: `weight` must be a tensor, not None"),
+        ("F.interpolate(x, 2**63)", "interpolate: `size` is too large"),
+        ("nn.Linear('8', 2)", "Linear: `in_features` must be an int, not '8'"),
+        ("nn.LSTM(8, 2, 10**9)", "from 1 to 4096"),
+        ("nn.Transformer(8, 2, 10**9)", "from 0 to 4096"),
+    ],
+)
+def test_an_error_names_the_argument(expression, complaint):
+    with pytest.raises(TraceError, match=re.escape(complaint)):
+        traced(eval(f"lambda x: {expression}", OURS), noise(2, 4, 3, 8))
+
+
+def test_narrow_numpy_integers_do_not_overflow():
+    assert nn.LSTM(1, np.int8(100)).weight_hh_l0.shape == (400, 100)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_an_image_of_bytes_is_rounded(mode):
+    x = np.random.default_rng(0).integers(50, 200, (1, 3, 9, 11), np.uint8)
+    result = run(traced(lambda x: F.interpolate(x, (14, 20), mode=mode), x), x0=x)
+    expected = torch.nn.functional.interpolate(torch.tensor(x), (14, 20), mode=mode).numpy()
+    differences = result.astype(int) - expected
+    assert result.dtype == np.uint8 and abs(differences).max() <= 1 and abs(differences.mean()) < 0.1

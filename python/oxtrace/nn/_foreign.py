@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from oxtrace._core import active_graph
+from oxtrace._errors import ArgumentError
 from oxtrace._graph import Graph
 from oxtrace.nn._module import Module
 from oxtrace.nn._names import names_of
@@ -23,7 +24,7 @@ class Foreign(Module):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
-            raise TypeError(f"expected a module or a callable, not {type(function).__name__}")
+            raise ArgumentError(f"expected a module or a callable, not {type(function).__name__}")
         self.function = function
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

@@ -7,7 +7,15 @@ from typing import Any
 
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, ShapeError, TraceError
-from oxtrace.nn.functional._common import Operand, lowering, one_of, op, per_channel, rank, tensor
+from oxtrace._tensor.lowering import tensor_of
+from oxtrace.nn._arguments import Operand, checked
+from oxtrace.nn.functional._common import (
+    lowering,
+    one_of,
+    op,
+    per_channel,
+    rank,
+)
 
 
 def _result(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
@@ -38,9 +46,10 @@ def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = Fal
 @lowering
 def prelu(input: Operand, weight: Operand) -> Tensor:
     ndim = rank("prelu", input)
-    return op.PRelu(input, per_channel(weight, ndim) if ndim else tensor(weight).reshape(()))
+    return op.PRelu(input, per_channel(weight, ndim) if ndim else tensor_of(weight).reshape(()))
 
 
+@lowering
 def rrelu(
     input: Operand, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
 ) -> Tensor:
@@ -77,9 +86,9 @@ def gelu(input: Operand, approximate: str = "none") -> Tensor:
         return op.Gelu(input) if approximate == "none" else op.Gelu(input, approximate=approximate)
     # onnxruntime fuses both only in these very shapes.
     if approximate == "none":
-        return tensor(input * (op.Erf(input / math.sqrt(2)) + 1) * 0.5)
+        return tensor_of(input * (op.Erf(input / math.sqrt(2)) + 1) * 0.5)
     inner = (input + op.Pow(input, 3.0) * 0.044715) * math.sqrt(2 / math.pi)
-    return tensor(input * 0.5 * (op.Tanh(inner) + 1))
+    return tensor_of(input * 0.5 * (op.Tanh(inner) + 1))
 
 
 @lowering
@@ -119,12 +128,12 @@ def softsign(input: Operand) -> Tensor:
 
 @lowering
 def sigmoid(input: Operand) -> Tensor:
-    return tensor(input).sigmoid()
+    return tensor_of(input).sigmoid()
 
 
 @lowering
 def tanh(input: Operand) -> Tensor:
-    return tensor(input).tanh()
+    return tensor_of(input).tanh()
 
 
 @lowering
@@ -134,7 +143,7 @@ def logsigmoid(input: Operand) -> Tensor:
 
 @lowering
 def tanhshrink(input: Operand) -> Tensor:
-    return tensor(input - input.tanh())
+    return tensor_of(input - input.tanh())
 
 
 @lowering
@@ -146,7 +155,7 @@ def hardshrink(input: Operand, lambd: float = 0.5) -> Tensor:
 def softshrink(input: Operand, lambd: float = 0.5) -> Tensor:
     if lambd < 0:
         raise BadValueError(f"softshrink: lambd must not be negative, but is {lambd}")
-    return tensor(input - op.Clip(input, -lambd, lambd))
+    return tensor_of(input - op.Clip(input, -lambd, lambd))
 
 
 @lowering
@@ -170,12 +179,12 @@ def _along(x: Tensor, dim: int | None) -> int:
 
 @lowering
 def softmax(input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
-    return tensor((input if dtype is None else input.to(dtype)).softmax(_along(input, dim)))
+    return tensor_of((input if dtype is None else input.to(dtype)).softmax(_along(input, dim)))
 
 
 @lowering
 def log_softmax(input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
-    return tensor((input if dtype is None else input.to(dtype)).log_softmax(_along(input, dim)))
+    return tensor_of((input if dtype is None else input.to(dtype)).log_softmax(_along(input, dim)))
 
 
 @lowering
@@ -188,13 +197,14 @@ def check_probability(p: float) -> None:
         raise BadValueError(f"a dropout probability must be from 0 to 1, not {p}")
 
 
-def dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+@checked
+def dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
     """The input itself: a model is always in inference mode."""
     check_probability(p)
     return input
 
 
-def alpha_dropout(input: Operand, p: float = 0.5, training: bool = False, inplace: bool = False) -> Any:
+def alpha_dropout(input: Any, p: float = 0.5, training: bool = False, inplace: bool = False) -> Any:
     return dropout(input, p)
 
 

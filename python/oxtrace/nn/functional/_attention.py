@@ -8,8 +8,15 @@ from typing import Any
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
+from oxtrace._tensor.lowering import differ, same, tensor_of
+from oxtrace.nn._arguments import Operand
 from oxtrace.nn.functional._activation import check_probability
-from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, op, rank, tensor
+from oxtrace.nn.functional._common import (
+    counting,
+    lowering,
+    op,
+    rank,
+)
 
 
 def causal_mask(queries: Any, keys: Any) -> Tensor:
@@ -25,8 +32,9 @@ def as_bias(mask: Tensor, dtype: Any) -> Tensor:
 
 
 def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: Any) -> Tensor:
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
-    scores = op.MatMul(query if is_same(scale, 1) else query * scale, key.transpose(-2, -1))
+    if scale is None:
+        scale = 1 if same(query.shape[-1], 0) else query.shape[-1] ** -0.5
+    scores = op.MatMul(query if same(scale, 1) else query * scale, key.transpose(-2, -1))
     return op.Softmax(scores if mask is None else op.Add(scores, as_bias(mask, query.dtype)), axis=-1)
 
 
@@ -42,10 +50,10 @@ def _fits_the_op(query: Tensor, key: Tensor, value: Tensor, scale: Any) -> bool:
         and query.ndim == key.ndim == value.ndim == 4
         and query.dtype.itemsize < 8
         and (scale is None or (isinstance(scale, int | float) and scale > 0))
-        and not (is_same(query.shape[2], 0) or is_same(key.shape[2], 0))  # onnxruntime refuses these
-        and is_same(query.shape[0], key.shape[0])
-        and all(map(is_same, key.shape[:2], value.shape[:2]))
-        and is_same(query.shape[1] % key.shape[1], 0)
+        and not any(same(size, 0) for size in (query.shape[2], *key.shape[1:]))  # onnxruntime refuses these
+        and same(query.shape[0], key.shape[0])
+        and all(map(same, key.shape[:2], value.shape[:2]))
+        and same(query.shape[1] % key.shape[1], 0)
     )
 
 
@@ -53,19 +61,20 @@ def _fused(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, scale: Any
 ) -> Tensor:
     if mask is None:
-        return tensor(op.Attention(query, key, value, is_causal=is_causal or None, scale=scale))
+        return tensor_of(op.Attention(query, key, value, is_causal=is_causal or None, scale=scale))
     bias = as_bias(mask, query.dtype)
     if mask.dtype.kind != "b":  # onnxruntime takes the lowest float for -inf, but torch for a number
         limits = oxtrace.finfo(query.dtype)
         bias = bias.masked_fill(bias == float(limits.min), float(limits.min) * (1 - float(limits.eps)))
     # The op pads a short last dim instead of broadcasting it, and onnxruntime wants every query's row.
     bias = bias.expand(*bias.shape[:-2], query.shape[2], key.shape[2])
-    return tensor(op.Attention(query, key, value, bias, scale=scale))
+    return tensor_of(op.Attention(query, key, value, bias, scale=scale))
 
 
 def _group_size(query: Tensor, shared: Tensor) -> Any:
-    rank("attention with enable_gqa", shared, 3)
-    if differ(query.shape[-3] % shared.shape[-3], 0):
+    for operand in (query, shared):
+        rank("attention with enable_gqa", operand, 3)
+    if same(shared.shape[-3], 0) or differ(query.shape[-3] % shared.shape[-3], 0):
         raise ShapeError(f"the heads of {query!r} are not a multiple of those of {shared!r}")
     return query.shape[-3] // shared.shape[-3]
 
@@ -81,7 +90,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    key, value, mask = tensor(key), tensor(value), None if attn_mask is None else tensor(attn_mask)
+    key, value, mask = tensor_of(key), tensor_of(value), None if attn_mask is None else tensor_of(attn_mask)
     check_probability(dropout_p)
     for operand in (query, key, value):
         rank("scaled_dot_product_attention", operand, 2)
@@ -90,20 +99,20 @@ def scaled_dot_product_attention(
     if mask is not None and mask.dtype.kind in "iu":
         raise DTypeError(f"an attention mask is bool or floating-point, not {mask!r}")
     groups = _group_size(query, key) if enable_gqa else 1
-    if enable_gqa and not is_same(_group_size(query, value), groups):
+    if enable_gqa and not same(_group_size(query, value), groups):
         key = key.repeat_interleave(groups, -3)
         value, groups = value.repeat_interleave(_group_size(query, value), -3), 1
-    if _fits_the_op(query, key, value, scale) and is_same(query.shape[1], key.shape[1] * groups):
+    if _fits_the_op(query, key, value, scale) and same(query.shape[1], key.shape[1] * groups):
         result = _fused(query, key, value, mask, is_causal, scale)
         return result if mask is None else _without_blind_rows(result, mask)
     visible = causal_mask(query.shape[-2], key.shape[-2]) if is_causal else mask
-    if is_same(groups, 1):
+    if same(groups, 1):
         result = op.MatMul(attention_weights(query, key, visible, scale), value)
     else:
         # Each group of queries broadcasts against its one key and value, which are not repeated.
         split = (key.shape[-3], groups)
         if visible is not None and visible.ndim > 2:
-            visible = visible.unflatten(-3, (1, 1) if is_same(visible.shape[-3], 1) else split)
+            visible = visible.unflatten(-3, (1, 1) if same(visible.shape[-3], 1) else split)
         weights = attention_weights(query.unflatten(-3, split), key.unsqueeze(-3), visible, scale)
         result = op.MatMul(weights, value.unsqueeze(-3)).flatten(-4, -3)
     return result if mask is None else _without_blind_rows(result, mask)
@@ -120,7 +129,7 @@ def rotary_embedding(
     each half, or two neighbours if `interleaved`.
     """
     rank("rotary_embedding", input, 4, 4)
-    cos, sin = tensor(cos), tensor(sin)
+    cos, sin = tensor_of(cos), tensor_of(sin)
     batch, _, length, features = input.shape
     rank("rotary_embedding's `cos`", cos, 2, 3 if position_ids is None else 2)
     pairs = cos.shape[-1]
@@ -128,12 +137,12 @@ def rotary_embedding(
         raise ShapeError(
             f"{cos!r} must have a fixed number of angles, at most half the features of {input!r}"
         )
-    is_whole = is_same(2 * pairs, features)
+    is_whole = same(2 * pairs, features)
     if input.graph.opset >= 23 and input.dtype.itemsize < 8:
         if position_ids is None:
             cos, sin = cos.expand(batch, length, pairs), sin.expand(batch, length, pairs)
         else:
-            position_ids = tensor(position_ids).long().expand(batch, length)
+            position_ids = tensor_of(position_ids).long().expand(batch, length)
         attributes = {
             "interleaved": interleaved or None,
             "rotary_embedding_dim": None if is_whole else 2 * pairs,
@@ -148,7 +157,8 @@ def rotary_embedding(
     )
     x = input if is_whole else input[..., : 2 * pairs]
     if interleaved:
-        swapped = op.Gather(x, [index ^ 1 for index in range(2 * pairs)], axis=-1)
+        places = counting(2 * pairs)
+        swapped = op.Gather(x, places + 1 - 2 * (places % 2), axis=-1)
     else:
         swapped = op.Concat(*op.Split(x, axis=-1, _outputs=2)[::-1], axis=-1)
     rotated = op.Add(op.Mul(x, cos), op.Mul(swapped, sin))

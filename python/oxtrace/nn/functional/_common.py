@@ -1,29 +1,33 @@
-"""What the functions share: their frame, and reading their arguments."""
+"""What the functions share: their frame, checks of their arguments, and small helpers."""
 
 from __future__ import annotations
 
 import functools
 import operator
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+import numpy as np
+
+import oxtrace
 from oxtrace import _eager, _lower
-from oxtrace._core import Tensor, active_graph, as_tensor, check_nest
+from oxtrace._core import Tensor, active_graph, as_tensor
 from oxtrace._errors import BadValueError, ShapeError, TraceError
+from oxtrace._tensor.lowering import tensor_of
+from oxtrace.nn._arguments import AnyFunction, Operand, Sizes, call_checked
 
 if TYPE_CHECKING:
     from oxtrace import op as op
 else:
     op = _lower  # records equal nodes once
 
-Operand: TypeAlias = Any  # a Tensor, a Parameter, an array or a torch tensor
-Ints: TypeAlias = Any  # one int for all spatial dims, or one for each
-_F = TypeVar("_F", bound=Callable[..., Any])
 _R = TypeVar("_R")
+HIGHEST_RANK = 64
+_MOST_STORED = 1 << 20  # elements of a constant that a function makes
 
 
-def lowering(function: _F) -> _F:
-    """Hands the function its first argument as a Tensor. Outside a trace, it computes on arrays."""
+def lowering(function: AnyFunction) -> AnyFunction:
+    """Reads the arguments, and makes the first a Tensor. Outside a trace, the function computes on arrays."""
     first = function.__code__.co_varnames[0]
 
     @functools.wraps(function)
@@ -34,9 +38,9 @@ def lowering(function: _F) -> _F:
             args = (as_tensor(args[0], None), *args[1:])
         elif not args and first in kwargs:
             kwargs[first] = as_tensor(kwargs[first], None)
-        return function(*args, **kwargs)
+        return call_checked(function, args, kwargs)
 
-    return cast("_F", call)
+    return cast("AnyFunction", call)
 
 
 def named(function: Callable[..., _R], name: str) -> Callable[..., _R]:
@@ -45,43 +49,35 @@ def named(function: Callable[..., _R], name: str) -> Callable[..., _R]:
     return lowering(function)
 
 
-def tensor(operand: Operand) -> Tensor:
-    return operand if type(operand) is Tensor else as_tensor(operand, None)
-
-
-def rank(name: str, x: Tensor, least: int = 0, most: int = 64) -> int:
+def rank(name: str, x: Operand, least: int = 0, most: int = HIGHEST_RANK) -> int:
     if x.ndim is None:
         raise ShapeError(f"{name} needs the rank of {x!r}; declare it with oxtrace.annotate")
     if not least <= x.ndim <= most:
-        expected = f"at least {least}" if most == 64 else least if least == most else f"{least} to {most}"
+        expected = str(least) if least == most else f"{least} to {most}"
+        expected = f"at least {least}" if most == HIGHEST_RANK else expected
         raise ShapeError(f"{name} takes a tensor of {expected} dims, not {x!r}")
-    return x.ndim
+    return int(x.ndim)
 
 
-def per_axis(name: str, value: Ints, count: int, least: int = 0) -> list[int]:
-    check_nest(value)
-    sizes = [*map(operator.index, value)] if hasattr(value, "__len__") else [operator.index(value)]
-    if len(sizes) not in (1, count) or min(sizes) < least:
+def per_axis(name: str, value: Sizes, count: int, least: int = 0) -> list[int]:
+    sizes = [*map(operator.index, value)] if isinstance(value, tuple | list) else [operator.index(value)]
+    if len(sizes) not in (1, count) or min(sizes, default=-1) < least:
         raise BadValueError(f"`{name}` must be one int or {count}, each at least {least}, not {value!r}")
     return sizes * (count // len(sizes))
 
 
 def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
-    if value not in choices:
+    if not isinstance(value, str) or value not in choices:
         raise BadValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def at_least(name: str, value: int, least: int) -> None:
+    if value < least:
+        raise BadValueError(f"`{name}` must be at least {least}, not {value}")
 
 
 def unsupported(what: str) -> TraceError:
     return TraceError(f"{what} is not supported")
-
-
-def is_same(a: Any, b: Any) -> bool:
-    """Whether two sizes are provably equal."""
-    return (a == b) is True
-
-
-def differ(a: Any, b: Any) -> bool:
-    return (a == b) is False
 
 
 def batched(name: str, x: Tensor, spatial: int, compute: Callable[[Tensor], Any]) -> Any:
@@ -94,9 +90,13 @@ def batched(name: str, x: Tensor, spatial: int, compute: Callable[[Tensor], Any]
 
 def per_channel(values: Operand, ndim: int) -> Tensor:
     """A vector, shaped to broadcast along dim 1 of a tensor."""
-    return tensor(values).reshape(-1, *[1] * (ndim - 2))
+    return tensor_of(values).reshape(-1, *[1] * (ndim - 2))
 
 
-def widened(x: Tensor) -> Tensor:
-    """torch computes in float32 what it is given in 16 bits."""
-    return x.float() if x.dtype.itemsize < 4 else x
+def counting(count: Any) -> Any:
+    """0 to `count` - 1: an array to store if those are few, else a Tensor that the model computes."""
+    return np.arange(count) if is_storable(count) else oxtrace.arange(count)
+
+
+def is_storable(count: Any) -> bool:
+    return type(count) is int and count <= _MOST_STORED

@@ -10,16 +10,16 @@ from typing import Any
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, ShapeError
+from oxtrace._tensor.lowering import tensor_of
+from oxtrace.nn._arguments import Operand, Sizes
 from oxtrace.nn.functional._common import (
-    Ints,
-    Operand,
     batched,
+    counting,
     lowering,
     named,
     one_of,
     op,
     per_axis,
-    tensor,
 )
 from oxtrace.nn.functional._padding import padded, same_pads
 
@@ -36,13 +36,13 @@ def convolve(
     input: Tensor,
     weight: Operand,
     bias: Operand | None,
-    stride: Ints,
-    padding: Ints | str,
-    dilation: Ints,
+    stride: Sizes,
+    padding: str | Sizes,
+    dilation: Sizes,
     groups: int,
     padding_mode: str = "zeros",
 ) -> Tensor:
-    name, weight = f"conv{spatial}d", tensor(weight)
+    name, weight = f"conv{spatial}d", tensor_of(weight)
     kernel = _kernel(name, weight, spatial)
     strides, dilations = per_axis("stride", stride, spatial, 1), per_axis("dilation", dilation, spatial, 1)
     if not isinstance(padding, str):
@@ -79,9 +79,9 @@ def _conv(spatial: int) -> Callable[..., Tensor]:
         input: Operand,
         weight: Operand,
         bias: Operand | None = None,
-        stride: Ints = 1,
-        padding: Ints | str = 0,
-        dilation: Ints = 1,
+        stride: Sizes = 1,
+        padding: str | Sizes = 0,
+        dilation: Sizes = 1,
         groups: int = 1,
     ) -> Tensor:
         return convolve(spatial, input, weight, bias, stride, padding, dilation, groups)
@@ -96,11 +96,11 @@ def _conv_transpose(spatial: int) -> Callable[..., Tensor]:
         input: Operand,
         weight: Operand,
         bias: Operand | None = None,
-        stride: Ints = 1,
-        padding: Ints = 0,
-        output_padding: Ints = 0,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
         groups: int = 1,
-        dilation: Ints = 1,
+        dilation: Sizes = 1,
     ) -> Any:
         strides = per_axis("stride", stride, spatial, 1)
         dilations = per_axis("dilation", dilation, spatial, 1)
@@ -115,7 +115,7 @@ def _conv_transpose(spatial: int) -> Callable[..., Tensor]:
                 padded(x, [0] * (spatial + 4) + zeros, "constant"),
                 weight,
                 bias,
-                kernel_shape=_kernel(name, tensor(weight), spatial),
+                kernel_shape=_kernel(name, tensor_of(weight), spatial),
                 strides=strides,
                 pads=per_axis("padding", padding, spatial) * 2,
                 output_padding=extras,
@@ -133,7 +133,9 @@ conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_conv_transpose, (1, 
 
 
 @lowering
-def unfold(input: Operand, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Any:
+def unfold(
+    input: Operand, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> Any:
     kernels, dilations = per_axis("kernel_size", kernel_size, 2, 1), per_axis("dilation", dilation, 2, 1)
     pads, strides = per_axis("padding", padding, 2), per_axis("stride", stride, 2, 1)
 
@@ -145,7 +147,7 @@ def unfold(input: Operand, kernel_size: Ints, dilation: Ints = 1, padding: Ints 
             counts.append((x.shape[axis] - spacing * (kernel - 1) - 1) // step + 1)
             if (counts[-1] < 1) is True:
                 raise ShapeError(f"unfold: a block of {kernels} does not fit in {input!r}")
-            offsets = [[spacing * position] for position in range(kernel)]
+            offsets = counting(kernel)[:, None] * spacing
             x = op.Gather(x, op.Add(oxtrace.arange(counts[-1]) * step, offsets), axis=axis)
         return x.transpose(3, 4).reshape(batch, channels * math.prod(kernels), counts[0] * counts[1])
 
@@ -155,13 +157,13 @@ def unfold(input: Operand, kernel_size: Ints, dilation: Ints = 1, padding: Ints 
 @lowering
 def fold(
     input: Operand,
-    output_size: Any,
-    kernel_size: Ints,
-    dilation: Ints = 1,
-    padding: Ints = 0,
-    stride: Ints = 1,
+    output_size: Sizes,
+    kernel_size: Sizes,
+    dilation: Sizes = 1,
+    padding: Sizes = 0,
+    stride: Sizes = 1,
 ) -> Any:
-    size = list(output_size) if isinstance(output_size, list | tuple) else [output_size] * 2
+    size = list(output_size) if isinstance(output_size, tuple) else [output_size] * 2
     attributes: dict[str, Any] = {
         "dilations": per_axis("dilation", dilation, 2, 1),
         "pads": per_axis("padding", padding, 2) * 2,

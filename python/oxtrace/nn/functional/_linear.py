@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import oxtrace
 from oxtrace._core import Tensor
-from oxtrace._errors import DTypeError
+from oxtrace._errors import ArgumentError, DTypeError
+from oxtrace._tensor.lowering import tensor_of
+from oxtrace.nn._arguments import Operand, Size, Sizes
 from oxtrace.nn._parameter import in_layout
 from oxtrace.nn._weight import TRANSPOSED
-from oxtrace.nn.functional._common import Operand, lowering, one_of, op, rank, tensor, unsupported
+from oxtrace.nn.functional._common import (
+    lowering,
+    one_of,
+    op,
+    rank,
+    unsupported,
+)
 
 
 @lowering
 def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
-    if input.ndim == 2 and weight.ndim == 2 and input.dtype.kind == "f" and (bias is None or bias.ndim < 3):
+    rank("linear's `weight`", weight, 1, 2)
+    if input.ndim == 2 and weight.ndim == 2 and input.dtype.kind == "f" and (bias is None or bias.ndim == 1):
         return op.Gemm(input, weight, bias, transB=1)
     product = op.MatMul(input, in_layout(weight, TRANSPOSED))
     return product if bias is None else op.Add(product, bias)
@@ -54,16 +63,20 @@ def embedding_bag(
     padding_idx: int | None = None,
 ) -> Tensor:
     one_of("mode", mode, ("sum", "mean", "max"))
+    rank("embedding_bag's `weight`", weight, 2, 2)
     ids = input.flatten()
     rows = embedding(ids, weight, max_norm=max_norm)
     if per_sample_weights is not None:
-        rows = rows * tensor(per_sample_weights).reshape(-1, 1)
+        rows = rows * tensor_of(per_sample_weights).reshape(-1, 1)
     if rank("embedding_bag", input, 1, 2) == 2:
         count = input.shape[0]
         bags = oxtrace.arange(count).unsqueeze(1).expand(input.shape).flatten()
+    elif offsets is None:
+        raise ArgumentError("embedding_bag of a vector needs `offsets`")
     else:
-        count = tensor(offsets).shape[0] - include_last_offset
-        bags = oxtrace.searchsorted(tensor(offsets).long(), oxtrace.arange(ids.shape[0]), right=True) - 1
+        rank("embedding_bag's `offsets`", offsets, 1, 1)
+        count = offsets.shape[0] - include_last_offset
+        bags = oxtrace.searchsorted(tensor_of(offsets).long(), oxtrace.arange(ids.shape[0]), right=True) - 1
     if padding_idx is not None:  # padding goes to one more bag, which is dropped
         bags = oxtrace.where(ids == padding_idx % weight.shape[0], count, bags)
     index, reduce = bags.unsqueeze(1).expand(rows.shape), "amax" if mode == "max" else mode
@@ -72,7 +85,7 @@ def embedding_bag(
 
 
 @lowering
-def one_hot(tensor: Operand, num_classes: int = -1) -> Tensor:
+def one_hot(tensor: Operand, num_classes: Size = -1) -> Tensor:
     if tensor.dtype.kind not in "iu":
         raise DTypeError(f"one_hot takes integers, not {tensor!r}")
     count = tensor.max() + 1 if (num_classes == -1) is True else num_classes
@@ -80,19 +93,15 @@ def one_hot(tensor: Operand, num_classes: int = -1) -> Tensor:
     return is_hot.long()
 
 
-def _norm(x: Tensor, p: float, dim: object, keepdim: bool = True) -> Tensor:
-    return x.norm(p=p, dim=dim, keepdim=keepdim)
-
-
 @lowering
-def normalize(input: Operand, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
-    return tensor(input / _norm(input, p, dim).clamp(min=eps))
+def normalize(input: Operand, p: float | str = 2.0, dim: Sizes | None = 1, eps: float = 1e-12) -> Tensor:
+    return tensor_of(input / input.norm(p=p, dim=dim, keepdim=True).clamp(min=eps))
 
 
 @lowering
 def cosine_similarity(x1: Operand, x2: Operand, dim: int = 1, eps: float = 1e-8) -> Tensor:
     rank("cosine_similarity", x1)
-    x1, x2 = oxtrace.broadcast_tensors(x1, tensor(x2))
+    x1, x2 = oxtrace.broadcast_tensors(x1, tensor_of(x2))
     return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
 
 
@@ -100,4 +109,4 @@ def cosine_similarity(x1: Operand, x2: Operand, dim: int = 1, eps: float = 1e-8)
 def pairwise_distance(
     x1: Operand, x2: Operand, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
-    return _norm(x1 - x2 + eps, p, -1, keepdim)
+    return tensor_of(x1 - x2 + eps).norm(p=p, dim=-1, keepdim=keepdim)

@@ -9,10 +9,17 @@ from typing import Any
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
+from oxtrace._tensor.lowering import differ, tensor_of
+from oxtrace.nn._arguments import Operand
 from oxtrace.nn._parameter import in_layout
 from oxtrace.nn._weight import TRANSPOSED
 from oxtrace.nn.functional._attention import as_bias, attention_weights, scaled_dot_product_attention
-from oxtrace.nn.functional._common import Operand, differ, lowering, op, rank, tensor
+from oxtrace.nn.functional._common import (
+    at_least,
+    lowering,
+    op,
+    rank,
+)
 from oxtrace.nn.functional._linear import linear
 from oxtrace.nn.functional._padding import pad
 
@@ -31,7 +38,7 @@ def _project(inputs: list[Tensor], weights: list[Operand], bias: Operand | None)
 
 
 def _checked(name: str, mask: Operand, *shapes: tuple[Any, ...]) -> Tensor:
-    checked = tensor(mask)
+    checked = tensor_of(mask)
     if checked.dtype.kind in "iu":
         raise DTypeError(f"`{name}` is bool or floating-point, not {checked!r}")
     if not any(len(shape) == checked.ndim and not any(map(differ, shape, checked.shape)) for shape in shapes):
@@ -83,28 +90,34 @@ def multi_head_attention_forward(
     batch_first: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
     ndim = rank("multi-head attention", query, 2, 3)
-    inputs = [query, tensor(key), tensor(value)]
+    inputs = [query, tensor_of(key), tensor_of(value)]
     for operand in inputs:
         rank(f"multi-head attention with a query of {ndim} dims", operand, ndim, ndim)
+    at_least("num_heads", num_heads, 1)
     if differ(query.shape[-1], embed_dim_to_check) or embed_dim_to_check % num_heads:
         raise ShapeError(f"{query!r} does not have {embed_dim_to_check} features for {num_heads} heads")
     if is_causal and attn_mask is None:
         raise ArgumentError("`is_causal` is only a hint about `attn_mask`, which must be given too")
     weights = [q_proj_weight, k_proj_weight, v_proj_weight] if use_separate_proj_weight else [in_proj_weight]
+    if any(weight is None for weight in weights):
+        raise ArgumentError("attention needs `in_proj_weight`, or all three separate weights")
     projected = _project(inputs, weights, in_proj_bias)
     if ndim == 2:
         projected, batch_first = [part.unsqueeze(0) for part in projected], True
-        key_padding_mask = None if key_padding_mask is None else tensor(key_padding_mask).unsqueeze(0)
+        key_padding_mask = None if key_padding_mask is None else tensor_of(key_padding_mask).unsqueeze(0)
     heads = (num_heads, embed_dim_to_check // num_heads)
     order = (0, 2, 1, 3) if batch_first else (1, 2, 0, 3)
     q, k, v = (part.unflatten(-1, heads).permute(order) for part in projected)
     batch = q.shape[0]
-    k = k if static_k is None else tensor(static_k).unflatten(0, (batch, num_heads))
-    v = v if static_v is None else tensor(static_v).unflatten(0, (batch, num_heads))
+    for static in (static_k, static_v):
+        if static is not None:
+            rank("a static key or value", static, 3, 3)
+    k = k if static_k is None else tensor_of(static_k).unflatten(0, (batch, num_heads))
+    v = v if static_v is None else tensor_of(static_v).unflatten(0, (batch, num_heads))
     mask = _merged_mask(attn_mask, key_padding_mask, (*q.shape[:3], k.shape[2]), q.dtype)
     if bias_k is not None:
         k, v = (
-            oxtrace.cat([part, tensor(extra).reshape(1, num_heads, 1, -1).expand(batch, -1, -1, -1)], 2)
+            oxtrace.cat([part, tensor_of(extra).reshape(1, num_heads, 1, -1).expand(batch, -1, -1, -1)], 2)
             for part, extra in ((k, bias_k), (v, bias_v))
         )
     if add_zero_attn:

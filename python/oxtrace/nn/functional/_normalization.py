@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,16 @@ import numpy as np
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
-from oxtrace.nn.functional._common import Operand, differ, lowering, op, per_channel, rank, tensor, widened
+from oxtrace._tensor.lowering import differ, precise, tensor_of
+from oxtrace.nn._arguments import Operand, Sizes
+from oxtrace.nn.functional._common import (
+    at_least,
+    is_storable,
+    lowering,
+    op,
+    per_channel,
+    rank,
+)
 from oxtrace.nn.functional._padding import pad
 
 
@@ -18,18 +28,18 @@ def _or_constant(weight: Operand | None, number: int, shape: Sequence[Any], like
     """ONNX's norms want the scale, and most the bias, that torch lets one leave out."""
     if weight is not None:
         return weight
-    if all(type(size) is int for size in shape):
+    if is_storable(math.prod(shape)):
         return np.full(shape, number, like.dtype)
     return oxtrace.full(shape, number, dtype=like.dtype)
 
 
-def _last_axes(name: str, x: Tensor, normalized_shape: Any, *weights: Operand | None) -> list[int]:
-    shape = normalized_shape if isinstance(normalized_shape, list | tuple) else (normalized_shape,)
+def _last_axes(name: str, x: Tensor, normalized_shape: Sizes, *weights: Operand | None) -> list[int]:
+    shape = normalized_shape if isinstance(normalized_shape, tuple) else (normalized_shape,)
     count = len(shape)
     rank(name, x, max(count, 1))
     for given in (x.shape[-count:], *(weight.shape for weight in weights if weight is not None)):
-        if len(given) != count or any(map(differ, given, shape)):
-            raise ShapeError(f"{name} of {x!r}: expected the shape {list(shape)}, not {list(given)}")
+        if given is None or len(given) != count or any(map(differ, given, shape)):
+            raise ShapeError(f"{name} of {x!r}: expected the shape {list(shape)}, not {given}")
     return list(range(-count, 0))
 
 
@@ -39,21 +49,22 @@ def _affine(x: Tensor, weight: Operand | None, bias: Operand | None) -> Tensor:
 
 
 def _affine_by_channel(x: Tensor, weight: Operand | None, bias: Operand | None) -> Tensor:
-    return _affine(x, *(None if part is None else per_channel(part, x.ndim) for part in (weight, bias))).to(
-        x.dtype
-    )
+    weight, bias = (None if part is None else per_channel(part, x.ndim) for part in (weight, bias))
+    return _affine(x, weight, bias).to(x.dtype)
 
 
 def _standardized(x: Tensor, axes: list[int], eps: float) -> Tensor:
     """In the shape that onnxruntime fuses."""
-    wide = widened(x)
+    wide = precise(x)
     centred = op.Sub(wide, op.ReduceMean(wide, axes=axes))
     return op.Div(centred, op.Sqrt(op.Add(op.ReduceMean(op.Pow(centred, 2.0), axes=axes), eps))).to(x.dtype)
 
 
 def _matched(x: Tensor, *weights: Operand | None) -> Tensor:
     """torch lets float32 weights normalize a 16-bit input, where ONNX wants one dtype."""
-    is_mixed = x.dtype.itemsize < 4 and any(w is not None and tensor(w).dtype.itemsize == 4 for w in weights)
+    if x.dtype.itemsize >= 4:
+        return x
+    is_mixed = any(tensor_of(weight).dtype.itemsize == 4 for weight in weights if weight is not None)
     return x.float() if is_mixed else x
 
 
@@ -62,13 +73,13 @@ def _by_channel(
 ) -> Tensor:
     x = _matched(input, weight, bias, *statistics)
     weights = _or_constant(weight, 1, x.shape[1:2], x), _or_constant(bias, 0, x.shape[1:2], x)
-    return tensor(node(x, *weights, *statistics, epsilon=eps)).to(input.dtype)
+    return tensor_of(node(x, *weights, *statistics, epsilon=eps)).to(input.dtype)
 
 
 @lowering
 def layer_norm(
     input: Operand,
-    normalized_shape: Any,
+    normalized_shape: Sizes,
     weight: Operand | None = None,
     bias: Operand | None = None,
     eps: float = 1e-5,
@@ -78,21 +89,21 @@ def layer_norm(
     if x.graph.opset < 17:
         return _affine(_standardized(x, axes, eps), weight, bias).to(input.dtype)
     scale = _or_constant(weight, 1, x.shape[axes[0] :], x)
-    return tensor(op.LayerNormalization(x, scale, bias, axis=axes[0], epsilon=eps)).to(input.dtype)
+    return tensor_of(op.LayerNormalization(x, scale, bias, axis=axes[0], epsilon=eps)).to(input.dtype)
 
 
 @lowering
 def rms_norm(
-    input: Operand, normalized_shape: Any, weight: Operand | None = None, eps: float | None = None
+    input: Operand, normalized_shape: Sizes, weight: Operand | None = None, eps: float | None = None
 ) -> Tensor:
     axes = _last_axes("rms_norm", input, normalized_shape, weight)
-    weight = None if weight is None else tensor(weight).to(input.dtype)
+    weight = None if weight is None else tensor_of(weight).to(input.dtype)
     if eps is None:
         eps = float(np.finfo(np.float64 if input.dtype.itemsize == 8 else np.float32).eps)
     if input.graph.opset >= 23:
         scale = _or_constant(weight, 1, input.shape[axes[0] :], input)
         return op.RMSNormalization(input, scale, axis=axes[0], epsilon=eps)
-    wide = widened(input)
+    wide = precise(input)
     root = op.Sqrt(op.Add(op.ReduceMean(op.Pow(wide, 2.0), axes=axes), eps))
     return _affine(op.Div(wide, root).to(input.dtype), weight, None)
 
@@ -148,9 +159,7 @@ def group_norm(
     batch, channels, *spatial = input.shape
     if num_groups < 1 or differ(channels % num_groups, 0):
         raise ShapeError(f"group_norm cannot split the channels of {input!r} into {num_groups} groups")
-    size = channels // num_groups
-    for extent in spatial:
-        size *= extent
+    size = channels // num_groups * math.prod(spatial)
     normalized = instance_norm(input.reshape(batch, num_groups, size), eps=eps).reshape(input.shape)
     return _affine_by_channel(normalized, weight, bias)
 
@@ -160,8 +169,9 @@ def local_response_norm(
     input: Operand, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
     ndim = rank("local_response_norm", input, 3)
+    at_least("size", size, 1)
     if ndim == 4 and size % 2 and alpha > 0 and beta > 0:  # all that onnxruntime's LRN takes
         return op.LRN(input, size=size, alpha=alpha, beta=beta, bias=k)
     squares = pad(input * input, [0, 0] * (ndim - 2) + [size // 2, (size - 1) // 2])
-    total = op.Sum(*(squares.narrow(1, start, input.shape[1]) for start in range(size)))
-    return tensor(input / (total * (alpha / size) + k) ** beta)
+    total = squares.unfold(1, size, 1).sum(-1)
+    return tensor_of(input / (total * (alpha / size) + k) ** beta)

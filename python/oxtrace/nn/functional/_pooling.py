@@ -9,9 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import oxtrace
-from oxtrace._core import Tensor, check_nest
+from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, ShapeError
-from oxtrace.nn.functional._common import Ints, Operand, batched, is_same, named, op, per_axis, unsupported
+from oxtrace._tensor.lowering import same
+from oxtrace.nn._arguments import Operand, Sizes, SizesOrNones
+from oxtrace.nn.functional._common import (
+    batched,
+    is_storable,
+    named,
+    op,
+    per_axis,
+    unsupported,
+)
 from oxtrace.nn.functional._padding import padded
 
 
@@ -23,16 +32,13 @@ class _Window(NamedTuple):
     overhang: list[int]  # what ceil mode adds after the end's pads
 
 
-_MOST_STORED = 1 << 20  # positions of an adaptive pool; more are computed when the model runs
-
-
 def _window(
-    x: Tensor, kernel_size: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil_mode: bool
+    x: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> _Window:
     """Runtimes and onnx disagree on `ceil_mode`, so it becomes more padding at the end, in floor mode."""
     count = x.ndim - 2
     kernel = per_axis("kernel_size", kernel_size, count, 1)
-    strides = kernel if stride is None or stride in ((), []) else per_axis("stride", stride, count, 1)
+    strides = kernel if stride is None or stride == () else per_axis("stride", stride, count, 1)
     pads, dilations = per_axis("padding", padding, count), per_axis("dilation", dilation, count, 1)
     overhang = []
     for size, width, step, pad, spacing in zip(x.shape[2:], kernel, strides, pads, dilations, strict=True):
@@ -49,11 +55,11 @@ def _window(
     return _Window(kernel, strides, dilations, pads, overhang)
 
 
-def _covers(x: Tensor, kernel_size: Any, padding: Ints, dilation: Ints) -> bool:
+def _covers(x: Tensor, kernel_size: Any, padding: Sizes, dilation: Sizes) -> bool:
     """Whether it is global pooling spelt as `pool(x, x.shape[2:])`, whose kernel may be symbolic."""
     sizes = x.shape[2:]
-    kernel = kernel_size if isinstance(kernel_size, list | tuple) else [kernel_size] * len(sizes)
-    if len(kernel) != len(sizes) or not all(map(is_same, kernel, sizes)):
+    kernel = kernel_size if isinstance(kernel_size, tuple) else [kernel_size] * len(sizes)
+    if len(kernel) != len(sizes) or not all(map(same, kernel, sizes)):
         return False
     return (
         not any(per_axis("padding", padding, len(sizes)))
@@ -107,10 +113,10 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
 
     def max_pool(
         input: Operand,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: Ints = 0,
-        dilation: Ints = 1,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
@@ -129,9 +135,9 @@ def _avg_pool(spatial: int) -> Callable[..., Any]:
 
     def avg_pool(
         input: Operand,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: Ints = 0,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: int | None = None,
@@ -150,9 +156,7 @@ def _avg_pool(spatial: int) -> Callable[..., Any]:
 def _pool_unevenly(x: Tensor, axis: int, count: Any, is_max: bool) -> Tensor:
     """Gathers each window into a row of the longest one's length, repeating its last element to fill it."""
     size = x.shape[axis]
-    library: Any = (
-        np if type(size) is int and type(count) is int and size + count <= _MOST_STORED else oxtrace
-    )
+    library: Any = np if type(count) is int and is_storable(size + count) else oxtrace
     windows = library.arange(count)[:, None]
     starts, ends = windows * size // count, (windows * size + (size + count - 1)) // count
     positions = starts + library.arange((size + count - 1) // count + 1)
@@ -167,20 +171,21 @@ def _pool_unevenly(x: Tensor, axis: int, count: Any, is_max: bool) -> Tensor:
 
 def adaptive_pool(x: Tensor, output_size: Any, is_max: bool) -> Tensor:
     sizes = x.shape[2:]
-    check_nest(output_size)
     wanted = output_size if isinstance(output_size, list | tuple) else [output_size] * len(sizes)
     if len(wanted) != len(sizes) or any(count is not None and (count < 1) is True for count in wanted):
         raise BadValueError(f"`output_size` must be one positive size or {len(sizes)}, not {output_size!r}")
+    if any(same(size, 0) for size in sizes):
+        raise ShapeError(f"there is nothing to pool in {x!r}")
     counts = [size if count is None else count for size, count in zip(sizes, wanted, strict=True)]
-    if all(is_same(count, 1) for count in counts):
+    if all(same(count, 1) for count in counts):
         return op.GlobalMaxPool(x) if is_max else op.GlobalAveragePool(x)
     kernel = []
     for axis, (size, count) in enumerate(zip(sizes, counts, strict=True), 2):
         is_even = type(size) is int and type(count) is int and size % count == 0
         kernel.append(size // count if is_even else 1)
-        if is_same(count, 1) and not is_even:
+        if same(count, 1) and not is_even:
             x = x.amax(axis, keepdim=True) if is_max else x.mean(axis, keepdim=True)
-        elif not (is_even or is_same(size, count)):
+        elif not (is_even or same(size, count)):
             x = _pool_unevenly(x, axis, count, is_max)
     if max(kernel) == 1:
         return x.clone()
@@ -190,7 +195,7 @@ def adaptive_pool(x: Tensor, output_size: Any, is_max: bool) -> Tensor:
 def _adaptive_avg_pool(spatial: int) -> Callable[..., Any]:
     name = f"adaptive_avg_pool{spatial}d"
 
-    def adaptive_avg_pool(input: Operand, output_size: Any) -> Any:
+    def adaptive_avg_pool(input: Operand, output_size: SizesOrNones) -> Any:
         return batched(name, input, spatial, lambda x: adaptive_pool(x, output_size, False))
 
     return named(adaptive_avg_pool, name)
@@ -199,7 +204,7 @@ def _adaptive_avg_pool(spatial: int) -> Callable[..., Any]:
 def _adaptive_max_pool(spatial: int) -> Callable[..., Any]:
     name = f"adaptive_max_pool{spatial}d"
 
-    def adaptive_max_pool(input: Operand, output_size: Any, return_indices: bool = False) -> Any:
+    def adaptive_max_pool(input: Operand, output_size: SizesOrNones, return_indices: bool = False) -> Any:
         if return_indices:
             raise unsupported(f"{name}'s `return_indices`")
         return batched(name, input, spatial, lambda x: adaptive_pool(x, output_size, True))

@@ -8,9 +8,17 @@ from typing import Any
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ShapeError
+from oxtrace._tensor.lowering import differ, same, tensor_of
+from oxtrace.nn._arguments import Operand, Operands
 from oxtrace.nn._parameter import in_layout
 from oxtrace.nn._weight import GRU, LSTM, RNN
-from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, one_of, op, rank, tensor
+from oxtrace.nn.functional._common import (
+    at_least,
+    lowering,
+    one_of,
+    op,
+    rank,
+)
 
 _LAYOUTS = {"LSTM": LSTM, "GRU": GRU, "RNN_TANH": RNN, "RNN_RELU": RNN}
 
@@ -39,8 +47,8 @@ def _layer(
 @lowering
 def recurrent(
     input: Operand,
-    hx: Any,
-    weights: Sequence[Operand],
+    hx: Operands | Operand | None,
+    weights: Operands,
     mode: str,
     num_layers: int = 1,
     bidirectional: bool = False,
@@ -53,13 +61,16 @@ def recurrent(
     `lengths` gives each sequence's own length, as packing does in torch.
     """
     one_of("mode", mode, _LAYOUTS)
+    at_least("num_layers", num_layers, 1)
     is_batched = rank(mode, input, 2, 3) == 3
     sides, state_count = 1 + bool(bidirectional), 1 + (mode == "LSTM")
     each = len(weights) // (num_layers * sides)
-    if each not in (2, 4) or len(weights) % each or weights[-1].ndim != (1 if each == 4 else 2):
+    if each not in (2, 4) or [weight.ndim for weight in weights] != [2, 2, 1, 1][:each] * num_layers * sides:
         raise ShapeError(f"{mode} takes two matrices, and two biases or none, for each layer and direction")
     x = input.unsqueeze(1) if not is_batched else input.transpose(0, 1) if batch_first else input
-    initial = [] if hx is None else [*map(tensor, hx if mode == "LSTM" else [hx])]
+    if mode == "LSTM" and not isinstance(hx, tuple | None):
+        hx = tensor_of(hx).unbind()
+    initial = [] if hx is None else [*map(tensor_of, hx if mode == "LSTM" else [hx])]
     expected = (num_layers * sides, *x.shape[1 : 1 + is_batched], weights[1].shape[1])
     for state in initial:
         if (
@@ -71,16 +82,16 @@ def recurrent(
                 f"{mode} takes {state_count} initial state(s) of {list(expected)}, not {state!r}"
             )
     initial = [state if is_batched else state.unsqueeze(1) for state in initial]
-    lengths = None if lengths is None else tensor(lengths).int()
+    lengths = None if lengths is None else tensor_of(lengths).int()
     finals = []
     for first in range(0, num_layers * sides, sides):
-        states = [s if is_same(s.shape[0], sides) else s[first : first + sides] for s in initial]
+        states = [s if same(s.shape[0], sides) else s[first : first + sides] for s in initial]
         directions = [weights[side * each : (side + 1) * each] for side in range(first, first + sides)]
         x, last = _layer(mode, x, states or [None] * state_count, directions, lengths)
         finals.append(last)
     joined = [_joined(list(parts), 0) for parts in zip(*finals, strict=True)]
     if not is_batched:
         x, joined = x.squeeze(1), [state.squeeze(1) for state in joined]
-    return x.transpose(0, 1) if batch_first and is_batched else x, tuple(
-        joined
-    ) if mode == "LSTM" else joined[0]
+    elif batch_first:
+        x = x.transpose(0, 1)
+    return x, tuple(joined) if mode == "LSTM" else joined[0]

@@ -10,7 +10,15 @@ import numpy as np
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, BadValueError, ShapeError
-from oxtrace.nn.functional._common import Operand, differ, is_same, lowering, one_of, op, rank, tensor
+from oxtrace._tensor.lowering import differ, listed, same, tensor_of
+from oxtrace.nn._arguments import Floats, Operand, Sizes
+from oxtrace.nn.functional._common import (
+    is_storable,
+    lowering,
+    one_of,
+    op,
+    rank,
+)
 from oxtrace.nn.functional._pooling import adaptive_pool
 
 _SPATIAL_DIMS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
@@ -19,10 +27,10 @@ _SMALL_IMAGE = 128  # its height plus its width
 
 
 def _for_each(name: str, value: Any, count: int) -> list[Any]:
-    values = list(value) if isinstance(value, list | tuple) else [value] * count
+    values = list(value) if isinstance(value, tuple) else [value] * count
     if len(values) != count or any((item <= 0) is True for item in values):
         raise BadValueError(f"`{name}` must be one positive number or {count}, not {value!r}")
-    return [item.item() if isinstance(item, np.generic) else item for item in values]
+    return values
 
 
 def _scaled(size: Any, factor: float) -> Any:
@@ -32,7 +40,7 @@ def _scaled(size: Any, factor: float) -> Any:
     numerator, denominator = factor.as_integer_ratio()
     if denominator <= 1 << 10:
         return size * numerator // denominator
-    return (tensor(size).double() * factor).long()
+    return (tensor_of(size).double() * factor).long()
 
 
 def _either(condition: Any, a: Any, b: Any) -> Any:
@@ -45,7 +53,7 @@ def _nearest_by_index(x: Tensor, axis: int, count: Any, step: Any, offset: float
     How torch rounds decides a tie. Except in a small image, it keeps a float64 step for float64 elements,
     and takes the offset off again in a fused multiply-add.
     """
-    is_static = type(count) is int and not isinstance(step, Tensor) and isinstance(is_small, bool)
+    is_static = is_storable(count) and not isinstance(step, Tensor) and isinstance(is_small, bool)
 
     def to(value: Any, dtype: Any) -> Any:
         return value.to(dtype) if isinstance(value, Tensor) else np.asarray(value, dtype)
@@ -65,7 +73,7 @@ def _nearest_by_index(x: Tensor, axis: int, count: Any, step: Any, offset: float
 
 def _nearest_step(size: Any, count: Any, factor: float | None, is_small_image: Any) -> Any:
     is_static = type(size) is int and type(count) is int
-    ratio = size / count if is_static else tensor(size).double() / count
+    ratio = size / count if is_static else tensor_of(size).double() / count
     if factor is None:
         return ratio
     # For a small image, torch's kernel forgets the factor of a dim that stays the same or just doubles.
@@ -79,7 +87,7 @@ def _whole_factor(size: Any, count: Any, factor: float | None) -> int | None:
     if factor is not None:
         return int(factor) if factor.is_integer() else None
     quotient = None if isinstance(count, Tensor) else count // size
-    return quotient if type(quotient) is int and is_same(quotient * size, count) else None
+    return quotient if type(quotient) is int and same(quotient * size, count) else None
 
 
 def _nearest(x: Tensor, counts: list[Any], factors: list[Any], offset: float) -> Tensor:
@@ -127,7 +135,7 @@ def _resize_by_factors(
         picked = op.Slice(wide, [0, stride // 2], ends, [2, 3], [1, stride])
         return oxtrace.annotate(picked, None, [*x.shape[:2], *sizes])
     for axis, count in enumerate(counts, 2):
-        if not is_same(x.shape[axis], count):
+        if not same(x.shape[axis], count):
             x = op.Slice(x, [0], [count], [axis])
     return x
 
@@ -135,8 +143,8 @@ def _resize_by_factors(
 @lowering
 def interpolate(
     input: Operand,
-    size: Any = None,
-    scale_factor: Any = None,
+    size: Sizes | None = None,
+    scale_factor: Floats | None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
@@ -151,11 +159,15 @@ def interpolate(
         raise BadValueError(f"`align_corners` means nothing in the mode {mode!r}")
     if antialias and (mode not in ("bilinear", "bicubic") or align_corners):
         raise BadValueError("`antialias` needs the mode 'bilinear' or 'bicubic', without align_corners")
+    if any(same(extent, 0) for extent in input.shape[2:]):
+        raise ShapeError(f"there is nothing to interpolate in {input!r}")
     factors: list[Any] = [None] * spatial
     if size is None:
         given = [float(factor) for factor in _for_each("scale_factor", scale_factor, spatial)]
+        if not all(2**-63 < factor < 2**63 for factor in given):
+            raise BadValueError(f"a scale_factor of {scale_factor} gives no size")
         counts = [*map(_scaled, input.shape[2:], given)]
-        if any(is_same(count, 0) for count in counts):
+        if any(same(count, 0) for count in counts):
             raise ShapeError(f"a scale_factor of {scale_factor} leaves nothing of {input!r}")
         factors = factors if recompute_scale_factor or align_corners else given
     else:
@@ -170,9 +182,12 @@ def interpolate(
     }
     if antialias:  # torch follows Pillow here
         attributes |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
+    x = input.float() if input.dtype == np.uint8 else input  # onnxruntime would cut the fractions off
     if factors[0] is None:
-        return op.Resize(input, None, None, [*input.shape[:2], *counts], **attributes)
-    return _resize_by_factors(input, counts, factors, attributes)
+        result: Tensor = op.Resize(x, None, None, [*x.shape[:2], *counts], **attributes)
+    else:
+        result = _resize_by_factors(x, counts, factors, attributes)
+    return result if x is input else (result + 0.5).clamp(0, 255).to(np.uint8)
 
 
 @lowering
@@ -193,8 +208,8 @@ def grid_sample(
 
 
 @lowering
-def affine_grid(theta: Operand, size: Any, align_corners: bool | None = None) -> Tensor:
-    return op.AffineGrid(theta, list(size), align_corners=bool(align_corners))
+def affine_grid(theta: Operand, size: Sizes, align_corners: bool | None = None) -> Tensor:
+    return op.AffineGrid(theta, listed(size), align_corners=bool(align_corners))
 
 
 def _divided(name: str, x: Tensor, size: Any, divisor: int) -> Any:
@@ -234,4 +249,4 @@ def channel_shuffle(input: Operand, groups: int) -> Tensor:
     rank("channel_shuffle", input, 3)
     batch, channels, *spatial = input.shape
     grouped = input.reshape(batch, groups, _divided("channel_shuffle", input, channels, groups), *spatial)
-    return tensor(grouped.transpose(1, 2).reshape(input.shape))
+    return tensor_of(grouped.transpose(1, 2).reshape(input.shape))

@@ -6,9 +6,9 @@ from typing import Any
 
 from oxtrace._core import Tensor
 from oxtrace.nn import functional as F
+from oxtrace.nn._arguments import Operand, checked
 from oxtrace.nn._module import Module
 from oxtrace.nn._parameter import unfilled
-from oxtrace.nn.functional._common import Operand
 from oxtrace.nn.layers._stateless import Function
 
 
@@ -153,6 +153,7 @@ class Softmax2d(Function, function=F.softmax):
 
 
 class PReLU(Module):
+    @checked
     def __init__(
         self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None
     ) -> None:

@@ -7,11 +7,12 @@ from typing import Any
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError
 from oxtrace.nn import functional as F
-from oxtrace.nn.functional._common import Operand
+from oxtrace.nn._arguments import Operand, checked
 from oxtrace.nn.layers._linear import Layer, Linear
 
 
 class MultiheadAttention(Layer):
+    @checked
     def __init__(
         self,
         embed_dim: int,

@@ -7,8 +7,13 @@ from typing import Any, ClassVar
 
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError
+from oxtrace._tensor.lowering import tensor_of
 from oxtrace.nn import functional as F
-from oxtrace.nn.functional._common import Ints, Operand, one_of, per_axis, tensor
+from oxtrace.nn._arguments import Operand, Sizes, checked
+from oxtrace.nn.functional._common import (
+    one_of,
+    per_axis,
+)
 from oxtrace.nn.functional._convolution import convolve
 from oxtrace.nn.functional._padding import padded
 from oxtrace.nn.layers._linear import Layer
@@ -17,7 +22,7 @@ from oxtrace.nn.layers._linear import Layer
 class _Windowed(Layer):
     _spatial: ClassVar[int]
 
-    def _configure(self, in_channels: int, out_channels: int, groups: int, **sizes: Ints) -> None:
+    def _configure(self, in_channels: int, out_channels: int, groups: int, **sizes: Sizes) -> None:
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise BadValueError(f"{in_channels} and {out_channels} channels do not make {groups} groups")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
@@ -28,14 +33,15 @@ class _Windowed(Layer):
 
 
 class _Conv(_Windowed):
+    @checked
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Ints,
-        stride: Ints = 1,
-        padding: Ints | str = 0,
-        dilation: Ints = 1,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: str | Sizes = 0,
+        dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
@@ -51,24 +57,25 @@ class _Conv(_Windowed):
 
     def _conv_forward(self, input: Operand, weight: Operand, bias: Operand | None) -> Tensor:
         options = self.stride, self.padding, self.dilation, self.groups, self.padding_mode
-        return convolve(self._spatial, tensor(input), weight, bias, *options)
+        return convolve(self._spatial, tensor_of(input), weight, bias, *options)
 
     def forward(self, input: Operand) -> Tensor:
         return self._conv_forward(input, self.weight, self.bias)
 
 
 class _ConvTranspose(_Windowed):
+    @checked
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Ints,
-        stride: Ints = 1,
-        padding: Ints = 0,
-        output_padding: Ints = 0,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
         groups: int = 1,
         bias: bool = True,
-        dilation: Ints = 1,
+        dilation: Sizes = 1,
         padding_mode: str = "zeros",
         device: Any = None,
         dtype: Any = None,
@@ -84,9 +91,12 @@ class _ConvTranspose(_Windowed):
         options = self.stride, self.padding, output_padding, self.groups, self.dilation
         return function(x, self.weight, self.bias, *options)
 
-    def forward(self, input: Operand, output_size: Sequence[Any] | None = None) -> Tensor:
+    @checked
+    def forward(self, input: Operand, output_size: Sizes | None = None) -> Tensor:
         if output_size is None:
             return self._convolve(input, self.output_padding)
+        if not isinstance(output_size, tuple) or len(output_size) < self._spatial:
+            raise BadValueError(f"`output_size` must have {self._spatial} sizes, not {output_size}")
         # The wanted size may be symbolic, which an attribute cannot be: make the largest, and crop it.
         result = self._convolve(input, [step - 1 for step in self.stride])
         sizes = zip(output_size[-self._spatial :], result.shape[-self._spatial :], strict=True)

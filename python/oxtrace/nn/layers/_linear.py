@@ -5,19 +5,26 @@ from __future__ import annotations
 from typing import Any, Self
 
 from oxtrace._core import Tensor
+from oxtrace._errors import BadValueError, OutOfRangeError
 from oxtrace.nn import functional as F
+from oxtrace.nn._arguments import Operand, checked
 from oxtrace.nn._module import Module
 from oxtrace.nn._parameter import Parameter, unfilled
-from oxtrace.nn.functional._common import Operand
+
+_MOST_LAYERS = 4096
+
+
+def check_layer_count(count: int, least: int) -> None:
+    if not least <= count <= _MOST_LAYERS:
+        raise BadValueError(f"the number of layers must be from {least} to {_MOST_LAYERS}, not {count}")
 
 
 class Layer(Module):
     """A layer with weights."""
 
     def _weight(self, name: str, shape: tuple[int, ...] | None, device: Any, dtype: Any) -> None:
-        self._put(
-            "_parameters", name, None if shape is None else unfilled(*shape, device=device, dtype=dtype)
-        )
+        weight = None if shape is None else unfilled(*shape, device=device, dtype=dtype)
+        self._put("_parameters", name, weight)
 
     def reset_parameters(self) -> None:
         for parameter in self.parameters():
@@ -25,6 +32,7 @@ class Layer(Module):
 
 
 class Linear(Layer):
+    @checked
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
     ) -> None:
@@ -37,6 +45,7 @@ class Linear(Layer):
 
 
 class Bilinear(Layer):
+    @checked
     def __init__(
         self,
         in1_features: int,
@@ -55,6 +64,7 @@ class Bilinear(Layer):
 
 
 class Embedding(Layer):
+    @checked
     def __init__(
         self,
         num_embeddings: int,
@@ -70,7 +80,9 @@ class Embedding(Layer):
         dtype: Any = None,
     ) -> None:
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = None if padding_idx is None else range(num_embeddings)[padding_idx]
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise OutOfRangeError(f"the padding_idx {padding_idx} is not among {num_embeddings} embeddings")
+        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         self.max_norm, self.norm_type = max_norm, norm_type
         if _weight is None:
             self._weight("weight", (num_embeddings, embedding_dim), device, dtype)

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError
+from oxtrace._tensor.lowering import listed, tensor_of
 from oxtrace.nn import functional as F
+from oxtrace.nn._arguments import Operand, Sizes, checked
 from oxtrace.nn._parameter import Buffer, unfilled
-from oxtrace.nn.functional._common import Operand, batched, rank, tensor
+from oxtrace.nn.functional._common import (
+    HIGHEST_RANK,
+    batched,
+    rank,
+)
 from oxtrace.nn.layers._linear import Layer
 
 
-def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
-    return tuple(shape) if isinstance(shape, Sequence) else (shape,)
-
-
 class LayerNorm(Layer):
+    @checked
     def __init__(
         self,
-        normalized_shape: int | Sequence[int],
+        normalized_shape: Sizes,
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        shape = self.normalized_shape = _as_shape(normalized_shape)
+        shape = self.normalized_shape = tuple(listed(normalized_shape))
         self.eps, self.elementwise_affine = eps, elementwise_affine
         self._weight("weight", shape if elementwise_affine else None, device, dtype)
         self._weight("bias", shape if elementwise_affine and bias else None, device, dtype)
@@ -39,15 +41,16 @@ class LayerNorm(Layer):
 
 
 class RMSNorm(Layer):
+    @checked
     def __init__(
         self,
-        normalized_shape: int | Sequence[int],
+        normalized_shape: Sizes,
         eps: float | None = None,
         elementwise_affine: bool = True,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        shape = self.normalized_shape = _as_shape(normalized_shape)
+        shape = self.normalized_shape = tuple(listed(normalized_shape))
         self.eps, self.elementwise_affine = eps, elementwise_affine
         self._weight("weight", shape if elementwise_affine else None, device, dtype)
 
@@ -56,6 +59,7 @@ class RMSNorm(Layer):
 
 
 class GroupNorm(Layer):
+    @checked
     def __init__(
         self,
         num_groups: int,
@@ -78,6 +82,7 @@ class GroupNorm(Layer):
 
 
 class _ChannelNorm(Layer):
+    @checked
     def __init__(
         self,
         num_features: int,
@@ -95,9 +100,8 @@ class _ChannelNorm(Layer):
         self._weight("weight", (num_features,) if affine else None, device, dtype)
         self._weight("bias", (num_features,) if affine and bias else None, device, dtype)
         for name in ("running_mean", "running_var"):
-            self._put(
-                "_buffers", name, Buffer(unfilled(num_features, dtype=dtype)) if track_running_stats else None
-            )
+            statistic = Buffer(unfilled(num_features, dtype=dtype)) if track_running_stats else None
+            self._put("_buffers", name, statistic)
         self._put("_buffers", "num_batches_tracked", Buffer(np.array(0)) if track_running_stats else None)
 
     def _normalize(self, function: Any, x: Tensor) -> Tensor:
@@ -110,13 +114,14 @@ class _BatchNorm(_ChannelNorm):
     _ranks: ClassVar[tuple[int, int]]
 
     def forward(self, input: Operand) -> Tensor:
-        rank(type(self).__name__, input := tensor(input), *self._ranks)
+        rank(type(self).__name__, input := tensor_of(input), *self._ranks)
         return self._normalize(F.batch_norm, input)
 
 
 class _InstanceNorm(_ChannelNorm):
     _spatial: ClassVar[int]
 
+    @checked
     def __init__(
         self,
         num_features: int,
@@ -133,7 +138,7 @@ class _InstanceNorm(_ChannelNorm):
 
     def forward(self, input: Operand) -> Any:
         name = type(self).__name__
-        return batched(name, tensor(input), self._spatial, lambda x: self._normalize(F.instance_norm, x))
+        return batched(name, tensor_of(input), self._spatial, lambda x: self._normalize(F.instance_norm, x))
 
 
 class BatchNorm1d(_BatchNorm):
@@ -149,8 +154,9 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    _ranks = 2, 64
+    _ranks = 2, HIGHEST_RANK
 
+    @checked
     def __init__(
         self,
         num_features: int,

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from oxtrace._core import Tensor
 from oxtrace.nn import functional as F
+from oxtrace.nn._arguments import Operand, Sizes, checked
 from oxtrace.nn._module import Module
-from oxtrace.nn.functional._common import Ints, Operand
 
 
 class _Pad(Module):
@@ -15,15 +15,17 @@ class _Pad(Module):
     _mode: ClassVar[str] = "constant"
     value: float = 0.0
 
-    def __init__(self, padding: Ints) -> None:
-        self.padding = tuple(padding) if hasattr(padding, "__len__") else (padding,) * 2 * self._spatial
+    @checked
+    def __init__(self, padding: Sizes) -> None:
+        self.padding = padding if isinstance(padding, tuple) else (padding,) * 2 * self._spatial
 
     def forward(self, input: Operand) -> Tensor:
         return F.pad(input, self.padding, self._mode, self.value)
 
 
 class _ConstantPad(_Pad):
-    def __init__(self, padding: Ints, value: float) -> None:
+    @checked
+    def __init__(self, padding: Sizes, value: float) -> None:
         super().__init__(padding)
         self.value = value
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from oxtrace.nn import functional as F
-from oxtrace.nn.functional._common import Ints
+from oxtrace.nn._arguments import Sizes
 from oxtrace.nn.layers._stateless import Function
 
 
 class _MaxPool(Function):
     def __init__(
         self,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: Ints = 0,
-        dilation: Ints = 1,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
         return_indices: bool = False,
         ceil_mode: bool = False,
     ) -> None:
@@ -32,9 +32,9 @@ class _MaxPool(Function):
 class _AvgPool(Function):
     def __init__(
         self,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: Ints = 0,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: int | None = None,

@@ -4,9 +4,16 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from oxtrace._tensor.lowering import tensor_of
 from oxtrace.nn import functional as F
-from oxtrace.nn.functional._common import Operand, one_of, rank, tensor, unsupported
-from oxtrace.nn.layers._linear import Layer
+from oxtrace.nn._arguments import Operand, Operands, checked
+from oxtrace.nn.functional._common import (
+    at_least,
+    one_of,
+    rank,
+    unsupported,
+)
+from oxtrace.nn.layers._linear import Layer, check_layer_count
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
@@ -23,11 +30,12 @@ class _Gated(Layer):
     def _add_weights(
         self, suffix: str, inputs: int, hidden: int, bias: bool, device: Any, dtype: Any
     ) -> None:
+        at_least("hidden_size", hidden, 1)
         rows = self._gates * hidden
         shapes = [(rows, inputs), (rows, hidden), *[(rows,), (rows,)] * bool(bias)]
         for name, shape in zip(_WEIGHTS, shapes, strict=False):
             self._weight(name + suffix, shape, device, dtype)
-        self._keys = [*vars(self).get("_keys", ()), *(name + suffix for name in _WEIGHTS[: len(shapes)])]
+            vars(self).setdefault("_keys", []).append(name + suffix)
 
     @property
     def _flat_weights(self) -> list[Any]:
@@ -35,6 +43,7 @@ class _Gated(Layer):
 
 
 class _Network(_Gated):
+    @checked
     def __init__(
         self,
         input_size: int,
@@ -50,13 +59,10 @@ class _Network(_Gated):
     ) -> None:
         if proj_size:
             raise unsupported("`proj_size`, which ONNX's LSTM lacks,")
+        check_layer_count(num_layers, 1)
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
-        self.bias, self.batch_first, self.dropout, self.bidirectional = (
-            bias,
-            batch_first,
-            dropout,
-            bidirectional,
-        )
+        self.bias, self.batch_first = bias, batch_first
+        self.dropout, self.bidirectional = dropout, bidirectional
         sides = ("", "_reverse") if bidirectional else ("",)
         for layer in range(num_layers):
             inputs = hidden_size * len(sides) if layer else input_size
@@ -96,17 +102,21 @@ class RNN(_Network):
 
 
 class _Cell(_Gated):
+    @checked
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
     ) -> None:
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         self._add_weights("", input_size, hidden_size, bias, device, dtype)
 
-    def forward(self, input: Operand, hx: Any = None) -> Any:
-        rank(type(self).__name__, input := tensor(input), 1, 2)
+    @checked
+    def forward(self, input: Operand, hx: Operands | Operand | None = None) -> Any:
+        rank(type(self).__name__, input := tensor_of(input), 1, 2)
         is_pair = self.mode == "LSTM"
-        if hx is not None:
-            hx = [tensor(state)[None] for state in hx] if is_pair else tensor(hx)[None]
+        if is_pair and isinstance(hx, tuple):
+            hx = [tensor_of(state)[None] for state in hx]
+        elif hx is not None:
+            hx = tensor_of(hx).unsqueeze(int(is_pair))
         last = F.recurrent(input[None], hx, self._flat_weights, self.mode)[1]
         return tuple(state.squeeze(0) for state in last) if is_pair else last.squeeze(0)
 
@@ -122,6 +132,7 @@ class GRUCell(_Cell):
 class RNNCell(_Cell):
     _gates = 1
 
+    @checked
     def __init__(
         self,
         input_size: int,

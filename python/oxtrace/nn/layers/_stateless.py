@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from oxtrace._core import Tensor
+from oxtrace._tensor.lowering import tensor_of
 from oxtrace.nn import functional as F
+from oxtrace.nn._arguments import Operand, Sizes, checked
 from oxtrace.nn._module import Module
-from oxtrace.nn.functional._common import Ints, Operand, tensor
 
 
 class Function(Module):
@@ -39,19 +40,21 @@ class Identity(Module):
 
 
 class Flatten(Module):
+    @checked
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: Operand) -> Tensor:
-        return tensor(input).flatten(self.start_dim, self.end_dim)
+        return tensor_of(input).flatten(self.start_dim, self.end_dim)
 
 
 class Unflatten(Module):
-    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+    @checked
+    def __init__(self, dim: int, unflattened_size: Sizes) -> None:
         self.dim, self.unflattened_size = dim, unflattened_size
 
     def forward(self, input: Operand) -> Tensor:
-        return tensor(input).unflatten(self.dim, self.unflattened_size)
+        return tensor_of(input).unflatten(self.dim, self.unflattened_size)
 
 
 class CosineSimilarity(Module):
@@ -114,13 +117,15 @@ class ChannelShuffle(Function, function=F.channel_shuffle):
 
 
 class Unfold(Function, function=F.unfold):
-    def __init__(self, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> None:
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
         self._keep(kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride)
 
 
 class Fold(Function, function=F.fold):
     def __init__(
-        self, output_size: Any, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
+        self, output_size: Any, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
     ) -> None:
         self._keep(
             output_size=output_size,

@@ -10,13 +10,16 @@ import numpy as np
 
 from oxtrace._core import Tensor, active_graph, as_dtype
 from oxtrace.nn import functional as F
+from oxtrace.nn._arguments import Operand, Size, checked
 from oxtrace.nn._containers import ModuleList
 from oxtrace.nn._module import Module
 from oxtrace.nn.functional._attention import as_bias, causal_mask
-from oxtrace.nn.functional._common import Operand, one_of
+from oxtrace.nn.functional._common import (
+    one_of,
+)
 from oxtrace.nn.layers._activation import Dropout
 from oxtrace.nn.layers._attention import MultiheadAttention
-from oxtrace.nn.layers._linear import Linear
+from oxtrace.nn.layers._linear import Linear, check_layer_count
 from oxtrace.nn.layers._normalization import LayerNorm
 
 Mask: TypeAlias = Any  # an operand, or None
@@ -26,6 +29,7 @@ Activation: TypeAlias = str | Callable[[Tensor], Tensor]
 class _Layer(Module):
     _attentions: ClassVar[tuple[str, ...]]
 
+    @checked
     def __init__(
         self,
         d_model: int,
@@ -105,6 +109,7 @@ class TransformerDecoderLayer(_Layer):
 
 class _Stack(Module):
     def _stack(self, layer: Module, num_layers: int, norm: Module | None) -> None:
+        check_layer_count(num_layers, 0)
         self.layers = ModuleList(copy.deepcopy(layer) for _ in range(num_layers))
         self.num_layers, self.norm = num_layers, norm
 
@@ -115,6 +120,7 @@ class _Stack(Module):
 
 
 class TransformerEncoder(_Stack):
+    @checked
     def __init__(
         self,
         encoder_layer: Module,
@@ -125,6 +131,7 @@ class TransformerEncoder(_Stack):
     ) -> None:
         self._stack(encoder_layer, num_layers, norm)
 
+    @checked
     def forward(
         self,
         src: Operand,
@@ -138,9 +145,11 @@ class TransformerEncoder(_Stack):
 
 
 class TransformerDecoder(_Stack):
+    @checked
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         self._stack(decoder_layer, num_layers, norm)
 
+    @checked
     def forward(
         self,
         tgt: Operand,
@@ -165,6 +174,7 @@ class TransformerDecoder(_Stack):
 
 
 class Transformer(Module):
+    @checked
     def __init__(
         self,
         d_model: int = 512,
@@ -216,7 +226,8 @@ class Transformer(Module):
         return self.decoder(tgt, memory, *masks, tgt_is_causal, memory_is_causal)
 
     @staticmethod
-    def generate_square_subsequent_mask(sz: Any, device: Any = None, dtype: Any = None) -> Any:
+    @checked
+    def generate_square_subsequent_mask(sz: Size, device: Any = None, dtype: Any = None) -> Any:
         dtype = as_dtype(np.float32 if dtype is None else dtype)
         if active_graph() is None:
             return np.triu(np.full((sz, sz), -np.inf, dtype), 1)
