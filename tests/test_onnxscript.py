@@ -174,3 +174,12 @@ def test_other_threads_keep_their_evaluator():
 
     np.testing.assert_array_equal(run(traced(wrap(function)), x=X), -X)
     np.testing.assert_array_equal(seen, [np.where(X > 0, X, X / 2), X + 1])
+
+
+def test_a_result_is_never_the_argument_itself():
+    @script()
+    def same(x):
+        return op.Cast(op.Identity(x), to=FLOAT.dtype)
+
+    before, after = run(traced(lambda x: (x, wrap(same)(x).add_(1))), x=X)
+    np.testing.assert_array_equal([before, after], [X, X + 1])

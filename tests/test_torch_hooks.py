@@ -94,8 +94,7 @@ def test_views_share_a_storage_id():
 def test_members_are_those_of_the_state_dict():
     module = nn.BatchNorm1d(2)
     module.register_buffer("table", torch.ones(1), persistent=False)
-    _, parameters, buffers = _private.members(module)
-    assert [*parameters, *buffers] == list(module.state_dict())
+    assert list(_private.members(module)[1]) == list(module.state_dict())
 
 
 @pytest.mark.parametrize("package", ["torch", "onnxscript"])

@@ -79,7 +79,7 @@ def _of_type(kind: Any) -> Reader:
 
 def _one_or_several(read: Reader) -> Reader:
     def several(value: Any) -> Any:
-        if not (isinstance(value, tuple | list | range) or getattr(value, "ndim", 0)):
+        if not (isinstance(value, tuple | list | range) or getattr(value, "ndim", None)):
             return read(value)
         if len(value) > _LONGEST:
             raise TypeError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
@@ -42,7 +43,10 @@ class _List(_Container):
     def _key(self, index: int) -> str:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"the index {index} is out of range for {len(self)} items")
-        return list(self._items)[index]
+        return self._key_at(operator.index(index) % len(self))
+
+    def _key_at(self, position: int) -> str:
+        return str(position)
 
     def __getitem__(self, index: int | slice) -> Any:
         return self._slice(index) if isinstance(index, slice) else self._items[self._key(index)]
@@ -142,6 +146,9 @@ class Sequential(_List):
                 self._set(key, item)
         else:
             self.extend(args)
+
+    def _key_at(self, position: int) -> str:
+        return next(itertools.islice(self._modules, position, None))
 
     def _slice(self, index: slice) -> Sequential:
         return Sequential(dict(list(self._items.items())[index]))

@@ -12,11 +12,11 @@ import numpy as np
 from oxtrace import _core, _eager
 from oxtrace._core import active_graph, scope
 from oxtrace._errors import DTypeError, TraceError
+from oxtrace._tensor.lowering import is_float
 from oxtrace.nn._members import Members
 from oxtrace.nn._names import names_of, outside_trace
 from oxtrace.nn._parameter import Parameter
 from oxtrace.nn._state import IncompatibleKeys, load_state, state_of
-from oxtrace.nn._values import is_floating
 
 _DEVICES = ("cpu", "cuda", "mps", "xpu", "meta")
 
@@ -158,7 +158,7 @@ class Module(Members):
         if dtype is None:
             return self
         dtype = _core.as_dtype(dtype)
-        if not is_floating(dtype):
+        if not is_float(dtype):
             raise DTypeError(f"a module can be cast only to a floating-point dtype, not to {dtype}")
         for weight in (*self.parameters(), *self.buffers()):
             if weight.is_floating_point():

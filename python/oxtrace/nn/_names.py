@@ -1,10 +1,10 @@
-"""What one trace knows of modules and parameters: their paths, and the weights that they became."""
+"""One trace's paths of modules and parameters, torch's too, and the weights that the parameters became."""
 
 from __future__ import annotations
 
 import contextvars
 import itertools
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from oxtrace import _core
@@ -25,10 +25,11 @@ def join(prefix: str, name: str) -> str:
 def _outermost(member: Module | Parameter) -> Any:
     """The last of the modules that hold one another, starting from the one that first held the member."""
     seen = {id(member)}
-    while (owner := member._owner and member._owner()) and id(owner) not in seen:
-        if not owner._holds(member):
+    while member._owner and (owner := member._owner()) is not None:
+        if id(owner) in seen or not owner._holds(member):
             break
-        seen.add(id(member := owner))
+        member = owner
+        seen.add(id(member))
     return member
 
 
@@ -46,19 +47,25 @@ class Names:
 
     def path(self, member: Module | Parameter) -> str:
         if id(member) not in self.paths:
-            self._add_tree(_outermost(member))
+            root = _outermost(member)
+            is_stray = self.depth or not root._is_module
+            self.add(root, root._members(), join(self.running, self.made_up(root)) if is_stray else None)
         return self.paths[id(member)][0]
 
-    def _add_tree(self, root: Any) -> None:
-        """Gives paths to all that a module holds: their keys, behind a prefix if another tree has those."""
-        members = [(key, member) for key, member in root._members() if id(member) not in self.paths]
-        keys = {key: member for key, member in members if not member._is_module}
-        prefix = ""
-        if self.depth or not root._is_module or not self.keys.keys().isdisjoint(keys):
-            prefix = join(self.running, f"{type(root).__name__.lower()}_{next(self._numbers)}")
-        for key, member in members:
-            self.paths.setdefault(id(member), (join(prefix, key), member))
-        self.keys.update({join(prefix, key): member for key, member in keys.items()} if prefix else keys)
+    def made_up(self, member: object) -> str:
+        return f"{type(member).__name__.lower()}_{next(self._numbers)}"
+
+    def add(self, root: object, members: Iterable[tuple[str, Any]], prefix: str | None) -> None:
+        """Names a tree's modules and weights by their keys, behind a prefix if another tree has one."""
+        new = [(key, member) for key, member in members if id(member) not in self.paths]
+        weights = {key: member for key, member in new if not callable(member)}
+        if prefix is None and not self.keys.keys().isdisjoint(weights):
+            prefix = self.made_up(root)
+        for key, member in new:
+            self.paths.setdefault(id(member), (join(prefix, key) if prefix else key, member))
+        self.keys.update(
+            {join(prefix, key): member for key, member in weights.items()} if prefix else weights
+        )
 
     def tensor(self, parameter: Parameter, layout: Layout | None) -> Tensor:
         """The parameter in a layout. It is stored once, as it was first asked for; nodes make the others."""

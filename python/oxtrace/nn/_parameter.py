@@ -15,10 +15,11 @@ from oxtrace._core import Tensor, active_graph
 from oxtrace._errors import ShapeError, TraceError
 from oxtrace._graph import Graph
 from oxtrace._ndarray import TorchArray
+from oxtrace._tensor.lowering import is_float
 from oxtrace._tree import map_leaves
 from oxtrace.nn._names import names_of
 from oxtrace.nn._tensor_like import TensorLike
-from oxtrace.nn._values import Array, Borrowed, Edited, Unfilled, Values, constant, is_floating, values_of
+from oxtrace.nn._values import Array, Borrowed, Edited, Unfilled, Values, constant, values_of
 from oxtrace.nn._weight import TRANSPOSED, Layout
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ class Parameter(TensorLike):
         return self.dtype.itemsize
 
     def is_floating_point(self) -> bool:
-        return is_floating(self.dtype)
+        return is_float(self.dtype)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -210,7 +210,3 @@ def values_of(data: Any) -> Values:
         return Unfilled(tuple(data.shape), _core.as_dtype(data.dtype))
     values = Borrowed(as_array(data))
     return values.sealed() if is_small(values) else values
-
-
-def is_floating(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or "float" in dtype.name

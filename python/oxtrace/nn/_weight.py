@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from oxtrace._errors import DTypeError, ShapeError
-from oxtrace.nn._values import Array, Values, is_floating, values_of
+from oxtrace._tensor.lowering import is_float
+from oxtrace.nn._values import Array, Values, values_of
 
 
 class Layout:
@@ -75,9 +76,9 @@ class Weight(NamedTuple):
     def refilled(self, key: str, data: Any) -> Weight:
         """The same weight with other values, given in torch's layout."""
         old, new = self.values, values_of(data)
-        problem = f"the weight '{key}' must be {old.dtype}{list(old.shape)}, not {new.dtype}{list(new.shape)}"
-        if new.shape != old.shape:
-            raise ShapeError(problem)
-        if new.dtype != old.dtype and not (is_floating(new.dtype) and is_floating(old.dtype)):
-            raise DTypeError(problem)
+        dtype_fits = new.dtype == old.dtype or (is_float(new.dtype) and is_float(old.dtype))
+        if new.shape != old.shape or not dtype_fits:
+            raise (ShapeError if new.shape != old.shape else DTypeError)(
+                f"the weight '{key}' must be {old.dtype}{list(old.shape)}, not {new.dtype}{list(new.shape)}"
+            )
         return self._replace(values=new.astype(old.dtype).sealed())

@@ -89,12 +89,12 @@ class Value:
 
 
 def _wrapped(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_wrapped, value))
     if isinstance(value, _core.Tensor | np.ndarray):
         return Value(value)
     if isinstance(value, _core.Dim) or hasattr(value, "__oxtrace_tensor__") or is_torch_tensor(value):
         return Value(_core.as_tensor(value, None))
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_wrapped, value))
     return value
 
 
@@ -103,7 +103,7 @@ def _unwrapped(value: Any) -> Any:
         return value.tensor
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(_unwrapped, value))
-    return value if isinstance(value, _core.Dim | int | float | str) else plain(value)
+    return plain(value)
 
 
 def _input(value: Any, formal: Any) -> Any:
@@ -125,6 +125,11 @@ def _output_count(schema: Any, attributes: Mapping[str, Any]) -> int | None:
     if schema.name == "BatchNormalization" and not attributes.get("training_mode"):
         return 1
     return len(schema.outputs)
+
+
+def _inlined(script: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    keywords = {name: _unwrapped(value) for name, value in kwargs.items()}
+    return _wrapped(call_script(script, _unwrapped(args), keywords))
 
 
 class _Evaluator:
@@ -149,8 +154,7 @@ class _Evaluator:
     def eval_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if not _is_recording.get():
             return self.previous.eval_function(function, args, kwargs)
-        results = call_script(function, _unwrapped(args), {k: _unwrapped(v) for k, v in kwargs.items()})
-        return _wrapped(results[0] if len(results) == 1 else tuple(results))
+        return _inlined(function, args, kwargs)
 
 
 _installed = Shared(lambda: evaluator.default_as(_Evaluator()))
@@ -161,7 +165,9 @@ def _result(value: Any) -> Any:
         return (list if isinstance(value, list) else tuple)(map(_result, value))
     if not isinstance(value, Value):
         return value
-    return _core.as_tensor(value.tensor, None)
+    tensor = _core.as_tensor(value.tensor, None)
+    # Without a node in between it would be the argument itself, and a write to one would change both.
+    return tensor.clone() if tensor.value_type.kind == "tensor" else tensor
 
 
 def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -176,10 +182,13 @@ def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if _core.active_graph() is None:
             raise TraceError("a wrapped function records into a trace; call it inside `with oxtrace.trace()`")
+        args, kwargs = _wrapped(args), {name: _wrapped(value) for name, value in kwargs.items()}
+        if isinstance(function, onnxscript.OnnxFunction):  # runs no Python, and so needs no evaluator
+            return _result(_inlined(function, args, kwargs))
         token = _is_recording.set(True)
         try:
             with _installed:
-                return _result(function(*_wrapped(args), **{k: _wrapped(v) for k, v in kwargs.items()}))
+                return _result(function(*args, **kwargs))
         finally:
             _is_recording.reset(token)
 

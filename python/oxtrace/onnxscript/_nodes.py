@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import onnx_ir as ir
 
 import oxtrace
 from oxtrace import _core
+from oxtrace._cache import cached
 
 _CONSTANT_DTYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32}
 _CONSTANT_DTYPES["value_floats"] = np.float32
@@ -18,25 +18,34 @@ _CONSTANT_DTYPES["value_floats"] = np.float32
 _CONDITIONS: dict[str, np.ufunc] = {"Equal": np.equal, "Less": np.less, "Greater": np.greater}
 _CONDITIONS |= {"LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal}
 _CONDITIONS |= {"Not": np.logical_not, "And": np.logical_and, "Or": np.logical_or}
+_OURS = frozenset([int, float, bool, str, list, tuple, type(None), np.ndarray, _core.Tensor, _core.Dim])
 
-_opset = functools.cache(oxtrace.opset)
+
+@cached(most=4096)
+def _op(domain: str, version: int, name: str) -> Callable[..., Any]:
+    return getattr(oxtrace.opset(domain, version), name)  # type: ignore[no-any-return]
 
 
 def plain(value: Any) -> Any:
     """An attribute or a constant in a form that the recorder takes."""
     if isinstance(value, ir.Attr):
         value = value.value
-    if isinstance(value, ir.TensorProtocol) and not isinstance(value, np.ndarray):
-        return value.numpy()
+    if type(value) in _OURS or callable(value):  # asking a Protocol takes tens of microseconds
+        return value
+    if isinstance(value, ir.DataType):
+        return int(value)
     if isinstance(value, ir.TypeAndShape):
         proto = ir.serde.serialize_type(value.type)  # type: ignore[arg-type]
         if value.shape is not None:
             ir.serde.serialize_shape_into(proto, value.shape)
         return proto
-    return int(value) if isinstance(value, ir.DataType) else value
+    return value.numpy() if isinstance(value, ir.Tensor | ir.TensorProtocol) else value
 
 
-def _constant(attributes: dict[str, Any]) -> Any:
+def constant(attributes: dict[str, Any]) -> Any:
+    """The array that a Constant node with these attributes gives, or None."""
+    if len(attributes) != 1:
+        return None
     ((name, value),) = attributes.items()
     if name in _CONSTANT_DTYPES:
         return np.asarray(value, _CONSTANT_DTYPES[name])
@@ -60,22 +69,20 @@ def record(
     domain: str, version: int, name: str, inputs: Sequence[Any], attributes: dict[str, Any], count: int | None
 ) -> Any:
     """The node's output or outputs. Constants stay arrays, which are stored only if something uses them."""
-    attributes = {key: plain(value) for key, value in attributes.items() if value is not None}
+    if attributes:
+        attributes = {key: plain(value) for key, value in attributes.items() if value is not None}
     result = None
-    if not domain and name == "Constant" and len(attributes) == 1:
-        result = _constant(attributes)
+    if not domain and name == "Constant":
+        result = constant(attributes)
     elif not domain and name == "CastLike":
-        inputs = [
-            np.asarray(x, np.float64) if type(x) is float and not i else x for i, x in enumerate(inputs)
-        ]
-        dtype = _core.as_tensor(inputs[1], None).dtype
-        result = _cast(np.asarray(inputs[0]) if isinstance(inputs[0], int) else inputs[0], dtype)
-        if dtype is not None:
-            name, inputs, attributes = "Cast", inputs[:1], {**attributes, "to": dtype}
+        value, like = inputs
+        value = np.asarray(value) if isinstance(value, int | float) else value
+        dtype = _core.as_tensor(like, None).dtype
+        result, inputs = _cast(value, dtype), (value, like)
+        if result is None and dtype is not None:
+            name, inputs, attributes = "Cast", [value], {**attributes, "to": dtype}
     elif not domain and name == "Cast":
         result = _cast(inputs[0], _core.as_dtype(attributes["to"]))
     elif not domain and name in _CONDITIONS and all(isinstance(x, np.ndarray) for x in inputs):
         result = np.asarray(_CONDITIONS[name](*inputs))
-    if result is not None:
-        return result
-    return getattr(_opset(domain, version), name)(*inputs, **attributes, _outputs=count)
+    return _op(domain, version, name)(*inputs, **attributes, _outputs=count) if result is None else result

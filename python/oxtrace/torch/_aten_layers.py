@@ -21,13 +21,19 @@ def _convolution(x: Any, weight: Any, bias: Any, *options: Any) -> Any:
     return getattr(F, f"conv{weight.ndim - 2}d")(x, weight, bias, stride, padding, dilation, groups)
 
 
+def _batch_norm_for_inference(
+    x: Any, weight: Any, bias: Any, mean: Any, variance: Any, momentum: float, eps: float
+) -> Any:
+    # Outside training, torch on a CPU saves no statistics for the backward pass.
+    return F.batch_norm(x, mean, variance, weight, bias, eps=eps), mean.new_zeros(0), mean.new_zeros(0)
+
+
 def _batch_norm(
-    x: Any, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, momentum: float, eps: float
+    x: Any, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *rest: float
 ) -> Any:
     if training:
         raise NotImplementedError
-    # Outside training, torch on a CPU saves no statistics for the backward pass.
-    return F.batch_norm(x, mean, variance, weight, bias, eps=eps), mean.new_zeros(0), mean.new_zeros(0)
+    return _batch_norm_for_inference(x, weight, bias, mean, variance, *rest)
 
 
 def _embedding_bag(
@@ -79,7 +85,7 @@ def _smooth(mode: str, antialias: bool = False) -> Callable[..., Any]:
 LOWERINGS: dict[Any, Callable[..., Any]] = {
     aten.convolution.default: _convolution,
     aten.native_batch_norm.default: _batch_norm,
-    aten._native_batch_norm_legit_no_training.default: lambda *args: _batch_norm(*args[:5], False, *args[5:]),
+    aten._native_batch_norm_legit_no_training.default: _batch_norm_for_inference,
     aten.layer_norm.default: lambda *args: F.layer_norm(*args[:5]),
     aten.group_norm.default: lambda *args: F.group_norm(*args[:5]),
     aten.embedding.default: lambda weight, ids, *for_gradients: F.embedding(ids, weight),

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -36,7 +35,8 @@ _shadowed: dict[int, dict[str, Any]] = {}
 
 def shadow_for(function: Any) -> None:
     """Puts ours among the globals of a function's file. For all else, they do what Python's do."""
-    names = getattr(inspect.unwrap(function), "__globals__", None)
+    function = inspect.unwrap(function) if hasattr(function, "__wrapped__") else function
+    names = getattr(function, "__globals__", None)
     if names is None or id(names) in _shadowed or names.get("__file__", "").startswith(OURS):
         return
     _shadowed[id(names)] = names
@@ -44,13 +44,9 @@ def shadow_for(function: Any) -> None:
         names.setdefault(name, shadow)
 
 
-@contextlib.contextmanager
-def shadows() -> Iterator[None]:
-    try:
-        yield
-    finally:
-        while _shadowed:
-            names = _shadowed.popitem()[1]
-            for name, shadow in _SHADOWS.items():
-                if names.get(name) is shadow:
-                    del names[name]
+def remove_shadows() -> None:
+    while _shadowed:
+        names = _shadowed.popitem()[1]
+        for name, shadow in _SHADOWS.items():
+            if names.get(name) is shadow:
+                del names[name]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,10 +13,11 @@ import torch
 
 import oxtrace
 from oxtrace import _core
+from oxtrace._cache import cached
 from oxtrace._errors import TraceError
 from oxtrace._patches import Shared
 from oxtrace.torch import _private
-from oxtrace.torch._builtins import shadow_for, shadows
+from oxtrace.torch._builtins import remove_shadows, shadow_for
 from oxtrace.torch._node import operand
 from oxtrace.torch._numbers import SYMBOLIC
 from oxtrace.torch._objects import mapped
@@ -108,7 +110,7 @@ class _Bodies:
             self.run.body_depth -= 1
 
     def into(self, nest: Any, source: Any) -> Any:
-        positions = iter(range(1 << 30))
+        positions = itertools.count()
 
         def traced(value: _core.Tensor) -> Traced:
             result = Traced.of(self.run, torch_dtype(value.dtype), source)
@@ -147,26 +149,44 @@ def _announce(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any 
     return NotImplemented if run is None else run.call(function, args, kwargs or {})
 
 
+_REPLACEMENTS: list[tuple[Any, str, Callable[..., Any]]] = [
+    *_private.ANSWERS,
+    (torch.nn.Module, "__call__", _call_module),
+    (torch.autograd.Function, "apply", _apply_function),
+    (_private.SCRIPT_FUNCTION, "__call__", _call_script),
+    (torch, "cond", _cond),
+    (torch, "while_loop", _while_loop),
+    (torch, "vmap", _vmapped),
+    (torch.func, "vmap", _vmapped),
+]
+
+
+@cached(most=64)
+def _switch(original: Any, replacement: Callable[..., Any]) -> Any:
+    """Calls the replacement in the threads that trace, and the original in the others."""
+
+    @functools.wraps(original)
+    def switch(*args: Any, **kwargs: Any) -> Any:
+        return (original if current.get() is None else replacement)(*args, **kwargs)
+
+    return switch
+
+
 @contextlib.contextmanager
 def _install() -> Iterator[None]:
-    replacements = [
-        *_private.ANSWERS,
-        (torch.nn.Module, "__call__", _call_module),
-        (torch.autograd.Function, "apply", _apply_function),
-        (_private.SCRIPT_FUNCTION, "__call__", _call_script),
-        (torch, "cond", _cond),
-        (torch, "while_loop", _while_loop),
-        (torch, "vmap", _vmapped),
-        (torch.func, "vmap", _vmapped),
-    ]
-    with contextlib.ExitStack() as stack:
-        for owner, name, replacement in replacements:
-            stack.enter_context(_private.patched(owner, name, replacement, current.get))
-        stack.enter_context(shadows())
-        # So that torch's functions also take the Tensors that wrapped code closes over, or makes with `op`.
-        _core.Tensor.__torch_function__ = classmethod(_announce)  # type: ignore[attr-defined]
-        stack.callback(delattr, _core.Tensor, "__torch_function__")
+    originals = [vars(owner)[name] for owner, name, _ in _REPLACEMENTS]
+    # So that torch's functions also take the Tensors that wrapped code closes over, or makes with `op`.
+    _core.Tensor.__torch_function__ = classmethod(_announce)  # type: ignore[attr-defined]
+    try:
+        for (owner, name, replacement), original in zip(_REPLACEMENTS, originals, strict=True):
+            switch = _switch(getattr(original, "__func__", original), replacement)
+            setattr(owner, name, classmethod(switch) if isinstance(original, classmethod) else switch)
         yield
+    finally:
+        for (owner, name, _), original in zip(_REPLACEMENTS, originals, strict=True):
+            setattr(owner, name, original)
+        del _core.Tensor.__torch_function__  # type: ignore[attr-defined]
+        remove_shadows()
 
 
 installed = Shared(_install)

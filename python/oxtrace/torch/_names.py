@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,8 +21,8 @@ def tree(root: torch.nn.Module) -> Iterator[tuple[str, Any]]:
     while pending:
         path, module, outer = pending.pop()
         yield path, module
-        children, parameters, buffers = _private.members(module)
-        for name, weight in (parameters | buffers).items():
+        children, weights = _private.members(module)
+        for name, weight in weights.items():
             if weight is not None:
                 yield join(path, name), weight
         for name, child in reversed(children.items()):
@@ -50,36 +49,20 @@ def modules_of(function: Any) -> list[torch.nn.Module]:
 
 
 class Names:
-    """The tables go by id, and keep the object so that no other can get its id."""
+    """torch's side of the graph's names, which oxtrace.nn keeps."""
 
     def __init__(self, graph: Graph) -> None:
-        self._theirs = names_of(graph)  # oxtrace.nn's
-        self.paths: dict[int, tuple[str, object]] = {}
-        self._parameters = self._theirs.stand_ins
-        self._keys = self._theirs.keys
-        self._numbers = itertools.count(1)
-
-    @staticmethod
-    def of(graph: Graph) -> Names:
-        names: Names = vars(graph).setdefault("_torch_names", Names(graph))
-        return names
+        self._names = names_of(graph)
+        self.paths, self._parameters = self._names.paths, self._names.stand_ins
 
     def add(self, root: torch.nn.Module, prefix: str | None = None) -> None:
-        """Names all that a module holds by its keys, behind a prefix if another module has one of those."""
-        members = [(key, member) for key, member in tree(root) if id(member) not in self.paths]
-        keys = {key: member for key, member in members if isinstance(member, torch.Tensor)}
-        if prefix is None:
-            is_free = self._keys.keys().isdisjoint(keys)
-            prefix = "" if is_free else f"{type(root).__name__.lower()}_{next(self._numbers)}"
-        for key, member in members:
-            self.paths.setdefault(id(member), (join(prefix, key), member))
-        self._keys.update({join(prefix, key): member for key, member in keys.items()})
+        self._names.add(root, tree(root), prefix)
 
     def add_port(self, port: Any, path: str) -> None:
         """Puts the weights of an oxtrace.nn module under the path of the module that it replaces."""
         if isinstance(port, nn.Module):
             for key, member in port._members():
-                self._theirs.paths.setdefault(id(member), (join(path, key), member))
+                self.paths.setdefault(id(member), (join(path, key), member))
 
     def is_weight(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self.paths or isinstance(tensor, torch.nn.Parameter)
@@ -88,7 +71,7 @@ class Names:
         """The weight as oxtrace.nn's parameter, which shares its memory."""
         if id(tensor) not in self._parameters:
             if id(tensor) not in self.paths:
-                self.paths[id(tensor)] = (f"parameter_{next(self._numbers)}", tensor)
+                self.paths[id(tensor)] = (self._names.made_up(tensor), tensor)
             kind = nn.Parameter if isinstance(tensor, torch.nn.Parameter) else nn.Buffer
             self._parameters[id(tensor)] = kind(tensor, name=self.paths[id(tensor)][0])
         return self._parameters[id(tensor)]

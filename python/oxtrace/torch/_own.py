@@ -23,6 +23,7 @@ from oxtrace.torch._private import aten
 # These mean something else in oxtrace, or take other arguments.
 _UNRELATED = {"trace", "load", "save", "cond", "while_loop", "sym_min", "sym_max"}
 _UNRELATED |= {"atleast_1d", "atleast_2d", "atleast_3d"}
+_LN2 = math.log(2)
 _TENSOR_PROPERTIES = ("T", "mT", "H", "mH", "data", "real", "imag")
 # These choose where and how elements are stored, or what autograd does; a model has no such choice.
 _WITHOUT_EFFECT = ("device", "requires_grad", "pin_memory", "non_blocking", "memory_format")
@@ -146,6 +147,7 @@ _ADAPTED: dict[Any, Callable[..., Any]] = {
     aten.copy_.default: lambda x, source, non_blocking=False: x.copy_(source),
     aten.empty_strided.default: _empty_strided,
     aten._grouped_mm.default: _grouped_mm,
+    aten.logaddexp2.default: lambda x, y: (x * _LN2).logaddexp(y * _LN2) / _LN2,
     aten.addbmm.default: _addbmm,
     aten.angle.default: lambda x: oxtrace.where(x.isnan(), x, (x < 0).type_as(x * 1.0) * math.pi),
     aten.unique_dim.default: lambda x, dim, *options: x.unique(True, True, True, dim),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -130,11 +129,13 @@ def uncompiled_call(module: Any) -> Callable[..., Any]:
     return module._modules.get("_orig_mod", module._call_impl)  # type: ignore[no-any-return]
 
 
-def members(module: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """A module's own children, parameters and persistent buffers."""
-    passing = module._non_persistent_buffers_set
-    buffers = {name: buffer for name, buffer in module._buffers.items() if name not in passing}
-    return dict(module._modules.items()), dict(module._parameters.items()), buffers
+def members(module: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A module's own children, and its parameters and persistent buffers."""
+    weights = dict(module._parameters.items())
+    for name, buffer in module._buffers.items():
+        if name not in module._non_persistent_buffers_set:
+            weights[name] = buffer
+    return dict(module._modules.items()), weights
 
 
 def put_weight(root: Any, key: str, tensor: torch.Tensor) -> None:
@@ -168,20 +169,3 @@ ANSWERS: list[tuple[Any, str, Callable[..., Any]]] = [
 ]
 optimized_script: Any = torch.jit._fuser.optimized_execution
 SCRIPT_FUNCTION: Any = torch._C.ScriptFunction
-
-
-@contextlib.contextmanager
-def patched(owner: Any, name: str, replacement: Any, applies: Callable[[], object]) -> Iterator[None]:
-    """Replaces a function for the threads where `applies()`; the others still get the original."""
-    stored = vars(owner)[name]
-    original = stored.__func__ if isinstance(stored, classmethod) else getattr(owner, name)
-
-    @functools.wraps(original)
-    def switch(*args: Any, **kwargs: Any) -> Any:
-        return (replacement if applies() else original)(*args, **kwargs)
-
-    setattr(owner, name, classmethod(switch) if isinstance(stored, classmethod) else switch)
-    try:
-        yield
-    finally:
-        setattr(owner, name, stored)

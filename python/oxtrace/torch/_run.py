@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -159,7 +160,7 @@ class Run(TorchFunctionMode):
         elif type(result) is Tensor:
             result = self._result(result, call, 0, depends_on, tensors)
         else:
-            positions = iter(range(1 << 30))
+            positions = itertools.count()
             result = mapped(result, lambda x: self._result(x, call, next(positions), depends_on, tensors))
         if checker:
             checker(result)

@@ -10,8 +10,8 @@ import torch
 from oxtrace import _core
 from oxtrace._errors import ArgumentError, TraceError, require
 from oxtrace._graph import Graph
+from oxtrace._tensor.lowering import is_float
 from oxtrace._weights import layout_of, provider_of, weight_ids
-from oxtrace.nn._values import is_floating
 from oxtrace.torch import _private
 from oxtrace.torch._arrays import as_torch
 
@@ -29,9 +29,7 @@ _LARGEST_WEIGHT = 1e4  # from here on it is a mask
 
 def _is_learnt(value: ir.Value, array: np.ndarray[Any, Any], is_loaded: bool) -> bool:
     uses = value.uses()
-    if not is_floating(array.dtype) or any(
-        i >= _LEADING_WEIGHTS.get(node.op_type, i + 1) for node, i in uses
-    ):
+    if not is_float(array.dtype) or any(i >= _LEADING_WEIGHTS.get(node.op_type, i + 1) for node, i in uses):
         return False
     name = value.name or ""
     if not is_loaded or name.endswith(("weight", "bias")):

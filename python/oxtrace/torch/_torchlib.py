@@ -6,7 +6,7 @@ import dis
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -48,6 +48,9 @@ _FAULTS = {
 }
 
 
+_wrapped = cached()(wrap)
+
+
 class Declined(Exception):
     pass
 
@@ -61,25 +64,23 @@ def function_for(op: Any, is_complex: bool = False) -> Any:
 
 
 @cached()
-def _ignored_parameters(function: Any) -> list[int]:
-    """The positions of the parameters that the function takes and never reads."""
+def _ignored_parameters(function: Any) -> list[tuple[int, str]]:
+    """The positions and names of the parameters that the function takes and never reads."""
     python = inspect.unwrap(function)
     read = set(python.__code__.co_cellvars)
     for instruction in dis.get_instructions(python):
         if "LOAD_FAST" in instruction.opname:
             read.update(np.ravel(instruction.argval).tolist())
-    return [i for i, name in enumerate(inspect.signature(python).parameters) if name not in read]
+    return [(i, name) for i, name in enumerate(inspect.signature(python).parameters) if name not in read]
 
 
 def _refuse_ignored(op: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    names = list(inspect.signature(function).parameters)
     formals = _private.schema(op).arguments
-    for position in _ignored_parameters(function):
+    for position, name in _ignored_parameters(function):
         if position < len(args):
             formal, value = formals[position], args[position]
-        elif names[position] in kwargs:
-            formal = next(x for x in formals if x.name == names[position])
-            value = kwargs[formal.name]
+        elif name in kwargs:
+            formal, value = next(x for x in formals if x.name == name), kwargs[name]
         else:
             continue
         is_default = value is None or (not isinstance(value, torch.Tensor) and value == formal.default_value)
@@ -91,27 +92,47 @@ def _refuse_ignored(op: Any, function: Any, args: tuple[Any, ...], kwargs: dict[
             raise Declined(f"torchlib's {function.name} would ignore `{formal.name}`")
 
 
-def _stand_in(value: Any, *, is_pointwise: bool) -> Any:
-    """Something of the same kind that torch can compute on at no cost."""
+class _Blank(NamedTuple):
+    """What torch needs of a tensor to tell the types of an op's results."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+
+def _described(value: Any, *, is_pointwise: bool) -> Any:
+    """The argument as a key for a cache, with samples for its symbolic numbers."""
     if isinstance(value, Traced):
-        if is_pointwise:
-            return torch.ones([1] * value.ndim, dtype=value.dtype)
-        return torch.empty([sample(n, _SAMPLE_SIZE) for n in value.sizes], dtype=value.dtype, device="meta")
+        return _Blank(value.dtype, tuple(1 if is_pointwise else sample(n, _SAMPLE_SIZE) for n in value.sizes))
+    if isinstance(value, list | tuple):
+        return tuple(_described(item, is_pointwise=is_pointwise) for item in value)
     if isinstance(value, SYMBOLIC):
         size = value.node.value
         return sample(size, _SAMPLE_SIZE) if isinstance(size, _core.Dim) else value.node.kind(1)
     return value
 
 
-def _expected(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor] | None:
-    """Results with the dtypes that torch gives, if it can tell without data."""
-    stand_in = functools.partial(_stand_in, is_pointwise=torch.Tag.pointwise in op.tags)
+def _stand_in(value: Any, device: str) -> Any:
+    if isinstance(value, _Blank):
+        return torch.ones(value.shape, dtype=value.dtype, device=device)
+    return [_stand_in(item, device) for item in value] if isinstance(value, tuple) else value
+
+
+@functools.lru_cache(1024, typed=True)  # 1, 1.0 and True promote differently
+def _sample_results(op: Any, /, *args: Any, **kwargs: Any) -> list[torch.Tensor] | None:
+    device = "cpu" if torch.Tag.pointwise in op.tags else "meta"
+    kwargs = {name: _stand_in(value, device) for name, value in kwargs.items()}
     if any(formal.name == "device" for formal in _private.schema(op).arguments):
-        kwargs = {**kwargs, "device": torch.device("meta")}
+        kwargs["device"] = torch.device("meta")
     try:
-        return list(tensors_in(op(*mapped(args, stand_in), **mapped(kwargs, stand_in))))
+        return list(tensors_in(op(*_stand_in(args, device), **kwargs)))
     except Exception:  # no meta kernel, a shape that depends on data, or sample sizes that do not fit
         return None
+
+
+def _expected(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor] | None:
+    """Results with the dtypes that torch gives, if it can tell without data."""
+    described = functools.partial(_described, is_pointwise=torch.Tag.pointwise in op.tags)
+    return _sample_results(op, *described(args), **{name: described(value) for name, value in kwargs.items()})
 
 
 def _common_dtype(op: Any, args: tuple[Any, ...], result: torch.dtype) -> np.dtype[Any] | None:
@@ -120,7 +141,8 @@ def _common_dtype(op: Any, args: tuple[Any, ...], result: torch.dtype) -> np.dty
         return None
     if result != torch.bool:
         return _core.as_dtype(result)
-    operands = [_stand_in(x, is_pointwise=True) for x in args[:2] if isinstance(x, Traced | int | float)]
+    operands = [x for x in args[:2] if isinstance(x, Traced | int | float)]
+    operands = _stand_in(_described(operands, is_pointwise=True), "cpu")
     return _core.as_dtype(torch.result_type(operands[0], operands[-1]))
 
 
@@ -153,7 +175,7 @@ def _lowering(op: Any, function: Any, common: Any, dtypes: list[torch.dtype] | N
     def torchlib(*args: Any, **kwargs: Any) -> Any:
         args = tuple(map(promoted, formals, args))
         try:
-            results = wrap(function)(*mapped(args, _for_torchlib), **mapped(kwargs, _for_torchlib))
+            results = _wrapped(function)(*mapped(args, _for_torchlib), **mapped(kwargs, _for_torchlib))
         except Exception as error:
             raise Declined(f"torchlib's {function.name} failed: {error}") from error
         wanted = iter(dtypes or ())

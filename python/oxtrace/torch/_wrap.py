@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import fnmatch
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -21,7 +22,7 @@ from oxtrace.torch._check import Checker, LoweringReport
 from oxtrace.torch._explore import Explorer, Outcome
 from oxtrace.torch._names import Names, modules_of
 from oxtrace.torch._objects import Snapshot
-from oxtrace.torch._path import Path, current
+from oxtrace.torch._path import current
 from oxtrace.torch._ports import call_port
 from oxtrace.torch._run import Run
 from oxtrace.torch._traced import Traced
@@ -38,41 +39,42 @@ class Session:
 
     def __init__(self, wrapped: Wrapped, graph: Graph, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.wrapped, self.function = wrapped, wrapped.function
-        self.names = Names.of(graph)
+        self.names = Names(graph)
         self.lowerings = _registry.registered | wrapped.replacements
         self.aten_stems = _registry.aten_stems(self.lowerings)
         self.checker = Checker(wrapped.report) if wrapped.report is not None else None
         keywords = {key: _argument(value) for key, value in kwargs.items()}
-        owner = (
-            self.function.__self__ if inspect.ismethod(self.function) else None
-        )  # an argument like any other
+        # A method's object is an argument like any other.
+        owner = self.function.__self__ if inspect.ismethod(self.function) else None
         self._arguments = Snapshot((tuple(map(_argument, args)), keywords, owner))
         self._given = self._arguments.leaves
         self.inputs = [x for x in self._given if isinstance(x, Tensor) and x.value_type.kind == "tensor"]
         self._modules: list[Snapshot] = []
-        self._protected: set[int] | None = None
-        for module in [
-            *modules_of(self.function),
-            *(x for x in self._given if isinstance(x, torch.nn.Module)),
-        ]:
+        self._noted: set[int] = set()  # the ids of all that those snapshots looked into
+        self._protected: set[int] = set()
+        self._protected_count = 0  # of the snapshots that it covers
+        given_modules = (x for x in self._given if isinstance(x, torch.nn.Module))
+        for module in (*modules_of(self.function), *given_modules):
             self.path_of(module, wrapped.name)
 
     def path_of(self, module: torch.nn.Module, prefix: str | None = None) -> str:
         """A module's name. The first time, this also notes its state, to put that back afterwards."""
-        if not any(id(module) in snapshot.order for snapshot in self._modules):
+        if id(module) not in self._noted:
             with _private.without_torch_function():
                 self.names.add(module, prefix)
                 self._modules.append(Snapshot(module, into_modules=True))
-            self._protected = None
+            self._noted.update(self._modules[-1].order)
         elif id(module) not in self.names.paths:  # held in a plain list
             self.names.add(module)
         return self.names.paths[id(module)][0]
 
     def protected_memory(self) -> set[int]:
         """That of the modules' tensors."""
-        if self._protected is None:
-            leaves = (leaf for snapshot in self._modules for leaf in snapshot.leaves)
-            self._protected = {_private.storage_id(x) for x in leaves if isinstance(x, torch.Tensor)}
+        for snapshot in self._modules[self._protected_count :]:
+            self._protected.update(
+                _private.storage_id(x) for x in snapshot.leaves if isinstance(x, torch.Tensor)
+            )
+        self._protected_count = len(self._modules)
         return self._protected
 
     def _finish(self, run: Run) -> Outcome:
@@ -100,12 +102,9 @@ class Session:
                     tensor.copy_(value)
 
     def result(self) -> Any:
-        def start(path: Path) -> Run:
-            return Run(self, path)
-
         with _hooks.installed:
             shadow_for(self.function)
-            outcome = Explorer(start, self._finish).outcome()
+            outcome = Explorer(functools.partial(Run, self), self._finish).outcome()
         for tensor, value in outcome.written_inputs:
             tensor.copy_(value)
         return outcome.snapshot.restore(outcome.leaves)[0]
@@ -113,6 +112,7 @@ class Session:
 
 def _replacements(function: Any, replace: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
     found = {}
+    modules: dict[str, torch.nn.Module] = {}
     for key, replacement in replace.items():
         if not callable(replacement):
             raise ArgumentError(f"the replacement for {key!r} must be callable")
@@ -121,13 +121,14 @@ def _replacements(function: Any, replace: Mapping[Any, Callable[..., Any]]) -> d
         if not isinstance(key, str):
             found[_registry.key_for(key)] = replacement
             continue
-        modules = {
+        modules = modules or {
             path: module
             for root in modules_of(function)
             for path, module in root.named_modules(remove_duplicate=False)
         }
         # A * stays within one name of the path.
-        matches = [p for p in modules if fnmatch.fnmatchcase(p, key) and p.count(".") == key.count(".")]
+        paths = [key] if key in modules else [path for path in modules if fnmatch.fnmatchcase(path, key)]
+        matches = [path for path in paths if path.count(".") == key.count(".")]
         if not matches:
             raise BadValueError(f"there is no submodule {key!r} to replace{suggestion(key, list(modules))}")
         found.update({modules[path]: replacement for path in matches})
