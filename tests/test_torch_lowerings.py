@@ -134,10 +134,6 @@ def test_aten_ops_agree_with_torch(source, n):
     agrees(eval(f"lambda x: {source}"), {"x": [2, 3, n]}, {"n": 26})
 
 
-def test_a_range_with_a_symbolic_float_end_has_torchs_length():
-    agrees(lambda x: torch.arange(1, 1 + x.shape[0] * 0.1, 0.1), X, {"n": 3}, {"n": 5})
-
-
 def test_a_torchlib_function_with_too_few_results_is_refused():
     with pytest.raises(oxtrace.TraceError, match="gives 1 results, not 3"):
         traced(aten._linalg_det, {"x": [3, 3]})

@@ -416,3 +416,37 @@ def test_what_a_hook_keeps_can_be_an_output():
         wrap(model)(g.input("x", np.float32, ["n", 4]))
         g.output("y", kept[0])
     np.testing.assert_array_equal(run(g, x=DATA), DATA.clip(0))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "torch.arange(1, 1 + n * 0.1, 0.1)",
+        "torch.arange(1, end=1 + n * 0.1, step=0.1, dtype=torch.float64)",
+        "torch.arange(n * 1.1, dtype=torch.int64)",
+        "torch.arange(n * 1.1, dtype=torch.int32)",
+        "x[0, 0].sign().half() * (n / 2)",
+        "x.long().sum().item() - x[0, 0].int()",
+        "x[0, 0].abs().byte().expand((x.abs() >= 0).sum().item() * 100)",
+        "x * isinstance(n, int) + isinstance(n / 2, int) + 2 * isinstance(n / 2, (str, float))",
+    ],
+)
+def test_symbolic_numbers_act_as_pythons(source):
+    agrees(eval(f"lambda x: (lambda n: {source})(x.shape[0])"), {"x": ["n", 4]}, {"n": 3}, {"n": 5})
+
+
+def test_a_constant_that_numpy_changes_is_refused():
+    def function(x):
+        ones = torch.ones(4)
+        before = x * ones
+        ones.numpy()[:] = 2
+        return before + ones
+
+    with pytest.raises(oxtrace.TraceError, match="changed without torch"):
+        traced(function, {"x": [4]})
+
+
+def test_an_offset_into_the_memory_of_a_view():
+    agrees(lambda x: (y := x[1:]).as_strided([2], y.stride(), y.storage_offset() + 1), {"x": [4]})
+    with pytest.raises(oxtrace.TraceError, match="storage_offset"):
+        traced(lambda x: (y := x[1:]).as_strided([2], y.stride(), 0), {"x": [4]})

@@ -16,7 +16,7 @@ from oxtrace._errors import DTypeError, TraceError
 Array: TypeAlias = NDArray[Any]
 Arrange: TypeAlias = Callable[[Any], Any] | None
 
-_LARGEST_COPIED = 16 << 10
+LARGEST_COPIED = 16 << 10
 PIECE_SIZE = 1 << 20  # stays in cache from being read, through being checked or cast, to being written
 _FEWEST_ROWS = 32  # a narrower band of a transposed matrix would waste most of each cache line
 
@@ -192,7 +192,7 @@ class Unfilled(Values):
 
 
 def is_small(values: Values) -> bool:
-    return math.prod(values.shape) * values.dtype.itemsize <= _LARGEST_COPIED
+    return math.prod(values.shape) * values.dtype.itemsize <= LARGEST_COPIED
 
 
 def values_of(data: Any) -> Values:

@@ -79,14 +79,14 @@ def _write_results(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exc
     return targets[0] if len(targets) == 1 else tuple(targets)
 
 
-def _check_strides(x: Traced) -> None:
+def _check_strides(x: Traced, offset: Any) -> None:
     is_dense = not isinstance(x.source, Call) or x.source.function is torch.Tensor.contiguous
     if isinstance(x.source, torch.Tensor):
         is_dense = x.source.is_contiguous()
-    if not (is_dense or x.were_strides_read):
+    if not (is_dense or (x.were_strides_read and (offset is None or x.was_offset_read))):
         raise TraceError(
             f"{users_line()} gives as_strided strides for a memory layout that a model lacks; compute "
-            "them from the tensor's stride()"
+            "them from the tensor's stride(), and an offset from its storage_offset()"
         )
 
 
@@ -140,7 +140,7 @@ def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if op is aten.is_nonzero.default:
         return bool(args[0])
     if op is aten.as_strided.default and not run.decomposing:
-        _check_strides(args[0])
+        _check_strides(args[0], _named(op, args, kwargs).get("storage_offset"))
     refuse_training(plan.name, _named(op, args, kwargs))
     refusals: list[Exception] = []
     for attempt in _attempts(run, op, args, kwargs):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -44,6 +45,7 @@ class Plan(NamedTuple):
     is_torch: bool
     is_query: bool
     is_random: bool
+    is_pointwise: bool
     is_in_place: bool
 
     @property
@@ -56,10 +58,10 @@ class Plan(NamedTuple):
         )
 
 
-def _is_random(name: str) -> bool:
+def _has_tag(name: str, tag: Any) -> bool:
     packet = getattr(_private.aten, name, None)
     return isinstance(packet, _private.OpPacket) and any(
-        torch.Tag.nondeterministic_seeded in getattr(packet, overload).tags for overload in packet.overloads()
+        tag in getattr(packet, overload).tags for overload in packet.overloads()
     )
 
 
@@ -75,7 +77,9 @@ def plan_for(function: Any) -> Plan:
         _own.takes_parameters(own),
         is_torch,
         is_query=name in _QUERIES or (name == "__get__" and not _own.is_tensor_property(function)),
-        is_random=is_torch and _is_random(name),
+        is_random=is_torch and _has_tag(name, torch.Tag.nondeterministic_seeded),
+        is_pointwise=is_torch
+        and (_has_tag(name, torch.Tag.pointwise) or (name.endswith("__") and name not in _INDEXING)),
         is_in_place=name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")),
     )
 
@@ -146,6 +150,20 @@ def _refuse_ambiguous(run: Run, sizes: Any) -> None:
         )
 
 
+def _arange_of_reals(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """torch counts the elements in float64, but for int64 it first cuts off the fractions."""
+    dtype = kwargs.get("dtype") or torch.float32
+
+    def bound(x: Any) -> Any:
+        if dtype == torch.int64 and isinstance(x, Real | float):
+            return math.trunc(x)
+        return run.trace(torch.scalar_tensor, (x,), {"dtype": torch.float64}) if isinstance(x, Real) else x
+
+    keywords = {name: bound(x) for name, x in kwargs.items()}
+    keywords["dtype"] = torch.int64 if dtype == torch.int64 else torch.float64
+    return run.trace(torch.Tensor.to, (run.trace(torch.arange, tuple(map(bound, args)), keywords), dtype), {})
+
+
 def _for_autograd(run: Run, function: Any, name: str, args: tuple[Any, ...]) -> Any:
     if name == "__set__" and function.__self__.__name__ == "data" and args[0] is not args[1]:
         target, source = args
@@ -178,11 +196,7 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     elif function is torch.nn.functional.pad and run.path.facts:
         args = _without_cropping(run, *args, **kwargs)
     elif function is torch.arange and any(type(x) is Real for x in (*args, *kwargs.values())):
-        dtype = kwargs.get("dtype") or torch.float32
-        if dtype.is_floating_point and dtype != torch.float64:  # torch counts the elements in float64
-            return run.trace(
-                torch.Tensor.to, (run.trace(function, args, kwargs | {"dtype": torch.float64}), dtype), {}
-            )
+        return _arange_of_reals(run, args, kwargs)
     elif kwargs and inspect.isfunction(function):
         given = dict(zip(function.__code__.co_varnames, args, strict=False))
         refuse_training(name, given | kwargs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from oxtrace._cache import cached
@@ -79,13 +79,19 @@ class Claim(NamedTuple):
         return Span(low=0) if holds else Span(high=-1)
 
 
+def _offsets(size: Any, other: Any) -> Iterator[tuple[int, int]]:
+    """The signs and numbers for which `size` is `sign * other + number`."""
+    for sign in (1, -1):
+        if isinstance(offset := size - sign * other, int):
+            yield sign, offset
+
+
 def _related(size: int | Dim, spans: list[tuple[Any, Span]]) -> Span:
     """What follows from the spans of expressions that differ from this one only by a sign and a number."""
     span = Span.of(size)
     for known, known_span in spans:
-        for sign in (1, -1):
-            if isinstance(offset := size - sign * known, int):
-                span &= known_span.mapped(sign, offset)
+        for sign, offset in _offsets(size, known):
+            span &= known_span.mapped(sign, offset)
     return span
 
 
@@ -106,15 +112,15 @@ class Facts:
     def assume(self, claim: Claim, holds: bool) -> None:
         difference = claim.difference
         span = self.span(difference) & claim.span(holds)
+        # The new span includes what was known of the expressions that it is related to.
+        self._spans = [known for known in self._spans if not any(_offsets(difference, known[0]))]
         self._spans.append((difference, span))
         self._zeros.clear()
         names = symbols(difference)
         if len(names) == 1:
             symbol = Dim("s")
-            expression = substitute(difference, lambda _: symbol)
-            for sign in (1, -1):
-                if isinstance(offset := symbol - sign * expression, int):
-                    self._symbols[names[0]] = span.mapped(sign, offset)
+            for sign, offset in _offsets(symbol, substitute(difference, lambda _: symbol)):
+                self._symbols[names[0]] = span.mapped(sign, offset)
 
     def span(self, size: int | Dim) -> Span:
         if isinstance(size, int) or not self._spans:

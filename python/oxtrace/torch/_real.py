@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from oxtrace import _core
+from oxtrace._arrays import as_array
 from oxtrace._errors import TraceError
+from oxtrace.nn._values import LARGEST_COPIED
 from oxtrace.torch import _private
 from oxtrace.torch._objects import Snapshot
 from oxtrace.torch._path import users_line
@@ -28,10 +30,15 @@ def _keeps_no_state(what: str) -> TraceError:
     )
 
 
+def _fingerprint(tensor: torch.Tensor) -> int:
+    return _core.fingerprint(as_array(tensor))
+
+
 class RealTensors:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._twins: dict[int, Traced] = {}
+        self._fingerprints: dict[int, int] = {}  # of constants as they were adopted
         self._adopted_memory: dict[int, list[Traced]] = {}
         self._own_memory: dict[int, torch.Tensor] = {}  # what this run allocated
         self._views: dict[int, tuple[torch.Tensor, Call, int]] = {}
@@ -62,6 +69,11 @@ class RealTensors:
     def twin(self, tensor: torch.Tensor) -> Traced:
         if id(tensor) not in self._twins:
             self._twins[id(tensor)] = self._adopt(tensor)
+        elif id(tensor) in self._fingerprints and self._fingerprints[id(tensor)] != _fingerprint(tensor):
+            raise TraceError(
+                f"{users_line()} uses a tensor that was changed without torch, as through a NumPy array, "
+                "since its first use; change it with torch's functions, or make a new one"
+            )
         return self._twins[id(tensor)]
 
     def root_of(self, tensor: Traced) -> Traced | None:
@@ -85,6 +97,8 @@ class RealTensors:
             data = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
             run.has_complex |= tensor.is_complex()
             twin.value = _core.as_tensor(data, None)
+            if tensor.nbytes <= LARGEST_COPIED and not tensor.is_complex():  # export checks the larger ones
+                self._fingerprints[id(tensor)] = _fingerprint(tensor)
         self._adopted_memory.setdefault(_private.storage_id(tensor), []).append(twin)
         return twin
 

@@ -21,9 +21,8 @@ def key_for(target: Any) -> Any:
     key = _private.registry_key(target)
     if isinstance(key, _private.OpOverload | _private.OpPacket | torch.nn.Module):
         return key
-    if isinstance(owner := getattr(key, "__self__", None), type) and issubclass(
-        owner, torch.autograd.Function
-    ):
+    owner = getattr(key, "__self__", None)
+    if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
         return owner
     if isinstance(key, type) and issubclass(key, torch.nn.Module | torch.autograd.Function):
         return key

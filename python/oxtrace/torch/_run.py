@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     from oxtrace.torch._wrap import Session
 
 
+def _is_pointwise(function: Any) -> bool:
+    return type(function) is not Port and _dispatch.plan_for(function).is_pointwise
+
+
 class Run(TorchFunctionMode):
     def __init__(self, session: Session, path: Path) -> None:
         self.session, self.path = session, path
@@ -140,7 +144,7 @@ class Run(TorchFunctionMode):
                 return value.parameter if takes_parameters and value.parameter is not None else value.value
             if isinstance(value, SYMBOLIC):
                 depends_on |= Depends.SIZES if isinstance(value.node.value, Dim) else Depends.DATA
-                return self._number(value.node, (args, kwargs))
+                return self._number(value.node, function, (args, kwargs))
             return _core.as_dtype(value) if isinstance(value, torch.dtype) else value
 
         values, keywords = mapped(args, unwrapped), kwargs and mapped(kwargs, unwrapped)
@@ -166,17 +170,29 @@ class Run(TorchFunctionMode):
             checker(result)
         return result
 
-    def _number(self, node: Node, partners: Any) -> Any:
+    def _number(self, node: Node, function: Any, partners: Any) -> Any:
         """A symbolic number as an operand that promotes as Python's does."""
         value = operand(node.value)
         if not isinstance(value, Traced):
             return value
-        if node.kind is not float:
-            return value.value.to(np.int64 if node.kind is int else np.bool_)
+        if node.kind is bool:
+            return value.value.to(np.bool_)
         found: list[Any] = []
         mapped(partners, found.append)
-        is_double = any(getattr(x, "dtype", x) is torch.float64 for x in found)
-        return value.value.to(np.float64 if is_double else np.float32)
+        tensors = [x for x in found if type(x) is Traced]
+        dtype = torch.int64 if node.kind is int else torch.float32
+        if node.kind is float and any(getattr(x, "dtype", x) is torch.float64 for x in found):
+            dtype = torch.float64
+        elif tensors and not any(x.ndim for x in tensors) and _is_pointwise(function):
+            # A scalar tensor would outweigh the others, where a number does not.
+            common = functools.reduce(torch.promote_types, [x.dtype for x in tensors])
+            if (
+                common != torch.bool
+                and not common.is_complex
+                and common.is_floating_point == (node.kind is float)
+            ):
+                dtype = common
+        return value.value.to(_core.as_dtype(dtype))
 
     def _result(self, value: Any, call: Call, position: int, depends_on: int, given: list[Traced]) -> Any:
         if type(value) is not Tensor:
@@ -218,9 +234,8 @@ class Run(TorchFunctionMode):
 
     def written(self) -> dict[int, Traced]:
         """By id, the tensors that a write may have changed directly. Their views may have changed too."""
-        if self._targets:
-            self._written |= ancestry(self._targets, first_arguments_only=True)
-            self._targets.clear()
+        ancestry(self._targets, self._written, first_arguments_only=True)
+        self._targets.clear()
         return self._written
 
     def can_evaluate(self, tensor: Traced) -> bool:

@@ -75,7 +75,11 @@ class Comparison:
         name = getattr(call.function, "__name__", "") if type(call) is Call else ""
         if name not in _MAY_CHANGE_NOTHING or not call.args or not isinstance(call.args[0], Traced):
             return False
-        if name == "pad" and id(tensor) not in self._written and not self._usual.writes[call.writes_before :]:
+        if (
+            name == "pad"
+            and id(tensor) not in self._written
+            and len(self._usual.writes) <= call.writes_before
+        ):
             return all(
                 isinstance(n, int | Dim) and self._facts.equal(n, 0) for n in map(_number, call.args[1])
             )
@@ -135,9 +139,8 @@ class Comparison:
             if a.kwargs or b.kwargs:
                 self._pending.append((a.kwargs, b.kwargs))
             self._queue(a.args, b.args)
-            return a.function == b.function and (len(a.args), a.writes_before) == (
-                len(b.args),
-                b.writes_before,
+            return (
+                a.function == b.function and len(a.args) == len(b.args) and a.writes_before == b.writes_before
             )
         if type(a) in (int, Dim) and type(b) in (int, Dim):
             return self._facts.equal(a, b)

@@ -29,7 +29,8 @@ _LARGEST_WEIGHT = 1e4  # from here on it is a mask
 
 def _is_learnt(value: ir.Value, array: np.ndarray[Any, Any], is_loaded: bool) -> bool:
     uses = value.uses()
-    if not is_float(array.dtype) or any(i >= _LEADING_WEIGHTS.get(node.op_type, i + 1) for node, i in uses):
+    is_setting = any(index >= _LEADING_WEIGHTS.get(node.op_type, index + 1) for node, index in uses)
+    if is_setting or not is_float(array.dtype):
         return False
     name = value.name or ""
     if not is_loaded or name.endswith(("weight", "bias")):
@@ -56,7 +57,7 @@ def _give_safe_names(model: ir.Model) -> None:
 
 
 def _converted(model: ir.Model) -> torch.nn.Module:
-    onnx2fx = require("onnx2fx", "train", "to_module")
+    import onnx2fx
     import onnx_ir as ir
 
     _give_safe_names(model)

@@ -76,7 +76,7 @@ class Traced(torch.Tensor):
     depends_on = Depends.DATA
     parameter: Any = None  # oxtrace.nn's, which is stored in the layout that its first user needs
     root = 0  # the id of the real tensor that it may be a view of
-    were_strides_read = False
+    were_strides_read = was_offset_read = False
     _dtype: torch.dtype
     _asked: tuple[int, Any] | None = None  # about its truth, and after how many writes
 
@@ -165,6 +165,10 @@ class Traced(torch.Tensor):
         strides = self.contiguous_strides()
         return strides if dim is None else strides[dim]
 
+    def storage_offset(self) -> int:
+        self.was_offset_read = True
+        return 0
+
     def contiguous_strides(self) -> tuple[Any, ...]:
         return tuple(symbolic(math.prod(self.sizes[i + 1 :])) for i in range(len(self.sizes)))
 
@@ -233,9 +237,14 @@ def tensors_in(value: Any) -> Iterator[Any]:
         yield from tensors_in(value.node.value)
 
 
-def ancestry(tensors: list[Traced], *, first_arguments_only: bool = False) -> dict[int, Traced]:
-    """By id, the tensors and all that they were computed from. A view's base is its first argument."""
-    found: dict[int, Traced] = {}
+def ancestry(
+    tensors: list[Traced], found: dict[int, Traced] | None = None, *, first_arguments_only: bool = False
+) -> dict[int, Traced]:
+    """By id, the tensors and all that they were computed from. A view's base is its first argument.
+
+    They are added to `found`, and what that holds already is not followed again.
+    """
+    found = {} if found is None else found
     pending = list(tensors)
     while pending:
         tensor = pending.pop()
