@@ -21,9 +21,12 @@ SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-rec
 DEBUG_FLAGS := -O1 -g -fno-omit-frame-pointer -DOX_DEBUG $(SANITIZERS)
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 FUZZ_SECONDS ?= 1200
+NEWEST_VERSION := 3.15
+NEWEST := build/python-$(NEWEST_VERSION)
+CONDA ?= $(or $(shell command -v micromamba),conda)
 
-.PHONY: demo build test test-models test-sanitized test-without-torch test-install lint format bench fuzz \
-	generate clean
+.PHONY: demo build test test-models test-sanitized test-without-torch test-newest-python test-install lint \
+	format bench fuzz generate clean
 
 demo: build $(VENV)/.has-run
 	$(PY) docs/examples/mask_decoder.py
@@ -55,6 +58,13 @@ test-sanitized: build $(VENV)/.has-test
 test-without-torch: build $(VENV)/.has-test-core
 	@tools/system-package graphviz
 	$(PY) -m pytest -q -m "not models" --without-torch $(TESTS)
+
+# onnxruntime has no build for the newest Python yet, so the tests ask the one in the usual environment.
+test-newest-python: $(NEWEST)/bin/python $(VENV)/.has-test
+	ONNXRUNTIME_PYTHON=$(abspath $(PY)) $(MAKE) test-without-torch PYTHON=$< VENV=$(NEWEST)-venv
+
+$(NEWEST)/bin/python:
+	$(CONDA) create --yes --quiet --prefix $(abspath $(NEWEST)) --channel conda-forge python=$(NEWEST_VERSION)
 
 test-install: $(VENV)/.has-package
 	@tools/system-package protobuf-c
@@ -100,7 +110,7 @@ $(VENV)/.has-%: pyproject.toml | $(VENV)/pyvenv.cfg
 	@$(PY) tools/requirements.py $* > $@.$$$$; \
 	cmp -s $@.$$$$ $@ || $(PY) -m pip install --quiet -r $@.$$$$ && mv $@.$$$$ $@
 
-$(OBJECTS)/python-includes: | $(VENV)/.has-base
+$(OBJECTS)/python-includes: $(VENV)/.has-base
 	@tools/system-package protobuf-c
 	@mkdir -p $(@D)
 	@$(PY) -c "import numpy, sysconfig; print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())" > $@

@@ -1,4 +1,5 @@
 import pytest
+import remote_runtime
 
 ABSENT_WITHOUT_TORCH = {"torch", "transformers", "onnx2fx", "onnxruntime_extensions"}
 
@@ -7,14 +8,19 @@ def pytest_addoption(parser):
     parser.addoption("--without-torch", action="store_true", help="skip what needs a package built on torch")
 
 
-def needs_an_absent_package(config, error):
+def skip_if_absent(config, error):
     while error is not None and not isinstance(error, ImportError):
         error = error.__cause__
-    return (
-        config.getoption("--without-torch")
-        and error
-        and (error.name or "").split(".")[0] in ABSENT_WITHOUT_TORCH
-    )
+    package = (getattr(error, "name", None) or "").split(".")[0]
+    if (config.getoption("--without-torch") and package in ABSENT_WITHOUT_TORCH) or (
+        remote_runtime.PYTHON and package == "onnxruntime"
+    ):
+        pytest.skip(f"needs {package}")
+
+
+def pytest_runtest_setup(item):
+    if remote_runtime.PYTHON and item.get_closest_marker("onnxruntime"):
+        pytest.skip("needs onnxruntime")
 
 
 class Module(pytest.Module):
@@ -22,8 +28,7 @@ class Module(pytest.Module):
         try:
             return super().collect()
         except self.CollectError as error:
-            if needs_an_absent_package(self.config, error):
-                pytest.skip("needs torch")
+            skip_if_absent(self.config, error)
             raise
 
 
@@ -36,6 +41,5 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     except ImportError as error:
-        if needs_an_absent_package(item.config, error):
-            pytest.skip("needs torch")
+        skip_if_absent(item.config, error)
         raise

@@ -4,11 +4,9 @@ import itertools
 
 import numpy as np
 import onnx
-import onnxruntime
+import remote_runtime
 
 import oxtrace
-
-onnxruntime.set_default_logger_severity(4)
 
 
 def session(model):
@@ -17,10 +15,8 @@ def session(model):
         model = model.to_bytes()
     elif isinstance(model, onnx.ModelProto):
         model = model.SerializeToString()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
     source = model if isinstance(model, bytes) else str(model)
-    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    return (remote_runtime.RemoteSession if remote_runtime.PYTHON else remote_runtime.local_session)(source)
 
 
 def checked(graph):

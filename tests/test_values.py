@@ -204,6 +204,7 @@ def test_eager_raises_at_the_line_and_leaves_the_graph_usable():
     assert g.to_proto().graph.node[0].name == "embed/Neg_1"
 
 
+@pytest.mark.onnxruntime
 def test_a_failure_in_a_body_names_the_line_in_the_body():
     lines = []
 
@@ -227,6 +228,7 @@ def test_eager_checks_declared_shapes():
         assert oxtrace.annotate(found, shape=[2, 5]).shape == (2, 5)
 
 
+@pytest.mark.onnxruntime
 def test_eager_checks_a_custom_rule():
     oxtrace.register_op("com.microsoft", "ExpandDims", lambda x, axis: x)
     try:
