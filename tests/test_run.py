@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support import run
 
 import oxtrace
 from oxtrace import ValueType, _eager, _engine, _run, op
@@ -52,6 +53,7 @@ def test_run_checks_the_feeds(feeds, error, message):
     assert isinstance(info.value, oxtrace.TraceError)
 
 
+@pytest.mark.onnxruntime
 def test_a_failure_names_the_line_that_recorded_the_node(capfd):
     g, line = lookup()
     with pytest.raises(oxtrace.TraceError, match=r"^Gather.*out of data bounds") as info:
@@ -80,6 +82,7 @@ def test_run_follows_a_trace_that_goes_on():
         assert_array_equal(g.run({"x": X})["b"], abs(X))
 
 
+@pytest.mark.onnxruntime
 def test_run_goes_through_external_data_past_the_limit(monkeypatch):
     monkeypatch.setattr(_run, "LARGEST_MODEL", 1000)
     monkeypatch.setattr(_run._steps, "compute", None)
@@ -89,6 +92,7 @@ def test_run_goes_through_external_data_past_the_limit(monkeypatch):
     assert_allclose(g.run({"x": X})["y"], X @ weight, atol=1e-5)
 
 
+@pytest.mark.onnxruntime
 def test_the_reference_serves_only_for_the_node_without_a_kernel():
     with oxtrace.trace() as g:
         doubled = op.Mul(g.input("x", "bfloat16", [2, 3]), 2.0)
@@ -141,6 +145,15 @@ def test_literals_outside_a_trace_follow_the_rules_inside():
         op.Mul(np.int64([1]), 0.5)
     with pytest.raises(oxtrace.ShapeError):
         op.MatMul(X, X)
+
+
+@pytest.mark.parametrize("name", ["Softmax", "LogSoftmax", "Hardmax"])
+def test_the_reference_gives_an_old_op_its_old_meaning(name):
+    x = np.random.default_rng(0).standard_normal((2, 3, 4), np.float32)
+    with oxtrace.trace(opset=11) as g:
+        g.output("y", getattr(op, name)(g.input("x", np.float32, x.shape), axis=1))
+    (result,) = _engine._Reference(g.to_bytes(), "not asked")([x])
+    assert_allclose(result, run(g, x=x), rtol=1e-5)
 
 
 def test_ops_of_other_opsets_outside_a_trace():
@@ -214,6 +227,7 @@ def test_custom_op_libraries_and_providers():
     ("hidden", "expected"),
     [(["onnxruntime"], "[2.]"), (["onnx"], "[2.]"), (["onnx", "onnxruntime"], "oxtrace[run]")],
 )
+@pytest.mark.onnxruntime
 def test_either_engine_serves_alone(hidden, expected):
     code = f"""
 import sys
@@ -240,6 +254,7 @@ def test_a_loaded_model_runs_as_onnxruntime_would_run_it():
     assert g.rename({"y": "z"}).run({"a": [], "b": []})["z"].tolist() == [10]
 
 
+@pytest.mark.onnxruntime
 def test_a_loaded_model_without_a_kernel_or_with_a_failure():
     g = parsed("g (bfloat16[2] x, int64 i = {1}) => (bfloat16 y) { t = Mul(x, x)\n y = Gather(t, i) }")
     x = np.array([2, 3], ml_dtypes.bfloat16)

@@ -12,6 +12,8 @@ from oxtrace._types import ValueType
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
 
+_FITTING_OPSET = 11  # an older trace would refuse many an If
+
 Parameter = tuple[str, _core.Tensor, bool]  # the last says whether it may be left out
 
 
@@ -62,9 +64,9 @@ def call(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return outputs[0] if len(outputs) == 1 else outputs
 
 
-def fitting_trace(loaded: Graph) -> Graph:
-    """A new trace that changes little of a loaded graph. Before opset 11, it would refuse many an If."""
-    return type(loaded)(loaded.name or "model", min(max(loaded.opset, 11), _core.NEWEST_OPSET))
+def fitting_trace(loaded: Graph, oldest_opset: int = _FITTING_OPSET) -> Graph:
+    """A new trace that changes little of a loaded graph."""
+    return type(loaded)(loaded.name or "model", min(max(loaded.opset, oldest_opset), _core.NEWEST_OPSET))
 
 
 def _unnamed(declared: ValueType) -> ValueType:
@@ -72,10 +74,10 @@ def _unnamed(declared: ValueType) -> ValueType:
     return declared._replace(shape=shape, element=declared.element and _unnamed(declared.element))
 
 
-def retraced(graph: Graph, given: Container[str]) -> Graph:
+def retraced(graph: Graph, given: Container[str], oldest_opset: int = _FITTING_OPSET) -> Graph:
     """A trace that calls a loaded graph on these inputs, and so has checked nodes and inferred shapes."""
     parameters = _core.parameters(graph)
-    with fitting_trace(graph) as trace:
+    with fitting_trace(graph, oldest_opset) as trace:
         inputs = [
             trace.input(name, _unnamed(tensor.value_type)) if name in given else None
             for name, tensor, _ in parameters

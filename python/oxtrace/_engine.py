@@ -15,7 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxtrace import _core
+from oxtrace._call import retraced
 from oxtrace._errors import ArgumentError, BadValueError, require
+from oxtrace._graph import DEFAULT_OPSET
+from oxtrace._load import load
 from oxtrace._types import Value
 
 MOST_SESSIONS, MOST_THREADED_SESSIONS = 512, 32
@@ -171,6 +174,14 @@ class Session:
         return outputs
 
 
+def _upgraded(model: bytes) -> bytes:
+    """onnx.reference gives several ops their newest meaning in any opset: Softmax before 13, for one."""
+    graph = load(model)
+    if graph.opset >= DEFAULT_OPSET:
+        return model
+    return retraced(graph, graph.inputs, DEFAULT_OPSET).to_bytes()
+
+
 class _Reference:
     """A model in onnx.reference."""
 
@@ -182,10 +193,9 @@ class _Reference:
             require("onnxruntime", "run", "Computing values")
             require("onnx", "onnx", f"Computing what onnxruntime cannot ({why})")
             raise
-        proto = onnx.ModelProto.FromString(model)
-        self._types = [output.type for output in proto.graph.output]
+        self._types = [output.type for output in onnx.ModelProto.FromString(model).graph.output]
         try:
-            self._evaluator = onnx.reference.ReferenceEvaluator(proto)
+            self._evaluator = onnx.reference.ReferenceEvaluator(_upgraded(model))
         except Exception as error:
             reason = str(error).partition(", found\n")[0].partition("\n")[0]
             raise NoKernelError(
