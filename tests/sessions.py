@@ -141,7 +141,7 @@ class Session(stateful.RuleBasedStateMachine):
         self.tensors = [self.g.input(f"x{i}", dtypes[i], shapes[i]) for i in range(4)]
         if self.random.random() < 0.3:  # rules leave early where the rank is not known
             shape = self.g.input("shape", np.int64, [None])
-            self.tensors += [op.Reshape(tensor, shape) for tensor in self.tensors[:2]]
+            self.tensors += [op.Reshape(self.tensors[1], shape), op.Reshape([1, 2], shape)]
         self.dims = [oxtrace.Dim("n")]
 
     def keep(self, results):

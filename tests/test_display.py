@@ -308,3 +308,10 @@ def test_an_empty_graph_is_shown():
     with oxtrace.trace() as g:
         assert g.summary().split()[-4:] == ["main", "0", "0", "0"]
         assert texts(g.to_svg()) == []
+
+
+def test_summary_shows_the_first_outputs_of_a_node_that_has_many():
+    with oxtrace.trace() as g:
+        for i, y in enumerate(op.DynamicQuantizeLinear(g.input("x", np.float32, [7]))):
+            g.output(f"y{i}", y)
+    assert "uint8[7], float32[] and 1 more" in g.summary()

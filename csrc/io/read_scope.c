@@ -22,8 +22,9 @@ static bool find_metadata(ox_graph *g, ox_bytes node, const char *key, ox_bytes 
 }
 
 static ox_bytes before_last_slash(ox_bytes text) {
-    while (text.size && text.data[--text.size] != '/') {
-    }
+    while (text.size && text.data[text.size - 1] != '/')
+        text.size--;
+    text.size -= text.size > 0;
     return text;
 }
 

@@ -31,13 +31,14 @@ class _Row(NamedTuple):
 
 
 def _results(outline: Outline, group: Indices, count: int) -> list[tuple[list[int], int]]:
-    # A scope's main result tends to come last, after such by-products as sizes and masks.
+    # A scope's main result tends to come last, after such by-products as sizes and masks, and to be the
+    # first output of its node.
     reads = outline.leaving(group)
     reads = reads[np.unique(reads["value"], return_index=True)[1]]
-    reads = reads[np.lexsort((reads["maker"], group[reads["maker"]]))]
+    reads = reads[np.lexsort((-reads["value"], reads["maker"], group[reads["maker"]]))]
     ends = np.searchsorted(group[reads["maker"]], range(count + 1)).tolist()
     return [
-        (reads["value"][start:end][-_MOST_SHAPES:].tolist(), end - start - _MOST_SHAPES)
+        (sorted(reads["value"][start:end][-_MOST_SHAPES:].tolist()), end - start - _MOST_SHAPES)
         for start, end in itertools.pairwise(ends)
     ]
 
