@@ -1,3 +1,8 @@
+import collections
+import contextvars
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from support import checked, dims, op_types, run
@@ -215,3 +220,52 @@ def test_the_deepest_nesting_can_be_read_back_and_a_deeper_one_is_refused():
             nested(p, x, 31)
         g.output("y", nested(p, x, 30))
     assert checked(g).graph.node[0].op_type == "If"
+
+
+def test_a_nest_that_grows_in_its_loop_is_refused():
+    with oxtrace.trace() as g:
+        carry = [g.input("x", F, [2])]
+
+        def body(i, items):
+            carry.append(items[0])
+            return items * 2
+
+        with pytest.raises(oxtrace.TraceError, match="carries 1 values"):
+            oxtrace.fori_loop(0, 2, body, carry)
+
+
+def test_nests_keep_their_classes():
+    Pair = collections.namedtuple("Pair", "first second")
+    with oxtrace.trace() as g:
+        x = g.input("x", F, [2])
+        init = collections.OrderedDict(b=Pair(x, None), a=[x + 1])
+        last = oxtrace.fori_loop(0, 3, lambda i, c: {"a": [c["a"][0] * 2], "b": (-c["b"].first, None)}, init)
+        assert (type(last), list(last), type(last["b"])) == (collections.OrderedDict, ["b", "a"], Pair)
+        g.output("a", last["a"][0])
+        g.output("b", last["b"].first)
+    assert [y.tolist() for y in run(g, x=F([1, 2]))] == [[16, 24], [-1, -2]]
+
+
+def test_threads_that_trace_bodies_of_one_graph_get_trace_errors():
+    both_inside = threading.Barrier(2, timeout=60)
+    first_is_done = threading.Event()
+
+    def inner():
+        both_inside.wait()
+        first_is_done.wait(60)
+        return -x
+
+    def outer():
+        second.append(pool.submit(contextvars.copy_context().run, oxtrace.function(inner)))
+        both_inside.wait()
+        return abs(x)
+
+    with oxtrace.trace() as g, ThreadPoolExecutor(1) as pool:
+        x, second = g.input("x", F, [2]), []
+        with pytest.raises(oxtrace.TraceError, match="two threads"):
+            oxtrace.function(outer)()
+        first_is_done.set()
+        with pytest.raises(oxtrace.TraceError, match="two threads"):
+            second[0].result()
+        g.output("y", x + 1)
+    assert run(g, x=F([1, 2])).tolist() == [2, 3]

@@ -287,3 +287,9 @@ def test_random_proofs_hold(seed):
                     truths = {apply(compare, x, y) for x, y in zip(a_values, b_values, strict=True)}
                     assert truths <= {verdict, None}, (str(a), compare.__name__, str(b))
     assert proved > 100
+
+
+@pytest.mark.parametrize("name", ["", "?"])
+def test_a_dim_needs_a_name(name):
+    with pytest.raises(oxtrace.ShapeError, match="needs a name"):
+        oxtrace.Dim(name)

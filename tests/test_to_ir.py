@@ -103,3 +103,10 @@ def test_sparse_initializers_are_not_dropped():
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [4]))
     with pytest.raises(oxtrace.ModelError, match="sparse initializers"):
         oxtrace.load(model).to_ir()
+
+
+def test_a_type_that_onnx_ir_lacks_is_named():
+    with oxtrace.trace() as g:
+        g.output("y", op.ZipMap(g.input("x", F, [1, 2]), classlabels_int64s=[0, 1]))
+    with pytest.raises(oxtrace.ModelError, match="Map types"):
+        g.to_ir()

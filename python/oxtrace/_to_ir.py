@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from oxtrace import _core
+from oxtrace._errors import ModelError
 from oxtrace._ir_graph import GraphReader, UnusualGraphError
 
 if TYPE_CHECKING:
@@ -80,8 +81,7 @@ class _Weights:
             node.attributes[old.name] = ir.Attr(old.name, old.type, value, doc_string=old.doc_string)
 
 
-def _read_model(encoded: bytes, weights: _Weights, is_loaded: bool) -> ir.Model:
-    proto = onnx.ModelProto.FromString(encoded)
+def _read_quickly(proto: onnx.ModelProto, weights: _Weights, is_loaded: bool) -> ir.Model:
     has_stray_types = is_loaded and proto.functions and proto.ir_version < _FUNCTIONS_HOLD_THEIR_TYPES
     if proto.configuration or has_stray_types:
         raise UnusualGraphError
@@ -93,21 +93,31 @@ def _read_model(encoded: bytes, weights: _Weights, is_loaded: bool) -> ir.Model:
     return model
 
 
-def to_ir(graph: Graph) -> ir.Model:
+def _read(graph: Graph) -> ir.Model:
     encoding = graph._encode(graph.metadata, _LOCATION)
     encoded, values = encoding.to_bytes(), encoding.external_values()
-    was_collecting = gc.isenabled()
-    gc.disable()  # all that is made here stays alive, so the collector's many passes would find nothing
     try:
         weights = _Weights(graph, values)
-        model = _read_model(encoded, weights, _core.is_loaded(graph))
+        model = _read_quickly(onnx.ModelProto.FromString(encoded), weights, _core.is_loaded(graph))
     except UnusualGraphError:
         weights = _Weights(graph, values)
         model = ir.serde.deserialize_model(onnx.ModelProto.FromString(encoded))
-    finally:
-        if was_collecting:
-            gc.enable()
     weights.fill(model.graph)
     for function in model.functions.values():
         weights.fill(function)
     return model
+
+
+def to_ir(graph: Graph) -> ir.Model:
+    was_collecting = gc.isenabled()
+    gc.disable()  # all that is made here stays alive, so the collector's many passes would find nothing
+    try:
+        return _read(graph)
+    except ir.serde.SerdeError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise ModelError(f"onnx_ir cannot hold this model, though to_proto can: {cause}") from error
+    finally:
+        if was_collecting:
+            gc.enable()
