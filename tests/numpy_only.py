@@ -20,9 +20,12 @@ assert "kernel_shape" in inspect.signature(op.Conv).parameters
 optional_features = [
     ("onnx", g.to_proto),
     ("onnx", g.to_ir),
+    ("onnx", g.__str__),
+    ("run", lambda: g.run({"x": np.ones((1, 4), np.float32)})),
     ("run", y.numpy),
     ("run", lambda: op.Relu(np.ones(1))),
     ("torch", lambda: importlib.import_module("oxtrace.torch").wrap(abs)),
+    ("torch", lambda: importlib.import_module("oxtrace.torch").to_module(g)),
     ("torch", lambda: importlib.import_module("oxtrace.onnxscript").wrap(abs)),
 ]
 for extra, feature in optional_features:

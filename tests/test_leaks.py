@@ -163,3 +163,20 @@ def test_each_allocation_may_fail(program):
             f"allocation {position} failed unnoticed"
         )
     assert position > 50 and result == expected
+
+
+@pytest.mark.parametrize("program", [programs.operators, programs.tensor_syntax, programs.modules])
+def test_each_of_the_interpreters_allocations_may_fail(program):
+    hooks = pytest.importorskip("_testcapi")
+    expected, failures = program(), 0
+    for position in range(600):
+        hooks.set_nomemory(position, position + 1)
+        try:
+            result = program()
+        except MemoryError:
+            result = expected
+            failures += 1
+        finally:
+            hooks.remove_mem_hooks()
+        assert result == expected
+    assert failures > 50

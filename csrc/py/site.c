@@ -10,7 +10,7 @@ typedef struct {
 static bool is_library(PyFrameObject *frame) {
     static const char *const packages[] = {"oxtrace", "torch", "onnxscript", "onnx_ir"};
     PyObject *globals = PyFrame_GetGlobals(frame);
-    PyObject *module = PyDict_GetItemString(globals, "__name__");
+    PyObject *module = PyMapping_GetItemString(globals, "__name__");
     const char *name = module && PyUnicode_Check(module) ? PyUnicode_AsUTF8(module) : "";
     bool is_found = false;
     for (uint32_t i = 0; name && i < OX_COUNT(packages); i++) {
@@ -18,7 +18,8 @@ static bool is_library(PyFrameObject *frame) {
         is_found |= strncmp(name, packages[i], size) == 0 && (name[size] == '.' || !name[size]);
     }
     Py_DECREF(globals);
-    PyErr_Clear();
+    Py_XDECREF(module);
+    PyErr_Clear(); // without a usable name, it is no library
     return is_found;
 }
 
@@ -68,7 +69,7 @@ static ox_id current_site(oxpy_graph *graph) {
         frame = PyFrame_GetBack(frame);
         Py_XDECREF(frame); // it is running, so it lives on
     }
-    return 0;
+    return PyErr_Occurred() ? ox_fail(&graph->g.error, OX_E_HOST, "making a frame failed") : 0;
 }
 
 static inline void stamp_nodes(oxpy_graph *graph, ox_id first_node) {
