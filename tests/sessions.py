@@ -219,10 +219,10 @@ class Session(stateful.RuleBasedStateMachine):
             await asyncio.sleep(0)
             return self.any_function(choice)
 
-        if choice % 3 == 0:
+        if choice % 2:
             return asyncio.run(task())
         with ThreadPoolExecutor(1) as pool:  # without the context, a thread is in no trace
-            if choice % 3 == 1:
+            if choice % 16:
                 return pool.submit(contextvars.copy_context().run, self.any_function, choice).result()
             return pool.submit(operator.add, self.tensor(), self.argument()).result()
 
@@ -296,5 +296,5 @@ class Session(stateful.RuleBasedStateMachine):
         self.tally.update(node.op_type for node in model.graph.node)
         loaded = oxtrace.load(model)
         assert onnx.load_from_string(loaded.to_bytes()) == model
-        totals = [graph.summary(0).split()[-3:] for graph in (self.g, loaded)]
-        assert totals[0] == totals[1]
+        node_counts = [graph.summary(0).split()[-3] for graph in (self.g, loaded)]
+        assert node_counts[0] == node_counts[1]

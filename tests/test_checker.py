@@ -217,3 +217,9 @@ def test_batch_statistics_have_the_size_of_the_scale():
     with oxtrace.trace() as g:
         x = unranked(g, g.input("x", F, [2, 3]))
         assert op.BatchNormalization(x, X[0], X[0], x, x, training_mode=1)[1].shape == (3,)
+
+
+def test_pad_takes_axes_of_unknown_rank():
+    with oxtrace.trace() as g:
+        g.output("y", op.Pad(g.input("x", F, [2, 3]), [1, 0], None, unranked(g, np.int64([1]))))
+    np.testing.assert_array_equal(run(g, x=X, shape=[1]), np.pad(X, [(0, 0), (1, 0)]))

@@ -166,3 +166,12 @@ def test_ctrl_c_at_any_moment_leaves_the_trace_usable():
         gc.enable()
         signal.signal(signal.SIGALRM, previous)
     assert run(g, x=np.zeros((1, 4), F), p=True).tolist() == [[1] * 4]
+
+
+def test_a_known_tensor_is_not_taken_for_a_count_or_a_key():
+    with oxtrace.trace() as g:
+        huge = oxtrace.tensor(2**60)
+        with pytest.raises(CLEAR_ERRORS):
+            oxtrace.addcmul(huge, huge, "a")  # which `*` would repeat
+        g.output("y", oxtrace.norm(g.input("x", F, [2]), oxtrace.tensor(1)))
+    assert run(g, x=F([3, -4])) == 7

@@ -145,9 +145,11 @@ static ox_results repair_one_hot(ox_graph *g, const ox_node_spec *spec) {
     return only(g, OX_EMIT(g, Squeeze, ox_arg(row), ox_named("axes", ox_arg_int(axis + 1))));
 }
 
-// onnx reads constant axes only as int64.
+// onnx reads constant axes only as int64, and takes axes of unknown rank for absent ones.
 static ox_results repair_pad(ox_graph *g, const ox_node_spec *spec) {
     const ox_value *axes = input_at(g, spec, 3);
+    if (is_unranked(axes->type))
+        return with_shape(g, spec, 3, (ox_sym[]){-1}, 1);
     if (axes->type->dtype != OX_INT32 || !axes->content)
         return untouched;
     return with_input(g, spec, 3, ox_cast(g, spec->inputs[3], OX_INT64));

@@ -171,12 +171,12 @@ def lerp(input: Tensor, end: Any, weight: Any) -> Tensor:
 
 @elementwise
 def addcmul(input: Tensor, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Tensor:
-    return input.add(tensor_of(tensor1) * value * tensor2)
+    return input.add(tensor_of(tensor1).mul(value).mul(tensor2))
 
 
 @elementwise
 def addcdiv(input: Tensor, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Tensor:
-    return input.add(tensor_of(tensor1) * value / tensor2)
+    return input.add(tensor_of(tensor1).mul(value) / tensor2)
 
 
 @elementwise

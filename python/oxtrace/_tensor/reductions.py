@@ -125,7 +125,7 @@ def norm(input: Tensor, p: Any = 2, dim: Dims = None, keepdim: bool = False, *, 
     if isinstance(p, str):
         raise BadValueError(f"the norm {p!r} needs singular values, for which ONNX has no op")
     if p in (1, 2) and x.dim():
-        result = _NORMS[p](x, dim, keepdim)
+        result = _NORMS[int(p)](x, dim, keepdim)
     elif math.isinf(p):
         result = x.abs().amax(dim, keepdim) if p > 0 else x.abs().amin(dim, keepdim)
     elif p == 0:
