@@ -38,6 +38,12 @@ def written_in_place(lib):
     return mask
 
 
+def written_by_a_list(lib):
+    cube = lib.zeros(2, 2, 2)
+    cube[0, :, [0, 1]] = lib.tensor([[1.0, 2.0], [3.0, 4.0]])
+    return cube
+
+
 @pytest.mark.parametrize(
     "code",
     [
@@ -57,6 +63,9 @@ def written_in_place(lib):
         lambda lib: lib.tensor(X).mean(-1, True) + lib.tensor(X).sum(dim=0, keepdim=True),
         lambda lib: lib.tensor(X).max(1).values + lib.tensor(X).std(),
         lambda lib: lib.tensor(X).sum().sqrt(),
+        lambda lib: lib.tensor(X).nonzero(),
+        lambda lib: lib.tensor(X)[0, :, [1, 2]],
+        written_by_a_list,
         lambda lib: lib.tensor(X).to(lib.int32).squeeze(0).reshape(lib.tensor(X).size(0), -1),
         lambda lib: lib.cat(lib.tensor(X).chunk(2, -1), 0).softmax(-1),
     ],

@@ -46,7 +46,7 @@ T.arange(b, dtype=x.dtype); T.eye(a, b, dtype=x.dtype); x.scatter(2, i[..., :1].
 x.scatter_add(2, i.abs() % 4, y); x.index_put((k,), x.new_ones(()))
 x.scatter_reduce(2, i.abs() % 4, y, "amax"); x.unique(); x.diff(); x.reshape(b, a, 4); x.split([1, 3], -1)
 x.float(); x.abs().long(); x.bool(); x.half(); x.double(); x.int(); x.abs().byte(); x.abs().char(); x.short()
-x.bfloat16()
+x.relu().clamp(1, 3); x.bfloat16(); x.transpose(0, 1).float() @ w; x.movedim(0, -1) @ x[:, 0]
 """
 OTHERS = """
 x.view(a, b, 2, 2); x.view(a * b, 4); x.view(-1, 4); x.view(a, -1); x.view(b, a, -1); x.view(-1)

@@ -226,6 +226,35 @@ def test_a_write_shows_through_every_alias_or_raises(seed):
     assert sum(outcomes) > max(0.75 * len(outcomes), 60)
 
 
+# Pieces of the patterns that onnxruntime's optimizer rewrites.
+STEPS = """
+    u.relu(); u.clamp(1, 3); u.clamp(-3, -1); u * 2; u / 4; u * v; u + v; u.long(); u.float(); u.double()
+    u.bool().int(); T.where(~(u > 0), u, v); u.transpose(0, 1); u.mT; u.movedim(0, -1); u @ u.mT
+    u @ u.new_ones(u.shape[-1], 3) + 1; u.flatten(1); u.reshape(u.shape[::-1]); u.view_as(v); u[None]; u[-1]
+    u[..., 0] + u[..., 1]; u[..., :2] * u[..., -2:]; T.stack(u.unbind(-1)[::-1]); u[:, 1:]; u.flip(0)
+    u[T.arange(1, u.shape[0], 2)]; u[:, T.arange(u.shape[1] - 1, -1, -1)]; u[:1].expand_as(u)
+    u.repeat_interleave(2, 1); T.zeros_like(u) + v; u.sum(0, True); T.cat([u, v], -1)
+"""
+
+
+@pytest.mark.parametrize("seed", range(2 * ROUNDS))
+def test_chains_of_methods_survive_the_optimizer(seed):
+    rng, compared = random.Random(seed), 0
+    for _ in range(100):
+        lines = ["u, v = x, y"]
+        for step in rng.choices(STEPS.strip().replace("\n", ";").split(";"), k=6):
+            line = f"u, v = {step}, {rng.choice('uv')}"
+            if in_torch(program("\n".join([*lines, line, "out = u"])), [torch.zeros(2, 4, 4)] * 2):
+                lines.append(line)
+        source = "\n".join([*lines, "out = u"])
+        try:
+            compared += agree(rng, source, ["int32"] * 2, [("a", "b", 4)] * 2, choices=(1, 2, 4, 4))
+        except oxtrace.TraceError as error:
+            if "number of parts" not in str(error):  # `unbind` of a symbolic size
+                raise
+    assert compared > 150
+
+
 @pytest.mark.parametrize("opset", [13, 28])
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
 def test_integers_are_exact_over_their_whole_range(dtype, opset):

@@ -49,14 +49,16 @@ static inline ox_sym ox_sym_recall(ox_syms *syms, char sign, ox_sym (*operation)
                                    ox_sym a, ox_sym b) {
     if (syms->nesting)
         return operation(syms, a, b);
-    struct ox_sym_recent *recent =
-        &syms->recent[(((uint64_t)a * 31 + (uint64_t)b) * 64 + (uint64_t)sign) * OX_HASH_MULTIPLIER >>
-                      (64 - OX_SYM_RECENT_BITS)];
-    if (recent->sign == sign && recent->a == a && recent->b == b)
-        return recent->result;
+    uint64_t hash = (((uint64_t)a * 31 + (uint64_t)b) * 64 + (uint64_t)sign) * OX_HASH_MULTIPLIER;
+    struct ox_sym_recent *recent = syms->recent[hash >> (64 - OX_SYM_RECENT_BITS)];
+    for (int i = 0; i < OX_SYM_RECENT_WAYS; i++)
+        if (recent[i].sign == sign && recent[i].a == a && recent[i].b == b)
+            return recent[i].result;
     ox_sym result = operation(syms, a, b);
-    if (result != OX_UNKNOWN)
+    if (result != OX_UNKNOWN) {
+        memmove(recent + 1, recent, (OX_SYM_RECENT_WAYS - 1) * sizeof *recent);
         *recent = (struct ox_sym_recent){sign, a, b, result};
+    }
     return result;
 }
 

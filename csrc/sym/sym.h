@@ -64,7 +64,7 @@ typedef struct {
     ox_id argument;    // the first input that has it as a size, of the latest function with such an input
 } ox_expr_info;
 
-enum { OX_SYM_RECENT_BITS = 5 };
+enum { OX_SYM_RECENT_BITS = 3, OX_SYM_RECENT_WAYS = 4 };
 
 typedef struct {
     ox_table exprs; // ox_expr, with ox_expr_info as the payload
@@ -74,7 +74,7 @@ typedef struct {
     struct ox_sym_recent {
         char sign; // of the operation
         ox_sym a, b, result;
-    } recent[1 << OX_SYM_RECENT_BITS];
+    } recent[1 << OX_SYM_RECENT_BITS][OX_SYM_RECENT_WAYS]; // newest first
 } ox_syms;
 
 void ox_syms_init(ox_syms *syms, ox_arena *arena);

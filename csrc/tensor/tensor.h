@@ -72,7 +72,7 @@ static inline const ox_node *ox_tensor_producer(const ox_graph *g, ox_id value, 
     return node && node->schema->op == op ? node : NULL;
 }
 
-// ---- dtypes.c
+// ---- dtypes.c and kernels.c
 
 // The dtype of an elementwise result. Lists among the operands must have been made values.
 ox_dtype ox_tensor_promote(ox_graph *g, const ox_operand *operands, size_t count);
@@ -88,8 +88,9 @@ ox_id ox_tensor_fold(ox_graph *g, ox_id value);
 
 // These convert as `Tensor.to` does: a literal, a value, or either.
 ox_id ox_tensor_literal(ox_graph *g, const ox_operand *operand, ox_dtype dtype);
+ox_id ox_tensor_convert(ox_graph *g, ox_id value, ox_dtype dtype); // of another dtype
 static inline ox_id ox_tensor_cast(ox_graph *g, ox_id value, ox_dtype dtype) {
-    return ox_type_of(g, value)->dtype == dtype ? value : ox_tensor_fold(g, ox_cast(g, value, dtype));
+    return ox_type_of(g, value)->dtype == dtype ? value : ox_tensor_convert(g, value, dtype);
 }
 static inline ox_id ox_tensor_as(ox_graph *g, const ox_operand *operand, ox_dtype dtype) {
     return operand->kind == OX_ARG_VALUE ? ox_tensor_cast(g, operand->id, dtype)

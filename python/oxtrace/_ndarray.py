@@ -35,6 +35,15 @@ def _is_symbolic(value: Any) -> bool:
     return isinstance(value, Dim | Tensor) or hasattr(type(value), "__oxtrace_tensor__")
 
 
+def _may_move_axes(key: Any) -> bool:
+    """In `x[0, :, [1, 2]]`, NumPy puts the list's axis first. PyTorch leaves it in its place."""
+    if type(key) is not tuple or len(key) < 3:
+        return False
+    has_number = any(isinstance(item, int | np.integer) for item in key)
+    has_list = any(isinstance(item, list | np.ndarray) for item in key)
+    return has_number and has_list and any(item is None or item is ... or type(item) is slice for item in key)
+
+
 def _plain(value: Any) -> Any:
     if type(value) in (tuple, list):
         return type(value)(map(_plain, value))
@@ -144,7 +153,9 @@ class TorchArray(Array):
     def _means_torch(self, name: str, args: tuple[Any, ...]) -> bool:
         if name == "transpose":
             return len(args) == 2
-        differs = name in ("repeat", "sort", "std", "var") or (name in ("max", "min") and bool(args))
+        differs = name in ("nonzero", "repeat", "sort", "std", "var") or (
+            name in ("max", "min") and bool(args)
+        )
         return differs or super()._means_torch(name, args)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -162,8 +173,14 @@ class TorchArray(Array):
     def __array_finalize__(self, parent: Any) -> None:
         self._placeholder = getattr(parent, "_placeholder", set())
 
+    def __getitem__(self, key: Any) -> Any:
+        return _as_tensor_does(self, "__getitem__", key) if _may_move_axes(key) else super().__getitem__(key)
+
     def __setitem__(self, key: Any, value: Any) -> None:
-        super().__setitem__(key, value)
+        if _may_move_axes(key):
+            _as_tensor_does(self, "__setitem__", key, value)
+        else:
+            super().__setitem__(key, value)
         self._placeholder.discard("empty")
 
 
