@@ -1,6 +1,6 @@
 """Ports made with oxtrace.nn, beside torch.onnx.export of the transformers models that they copy.
 
-`python benchmarks/porting.py llama latency large` runs only the named parts.
+`python benchmarks/porting.py llama latency large layers` runs only the named parts.
 """
 
 from __future__ import annotations
@@ -23,6 +23,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import timing
+
+import oxtrace
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "docs" / "examples"))
 import decoder
@@ -196,8 +198,39 @@ def large() -> None:
     )
 
 
+def layers() -> None:
+    import torch
+
+    def race(count: int) -> None:
+        timing.heading(f"A Sequential of {count:,} small Linear layers, over torch's own time for each step")
+
+        def build(library: Any) -> Any:
+            return library.Sequential(*(library.Linear(4, 4) for _ in range(count)))
+
+        def trace() -> None:
+            with oxtrace.trace() as g:
+                port(g.input("x", np.float32, ["n", 4]))
+
+        port, reference, example = build(oxtrace.nn), build(torch.nn), torch.ones(1, 4)
+        state = reference.state_dict()
+        steps = {
+            "building, a layer": (lambda: build(oxtrace.nn), lambda: build(torch.nn)),
+            "load_state_dict, a layer": (
+                lambda: port.load_state_dict(state),
+                lambda: reference.load_state_dict(state),
+            ),
+            "tracing against running, a layer": (trace, lambda: reference(example)),
+        }
+        for label, (ours, theirs) in steps.items():
+            times = timing.best_times({"ours": ours, "theirs": theirs}, seconds=0.2)
+            timing.costs(label, times["ours"] / count, times["theirs"] / count)
+
+    for count in 100, 5000:
+        race(count)
+
+
 def main(*parts: str) -> None:
-    for part in (llama, latency, large):
+    for part in (llama, latency, large, layers):
         if not parts or part.__name__ in parts:
             part()
 

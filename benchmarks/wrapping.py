@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime
 import torch
 import transformers
+from onnxscript import FLOAT, opset18, script
 from timing import best_times, costs, faster, heading
 
 import oxtrace
@@ -107,6 +108,38 @@ def resnet() -> None:
     compare_latency(models, module, {"x": torch.randn(1, 3, 224, 224)})
 
 
+@script()
+def leaky(x: FLOAT[...], slope: float = 0.5) -> FLOAT[...]:
+    return opset18.Where(x > 0, x, x * slope)
+
+
+def record(function: Any, times: int = 1) -> None:
+    with oxtrace.trace() as g:
+        x = g.input("x", np.float32, ["n", 4])
+        for _ in range(times):
+            x = function(x)
+
+
+def small_parts(count: int) -> None:
+    heading(f"{count:,} small parts")
+    deep = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(count)))
+    example = torch.ones(1, 4)
+    times = best_times(
+        {
+            "deep": lambda: record(oxtrace.torch.wrap(deep)),
+            "tiny": lambda: record(oxtrace.torch.wrap(deep[0]), count),
+            "torch": lambda: deep(example),
+            "script": lambda: record(oxtrace.onnxscript.wrap(leaky), count),
+            "by hand": lambda: record(lambda x: oxtrace.where(x > 0, x, x * 0.5), count),
+        },
+        seconds=0.3,
+    )
+    each = {name: seconds / count for name, seconds in times.items()}
+    costs("a Linear of one wrapped module, over torch running it", each["deep"], each["torch"])
+    costs("a Linear wrapped alone, over torch running it", each["tiny"], each["torch"])
+    costs("a @script of three nodes, over those by hand", each["script"], each["by hand"])
+
+
 def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -114,6 +147,8 @@ def main() -> None:
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         llama()
         resnet()
+        for count in 100, 10_000:
+            small_parts(count)
 
 
 if __name__ == "__main__":

@@ -102,7 +102,7 @@ CASES = {
     "oxtrace.zeros(2, dtype=shared)": ITEMS,
     "oxtrace.dstack(range(HUGE))": ITEMS,
     "oxtrace.dstack(wide)": "16 GiB",
-    "oxtrace.nn.functional.avg_pool1d(x, range(HUGE))": ITEMS,
+    "oxtrace.nn.functional.avg_pool1d(x, range(HUGE))": "one for each dim",
     "op.Neg(wide)": "16 GiB",
     "g.parameter('w', wide)": "16 GiB",
     "oxtrace.tensor(wide)": "16 GiB",

@@ -317,8 +317,19 @@ def test_editing_a_parameter_outside_a_trace():
     row.fill_(1), corner.add_(4)
     assert parameter.tolist() == [[1, 1], [0, 4]] and parameter in {parameter}
     np.testing.assert_array_equal(run(before, x=X), X * 6)
-    with pytest.raises(ValueError, match="read-only"):
-        parameter.data.view(4).zero_()
+    for alias in [
+        "view(4)",
+        "reshape(4)",
+        "T",
+        "mT",
+        "movedim(0, 1)",
+        "float()",
+        "chunk(2)[0]",
+        "diagonal()",
+    ]:
+        with pytest.raises(ValueError, match="read-only"):
+            eval(f"parameter.data.{alias}").zero_()
+    assert parameter.clone().zero_().sum() == parameter[[0]].zero_().sum() == 0
     layer = nn.Linear(2, 2)
     layer.weight.data[:] = parameter
     assert layer.weight.tolist() == parameter.tolist()

@@ -120,7 +120,11 @@ FUNCTIONS = {
     "casts": lambda x: (x.to("cpu", torch.float64), x.to(x > 0), x.type(torch.LongTensor), x.type(x.type())),
     "named results": lambda x: (x.max(1).values, torch.sort(x, descending=True).indices, x.topk(2)[0]),
     "operators": lambda x: (2 - x, 2**x, -x // 2, 1 / (x.abs() + 1), ~(x > 0) | (x < -1), x.T @ x, x.data),
-    "through torchlib": lambda x: (torch.logaddexp2(x, x.long()), torch.cross(x[:, :3], x[:, 1:], dim=1)),
+    "through torchlib": lambda x: (
+        torch.addr(x, x[:, 0], x[0]),
+        torch.logaddexp2(x, x.long()),
+        torch.cross(x[:, :3], x[:, 1:], dim=1),
+    ),
     "through a decomposition": lambda x: (torch.kron(x[0], x[0]), F.smooth_l1_loss(x, x * 3), x.hypot(x + 1)),
     "cond": lambda x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,)),
     "cond on a size": lambda x: torch.cond(x.shape[0] > 2, lambda: x + 1, lambda: x - 1),

@@ -7,5 +7,5 @@ from typing import Any, TypeVar, cast
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-def cached(most: int | None = None) -> Callable[[_F], _F]:
-    return cast("Callable[[_F], _F]", functools.lru_cache(most))
+def cached(most: int | None = None, typed: bool = False) -> Callable[[_F], _F]:
+    return cast("Callable[[_F], _F]", functools.lru_cache(most, typed))

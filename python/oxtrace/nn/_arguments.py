@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 import reprlib
 from collections.abc import Callable
@@ -12,10 +11,9 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from oxtrace._arrays import is_torch_tensor
-from oxtrace._cache import cached
 from oxtrace._core import Dim, Tensor, as_tensor
 from oxtrace._errors import ArgumentError, BadValueError
-from oxtrace.nn._parameter import Parameter
+from oxtrace.nn._parameter import Buffer, Parameter
 
 Operand: TypeAlias = Any  # a Tensor, a Parameter, an array or a torch tensor
 Operands: TypeAlias = Any  # a list or tuple of those
@@ -27,6 +25,7 @@ Reader: TypeAlias = Callable[[Any], Any]
 AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 
 _LARGEST = 2**63 - 1
+_SEQUENCES = (tuple, list, range)
 _LONGEST = 128  # two pads for each dim of the highest rank
 
 
@@ -79,7 +78,7 @@ def _of_type(kind: Any) -> Reader:
 
 def _one_or_several(read: Reader) -> Reader:
     def several(value: Any) -> Any:
-        if not (isinstance(value, tuple | list | range) or getattr(value, "ndim", None)):
+        if not (isinstance(value, _SEQUENCES) or getattr(value, "ndim", None)):
             return read(value)
         if len(value) > _LONGEST:
             raise TypeError
@@ -90,7 +89,7 @@ def _one_or_several(read: Reader) -> Reader:
 
 # For each annotation: its reader, how an error describes it, and the types that need no reading.
 _KINDS: dict[str, tuple[Reader, str, set[type]]] = {
-    "Operand": (_operand, "a tensor", {Tensor, Parameter}),
+    "Operand": (_operand, "a tensor", {Tensor, Parameter, Buffer}),
     "Operands": (_operands, "a list of tensors", set()),
     "int": (_int, "an int", set()),
     "float": (_float, "a number", {float}),
@@ -109,46 +108,46 @@ _KINDS: dict[str, tuple[Reader, str, set[type]]] = {
 }
 
 
-def _reader(label: str, annotation: str) -> Reader:
-    options = annotation.split(" | ")
-    kinds = [_KINDS[option] for option in options if option in _KINDS]
-    ready = {kind for _, _, types in kinds for kind in types} | ({type(None)} if "None" in options else set())
+class _Formal:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function, self._name = function, name
+        options = function.__annotations__.get(name, "").split(" | ")
+        self._kinds = [_KINDS[option] for option in options if option in _KINDS]
+        self.ready = {kind for _, _, types in self._kinds for kind in types}
+        if "None" in options:
+            self.ready.add(type(None))
 
-    def read(value: Any) -> Any:
-        if type(value) in ready or not kinds:
+    def read(self, value: Any) -> Any:
+        if type(value) in self.ready or not self._kinds:
             return value
-        for reader, _, _ in kinds:
+        for reader, _, _ in self._kinds:
             try:
                 return reader(value)
             except OverflowError:
-                raise BadValueError(f"{label} is too large for 64 bits") from None
+                raise BadValueError(f"{self} is too large for 64 bits") from None
             except (TypeError, ValueError, RuntimeError):
                 continue
-        expected = ", or ".join(description for _, description, _ in kinds)
-        raise ArgumentError(f"{label} must be {expected}, not {reprlib.repr(value)}")
+        expected = ", or ".join(description for _, description, _ in self._kinds)
+        raise ArgumentError(f"{self} must be {expected}, not {reprlib.repr(value)}")
 
-    return read
-
-
-@cached()
-def _readers(function: Callable[..., Any]) -> dict[str, Reader]:
-    formals = inspect.signature(function).parameters
-    owner = function.__qualname__.removesuffix(".__init__").lstrip("_")
-    return {name: _reader(f"{owner}: `{name}`", str(formal.annotation)) for name, formal in formals.items()}
+    def __str__(self) -> str:
+        return f"{self._function.__qualname__.removesuffix('.__init__').lstrip('_')}: `{self._name}`"
 
 
-def call_checked(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def checked(function: AnyFunction) -> AnyFunction:
     """Surplus and misspelt arguments are passed on, for Python to report."""
-    readers = _readers(function)
-    for name, value in kwargs.items():
-        if name in readers:
-            kwargs[name] = readers[name](value)
-    return function(*map(operator.call, readers.values(), args), *args[len(readers) :], **kwargs)
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    formals = {name: _Formal(function, name) for name in names}
+    ready = [formal.ready for formal in formals.values()]
 
-
-def checked(method: AnyFunction) -> AnyFunction:
-    @functools.wraps(method)
+    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return call_checked(method, args, kwargs)
+        if not all(map(operator.contains, ready, map(type, args))):
+            args = (*map(_Formal.read, formals.values(), args), *args[len(formals) :])
+        for name, value in kwargs.items():
+            if name in formals:
+                kwargs[name] = formals[name].read(value)
+        return function(*args, **kwargs)
 
     return cast("AnyFunction", call)

@@ -16,7 +16,7 @@ from oxtrace._errors import ShapeError, TraceError
 from oxtrace._graph import Graph
 from oxtrace._ndarray import TorchArray
 from oxtrace._tensor.lowering import is_float
-from oxtrace._tree import map_leaves
+from oxtrace._tree import leaves, map_leaves
 from oxtrace.nn._names import names_of
 from oxtrace.nn._tensor_like import TensorLike
 from oxtrace.nn._values import Array, Borrowed, Edited, Unfilled, Values, constant, values_of
@@ -222,14 +222,19 @@ class Parameter(TensorLike):
 
     # ---- Tensor's operators and methods
 
-    def _use(self, use: Callable[[Tensor], Any], is_view: bool = False) -> Any:
+    def _use(self, use: Callable[[Tensor], Any]) -> Any:
         if active_graph() is not None:
             return use(self._tensor(None))
         if self._is_unfilled:  # as in an initialiser's `weight.data[0].zero_()`; only the types are known
             with Graph("unfilled", _core.NEWEST_OPSET):
                 return map_leaves(_unfilled_like, use(self._tensor(None)))
-        result = _eager.call_traced(lambda: use(self._tensor(None)))
-        if is_view:  # a write to this copy would be lost
+
+        def with_aliasing() -> tuple[Any, bool]:
+            result = use(tensor := self._tensor(None))
+            return result, any(tensor is part or tensor is _core.view_base(part) for part in leaves(result))
+
+        result, is_alias = _eager.call_traced(with_aliasing)
+        if is_alias:  # a write to this copy would be lost
             map_leaves(lambda array: array.setflags(write=False), result)
         return result
 
@@ -237,10 +242,10 @@ class Parameter(TensorLike):
     def T(self) -> Any:
         if self.ndim == 2 and active_graph() is not None:
             return self._tensor(TRANSPOSED)
-        return self._use(operator.attrgetter("T"), True)
+        return self._use(operator.attrgetter("T"))
 
     def t(self) -> Any:
-        return self.T if self.ndim == 2 else self._use(Tensor.t, True)
+        return self.T if self.ndim == 2 else self._use(Tensor.t)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
@@ -249,7 +254,7 @@ class Parameter(TensorLike):
         parts = index if isinstance(index, tuple) else (index,)
         is_view = all(part is None or type(part) in (int, slice) for part in parts)
         if active_graph() is not None or self._is_unfilled or not is_view:
-            return self._use(operator.itemgetter(index), True)
+            return self._use(operator.itemgetter(index))
         # As in `bias.data[:n].fill_(1)`: a view of a copy that is the parameter's from now on.
         if type(self._values) is not Edited:
             self._values = Edited(self.numpy().copy())

@@ -8,10 +8,6 @@ from typing import Any, TypeAlias
 
 from oxtrace._core import Tensor
 
-_VIEWS = frozenset(
-    {"chunk", "diagonal", "flatten", "narrow", "permute", "reshape", "select", "split", "squeeze"}
-    | {"transpose", "unbind", "unflatten", "unsqueeze", "view"}
-)
 _Method: TypeAlias = Callable[..., Any]
 
 
@@ -36,7 +32,7 @@ class TensorLike:
     __slots__ = ()
     __array_ufunc__ = None
 
-    def _use(self, use: Callable[[Tensor], Any], is_view: bool = False) -> Any:
+    def _use(self, use: Callable[[Tensor], Any]) -> Any:
         raise NotImplementedError
 
     def _update(self, change: Callable[[Tensor], Any]) -> Any:
@@ -49,7 +45,7 @@ class TensorLike:
             return self._use(operator.attrgetter(name))
         if name.endswith("_"):
             return lambda *args, **kwargs: self._update(operator.methodcaller(name, *args, **kwargs))
-        return lambda *args, **kwargs: self._use(operator.methodcaller(name, *args, **kwargs), name in _VIEWS)
+        return lambda *args, **kwargs: self._use(operator.methodcaller(name, *args, **kwargs))
 
     __add__, __radd__, __iadd__ = _binary("add")
     __sub__, __rsub__, __isub__ = _binary("sub")

@@ -48,14 +48,6 @@ def _type(x: Any, dtype: Any = None) -> Any:
     return x.to(dtype if isinstance(dtype, np.dtype) else _core.as_dtype(torch.empty(0).type(dtype).dtype))
 
 
-def _new(x: Any, *args: Any) -> Any:
-    if len(args) == 1 and isinstance(args[0], list | np.ndarray):
-        return x.new_tensor(args[0])
-    if len(args) == 1 and isinstance(args[0], tuple):
-        raise NotImplementedError("Tensor.new is ambiguous with a tuple; use new_empty or new_tensor")
-    return x.new_zeros(args or (0,))
-
-
 def _index(dim: int, item: Any) -> tuple[Any, ...]:
     return along(dim, item) if dim >= 0 else (..., item, *[slice(None)] * (-1 - dim))
 
@@ -66,14 +58,6 @@ def _slice(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any =
 
 def _indices(indices: list[Any]) -> tuple[Any, ...]:
     return tuple(slice(None) if index is None else index for index in indices)
-
-
-def _index_put(x: Any, indices: list[Any], values: Any, accumulate: bool = False) -> Any:
-    if accumulate:
-        raise NotImplementedError
-    x = x.clone()
-    x[_indices(indices)] = values
-    return x
 
 
 def _empty_strided(size: list[Any], stride: list[Any], dtype: Any = None) -> Any:
@@ -121,7 +105,6 @@ _ADAPTED: dict[Any, Callable[..., Any]] = {
     **_aten_layers.LOWERINGS,
     **_recurrent.PACKING,
     torch.Tensor.type: _type,
-    torch.Tensor.new: _new,
     torch.Tensor.data.__get__: _itself,  # type: ignore[attr-defined]
     **dict.fromkeys([torch.Tensor.detach, torch.Tensor.pin_memory], _itself),
     **dict.fromkeys([aten.alias.default, aten.detach.default, aten.lift_fresh.default], _itself),
@@ -142,7 +125,6 @@ _ADAPTED: dict[Any, Callable[..., Any]] = {
     aten.split_with_sizes.default: lambda x, sizes, dim=0: x.split(sizes, dim),
     aten.index.Tensor: lambda x, indices: x[_indices(indices)],
     aten._unsafe_index.Tensor: lambda x, indices: x[_indices(indices)],
-    aten.index_put.default: _index_put,
     aten.copy.default: lambda x, source, non_blocking=False: x.clone().copy_(source),
     aten.copy_.default: lambda x, source, non_blocking=False: x.copy_(source),
     aten.empty_strided.default: _empty_strided,

@@ -117,8 +117,8 @@ def _stand_in(value: Any, device: str) -> Any:
     return [_stand_in(item, device) for item in value] if isinstance(value, tuple) else value
 
 
-@functools.lru_cache(1024, typed=True)  # 1, 1.0 and True promote differently
-def _sample_results(op: Any, /, *args: Any, **kwargs: Any) -> list[torch.Tensor] | None:
+@cached(most=1024, typed=True)  # 1, 1.0 and True promote differently
+def _sample_results(op: Any, *args: Any, **kwargs: Any) -> list[torch.Tensor] | None:
     device = "cpu" if torch.Tag.pointwise in op.tags else "meta"
     kwargs = {name: _stand_in(value, device) for name, value in kwargs.items()}
     if any(formal.name == "device" for formal in _private.schema(op).arguments):

@@ -14,7 +14,7 @@ from oxtrace import _eager, _lower
 from oxtrace._core import Tensor, active_graph, as_tensor
 from oxtrace._errors import BadValueError, ShapeError, TraceError
 from oxtrace._tensor.lowering import tensor_of
-from oxtrace.nn._arguments import AnyFunction, Operand, Sizes, call_checked
+from oxtrace.nn._arguments import AnyFunction, Operand, Sizes, checked
 
 if TYPE_CHECKING:
     from oxtrace import op as op
@@ -28,7 +28,7 @@ _MOST_STORED = 1 << 20  # elements of a constant that a function makes
 
 def lowering(function: AnyFunction) -> AnyFunction:
     """Reads the arguments, and makes the first a Tensor. Outside a trace, the function computes on arrays."""
-    first = function.__code__.co_varnames[0]
+    first, with_checks = function.__code__.co_varnames[0], checked(function)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -38,7 +38,7 @@ def lowering(function: AnyFunction) -> AnyFunction:
             args = (as_tensor(args[0], None), *args[1:])
         elif not args and first in kwargs:
             kwargs[first] = as_tensor(kwargs[first], None)
-        return call_checked(function, args, kwargs)
+        return with_checks(*args, **kwargs)
 
     return cast("AnyFunction", call)
 
@@ -50,13 +50,14 @@ def named(function: Callable[..., _R], name: str) -> Callable[..., _R]:
 
 
 def rank(name: str, x: Operand, least: int = 0, most: int = HIGHEST_RANK) -> int:
-    if x.ndim is None:
+    ndim: int | None = x.ndim
+    if ndim is None:
         raise ShapeError(f"{name} needs the rank of {x!r}; declare it with oxtrace.annotate")
-    if not least <= x.ndim <= most:
+    if not least <= ndim <= most:
         expected = str(least) if least == most else f"{least} to {most}"
         expected = f"at least {least}" if most == HIGHEST_RANK else expected
         raise ShapeError(f"{name} takes a tensor of {expected} dims, not {x!r}")
-    return int(x.ndim)
+    return ndim
 
 
 def per_axis(name: str, value: Sizes, count: int, least: int = 0) -> list[int]:

@@ -20,8 +20,8 @@ from oxtrace.nn.functional._common import (
 
 @lowering
 def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
-    rank("linear's `weight`", weight, 1, 2)
-    if input.ndim == 2 and weight.ndim == 2 and input.dtype.kind == "f" and (bias is None or bias.ndim == 1):
+    is_matrix = rank("linear's `weight`", weight, 1, 2) == 2
+    if is_matrix and input.ndim == 2 and input.dtype.kind == "f" and (bias is None or bias.ndim == 1):
         return op.Gemm(input, weight, bias, transB=1)
     product = op.MatMul(input, in_layout(weight, TRANSPOSED))
     return product if bias is None else op.Add(product, bias)

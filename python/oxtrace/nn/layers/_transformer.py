@@ -173,6 +173,13 @@ class TransformerDecoder(_Stack):
         )
 
 
+@checked
+def _subsequent_mask(sz: Size, dtype: Any) -> Any:
+    if active_graph() is None:
+        return np.triu(np.full((sz, sz), -np.inf, dtype), 1)
+    return as_bias(causal_mask(sz, sz), dtype)
+
+
 class Transformer(Module):
     @checked
     def __init__(
@@ -226,9 +233,5 @@ class Transformer(Module):
         return self.decoder(tgt, memory, *masks, tgt_is_causal, memory_is_causal)
 
     @staticmethod
-    @checked
     def generate_square_subsequent_mask(sz: Size, device: Any = None, dtype: Any = None) -> Any:
-        dtype = as_dtype(np.float32 if dtype is None else dtype)
-        if active_graph() is None:
-            return np.triu(np.full((sz, sz), -np.inf, dtype), 1)
-        return as_bias(causal_mask(sz, sz), dtype)
+        return _subsequent_mask(sz, as_dtype(np.float32 if dtype is None else dtype))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from oxtrace._tensor.lowering import axis_of
 from oxtrace.nn._module import Module
 from oxtrace.nn._names import outside_trace
 from oxtrace.nn._parameter import Parameter
@@ -15,7 +16,7 @@ AnyModule = TypeVar("AnyModule", bound=Module)
 def _norm(weight: Any, dim: int | None) -> Any:
     if dim is None or dim == -1:  # torch's two spellings of the whole weight
         return weight.norm()
-    others = [axis for axis in range(weight.ndim) if axis != dim % weight.ndim]
+    others = [axis for axis in range(weight.ndim) if axis != axis_of(dim, weight.ndim)]
     return weight.norm(dim=others, keepdim=True) if others else weight.abs()
 
 
