@@ -80,6 +80,8 @@ def test_a_repeated_view_is_not_taken_for_a_similar_one():
         for _ in range(3):
             a = a + 1
             yield [a[key] for key in keys], [a[..., key] for key in keys], a[1, 2], a[1:, 2], a[1, 2:]
+            yield a[[1]], a[[1, 2]], a[:, [1]], a[[1], :], a[..., [1]], a[None, [1]], a[1:, [1]], a[1, [1]]
+            yield a.repeat(1, 2), a.repeat(2, 1), a.cumsum(0), a.cumsum(1), a.argmax(1), a.argmax(1, True)
             yield a[None, 1:], a[1:, None], a[1, None], a[1, None, 1:]
             yield (
                 a.sum(1),
@@ -276,6 +278,18 @@ def test_a_body_cannot_write_to_a_tensor_from_outside(g, x):
     x += 1  # the view is now first brought up to date inside a branch
     g.output("y", oxtrace.cond(flag, lambda: row.clone().mul_(2), lambda: row) + row)
     assert run(g, x=np.ones((1, 1, 8), "f"), flag=True).tolist() == [[6] * 8]
+
+
+def test_a_stale_view_records_nothing_after_its_trace():
+    with oxtrace.trace() as g:
+        x = g.input("x", np.float32, [2, 3])
+        view = x.t()
+        g.output("y", x.add_(1))
+    before = g.to_bytes()
+    for use in (view.contiguous, view.item, lambda: view.to(memory_format=oxtrace.channels_last)):
+        with pytest.raises(oxtrace.TraceError, match="active trace"):
+            use()
+    assert g.to_bytes() == before
 
 
 def test_a_long_chain_of_views_needs_no_recursion(g):

@@ -47,8 +47,7 @@ static ox_id lower(oxpy_graph *graph, const ox_tensor_function *function, const 
                    size_t count) {
     ox_graph *g = &graph->g;
     ox_dtype dtype = ox_type_of(g, operands[0].kind == OX_ARG_VALUE ? operands[0].id : 0)->dtype;
-    bool reduces = function->lower == ox_tensor_reduce || function->lower == ox_tensor_arg_extreme;
-    if (function->relation >= OX_GIVES_VIEW || (reduces && ox_dtype_is_float(dtype)))
+    if (ox_tensor_goes_by_type(function, dtype))
         return ox_result(ox_tensor_lower_or_repeat(g, function, operands, count), 0);
     if (dtype == OX_FLOAT64 && function->lower == ox_tensor_unary &&
         ox_tensor_lacks_float64((ox_op)function->variant))

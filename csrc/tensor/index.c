@@ -136,17 +136,21 @@ static ox_id lower_index(ox_graph *g, ox_id value, const ox_index *items, size_t
     return added ? OX_EMIT(g, Unsqueeze, ox_arg(value), ox_arg_syms(new_axes, (size_t)added)) : value;
 }
 
+static inline void add_items(ox_tensor_key *key, const ox_index *items, size_t count) {
+    for (const ox_index *item = items; item < items + count; item++) {
+        ox_tensor_key_add(key, item->kind, &item->start);
+        // An ellipsis or a new axis has no number, so their tags are free for a stop and a step.
+        if (item->kind == OX_INDEX_SLICE && ox_tensor_given(&item->stop))
+            ox_tensor_key_add(key, OX_INDEX_ELLIPSIS, &item->stop);
+        if (item->kind == OX_INDEX_SLICE && ox_tensor_given(&item->step))
+            ox_tensor_key_add(key, OX_INDEX_NEW_AXIS, &item->step);
+    }
+}
+
 ox_id ox_tensor_index(ox_graph *g, ox_id value, const ox_index *items, size_t count) {
     ox_tensor_key key;
     ox_tensor_key_start(&key, g, value, NULL);
-    for (const ox_index *item = items; item < items + count; item++) {
-        ox_tensor_key_add(&key, item->kind, &item->start);
-        // An ellipsis or a new axis has no number, so their tags are free for a stop and a step.
-        if (item->kind == OX_INDEX_SLICE && ox_tensor_given(&item->stop))
-            ox_tensor_key_add(&key, OX_INDEX_ELLIPSIS, &item->stop);
-        if (item->kind == OX_INDEX_SLICE && ox_tensor_given(&item->step))
-            ox_tensor_key_add(&key, OX_INDEX_NEW_AXIS, &item->step);
-    }
+    add_items(&key, items, count);
     ox_id view = ox_result(ox_tensor_recall(g, &key, value), 0);
     if (view)
         return view;
@@ -157,6 +161,15 @@ ox_id ox_tensor_index(ox_graph *g, ox_id value, const ox_index *items, size_t co
 
 ox_id ox_tensor_index_with(ox_graph *g, ox_id value, const ox_index *items, size_t count, size_t place,
                            const ox_operand *positions) {
+    ox_tensor_key key;
+    ox_tensor_key_start(&key, g, value, NULL);
+    ox_operand where = ox_arg_int((int64_t)place);
+    ox_tensor_key_add(&key, 0, positions); // no basic index has a list
+    ox_tensor_key_add(&key, 0, &where);
+    add_items(&key, items, count);
+    ox_id picked = ox_result(ox_tensor_recall(g, &key, value), 0);
+    if (picked)
+        return picked;
     ox_id view = ox_tensor_index(g, value, items, count);
     // The axis is counted from whichever end has no ellipsis on the way.
     int before = 0;
@@ -168,8 +181,10 @@ ox_id ox_tensor_index_with(ox_graph *g, ox_id value, const ox_index *items, size
         follows_ellipsis |= i < place && items[i].kind == OX_INDEX_ELLIPSIS;
     }
     int axis = follows_ellipsis ? ox_type_of(g, view)->rank - after : before;
-    return OX_EMIT(g, Gather, ox_arg(view), ox_arg(ox_tensor_positions(g, 0, positions)),
-                   ox_named("axis", ox_arg_int(axis)));
+    picked = OX_EMIT(g, Gather, ox_arg(view), ox_arg(ox_tensor_positions(g, 0, positions)),
+                     ox_named("axis", ox_arg_int(axis)));
+    ox_tensor_remember(g, &key, value, (ox_results){&picked, 1});
+    return picked;
 }
 
 static ox_id index_along(ox_graph *g, ox_id value, int axis, ox_index item) {

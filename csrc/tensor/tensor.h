@@ -206,8 +206,15 @@ ox_id ox_tensor_slice(ox_graph *g, ox_id value, ox_sym axis, ox_sym start, ox_sy
 
 // ---- precedent.c
 
-// The results of a function, from its first `count` arguments. Its nodes must depend on nothing of the first
-// but its type.
+// Whether the function's nodes depend on nothing of its first argument but the type, which has this dtype.
+static inline bool ox_tensor_goes_by_type(const ox_tensor_function *function, ox_dtype dtype) {
+    ox_lowering *lower = function->lower;
+    return function->relation >= OX_GIVES_VIEW || lower == ox_tensor_repeat ||
+           lower == ox_tensor_arg_extreme || lower == ox_tensor_running ||
+           (lower == ox_tensor_reduce && ox_dtype_is_float(dtype));
+}
+
+// The results of such a function, from its first `count` arguments.
 ox_results ox_tensor_lower_or_repeat(ox_graph *g, const ox_tensor_function *function, const ox_operand *args,
                                      size_t count);
 
