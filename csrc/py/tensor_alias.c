@@ -34,7 +34,8 @@ ox_id oxpy_alias_value(oxpy_graph *graph, oxpy_tensor *tensor) {
     if (owner == tensor || (tensor->seen == owner->value && ox_value_is_visible(g, tensor->value)))
         return tensor->value;
     if (graph->stage != OXPY_RECORDING) // `contiguous` and `item` get here without one
-        return ox_fail(&g->error, OX_E_TRACE, "a view of a tensor that has changed since needs an active trace");
+        return ox_fail(&g->error, OX_E_TRACE,
+                       "a view of a tensor that has changed since needs an active trace");
     ox_id value = ox_tensor_replay(g, tensor->chain, tensor->origin, owner->value);
     if (value) {
         tensor->value = value;

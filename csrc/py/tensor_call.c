@@ -35,9 +35,8 @@ static PyObject *call_lowering(oxpy_function *self, oxpy_graph *graph, PyObject 
                                size_t positional, PyObject *keywords, bool stores) {
     PyObject *bound[OX_MAX_PARAMETERS] = {0};
     size_t used = positional < (size_t)self->positional ? positional : (size_t)self->positional;
-    bool has_more = positional > used;
-    size_t last = used - 1; // of the positional parameters, if there are more arguments
-    bool fits = !has_more || self->collects;
+    size_t last = positional > used ? used - 1 : OX_MAX_PARAMETERS; // the one that would collect the rest
+    bool fits = positional == used || self->collects;
     for (size_t i = 0; i < used; i++)
         bound[i] = args[i];
     for (Py_ssize_t i = 0; fits && keywords && i < PyTuple_GET_SIZE(keywords); i++) {
@@ -54,7 +53,7 @@ static PyObject *call_lowering(oxpy_function *self, oxpy_graph *graph, PyObject 
         fits &= bound[i] != NULL;
     if (OX_UNLIKELY(!fits))
         return respell(self, args, positional, keywords);
-    if (!has_more)
+    if (last >= OX_MAX_PARAMETERS)
         return oxpy_lower(graph, self->lowering, bound, used, stores);
     PyObject *items = bound[last] = PyTuple_New((Py_ssize_t)(positional - last));
     for (size_t i = last; items && i < positional; i++)

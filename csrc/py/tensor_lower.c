@@ -71,8 +71,8 @@ PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyOb
         result = wrap_parts(graph, ox_tensor_lower_or_repeat(g, function, operands, count), args);
     } else if (read == count) {
         ox_id value = lower(graph, function, operands, count);
-        result = in_place ? oxpy_store_result(args[0], value)
-                          : oxpy_wrap_result(graph, value, function->relation, args, count);
+        result = in_place && args[0] ? oxpy_store_result(args[0], value)
+                                     : oxpy_wrap_result(graph, value, function->relation, args, count);
     }
     if (OX_UNLIKELY(!result))
         oxpy_blame_call(g, function->name + (function->name[0] == '_'), operands, read);

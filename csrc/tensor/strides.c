@@ -40,6 +40,7 @@ static void measure(trial *t, layout *view, const ox_type *type) {
         view->sizes[i] = sample(t, type->dims[i]);
 }
 
+// NOLINTBEGIN(clang-analyzer-core.*): `measure` and `follow` fill in as many axes as the type has
 static bool is_contiguous(const layout *view) {
     uint64_t expected = 1;
     for (int i = view->type->rank - 1; (unsigned)i < OX_MAX_RANK; expected *= view->sizes[i--])
@@ -53,7 +54,7 @@ static bool reshape(const layout *from, layout *to) {
     int old_axis = from->type->rank - 1;
     uint64_t stride = 1;
     uint64_t left = 1; // the elements of the current run that no new axis covers yet
-    for (int axis = to->type->rank - 1; axis >= 0; axis--) {
+    for (int axis = to->type->rank - 1; (unsigned)axis < OX_MAX_RANK; axis--) {
         uint64_t size = to->sizes[axis];
         for (; size > 1 && left % size != 0 && (unsigned)old_axis < OX_MAX_RANK; old_axis--) {
             if (from->sizes[old_axis] == 1)
@@ -102,13 +103,17 @@ static bool follow(trial *t, const ox_node *node, const layout *from, layout *to
     }
     case OX_OP_Expand:
         for (int i = 0, own = from->type->rank - rank; i < rank; i++, own++)
-            to->strides[i] = own >= 0 && from->type->dims[own] == to->type->dims[i] ? from->strides[own] : 0;
+            to->strides[i] = (unsigned)own < OX_MAX_RANK && from->type->dims[own] == to->type->dims[i]
+                                 ? from->strides[own]
+                                 : 0;
         return true;
     case OX_OP_Split:
     case OX_OP_Slice: follow_part(t, node, from, to); return true;
     default: return reshape(from, to);
     }
 }
+
+// NOLINTEND(clang-analyzer-core.*)
 
 // The chain goes from the view back to the link that follows the base.
 static ox_proof try_sizes(trial *t, const ox_type *base, const ox_id *chain, int length,
@@ -117,7 +122,7 @@ static ox_proof try_sizes(trial *t, const ox_type *base, const ox_id *chain, int
     layout *current = &layouts[length & 1];
     measure(t, current, base);
     uint64_t stride = 1;
-    for (int i = base->rank - 1; i >= 0; stride *= current->sizes[i--])
+    for (int i = base->rank - 1; (unsigned)i < OX_MAX_RANK; stride *= current->sizes[i--])
         current->strides[i] = stride;
     while (length--) {
         layout *next = &layouts[length & 1];

@@ -111,7 +111,7 @@ _OTHER_ATTRIBUTES: dict[str, Any] = {
     "is_sparse": False,
     "requires_grad": property(lambda _: False, lambda _, wanted: None),
     "itemsize": property(METHODS["element_size"]),
-    "new": lambda tensor, *args: habits.construct(tensor, *args),
+    "new": lambda self, *args: habits.construct(self, *args),
     "is_complex": lambda self: habits.is_complex(self),
     "is_floating_point": lambda self: habits.is_floating_point(self),
     "ndimension": Tensor.dim,
