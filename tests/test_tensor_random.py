@@ -226,6 +226,33 @@ def test_a_write_shows_through_every_alias_or_raises(seed):
     assert sum(outcomes) > max(0.75 * len(outcomes), 60)
 
 
+@pytest.mark.parametrize("seed", range(2 * ROUNDS))
+def test_random_einsum_equations(seed):
+    rng, compared = random.Random(seed), 0
+    sizes = {"i": "a", "j": "b", "K": 2, "z": 3}
+
+    def with_ellipsis(letters):
+        place = rng.randint(0, len(letters))
+        return [*letters[:place], "...", *letters[place:]] if rng.random() < 0.5 else letters
+
+    for _ in range(60):
+        terms = [with_ellipsis(rng.sample(list(sizes), rng.randint(0, 3))) for _ in range(rng.randint(1, 3))]
+        shapes = [
+            [
+                size
+                for item in term
+                for size in ([sizes[item]] if item in sizes else [2, 4][rng.randrange(3) :])
+            ]
+            for term in terms
+        ]
+        named = sorted({item for term in terms for item in term if item in sizes})
+        output = " -> " + " ".join(with_ellipsis(rng.sample(named, rng.randint(0, len(named)))))
+        equation = ",".join(map("".join, terms)) + rng.choice([output, output, ""])
+        source = f"out = T.einsum({equation!r}, {', '.join('xyz'[: len(terms)])})"
+        compared += agree(rng, source, ["float64"] * len(terms), shapes, choices=(1, 2, 3))
+    assert compared > 200
+
+
 # Pieces of the patterns that onnxruntime's optimizer rewrites.
 STEPS = """
     u.relu(); u.clamp(1, 3); u.clamp(-3, -1); u * 2; u / 4; u * v; u + v; u.long(); u.float(); u.double()
@@ -336,7 +363,10 @@ def test_any_call_records_a_graph_or_raises_an_ordinary_error(seed):
                 with contextlib.suppress(
                     oxtrace.TraceError, TypeError, ValueError, IndexError, ArithmeticError
                 ):
-                    result = getattr(oxtrace.Tensor, name, oxtrace.cat)(rng.choice(tensors), *args)
+                    if hasattr(oxtrace.Tensor, name):
+                        result = getattr(oxtrace.Tensor, name)(rng.choice(tensors), *args)
+                    else:
+                        result = _core.LOWERED[name](*args)
                     if isinstance(result, oxtrace.Tensor):
                         tensors.append(result)
                         if result.shape is not None:
