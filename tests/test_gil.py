@@ -15,7 +15,7 @@ import safetensors.numpy
 from models import linear, parse
 
 import oxtrace
-from oxtrace import nn
+from oxtrace import _platform, nn
 
 LARGE = np.ones((2048, 2048), np.float32)
 
@@ -113,3 +113,19 @@ def test_weights_that_another_thread_replaces_are_written_as_of_one_moment(is_lo
             weights = np.stack(list(oxtrace.load(g.to_bytes()).state_dict().values()))
             assert weights.min() == weights.max()
             seen.add(weights.min())
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_small_weights_that_are_replaced_during_a_save_are_written_as_they_were(
+    tmp_path, monkeypatch, external
+):
+    g, new_file = holding(LARGE[0]), _platform.new_file
+    g.load_state_dict({"w0": LARGE[0] * 2})
+
+    def replace_then_open(*args, **kwargs):
+        g.load_state_dict({"w0": LARGE[0] * 3})
+        return new_file(*args, **kwargs)
+
+    monkeypatch.setattr(_platform, "new_file", replace_then_open)
+    g.save(tmp_path / "m.onnx", external_data=external)
+    assert (oxtrace.load(tmp_path / "m.onnx").state_dict()["w0"] == 2).all()

@@ -8,6 +8,7 @@ static void free_splices(ox_splices *splices) {
 
 void ox_encoding_free(ox_encoding *encoding) {
     ox_free(encoding->bytes.data);
+    ox_arena_free(&encoding->copies);
     free_splices(&encoding->spliced);
     free_splices(&encoding->external);
 }

@@ -18,6 +18,7 @@ typedef OX_VEC(ox_splice) ox_splices;
 typedef struct {
     ox_text bytes; // start from {.bytes.error = ...}
     ox_splices spliced, external;
+    ox_arena copies; // of small weights that were replaced, since the next replacement overwrites those
     uint64_t spliced_size, external_size;
 } ox_encoding;
 

@@ -56,6 +56,9 @@ void ox_wire_close(ox_encoding *out, ox_wire_frame frame) {
 }
 
 static void add_splice(ox_encoding *out, ox_splices *splices, ox_splice splice) {
+    out->copies.error = out->bytes.error;
+    if (splice.data.is_replaced && !splice.data.source)
+        splice.data.bytes = ox_arena_copy(&out->copies, splice.data.bytes, splice.data.size);
     if (ox_vec_push(out->bytes.error, splices, splice) && splice.data.source)
         splice.data.source->references++;
 }
