@@ -4,7 +4,9 @@ import os
 import resource
 import signal
 import stat
+import tempfile
 import threading
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -196,21 +198,48 @@ def test_a_full_disk_loses_nothing(tmp_path, external):
     assert (result(path), names(tmp_path)) == (3, before)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_read_only_folder_loses_nothing(tmp_path):
-    model(1).save(tmp_path / "m.onnx")
-    tmp_path.chmod(0o555)
+@pytest.fixture
+def shared_folder():
+    """Another user can reach it, which is not so for pytest's own."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        yield Path(folder)
+
+
+def may_save_unprivileged(graph, path, external):
     if (child := os.fork()) == 0:
         try:
             if os.geteuid() == 0:
                 os.seteuid(65534)
-            model(2).save(tmp_path / "m.onnx")
-        except PermissionError:
-            os._exit(7)
-        finally:
+            graph.save(path, external_data=external)
             os._exit(0)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
-    assert (result(tmp_path / "m.onnx"), names(tmp_path)) == (3, ["m.onnx"])
+        except PermissionError:
+            os._exit(1)
+        finally:
+            os._exit(2)
+    return {0: True, 1: False}[os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("external", [False, True])
+def test_a_read_only_folder_loses_nothing(shared_folder, external):
+    path = shared_folder / "m.onnx"
+    model(1).save(path)
+    shared_folder.chmod(0o555)
+    assert not may_save_unprivileged(model(2), path, external)
+    assert (result(path), names(shared_folder)) == (3, ["m.onnx"])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_lock_of_another_users_killed_save_is_taken_over(shared_folder, monkeypatch):
+    path = shared_folder / "m.onnx"
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "unlink", lambda path: None)
+        model(1).save(path, external_data=True)
+    (lock,) = shared_folder.glob("*.lock")
+    lock.chmod(0o444)
+    assert may_save_unprivileged(model(2), path, True)
+    assert (result(path), names(shared_folder)) == (6, ["m.onnx", "m.onnx.data"])
 
 
 def test_bad_paths(tmp_path):

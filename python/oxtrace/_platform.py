@@ -72,11 +72,18 @@ def replace(source: str, target: str) -> None:
             os.close(descriptor)
 
 
+def _open_lock(path: str) -> BinaryIO:
+    try:
+        return open(path, "ab")  # NFS locks only a file that is open for writing
+    except PermissionError:  # it is another user's, who may have been killed
+        return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666))
+
+
 @contextlib.contextmanager
 def locked(path: str) -> Iterator[None]:
     """Waits for other threads and processes that lock this path. A file lies there meanwhile."""
     while True:
-        with open(path, "ab") as file:
+        with _open_lock(path) as file:
             with _where_supported():
                 fcntl.flock(file, fcntl.LOCK_EX)
             if not is_at(path, os.fstat(file.fileno())):
