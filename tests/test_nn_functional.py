@@ -327,6 +327,21 @@ def test_an_error_names_the_argument(expression, complaint):
         traced(eval(f"lambda x: {expression}", OURS), noise(2, 4, 3, 8))
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "nn.Unfold(__import__('collections').UserList([2, 3]))(x)",
+        "nn.InstanceNorm2d(8 / 2)(x)",
+        "nn.GroupNorm(2, 8 / 2, affine=False)(x)",
+        "nn.ConstantPad2d(1, None)(x)",
+        "F.normalize(x, None)",
+        "x + nn.MultiheadAttention(8, 2, dropout=None).head_dim",
+    ],
+)
+def test_odd_arguments_that_torch_takes(expression):
+    agrees(f"lambda x: {expression}", noise(2, 4, 3, 8))
+
+
 def test_narrow_numpy_integers_do_not_overflow():
     assert nn.LSTM(1, np.int8(100)).weight_hh_l0.shape == (400, 100)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -19,13 +19,13 @@ Operand: TypeAlias = Any  # a Tensor, a Parameter, an array or a torch tensor
 Operands: TypeAlias = Any  # a list or tuple of those
 Size: TypeAlias = Any  # an int, a Dim or an integer Tensor
 Sizes: TypeAlias = Any  # one size for all dims, or one for each
+Channels: TypeAlias = Any  # an int, or `width / 2`, which torch takes for a norm without weights
 SizesOrNones: TypeAlias = Any  # with None for a dim that keeps its size
 Floats: TypeAlias = Any  # one number for all dims, or one for each
 Reader: TypeAlias = Callable[[Any], Any]
 AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 
 _LARGEST = 2**63 - 1
-_SEQUENCES = (tuple, list, range)
 _LONGEST = 128  # two pads for each dim of the highest rank
 
 
@@ -48,6 +48,10 @@ def _int(value: Any) -> Any:
     if abs(number := operator.index(value)) > _LARGEST:
         raise OverflowError
     return number
+
+
+def _channels(value: Any) -> Any:
+    return _int(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _size(value: Any) -> Any:
@@ -78,7 +82,8 @@ def _of_type(kind: Any) -> Reader:
 
 def _one_or_several(read: Reader) -> Reader:
     def several(value: Any) -> Any:
-        if not (isinstance(value, _SEQUENCES) or getattr(value, "ndim", None)):
+        is_sequence = type(value) is not int and isinstance(value, Sequence)  # configs have their own lists
+        if isinstance(value, (str, bytes)) or not (is_sequence or getattr(value, "ndim", None)):
             return read(value)
         if len(value) > _LONGEST:
             raise TypeError
@@ -92,6 +97,7 @@ _KINDS: dict[str, tuple[Reader, str, set[type]]] = {
     "Operand": (_operand, "a tensor", {Tensor, Parameter, Buffer}),
     "Operands": (_operands, "a list of tensors", set()),
     "int": (_int, "an int", set()),
+    "Channels": (_channels, "an int", set()),
     "float": (_float, "a number", {float}),
     "bool": (bool, "a bool", {bool}),
     "str": (_of_type(str), "a str", {str}),

@@ -39,7 +39,7 @@ def embedding(
     weight: Operand,
     padding_idx: int | None = None,
     max_norm: float | None = None,
-    norm_type: float = 2.0,
+    norm_type: float | None = 2.0,
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
@@ -54,7 +54,7 @@ def embedding_bag(
     weight: Operand,
     offsets: Operand | None = None,
     max_norm: float | None = None,
-    norm_type: float = 2.0,
+    norm_type: float | None = 2.0,
     scale_grad_by_freq: bool = False,
     mode: str = "mean",
     sparse: bool = False,
@@ -94,7 +94,9 @@ def one_hot(tensor: Operand, num_classes: Size = -1) -> Tensor:
 
 
 @lowering
-def normalize(input: Operand, p: float | str = 2.0, dim: Sizes | None = 1, eps: float = 1e-12) -> Tensor:
+def normalize(
+    input: Operand, p: float | str | None = 2.0, dim: Sizes | None = 1, eps: float = 1e-12
+) -> Tensor:
     return tensor_of(input / input.norm(p=p, dim=dim, keepdim=True).clamp(min=eps))
 
 

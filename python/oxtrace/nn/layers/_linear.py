@@ -71,7 +71,7 @@ class Embedding(Layer):
         embedding_dim: int,
         padding_idx: int | None = None,
         max_norm: float | None = None,
-        norm_type: float = 2.0,
+        norm_type: float | None = 2.0,
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
         _weight: Any = None,

@@ -10,7 +10,7 @@ from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError
 from oxtrace._tensor.lowering import listed, tensor_of
 from oxtrace.nn import functional as F
-from oxtrace.nn._arguments import Operand, Sizes, checked
+from oxtrace.nn._arguments import Channels, Operand, Sizes, checked
 from oxtrace.nn._parameter import Buffer, unfilled
 from oxtrace.nn.functional._common import (
     HIGHEST_RANK,
@@ -63,7 +63,7 @@ class GroupNorm(Layer):
     def __init__(
         self,
         num_groups: int,
-        num_channels: int,
+        num_channels: Channels,
         eps: float = 1e-5,
         affine: bool = True,
         device: Any = None,
@@ -85,7 +85,7 @@ class _ChannelNorm(Layer):
     @checked
     def __init__(
         self,
-        num_features: int,
+        num_features: Channels,
         eps: float = 1e-5,
         momentum: float | None = 0.1,
         affine: bool = True,
@@ -124,7 +124,7 @@ class _InstanceNorm(_ChannelNorm):
     @checked
     def __init__(
         self,
-        num_features: int,
+        num_features: Channels,
         eps: float = 1e-5,
         momentum: float | None = 0.1,
         affine: bool = False,
@@ -159,7 +159,7 @@ class SyncBatchNorm(_BatchNorm):
     @checked
     def __init__(
         self,
-        num_features: int,
+        num_features: Channels,
         eps: float = 1e-5,
         momentum: float | None = 0.1,
         affine: bool = True,

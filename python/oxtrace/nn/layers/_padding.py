@@ -13,7 +13,7 @@ from oxtrace.nn._module import Module
 class _Pad(Module):
     _spatial: ClassVar[int]
     _mode: ClassVar[str] = "constant"
-    value: float = 0.0
+    value: float | None = 0.0
 
     @checked
     def __init__(self, padding: Sizes) -> None:
@@ -25,7 +25,7 @@ class _Pad(Module):
 
 class _ConstantPad(_Pad):
     @checked
-    def __init__(self, padding: Sizes, value: float) -> None:
+    def __init__(self, padding: Sizes, value: float | None) -> None:
         super().__init__(padding)
         self.value = value
 
