@@ -32,6 +32,7 @@ def written_in_place(lib):
     mask.masked_fill_(lib.ones(3, 3, dtype=lib.bool).tril(), 0)
     mask[0].fill_(2)
     mask.view(9)[4] += 1
+    mask.flatten()[3] = 6
     mask.permute(1, 0)[0, 2] = 7
     mask.transpose(0, 1).contiguous().zero_()
     mask.detach()[2, 2] = 5
@@ -108,9 +109,10 @@ def test_an_array_joins_a_trace():
     assert_array_equal(run(g, x=oxtrace.ones(2, 2)), [[[3, 2], [3, 3]]])
 
 
-def test_a_write_to_a_copied_view_is_refused():
+@pytest.mark.parametrize("method", ["narrow", "unfold"])
+def test_a_write_to_a_copied_view_is_refused(method):
     with pytest.raises(ValueError, match="read-only"):
-        oxtrace.ones(4).narrow(0, 0, 2).zero_()
+        getattr(oxtrace.ones(4), method)(0, 1, 2).zero_()
 
 
 @pytest.mark.parametrize(

@@ -317,22 +317,30 @@ def test_editing_a_parameter_outside_a_trace():
     row.fill_(1), corner.add_(4)
     assert parameter.tolist() == [[1, 1], [0, 4]] and parameter in {parameter}
     np.testing.assert_array_equal(run(before, x=X), X * 6)
-    for alias in [
-        "view(4)",
-        "reshape(4)",
-        "T",
-        "mT",
-        "movedim(0, 1)",
-        "float()",
-        "chunk(2)[0]",
-        "diagonal()",
-    ]:
-        with pytest.raises(ValueError, match="read-only"):
-            eval(f"parameter.data.{alias}").zero_()
     assert parameter.clone().zero_().sum() == parameter[[0]].zero_().sum() == 0
     layer = nn.Linear(2, 2)
     layer.weight.data[:] = parameter
     assert layer.weight.tolist() == parameter.tolist()
+
+
+@pytest.mark.parametrize(
+    "alias",
+    [
+        *("p.view(4)", "p.reshape(4)", "p.T", "p.mT", "p.movedim(0, 1)", "p.float()", "p.chunk(2)[0]"),
+        *("p.diagonal()", "p.unfold(1, 1, 1)", "p.T.unfold(0, 1, 1)[0]", "p[0].unfold(0, 1, 1)"),
+        *("p.view(4).flatten()", "oxtrace.transpose(p, 0, 1)", "oxtrace.unbind(p)[1]"),
+        *("oxtrace.as_tensor(p)", "nn.Flatten(0)(p)", "nn.Identity()(p)"),
+    ],
+)
+def test_a_write_to_a_copied_view_of_a_parameter_is_refused(alias):
+    view = eval(alias, globals() | {"p": nn.Parameter(np.ones((2, 2), np.float32))})
+    with pytest.raises(ValueError, match="read-only"):
+        view.zero_()
+
+
+def test_a_function_cannot_change_a_parameter_in_place():
+    with pytest.raises(TraceError, match="changed in place"):
+        nn.functional.relu(nn.Parameter(-np.ones(2, np.float32)), inplace=True)
 
 
 @pytest.mark.parametrize(
@@ -342,6 +350,8 @@ def test_editing_a_parameter_outside_a_trace():
         lambda self, x: self.count.copy_(x[0, 0]),
         lambda self, x: setattr(self, "count", x),
         lambda self, x: self.count[0].add_(1) + self.count,
+        lambda self, x: oxtrace.flatten(self.count).add_(1) + self.count,
+        lambda self, x: nn.functional.relu(self.count, inplace=True) + self.count,
         lambda self, x: x * self.count.sum().item(),
         lambda self, x: x if self.count else -x,
     ],

@@ -30,10 +30,11 @@ static PyObject *value_id(PyObject *Py_UNUSED(module), PyObject *tensor) {
     return oxpy_end(&call, PyLong_FromUnsignedLong(oxpy_tensor_value(call.graph, (oxpy_tensor *)tensor)));
 }
 
-// view_base(tensor): the Tensor whose memory it would share in PyTorch, or None.
-static PyObject *view_base(PyObject *Py_UNUSED(module), PyObject *object) {
-    const oxpy_tensor *tensor = Py_IS_TYPE(object, oxpy.tensor_type) ? (oxpy_tensor *)object : NULL;
-    return Py_NewRef(tensor && tensor->alias == OXPY_VIEW ? (PyObject *)tensor->base : Py_None);
+// memory_owner(tensor): the Tensor whose memory it would or might share in PyTorch, or else itself.
+static PyObject *memory_owner(PyObject *Py_UNUSED(module), PyObject *object) {
+    while (Py_IS_TYPE(object, oxpy.tensor_type) && ((oxpy_tensor *)object)->base)
+        object = (PyObject *)((oxpy_tensor *)object)->base;
+    return Py_NewRef(object);
 }
 
 // tensor_at(graph, value)
@@ -242,7 +243,7 @@ static PyObject *watch_nodes(PyObject *Py_UNUSED(module), PyObject *args) {
 
 PyMethodDef oxpy_debug_functions[] = {
     {"value_id", value_id, METH_O, NULL},
-    {"view_base", view_base, METH_O, NULL},
+    {"memory_owner", memory_owner, METH_O, NULL},
     {"outline", oxpy_outline, METH_O, NULL},
     OXPY_FAST("tensor_at", tensor_at),
     OXPY_FAST("value_origin", value_origin),

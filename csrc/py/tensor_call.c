@@ -95,6 +95,9 @@ PyObject *oxpy_function_call(PyObject *object, PyObject *const *args, size_t fla
                              keywords);
     if (self->in_place && !(positional && oxpy_is_tensor(args[0])))
         return PyErr_Format(oxpy.errors[OX_E_ARGUMENT], "%U can change only a Tensor in place", self->name);
+    if (self->relation >= OX_GIVES_CAST && positional && !oxpy_is_tensor(args[0]) &&
+        PyObject_HasAttr((PyObject *)Py_TYPE(args[0]), oxpy.tensor_protocol))
+        return oxpy_delegate(object, "_tensor.spelling", "call_on_own_tensor", args, positional, keywords);
     oxpy_call call = oxpy_begin_on(graph);
     bool reshapes = self->in_place && self->relation >= OX_GIVES_VIEW;
     PyObject *result = (self->python ? call_python : call_lowering)(self, graph, args, positional, keywords,

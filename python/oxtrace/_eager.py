@@ -77,6 +77,8 @@ class _Call:
         self.stand_ins: dict[int, _StandIn] = {}  # by the original's id
 
     def stand_in(self, value: Any) -> Any:
+        if hasattr(type(value), "__oxtrace_tensor__"):
+            return value.__oxtrace_tensor__()
         if not isinstance(value, np.ndarray) and not is_torch_tensor(value):
             if isinstance(value, _core.Tensor):
                 raise escaped(value)
@@ -114,6 +116,8 @@ class _Call:
 
     def finish(self, result: Any, tensors: list[_core.Tensor]) -> Any:
         """The result with arrays for its tensors. As in PyTorch, a write in place reaches the argument."""
+        names = vars(self.graph).get("_names")
+        weights = names.unchanged_weights() if names else []
         given = {id(entry.tensor): entry for entry in self.stand_ins.values()}
         changed = [entry.tensor for entry in given.values() if _core.value_id(entry.tensor) != entry.value]
         wanted = [tensor for tensor in tensors if id(tensor) not in given] + changed
@@ -125,9 +129,10 @@ class _Call:
             if key in arrays:
                 target[...] = arrays[key]
             arrays[key] = original if isinstance(original, Array) else target.view(TorchArray)
+        outside = {*given, *map(id, weights)}
         for tensor in wanted:
-            if id(_core.view_base(tensor)) in given:  # it is a copy, so a write to it would be lost
-                arrays[id(tensor)].flags.writeable = False
+            if id(tensor) not in given and id(_core.memory_owner(tensor)) in outside:
+                arrays[id(tensor)].flags.writeable = False  # it is a copy, so a write to it would be lost
         return _mapped(lambda leaf: arrays.get(id(leaf), leaf), result)
 
 
@@ -175,7 +180,9 @@ def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         tensors: list[_core.Tensor] = []
 
         def collect(leaf: Any) -> Any:
-            if isinstance(leaf, _core.Dim) or hasattr(type(leaf), "__oxtrace_tensor__"):
+            if hasattr(type(leaf), "__oxtrace_tensor__"):
+                leaf = leaf.__oxtrace_tensor__()
+            elif isinstance(leaf, _core.Dim):
                 leaf = _core.as_tensor(leaf, None)
             if isinstance(leaf, _core.Tensor):
                 tensors.append(leaf)

@@ -192,6 +192,8 @@ def _shared_method(name: str) -> Callable[..., Any]:
         is_torch = _NUMPY_KEYWORDS.isdisjoint(kwargs) and self._means_torch(name, args)
         if is_torch and name == "transpose":
             return self.swapaxes(*args)
+        if name == "flatten" and isinstance(self, TorchArray) and not (args or kwargs):
+            return self.reshape(-1)  # NumPy's always copies
         if is_torch or not _TORCH_KEYWORDS.isdisjoint(kwargs) or _is_symbolic(args):
             return _as_tensor_does(self, name, *args, **kwargs)
         return numpy_method(self, *args, **kwargs)

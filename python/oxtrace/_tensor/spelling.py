@@ -82,6 +82,11 @@ def call_respelled(function: _core.Function, /, *args: Any, **given: Any) -> Any
     return function(*args, **keywords)
 
 
+def call_on_own_tensor(function: _core.Function, first: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A view of what stands for a Tensor, such as a parameter, is a view of that very Tensor."""
+    return function(tensor_of(first.__oxtrace_tensor__()), *args, **kwargs)
+
+
 def call_untraced(function: _core.Function, /, *args: Any, **keywords: Any) -> Any:
     if function._is_method:
         raise TraceError(

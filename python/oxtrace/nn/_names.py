@@ -95,6 +95,13 @@ class Names:
         self.weights[id(parameter)] = tensor, weight, parameter._values
         return tensor
 
+    def unchanged_weights(self) -> list[Tensor]:
+        """The parameters' tensors. Raises if one was written to, since its parameter was not."""
+        for tensor, weight, _ in self.weights.values():
+            if _core.weight_provider(tensor) is None:
+                raise _written(weight.name)
+        return [tensor for tensor, _, _ in self.weights.values()]
+
     def by_weight_name(self, state: Mapping[str, Any], weights: Container[str]) -> dict[str, Any]:
         """A module's state dict has keys that are no weight's name: those of tied and of unused ones."""
         result = {}

@@ -16,7 +16,7 @@ from oxtrace._errors import ShapeError, TraceError
 from oxtrace._graph import Graph
 from oxtrace._ndarray import TorchArray
 from oxtrace._tensor.lowering import is_float
-from oxtrace._tree import leaves, map_leaves
+from oxtrace._tree import map_leaves
 from oxtrace.nn._names import names_of
 from oxtrace.nn._tensor_like import TensorLike
 from oxtrace.nn._values import Array, Borrowed, Edited, Unfilled, Values, constant, values_of
@@ -228,15 +228,7 @@ class Parameter(TensorLike):
         if self._is_unfilled:  # as in an initialiser's `weight.data[0].zero_()`; only the types are known
             with Graph("unfilled", _core.NEWEST_OPSET):
                 return map_leaves(_unfilled_like, use(self._tensor(None)))
-
-        def with_aliasing() -> tuple[Any, bool]:
-            result = use(tensor := self._tensor(None))
-            return result, any(tensor is part or tensor is _core.view_base(part) for part in leaves(result))
-
-        result, is_alias = _eager.call_traced(with_aliasing)
-        if is_alias:  # a write to this copy would be lost
-            map_leaves(lambda array: array.setflags(write=False), result)
-        return result
+        return _eager.call_traced(lambda: use(self._tensor(None)))
 
     @property
     def T(self) -> Any:
