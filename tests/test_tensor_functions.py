@@ -99,7 +99,8 @@ x.float_power(2); T.rsub(x, y, alpha=2); x.isclose(x.round(), atol=0.2); x.fmax(
 (i / j[:, None]).nan_to_num(1, 2); (i / 0).isposinf(); (i / 0).isneginf(); x * b; i + b; i / 2
 x / (b + 1) ** 0.5; i // (b + 1); i < b; k * 1.5; k + k; k * k; x + s; x @ w; v @ v; m @ v; v @ x
 T.mm(m, m.T); T.bmm(x, y.mT); m.mv(v); v.dot(v); T.outer(v, j); s.addmm(m, m.T, beta=2, alpha=3)
-m.sum(1).addmv(m, v); s.baddbmm(x, y.mT, beta=0); T.einsum("a b c, c d -> b d", [x, w])
+m.sum(1).addmv(m, v); m.long().sum(1).addmv(m.long(), v.long(), beta=1.5, alpha=-2.5)
+s.baddbmm(x, y.mT, beta=0); T.einsum("a b c, c d -> b d", [x, w])
 T.einsum("...c,cd", x, w); T.einsum("ii", w[:3]); T.tensordot(x, w, 1); T.tensordot(x, y, ([0, 2], [0, 2]))
 T.tensordot(v, w, 0); x.inner(y); m.kron(w); w.cross(w + 1, 1); T.cdist(x, y)
 x.index_select(1, T.arange(b).flip(0)); x.index_select(2, T.tensor(1)); w.take(j)

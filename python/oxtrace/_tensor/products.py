@@ -10,6 +10,7 @@ from oxtrace._errors import ShapeError
 from oxtrace._tensor.lowering import (
     axis_of,
     differ,
+    is_float,
     listed,
     new,
     promoted,
@@ -29,6 +30,8 @@ def outer(input: Tensor, vec2: Any) -> Tensor:
 
 
 def _added(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
+    if not is_float(product.dtype):  # PyTorch truncates the factors
+        beta, alpha = (int(factor) if isinstance(factor, float) else factor for factor in (beta, alpha))
     # With a beta of 0, PyTorch ignores even a NaN in the input.
     return product.mul(alpha) if same(beta, 0) else product.mul(alpha) + input.mul(beta)
 
