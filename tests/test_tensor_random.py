@@ -226,6 +226,29 @@ def test_a_write_shows_through_every_alias_or_raises(seed):
     assert sum(outcomes) > max(0.75 * len(outcomes), 60)
 
 
+PARTS = """
+    [0] [1] [-1] [:,0] [:,1] [...,:2] [...,2:] [...,1:3] [...,-2:] [...,::2] [...,3:] [:1] [1:] [:-1] [:1,:,2:]
+    .chunk(2,-1)[0] .chunk(2,-1)[1] .unbind(-1)[0] .unbind(-1)[3] .split([1,3],-1)[1] .mT[:,1] .mT[:,2]
+    .expand(2,-1,-1,-1)[0] .expand(2,-1,-1,-1)[1] .unflatten(-1,(2,2))[...,0] .unflatten(-1,(2,2))[...,1,:]
+"""
+COPIES = ["", ".contiguous()", ".reshape(-1)", ".transpose(0,-1).contiguous()", ".contiguous()[None]"]
+
+
+@pytest.mark.parametrize("seed", range(2 * ROUNDS))
+def test_a_write_to_one_part_shows_in_another_or_raises(seed):
+    rng, agreed, parts = random.Random(seed), 0, PARTS.split()
+    for _ in range(150):
+        first = rng.randrange(len(parts))
+        lines = [f"t{i} = x{rng.choice(parts[first : first + 4])}{rng.choice(COPIES)}" for i in range(3)]
+        lines += [f"t{rng.randrange(3)}{write}" for write in rng.sample([" += 1", " *= 3", ".neg_()"], 2)]
+        source = "\n".join([*lines, f"out = t{rng.randrange(3)}"])
+        try:
+            agreed += agree(rng, source, ["float32"], [("a", "b", 4)], choices=(1, 1, 2, 3))
+        except oxtrace.TraceError as error:
+            assert any(refusal in str(error) for refusal in REFUSALS), source
+    assert agreed > 60
+
+
 @pytest.mark.parametrize("seed", range(2 * ROUNDS))
 def test_random_einsum_equations(seed):
     rng, compared = random.Random(seed), 0

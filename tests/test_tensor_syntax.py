@@ -268,6 +268,32 @@ def test_a_copy_that_is_an_alias_at_some_size_raises(g, shape, source, may_alias
         assert op_types(g) == ["Neg"]
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [
+        "x.chunk(3, -1)",
+        "x[..., :4], x[..., 4:8], x[..., 8:]",
+        "x.unflatten(-1, (3, 4)).unbind(-2)",
+        "[x.unflatten(-1, (3, 4)).movedim(-2, 0)[i] for i in range(3)]",
+    ],
+)
+@pytest.mark.parametrize("sizes", [(1, 1), (2, 3)])
+def test_a_write_to_a_possible_alias_leaves_the_other_parts_usable(g, parts, sizes):
+    def attention_inputs(x):
+        q, k, v = eval(parts, {"x": x})
+        q, k = (part.transpose(0, 1).contiguous() for part in (q, k))
+        q *= 2
+        v += 1
+        k -= 3
+        return q, k, v
+
+    for name, result in zip("qkv", attention_inputs(g.input("x", np.float32, ["b", "t", 12])), strict=True):
+        g.output(name, result)
+    x = torch.randn(*sizes, 12)
+    for ours, theirs in zip(run(g, x=x.numpy()), attention_inputs(x.clone()), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+
+
 def test_a_body_cannot_write_to_a_tensor_from_outside(g, x):
     row, flag = x[0], g.input("flag", bool, [])
     for write in (lambda: x.add_(1), lambda: x[0].zero_(), lambda: row.mul_(2), lambda: x.unsqueeze_(0)):

@@ -54,9 +54,10 @@ typedef struct oxpy_tensor {
     ox_id body;  // where the object was made, and so where it may be changed in place
     uint8_t alias, layout;
     uint32_t view_count;
-    struct oxpy_tensor *base; // of a view or a suspect
-    ox_id seen;               // the base's value when `value` was last right
-    ox_id chain, origin;      // a view's value and its base's, joined by the nodes that make the view
+    struct oxpy_tensor *base;        // of a view or a suspect
+    ox_id seen;                      // the base's value when a view's `value` was last right
+    ox_id chain, origin;             // the part of the base: a view's value and the base's, joined by nodes
+    const struct oxpy_write *writes; // to an owner; of a suspect, those to its base that came before it
 } oxpy_tensor;
 
 typedef struct {

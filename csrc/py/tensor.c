@@ -27,6 +27,7 @@ PyObject *oxpy_wrap(oxpy_graph *graph, ox_id value) {
     tensor->layout = OXPY_CONTIGUOUS;
     tensor->view_count = 0;
     tensor->base = NULL;
+    tensor->writes = NULL;
     PyObject_GC_Track(tensor);
     return (PyObject *)tensor;
 }

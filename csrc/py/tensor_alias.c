@@ -2,8 +2,17 @@
 //
 // A view refers straight to the tensor that owns the memory. A write goes to that owner, and a view notices
 // on its next use that the owner's value has changed. Where only the layout of real memory could tell an
-// alias from a copy, the tensor is a suspect: a write to it or to its base makes the other unusable.
+// alias from a copy, the tensor is a suspect: a write to it or to its part of the base makes the other
+// unusable.
 #include "py/tensor.h"
+
+enum { MOST_WRITES_COMPARED = 64 };
+
+typedef struct oxpy_write {
+    const struct oxpy_write *earlier;
+    ox_part_of_base part;
+    bool is_lost; // it went to a suspect, so the base's value does not show it
+} oxpy_write;
 
 static ox_id fail_stale(ox_graph *g, const oxpy_tensor *tensor) {
     return ox_fail(
@@ -14,13 +23,36 @@ static ox_id fail_stale(ox_graph *g, const oxpy_tensor *tensor) {
         ox_type_text(g, oxpy_tensor_type(tensor)));
 }
 
-static bool is_stale(const oxpy_tensor *owner) {
-    return owner->alias == OXPY_LOST || (owner->alias == OXPY_SUSPECT && (owner->base->alias == OXPY_LOST ||
-                                                                          owner->base->value != owner->seen));
-}
-
 static oxpy_tensor *owner_of(oxpy_tensor *tensor) {
     return tensor->alias == OXPY_VIEW ? tensor->base : tensor;
+}
+
+static ox_part_of_base part_of(const oxpy_tensor *tensor) {
+    return tensor->base ? (ox_part_of_base){tensor->chain, tensor->origin} : (ox_part_of_base){0};
+}
+
+static bool is_stale(ox_graph *g, oxpy_tensor *tensor) {
+    const oxpy_tensor *owner = owner_of(tensor);
+    bool is_suspect = owner->alias == OXPY_SUSPECT;
+    if (!is_suspect && owner->alias != OXPY_LOST)
+        return false;
+    const oxpy_write *write = is_suspect ? owner->base->writes : owner->writes;
+    for (int count = 0; write != (is_suspect ? owner->writes : NULL); write = write->earlier)
+        if (++count > MOST_WRITES_COMPARED ||
+            ((is_suspect || write->is_lost) &&
+             ox_tensor_may_overlap(g, write->part, part_of(is_suspect ? owner : tensor))))
+            return true;
+    return false;
+}
+
+// Notes a change to a tensor's part of its base, or to an owner.
+static bool note_write(const oxpy_tensor *tensor, oxpy_tensor *owner) {
+    oxpy_write *write = ox_arena_array(&tensor->graph->g.arena, oxpy_write, 1);
+    if (!write)
+        return false;
+    *write = (oxpy_write){owner->writes, part_of(tensor), tensor->alias == OXPY_SUSPECT};
+    owner->writes = write;
+    return true;
 }
 
 ox_id oxpy_alias_value(oxpy_graph *graph, oxpy_tensor *tensor) {
@@ -28,7 +60,7 @@ ox_id oxpy_alias_value(oxpy_graph *graph, oxpy_tensor *tensor) {
     if (tensor->graph != graph)
         return oxpy_fail_foreign(graph, tensor->graph, "tensor");
     const oxpy_tensor *owner = owner_of(tensor);
-    if (is_stale(owner))
+    if (is_stale(g, tensor))
         return fail_stale(g, tensor);
     // What was replayed inside a body, or by a call that failed, is gone again.
     if (owner == tensor || (tensor->seen == owner->value && ox_value_is_visible(g, tensor->value)))
@@ -62,9 +94,12 @@ static PyObject *wrap_view(oxpy_graph *graph, ox_id value, oxpy_tensor *parent, 
 
 void oxpy_tensor_suspect(oxpy_tensor *tensor, oxpy_tensor *source) {
     oxpy_tensor *owner = owner_of(source);
+    ox_part_of_base part = part_of(owner->alias == OXPY_SUSPECT ? owner : source);
     tensor->alias = OXPY_SUSPECT;
     tensor->base = (oxpy_tensor *)Py_NewRef(owner->alias == OXPY_SUSPECT ? owner->base : owner);
-    tensor->seen = tensor->base->value;
+    tensor->chain = part.view;
+    tensor->origin = part.base;
+    tensor->writes = tensor->base->writes;
 }
 
 static ox_proof shares_memory(oxpy_tensor *tensor, const ox_type *reshaped) {
@@ -146,9 +181,14 @@ bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value) {
     if (OX_UNLIKELY(tensor->graph->on_nodes) && !oxpy_compute_nodes(tensor->graph))
         return false;
     if (owner->alias == OXPY_SUSPECT && whole != owner->value) {
+        if (!note_write(owner, owner->base))
+            return false;
         owner->base->alias = OXPY_LOST;
         owner->alias = OXPY_OWNER;
+        owner->writes = NULL;
         Py_CLEAR(owner->base);
+    } else if (whole != owner->value && !note_write(tensor, owner)) {
+        return false;
     }
     tensor->value = value;
     owner->value = whole;
@@ -164,9 +204,12 @@ bool oxpy_tensor_become(oxpy_tensor *tensor, const oxpy_tensor *view) {
         return ox_fail(
             &tensor->graph->g.error, OX_E_TRACE,
             "the shape of a tensor that has views cannot change in place; use the method without `_`");
+    if (!tensor->base && !note_write(tensor, tensor)) // its suspects' parts are those of another shape
+        return false;
     bool is_dense = view->layout == OXPY_CONTIGUOUS;
     tensor->layout = tensor->alias == OXPY_VIEW || is_dense ? view->layout : OXPY_PERMUTED;
     tensor->value = view->value;
-    tensor->chain = view->chain;
+    if (tensor->alias == OXPY_VIEW)
+        tensor->chain = view->chain;
     return true;
 }

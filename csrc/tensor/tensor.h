@@ -234,7 +234,7 @@ void ox_tensor_remember(ox_graph *g, const ox_tensor_key *key, ox_id input, ox_r
 // The node of a view's chain that gave `model`, with another first input.
 ox_results ox_tensor_repeat_node(ox_graph *g, ox_id model, ox_id input);
 
-// ---- views.c and strides.c. `view` is at the end of a chain that starts at `base`.
+// ---- views.c, strides.c and overlap.c. `view` is at the end of a chain that starts at `base`.
 
 // Whether a chain of views ends here. Inside a function, a Constant node stands in for a literal base.
 bool ox_tensor_is_base(const ox_graph *g, ox_id link, ox_id base);
@@ -254,5 +254,12 @@ ox_id ox_tensor_updated(ox_graph *g, ox_id result, ox_id target);
 // Whether PyTorch would reshape a view of a contiguous base without a copy; for NULL, whether the view is
 // contiguous. OX_NO holds at all sizes at which there are elements.
 ox_proof ox_tensor_shares_memory(ox_graph *g, ox_id view, ox_id base, const ox_type *reshaped);
+
+typedef struct {
+    ox_id view, base; // without a view, the whole base
+} ox_part_of_base;
+
+// The two may start from different values of one tensor.
+bool ox_tensor_may_overlap(ox_graph *g, ox_part_of_base first, ox_part_of_base second);
 
 #endif
