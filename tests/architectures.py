@@ -188,9 +188,6 @@ ARCHITECTURES = {
     "lstm": lambda: recurrent(nn.LSTM, bidirectional=True),
     "gru": lambda: recurrent(nn.GRU),
     "transformer": transformer,
-}
-
-FURTHER = {
     "electra": lambda: encoder("ElectraForPreTraining", embedding_size=16),
     "gemma2": lambda: decoder("Gemma2ForCausalLM", num_key_value_heads=2, head_dim=8, sliding_window=6),
     "phi3": lambda: decoder("Phi3ForCausalLM"),

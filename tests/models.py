@@ -1,5 +1,7 @@
 """Models written with onnx's own tools, for the tests of loading and calling."""
 
+import warnings
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -64,6 +66,14 @@ def assert_called_alike(model, *feeds, opset=21, **shapes):
                     not isinstance(d, int) or d == n for d, n in zip(tensor.shape, ours.shape, strict=True)
                 )
     return g
+
+
+def node_cases():
+    """ONNX's own test cases for its operators."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        return collect_testcases()
 
 
 def weight_names(graph):

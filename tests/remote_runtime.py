@@ -9,12 +9,14 @@ import sys
 PYTHON = os.environ.get("ONNXRUNTIME_PYTHON")
 
 
-def local_session(source):
+def local_session(source, optimizes=True):
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 

@@ -259,7 +259,7 @@ def test_calling_gives_the_same_bytes_each_time():
     onnx.checker.check_model(first.to_bytes(), full_check=True)
 
 
-def test_a_loaded_graph_is_run_and_shown_also_without_onnxruntimes_help():
+def test_a_loaded_graph_is_run_also_without_onnxruntimes_help():
     f = load("f (bfloat16[2] x) => (bfloat16[2] y) { y = Softplus(x) }", opset=22)
     x = np.zeros(2, f.inputs["x"].dtype)
     np.testing.assert_allclose(f(x).astype(np.float32), np.log(2), rtol=0.01)

@@ -1,13 +1,12 @@
 """ONNX's own test cases and bundled models, and published ones: loaded, saved, called and run."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from models import wrapped
+from models import node_cases, wrapped
+from remote_runtime import local_session
 from support import checked, session
 
 import oxtrace
@@ -61,12 +60,8 @@ def call_and_compare(model, feeds):
 
 
 def test_operator_cases():
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
     failures, compared = {}, 0
-    for case in cases:
+    for case in node_cases():
         inputs = (np.asarray(v) if isinstance(v, np.generic) else plain(v) for v in case.data_sets[0][0])
         feeds = dict(zip((value.name for value in case.model.graph.input), inputs, strict=False))
         try:
@@ -77,15 +72,15 @@ def test_operator_cases():
     assert compared > 1000
 
 
-@pytest.mark.parametrize(
-    "path", sorted(BUNDLED.glob("simple/*/model.onnx")), ids=lambda path: path.parent.name
-)
-def test_bundled_small_models(path):
-    model = onnx.load(path)
-    arrays = (
-        plain(onnx.load_tensor(file)) for file in sorted(path.parent.glob("test_data_set_0/input_*.pb"))
-    )
-    call_and_compare(model, dict(zip((value.name for value in model.graph.input), arrays, strict=False)))
+def test_bundled_small_models():
+    compared = 0
+    for path in sorted(BUNDLED.glob("simple/*/model.onnx")):
+        model, files = onnx.load(path), sorted(path.parent.glob("test_data_set_0/input_*.pb"))
+        pairs = zip(model.graph.input, files, strict=False)
+        compared += call_and_compare(
+            model, {value.name: plain(onnx.load_tensor(file)) for value, file in pairs}
+        )
+    assert compared > 15
 
 
 @pytest.mark.parametrize("path", sorted(BUNDLED.glob("light/*.onnx")), ids=lambda path: path.stem)
@@ -135,12 +130,8 @@ def test_kokoro(tmp_path):
     style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
     feeds = {"input_ids": np.array([[0, 50, 83, 54, 57, 0]]), "style": style, "speed": np.ones(1, np.float32)}
     # Its vocoder blows up rounding errors, so that even the optimizer changes the original's result.
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
     ours, theirs = (
-        onnxruntime.InferenceSession(file, options).run(None, feeds)
-        for file in (tmp_path / "kokoro.onnx", path)
+        local_session(file, optimizes=False).run(None, feeds) for file in (tmp_path / "kokoro.onnx", path)
     )
     np.testing.assert_array_equal(ours, theirs)
     onnx.checker.check_model(tmp_path / "kokoro.onnx", full_check=True)

@@ -122,13 +122,6 @@ def test_the_ir_version_is_the_lowest_that_will_do(opset, value, ir_version):
     assert checked(g).ir_version == ir_version
 
 
-def test_a_size_that_onnx_infers_wrongly_is_right_and_still_passes_its_checker():
-    with oxtrace.trace(opset=18) as g:
-        y = op.MaxPool(g.input("x", F, [1, 1, 5]), kernel_shape=[3], strides=[3], pads=[1, 1], ceil_mode=1)
-        g.output("y", op.Neg(y))
-    assert y.shape == run(g, x=np.ones((1, 1, 5), F)).shape == (1, 1, 2)
-
-
 def test_the_bytes_are_the_same_on_every_run_and_hold_no_path():
     code = f"""
 import sys, numpy as np

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from models import wrapped
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from opset_cases import CASES, Case
@@ -126,19 +127,7 @@ def test_a_node_keeps_its_meaning(case):
 
 
 def called(model, opset):
-    """A trace that does nothing but call the model."""
-    callee = oxtrace.load(model)
-    with oxtrace.trace(opset=opset) as g:
-        weights = {weight.name for weight in model.graph.initializer}
-        inputs = {
-            declared.name: g.input(declared.name, declared.type)
-            for declared in model.graph.input
-            if declared.name not in weights
-        }
-        results = callee(**inputs)
-        for i, result in enumerate(results if len(model.graph.output) > 1 else [results]):
-            g.output(f"result{i}", result)
-    return g
+    return wrapped(oxtrace.load(model), opset)
 
 
 @pytest.mark.parametrize("opset", [13, 21])

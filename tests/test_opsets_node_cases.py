@@ -1,10 +1,8 @@
 """ONNX's own operator test cases, called from traces of other opsets."""
 
-import warnings
-
 import numpy as np
 import pytest
-from onnx.backend.test.case.node import collect_testcases
+from models import node_cases
 from support import session
 from test_opsets import RUNTIME_LAGS, called
 
@@ -30,11 +28,8 @@ def is_close(actual, expected):
 @pytest.fixture(scope="module")
 def cases():
     """Those that onnxruntime runs as they are, each with what it computes."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        found = collect_testcases()
     runnable = []
-    for case in found:
+    for case in node_cases():
         if "expanded" in case.name or case.name.startswith(LEFT_OUT):
             continue
         inputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in case.data_sets[0][0]]

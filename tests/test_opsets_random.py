@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import random
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from opset_cases import CASES
 from random_calls import MAKERS, Fed
-from support import session
+from support import session, with_each_allocation_failing
 from test_opsets import FORMS, RUNTIME_LAGS, assert_same, traced
 from test_shapes_random import feeds_of, plain_model, trace, true_results
 
@@ -49,6 +50,7 @@ def has_negative_padding(call):
 
 @pytest.mark.parametrize("maker", MAKERS)
 def test_results_stay_the_same(maker):
+    compared = 0
     for seed in range(CALLS):
         r, rng = random.Random(seed), np.random.default_rng(seed)
         call = maker(r)
@@ -64,6 +66,8 @@ def test_results_stay_the_same(maker):
                 raise
             continue
         assert_same(session(g).run(None, feeds_of(call)), expected, f"{call} in opset {opset}")
+        compared += 1
+    assert compared or call.domain
 
 
 ODD_NUMBERS = [0, 1, -1, 3, -5, 64, 65, -65, 2**31, 2**62, 2**63 - 1, -(2**63), -0x5A3C69A5FFFFFFFF]
@@ -99,14 +103,5 @@ def test_each_allocation_may_fail():
     for case in CASES:
         for opset in (case.oldest, case.newest):
             expected = traced(case, opset, "static").to_bytes()
-            for count in itertools.count(1):
-                _core._fail_allocation(count)
-                try:
-                    g = traced(case, opset, "static")
-                except MemoryError:
-                    continue
-                finally:
-                    left = _core._fail_allocation(0)
-                assert g.to_bytes() == expected
-                if left:
-                    break
+            _, graphs = with_each_allocation_failing(functools.partial(traced, case, opset, "static"))
+            assert {g.to_bytes() for g in graphs} == {expected}

@@ -6,8 +6,8 @@ import sys
 
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
+from models import load
 from numpy.testing import assert_allclose, assert_array_equal
 from support import run
 
@@ -241,14 +241,8 @@ print(g.run({{"x": [1.0]}})["y"])
     assert expected in done.stdout + done.stderr
 
 
-def parsed(graph, opset=13):
-    return oxtrace.load(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> {graph}'))
-
-
 def test_a_loaded_model_runs_as_onnxruntime_would_run_it():
-    g = parsed(
-        "g (float[N] a, float[N] b, float[1] c = {10}) => (float[?] y) { y = Concat<axis=0>(a, b, c) }"
-    )
+    g = load("g (float[N] a, float[N] b, float[1] c = {10}) => (float[?] y) { y = Concat<axis=0>(a, b, c) }")
     assert g.run({"a": [1], "b": [2, 3]})["y"].tolist() == [1, 2, 3, 10]
     assert g([1], [2], c=[3]).tolist() == [1, 2, 3]
     assert g.rename({"y": "z"}).run({"a": [], "b": []})["z"].tolist() == [10]
@@ -256,11 +250,11 @@ def test_a_loaded_model_runs_as_onnxruntime_would_run_it():
 
 @pytest.mark.onnxruntime
 def test_a_loaded_model_without_a_kernel_or_with_a_failure():
-    g = parsed("g (bfloat16[2] x, int64 i = {1}) => (bfloat16 y) { t = Mul(x, x)\n y = Gather(t, i) }")
+    g = load("g (bfloat16[2] x, int64 i = {1}) => (bfloat16 y) { t = Mul(x, x)\n y = Gather(t, i) }")
     x = np.array([2, 3], ml_dtypes.bfloat16)
     assert (g(x), g(x, 0)) == (9, 4)
     with pytest.raises(oxtrace.TraceError, match=r"^Gather\(bfloat16\[2\].*out of data bounds"):
         g(x, 5)
-    g = parsed("g (float[2] x, int64 i) => (float y) { [pick] y = Gather(x, i) }")
+    g = load("g (float[2] x, int64 i) => (float y) { [pick] y = Gather(x, i) }")
     with pytest.raises(oxtrace.TraceError, match="node 'pick'"):
         g([1, 2], 5)

@@ -164,7 +164,7 @@ def test_sequences(x):
     assert text(op.SequenceAt(parts, x(dtype=np.int64))) == "b, ?"
     assert text(op.ConcatFromSequence(op.SequenceErase(parts, 0), axis=1)) == "b, 4"
     grown = op.SequenceInsert(op.SequenceInsert(op.SequenceEmpty(), x("n", 2)), x("m", 2), 0)
-    assert text(op.ConcatFromSequence(grown, axis=0)) in ("n + m, 2", "m + n, 2")
+    assert text(op.ConcatFromSequence(grown, axis=0)) == "m + n, 2"
     assert text(op.SequenceAt(grown, 0)) == "m, 2"
     assert text(op.OptionalGetElement(op.Optional(x("n", 2)))) == "n, 2"
 

@@ -6,8 +6,8 @@ import random
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
+from remote_runtime import local_session
 from shape_accuracy import evaluate, judge
 
 import oxtrace
@@ -70,9 +70,6 @@ def expanded(r, x):
 
 @pytest.mark.parametrize("program", [followed, sliced, ranged, reshaped, expanded])
 def test_against_onnxruntime(program):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     verdicts = []
     for seed in range(PROGRAMS):
         with oxtrace.trace() as g:
@@ -85,7 +82,7 @@ def test_against_onnxruntime(program):
         model = g.to_proto()
         del model.graph.value_info[:]
         model.graph.output[0].type.tensor_type.ClearField("shape")
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        session = local_session(model.SerializeToString(), optimizes=False)
         for n, m in itertools.product([0, 1, 2, 3, 6][program is reshaped :], repeat=2):
             try:
                 (truth,) = session.run(None, {"x": np.ones((n, m), np.float32)})

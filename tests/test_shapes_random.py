@@ -5,10 +5,10 @@ import random
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 from random_calls import MAKERS, Fed
+from remote_runtime import local_session
 from shape_accuracy import evaluate, judge
 
 import oxtrace
@@ -48,13 +48,11 @@ def plain_model(call):
 
 def true_results(call):
     """None if onnxruntime refuses the call."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    model = plain_model(call).SerializeToString()
     try:
-        return onnxruntime.InferenceSession(plain_model(call).SerializeToString(), options).run(
-            None, feeds_of(call)
-        )
+        return local_session(model, optimizes=False).run(None, feeds_of(call))
+    except ImportError:
+        raise
     except Exception:
         return None
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from architectures import ARCHITECTURES, FURTHER, SIZES, T5, TEXT, TOKENS, VOCABULARY, build, packed
+from architectures import ARCHITECTURES, SIZES, T5, TEXT, TOKENS, VOCABULARY, build, packed
 from support import op_types
 from torch import nn
 from torch_support import agrees, assert_agrees
@@ -8,9 +8,9 @@ from torch_support import agrees, assert_agrees
 import oxtrace
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES | FURTHER)
+@pytest.mark.parametrize("name", ARCHITECTURES)
 def test_unmodified_architecture_agrees_with_torch(name):
-    agrees(*(ARCHITECTURES | FURTHER)[name](), *SIZES)
+    agrees(*ARCHITECTURES[name](), *SIZES)
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])

@@ -1,7 +1,6 @@
 """Writes the first inputs of a fuzzer: `seeds.py TARGET FOLDER`."""
 
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +12,11 @@ LARGEST_CASE = 3000
 
 
 def reader():
-    from models import function, linear, parse
-    from onnx.backend.test.case.node import collect_testcases
+    from models import function, linear, node_cases, parse
     from test_calling_bodies import SQUEEZE_IF_ONE, chain
     from test_load import with_everything
 
-    with warnings.catch_warnings(action="ignore"):
-        models = [case.model for case in collect_testcases() if case.model.ByteSize() < LARGEST_CASE]
+    models = [case.model for case in node_cases() if case.model.ByteSize() < LARGEST_CASE]
     external = linear(np.eye(2, dtype=np.float32))
     onnx.external_data_helper.set_external_data(external.graph.initializer[0], "data", 4, 16)
     unsorted = parse(SQUEEZE_IF_ONE)
