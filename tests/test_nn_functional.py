@@ -342,6 +342,11 @@ def test_odd_arguments_that_torch_takes(expression):
     agrees(f"lambda x: {expression}", noise(2, 4, 3, 8))
 
 
+@pytest.mark.parametrize("name", ["pixel_shuffle", "pixel_unshuffle", "channel_shuffle"])
+def test_a_shuffle_that_moves_nothing_is_still_a_copy(name):
+    agrees(f"lambda x: F.{name}(x, 1).add_(1) + x", noise(2, 4, 3))
+
+
 def test_narrow_numpy_integers_do_not_overflow():
     assert nn.LSTM(1, np.int8(100)).weight_hh_l0.shape == (400, 100)
 

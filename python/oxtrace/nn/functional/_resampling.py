@@ -231,7 +231,7 @@ def pixel_shuffle(input: Operand, upscale_factor: int) -> Tensor:
     if ndim == 4 and input.dtype.kind == "f":
         return op.DepthToSpace(input, blocksize=factor, mode="CRD")
     blocks = _permute_last(input.reshape(*batch, channels, factor, factor, height, width), 2, 0, 3, 1)
-    return blocks.reshape(*batch, channels, height * factor, width * factor)
+    return blocks.reshape(*batch, channels, height * factor, width * factor).clone()
 
 
 @lowering
@@ -241,7 +241,7 @@ def pixel_unshuffle(input: Operand, downscale_factor: int) -> Tensor:
     *batch, channels = input.shape[:-2]
     height, width = (_divided("pixel_unshuffle", input, size, factor) for size in input.shape[-2:])
     blocks = _permute_last(input.reshape(*batch, channels, height, factor, width, factor), 1, 3, 0, 2)
-    return blocks.reshape(*batch, channels * factor * factor, height, width)
+    return blocks.reshape(*batch, channels * factor * factor, height, width).clone()
 
 
 @lowering
@@ -249,4 +249,4 @@ def channel_shuffle(input: Operand, groups: int) -> Tensor:
     rank("channel_shuffle", input, 3)
     batch, channels, *spatial = input.shape
     grouped = input.reshape(batch, groups, _divided("channel_shuffle", input, channels, groups), *spatial)
-    return tensor_of(grouped.transpose(1, 2).reshape(input.shape))
+    return tensor_of(grouped.transpose(1, 2).reshape(input.shape).clone())
