@@ -338,6 +338,12 @@ def test_a_write_to_a_copied_view_of_a_parameter_is_refused(alias):
         view.zero_()
 
 
+def test_a_transposed_copy_of_a_parameter_may_be_changed():
+    weight = nn.Parameter(np.ones((3, 3), np.float32))
+    g = traced(lambda x: x @ weight.t().contiguous().mul_(2))
+    np.testing.assert_array_equal(run(g, x=X), X @ np.full((3, 3), 2))
+
+
 def test_a_function_cannot_change_a_parameter_in_place():
     with pytest.raises(TraceError, match="changed in place"):
         nn.functional.relu(nn.Parameter(-np.ones(2, np.float32)), inplace=True)
@@ -350,8 +356,9 @@ def test_a_function_cannot_change_a_parameter_in_place():
         lambda self, x: self.count.copy_(x[0, 0]),
         lambda self, x: setattr(self, "count", x),
         lambda self, x: self.count[0].add_(1) + self.count,
-        lambda self, x: oxtrace.flatten(self.count).add_(1) + self.count,
-        lambda self, x: nn.functional.relu(self.count, inplace=True) + self.count,
+        lambda self, x: self.count[0].add_(1) + x,
+        lambda self, x: oxtrace.flatten(self.count).add_(1) + x,
+        lambda self, x: nn.functional.relu(self.count, inplace=True) + x,
         lambda self, x: x * self.count.sum().item(),
         lambda self, x: x if self.count else -x,
     ],

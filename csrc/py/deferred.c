@@ -99,7 +99,10 @@ static PyObject *declare(oxpy_graph *graph, ox_bytes name, const ox_type *type, 
     data.layout = (uint8_t)number;
     ox_id value = data.source ? ox_add_weight(g, name, type, data) : 0;
     ox_source_release(data.source);
-    return oxpy_wrap(graph, value);
+    oxpy_tensor *tensor = (oxpy_tensor *)oxpy_wrap(graph, value);
+    if (tensor)
+        tensor->is_parameter = true;
+    return (PyObject *)tensor;
 }
 
 // deferred_weight(name, dtype, shape, provider, layout): a weight of the active trace; None if the name is

@@ -53,6 +53,7 @@ typedef struct oxpy_tensor {
     ox_id value; // read it with oxpy_tensor_value: that of a view may be out of date, though not its type
     ox_id body;  // where the object was made, and so where it may be changed in place
     uint8_t alias, layout;
+    bool is_parameter; // of a module, which a write would have to outlast the run to reach
     uint32_t view_count;
     struct oxpy_tensor *base;        // of a view or a suspect
     ox_id seen;                      // the base's value when a view's `value` was last right

@@ -25,6 +25,7 @@ PyObject *oxpy_wrap(oxpy_graph *graph, ox_id value) {
     tensor->body = graph->g.body;
     tensor->alias = OXPY_OWNER;
     tensor->layout = OXPY_CONTIGUOUS;
+    tensor->is_parameter = false;
     tensor->view_count = 0;
     tensor->base = NULL;
     tensor->writes = NULL;

@@ -158,6 +158,11 @@ PyObject *oxpy_wrap_result(oxpy_graph *graph, ox_id value, ox_relation relation,
 
 static bool may_change(const oxpy_tensor *tensor) {
     ox_graph *g = &tensor->graph->g;
+    if (tensor->is_parameter)
+        return ox_fail(&g->error, OX_E_TRACE,
+                       "the weight '%s' cannot be changed in place; a model keeps no state between runs, so "
+                       "change a `.clone()`, and pass state through inputs and outputs",
+                       ox_graph_string(g, ox_value_at(g, tensor->value)->name).data);
     return !g->error.status && ox_check_visible(g, tensor->value) &&
            (tensor->body == g->body ||
             ox_fail(

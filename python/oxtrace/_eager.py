@@ -117,7 +117,7 @@ class _Call:
     def finish(self, result: Any, tensors: list[_core.Tensor]) -> Any:
         """The result with arrays for its tensors. As in PyTorch, a write in place reaches the argument."""
         names = vars(self.graph).get("_names")
-        weights = names.unchanged_weights() if names else []
+        weights = [tensor for tensor, _, _ in names.weights.values()] if names else []
         given = {id(entry.tensor): entry for entry in self.stand_ins.values()}
         changed = [entry.tensor for entry in given.values() if _core.value_id(entry.tensor) != entry.value]
         wanted = [tensor for tensor in tensors if id(tensor) not in given] + changed

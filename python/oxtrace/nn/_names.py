@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from oxtrace import _core
 from oxtrace._core import Tensor
-from oxtrace._errors import TraceError
 from oxtrace.nn._weight import Layout, Weight
 
 if TYPE_CHECKING:
@@ -73,8 +72,6 @@ class Names:
         if known is None or known[2] is not parameter._values:
             return self._declare(parameter, layout)
         tensor, weight, _ = known
-        if _core.weight_provider(tensor) is None:
-            raise _written(weight.name)
         if weight.layout is layout:
             return tensor
         if weight.layout:
@@ -95,13 +92,6 @@ class Names:
         self.weights[id(parameter)] = tensor, weight, parameter._values
         return tensor
 
-    def unchanged_weights(self) -> list[Tensor]:
-        """The parameters' tensors. Raises if one was written to, since its parameter was not."""
-        for tensor, weight, _ in self.weights.values():
-            if _core.weight_provider(tensor) is None:
-                raise _written(weight.name)
-        return [tensor for tensor, _, _ in self.weights.values()]
-
     def by_weight_name(self, state: Mapping[str, Any], weights: Container[str]) -> dict[str, Any]:
         """A module's state dict has keys that are no weight's name: those of tied and of unused ones."""
         result = {}
@@ -113,13 +103,6 @@ class Names:
             if (known := self.weights.get(id(parameter))) is not None:
                 result.setdefault(known[1].name, value)
         return result
-
-
-def _written(name: str) -> TraceError:
-    return TraceError(
-        f"the weight '{name}' was changed in place; a model keeps no state between runs, so change a clone, "
-        "and pass state through inputs and outputs"
-    )
 
 
 def names_of(graph: Graph) -> Names:

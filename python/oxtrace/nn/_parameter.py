@@ -233,7 +233,8 @@ class Parameter(TensorLike):
     @property
     def T(self) -> Any:
         if self.ndim == 2 and active_graph() is not None:
-            return self._tensor(TRANSPOSED)
+            stored = self._tensor(TRANSPOSED)
+            return _core.suspect(stored, stored)  # its `.contiguous()` is a copy in torch, and may be changed
         return self._use(operator.attrgetter("T"))
 
     def t(self) -> Any:
