@@ -223,3 +223,17 @@ def test_pad_takes_axes_of_unknown_rank():
     with oxtrace.trace() as g:
         g.output("y", op.Pad(g.input("x", F, [2, 3]), [1, 0], None, unranked(g, np.int64([1]))))
     np.testing.assert_array_equal(run(g, x=X, shape=[1]), np.pad(X, [(0, 0), (1, 0)]))
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2), (1, 2, 0), (1, 2, 0, 3), (1, 2, 3, 0)])
+@pytest.mark.parametrize("rank", range(1, 6))
+def test_a_float16_product_after_a_moved_batch_axis_loads(order, rank):
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-3, 4, [2] * count).astype(np.float16) for count in (len(order), rank))
+    with oxtrace.trace() as g:
+        moved = op.Transpose(g.input("x", x.dtype, ["n", *x.shape[1:]]), perm=order)
+        g.output("left", op.MatMul(moved, w))
+        g.output("right", op.MatMul(w, moved))
+    left, right = run(g, x=x)
+    np.testing.assert_array_equal(left, x.transpose(order) @ w, strict=True)
+    np.testing.assert_array_equal(right, w @ x.transpose(order), strict=True)

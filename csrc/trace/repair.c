@@ -111,6 +111,34 @@ static ox_results repair_gather(ox_graph *g, const ox_node_spec *spec) {
     return untouched;
 }
 
+// Whether a Transpose has moved its first axis, and no other, to one of the last two places.
+static bool has_moved_batch(const ox_graph *g, const ox_value *value) {
+    const ox_node *node = value->kind == OX_VALUE_NODE ? ox_node_at(g, value->origin) : NULL;
+    const ox_attr *order =
+        node && node->schema->op == OX_OP_Transpose ? ox_attrs_find(node->attrs, "perm") : NULL;
+    if (!order || order->count < 3)
+        return false;
+    for (uint32_t i = 0; i < order->count - 2; i++)
+        if (order->integers[i] != i + 1)
+            return false;
+    return true;
+}
+
+// onnxruntime's CPU provider crashes as it fuses such a Transpose into a float16 product of unequal ranks.
+static ox_results repair_matmul(ox_graph *g, const ox_node_spec *spec) {
+    for (uint32_t i = 0; i < 2 && input_at(g, spec, i)->type->dtype == OX_FLOAT16; i++) {
+        int rank = input_at(g, spec, i)->type->rank;
+        int other_rank = input_at(g, spec, !i)->type->rank;
+        if (other_rank < 1 || rank == other_rank || !has_moved_batch(g, input_at(g, spec, i)))
+            continue;
+        ox_operand front = ox_named("axes", ox_arg_int(0));
+        ox_results product = with_input(g, spec, i, OX_EMIT(g, Unsqueeze, ox_arg(spec->inputs[i]), front));
+        return rank < other_rank ? product
+                                 : only(g, OX_EMIT(g, Squeeze, ox_arg(ox_result(product, 0)), front));
+    }
+    return untouched;
+}
+
 // Before opset 29, the function that defines it has float32 constants.
 static ox_results repair_mean_variance_norm(ox_graph *g, const ox_node_spec *spec) {
     ox_dtype dtype = input_at(g, spec, 0)->type->dtype;
@@ -238,6 +266,7 @@ ox_repair *const ox_repairs[OX_OP_COUNT + 1] = {
     [OX_OP_Attention] = repair_attention,
     [OX_OP_Gather] = repair_gather,
     [OX_OP_If] = repair_if,
+    [OX_OP_MatMul] = repair_matmul,
     [OX_OP_MeanVarianceNormalization] = repair_mean_variance_norm,
     [OX_OP_OneHot] = repair_one_hot,
     [OX_OP_Pad] = repair_pad,
