@@ -10,7 +10,7 @@ from oxtrace._errors import ModelError as ModelError
 from oxtrace._errors import ShapeError as ShapeError
 from oxtrace._errors import TraceError as TraceError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _SUBMODULES = ("linalg", "nn", "onnxscript", "special", "torch")
 
