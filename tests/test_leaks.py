@@ -165,18 +165,25 @@ def test_each_allocation_may_fail(program):
     assert position > 50 and result == expected
 
 
-@pytest.mark.parametrize("program", [programs.operators, programs.tensor_syntax, programs.modules])
-def test_each_of_the_interpreters_allocations_may_fail(program):
-    hooks = pytest.importorskip("_testcapi")
-    expected, failures = program(), 0
-    for position in range(600):
-        hooks.set_nomemory(position, position + 1)
-        try:
-            result = program()
-        except MemoryError:
-            result = expected
-            failures += 1
-        finally:
-            hooks.remove_mem_hooks()
-        assert result == expected
-    assert failures > 50
+def test_each_of_the_interpreters_allocations_may_fail():
+    # These calls run little Python, because CPython itself does not survive every such failure.
+    def calls(x, name):
+        x.graph.output(name, x)
+        n = x.shape[0]
+        return op.Not(n > 3), op.Split(x, [1, 3], axis=1), x.view(n * 2, 2)[1:].value_type, x + programs.SMALL
+
+    hooks, failures = pytest.importorskip("_testcapi"), 0
+    with oxtrace.trace() as g:
+        calls(g.input("x", np.float32, ["n", 4]), "y")  # for the imports
+    for position in range(100):
+        with oxtrace.trace() as g:
+            x = g.input("x", np.float32, ["n", 4])
+            hooks.set_nomemory(position, position + 1)
+            try:
+                calls(x, "y")
+            except MemoryError:
+                failures += 1
+            finally:
+                hooks.remove_mem_hooks()
+            assert str(calls(x, "z")[2]) == "float32[max(2*n - 1, 0), 2]"
+    assert 0 < failures < 100
