@@ -16,6 +16,7 @@ from oxtrace._feeds import conform, escaped, native_array
 from oxtrace._graph import DEFAULT_OPSET, Graph
 from oxtrace._ndarray import Array, TorchArray
 from oxtrace._run import owned, run
+from oxtrace._tree import with_items
 from oxtrace._types import Value, ValueType
 
 # Up to this size an array is traced as a constant, so that its contents can decide shapes.
@@ -38,15 +39,11 @@ def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     if kind in _PLAIN:
         return tree
     if isinstance(tree, tuple | list) and kind is not _Sequence:
-        items = [_mapped(function, item) for item in tree]
-        return tree._make(items) if hasattr(tree, "_make") else kind(items)
+        return with_items(tree, [_mapped(function, item) for item in tree])
     if kind is slice:
         return slice(*_mapped(function, (tree.start, tree.stop, tree.step)))
     if isinstance(tree, dict):
-        tree = copy.copy(tree)
-        for key, item in list(tree.items()):
-            tree[key] = _mapped(function, item)
-        return tree
+        return with_items(tree, [_mapped(function, item) for item in tree.values()])
     if hasattr(kind, "__dataclass_fields__"):
         fields = {name: getattr(tree, name) for name in kind.__dataclass_fields__ if hasattr(tree, name)}
         changed = {name: new for name, old in fields.items() if (new := _mapped(function, old)) is not old}

@@ -1,4 +1,4 @@
-"""Nests of tuples, lists and dicts. The core walks them, and calls this module for dicts and subclasses."""
+"""Nests of tuples, lists and dicts. The core walks them; dicts and subclasses are put together here."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ __all__ = ["leaves", "leaves_like", "map_leaves", "with_leaves"]
 
 def with_items(nest: Any, items: list[Any]) -> Any:
     if not isinstance(nest, dict):
-        return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
+        return nest._make(items) if hasattr(nest, "_make") else type(nest)(items)
     mapped = copy.copy(nest)
     for key, item in zip(nest, items, strict=True):
         mapped[key] = item
