@@ -44,13 +44,14 @@ def dims(tensor):
 def with_each_allocation_failing(action):
     """Runs `action` with its first allocation failing, then its second, and so on until none is left to fail.
 
-    Gives the count of runs, and the results of those that raised no MemoryError. It needs the debug build.
+    Gives the count of runs and, by its number, the result of each that raised no MemoryError. It needs the
+    debug build.
     """
-    results = []
+    results = {}
     for count in itertools.count(1):
         oxtrace._core._fail_allocation(count)
         try:
-            results.append(action())
+            results[count] = action()
         except MemoryError:
             continue
         finally:

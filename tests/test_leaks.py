@@ -1,6 +1,5 @@
 import ctypes
 import gc
-import itertools
 import os
 import sys
 import weakref
@@ -8,6 +7,7 @@ import weakref
 import numpy as np
 import programs
 import pytest
+from support import with_each_allocation_failing
 
 import oxtrace
 from oxtrace import _core, nn, op
@@ -148,21 +148,14 @@ def test_a_tensor_outlives_its_graph():
 @pytest.mark.parametrize("program", programs.ALL)
 def test_each_allocation_may_fail(program):
     expected = program()
-    for position in itertools.count(1):
-        _core._fail_allocation(position)
-        try:
-            result = program()
-        except MemoryError:
-            continue
-        finally:
-            left = _core._fail_allocation(0)
-        if left:
-            break
+    count, results = with_each_allocation_failing(program)
+    last = results.pop(count)
+    for position, result in results.items():
         # Only the making of another error's message may lose an allocation and go on.
         assert program is programs.failing_calls and result == expected, (
             f"allocation {position} failed unnoticed"
         )
-    assert position > 50 and result == expected
+    assert count > 50 and last == expected
 
 
 def test_each_of_the_interpreters_allocations_may_fail():

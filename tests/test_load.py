@@ -382,4 +382,4 @@ def test_each_allocation_failing_in_turn(tmp_path):
 
     expected = use_everything()
     count, results = with_each_allocation_failing(use_everything)
-    assert count > 500 and set(results) == {expected}
+    assert count > 500 and set(results.values()) == {expected}

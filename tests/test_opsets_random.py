@@ -104,4 +104,4 @@ def test_each_allocation_may_fail():
         for opset in (case.oldest, case.newest):
             expected = traced(case, opset, "static").to_bytes()
             _, graphs = with_each_allocation_failing(functools.partial(traced, case, opset, "static"))
-            assert {g.to_bytes() for g in graphs} == {expected}
+            assert {g.to_bytes() for g in graphs.values()} == {expected}

@@ -337,5 +337,5 @@ def test_each_allocation_may_fail_while_a_value_is_computed():
 
     attempt()
     count, results = with_each_allocation_failing(attempt)
-    assert_array_equal(results, [2 * X] * len(results))
+    assert_array_equal(list(results.values()), [2 * X] * len(results))
     assert count > 100
