@@ -9,7 +9,7 @@ import onnx
 import pytest
 from support import checked
 from test_calling_bodies import chain
-from test_load import field
+from test_load import deep_subgraphs, field
 
 import oxtrace
 from oxtrace import op
@@ -143,13 +143,6 @@ def test_past_a_limit_is_refused(code, complaint):
     assert complaint in outcome(code)
 
 
-def deep_subgraphs():
-    graph = b""
-    for _ in range(3000):
-        graph = field(1, field(4, b"If") + field(5, field(1, b"then_branch") + field(6, graph)))
-    return field(7, graph)
-
-
 def deep_type():
     type_ = b""
     for _ in range(3000):
@@ -166,7 +159,7 @@ def weight_of_shape(shape):
 @pytest.mark.parametrize(
     ("make", "complaint"),
     [
-        (deep_subgraphs, "limit of 30"),
+        (lambda: deep_subgraphs(3000), "limit of 30"),
         (deep_type, "limit of 32"),
         (lambda: weight_of_shape([1] * 65), "limit of 64"),
         (lambda: weight_of_shape([2**40, 2**40]), "impossible size"),

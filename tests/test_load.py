@@ -313,13 +313,17 @@ def test_data_in_several_fields_is_read_as_protobuf_reads_it(pieces, count):
     assert g.to_proto() == model
 
 
-@pytest.mark.parametrize("depth", [31, 3000])
-def test_nesting_past_the_limit(depth):
+def deep_subgraphs(depth):
     graph = b""
     for _ in range(depth):
         graph = field(1, field(4, b"If") + field(5, field(1, b"then_branch") + field(6, graph)))
+    return field(7, graph)
+
+
+@pytest.mark.parametrize("depth", [31, 3000])
+def test_nesting_past_the_limit(depth):
     with pytest.raises(ModelError, match="nested past the depth limit of 30"):
-        oxtrace.load(field(7, graph))
+        oxtrace.load(deep_subgraphs(depth))
 
 
 def test_damaged_models_raise_only_our_errors():
