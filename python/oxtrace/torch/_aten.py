@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from oxtrace._errors import ShapeError, TraceError
+from oxtrace._tensor.lowering import differ
 from oxtrace.torch import _complex, _private
 from oxtrace.torch._dispatch import DECLINED, plan_for, refuse_training, try_own
 from oxtrace.torch._path import users_line
@@ -70,10 +71,7 @@ def _write_results(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exc
         return args[0]
     results = lower(run, functional, args, {key: x for key, x in kwargs.items() if key not in names})
     for target, result in zip(targets, tensors_in(results), strict=True):
-        is_same_shape = len(target.sizes) == len(result.sizes) and all(
-            (a == b) is not False for a, b in zip(target.sizes, result.sizes, strict=True)
-        )
-        if not is_same_shape:
+        if target.ndim != result.ndim or any(map(differ, target.sizes, result.sizes)):
             raise ShapeError(f"{users_line()}: {op} changes a tensor's shape in place; use {functional}")
         lower(run, aten.copy_.default, (target, result), {})
     return targets[0] if len(targets) == 1 else tuple(targets)
