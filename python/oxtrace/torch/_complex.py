@@ -10,7 +10,7 @@ import torch
 import oxtrace
 from oxtrace import _core
 from oxtrace.torch import _own
-from oxtrace.torch._objects import mapped
+from oxtrace.torch._objects import mapped, operands_in
 from oxtrace.torch._traced import Traced, tensors_in
 
 if TYPE_CHECKING:
@@ -52,8 +52,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 
 
 def involves_complex(arguments: Any) -> bool:
-    found: list[Any] = []
-    mapped(arguments, found.append)
+    found = operands_in(arguments)
     return any(isinstance(x, complex) or (isinstance(x, Traced) and x.dtype.is_complex) for x in found)
 
 

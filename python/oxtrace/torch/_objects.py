@@ -73,6 +73,13 @@ def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
     return mapped(list(value), convert) if isinstance(value, list) else convert(value)
 
 
+def operands_in(value: Any) -> list[Any]:
+    """All that `mapped` would convert."""
+    found: list[Any] = []
+    mapped(value, found.append)
+    return found
+
+
 def _replaced(value: Any, leaves: Iterator[Any]) -> Any:
     if not isinstance(value, tuple):
         return next(leaves)

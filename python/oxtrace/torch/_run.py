@@ -18,7 +18,7 @@ from oxtrace.torch import _aten, _dispatch, _private
 from oxtrace.torch._facts import Facts
 from oxtrace.torch._node import Node, operand
 from oxtrace.torch._numbers import SYMBOLIC, number_of
-from oxtrace.torch._objects import mapped
+from oxtrace.torch._objects import mapped, operands_in
 from oxtrace.torch._path import Path, current, users_line
 from oxtrace.torch._ports import Port
 from oxtrace.torch._real import RealTensors
@@ -79,12 +79,10 @@ class Run(TorchFunctionMode):
             return _aten.lower(self, op, mapped(args, self.adopted), mapped(kwargs, self.adopted))
 
     def _involves_model(self, arguments: Any, is_write: bool) -> bool:
-        found: list[Any] = []
-        mapped(arguments, found.append)
         return any(
             isinstance(x, (Traced, Tensor, Dim, *SYMBOLIC))
             or (isinstance(x, torch.Tensor) and self.real.must_trace(x, is_write))
-            for x in found
+            for x in operands_in(arguments)
         )
 
     def adopted(self, value: Any) -> Any:
@@ -177,8 +175,7 @@ class Run(TorchFunctionMode):
             return value
         if node.kind is bool:
             return value.value.to(np.bool_)
-        found: list[Any] = []
-        mapped(partners, found.append)
+        found = operands_in(partners)
         tensors = [x for x in found if type(x) is Traced]
         dtype = torch.int64 if node.kind is int else torch.float32
         if node.kind is float and any(getattr(x, "dtype", x) is torch.float64 for x in found):

@@ -13,7 +13,7 @@ from oxtrace._core import Dim
 from oxtrace.torch._facts import Claim
 from oxtrace.torch._node import Formula
 from oxtrace.torch._numbers import SYMBOLIC, Real, Size, Truth
-from oxtrace.torch._objects import mapped
+from oxtrace.torch._objects import operands_in
 from oxtrace.torch._path import Question
 from oxtrace.torch._run import Run
 from oxtrace.torch._traced import Call, Depends, Traced, evaluated
@@ -101,9 +101,8 @@ class Comparison:
         if id(value) in self._written or value.depends_on & ~Depends.SIZES:
             return False
         if id(value) not in self._settled:
-            arguments: list[Any] = []
-            if isinstance(call := value.source, Call):
-                mapped((call.args, call.kwargs), arguments.append)
+            call = value.source
+            arguments = operands_in((call.args, call.kwargs)) if isinstance(call, Call) else []
             self._settled[id(value)] = all(map(self._is_settled, arguments))
         return self._settled[id(value)]
 
