@@ -11,7 +11,7 @@ static int read_chain(const ox_graph *g, ox_part_of_base part, ox_id *links) {
         if (length == LONGEST_CHAIN || !ox_value_is_visible(g, link))
             return 0;
         links[length++] = link;
-        link = ox_node_inputs(g, ox_node_at(g, ox_value_at(g, link)->origin))[0];
+        link = ox_node_inputs(g, ox_tensor_node_of(g, link))[0];
     }
     return length;
 }
@@ -55,8 +55,8 @@ bool ox_tensor_may_overlap(ox_graph *g, ox_part_of_base first, ox_part_of_base s
     int i = read_chain(g, first, chains[0]);
     int j = read_chain(g, second, chains[1]);
     while (i-- && j--) {
-        const ox_node *a = ox_node_at(g, ox_value_at(g, chains[0][i])->origin);
-        const ox_node *b = ox_node_at(g, ox_value_at(g, chains[1][j])->origin);
+        const ox_node *a = ox_tensor_node_of(g, chains[0][i]);
+        const ox_node *b = ox_tensor_node_of(g, chains[1][j]);
         ox_op op = a->schema->op;
         if (op == OX_OP_Expand || a->schema != b->schema || a->attrs != b->attrs ||
             a->input_count != b->input_count || a->output_count != b->output_count)

@@ -52,7 +52,7 @@ static struct ox_precedent *entry_for(const ox_graph *g, const ox_tensor_key *ke
 
 ox_results ox_tensor_repeat_node(ox_graph *g, ox_id model, ox_id input) {
     enum { MOST_INPUTS = 5 }; // those of a Slice
-    const ox_node *node = ox_node_at(g, ox_value_at(g, model)->origin);
+    const ox_node *node = ox_tensor_node_of(g, model);
     ox_id inputs[MOST_INPUTS] = {input};
     for (uint32_t i = 1; i < node->input_count && i < MOST_INPUTS; i++)
         inputs[i] = ox_node_inputs(g, node)[i];
@@ -87,7 +87,7 @@ void ox_tensor_remember(ox_graph *g, const ox_tensor_key *key, ox_id input, ox_r
     ox_id first = ox_node_inputs(g, node)[0] == input ? 0 : ox_node_inputs(g, node)[0];
     // As in `x[:, None, 1:]`: the new axes come last, and the types of both nodes are simply inferred.
     bool adds_axes = node->schema->op == OX_OP_Unsqueeze && ox_value_at(g, first)->kind == OX_VALUE_NODE;
-    const ox_node *before = adds_axes ? ox_node_at(g, ox_value_at(g, first)->origin) : NULL;
+    const ox_node *before = adds_axes ? ox_tensor_node_of(g, first) : NULL;
     if (first && !(before && before->input_count && ox_node_inputs(g, before)[0] == input))
         return;
     if (!g->precedents)

@@ -92,7 +92,7 @@ ox_id ox_tensor_before_reshape(const ox_graph *g, const ox_node *reshape, ox_id 
     if (!node || !ox_tensor_producer(g, ox_node_inputs(g, node)[1], OX_OP_Clip))
         return input;
     while (node->schema->op != OX_OP_Reshape)
-        node = ox_node_at(g, ox_value_at(g, ox_node_inputs(g, node)[0])->origin);
+        node = ox_tensor_node_of(g, ox_node_inputs(g, node)[0]);
     return ox_node_inputs(g, node)[0];
 }
 

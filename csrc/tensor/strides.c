@@ -146,7 +146,7 @@ ox_proof ox_tensor_shares_memory(ox_graph *g, ox_id view, ox_id base, const ox_t
         if (length == LONGEST_CHAIN)
             return OX_MAYBE;
         chain[length++] = view;
-        const ox_node *node = ox_node_at(g, ox_value_at(g, view)->origin);
+        const ox_node *node = ox_tensor_node_of(g, view);
         view = node->schema->op == OX_OP_Reshape ? ox_tensor_before_reshape(g, node, base)
                                                  : ox_node_inputs(g, node)[0];
     }

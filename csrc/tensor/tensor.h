@@ -65,6 +65,11 @@ static inline bool ox_tensor_is_one(const ox_graph *g, ox_sym size) {
     return ox_sym_upper(&g->syms, size) == 1;
 }
 
+// For a value that is known to come from a node.
+static inline const ox_node *ox_tensor_node_of(const ox_graph *g, ox_id value) {
+    return ox_node_at(g, ox_value_at(g, value)->origin);
+}
+
 // The node that computes a value, if it is one of that op; else NULL.
 static inline const ox_node *ox_tensor_producer(const ox_graph *g, ox_id value, ox_op op) {
     const ox_value *found = ox_value_at(g, value);

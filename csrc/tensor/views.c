@@ -1,17 +1,13 @@
 // Replays and inverts the chain of nodes between a base and its view.
 #include "tensor/tensor.h"
 
-static const ox_node *node_of(const ox_graph *g, ox_id value) {
-    return ox_node_at(g, ox_value_at(g, value)->origin);
-}
-
 static ox_id input_of(const ox_graph *g, ox_id value, uint32_t position) {
-    const ox_node *node = node_of(g, value);
+    const ox_node *node = ox_tensor_node_of(g, value);
     return position < node->input_count ? ox_node_inputs(g, node)[position] : 0;
 }
 
 static ox_id replay_node(ox_graph *g, ox_id old, ox_id input) {
-    ox_id position = old - node_of(g, old)->first_output;
+    ox_id position = old - ox_tensor_node_of(g, old)->first_output;
     ox_id value = ox_result(ox_tensor_repeat_node(g, old, input), position);
     return ox_tensor_retype(g, value, ox_type_of(g, old));
 }
@@ -57,7 +53,7 @@ static ox_id scatter(ox_graph *g, ox_id whole, int axis, ox_id positions, ox_id 
 }
 
 static ox_id put_selected(ox_graph *g, ox_id view, ox_id whole, ox_id update) {
-    ox_sym axis = ox_attrs_int(node_of(g, view)->attrs, "axis", 0);
+    ox_sym axis = ox_attrs_int(ox_tensor_node_of(g, view)->attrs, "axis", 0);
     ox_id position = ox_tensor_fold(g, ox_tensor_reshape_to(g, input_of(g, view, 1), 1, (ox_sym[]){1}));
     if (axis == 0)
         return OX_EMIT(g, ScatterND, ox_arg(whole), ox_arg(position), ox_arg(update));
@@ -117,7 +113,7 @@ static ox_id put_slices(ox_graph *g, ox_id view, ox_id whole, ox_id update) {
 }
 
 static ox_id put_part(ox_graph *g, ox_id view, ox_id update) {
-    ox_node split = *node_of(g, view);
+    ox_node split = *ox_tensor_node_of(g, view);
     ox_id *parts = ox_arena_array(&g->scratch, ox_id, split.output_count);
     for (uint32_t i = 0; parts && i < split.output_count; i++)
         parts[i] = split.first_output + i == view ? update : split.first_output + i;
@@ -126,7 +122,7 @@ static ox_id put_part(ox_graph *g, ox_id view, ox_id update) {
 }
 
 static ox_id permute_back(ox_graph *g, ox_id view, ox_id update) {
-    const ox_attr *order = ox_attrs_find(node_of(g, view)->attrs, "perm");
+    const ox_attr *order = ox_attrs_find(ox_tensor_node_of(g, view)->attrs, "perm");
     ox_sym inverse[OX_MAX_RANK] = {0};
     for (uint32_t i = 0; i < order->count; i++)
         inverse[order->integers[i]] = i;
@@ -135,7 +131,7 @@ static ox_id permute_back(ox_graph *g, ox_id view, ox_id update) {
 
 ox_id ox_tensor_write_back(ox_graph *g, ox_id view, ox_id base, ox_id update) {
     while (!ox_tensor_is_base(g, view, base) && !g->error.status) {
-        const ox_node *node = node_of(g, view);
+        const ox_node *node = ox_tensor_node_of(g, view);
         ox_op op = node->schema->op;
         ox_id whole = op == OX_OP_Reshape ? ox_tensor_before_reshape(g, node, base) : input_of(g, view, 0);
         const ox_type *type = ox_type_of(g, whole);
