@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
+from oxtrace._cache import cached
 from oxtrace._core import Tensor
 
 
@@ -50,9 +52,15 @@ def atanh(x: Tensor) -> Tensor:
     return (x.abs() * 2 / (1 - x.abs())).log1p() * 0.5 * x.sign()
 
 
+@cached()
+def _gauss_rule() -> list[NDArray[np.float64]]:
+    """The points above 0, and their weights."""
+    return [half[20:] for half in np.polynomial.legendre.leggauss(40)]
+
+
 def erf(x: Tensor) -> Tensor:
     # The defining integral by Gauss's rule. From 6 on, erf rounds to 1.
-    points, weights = (half[20:] for half in np.polynomial.legendre.leggauss(40))
+    points, weights = _gauss_rule()
     end = x.clamp(-6, 6)
     heights = ((end * end).unsqueeze(-1) * -(points**2)).exp()
     return ((heights * (weights * 2 / math.sqrt(math.pi))).sum(-1) * end).clamp(-1, 1)
