@@ -28,8 +28,8 @@ void ox_draft_set(ox_draft *d, const char *name, ox_operand operand) {
     for (uint32_t i = 0; i < count; i++)
         if (strcmp(d->attrs[i].name, name) < 0)
             attrs[kept++] = d->attrs[i];
-    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): kind 0 asks for the apparent one
-    if (operand.kind != OX_ARG_ABSENT && !ox_operand_attr(d->g, &operand, name, 0, &attrs[kept++]))
+    if (operand.kind != OX_ARG_ABSENT &&
+        !ox_operand_attr(d->g, &operand, name, OX_ATTR_UNDEFINED, &attrs[kept++]))
         return;
     for (uint32_t i = 0; i < count; i++)
         if (strcmp(d->attrs[i].name, name) > 0)
