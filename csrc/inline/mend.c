@@ -6,9 +6,8 @@ enum { FIRST_WITH_OUTPUT_DTYPE = 21 };
 // onnxruntime's optimizer carries a DequantizeLinear past ops that only move elements, unless their result
 // is quantized again. From opset 21 on, that breaks the model for int8. Plain arithmetic gives the same bits.
 static ox_id dequantized_plainly(ox_graph *g, ox_id value) {
-    const ox_value *found = ox_value_at(g, value);
-    const ox_node *node = ox_node_at(g, found->kind == OX_VALUE_NODE ? found->origin : 0);
-    if (node->input_count != 3 || node->schema->op != OX_OP_DequantizeLinear)
+    const ox_node *node = ox_producer(g, value, OX_OP_DequantizeLinear);
+    if (!node || node->input_count != 3)
         return value;
     ox_id x = ox_node_inputs(g, node)[0];
     ox_id scale = ox_node_inputs(g, node)[1];

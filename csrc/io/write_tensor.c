@@ -3,6 +3,7 @@
 
 #include "io/writer.h"
 #include "ir/loaded.h"
+#include "trace/record.h"
 
 enum { SMALLEST_EXTERNAL = 1024, NUMBER_ROOM = 24 };
 
@@ -26,10 +27,10 @@ static ox_id constant_behind(const ox_graph *g, ox_id id) {
     const ox_value *value = ox_value_at(g, id);
     if (value->kind == OX_VALUE_INPUT && value->body == OX_ROOT)
         return constant_behind(g, ox_input_default(g, value->origin));
-    if (value->kind != OX_VALUE_NODE)
-        return value->kind == OX_VALUE_DATA ? id : 0;
-    const ox_node *node = ox_node_at(g, value->origin);
-    const ox_attr *attr = node->schema->op == OX_OP_Constant ? ox_attrs_find(node->attrs, "value") : NULL;
+    if (value->kind == OX_VALUE_DATA)
+        return id;
+    const ox_node *node = ox_producer(g, id, OX_OP_Constant);
+    const ox_attr *attr = node ? ox_attrs_find(node->attrs, "value") : NULL;
     return attr && attr->kind == OX_ATTR_TENSOR ? attr->id : 0;
 }
 

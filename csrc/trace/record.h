@@ -26,6 +26,13 @@ typedef struct {
     bool is_shared; // an equal node that is in view may stand in for it
 } ox_node_spec;
 
+// The node that computes the value, if it is of that op; else NULL. Recording may move it.
+static inline const ox_node *ox_producer(const ox_graph *g, ox_id value, ox_op op) {
+    const ox_value *found = ox_value_at(g, value);
+    const ox_node *node = found->kind == OX_VALUE_NODE ? ox_node_at(g, found->origin) : NULL;
+    return node && node->schema->op == op ? node : NULL;
+}
+
 // Checks, infers and appends. The signature must be one of the trace's own opset.
 ox_results ox_append(ox_graph *g, const ox_node_spec *spec);
 

@@ -2,17 +2,20 @@
 
 static const ox_results untouched;
 
+static ox_id input_id(const ox_node_spec *spec, uint32_t input) {
+    return input < spec->input_count ? spec->inputs[input] : 0;
+}
+
 static const ox_value *input_at(const ox_graph *g, const ox_node_spec *spec, uint32_t input) {
-    return ox_value_at(g, input < spec->input_count ? spec->inputs[input] : 0);
+    return ox_value_at(g, input_id(spec, input));
 }
 
 static bool is_unranked(const ox_type *type) {
     return type->kind == OX_TYPE_TENSOR && type->rank == OX_NO_RANK;
 }
 
-static bool is_stored(const ox_graph *g, const ox_value *value) {
-    return value->kind == OX_VALUE_DATA ||
-           (value->kind == OX_VALUE_NODE && ox_node_at(g, value->origin)->schema->op == OX_OP_Constant);
+static bool is_stored(const ox_graph *g, ox_id value) {
+    return ox_value_at(g, value)->kind == OX_VALUE_DATA || ox_producer(g, value, OX_OP_Constant);
 }
 
 static ox_results only(ox_graph *g, ox_id value) {
@@ -40,7 +43,7 @@ static ox_results with_shape(ox_graph *g, const ox_node_spec *spec, uint32_t inp
 
 // onnx does not look at the elements of what a node computes.
 static ox_results with_computed(ox_graph *g, const ox_node_spec *spec, uint32_t input) {
-    if (!is_stored(g, input_at(g, spec, input)))
+    if (!is_stored(g, input_id(spec, input)))
         return untouched;
     return with_input(g, spec, input, OX_EMIT(g, Identity, ox_arg(spec->inputs[input])));
 }
@@ -97,9 +100,8 @@ static ox_results repair_if(ox_graph *g, const ox_node_spec *spec) {
 // else. A Cast keeps the two apart.
 static ox_results repair_gather(ox_graph *g, const ox_node_spec *spec) {
     const ox_value *index = input_at(g, spec, 1);
-    const ox_node *range = index->kind == OX_VALUE_NODE ? ox_node_at(g, index->origin) : NULL;
-    if (!range || range->schema->op != OX_OP_Range ||
-        (index->type->dtype != OX_INT64 && index->type->dtype != OX_INT32))
+    const ox_node *range = ox_producer(g, input_id(spec, 1), OX_OP_Range);
+    if (!range || (index->type->dtype != OX_INT64 && index->type->dtype != OX_INT32))
         return untouched;
     for (int i = 0; i < 2; i++) {
         const ox_content *bound = ox_value_at(g, ox_node_inputs(g, range)[i])->content;
@@ -112,10 +114,9 @@ static ox_results repair_gather(ox_graph *g, const ox_node_spec *spec) {
 }
 
 // Whether a Transpose has moved its first axis, and no other, to one of the last two places.
-static bool has_moved_batch(const ox_graph *g, const ox_value *value) {
-    const ox_node *node = value->kind == OX_VALUE_NODE ? ox_node_at(g, value->origin) : NULL;
-    const ox_attr *order =
-        node && node->schema->op == OX_OP_Transpose ? ox_attrs_find(node->attrs, "perm") : NULL;
+static bool has_moved_batch(const ox_graph *g, ox_id value) {
+    const ox_node *node = ox_producer(g, value, OX_OP_Transpose);
+    const ox_attr *order = node ? ox_attrs_find(node->attrs, "perm") : NULL;
     if (!order || order->count < 3)
         return false;
     for (uint32_t i = 0; i < order->count - 2; i++)
@@ -129,7 +130,7 @@ static ox_results repair_matmul(ox_graph *g, const ox_node_spec *spec) {
     for (uint32_t i = 0; i < 2 && input_at(g, spec, i)->type->dtype == OX_FLOAT16; i++) {
         int rank = input_at(g, spec, i)->type->rank;
         int other_rank = input_at(g, spec, !i)->type->rank;
-        if (other_rank < 1 || rank == other_rank || !has_moved_batch(g, input_at(g, spec, i)))
+        if (other_rank < 1 || rank == other_rank || !has_moved_batch(g, input_id(spec, i)))
             continue;
         ox_operand front = ox_named("axes", ox_arg_int(0));
         ox_results product = with_input(g, spec, i, OX_EMIT(g, Unsqueeze, ox_arg(spec->inputs[i]), front));
@@ -190,7 +191,7 @@ static ox_results repair_resize(ox_graph *g, const ox_node_spec *spec) {
     const ox_value *scales = input_at(g, spec, 2);
     if (sizes->kind != OX_TYPE_TENSOR || (spec->inputs[2] && ox_type_size(g, scales->type) != 0))
         return untouched;
-    if (spec->inputs[2] && !is_stored(g, scales) && scales->type->rank == 1 &&
+    if (spec->inputs[2] && !is_stored(g, spec->inputs[2]) && scales->type->rank == 1 &&
         scales->type->dtype == OX_FLOAT32)
         return with_input(g, spec, 2, ox_graph_constant(g, scales->type, NULL, 0));
     const ox_attr *axes = ox_attrs_find(spec->attrs, "axes");
