@@ -1,8 +1,11 @@
 // A libFuzzer target for the text of dims: `make fuzz-dims`. The input is two texts, split at a newline.
+// They go through arithmetic and proofs, and as an input's shape through inference and writing.
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "sym/sym.h"
+#include "io/encoding.h"
+#include "trace/interface.h"
+#include "trace/verify.h"
 
 typedef ox_sym operation(ox_syms *syms, ox_sym a, ox_sym b);
 
@@ -44,6 +47,38 @@ static void check_text(ox_syms *syms, ox_sym sym, uint64_t seed) {
     ox_free(text.data);
 }
 
+// A call may be refused, as when a size overflows, but what is recorded must be written.
+static void add_output(ox_graph *g, const char *name, ox_id value) {
+    if (!g->error.status)
+        ox_add_output(g, (ox_bytes){name, strlen(name)}, value);
+    g->error.status = OX_OK;
+}
+
+static void check_model(ox_bytes first, ox_bytes second) {
+    ox_graph graph, *g = &graph;
+    require(ox_graph_init(g, OX_NEWEST_OPSET));
+    ox_sym dims[2];
+    dims[0] = ox_sym_parse(&g->syms, first.data, first.size);
+    dims[1] = ox_sym_parse(&g->syms, second.data, second.size);
+    if (ox_sym_upper(&g->syms, dims[0]) >= 0 &&
+        ox_sym_upper(&g->syms, dims[1]) >= 0) { // as `g.input` demands
+        ox_id input = ox_add_input(g, (ox_bytes){"x", 1}, ox_type_tensor(g, OX_FLOAT32, 2, dims));
+        require(input != 0);
+        ox_operand x = ox_arg(input), rows = ox_arg_sym(ox_type_of(g, input)->dims[0]);
+        ox_operand columns = ox_arg_sym(ox_type_of(g, input)->dims[1]);
+        add_output(g, "joined", OX_EMIT(g, Concat, x, x, ox_named("axis", ox_arg_int(0))));
+        add_output(g, "flat", OX_EMIT(g, Reshape, x, ox_arg_int(-1)));
+        add_output(g, "sum", OX_EMIT(g, Add, x, ox_arg(OX_EMIT(g, Transpose, x))));
+        add_output(g, "part", OX_EMIT(g, Slice, x, ox_arg_int(1), columns, ox_arg_int(0), ox_arg_int(2)));
+        add_output(g, "range", OX_EMIT(g, Range, columns, rows, ox_arg_int(3)));
+        ox_verify(g);
+        ox_encoding encoding = {.bytes.error = &g->error};
+        require(ox_encode_model(g, &(ox_encode_options){0}, &encoding));
+        ox_encoding_free(&encoding);
+    }
+    ox_graph_free(g);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const char *text = (const char *)data, *newline = size ? memchr(text, '\n', size) : NULL;
     size_t first_size = newline ? (size_t)(newline - text) : size;
@@ -54,7 +89,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     ox_syms_init(&syms, &arena);
 
     ox_sym a = ox_sym_parse(&syms, text, first_size);
-    ox_sym b = newline ? ox_sym_parse(&syms, newline + 1, size - first_size - 1) : 2;
+    ox_bytes second = newline ? (ox_bytes){newline + 1, size - first_size - 1} : (ox_bytes){"2", 1};
+    ox_sym b = ox_sym_parse(&syms, second.data, second.size);
     ox_sym a_value = value_of(&syms, a, seed), b_value = value_of(&syms, b, seed);
     check_text(&syms, a, seed);
     for (uint32_t i = 0; i < OX_COUNT(OPERATIONS); i++) {
@@ -72,5 +108,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
     ox_syms_free(&syms);
     ox_arena_free(&arena);
+    check_model((ox_bytes){text, first_size}, second);
     return 0;
 }
