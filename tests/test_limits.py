@@ -155,24 +155,28 @@ def weight_of_shape(shape):
     return field(7, field(5, weight.SerializeToString()))
 
 
-@pytest.mark.unsanitized
-@pytest.mark.parametrize(
-    ("make", "complaint"),
-    [
-        (lambda: deep_subgraphs(3000), "limit of 30"),
-        (deep_type, "limit of 32"),
-        (lambda: weight_of_shape([1] * 65), "limit of 64"),
-        (lambda: weight_of_shape([2**40, 2**40]), "impossible size"),
-        (lambda: weight_of_shape([2**40]), "'w'"),
-        (lambda: chain(60, 2).SerializeToString(), "expand past the limit"),
-        (lambda: chain(3000, 1).SerializeToString(), "limit of 100"),
-    ],
-)
-def test_a_model_past_a_limit_is_refused(make, complaint, tmp_path):
+MODELS = [
+    (lambda: deep_subgraphs(3000), "limit of 30"),
+    (deep_type, "limit of 32"),
+    (lambda: weight_of_shape([1] * 65), "limit of 64"),
+    (lambda: weight_of_shape([2**40, 2**40]), "impossible size"),
+    (lambda: weight_of_shape([2**40]), "'w'"),
+    (lambda: chain(60, 2).SerializeToString(), "expand past the limit"),
+    (lambda: chain(3000, 1).SerializeToString(), "limit of 100"),
+]
+
+
+def calling(data, path):
+    """Saves a model, or a graph's field, and gives the code that calls it."""
     header = onnx.ModelProto(ir_version=10, opset_import=[onnx.helper.make_opsetid("", 18)])
-    data, path = make(), tmp_path / "model.onnx"
     path.write_bytes(header.SerializeToString() + data if data[0] == 7 << 3 | 2 else data)
-    assert complaint in outcome(f"oxtrace.load({str(path)!r})(x[0, :1])")
+    return f"oxtrace.load({str(path)!r})(x[0, :1])"
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(("make", "complaint"), MODELS)
+def test_a_model_past_a_limit_is_refused(make, complaint, tmp_path):
+    assert complaint in outcome(calling(make(), tmp_path / "model.onnx"))
 
 
 @pytest.mark.unsanitized
