@@ -19,7 +19,7 @@ ox_id ox_tensor_clamp(ox_graph *g, int variant, const ox_operand *args) {
         values[i] = ox_tensor_cast(g, ox_tensor_as(g, &all[i], dtype), working);
     bool are_scalars = ox_type_of(g, values[1])->rank == 0 && ox_type_of(g, values[2])->rank == 0;
     // onnxruntime fails as it merges a float64 Clip with a Relu.
-    bool is_merged = working == OX_FLOAT64 && ox_tensor_producer(g, values[0], OX_OP_Relu);
+    bool is_merged = working == OX_FLOAT64 && ox_producer(g, values[0], OX_OP_Relu);
     ox_id result =
         are_scalars && !is_merged
             ? OX_EMIT(g, Clip, ox_arg(values[0]), ox_arg(values[1]), ox_arg(values[2]))

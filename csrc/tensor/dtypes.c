@@ -101,7 +101,7 @@ static const int64_t *moves_batch_back(const ox_node *transpose) {
 }
 
 ox_id ox_tensor_convert(ox_graph *g, ox_id value, ox_dtype dtype) {
-    const ox_node *transpose = ox_tensor_producer(g, value, OX_OP_Transpose);
+    const ox_node *transpose = ox_producer(g, value, OX_OP_Transpose);
     const int64_t *order = moves_batch_back(transpose);
     if (!order || !ox_dtype_is_float(dtype) || ox_type_of(g, value)->rank < 0 ||
         !ox_value_is_visible(g, value))

@@ -63,7 +63,7 @@ static ox_dtype reduced_dtype(ox_graph *g, ox_op op, ox_dtype dtype, const ox_op
 }
 
 static bool may_be_large(const ox_graph *g, ox_id value) {
-    const ox_node *cast = ox_tensor_producer(g, value, OX_OP_Cast);
+    const ox_node *cast = ox_producer(g, value, OX_OP_Cast);
     ox_dtype source = ox_type_of(g, cast ? ox_node_inputs(g, cast)[0] : value)->dtype;
     const ox_content *content = ox_value_at(g, value)->content;
     bool is_large = !content;

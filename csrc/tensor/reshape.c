@@ -87,9 +87,9 @@ ox_id ox_tensor_before_reshape(const ox_graph *g, const ox_node *reshape, ox_id 
     ox_id input = ox_node_inputs(g, reshape)[0];
     if (g->opset >= 14 || input == base)
         return input;
-    const ox_node *cast = ox_tensor_producer(g, input, OX_OP_Cast);
-    const ox_node *node = ox_tensor_producer(g, cast ? ox_node_inputs(g, cast)[0] : input, OX_OP_Expand);
-    if (!node || !ox_tensor_producer(g, ox_node_inputs(g, node)[1], OX_OP_Clip))
+    const ox_node *cast = ox_producer(g, input, OX_OP_Cast);
+    const ox_node *node = ox_producer(g, cast ? ox_node_inputs(g, cast)[0] : input, OX_OP_Expand);
+    if (!node || !ox_producer(g, ox_node_inputs(g, node)[1], OX_OP_Clip))
         return input;
     while (node->schema->op != OX_OP_Reshape)
         node = ox_tensor_node_of(g, ox_node_inputs(g, node)[0]);

@@ -70,13 +70,6 @@ static inline const ox_node *ox_tensor_node_of(const ox_graph *g, ox_id value) {
     return ox_node_at(g, ox_value_at(g, value)->origin);
 }
 
-// The node that computes a value, if it is one of that op; else NULL.
-static inline const ox_node *ox_tensor_producer(const ox_graph *g, ox_id value, ox_op op) {
-    const ox_value *found = ox_value_at(g, value);
-    const ox_node *node = found->kind == OX_VALUE_NODE ? ox_node_at(g, found->origin) : NULL;
-    return node && node->schema->op == op ? node : NULL;
-}
-
 // ---- dtypes.c and kernels.c
 
 // The dtype of an elementwise result. Lists among the operands must have been made values.

@@ -13,7 +13,7 @@ static ox_id replay_node(ox_graph *g, ox_id old, ox_id input) {
 }
 
 bool ox_tensor_is_base(const ox_graph *g, ox_id link, ox_id base) {
-    const ox_node *constant = link == base ? NULL : ox_tensor_producer(g, link, OX_OP_Constant);
+    const ox_node *constant = link == base ? NULL : ox_producer(g, link, OX_OP_Constant);
     return link == base ||
            (constant && constant->attrs->kind == OX_ATTR_TENSOR && constant->attrs->id == base);
 }
