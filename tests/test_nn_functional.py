@@ -358,3 +358,12 @@ def test_an_image_of_bytes_is_rounded(mode):
     expected = torch.nn.functional.interpolate(torch.tensor(x), (14, 20), mode=mode).numpy()
     differences = result.astype(int) - expected
     assert result.dtype == np.uint8 and abs(differences).max() <= 1 and abs(differences.mean()) < 0.1
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_max_pooling_of_integers_may_cover_the_whole_input(dtype):
+    x = np.random.default_rng(0).integers(0, 100, (2, 3, 4, 4)).astype(dtype)
+    with oxtrace.trace() as g:
+        g.output("y", oxtrace.nn.functional.max_pool2d(g.input("x", dtype, x.shape), 4))
+    expected = torch.nn.functional.max_pool2d(torch.from_numpy(x), 4).numpy()
+    np.testing.assert_array_equal(g(x), expected, strict=True)

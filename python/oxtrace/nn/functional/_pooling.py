@@ -121,7 +121,8 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
         return_indices: bool = False,
     ) -> Any:
         def compute(x: Tensor) -> Any:
-            if not return_indices and _covers(x, kernel_size, padding, dilation):
+            is_integer = x.dtype.kind in "iu"  # which GlobalMaxPool does not take
+            if not (return_indices or is_integer) and _covers(x, kernel_size, padding, dilation):
                 return op.GlobalMaxPool(x)
             return _max(x, _window(x, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
 
