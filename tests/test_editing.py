@@ -206,3 +206,9 @@ def test_a_literal_is_still_no_weight_after_saving_and_loading():
         caller.output("y", loaded(caller.input("x", np.float32, [2])) + 0.5)
     assert list(loaded.state_dict()) == list(caller.state_dict()) == ["const.0"]
     assert len(caller.to_proto().graph.initializer) == 2
+
+
+def test_a_weight_whose_name_only_begins_like_a_literals_is_still_a_weight():
+    with oxtrace.trace() as g:
+        g.output("y", g.input("x", np.float32, [2]) * g.parameter("const@w", np.float32([1, 2])) + 3)
+    assert list(oxtrace.load(g.to_bytes()).state_dict()) == ["const@w"]

@@ -72,7 +72,7 @@ enum { OX_LITERAL_MARK = '@' };
 static inline bool ox_is_literal_name(ox_bytes name) {
     size_t stem = sizeof OX_LITERAL_STEM - 1;
     return name.size > stem + 1 && memcmp(name.data, OX_LITERAL_STEM, stem) == 0 &&
-           name.data[stem] == OX_LITERAL_MARK;
+           name.data[stem] == OX_LITERAL_MARK && name.data[stem + 1] >= '0' && name.data[stem + 1] <= '9';
 }
 
 // A new constant value. `data.bytes` must outlive the graph; a reference to `data.source` is added.
