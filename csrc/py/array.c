@@ -80,7 +80,7 @@ bool oxpy_array_data(oxpy_graph *graph, PyArrayObject *array, PyObject *name, co
         return read_strings(g, array, data);
     data->size = ox_dtype_bytes(dtype, (uint64_t)PyArray_SIZE(array));
     if (data->size > OXPY_LARGEST_COPIED)
-        return (data->source = oxpy_array_source(array, dtype, name, &g->error)) != NULL;
+        return (*data = oxpy_borrowed_data(g, *type, array, name)).source != NULL;
     ox_memory_sink copy = ox_memory_sink_at(ox_arena_alloc(&g->scratch, data->size), &g->error);
     data->bytes = copy.next;
     return !g->error.status && oxpy_array_stream(array, dtype, &copy.sink);
@@ -93,19 +93,21 @@ static int has_data(oxpy_graph *graph, ox_id value, const ox_type *type, const o
         return 0;
     if (!data->source)
         return !own->source && memcmp(own->bytes, data->bytes, data->size) == 0;
-    PyObject *arrays[] = {(PyObject *)oxpy_source_array(data->source), oxpy_data_array(graph, value)};
-    PyObject *answer = arrays[1] ? oxpy_call_python("_arrays", "have_same_bytes", arrays, 2, NULL) : NULL;
+    PyObject *provider = oxpy_source_provider(own->source);
+    PyObject *other = provider ? Py_NewRef(provider) : oxpy_data_array(graph, value);
+    PyObject *answer =
+        other ? PyObject_CallMethod(oxpy_source_provider(data->source), "equals", "(O)", other) : NULL;
     int is_same = answer ? answer == Py_True : -1;
-    Py_XDECREF(arrays[1]);
+    Py_XDECREF(other);
     Py_XDECREF(answer);
     return is_same;
 }
 
 static ox_id large_literal(oxpy_graph *graph, const ox_type *type, const ox_data *data) {
-    unsigned long long hash = oxpy_source_hash(data->source, &graph->g.error);
-    if (graph->g.error.status || (!graph->large_literals && !(graph->large_literals = PyDict_New())))
+    if (!graph->large_literals && !(graph->large_literals = PyDict_New()))
         return 0;
-    PyObject *key = Py_BuildValue("IK", ox_key_id(type), hash);
+    PyObject *hash = PyObject_CallMethod(oxpy_source_provider(data->source), "key", NULL);
+    PyObject *key = hash ? Py_BuildValue("IN", ox_key_id(type), hash) : NULL;
     PyObject *known = key ? PyDict_GetItemWithError(graph->large_literals, key) : NULL;
     ox_id value = known ? (ox_id)PyLong_AsLong(known) : 0;
     int is_same = PyErr_Occurred() ? -1 : value ? has_data(graph, value, type, data) : 0;
@@ -191,17 +193,10 @@ static PyArrayObject *new_array(ox_graph *g, const ox_type *type, const ox_data 
 PyObject *oxpy_data_array(oxpy_graph *graph, ox_id value) {
     ox_graph *g = &graph->g;
     ox_data data = *ox_data_of(g, value);
-    PyArrayObject *array = oxpy_source_array(data.source);
     if (data.source)
         data.source->references++; // Python code that runs meanwhile could replace the weight
-    if (array && PyArray_ISNOTSWAPPED(array))
-        array = oxpy_source_is_unchanged(data.source, &g->error)
-                    ? (PyArrayObject *)PyArray_View(array, NULL, NULL)
-                    : NULL;
-    else if (oxpy_source_provider(data.source))
-        array = oxpy_deferred_array(data.source);
-    else
-        array = new_array(g, ox_type_of(g, value), &data);
+    PyArrayObject *array = oxpy_source_provider(data.source) ? oxpy_deferred_array(data.source)
+                                                             : new_array(g, ox_type_of(g, value), &data);
     ox_source_release(data.source);
     if (array)
         PyArray_CLEARFLAGS(array, NPY_ARRAY_WRITEABLE);

@@ -147,7 +147,7 @@ static bool read_replacement(oxpy_graph *graph, PyObject *number, PyObject *obje
     if (!is_weight(g, id))
         return ox_fail(&g->error, OX_E_VALUE, "no weight has that id");
     replacement->weight = (ox_id)id;
-    if (oxpy_source_provider(ox_data_of(g, replacement->weight)->source)) {
+    if (oxpy_source_is_parameter(ox_data_of(g, replacement->weight)->source)) {
         replacement->data = oxpy_deferred_data(g, ox_type_of(g, replacement->weight), object);
         return replacement->data.source != NULL;
     }

@@ -9,6 +9,7 @@ typedef struct {
     PyObject *provider;
     ox_dtype dtype;
     int64_t count;
+    bool is_array;
 } deferred_source;
 
 static bool is_array_of(PyObject *object, ox_dtype dtype, int64_t least, int64_t most) {
@@ -82,8 +83,22 @@ ox_data oxpy_deferred_data(ox_graph *g, const ox_type *type, PyObject *provider)
     deferred_source *self = g->error.status ? NULL : ox_resize(&g->error, NULL, sizeof *self);
     if (!self)
         return (ox_data){0};
-    *self = (deferred_source){{stream, destroy, 1}, Py_NewRef(provider), type->dtype, count};
+    *self = (deferred_source){{stream, destroy, 1}, Py_NewRef(provider), type->dtype, count, false};
     return (ox_data){.source = &self->source, .size = ox_dtype_bytes(type->dtype, (uint64_t)count)};
+}
+
+ox_data oxpy_borrowed_data(ox_graph *g, const ox_type *type, PyArrayObject *array, PyObject *name) {
+    PyObject *provider = oxpy_call_python("_memory", "constant",
+                                          (PyObject *[]){(PyObject *)array, name ? name : Py_None}, 2, NULL);
+    ox_data data = provider ? oxpy_deferred_data(g, type, provider) : (ox_data){0};
+    Py_XDECREF(provider);
+    if (data.source)
+        ((deferred_source *)data.source)->is_array = true;
+    return data;
+}
+
+bool oxpy_source_is_parameter(ox_source *source) {
+    return oxpy_source_provider(source) && !((deferred_source *)source)->is_array;
 }
 
 static PyObject *declare(oxpy_graph *graph, ox_bytes name, const ox_type *type, PyObject *provider,
@@ -136,20 +151,9 @@ static PyObject *weight_layout(PyObject *Py_UNUSED(module), PyObject *tensor) {
     return PyLong_FromLong(data ? data->layout : 0);
 }
 
-static PyObject *fingerprint(PyObject *Py_UNUSED(module), PyObject *array) {
-    ox_dtype dtype = PyArray_Check(array) ? oxpy_dtype_of_descr(PyArray_DESCR((PyArrayObject *)array)) : 0;
-    if (!dtype || dtype == OX_STRING)
-        return PyErr_Occurred() ? NULL : PyErr_Format(oxpy.errors[OX_E_DTYPE], "expected a numeric array");
-    ox_error error;
-    error.status = OX_OK;
-    uint64_t hash = oxpy_hash_memory((PyArrayObject *)array, dtype, &error);
-    return error.status ? oxpy_raise(&error) : PyLong_FromUnsignedLongLong(hash);
-}
-
 PyMethodDef oxpy_deferred_functions[] = {
     OXPY_FAST("deferred_weight", deferred_weight),
     {"weight_provider", weight_provider, METH_O, NULL},
     {"weight_layout", weight_layout, METH_O, NULL},
-    {"fingerprint", fingerprint, METH_O, NULL},
     {0},
 };

@@ -9,6 +9,12 @@
 // The data of a weight of this type. The caller releases its source, which is NULL on failure.
 ox_data oxpy_deferred_data(ox_graph *g, const ox_type *type, PyObject *provider);
 
+// The same of a large array, which is not copied. `name` is the weight's, or NULL.
+ox_data oxpy_borrowed_data(ox_graph *g, const ox_type *type, PyArrayObject *array, PyObject *name);
+
+// Whether the provider is a module's weight, which is replaced by another such.
+bool oxpy_source_is_parameter(ox_source *source);
+
 // Borrowed; NULL for any other source, or for none.
 PyObject *oxpy_source_provider(ox_source *source);
 

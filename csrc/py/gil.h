@@ -7,9 +7,9 @@
 
 enum { OXPY_PIECE_SIZE = 1 << 20 }; // stays in cache between being read and being written
 
-// Called before `size` bytes go to the sink. Returns NULL if the GIL is kept. Until it is taken back, touch
+// Called before `size` bytes are worked on. Returns NULL if the GIL is kept. Until it is taken back, touch
 // no Python object and no graph, and so no error record that may be a graph's.
-PyThreadState *oxpy_release_gil_for(const ox_sink *sink, size_t size);
+PyThreadState *oxpy_release_gil_for(size_t size);
 
 static inline void oxpy_take_gil_back(PyThreadState *thread) {
     if (thread)

@@ -72,17 +72,9 @@ static int execute(PyObject *module) {
             return -1;
     }
     PyMethodDef *const tables[] = {
-        functions,
-        oxpy_op_functions,
-        oxpy_dim_functions,
-        oxpy_body_functions,
-        oxpy_type_functions,
-        oxpy_debug_functions,
-        oxpy_tensor_functions,
-        oxpy_load_functions,
-        oxpy_compose_functions,
-        oxpy_deferred_functions,
-        oxpy_nest_functions,
+        functions,           oxpy_op_functions,      oxpy_dim_functions,      oxpy_body_functions,
+        oxpy_type_functions, oxpy_debug_functions,   oxpy_tensor_functions,   oxpy_array_functions,
+        oxpy_load_functions, oxpy_compose_functions, oxpy_deferred_functions, oxpy_nest_functions,
         oxpy_tree_functions,
     };
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)

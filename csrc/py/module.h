@@ -175,7 +175,7 @@ const ox_type *oxpy_type(oxpy_graph *graph, PyObject *dtype, PyObject *shape);
 PyObject *oxpy_shape(oxpy_graph *graph, const ox_type *type);
 PyObject *oxpy_value_type(oxpy_graph *graph, const ox_type *type);
 
-// ---- array.c, array_stream.c and array_source.c
+// ---- array.c, array_read.c and array_stream.c
 
 enum { OXPY_LARGEST_COPIED = 16 << 10 };
 
@@ -189,22 +189,15 @@ ox_id oxpy_array_weight(oxpy_graph *graph, PyObject *name, PyArrayObject *array)
 bool oxpy_array_data(oxpy_graph *graph, PyArrayObject *array, PyObject *name, const ox_type **type,
                      ox_data *data);
 
-// A constant's data, read-only; not a copy if it is a large array of the user's.
+// A constant's data, read-only, in memory that its owner cannot take away.
 PyObject *oxpy_data_array(oxpy_graph *graph, ox_id value);
 
 // Writes the elements of a numeric array as a file holds them.
 bool oxpy_array_stream(PyArrayObject *array, ox_dtype dtype, ox_sink *sink);
 
-// A hash of the elements, in whichever order is fastest to read.
-uint64_t oxpy_hash_memory(PyArrayObject *array, ox_dtype dtype, ox_error *error);
-
-// A source that refers to the array and fails once it has changed.
-ox_source *oxpy_array_source(PyArrayObject *array, ox_dtype dtype, PyObject *name, ox_error *error);
-// The array behind such a source, borrowed; NULL for any other source.
-PyArrayObject *oxpy_source_array(ox_source *source);
-bool oxpy_source_is_unchanged(ox_source *source, ox_error *error);
-// A hash of the bytes that such a source streams.
-uint64_t oxpy_source_hash(ox_source *source, ox_error *error);
+// The elements row by row and in native byte order: in a new array, or in the same one if it has them so.
+PyArrayObject *oxpy_array_copy(PyArrayObject *array);
+PyArrayObject *oxpy_array_contiguous(PyArrayObject *array);
 
 // ---- operand.c
 
@@ -249,6 +242,7 @@ PyObject *oxpy_graph_encode(oxpy_graph *graph, PyObject *const *args, Py_ssize_t
 
 // ---- the module's functions, by file
 
-extern PyMethodDef oxpy_op_functions[], oxpy_dim_functions[], oxpy_body_functions[], oxpy_type_functions[];
+extern PyMethodDef oxpy_op_functions[], oxpy_dim_functions[], oxpy_body_functions[], oxpy_type_functions[],
+    oxpy_array_functions[];
 
 #endif

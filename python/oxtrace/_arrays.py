@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from oxtrace import _core
 from oxtrace._errors import DTypeError
+from oxtrace._memory import array_in
 from oxtrace._types import EncodedSparseTensor, from_type_proto, is_proto
-
-_COMPARED_AT_ONCE = 1 << 18
 
 
 def is_torch_tensor(value: object) -> bool:
@@ -26,11 +25,17 @@ def _from_torch(tensor: Any) -> NDArray[Any]:
     if tensor.is_meta or tensor.layout != torch.strided:
         raise DTypeError("a meta or sparse torch tensor has no dense data to store")
     dtype = _core.as_dtype(tensor.dtype)
-    tensor = tensor.detach()
-    if dtype.isbuiltin != 1:  # NumPy lacks it, so its bits go across as integers
-        tensor = tensor.resolve_neg().view(torch.uint8 if dtype.itemsize == 1 else torch.int16)
-    array: NDArray[Any] = tensor.numpy(force=True).view(dtype)
-    return array
+    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    # Not by `.numpy()`, after which the user's storage could never be resized again.
+    try:
+        size = dtype.itemsize
+        strides = [stride * size for stride in tensor.stride()]
+        return array_in(
+            tensor.untyped_storage(), tensor.storage_offset() * size, tensor.shape, strides, dtype
+        )
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise DTypeError(f"cannot read the elements of this {type(tensor).__name__}: {error}") from None
 
 
 def _from_python(value: Any) -> NDArray[Any]:
@@ -55,7 +60,10 @@ def _from_python(value: Any) -> NDArray[Any]:
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    """An ndarray that shares the value's memory where it can. Python floats become float32."""
+    """An ndarray that shares the value's memory where it can. Python floats become float32.
+
+    torch may move that memory, so use the array at once. `oxtrace._memory` has the ways to keep it.
+    """
     if type(value) is np.ndarray:
         return value
     if is_torch_tensor(value):
@@ -86,14 +94,3 @@ def as_operand(value: Any) -> Any:
     if hasattr(type(value), "__index__") and not hasattr(value, "__array__"):
         return operator.index(value)
     return as_array(value)
-
-
-def have_same_bytes(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    """Compares numeric arrays of one dtype and shape bit by bit, in bounded memory."""
-    if (a.ctypes.data, a.strides, a.dtype) == (b.ctypes.data, b.strides, b.dtype):
-        return True
-    native = a.dtype.newbyteorder("=")
-    pieces = np.nditer(
-        [a, b], ["external_loop", "buffered"], op_dtypes=[native, native], buffersize=_COMPARED_AT_ONCE
-    )
-    return all(x.tobytes() == y.tobytes() for x, y in pieces)

@@ -6,12 +6,14 @@ import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from oxtrace import _core
 from oxtrace._arrays import as_array
 from oxtrace._call import retraced
 from oxtrace._errors import ArgumentError, ShapeError, TraceError, UnknownKeyError, suggestion
+from oxtrace._memory import Constant, Snapshot
 
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
@@ -37,7 +39,30 @@ def weight_ids(graph: Graph) -> dict[str, int]:
 
 def provider_of(graph: Graph, value: int) -> Any:
     """The `oxtrace.nn` weight behind a value, which knows its torch layout; None for any other."""
-    return _core.weight_provider(_core.tensor_at(graph, value))
+    provider = _core.weight_provider(_core.tensor_at(graph, value))
+    return None if isinstance(provider, Constant) else provider
+
+
+class _Unread:
+    """Stands for an array that is copied, and checked, each time it is asked for."""
+
+    def __init__(self, provider: Any) -> None:
+        self._provider = provider
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self._provider.array(), dtype)
+
+    def __repr__(self) -> str:
+        return "<not read yet>"
+
+
+def shared_array(graph: Graph, value: int) -> Any:
+    """A constant's data, uncopied: its array, or something that reads it if the owner may move that."""
+    provider = _core.weight_provider(_core.tensor_at(graph, value))
+    if provider is None or not isinstance(provider.values, Snapshot) or provider.values.can_be_shared:
+        return graph._array(value)
+    provider.values.check(provider.name)
+    return _Unread(provider)
 
 
 def layout_of(graph: Graph, value: int) -> Any:

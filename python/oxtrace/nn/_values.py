@@ -12,22 +12,13 @@ from numpy.typing import NDArray
 from oxtrace import _core
 from oxtrace._arrays import as_array, is_torch_tensor
 from oxtrace._errors import DTypeError, TraceError
+from oxtrace._memory import PIECE_SIZE as PIECE_SIZE
+from oxtrace._memory import Snapshot, in_pieces
 
 Array: TypeAlias = NDArray[Any]
 Arrange: TypeAlias = Callable[[Any], Any] | None
 
 LARGEST_COPIED = 16 << 10
-PIECE_SIZE = 1 << 20  # stays in cache from being read, through being checked or cast, to being written
-_FEWEST_ROWS = 32  # a narrower band of a transposed matrix would waste most of each cache line
-
-
-def in_pieces(array: Array) -> list[Array]:
-    if array.nbytes <= PIECE_SIZE:
-        return [array]
-    if array.flags.c_contiguous:
-        array = array.reshape(-1)
-    rows = max(PIECE_SIZE * len(array) // array.nbytes, _FEWEST_ROWS)
-    return [array[start : start + rows] for start in range(0, len(array), rows)]
 
 
 class Values:
@@ -43,7 +34,7 @@ class Values:
     def pieces(self, name: str, arrange: Arrange) -> Iterable[Array]:
         """The elements of `arrange(array)` in order."""
         array = self.array(name)
-        return (arrange(array) if arrange else array,)
+        return in_pieces(arrange(array) if arrange else array)
 
     def read_only(self, name: str) -> Array:
         array = self.array(name).view()
@@ -100,38 +91,8 @@ class Edited(Borrowed):
     __slots__ = ()
 
 
-class Watched(Values):
+class Watched(Snapshot, Values):
     """A large array of the user's. It is not copied, so each reading checks that it has not changed."""
-
-    __slots__ = ("_array", "_fingerprints")
-
-    def __init__(self, array: Array) -> None:
-        self._array, self.dtype, self.shape = array, array.dtype, array.shape
-        self._fingerprints = [*map(_core.fingerprint, self._parts())]
-
-    def _parts(self) -> list[Array]:
-        return in_pieces(self._array) if self._array.flags.c_contiguous else [self._array]
-
-    def _checked_parts(self, name: str) -> Iterator[Array]:
-        for part, fingerprint in zip(self._parts(), self._fingerprints, strict=True):
-            yield part
-            if _core.fingerprint(part) != fingerprint:
-                raise TraceError(
-                    f"the weight '{name}' was changed after it was handed over; large arrays are not "
-                    "copied, so pass a copy of one that will change"
-                )
-
-    def array(self, name: str) -> Array:
-        for _ in self._checked_parts(name):
-            pass
-        return self._array
-
-    def pieces(self, name: str, arrange: Arrange) -> Iterator[Array]:
-        if arrange is None:
-            yield from self._checked_parts(name)
-        else:
-            yield arrange(self._array)
-            self.array(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Owned, (self.array("of a pickled module"),)
@@ -208,5 +169,4 @@ def values_of(data: Any) -> Values:
         )
     if is_torch_tensor(data) and data.is_meta:
         return Unfilled(tuple(data.shape), _core.as_dtype(data.dtype))
-    values = Borrowed(as_array(data))
-    return values.sealed() if is_small(values) else values
+    return Borrowed(as_array(data)).sealed()

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from oxtrace._errors import DTypeError, ShapeError
+from oxtrace._memory import in_pieces
 from oxtrace._tensor.lowering import is_float
 from oxtrace.nn._values import Array, Values, values_of
 
@@ -68,7 +69,9 @@ class Weight(NamedTuple):
         return self.layout.store(array) if self.layout else array
 
     def pieces(self) -> Iterable[Array]:
-        return self.values.pieces(self.name, self.layout.store if self.layout else None)
+        if self.layout is None or self.layout is TRANSPOSED:
+            return self.values.pieces(self.name, self.layout and self.layout.store)
+        return in_pieces(self.array())
 
     def torch_array(self) -> Array:
         return self.values.read_only(self.name)

@@ -1,0 +1,239 @@
+"""Large arrays that stay with their owner, who may change, move or free them at any time.
+
+An array's pointer is used only after its owner has said where the memory is now, and only by the core, whose
+reads survive memory that is gone. Nothing else sees more than a copy, unless NumPy can hold it in place.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxtrace import _core
+from oxtrace._errors import TraceError
+
+Array: TypeAlias = NDArray[Any]
+
+PIECE_SIZE = 1 << 19  # stays in cache from being read, through being checked or cast, to being written
+_FEWEST_ROWS = 32  # a narrower band of a transposed matrix would waste most of each cache line
+
+
+def in_pieces(array: Array) -> list[Array]:
+    """Runs of elements in order. Only the shape decides where they end."""
+    if array.nbytes <= PIECE_SIZE:
+        return [array]
+    row_size = array.nbytes // len(array)
+    if row_size > 2 * PIECE_SIZE:
+        return [piece for row in array for piece in in_pieces(row)]
+    rows = max(PIECE_SIZE // row_size, _FEWEST_ROWS if array.ndim == 2 else 1)
+    return [array[start : start + rows] for start in range(0, len(array), rows)]
+
+
+def owner_of(array: Array) -> Any:
+    """What holds the memory: an array, a torch storage, or a buffer such as a mapped file."""
+    owner: Any = array
+    while (base := owner.obj if type(owner) is memoryview else getattr(owner, "base", None)) is not None:
+        owner = base
+    return owner.untyped_storage() if hasattr(owner, "untyped_storage") else owner
+
+
+def _extent(owner: Any) -> tuple[int, int] | None:
+    """The address and the size in bytes, or None if the owner does not tell."""
+    if not isinstance(owner, np.ndarray):
+        if isinstance(owner, getattr(sys.modules.get("torch"), "UntypedStorage", ())):
+            return owner.data_ptr(), owner.nbytes()
+        try:
+            owner = np.frombuffer(owner, np.uint8)
+        except TypeError:
+            return None
+        except ValueError:  # it was closed
+            return 0, 0
+    return _core.address(owner), owner.nbytes
+
+
+class _Exported:
+    """Shows memory to NumPy, and keeps its owner alive."""
+
+    def __init__(self, owner: Any, extent: tuple[int, int], is_read_only: bool) -> None:
+        self.base = owner
+        # NumPy moves no array that has a weak reference, not even for `resize(refcheck=False)`.
+        self._pin = weakref.ref(owner) if isinstance(owner, np.ndarray) else None
+        address, size = extent
+        self.__array_interface__ = {
+            "data": (address, is_read_only),
+            "shape": (size,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+
+def array_in(
+    owner: Any, offset: int, shape: Any, strides: Any, dtype: np.dtype[Any], is_read_only: bool = False
+) -> Array:
+    """A view of the owner's memory where it is now. Raises ValueError if that is too small."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    extent = _extent(owner)
+    if not extent or not all(extent):
+        raise ValueError("it has no memory")
+    return np.ndarray(shape, dtype, np.asarray(_Exported(owner, extent, is_read_only)), offset, strides)
+
+
+class Borrowed:
+    """An array's place in its owner's memory. The methods raise BufferError once that is gone."""
+
+    __slots__ = ("_array", "_extent", "owner")
+
+    def __init__(self, array: Array) -> None:
+        self._array, self.owner = array.view(), owner_of(array)
+        self._extent = _extent(self.owner)
+
+    @property
+    def can_be_held(self) -> bool:
+        return isinstance(self.owner, np.ndarray) and self.owner.flags.owndata
+
+    def _found(self, extent: tuple[int, int] | None, is_read_only: bool) -> Array:
+        array = self._array
+        if not extent or not self._extent or extent[1] != self._extent[1]:
+            raise BufferError("an array's memory was resized or freed")
+        offset = _core.address(array) - self._extent[0]
+        try:
+            return array_in(self.owner, offset, array.shape, array.strides, array.dtype, is_read_only)
+        except (TypeError, ValueError):
+            raise BufferError("an array's memory was moved") from None
+
+    def current(self) -> Array:
+        """For the core to read at once."""
+        extent = _extent(self.owner)
+        return self._array if extent == self._extent else self._found(extent, not self._array.flags.writeable)
+
+    def lasting(self) -> Array:
+        """The values in memory that stays: a read-only view if NumPy can hold it, or else a copy."""
+        if self.can_be_held and self._array.dtype.isnative:
+            return self._found(_extent(self.owner), is_read_only=True)
+        return _core.copy_array(self.current())
+
+
+def _in_order(array: Array, strides: tuple[int, ...] | None) -> Array:
+    """As memory with these strides is fastest to read, with the elements of a broadcast axis once."""
+    if strides is None:
+        return array
+    array = array[tuple(slice(None) if stride else slice(1) for stride in strides)]
+    return array.transpose(sorted(range(array.ndim), key=lambda axis: -abs(strides[axis])))
+
+
+def _fingerprints(array: Array) -> list[int]:
+    return [*map(_core.fingerprint, in_pieces(array))]
+
+
+class Snapshot:
+    """An array's values as of now, without a copy: it is hashed, and each reading checks the hash.
+
+    The `name` that the methods take is the weight's, or None for a literal, and is only for their errors.
+    """
+
+    def __init__(self, array: Array, name: str | None = None) -> None:
+        self.shape, self.dtype = array.shape, array.dtype.newbyteorder("=")
+        self._memory, self._strides = Borrowed(array), None if array.flags.c_contiguous else array.strides
+        try:
+            self._fingerprints = _fingerprints(_in_order(array, self._strides))
+        except BufferError as error:
+            raise TraceError(f"cannot read {self._title(name)}: {error}") from None
+
+    def _title(self, name: str | None) -> str:
+        return f"the weight '{name}'" if name else f"a {self.dtype}{list(self.shape)} array"
+
+    def _changed(self, name: str | None) -> TraceError:
+        return TraceError(
+            f"{self._title(name)} was changed after it was handed over; large arrays are not copied, so "
+            "pass a copy of one that will change"
+        )
+
+    def _checked_copies(self, array: Array) -> Iterator[Array]:
+        for piece, fingerprint in zip(in_pieces(array), self._fingerprints, strict=True):
+            if _core.fingerprint(piece := _core.copy_array(piece)) != fingerprint:
+                raise BufferError
+            yield piece
+
+    def _check(self, array: Array) -> None:
+        if _fingerprints(_in_order(array, self._strides)) != self._fingerprints:
+            raise BufferError
+
+    def check(self, name: str | None) -> None:
+        try:
+            self._check(self._memory.current())
+        except BufferError:
+            raise self._changed(name) from None
+
+    @property
+    def can_be_shared(self) -> bool:
+        """Whether `array` gives a view."""
+        return self._memory.can_be_held
+
+    def array(self, name: str | None) -> Array:
+        try:
+            array = self._memory.lasting()
+            self._check(array)
+        except BufferError:
+            raise self._changed(name) from None
+        return array
+
+    def pieces(self, name: str | None, arrange: Callable[[Any], Any] | None) -> Iterator[Array]:
+        """Copies of the elements of `arrange(array)` in order. `arrange` must give a view."""
+        try:
+            array = self._memory.current()
+            arranged = arrange(array) if arrange else array
+            if self._strides is None and arranged.flags.c_contiguous:
+                yield from self._checked_copies(array)
+                return
+            # The hash needs a pass of its own. The sums show that both passes saw the same bytes, also if
+            # another thread has changed them and changed them back.
+            written = 0
+            for piece in map(_core.copy_array, in_pieces(arranged)):
+                written += _core.checksum(piece)
+                yield piece
+            ordered = _in_order(array, self._strides)
+            checked = sum(map(_core.checksum, self._checked_copies(ordered)))
+            if written * ordered.size != checked * array.size:
+                raise BufferError
+        except BufferError:
+            raise self._changed(name) from None
+
+
+class Constant(NamedTuple):
+    """What the core asks for the data of a large literal, or of a weight from `g.parameter`."""
+
+    values: Snapshot
+    name: str | None
+
+    def array(self) -> Array:
+        return self.values.array(self.name)
+
+    def pieces(self) -> Iterator[Array]:
+        return self.values.pieces(self.name, None)
+
+    def key(self) -> int:
+        """Equal for equal elements, in any layout."""
+        array = self.values._memory.current()
+        return hash(tuple(self.values._fingerprints if array.flags.c_contiguous else _fingerprints(array)))
+
+    def equals(self, other: Any) -> bool:
+        """Compares with an array or a provider of the same dtype and shape, bit by bit."""
+        if isinstance(other, Constant) and self._place() == other._place():
+            return True
+        theirs = other if isinstance(other, np.ndarray) else other.array()
+        pairs = zip(in_pieces(self.array()), in_pieces(theirs), strict=True)
+        return all(a.tobytes() == b.tobytes() for a, b in pairs)
+
+    def _place(self) -> tuple[Any, ...]:
+        array = self.values._memory._array
+        return _core.address(array), array.strides, self.values._fingerprints
+
+
+def constant(array: Array, name: str | None) -> Constant:
+    return Constant(Snapshot(array, name), name)
