@@ -1,7 +1,9 @@
 #include "convert/convert.h"
 #include "inline/inliner.h"
+#include "trace/guard.h"
 #include "trace/interface.h"
 #include "trace/live.h"
+#include "trace/tie.h"
 
 enum { LONGEST_NAME = 200, PASSES_ALLOWED = 64 };
 
@@ -177,6 +179,13 @@ static void inline_node(ox_inliner *in, const ox_frame *frame, ox_id id) {
     ox_id first_value = g->values.count;
     if (!inputs)
         return;
+    if (OX_UNLIKELY(ox_body_at(in->callee, node->body)->has_guards)) {
+        bool is_guard = ox_guard_need(in->callee, node);
+        if (is_guard || ox_is_tie(in->callee, node)) { // ties are made anew
+            in->values[node->first_output] = is_guard ? ox_inline_guard(in, node, inputs[1]) : inputs[0];
+            return;
+        }
+    }
     if (!frame)
         enter_scope(in, node->scope);
     ox_results results = node->schema->function ? expand(in, frame, node, inputs)
@@ -265,6 +274,7 @@ ox_results ox_inline(ox_graph *g, ox_graph *callee, const ox_operand *arguments,
         .g = g,
         .callee = callee,
         .options = options,
+        .body = g->body,
         .values = ox_zeroed(error, values, sizeof(ox_id)),
         .widened = (const ox_type **)ox_zeroed(error, callee->bodies.count > 2 ? values : 0, sizeof(void *)),
         .sizes = ox_zeroed(error, callee->syms.exprs.keys.count + (size_t)1, sizeof(ox_bound_size)),

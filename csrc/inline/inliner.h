@@ -37,6 +37,7 @@ typedef struct {
     uint8_t *node_marks, *value_marks;
     uint8_t *open_calls; // of each function
 
+    ox_id body;  // where the call is made
     ox_id scope; // the callee's name, inside the trace's present scope
     ox_id last_scope, last_scope_here;
     uint64_t work_left;
@@ -85,6 +86,10 @@ ox_results ox_inline_if(ox_inliner *in, const ox_frame *frame, const ox_node *no
 // Takes back the pending error if it holds only for a branch that need not run, and gives `inputs` unknown
 // shapes.
 bool ox_inline_defer_mismatch(ox_inliner *in, ox_id *inputs, uint32_t count);
+
+// guards.c
+// Records one of the callee's guards, unless the arguments prove it. Returns the 1 that it gives.
+ox_id ox_inline_guard(ox_inliner *in, const ox_node *node, ox_id violations);
 
 // mend.c: may give a node other inputs that mean the same.
 void ox_inline_mend(ox_inliner *in, const ox_node *node, int version, ox_id *inputs);

@@ -96,7 +96,27 @@ static bool is_written_in(const ox_writer *w, ox_id node, ox_id body) {
     return w->node_marks[node] & OX_LIVE && ox_node_at(w->g, node)->body == body;
 }
 
+static void swap_tied_names(ox_writer *w) {
+    for (uint32_t i = 0; i < w->ties->handed_on.count; i++) {
+        ox_tied_value pair = w->ties->handed_on.items[i];
+        ox_span name = w->value_names[pair.value];
+        w->value_names[pair.value] = w->value_names[pair.tied];
+        w->value_names[pair.tied] = name;
+    }
+}
+
+static void write_around_ties(ox_writer *w, uint32_t field) {
+    for (int is_early = 2; is_early--; swap_tied_names(w))
+        for (ox_id node = 1; node < w->g->nodes.count; node++)
+            if (is_written_in(w, node, OX_ROOT) && w->ties->is_early[node] == is_early)
+                write_node(w, field, node);
+}
+
 void ox_write_nodes(ox_writer *w, uint32_t field, ox_id body) {
+    if (body == OX_ROOT && w->ties->is_early) {
+        write_around_ties(w, field);
+        return;
+    }
     ox_id end = ox_body_end(w->g, body);
     for (ox_id node = ox_body_at(w->g, body)->first_node; node < end; node++)
         if (is_written_in(w, node, body))

@@ -63,12 +63,15 @@ bool ox_encode_model(ox_graph *g, const ox_encode_options *options, ox_encoding 
         ox_mark_inside(g);
     if (g->loaded)
         return ox_encode_loaded(g, options, encoding);
+    ox_ties ties = {.first_node = g->nodes.count};
+    if (!options->keeps_unused)
+        ox_tie_root(g, &ties);
     size_t values = g->values.count;
     size_t nodes = g->nodes.count;
     size_t types = 2 * ((size_t)g->types.keys.count + 1);
     size_t spans = values + nodes + types + g->attr_sets.keys.count + 1;
     ox_span *tables = ox_zeroed(&g->error, 1, spans * sizeof(ox_span) + values + nodes);
-    ox_writer w = {.g = g, .options = options, .out = encoding, .pieces.error = &g->error};
+    ox_writer w = {.g = g, .options = options, .out = encoding, .ties = &ties, .pieces.error = &g->error};
     if (tables && ox_text_reserve(&w.pieces, nodes * 16 + OX_WIRE_SLACK) &&
         ox_text_reserve(&encoding->bytes, nodes * OX_USUAL_NODE_SIZE)) {
         w.value_names = tables;
@@ -82,6 +85,7 @@ bool ox_encode_model(ox_graph *g, const ox_encode_options *options, ox_encoding 
         if (!g->error.status)
             write_model(&w);
     }
+    ox_untie_root(g, &ties);
     ox_free(tables);
     ox_free(w.pieces.data);
     return !g->error.status;

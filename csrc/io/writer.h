@@ -4,6 +4,7 @@
 
 #include "io/wire.h"
 #include "trace/live.h"
+#include "trace/tie.h"
 
 // A run of `pieces`. Size 0 means not made yet.
 typedef struct {
@@ -22,6 +23,7 @@ typedef struct {
     ox_graph *g;
     const ox_encode_options *options;
     ox_encoding *out;
+    const ox_ties *ties;
     ox_text pieces; // names, and the encodings that are made once; followed by OX_WIRE_SLACK spare bytes
     uint8_t *value_marks, *node_marks;
     ox_span *value_names, *node_names;

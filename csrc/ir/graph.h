@@ -34,6 +34,7 @@ typedef struct {
 
 enum {
     OX_NODE_DISPUTED = 1, // onnx's own inference gets a size wrong here, so later sizes are not written
+    OX_NODE_GUARD = 2, // it is a guard or has one inside, and is live whenever its body is; see trace/guard.h
 };
 
 typedef struct {
@@ -54,7 +55,7 @@ typedef struct {
     ox_id function;                       // the function that it is, or is inside; or 0
     ox_id outer_scope, outer_first_local; // restored on closing
     uint16_t depth;
-    bool is_open;
+    bool is_open, has_guards;
     ox_id_vec inputs, outputs;
 } ox_body;
 
@@ -97,6 +98,8 @@ struct ox_graph {
     ox_id name;
     int opset;
     bool has_disputes; // whether any node has had OX_NODE_DISPUTED
+    bool has_guards;   // the same for OX_NODE_GUARD
+    bool omits_guards; // the user vouches for the inputs
 
     // Where the next node goes. A scope is the string of its whole path, "encoder/layer.0".
     ox_id body, scope;

@@ -169,11 +169,21 @@ static PyObject *get_opset(oxpy_graph *self, void *Py_UNUSED(closure)) {
     return PyLong_FromLong(self->g.opset);
 }
 
+static PyObject *get_guards(oxpy_graph *self, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(!self->g.omits_guards);
+}
+
+static PyObject *graph_omit_guards(oxpy_graph *self, PyObject *Py_UNUSED(unused)) {
+    self->g.omits_guards = true;
+    Py_RETURN_NONE;
+}
+
 static PyGetSetDef properties[] = {
     {"inputs", (getter)get_interface, NULL, "The inputs by name, in order.", NULL},
     {"outputs", (getter)get_interface, NULL, "The outputs by name, in order.", "outputs"},
     {"name", (getter)get_name, NULL, "The graph's name.", NULL},
     {"opset", (getter)get_opset, NULL, "The version of the default domain.", NULL},
+    {"guards", (getter)get_guards, NULL, "Whether the trace records guards.", NULL},
     {0},
 };
 
@@ -184,6 +194,7 @@ static PyMethodDef methods[] = {
     OXPY_FAST("_parameter", graph_parameter),
     OXPY_FAST("_output", graph_output),
     OXPY_FAST("_encode", oxpy_graph_encode),
+    {"_omit_guards", OXPY_METHOD(graph_omit_guards), METH_NOARGS, NULL},
     {"_array", OXPY_METHOD(graph_array), METH_O, NULL},
     {0},
 };

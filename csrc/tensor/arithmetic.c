@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "tensor/tensor.h"
+#include "trace/guard.h"
 
 bool ox_tensor_is_number(const ox_operand *operand, double *number) {
     bool is_whole = operand->kind == OX_ARG_INTEGER || operand->kind == OX_ARG_BOOL;
@@ -87,6 +88,12 @@ ox_id ox_tensor_compare(ox_graph *g, int variant, const ox_operand *args) {
     ox_op op = variant == OX_TENSOR_NOT_EQUAL ? OX_OP_Equal : (ox_op)variant;
     if (variant == OX_TENSOR_NOT_EQUAL && dtype == OX_BOOL)
         return apply_in(g, OX_OP_Xor, pair, dtype);
+    if (g->opset < 12 && dtype == OX_INT64 && op != OX_OP_Equal) { // guards compare sizes at any opset
+        bool is_swapped = op == OX_OP_Greater || op == OX_OP_LessOrEqual;
+        ox_id left = ox_tensor_as(g, &pair[is_swapped], dtype);
+        ox_id less = ox_integer_less(g, ox_arg(left), ox_arg(ox_tensor_as(g, &pair[!is_swapped], dtype)));
+        return op == OX_OP_Less || op == OX_OP_Greater ? less : OX_EMIT(g, Not, ox_arg(less));
+    }
     double number;
     if (dtype == OX_FLOAT16 && ox_tensor_is_number(&pair[1], &number) && fabs(number) >= 65520)
         pair[1] = ox_arg_real(copysign(INFINITY, number)); // what it rounds to

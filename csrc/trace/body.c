@@ -1,5 +1,7 @@
 #include "trace/body.h"
 
+#include "trace/tie.h"
+
 ox_id ox_body_open(ox_graph *g) {
     uint16_t depth = ox_body_at(g, g->body)->depth + 1;
     if (g->error.status)
@@ -43,6 +45,12 @@ static ox_id leave(ox_graph *g) {
 }
 
 ox_id ox_body_close(ox_graph *g, const ox_id *outputs, size_t count) {
+    if (OX_UNLIKELY(ox_body_at(g, g->body)->has_guards) && !g->error.status) {
+        ox_id *tied = ox_arena_copy(&g->scratch, outputs, count * sizeof *outputs);
+        if (tied)
+            ox_tie_body(g, tied, count);
+        outputs = tied;
+    }
     // Runtimes need each output to come from its own node in the body.
     ox_table taken;
     ox_table_init(&taken, &g->scratch, 0);

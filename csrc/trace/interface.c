@@ -168,3 +168,9 @@ ox_id ox_inner_scope(ox_graph *g, ox_bytes name) {
     memcpy(path + start, name.data, name.size);
     return ox_graph_intern(g, path, start + name.size);
 }
+
+const char *ox_scope_name(const ox_graph *g, ox_id scope) {
+    const char *path = ox_graph_string(g, scope).data;
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}

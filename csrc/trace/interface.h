@@ -30,5 +30,7 @@ ox_id ox_annotate(ox_graph *g, ox_id value, const ox_type *declared);
 
 // The scope `name` inside the current one. The caller sets and restores `g->scope`.
 ox_id ox_inner_scope(ox_graph *g, ox_bytes name);
+// The last part of a scope's path.
+const char *ox_scope_name(const ox_graph *g, ox_id scope);
 
 #endif

@@ -9,6 +9,10 @@ static void mark_outputs(const ox_graph *g, ox_id body, ox_marks marks) {
     const ox_id_vec *outputs = &ox_body_at(g, body)->outputs;
     for (uint32_t i = 0; i < outputs->count; i++)
         mark(marks, outputs->items[i], OX_LIVE | OX_IS_OUTPUT);
+    ox_id end = ox_body_at(g, body)->has_guards ? ox_body_end(g, body) : 0;
+    for (ox_id id = ox_body_at(g, body)->first_node; id < end; id++)
+        if (ox_node_at(g, id)->flags & OX_NODE_GUARD && ox_node_at(g, id)->body == body)
+            mark(marks, ox_node_at(g, id)->first_output, OX_IS_GUARD);
 }
 
 static void mark_bodies(const ox_graph *g, const ox_node *node, ox_marks marks) {
@@ -23,14 +27,18 @@ static void mark_bodies(const ox_graph *g, const ox_node *node, ox_marks marks) 
 }
 
 ox_id ox_mark_live(const ox_graph *g, ox_id body, ox_marks marks) {
-    ox_id first_disputed = 0;
     mark_outputs(g, body, marks);
+    return ox_mark_needed(g, body, marks);
+}
+
+ox_id ox_mark_needed(const ox_graph *g, ox_id body, ox_marks marks) {
+    ox_id first_disputed = 0;
     for (ox_id id = ox_body_end(g, body); id-- > ox_body_at(g, body)->first_node;) {
         const ox_node *node = ox_node_at(g, id);
         uint8_t used = 0;
         for (uint32_t i = 0; i < node->output_count; i++)
             used |= marks.values[node->first_output + i - marks.first_value];
-        if (!(used & OX_LIVE))
+        if (!(used & (OX_LIVE | OX_IS_GUARD)))
             continue;
         marks.nodes[id - marks.first_node] |= OX_LIVE;
         const ox_id *inputs = ox_node_inputs(g, node);

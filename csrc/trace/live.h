@@ -1,4 +1,4 @@
-// Finds what a body's outputs depend on.
+// Finds what a body's outputs and guards depend on.
 #ifndef OX_TRACE_LIVE_H
 #define OX_TRACE_LIVE_H
 
@@ -7,6 +7,7 @@
 enum {
     OX_LIVE = 1,      // a node that is needed, or a value that one reads
     OX_IS_OUTPUT = 2, // of its body
+    OX_IS_GUARD = 16, // the first output of a live node that has OX_NODE_GUARD
 };
 
 // Both arrays are zeroed, and start at the first value and the first node that are of interest.
@@ -17,5 +18,7 @@ typedef struct {
 
 // Marks through subgraphs and called functions. Returns the first live node that is disputed, or 0.
 ox_id ox_mark_live(const ox_graph *g, ox_id body, ox_marks marks);
+// The same, from the values that are marked already, and not from the body's own outputs and guards.
+ox_id ox_mark_needed(const ox_graph *g, ox_id body, ox_marks marks);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "infer/infer.h"
+#include "trace/guard.h"
 #include "trace/repair.h"
 
 // The shared nodes, by a hash of what they compute. A slot may be stale: each hit is compared in full.
@@ -148,6 +149,11 @@ static ox_id append_node(ox_graph *g, const ox_node_spec *spec) {
                                      .flags = inference.node_flags,
                                      .body = g->body,
                                      .scope = g->scope};
+    if (OX_UNLIKELY(g->has_guards) && schema->flags & OX_SCHEMA_RANDOM &&
+        ox_holds_guard(g, ox_node_at(g, node))) {
+        ox_node_at(g, node)->flags |= OX_NODE_GUARD;
+        ox_body_at(g, g->body)->has_guards = true;
+    }
     for (uint32_t i = 0; i < spec->input_count; i++)
         g->operands.items[g->operands.count++] = spec->inputs[i];
     for (uint32_t i = 0; i < spec->output_count; i++) {

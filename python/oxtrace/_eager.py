@@ -101,7 +101,8 @@ class _Call:
         for tensor in tensors:
             if tensor.graph is not self.graph:
                 raise escaped(tensor)
-        results = _steps.compute(self.graph, list(map(_core.value_id, tensors)), self.known, _engine.settings)
+        wanted = list(map(_core.value_id, tensors))
+        results = _steps.compute_checked(self.graph, wanted, self.known, _engine.settings)
         taken = list(self.known.values())
         for tensor, result in zip(tensors, results, strict=True):
             result = owned(result, taken)

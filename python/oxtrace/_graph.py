@@ -151,14 +151,22 @@ class Graph(_core.Graph):
 
 
 def trace(
-    name: str = "main", opset: int = DEFAULT_OPSET, eager: bool = False, *, check_finite: bool = False
+    name: str = "main",
+    opset: int = DEFAULT_OPSET,
+    eager: bool = False,
+    *,
+    check_finite: bool = False,
+    guards: bool = True,
 ) -> Graph:
     """A context manager that records the op calls in its block, and gives the Graph.
 
     With `eager`, each op is computed on the inputs' examples as it is recorded. `check_finite` does that too,
-    and stops at the first NaN or infinity.
+    and stops at the first NaN or infinity. With `guards`, the model checks what tracing relied on when it
+    runs, and treats NaN and bad indices as PyTorch does. Without them you vouch for the inputs.
     """
     graph = Graph(name, opset)
+    if not guards:
+        graph._omit_guards()
     if eager or check_finite:
         from oxtrace._values import make_eager
 

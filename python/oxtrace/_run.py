@@ -89,7 +89,7 @@ def _run_by_node(graph: Graph, feeds: dict[str, Value], settings: _engine.Settin
         graph = retraced(graph, feeds)
     known = {_core.value_id(tensor): feeds[name] for name, tensor in graph.inputs.items()}
     outputs = graph.outputs
-    results = _steps.compute(graph, list(map(_core.value_id, outputs.values())), known, settings)
+    results = _steps.compute_checked(graph, list(map(_core.value_id, outputs.values())), known, settings)
     return {name: owned(result, list(known.values())) for name, result in zip(outputs, results, strict=True)}
 
 

@@ -18,6 +18,7 @@ from oxtrace._types import Value
 _MOST_FOR_ONE_THREAD = 1 << 17  # elements
 _seeds = random.Random()  # apart from the user's own generator
 _NODE_NAME = re.compile(r"Name:'\w+_(\d+)'")
+_GUARD_SCOPE = re.compile(r"(?:^|/)guard(?:ed)?: ([^/]*)$")
 _ENGINE_NOISE = re.compile(r"(?s).*(Status Message: |\[ONNXRuntimeError\] : \d+ : \w+ : )")
 _CPP_PLACE = re.compile(r"\S+\.(cc|h):\d+ (\w+ (?!\S*::)|.*?\)( const)?( \[with .*?\])? )")
 
@@ -103,6 +104,10 @@ def _failure(graph: _core.Graph, step: Step, inputs: list[Value], error: Excepti
     innermost = [int(number) for number in _NODE_NAME.findall(str(error))[-1:]]
     node = step.nodes[innermost[0] - 1 if innermost and innermost[0] <= len(step.nodes) else -1]
     problem = str(error)
+    if guard := _GUARD_SCOPE.search(_core.node_facts(graph, node)[1]):
+        line = source_line(graph, node)
+        need = guard[1].replace("\N{DIVISION SLASH}", "/")
+        return TraceError(f"the model needs that {need}, which is false{line and f'. Recorded at{line}'}")
     if not isinstance(error, _engine.NoKernelError):
         problem = _CPP_PLACE.sub("", _ENGINE_NOISE.sub("", problem))
     real = dict(zip(step.reads, inputs, strict=True))
@@ -126,6 +131,13 @@ def run_step(graph: _core.Graph, step: Step, inputs: list[Value], settings: _eng
         raise
     except Exception as error:
         raise _failure(graph, step, inputs, error) from None
+
+
+def compute_checked(
+    graph: _core.Graph, wanted: list[int], known: dict[int, Value], settings: _engine.Settings
+) -> list[Value]:
+    """The wanted values, if all guards hold."""
+    return compute(graph, wanted + _core.guard_values(graph), known, settings)[: len(wanted)]
 
 
 def compute(

@@ -107,8 +107,23 @@ def _value(graph: Graph, value: int) -> Value:
     return _steps.compute(graph, [value], values.known, _engine.settings, values.keep)[0]
 
 
+def _check_guards(graph: Graph) -> None:
+    """Those that need an input without an example have to wait until the model runs."""
+    known = _values_of(graph).known
+    for guard in _core.guard_values(graph):
+        if guard in known:
+            continue
+        try:
+            _steps.plan(graph, [guard], known)
+        except TraceError:
+            continue
+        _value(graph, guard)
+
+
 def numpy(tensor: _core.Tensor) -> Value:
-    return _copied(_value(tensor.graph, _core.value_id(tensor)))
+    value = _core.value_id(tensor)
+    _check_guards(tensor.graph)
+    return _copied(_value(tensor.graph, value))
 
 
 def _small_constant(tensor: _core.Tensor) -> Value:

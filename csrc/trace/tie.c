@@ -1,0 +1,260 @@
+#include "trace/tie.h"
+
+#include <math.h>
+
+#include "trace/guard.h"
+#include "trace/interface.h"
+#include "trace/live.h"
+
+#define TIE_SCOPE "oxtrace.guards"
+
+enum {
+    USUAL_SIZE = 100,          // of a symbolic dim, for comparing costs
+    NEGLIGIBLE_COST = 1 << 14, // elements
+};
+
+// A runtime that reads 0 past the end of the guard's table, and does not fail, gives no finite float either.
+static ox_id tie_node(ox_graph *g, ox_id value, ox_id token) {
+    ox_dtype dtype = ox_type_of(g, value)->dtype;
+    switch (dtype) {
+    case OX_FLOAT16:
+    case OX_FLOAT32:
+    case OX_FLOAT64: return OX_EMIT(g, Div, ox_arg(value), ox_arg(ox_cast(g, token, dtype)));
+    case OX_INT32:
+    case OX_INT64: return OX_EMIT(g, Mul, ox_arg(value), ox_arg(ox_cast(g, token, dtype)));
+    case OX_BOOL: return OX_EMIT(g, And, ox_arg(value), ox_arg(ox_cast(g, token, dtype)));
+    default: break;
+    }
+    ox_id shape = tie_node(g, OX_EMIT(g, Shape, ox_arg(value)), token);
+    return shape ? OX_EMIT(g, Reshape, ox_arg(value), ox_arg(shape)) : 0;
+}
+
+ox_id ox_tie(ox_graph *g, ox_id value, ox_id token) {
+    ox_id tied = g->error.status ? 0 : tie_node(g, value, token);
+    if (tied) {
+        ox_value_at(g, tied)->type = ox_type_of(g, value);
+        ox_value_at(g, tied)->content = ox_value_at(g, value)->content;
+    }
+    return tied;
+}
+
+bool ox_is_tie(const ox_graph *g, const ox_node *node) {
+    ox_op op = node->schema->op;
+    return (op == OX_OP_Div || op == OX_OP_Mul || op == OX_OP_And || op == OX_OP_Reshape) && node->scope &&
+           node->input_count == 2 && node->output_count == 1 &&
+           strcmp(ox_scope_name(g, node->scope), TIE_SCOPE) == 0;
+}
+
+static bool can_tie(ox_graph *g, ox_id value) {
+    const ox_type *type = ox_type_of(g, value);
+    const ox_formal *data = ox_trace_schema(g, OX_OP_Reshape)->inputs;
+    return type->kind == OX_TYPE_TENSOR && type->dtype && ox_dtypes[type->dtype].bits != 4 &&
+           ox_dtypes[type->dtype].bits != 2 && ox_type_set_allows(&ox_type_sets[data->types], type);
+}
+
+// Roughly its number of elements.
+static double tie_cost(ox_graph *g, ox_id value) {
+    const ox_type *type = ox_type_of(g, value);
+    double cost = type->rank == OX_NO_RANK ? pow(USUAL_SIZE, 4) : 1;
+    for (int i = 0; i < type->rank; i++)
+        cost *= ox_sym_is_const(type->dims[i]) ? (double)type->dims[i] : USUAL_SIZE;
+    return value && can_tie(g, value) ? cost : INFINITY;
+}
+
+static bool is_guard_of(const ox_graph *g, ox_id node, ox_id body) {
+    return ox_node_at(g, node)->flags & OX_NODE_GUARD && ox_node_at(g, node)->body == body;
+}
+
+static ox_marks new_marks(ox_graph *g) {
+    uint8_t *values = ox_zeroed(&g->error, (size_t)g->values.count + g->nodes.count, 1);
+    return (ox_marks){values, values ? values + g->values.count : NULL, 0, 0};
+}
+
+// A guard that waits for a result of the node, and reads none of its elements.
+static void await_node(ox_graph *g, ox_node node) {
+    ox_id result = node.first_output;
+    while (result < node.first_output + node.output_count && !can_tie(g, result))
+        result++;
+    if (result == node.first_output + node.output_count)
+        return;
+    ox_id flat = OX_EMIT(g, Reshape, ox_arg(result), ox_arg_syms(&(ox_sym){-1}, 1));
+    ox_id nothing = OX_EMIT(g, Gather, ox_arg(flat), ox_arg_syms(&(ox_sym){0}, 0));
+    ox_id count = ox_cast(g, nothing, OX_INT32);
+    ox_guard_zero(g, OX_EMIT(g, ReduceSum, ox_arg(count), ox_named("keepdims", ox_arg_int(0))),
+                  "the guards inside a body hold");
+}
+
+// An If, Loop or call has tied its own results to the guards inside it. That is not enough if none is used.
+static void await_unused_holders(ox_graph *g, const ox_id *outputs, size_t count) {
+    ox_marks live = {0};
+    for (ox_id id = ox_body_at(g, g->body)->first_node, end = g->nodes.count; id < end; id++) {
+        ox_node node = *ox_node_at(g, id);
+        if (!is_guard_of(g, id, g->body) || !ox_holds_guard(g, &node))
+            continue;
+        if (!live.values) {
+            if (!(live = new_marks(g)).values)
+                return;
+            for (size_t i = 0; i < count; i++)
+                live.values[outputs[i]] = OX_LIVE;
+            ox_mark_needed(g, g->body, live);
+        }
+        uint8_t used = 0;
+        for (uint32_t i = 0; i < node.output_count; i++)
+            used |= live.values[node.first_output + i];
+        if (!(used & OX_LIVE))
+            await_node(g, node);
+    }
+    ox_free(live.values);
+}
+
+// The product of what the guards of the current body give, or 0 if it has none. Enters the scope of ties.
+static ox_id join_guards(ox_graph *g, const ox_id *outputs, size_t count) {
+    await_unused_holders(g, outputs, count);
+    g->scope = ox_inner_scope(g, (ox_bytes){TIE_SCOPE, strlen(TIE_SCOPE)});
+    ox_id token = 0;
+    bool has_guards = false; // those that it once had may have been taken back
+    for (ox_id id = ox_body_at(g, g->body)->first_node, end = g->nodes.count; id < end; id++) {
+        ox_node node = *ox_node_at(g, id);
+        has_guards |= is_guard_of(g, id, g->body);
+        if (is_guard_of(g, id, g->body) && !ox_holds_guard(g, &node))
+            token = token ? ox_tie(g, token, node.first_output) : node.first_output;
+    }
+    ox_body_at(g, g->body)->has_guards = has_guards;
+    return token;
+}
+
+static bool is_scalar(const ox_graph *g, ox_id value, ox_dtype dtype) {
+    return ox_type_of(g, value)->dtype == dtype && ox_type_of(g, value)->rank == 0;
+}
+
+void ox_tie_body(ox_graph *g, ox_id *outputs, size_t count) {
+    ox_id outer_scope = g->scope;
+    ox_id token = join_guards(g, outputs, count);
+    const ox_body *body = ox_body_at(g, g->body);
+    // All of a Loop's results wait for its condition.
+    if (count > 1 && body->function != g->body && body->inputs.count >= 2 &&
+        is_scalar(g, outputs[0], OX_BOOL) && is_scalar(g, body->inputs.items[0], OX_INT64) &&
+        is_scalar(g, body->inputs.items[1], OX_BOOL))
+        count = 1;
+    for (size_t i = 0; token && i < count; i++)
+        if (can_tie(g, outputs[i]))
+            outputs[i] = ox_tie(g, outputs[i], token);
+    g->scope = outer_scope;
+}
+
+// The inputs from the first on whose elements the node is sure to wait for, whatever a runtime folds or
+// inlines.
+static uint32_t awaited_inputs(const ox_node *node) {
+    ox_op op = node->schema->op;
+    if (op == OX_OP_Shape || op == OX_OP_Size || node->schema->function)
+        return 0;
+    return op == OX_OP_CastLike || op == OX_OP_If ? 1 : node->input_count;
+}
+
+// For each value that the later nodes compute, the cheapest of the inputs and early values that it waits for.
+// Sizes are left alone, since runtimes work out shapes from them.
+static void find_cheapest(ox_graph *g, ox_marks early, ox_id *cheapest) {
+    for (ox_id id = 1; id < g->nodes.count; id++) {
+        const ox_node *node = ox_node_at(g, id);
+        if (node->body != OX_ROOT || early.nodes[id])
+            continue;
+        ox_id best = 0;
+        for (uint32_t i = 0; i < awaited_inputs(node); i++) {
+            ox_id input = ox_node_inputs(g, node)[i];
+            const ox_value *value = ox_value_at(g, input);
+            bool is_early = value->kind == OX_VALUE_INPUT ||
+                            (value->kind == OX_VALUE_NODE && early.nodes[value->origin] && !value->content);
+            ox_id candidate = is_early ? input : cheapest[input];
+            if (candidate && candidate != best && tie_cost(g, candidate) < tie_cost(g, best))
+                best = candidate;
+        }
+        for (uint32_t i = 0; i < node->output_count; i++)
+            cheapest[node->first_output + i] = ox_value_at(g, node->first_output + i)->content ? 0 : best;
+    }
+}
+
+static void swap_output(ox_graph *g, ox_id from, ox_id to) {
+    ox_id_vec *outputs = &ox_body_at(g, OX_ROOT)->outputs;
+    for (uint32_t i = 0; i < outputs->count; i++)
+        if (outputs->items[i] == from)
+            outputs->items[i] = to;
+    ox_value *old = ox_value_at(g, from);
+    ox_value_at(g, to)->name = old->name;
+    ox_value_at(g, to)->is_output = true;
+    *ox_graph_holder(g, old->name) = to;
+    old->name = 0;
+    old->is_output = false;
+}
+
+// An early tie is preferred, since then the guard fails before some other node does.
+static void choose_ties(ox_graph *g, ox_ties *ties, ox_marks early, const ox_id *cheapest) {
+    enum { IS_CHOSEN = 0x80 };
+    const ox_id_vec *outputs = &ox_body_at(g, OX_ROOT)->outputs;
+    for (uint32_t i = 0; i < outputs->count; i++) {
+        ox_id output = outputs->items[i];
+        ox_id source = cheapest[output];
+        double own_cost = ox_value_at(g, output)->kind == OX_VALUE_NODE ? tie_cost(g, output) : INFINITY;
+        if (early.values[source] & IS_CHOSEN)
+            continue;
+        if (source && tie_cost(g, source) <= own_cost + NEGLIGIBLE_COST) {
+            early.values[source] |= IS_CHOSEN;
+            (void)ox_vec_push(&g->error, &ties->handed_on, (ox_tied_value){source, 0});
+        } else if (isfinite(own_cost)) {
+            (void)ox_vec_push(&g->error, &ties->outputs, (ox_tied_value){output, 0});
+        }
+    }
+}
+
+static void record_ties(ox_graph *g, ox_ties *ties, ox_marks early, ox_id token) {
+    ox_id first_tie = g->nodes.count;
+    for (uint32_t i = 0; i < ties->handed_on.count; i++)
+        if ((ties->handed_on.items[i].tied = ox_tie(g, ties->handed_on.items[i].value, token)))
+            ox_node_at(g, g->nodes.count - 1)->flags |= OX_NODE_GUARD; // no node reads it until it is written
+    for (uint32_t i = 0; i < ties->outputs.count; i++) {
+        ox_tied_value *output = &ties->outputs.items[i];
+        if ((output->tied = ox_tie(g, output->value, token)))
+            swap_output(g, output->value, output->tied);
+    }
+    // A tie may have shared a later node, such as a Shape.
+    ox_marks needed = new_marks(g);
+    for (uint32_t i = 0; needed.values && i < ties->handed_on.count; i++)
+        needed.values[ties->handed_on.items[i].tied] = OX_LIVE;
+    if (needed.values && !g->error.status && (ties->is_early = ox_zeroed(&g->error, g->nodes.count, 1))) {
+        ox_mark_needed(g, OX_ROOT, needed);
+        for (ox_id id = 1; id < g->nodes.count; id++)
+            ties->is_early[id] = needed.nodes[id] | (id < first_tie ? early.nodes[id] : 0);
+    }
+    ox_free(needed.values);
+}
+
+void ox_tie_root(ox_graph *g, ox_ties *ties) {
+    *ties = (ox_ties){.first_node = g->nodes.count};
+    if (g->body != OX_ROOT || !ox_body_at(g, OX_ROOT)->has_guards)
+        return;
+    ox_id outer_scope = g->scope;
+    g->scope = 0;
+    const ox_id_vec *outputs = &ox_body_at(g, OX_ROOT)->outputs;
+    ox_id token = join_guards(g, outputs->items, outputs->count);
+    ox_marks early = token ? new_marks(g) : (ox_marks){0};
+    ox_id *cheapest = early.values ? ox_zeroed(&g->error, g->values.count, sizeof(ox_id)) : NULL;
+    if (cheapest) {
+        early.values[token] = OX_LIVE;
+        ox_mark_needed(g, OX_ROOT, early);
+        find_cheapest(g, early, cheapest);
+        choose_ties(g, ties, early, cheapest);
+        record_ties(g, ties, early, token);
+    }
+    ox_free(early.values);
+    ox_free(cheapest);
+    g->scope = outer_scope;
+}
+
+void ox_untie_root(ox_graph *g, ox_ties *ties) {
+    for (uint32_t i = 0; i < ties->outputs.count; i++)
+        if (ties->outputs.items[i].tied)
+            swap_output(g, ties->outputs.items[i].tied, ties->outputs.items[i].value);
+    ox_roll_back(g, ties->first_node);
+    ox_free(ties->is_early);
+    ox_free(ties->handed_on.items);
+    ox_free(ties->outputs.items);
+}

@@ -1,0 +1,36 @@
+// Ties make outputs depend on guards, since some runtimes leave out the nodes that no output needs. A tie
+// multiplies or divides a value by the 1 that the guards give, which changes neither its bits nor its shape.
+//
+// A body's ties are recorded when it is closed. Those of the root last only while the model is written: they
+// are placed where they cost least, which is known only once all outputs and guards are.
+#ifndef OX_TRACE_TIE_H
+#define OX_TRACE_TIE_H
+
+#include "trace/record.h"
+
+// The tensor again, computed after `token`, an integer scalar that is 1.
+ox_id ox_tie(ox_graph *g, ox_id value, ox_id token);
+
+// Whether the node only hands on its first input, for the sake of a guard. A re-trace drops these.
+bool ox_is_tie(const ox_graph *g, const ox_node *node);
+
+// Ties the outputs of the current body to its guards, in place.
+void ox_tie_body(ox_graph *g, ox_id *outputs, size_t count);
+
+typedef struct {
+    ox_id value, tied;
+} ox_tied_value;
+
+// The early nodes are written first: the guards, what they need, and the ties of `handed_on`. The other nodes
+// read `tied` in place of each of those values. Tied outputs have taken over the names of their originals.
+typedef struct {
+    ox_id first_node;  // of the ties
+    uint8_t *is_early; // by node, up to the end of the graph; NULL if there are no ties
+    OX_VEC(ox_tied_value) handed_on, outputs;
+} ox_ties;
+
+// Undo it also if it fails.
+void ox_tie_root(ox_graph *g, ox_ties *ties);
+void ox_untie_root(ox_graph *g, ox_ties *ties);
+
+#endif
