@@ -262,7 +262,7 @@ def zipped():
         (pickle.dumps({}, 2), "PyTorch checkpoint"),
         (b'\x02\0\0\0\0\0\0\0{"', "safetensors"),
         (b'{"error": "not found"}', "text"),
-        (b'{\r\n\t"ir_version": "10"}', r"pass onnx.load\(path\)"),
+        (b'{\r\n\t"ir_version": "10"}', "pass format="),
         (bytes(100), "not an ONNX model"),
         (numpy_helper.from_array(floats(1)).SerializeToString(), "not an ONNX model"),
         (2 * linear(np.eye(2, dtype=np.float32)).SerializeToString(), "more than one main graph"),

@@ -133,7 +133,7 @@ def test_a_folder_must_hold_one_checkpoint(tmp_path):
         (framed({"a": entry(shape=[0, 2**62, 2**62], offsets=[0, 0])}), "valid"),
         (framed({"a": entry(shape=[1] * 65)}, b"abcd"), "64 dims"),
         (framed({"a": entry("F4", [3], [0, 1])}, b"a"), "inside a byte"),
-        (framed({"a": entry("F33")}, b"abcd"), "F33"),
+        (framed({"a": entry("F33", offsets=[0, 8])}, b"abcd"), "cut short"),
         (framed({"a": []}), "valid"),
         (framed([]), "no JSON object"),
         (framed(b'{"a": 1, "a": 2}'), "twice"),
@@ -157,7 +157,7 @@ def test_a_damaged_file_is_refused_or_read_as_safetensors_reads_it(tmp_path_fact
     path.write_bytes(content)
     os.utime(path, (0, 0))
     try:
-        loaded = nn.load_safetensors(path)
+        loaded = {key: np.asarray(tensor) for key, tensor in nn.load_safetensors(path).items()}
     except ModelError:
         with pytest.raises(safetensors.SafetensorError):
             safetensors.torch.load(bytes(content))
@@ -194,3 +194,36 @@ def test_export_holds_one_tensor_at_a_time(tmp_path, dtype):
     assert before_saving < 1 << 20 and peak < 2 * state["0.weight"].nbytes
     stored = {tensor.name: tensor.raw_data for tensor in onnx.load(tmp_path / "m.onnx").graph.initializer}
     assert stored["3.weight"] == state["3.weight"].float().T.numpy().tobytes()
+
+
+@pytest.mark.parametrize("name", ["model.safetensors.index.fp16.json", "model.safetensors.fp16.index.json"])
+def test_the_index_of_a_variant(tmp_path, name):
+    (sharded(tmp_path) / INDEX).rename(tmp_path / name)
+    np.testing.assert_allclose(run(traced(tmp_path), x=X), EXPECTED)
+    safetensors.torch.save_file(STATE, tmp_path / "full.safetensors")
+    with pytest.raises(ModelError, match="several"):
+        nn.load_safetensors(tmp_path)
+
+
+def test_an_index_with_the_backslashes_of_windows(tmp_path):
+    sharded(tmp_path, bias="sub\\b.safetensors")
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "bias.safetensors").rename(tmp_path / "sub/b.safetensors")
+    np.testing.assert_allclose(run(traced(tmp_path), x=X), EXPECTED)
+    with pytest.raises(ModelError, match="outside its folder"):
+        nn.load_safetensors(sharded(tmp_path, bias="..\\b.safetensors"))
+
+
+def test_an_unknown_dtype_hinders_only_its_own_tensor(tmp_path):
+    path = tmp_path / "m.safetensors"
+    header = {"weight": entry(shape=(1, 1)), "bias": entry("F6_E2M3", (1,), (4, 7))}
+    path.write_bytes(framed(header, np.float32(2).tobytes() + bytes(3)))
+    layer = nn.Linear(1, 1, bias=False)
+    assert layer.load_state_dict(path, strict=False).unexpected_keys == ["bias"]
+    assert np.asarray(layer.weight) == 2
+    for use in (
+        lambda: np.asarray(nn.load_safetensors(path)["bias"]),
+        lambda: nn.Linear(1, 1).load_state_dict(path),
+    ):
+        with pytest.raises(oxtrace.TraceError, match="F6_E2M3"):
+            use()

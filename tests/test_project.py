@@ -26,7 +26,7 @@ def test_each_folder_includes_only_those_above_it():
 
 def test_platform_calls_live_in_one_file():
     portable = (
-        "path PathLike sep environ fspath fsdecode fsencode urandom listdir readlink unlink stat fstat "
+        "path PathLike sep environ fspath fsdecode fsencode urandom listdir readlink rmdir unlink stat fstat "
         "stat_result close cpu_count getpid"
     )
     for path in set(ROOT.glob("python/oxtrace/**/*.py")) - {ROOT / "python/oxtrace/_platform.py"}:

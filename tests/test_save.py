@@ -160,7 +160,7 @@ def test_two_saves_at_once_leave_one_whole_model(tmp_path, monkeypatch):
 
 
 def test_a_file_system_without_links_modes_locks_or_folder_syncs(tmp_path, monkeypatch):
-    def refuse(*args):
+    def refuse(*args, **kwargs):
         raise OSError(errno.EPERM, "not permitted")
 
     def sync_files_only(descriptor):

@@ -28,7 +28,8 @@ typedef enum {
 
 typedef struct {
     ox_status status;
-    char message[1020];
+    bool needs_newer_opset; // the call that failed exists in a newer opset than the trace's
+    char message[1019];
 } ox_error;
 
 // Records a failure unless one is pending. Always returns false.
@@ -36,6 +37,9 @@ OX_COLD bool ox_fail(ox_error *error, ox_status status, const char *format, ...)
 OX_COLD bool ox_fail_with(ox_error *error, ox_status status, const char *format, va_list args)
     OX_PRINTF(3, 0);
 OX_COLD bool ox_fail_memory(ox_error *error);
+
+// Says of the pending failure whether a newer opset has what was asked for. Always returns false.
+OX_COLD bool ox_error_needs_newer_opset(ox_error *error, bool is_so);
 
 // Puts "context: " before the pending message. Always returns false.
 OX_COLD bool ox_error_prefix(ox_error *error, const char *format, ...) OX_PRINTF(2, 3);

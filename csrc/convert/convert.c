@@ -122,6 +122,7 @@ static OX_COLD void advise(ox_graph *g, const ox_schema *from, int version) {
             "%s of opset %d cannot be written in opset %d (%.500s); use oxtrace.trace(opset=%d) or %s",
             from->name, version < OX_OLDEST_OPSET ? OX_OLDEST_OPSET : version, g->opset, reason, fitting,
             is_newer ? "newer" : "older");
+    ox_error_needs_newer_opset(&g->error, is_newer);
 }
 
 // The version of its domain that the node is to have.

@@ -46,8 +46,10 @@ static const ox_body *body_of(ox_rule *r, const char *name, uint32_t inputs, uin
 }
 
 static void give_checked(ox_rule *r, uint32_t output, const ox_type *type) {
-    if (!ox_type_set_allows(&ox_type_sets[r->call->schema->outputs[0].types], type))
+    if (!ox_type_set_allows(&ox_type_sets[r->call->schema->outputs[0].types], type)) {
         ox_refuse_as(r, OX_E_DTYPE, "cannot give %s in this opset", ox_type_text(r->g, type));
+        ox_note_newer_types(r, true, 0, type);
+    }
     ox_give_type(r, output, type);
 }
 

@@ -60,8 +60,41 @@ void ox_rule_grouped_matmul(ox_rule *r) {
             OX_DIMS(ox_agree(r, tokens[0], choices[0], "the row counts"), choices[1], weights[2 - flips]));
 }
 
+// A row for each column of the result, or all rows in one vector.
+static void expect_rows(ox_rule *r, uint32_t input, ox_sym columns, ox_sym length) {
+    if (ox_in(r, input)->rank == 1)
+        ox_expect(r, input, OX_DIMS(ox_times(r, columns, length)));
+    else
+        ox_expect(r, input, OX_DIMS(columns, length));
+}
+
+static void check_packed_weights(ox_rule *r, ox_sym columns) {
+    int64_t bits = ox_int_from(r, "bits", 4, 2);
+    int64_t block = ox_int_from(r, "block_size", 16, 16);
+    if (bits > 8 || block & (block - 1))
+        ox_refuse_as(r, OX_E_VALUE, "'bits' must be at most 8, and 'block_size' a power of 2");
+    if (ox_failed(r) || ox_int(r, "weight_prepacked", 0))
+        return;
+    ox_sym blocks = ox_ceil_over(r, ox_int_from(r, "K", 0, 0), block);
+    ox_sym packed[] = {columns, blocks, block / 8 * bits};
+    bool may_be_empty = false; // which stands for weights that are left out, and then the rest is not read
+    for (int i = 0; i < 3; i++) {
+        ox_sym size = ox_dim(ox_in(r, 1), i);
+        packed[i] = size == 0 ? 0 : packed[i];
+        may_be_empty |= !ox_differ(r->g, size, 0);
+    }
+    ox_expect(r, 1, 3, packed);
+    if (may_be_empty)
+        return;
+    expect_rows(r, 2, columns, blocks);
+    if (ox_in(r, 3)->dtype)
+        expect_rows(r, 3, columns,
+                    ox_in(r, 3)->dtype == OX_UINT8 ? ox_ceil_over(r, ox_times(r, blocks, bits), 8) : blocks);
+}
+
 void ox_rule_ms_matmul_n_bits(ox_rule *r) {
     ox_sym columns = ox_int_from(r, "N", 0, 0);
+    check_packed_weights(r, columns);
     ox_expect(r, 5, 1, &columns);
     if (!ox_in_rank(r, 0, 1, OX_MAX_RANK))
         return;

@@ -62,9 +62,9 @@ static bool is_among(const ox_attr *attr, const char *choices) {
     }
 }
 
-static const char *choices_for(const ox_rule *r, const char *attribute) {
+static const char *choices_for(const ox_rule *r, const char *attribute, int opset) {
     for (uint32_t i = 0; i < OX_COUNT(modes); i++)
-        if ((modes[i].op == r->op || modes[i].op == ANY_OP) && modes[i].since <= r->since &&
+        if ((modes[i].op == r->op || modes[i].op == ANY_OP) && modes[i].since <= opset &&
             modes[i].attribute[0] == attribute[0] && strcmp(modes[i].attribute, attribute) == 0)
             return modes[i].choices;
     return NULL;
@@ -86,11 +86,14 @@ bool ox_check_modes(ox_rule *r) {
         const ox_attr *attr = &r->attrs[i];
         if (attr->kind == OX_ATTR_INT && (uint64_t)attr->integer > 1 && is_switch(attr->name))
             return ox_refuse_as(r, OX_E_VALUE, "'%s' must be 0 or 1", attr->name);
-        const char *choices = attr->kind == OX_ATTR_STRING ? choices_for(r, attr->name) : NULL;
+        const char *choices = attr->kind == OX_ATTR_STRING ? choices_for(r, attr->name, r->since) : NULL;
         // Some converters write an empty auto_pad, which runtimes take as the default.
-        if (choices && !is_among(attr, choices) && (attr->count || strcmp(attr->name, "auto_pad") != 0))
-            return ox_refuse_as(r, OX_E_VALUE, "'%s' cannot be \"%.60s\" in this opset (allowed: %s)",
-                                attr->name, attr->string, choices);
+        if (choices && !is_among(attr, choices) && (attr->count || strcmp(attr->name, "auto_pad") != 0)) {
+            ox_refuse_as(r, OX_E_VALUE, "'%s' cannot be \"%.60s\" in this opset (allowed: %s)", attr->name,
+                         attr->string, choices);
+            return ox_error_needs_newer_opset(&r->g->error,
+                                              is_among(attr, choices_for(r, attr->name, OX_NEWEST_OPSET)));
+        }
     }
     return true;
 }

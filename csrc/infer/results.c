@@ -68,13 +68,16 @@ ox_dtype ox_out_dtype(const ox_rule *r, uint32_t output) {
 
 void ox_set_dtype(ox_rule *r, uint32_t output, int64_t dtype) {
     const ox_formal *formal = output_formal(r, output);
-    if (dtype < 0 || dtype >= OX_DTYPE_COUNT)
+    if (dtype < 0 || dtype >= OX_DTYPE_COUNT) {
         ox_refuse_as(r, OX_E_DTYPE, "%" PRId64 " is not an ONNX element type", dtype);
-    else if (dtype && !(ox_type_sets[formal->types].tensor >> dtype & 1))
+    } else if (dtype && !(ox_type_sets[formal->types].tensor >> dtype & 1)) {
+        const ox_type *type = ox_type_tensor(r->g, (ox_dtype)dtype, 0, NULL);
         ox_refuse_as(r, OX_E_DTYPE, "the output '%s' cannot be %s in this opset", formal->name,
                      ox_dtypes[dtype].name);
-    else
+        ox_note_newer_types(r, true, output, type);
+    } else {
         r->dtypes[formal->variable] = (uint16_t)dtype;
+    }
 }
 
 void ox_give_type(ox_rule *r, uint32_t output, const ox_type *type) {

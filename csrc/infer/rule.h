@@ -26,6 +26,9 @@ static inline bool ox_failed(const ox_rule *r) {
     return r->g->error.status != OX_OK;
 }
 
+// After a refusal of this type for an input or an output, notes whether the op's newest version takes it.
+OX_COLD bool ox_note_newer_types(ox_rule *r, bool is_output, uint32_t position, const ox_type *type);
+
 // Inputs. An absent one has the unknown type and no content.
 
 static inline ox_id ox_input_id(const ox_rule *r, uint32_t input) {

@@ -18,6 +18,14 @@ static bool check_arity(ox_rule *r) {
     return true;
 }
 
+bool ox_note_newer_types(ox_rule *r, bool is_output, uint32_t position, const ox_type *type) {
+    const ox_schema *newest = r->op == OX_OP_COUNT ? r->call->schema : ox_schema_at(r->op, OX_NEWEST_OPSET);
+    const ox_formal *formal = is_output ? ox_formal_at(newest->outputs, newest->output_count, position)
+                                        : ox_formal_at(newest->inputs, newest->input_count, position);
+    return ox_error_needs_newer_opset(&r->g->error,
+                                      formal && ox_type_set_allows(&ox_type_sets[formal->types], type));
+}
+
 static OX_COLD bool refuse_type(ox_rule *r, const ox_formal *formal, const ox_type *type) {
     const ox_type_set *set = &ox_type_sets[formal->types];
     ox_text allowed = {.error = &r->g->error};
@@ -38,7 +46,7 @@ static bool check_types(ox_rule *r) {
         const ox_formal *formal = ox_formal_at(schema->inputs, schema->input_count, i);
         const ox_type *type = ox_in(r, i);
         if (!ox_type_set_allows(&ox_type_sets[formal->types], type))
-            return refuse_type(r, formal, type);
+            return refuse_type(r, formal, type) || ox_note_newer_types(r, false, i, type);
         if (!formal->variable || formal->flags & OX_HETEROGENEOUS || type->element || !type->dtype)
             continue;
         uint16_t *bound = &r->dtypes[formal->variable];

@@ -18,7 +18,7 @@ ox_id ox_inline_data(ox_inliner *in, ox_id id) {
         ox_fail(&g->error, OX_E_MODEL, "its tensor '%s' has a data type that this oxtrace does not know",
                 name.data);
     const ox_type *type = ox_inline_type(in, value->type, OX_WITH_ALL);
-    if (strlen(name.data) != name.size || (in->callee->loaded && ox_is_literal_name(name)))
+    if (strlen(name.data) != name.size || original->is_literal)
         name.size = 0;
     if (g->error.status)
         return 0;

@@ -29,12 +29,22 @@ static int imported_version(const ox_reader *r, ox_id function, ox_id domain) {
                                  : imported_version(r, OX_ROOT, domain);
 }
 
+// A model that imports other domains, but not this one of ONNX's, has its newest version in onnxruntime.
+static int implied_version(ox_reader *r, const char *domain, const char *op) {
+    if (!r->versions.keys.count && !domain[0])
+        ox_refuse_model(r, "it imports no opset for its operator '%s'; it may be truncated", op);
+    if (domain[0])
+        return strcmp(domain, OX_ML_DOMAIN) == 0 ? OX_NEWEST_ML_OPSET : 0;
+    r->implies_opset = true;
+    return OX_NEWEST_OPSET;
+}
+
 static ox_known_op find_op(ox_reader *r, const ox_id names[3]) {
     const char *domain = ox_reader_text(r, names[0]);
     const char *name = ox_reader_text(r, names[1]);
     int version = imported_version(r, r->function, names[0]);
-    if (!version && !names[0] && r->loaded->ir_version >= 3)
-        ox_refuse_model(r, "it imports no opset for its operator '%s'; it may be truncated", name);
+    if (!version && r->loaded->ir_version >= 3)
+        version = implied_version(r, domain, name);
     if (!names[1] || strlen(name) + strlen(domain) !=
                          ox_graph_string(r->g, names[0]).size + ox_graph_string(r->g, names[1]).size)
         ox_fail_damaged(r->g, "the name of an operator");
@@ -128,6 +138,8 @@ static void read_model(ox_reader *r, ox_metadata *metadata) {
     OX_EACH_FIELD(g, model, field) {
         if (field.number == OX_MODEL_IR_VERSION)
             r->loaded->ir_version = (int64_t)field.integer;
+        if (field.number == OX_MODEL_PRODUCER_NAME)
+            r->is_ours = ox_bytes_equal(field.bytes, ox_wire_text(OX_PRODUCER));
         if (field.part == OX_MODEL_GRAPH && graph.data)
             ox_refuse_model(r, "it has more than one main graph, as two files joined into one have");
         switch (field.part) {
@@ -148,6 +160,7 @@ static void read_model(ox_reader *r, ox_metadata *metadata) {
     g->opset = imported_version(r, OX_ROOT, 0);
     r->function = OX_ROOT;
     ox_read_body(r, OX_ROOT, OX_PART_GRAPH, graph);
+    g->opset = r->implies_opset ? OX_NEWEST_OPSET : g->opset;
     if (r->waiting.count)
         ox_refuse_model(r, "the default of a function's attribute reads '%s', which it does not define",
                         ox_reader_text(r, r->waiting.items[0].name));

@@ -67,6 +67,20 @@ static const ox_attr *read_attrs(ox_reader *r, ox_bytes message) {
     return set;
 }
 
+// onnxruntime extends its ops without raising their version. What is new may change their types and shapes,
+// so such a node is carried along as a custom op.
+static bool outgrows_signature(const ox_graph *g, const ox_node *node) {
+    const ox_schema *schema = node->schema;
+    if (!schema || schema->op == OX_OP_COUNT || !schema->domain[0] ||
+        strcmp(schema->domain, "com.microsoft") != 0)
+        return false;
+    for (uint32_t i = 0; i < ox_attrs_count(node->attrs); i++)
+        if (!ox_schema_attr(schema, node->attrs[i].name) && strncmp(node->attrs[i].name, "__", 2) != 0)
+            return true;
+    return g->operands.count - node->first_input > schema->input_count ||
+           g->values.count - node->first_output > schema->output_count;
+}
+
 void ox_read_node(ox_reader *r, ox_bytes message) {
     ox_graph *g = r->g;
     ox_bytes parts[OX_NODE_METADATA_PROPS + 1] = {0};
@@ -89,5 +103,7 @@ void ox_read_node(ox_reader *r, ox_bytes message) {
             ox_read_define(r, ox_reader_string(r, field.bytes),
                            add_output(g, field.bytes.size ? OX_VALUE_NODE : OX_VALUE_NONE));
     }
+    if (outgrows_signature(g, &node))
+        node.schema = ox_schema_open(g, op.schema->domain, op.schema->name, op.version);
     end_node(r, &node, (ox_loaded_node){ox_reader_offset(r, message), (uint32_t)message.size, op.version});
 }

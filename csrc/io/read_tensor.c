@@ -29,6 +29,7 @@ static uint8_t layout_noted(ox_bytes note) {
 
 static void scan_fields(tensor *t, ox_id *name) {
     ox_reader *r = t->r;
+    bool has_note = false;
     ox_field field;
     OX_EACH_FIELD(r->g, t->message, field) {
         uint32_t offset = ox_reader_offset(r, field.bytes);
@@ -42,12 +43,14 @@ static void scan_fields(tensor *t, ox_id *name) {
             *name = ox_reader_string(r, field.bytes);
         } else if (field.part == OX_TENSOR_DOC_STRING) {
             t->data.layout = layout_noted(field.bytes);
+            has_note = field.bytes.size != 0;
         } else if (field.part == OX_TENSOR_RAW_DATA) {
             t->raw = field.bytes;
         } else {
             t->has_typed_fields |= ox_field_is_in(&field, OX_TENSOR_TYPED_FIELDS);
         }
     }
+    t->data.is_literal = r->is_ours && !has_note && ox_is_literal_name(ox_graph_string(r->g, *name));
 }
 
 static bool read_header(tensor *t) {

@@ -40,6 +40,8 @@ typedef struct {
     ox_id function;         // the body of the one being read, or OX_ROOT
     uint32_t extents_taken; // by tensors
     uint64_t sparse_room;   // sparse tensors are held in memory, so they may take no more than the files do
+    bool implies_opset;     // it uses the default domain without importing it
+    bool is_ours;           // oxtrace traced it
 } ox_reader;
 
 static inline uint32_t ox_reader_offset(const ox_reader *r, ox_bytes contents) {

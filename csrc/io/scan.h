@@ -8,6 +8,7 @@
 // ONNX's numbers for the fields that only the reader frames by hand.
 enum {
     OX_MODEL_IR_VERSION = 1,
+    OX_MODEL_PRODUCER_NAME = 2,
     OX_MODEL_TRAINING_INFO = 20,
     OX_TRAINING_INITIALIZATION = 1,
     OX_TRAINING_ALGORITHM = 2,

@@ -44,7 +44,7 @@ static void write_model(ox_writer *w) {
     // The IR version comes first, where tools that sniff a file look for it, but is known only at the end.
     Pb__ModelProto header = PB__MODEL_PROTO__INIT;
     OX_WIRE_SET(header, ir_version, 0);
-    OX_WIRE_SET(header, producer_name, ox_wire_binary(ox_wire_text("oxtrace")));
+    OX_WIRE_SET(header, producer_name, ox_wire_binary(ox_wire_text(OX_PRODUCER)));
     ox_wire_pack(bytes, 0, &header.base);
     ox_write_graph(w, OX_MODEL_GRAPH, OX_ROOT, ox_graph_string(w->g, w->g->name));
     mark_used_domains(w);

@@ -92,5 +92,7 @@ void ox_write_tensor(ox_writer *w, uint32_t field, ox_id id, ox_bytes name) {
     ox_write_tensor_data(w->g, w->options, w->out, id);
     if (data.layout)
         ox_wire_field(&w->out->bytes, OX_TENSOR_DOC_STRING, ox_wire_text(ox_layout_notes[data.layout]));
+    else if (value->name && ox_is_literal_name(ox_graph_string(w->g, value->name)))
+        ox_wire_field(&w->out->bytes, OX_TENSOR_DOC_STRING, ox_wire_text(OX_WEIGHT_NOTE));
     ox_wire_close(w->out, frame);
 }

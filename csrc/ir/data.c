@@ -99,3 +99,13 @@ ox_id ox_graph_constant(ox_graph *g, const ox_type *type, const void *bytes, siz
         *value = ox_graph_add_data(g, type, (ox_data){.bytes = copy + 1, .size = size});
     return *value;
 }
+
+bool ox_is_literal_name(ox_bytes name) {
+    size_t stem = strlen(OX_LITERAL_STEM);
+    if (name.size <= stem || memcmp(name.data, OX_LITERAL_STEM, stem) != 0 ||
+        name.data[stem] != OX_LITERAL_MARK)
+        return false;
+    const char *number = name.data + stem + 1;
+    size_t digits = strspn(number, "0123456789");
+    return digits && !number[digits + strspn(number + digits, "_")]; // underscores avoid a name that is taken
+}

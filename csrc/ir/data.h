@@ -33,6 +33,7 @@ typedef struct {
     uint64_t identity; // the same in every graph that has this very weight; 0 until another graph takes it
     bool is_replaced;  // since it was declared or read
     bool stays_inside; // the model that is being written, because onnx's inference reads it
+    bool is_literal;   // of a loaded model: it has a name only because ONNX needs one
     uint8_t layout;    // how it differs from its PyTorch original: an index of ox_layout_notes
 } ox_data;
 
@@ -65,15 +66,14 @@ void ox_data_append_string(ox_text *data, const char *string, size_t size);
 // The unnamed constant with this type and these bytes, which are copied. Equal ones are one value.
 ox_id ox_graph_constant(ox_graph *g, const ox_type *type, const void *bytes, size_t size);
 
-// A written literal is "const@0", "const@1" and so on, and is still no weight when the model is loaded.
+// A written literal is "const@0", "const@1" and so on, and is still no weight when a model of ours is loaded.
+// A weight with such a name has a doc string, which tells it apart.
+#define OX_PRODUCER "oxtrace"
+#define OX_WEIGHT_NOTE "oxtrace: weight"
 #define OX_LITERAL_STEM "const"
 enum { OX_LITERAL_MARK = '@' };
 
-static inline bool ox_is_literal_name(ox_bytes name) {
-    size_t stem = sizeof OX_LITERAL_STEM - 1;
-    return name.size > stem + 1 && memcmp(name.data, OX_LITERAL_STEM, stem) == 0 &&
-           name.data[stem] == OX_LITERAL_MARK && name.data[stem + 1] >= '0' && name.data[stem + 1] <= '9';
-}
+bool ox_is_literal_name(ox_bytes name);
 
 // A new constant value. `data.bytes` must outlive the graph; a reference to `data.source` is added.
 ox_id ox_graph_add_data(ox_graph *g, const ox_type *type, ox_data data);

@@ -18,8 +18,11 @@ PyObject *oxpy_raise(ox_error *error) {
     if (status == OX_OK || status == OX_E_HOST || PyErr_Occurred())
         return NULL;
     PyObject *message = oxpy_str((ox_bytes){error->message, strlen(error->message)});
-    if (message)
-        PyErr_SetObject(oxpy.errors[status], message);
+    PyObject *exception = message ? PyObject_CallOneArg(oxpy.errors[status], message) : NULL;
+    if (exception &&
+        (!error->needs_newer_opset || PyObject_SetAttrString(exception, "_needs_newer_opset", Py_True) == 0))
+        PyErr_SetObject(oxpy.errors[status], exception);
+    Py_XDECREF(exception);
     Py_XDECREF(message);
     return NULL;
 }

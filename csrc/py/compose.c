@@ -125,7 +125,7 @@ static PyObject *rename_ports(PyObject *Py_UNUSED(module), PyObject *const *args
 static bool is_weight(const ox_graph *g, size_t id) {
     const ox_value *value = ox_value_at(g, id < g->values.count ? (ox_id)id : 0);
     return value->kind == OX_VALUE_DATA && value->name && value->type->dtype &&
-           !(g->loaded && ox_is_literal_name(ox_graph_string(g, value->name)));
+           !ox_data_of(g, (ox_id)id)->is_literal;
 }
 
 // weights(graph): (name, value id) of each, those of the main graph first. Those of subgraphs may share

@@ -61,7 +61,7 @@ static void add_use(outliner *o, ox_id id) {
     ox_graph *g = o->g;
     const ox_value *value = ox_value_at(g, id);
     ox_sym count = ox_type_size(g, value->type);
-    bool is_literal = !value->name || ox_is_literal_name(ox_graph_string(g, value->name));
+    bool is_literal = !value->name || ox_data_of(g, id)->is_literal;
     if (is_literal && (count <= 1 || value->type->dtype == OX_INT64))
         return;
     int64_t size = (int64_t)ox_data_of(g, id)->size;

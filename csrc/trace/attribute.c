@@ -122,6 +122,11 @@ static bool set_list(ox_graph *g, const ox_operand *list, ox_attr_kind item_kind
 
 bool ox_operand_attr(ox_graph *g, const ox_operand *operand, const char *name, ox_attr_kind kind,
                      ox_attr *attr) {
+    if (!kind && ox_operand_is_list(operand) && !operand->count)
+        return ox_fail(&g->error, OX_E_DTYPE,
+                       "the attribute '%s' is an empty list, which does not tell whether this op takes ints, "
+                       "floats or strings there; leave it out",
+                       name);
     *attr = (ox_attr){.name = name, .kind = kind ? kind : apparent_kind(g, operand)};
     bool is_list = attr->kind >= OX_ATTR_FLOATS && attr->kind <= OX_ATTR_GRAPHS;
     ox_attr_kind item_kind = attr->kind - (is_list ? LIST_OFFSET : 0);

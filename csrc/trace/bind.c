@@ -102,10 +102,11 @@ static bool set_foreign_keyword(binding *call, const ox_operand *operand) {
         call->output_count = (uint32_t)operand->integer;
         return true;
     }
-    if (having)
-        return ox_fail(
-            error, OX_E_ARGUMENT, "it takes '%s' in opset %d, but not in this trace's", operand->name,
-            having->since < OX_OLDEST_OPSET && !having->domain[0] ? OX_OLDEST_OPSET : having->since);
+    if (having) {
+        ox_fail(error, OX_E_ARGUMENT, "it takes '%s' in opset %d, but not in this trace's", operand->name,
+                having->since < OX_OLDEST_OPSET && !having->domain[0] ? OX_OLDEST_OPSET : having->since);
+        return ox_error_needs_newer_opset(error, having > schema);
+    }
     if (spelling.best)
         return ox_fail(error, OX_E_ARGUMENT, "it has no attribute or input '%s'; did you mean '%s'?",
                        operand->name, spelling.best);

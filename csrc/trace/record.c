@@ -123,6 +123,7 @@ const ox_schema *ox_trace_schema(ox_graph *g, ox_op op) {
     else
         ox_fail(&g->error, OX_E_TRACE, "%s does not exist in opset %d; use oxtrace.trace(opset=%d) or newer",
                 oldest->name, g->opset, schema ? schema[1].since : oldest->since);
+    ox_error_needs_newer_opset(&g->error, schema != newest);
     return NULL;
 }
 

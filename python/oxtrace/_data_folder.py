@@ -21,6 +21,11 @@ def folders_of(model_path: str) -> Iterator[str]:
         model_path = os.path.join(folder, os.readlink(model_path))
 
 
+def spellings_of(location: str) -> list[str]:
+    """A file written on Windows has backslashes between folders, though here they may be part of a name."""
+    return list(dict.fromkeys([location, location.replace("\\", "/")]))
+
+
 def _hub_store(folder: str) -> str | None:
     """In a Hugging Face cache, a repository's `blobs` are links into a store that all repositories share."""
     store = os.path.normpath(os.path.join(folder, "../../blobs"))
@@ -49,7 +54,11 @@ class DataFolder:
         location = os.fsdecode(encoded_location)
         if "\0" in location or os.path.isabs(location):
             raise ModelError(f"the location {location!r} of its external data is not a relative path")
-        paths = [os.path.realpath(os.path.join(folder, location)) for folder in self._folders]
+        paths = [
+            os.path.realpath(os.path.join(folder, spelling))
+            for spelling in spellings_of(location)
+            for folder in self._folders
+        ]
         path = next(filter(os.path.lexists, paths), paths[0])
         if not any(os.path.commonpath([folder, path]) == folder for folder in self._allowed):
             raise ModelError(f"the location {location!r} of its external data is outside the model's folder")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import importlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +14,9 @@ from oxtrace._errors import ArgumentError, BadValueError, DTypeError, suggestion
 from oxtrace._types import ShapeLike, ValueType, from_type_proto, is_proto
 
 _KNOWN_OPS = frozenset(_core.known_ops())
+_RUNTIME_DOMAIN = "com.microsoft"
 # onnxruntime keeps this op of its own in the default domain, but it is reached with its siblings.
-_MISPLACED = ("com.microsoft", "SimplifiedLayerNormalization")
+_MISPLACED = (_RUNTIME_DOMAIN, "SimplifiedLayerNormalization")
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 STANDARD_OPS = {
     name: domain for domain, name in _KNOWN_OPS if domain in _STANDARD_DOMAINS and name != _MISPLACED[1]
@@ -24,6 +28,23 @@ _rules: dict[tuple[str, str], Callable[..., Any]] = {}
 def no_such_op(owner: str, name: str, candidates: list[str]) -> AttributeError:
     hint = "" if name.startswith("_") else suggestion(name, candidates)
     return AttributeError(f"{owner} has no operator '{name}'{hint}")
+
+
+@functools.cache
+def _runtime_ops() -> frozenset[str]:
+    """The ops of com.microsoft that we know, and those that the installed onnxruntime does."""
+    known = _KNOWN_OPS
+    with contextlib.suppress(ImportError, AttributeError):  # not every build lists its ops
+        schemas = importlib.import_module("onnxruntime.capi._pybind_state").get_all_operator_schema()
+        known |= {(schema.domain, schema.name) for schema in schemas}
+    return frozenset(name for domain, name in (*known, _MISPLACED) if domain == _RUNTIME_DOMAIN)
+
+
+def _check_spelling(name: str) -> None:
+    """Any name may be an op of a newer onnxruntime, but one so close to a known op's is a slip."""
+    is_known = name in _runtime_ops() or (_RUNTIME_DOMAIN, name) in _rules
+    if not is_known and (hint := suggestion(name, sorted(_runtime_ops()), likeness=0.9)):
+        raise AttributeError(f"'{_RUNTIME_DOMAIN}' has no operator '{name}'{hint} If not, use register_op")
 
 
 class Opset:
@@ -43,6 +64,8 @@ class Opset:
         elif self.domain in _STANDARD_DOMAINS:
             raise no_such_op(repr(self), name, dir(self))
         else:
+            if self.domain == _RUNTIME_DOMAIN:
+                _check_spelling(name)
             found = _custom_op(_core.Op(self.domain, name, self.version))
         vars(self)[name] = found
         return found

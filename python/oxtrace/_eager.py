@@ -139,7 +139,7 @@ def _in_fitting_opset(attempt: Callable[[int], Any]) -> Any:
     try:
         return attempt(DEFAULT_OPSET)
     except TraceError as error:
-        if "opset" not in str(error).partition("Recorded at")[0]:
+        if not error._needs_newer_opset:
             raise
     return attempt(_core.NEWEST_OPSET)
 

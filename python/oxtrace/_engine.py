@@ -27,7 +27,7 @@ Program = Callable[[Sequence[Value]], list[Value]]
 
 _NOT_IN_NUMPY = re.compile(r"\((bfloat16|float[468]|u?int[24])")
 _SUB_BYTE = re.compile(r"(?:u?int|float)([24])(?!\d)")
-_REFUSALS = re.compile(r"(Shape|Type)InferenceError")
+_REFUSALS = re.compile(r"\[(Shape|Type)InferenceError\]")  # onnxruntime has no class for these
 
 
 class Settings(NamedTuple):

@@ -10,6 +10,7 @@ class TraceError(Exception):
     """The base of all errors that oxtrace raises about a graph."""
 
     __module__ = "oxtrace"
+    _needs_newer_opset = False  # set by the core
 
 
 class ShapeError(TraceError, ValueError):
@@ -64,10 +65,10 @@ def require(module: str, extra: str, purpose: str) -> Any:
         ) from error
 
 
-def suggestion(word: str, candidates: list[str]) -> str:
+def suggestion(word: str, candidates: list[str], likeness: float = 0.6) -> str:
     """The end of a message about a misspelt name; empty if nothing is close."""
     import difflib
 
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
-    matches = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    matches = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=likeness)
     return f"; did you mean '{by_folded[matches[0]]}'?" if matches else ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 
 from oxtrace import _call, _core, _weights
 from oxtrace._errors import ArgumentError, UnknownKeyError, require, suggestion
@@ -16,9 +16,25 @@ if TYPE_CHECKING:
     import onnx_ir
     from numpy.typing import NDArray
 
+    from oxtrace._formats import Format
     from oxtrace._values import Values
 
 DEFAULT_OPSET = 21
+
+
+class _Interface(dict[str, _core.Tensor]):
+    """A graph's inputs or outputs. A change would not reach the graph, so it raises. A copy is plain."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ArgumentError(
+            "a graph's inputs and outputs cannot be changed through this dict; declare them with g.input and "
+            "g.output, rename them with g.rename, or call the graph in a new trace and keep what you need"
+        )
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 class Graph(_core.Graph):
@@ -30,6 +46,16 @@ class Graph(_core.Graph):
 
     def __init__(self, name: str, opset: int, /) -> None:
         self.metadata: dict[str, str] = {}
+
+    @property
+    def inputs(self) -> dict[str, _core.Tensor]:
+        """The inputs by name, in order."""
+        return _Interface(super().inputs)
+
+    @property
+    def outputs(self) -> dict[str, _core.Tensor]:
+        """The outputs by name, in order."""
+        return _Interface(super().outputs)
 
     def input(
         self, name: str, dtype: Any = None, shape: ShapeLike | None = None, *, example: Any = None
@@ -103,11 +129,20 @@ class Graph(_core.Graph):
 
         return to_ir(self)
 
-    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> None:
-        """Writes the model atomically: as one file, or past 2 GiB with its weights in `path.data`."""
+    def save(
+        self,
+        path: str | os.PathLike[str] | IO[bytes],
+        format: Format | None = None,
+        *,
+        external_data: bool | None = None,
+    ) -> None:
+        """Writes the model atomically: as one file, or past 2 GiB with its weights in `path.data`.
+
+        As in `onnx.save`, `path` may be a file object, and without a `format` the extension tells it.
+        """
         from oxtrace._save import save
 
-        save(self, path, external_data)
+        save(self, path, format, external_data)
 
     def summary(self, depth: int | None = None) -> str:
         """A table by scope, down to `depth`: output shapes, nodes, parameters and their bytes."""

@@ -12,8 +12,6 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from oxtrace._errors import ModelError
-
 _DTYPES = {dtype.value: dtype for dtype in ir.DataType}
 _KINDS = onnx.AttributeProto
 _SHARED_KINDS = frozenset((_KINDS.INT, _KINDS.INTS, _KINDS.FLOAT, _KINDS.FLOATS, _KINDS.STRING))
@@ -118,9 +116,7 @@ class GraphReader:
 
     def read(self, proto: onnx.GraphProto, outer: _Scope | None = None) -> ir.Graph:
         """The nodes must be in order. The proto is used up."""
-        if proto.sparse_initializer:
-            raise ModelError("onnx_ir cannot hold sparse initializers, and would drop them; use to_proto")
-        if proto.quantization_annotation:
+        if proto.quantization_annotation or proto.sparse_initializer:
             raise UnusualGraphError
         values = _Scope(outer)
         infos = {info.name: info for info in (*proto.value_info[:], *proto.output[:])}

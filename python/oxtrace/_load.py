@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import IO, TYPE_CHECKING, Any, NoReturn
 
-from oxtrace import _core
+from oxtrace import _core, _platform
 from oxtrace._data_folder import DataFolder, folders_of
 from oxtrace._errors import ArgumentError, ModelError, require
 from oxtrace._files import LFS_POINTER, File
+from oxtrace._formats import Format, chosen_format, name_of
 from oxtrace._graph import Graph
 from oxtrace._types import is_proto
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _LARGEST_READ_WHOLE = 1 << 20
 _SIGN_SIZE = 64
+_BINARY_SIGN = b"\x08"  # the tag of `ir_version`, with which no text starts
 
 # No ONNX model starts with one of these.
 _OTHER_FORMATS = {
@@ -41,11 +43,6 @@ def _other_format(start: bytes) -> str | None:
         return "empty"
     if text.startswith((b"<!", b"<html", b"<head", b"<body", b"<?xml")):
         return "an HTML or XML page, as a failed download leaves"
-    if (
-        text.startswith((b"<", b"{", b"ir_version"))
-        and b"".join(text.split()).decode("latin-1").isprintable()
-    ):
-        return "text; for one of onnx's text formats, pass onnx.load(path)"
     if start[5:10] == b'\0\0\0{"':
         return "a safetensors file"
     if start[4:8] in (b"ORTM", b"TFL3"):
@@ -53,39 +50,62 @@ def _other_format(start: bytes) -> str | None:
     return next((name for sign, name in _OTHER_FORMATS.items() if start.startswith(sign)), None)
 
 
+def _is_text(start: bytes) -> bool:
+    text = b"".join(start.removeprefix(b"\xef\xbb\xbf").split())
+    return text.startswith((b"<", b"{", b"ir_version")) and text.decode("latin-1").isprintable()
+
+
 def _no_data_files(location: bytes) -> NoReturn:
     raise ModelError(f"it has external data in {os.fsdecode(location)!r}, so it must be loaded from its path")
 
 
-def _read(model: bytes | File, open_data: Callable[[bytes], bytes | File]) -> Graph:
+def _read(
+    model: bytes | File, open_data: Callable[[bytes], bytes | File], format: Format = "protobuf"
+) -> Graph:
     start = model[:_SIGN_SIZE] if isinstance(model, bytes) else model.start(_SIGN_SIZE)
     if other := _other_format(start):
         raise ModelError(f"it is not an ONNX model: it is {other}")
+    if format != "protobuf" and not start.startswith(_BINARY_SIGN):
+        require("onnx", "onnx", f"Loading the {format} format")
+        from oxtrace._text_formats import from_text
+
+        model = from_text(model if isinstance(model, bytes) else model.start(model.size), format)
+    elif _is_text(start):
+        raise ModelError(
+            'it is text; for one of onnx\'s text formats, pass format="json", "textproto" or "onnxtxt"'
+        )
     graph = Graph("model", _core.NEWEST_OPSET)
     graph.metadata = _core.read_model(graph, model, open_data)
     return graph
 
 
-def _from_file(path: str) -> Graph:
+def _from_file(path: str, format: Format) -> Graph:
     file = File(os.path.realpath(path))
     model = file.keep() if file.size > _LARGEST_READ_WHOLE else file.start(file.size)
     data = DataFolder(folders_of(path))
     # `save` replaces the model before its data, so a model that is still in place was read with its own.
     try:
-        graph = _read(model, data)
+        graph = _read(model, data, format)
         if not (data.files and file.has_moved()):
             return graph
     except ModelError:
         if not file.has_moved():
             raise
-    return _from_file(path)
+    return _from_file(path, format)
 
 
-def _from_path(path: str) -> Graph:
+def _from_path(path: str, format: Format) -> Graph:
     try:
-        return _from_file(path)
+        return _from_file(path, format)
     except ModelError as error:
         raise type(error)(f"cannot load {path!r}: {error}") from error.__cause__
+
+
+def _from_file_object(file: IO[Any], format: Format | None) -> Graph:
+    name = name_of(file)
+    format, path, content = chosen_format(format, name), _platform.path_of(file, name), file.read()
+    model = content.encode() if isinstance(content, str) else bytes(content)
+    return _read(model, DataFolder(folders_of(path)) if path else _no_data_files, format)
 
 
 def _from_ir(model: Any) -> Graph:
@@ -102,14 +122,22 @@ def _from_proto(model: onnx.ModelProto) -> Graph:
         return _from_ir(require("onnx_ir", "onnx", "Loading a ModelProto past 2 GiB").from_proto(model))
 
 
-def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto | onnx_ir.Model) -> Graph:
-    """A model as a Graph, which can be called, edited and saved. Large weights stay in their files."""
+def load(
+    source: str | os.PathLike[str] | IO[bytes] | bytes | onnx.ModelProto | onnx_ir.Model,
+    format: Format | None = None,
+) -> Graph:
+    """A model as a Graph, which can be called, edited and saved. Large weights stay in their files.
+
+    Without a `format`, the file's extension tells it, as in `onnx.load`.
+    """
     given: Any = source
     if isinstance(given, str | os.PathLike):
-        return _from_path(os.fsdecode(given))
+        return _from_path(path := os.fsdecode(given), chosen_format(format, path))
     try:
         if isinstance(given, bytes | bytearray | memoryview):
-            return _read(bytes(given), _no_data_files)
+            return _read(bytes(given), _no_data_files, chosen_format(format, None))
+        if callable(getattr(given, "read", None)):
+            return _from_file_object(given, format)
         if is_proto(given, "ModelProto"):
             return _from_proto(given)
         if isinstance(given, getattr(sys.modules.get("onnx_ir"), "Model", ())):
@@ -117,5 +145,6 @@ def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto | onnx_ir.Mode
     except ModelError as error:
         raise type(error)(f"cannot load the model: {error}") from error.__cause__
     raise ArgumentError(
-        f"load takes a path, bytes, an onnx.ModelProto or an onnx_ir.Model, not {type(given).__name__}"
+        "load takes a path, a file object, bytes, an onnx.ModelProto or an onnx_ir.Model, "
+        f"not {type(given).__name__}"
     )

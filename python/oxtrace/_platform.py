@@ -6,12 +6,17 @@ import contextlib
 import errno
 import fcntl
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
+_KERNEL_ENOTSUPP = 524  # Linux's own, which NFS and Lustre let out
 # How FAT, network and FUSE file systems turn down what they lack.
-_UNSUPPORTED = {errno.EACCES, errno.EINVAL, errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EPERM}
+_UNSUPPORTED = {errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.EPERM}
+_UNSUPPORTED |= {errno.ENOTSUP, errno.EOPNOTSUPP, _KERNEL_ENOTSUPP}
+# Also for a file that is a mount point, as in a container.
+_NO_RENAME = _UNSUPPORTED | {errno.EBUSY, errno.EEXIST, errno.EROFS, errno.EXDEV}
 
 
 @contextlib.contextmanager
@@ -39,62 +44,157 @@ def read_into(descriptor: int, buffer: memoryview, offset: int) -> bool:
     return not buffer
 
 
+def may_write(path: str) -> bool:
+    return os.access(path, os.W_OK, effective_ids=True)
+
+
+def _copy_permissions(like: str, path: str) -> None:
+    """Whatever cannot be copied leaves the file more private, not less."""
+    status = os.stat(like)
+    mode = stat.S_IMODE(status.st_mode)
+    with contextlib.suppress(OSError):
+        os.chown(path, -1, status.st_gid)
+    with contextlib.suppress(OSError):
+        if os.stat(path).st_gid == status.st_gid:
+            with contextlib.suppress(OSError):
+                shutil.copystat(like, path)  # for its access control list
+        else:
+            mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+        os.chmod(path, mode)
+        os.chown(path, status.st_uid, -1)
+
+
 @contextlib.contextmanager
-def new_file(path: str, like: str) -> Iterator[BinaryIO]:
-    """A file with the permissions of `like`, if that exists. It is on the disk when the block ends."""
-    mode = stat.S_IMODE(os.stat(like).st_mode) if os.path.exists(like) else None
-    first_mode = 0o666 if mode is None else 0o600
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
-        if mode is not None:
-            with _where_supported():
-                os.fchmod(file.fileno(), mode)
+def _synced(path: str, flags: int, mode: int) -> Iterator[BinaryIO]:
+    with open(path, "wb", opener=lambda name, usual: os.open(name, usual | flags, mode)) as file:
         yield file
         file.flush()
-        os.fsync(file.fileno())
+        with _where_supported():
+            os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def new_file(path: str, like: str) -> Iterator[BinaryIO]:
+    """A file with the owner and permissions of `like`, if that exists. It is on the disk after the block."""
+    has_likeness = os.path.exists(like)
+    with _synced(path, os.O_EXCL, 0o600 if has_likeness else 0o666) as file:
+        if has_likeness:
+            _copy_permissions(like, path)
+        yield file
 
 
 def link(original: str, path: str) -> bool:
     """Gives a file a second name. False where the file system has no hard links."""
-    with _where_supported():
+    with contextlib.suppress(OSError):
         os.link(original, path)
         return True
     return False
 
 
-def replace(source: str, target: str) -> None:
-    """Renames, and makes sure that after a power cut the renames are found in this order."""
-    os.replace(source, target)
+def _copy(source: str, target: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(target)  # so that its other names, and those who have it open, keep what it held
+    stays = os.path.lexists(target)
+    with (
+        open(source, "rb") as original,
+        _synced(target, os.O_NOFOLLOW, 0o600) if stays else new_file(target, like=source) as file,
+    ):
+        shutil.copyfileobj(original, file)
+
+
+def _replace_by_copying(source: str, target: str) -> None:
+    earlier = f"{source}.earlier" if os.path.exists(target) else None
+    is_damaged = False
+    try:
+        if earlier:
+            _copy(target, earlier)
+        is_damaged = True
+        _copy(source, target)
+        is_damaged = False
+    except BaseException as error:
+        if is_damaged:
+            try:
+                _copy(earlier, target) if earlier else os.unlink(target)
+                is_damaged = False
+            except OSError:
+                if earlier:
+                    error.add_note(f"What {target!r} held before is now in {earlier!r}.")
+        raise
+    finally:
+        if earlier and not is_damaged:
+            with contextlib.suppress(OSError):
+                os.unlink(earlier)
+    with contextlib.suppress(OSError):
+        os.unlink(source)
+
+
+def replace(source: str, target: str) -> os.stat_result:
+    """Renames, and makes sure that after a power cut the renames are found in this order.
+
+    Where there is no renaming it copies, and puts the earlier file back if that fails.
+    """
+    status = os.stat(source)
+    try:
+        os.replace(source, target)
+    except OSError as error:
+        if error.errno not in _NO_RENAME:
+            raise
+        _replace_by_copying(source, target)
+        status = os.stat(target)
     with _where_supported():
         descriptor = os.open(os.path.dirname(target), os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+    return status
 
 
-def _open_lock(path: str) -> BinaryIO:
-    try:
-        return open(path, "ab")  # NFS locks only a file that is open for writing
-    except PermissionError:  # it is another user's, who may have been killed
-        return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666))
+def _open_lock(path: str) -> BinaryIO | None:
+    with contextlib.suppress(OSError):
+        file = open(path, "ab")  # noqa: SIM115  # NFS locks only a file that is open for writing,
+        with contextlib.suppress(OSError):
+            os.fchmod(file.fileno(), 0o666)  # so every user may, should this process be killed
+        return file
+    with contextlib.suppress(OSError):
+        return open(path, "rb")
+    return None
+
+
+def _lock(file: BinaryIO, kind: int) -> bool:
+    with contextlib.suppress(OSError):
+        fcntl.flock(file, kind)
+        return True
+    return False
 
 
 @contextlib.contextmanager
-def locked(path: str) -> Iterator[None]:
-    """Waits for other threads and processes that lock this path. A file lies there meanwhile."""
-    while True:
-        with _open_lock(path) as file:
-            with _where_supported():
-                fcntl.flock(file, fcntl.LOCK_EX)
-            if not is_at(path, os.fstat(file.fileno())):
+def locked(path: str) -> Iterator[bool]:
+    """Waits for other threads and processes that lock this path. A file lies there meanwhile.
+
+    Gives False where no lock is to be had.
+    """
+    while file := _open_lock(path):
+        with file:
+            is_locked = _lock(file, fcntl.LOCK_EX)
+            if (is_locked or _lock(file, fcntl.LOCK_SH)) and not is_at(path, os.fstat(file.fileno())):
                 continue  # the last holder removed it
             try:
-                yield
+                yield is_locked
                 return
             finally:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
-                    fcntl.flock(file, fcntl.LOCK_UN)  # a process forked meanwhile would keep the lock
+                _lock(file, fcntl.LOCK_UN)  # a process forked meanwhile would keep the lock
+    yield False
+
+
+def path_of(file: object, name: str | None) -> str | None:
+    """Where a file object lies. The name of one in an archive, say, is no path."""
+    with contextlib.suppress(AttributeError, OSError):
+        if name and is_at(name, os.fstat(file.fileno())):  # type: ignore[attr-defined]
+            return name
+    return None
 
 
 def is_at(path: str, status: os.stat_result) -> bool:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from oxtrace import _core
 from oxtrace._errors import ModelError
 from oxtrace._ir_graph import GraphReader, UnusualGraphError
+from oxtrace._protos import graphs_in
 
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
@@ -81,13 +82,20 @@ class _Weights:
             node.attributes[old.name] = ir.Attr(old.name, old.type, value, doc_string=old.doc_string)
 
 
+def _read_by_onnx_ir(proto: onnx.ModelProto) -> ir.Model:
+    if proto.training_info or any(graph.sparse_initializer for graph in graphs_in(proto)):
+        dropped = "training steps" if proto.training_info else "sparse initializers"
+        raise ModelError(f"onnx_ir cannot hold {dropped}, and would drop them; use to_proto")
+    return ir.serde.deserialize_model(proto)
+
+
 def _read_quickly(proto: onnx.ModelProto, weights: _Weights, is_loaded: bool) -> ir.Model:
     has_stray_types = is_loaded and proto.functions and proto.ir_version < _FUNCTIONS_HOLD_THEIR_TYPES
     if proto.configuration or has_stray_types:
         raise UnusualGraphError
     main = GraphReader(weights.read).read(proto.graph)
     proto.ClearField("graph")
-    model = ir.serde.deserialize_model(proto)
+    model = _read_by_onnx_ir(proto)
     main.opset_imports.update(model.opset_imports)
     model.graph = main
     return model
@@ -101,7 +109,7 @@ def _read(graph: Graph) -> ir.Model:
         model = _read_quickly(onnx.ModelProto.FromString(encoded), weights, _core.is_loaded(graph))
     except UnusualGraphError:
         weights = _Weights(graph, values)
-        model = ir.serde.deserialize_model(onnx.ModelProto.FromString(encoded))
+        model = _read_by_onnx_ir(onnx.ModelProto.FromString(encoded))
     weights.fill(model.graph)
     for function in model.functions.values():
         weights.fill(function)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from oxtrace import _core
+from oxtrace._data_folder import spellings_of
 from oxtrace._errors import ModelError
 from oxtrace._files import LFS_POINTER, File
 from oxtrace.nn._values import PIECE_SIZE, Arrange, Array, Values
@@ -19,7 +21,8 @@ from oxtrace.nn._values import PIECE_SIZE, Arrange, Array, Values
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _MOST_DIMS = 64
 _LARGEST = 1 << 56
-_INDEX_SUFFIX = ".safetensors.index.json"
+# A variant such as "fp16" is named after "index" or, by older writers, before it.
+_INDEX = re.compile(r".*\.safetensors(\.[^.]+)?\.index(\..+)?\.json")
 _DTYPES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
@@ -61,6 +64,21 @@ class Stored(Values):
         return (self._read(name, self._span[start : start + PIECE_SIZE]) for start in starts)
 
 
+class Unreadable(Values):
+    """A tensor of a dtype that we do not know. It raises when it is used, and is no obstacle otherwise."""
+
+    __slots__ = ("_problem",)
+
+    def __init__(self, shape: tuple[int, ...], problem: str) -> None:
+        self.shape, self.dtype, self._problem = shape, np.dtype(np.void), problem
+
+    def array(self, name: str) -> NoReturn:
+        raise ModelError(self._problem)
+
+    def astype(self, dtype: np.dtype[Any]) -> NoReturn:
+        raise ModelError(self._problem)
+
+
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in pairs:
@@ -84,7 +102,7 @@ def _is_sizes(value: object) -> bool:
     return isinstance(value, list) and all(type(size) is int and 0 <= size < _LARGEST for size in value)
 
 
-def _tensor(file: File, path: Path, start: int, key: str, entry: Any) -> tuple[range, Stored]:
+def _tensor(file: File, path: Path, start: int, key: str, entry: Any) -> tuple[range, Values]:
     def broken(problem: str) -> ModelError:
         return ModelError(f"the tensor {key!r} of '{path}' {problem}")
 
@@ -92,23 +110,25 @@ def _tensor(file: File, path: Path, start: int, key: str, entry: Any) -> tuple[r
     dtype, shape, offsets = fields.get("dtype"), fields.get("shape", ()), fields.get("data_offsets", ())
     if not (isinstance(dtype, str) and _is_sizes(shape) and _is_sizes(offsets) and len(offsets) == 2):
         raise broken("lacks a valid dtype, shape or data_offsets")
-    if dtype not in _DTYPES:
-        raise broken(f"has the dtype {dtype!r}, which is not supported")
     if len(shape) > _MOST_DIMS:
         raise broken(f"has more than {_MOST_DIMS} dims")
-    numpy_dtype = _core.as_dtype(_DTYPES[dtype])
-    size, spare_bits = divmod(math.prod(shape) * (4 if dtype == "F4" else 8 * numpy_dtype.itemsize), 8)
-    if spare_bits:
-        raise broken(f"is {dtype}{shape}, which ends inside a byte")
     span = range(start + offsets[0], start + offsets[1])
-    if span.stop - span.start != size:
-        raise broken(f"is {dtype}{shape}, which takes {size} bytes, but has the offsets {offsets}")
+    values: Values
+    if dtype in _DTYPES:
+        values = Stored(file, span, tuple(shape), _core.as_dtype(_DTYPES[dtype]))
+        size, spare_bits = divmod(math.prod(shape) * (4 if dtype == "F4" else 8 * values.dtype.itemsize), 8)
+        if spare_bits:
+            raise broken(f"is {dtype}{shape}, which ends inside a byte")
+        if span.stop - span.start != size:
+            raise broken(f"is {dtype}{shape}, which takes {size} bytes, but has the offsets {offsets}")
+    else:
+        values = Unreadable(tuple(shape), str(broken(f"has the dtype {dtype!r}, which is not supported")))
     if span.stop > file.size:
         raise broken(f"ends at byte {span.stop}, past the file's {file.size}; is the file cut short?")
-    return span, Stored(file, span, tuple(shape), numpy_dtype)
+    return span, values
 
 
-def _read_file(path: Path) -> dict[str, Stored]:
+def _read_file(path: Path) -> dict[str, Values]:
     file = File(os.path.realpath(path)).keep()
     opening = file.start(len(LFS_POINTER))
     length = int.from_bytes(opening[:8], "little")
@@ -130,21 +150,28 @@ def _read_file(path: Path) -> dict[str, Stored]:
     return {key: stored for key, (_, stored) in tensors.items()}
 
 
-def _read_index(path: Path) -> Iterator[tuple[str, Stored]]:
+def _places(path: Path) -> dict[str, str]:
+    """The shard of each key in an index."""
     file = File(str(path))
     if file.size > _LONGEST_HEADER:
         raise ModelError(f"'{path}' is too large for a safetensors index")
     places = _json_object(file.read(0, file.size), path, "a safetensors index").get("weight_map")
     if not isinstance(places, dict) or not all(isinstance(place, str) for place in places.values()):
         raise ModelError(f"'{path}' is not a safetensors index: it has no `weight_map` from keys to files")
-    shards: dict[str, dict[str, Stored]] = {}
-    for key, place in places.items():
+    return places
+
+
+def _read_index(path: Path) -> Iterator[tuple[str, Values]]:
+    shards: dict[str, dict[str, Values]] = {}
+    for key, place in _places(path).items():
         if place not in shards:
             # Judged by name only: in a hub's cache, every shard is a link to a file elsewhere.
-            if PurePosixPath(place).is_absolute() or ".." in PurePosixPath(place).parts:
+            spellings = list(map(PurePosixPath, spellings_of(place)))
+            if any(spelling.is_absolute() or ".." in spelling.parts for spelling in spellings):
                 raise ModelError(f"'{path}' names the shard {place!r}, which is outside its folder")
+            paths = [path.parent / spelling for spelling in spellings]
             try:
-                shards[place] = _read_file(path.parent / place)
+                shards[place] = _read_file(next(filter(os.path.lexists, paths), paths[0]))
             except (ModelError, ValueError) as error:
                 raise ModelError(f"cannot read the shard {place!r} of '{path}': {error}") from error
         if key not in shards[place]:
@@ -154,9 +181,15 @@ def _read_index(path: Path) -> Iterator[tuple[str, Stored]]:
 
 def _checkpoint_in(folder: Path) -> Path:
     names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    indexes = [name for name in names if name.endswith(_INDEX_SUFFIX)]
-    usual = [name for name in ("model.safetensors", "model" + _INDEX_SUFFIX) if name in names]
-    found = usual[:1] or indexes or [name for name in names if name.endswith(".safetensors")]
+    indexes = [match for name in names if (match := _INDEX.fullmatch(name))]
+    usual: list[str] = [
+        name for name in ("model.safetensors", "model.safetensors.index.json") if name in names
+    ]
+    found = usual[:1] or [index[0] for index in indexes if not any(index.groups())]
+    if not found:  # a variant is taken only if there is nothing else
+        found = [index[0] for index in indexes]
+        shards = {place for name in found for place in _places(folder / name).values()}
+        found += [name for name in names if name.endswith(".safetensors") and name not in shards]
     if not found:
         raise ModelError(f"the folder '{folder}' holds no safetensors file or index")
     if len(found) > 1:
@@ -164,7 +197,7 @@ def _checkpoint_in(folder: Path) -> Path:
     return folder / found[0]
 
 
-def read_checkpoint(location: str | bytes | os.PathLike[str]) -> dict[str, Stored]:
+def read_checkpoint(location: str | bytes | os.PathLike[str]) -> dict[str, Values]:
     """The tensors of a file, of the set that an index lists, or of either in a folder."""
     path = Path(os.fsdecode(location))
     if path.is_dir():
