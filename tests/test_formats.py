@@ -113,6 +113,7 @@ def test_text_as_editors_save_it_and_broken_text(tmp_path, format):
     path = tmp_path / f"m.{format}"
     model().save(path)
     text = path.read_text()
+    path = path.rename(tmp_path / path.name.upper())
     path.write_text(f"\n{text}\n", "utf-8-sig", newline="\r\n")
     np.testing.assert_array_equal(weight_of(oxtrace.load(path)), WEIGHT)
     path.write_text(text[: len(text) // 2])

@@ -183,3 +183,65 @@ def test_a_result_is_never_the_argument_itself():
 
     before, after = run(traced(lambda x: (x, wrap(same)(x).add_(1))), x=X)
     np.testing.assert_array_equal([before, after], [X, X + 1])
+
+
+def catching(question):
+    def function(x):
+        try:
+            is_so = question(x)
+        except Exception:
+            is_so = False
+        return x + 1.0 if is_so else x
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda x: x.shape == (2, 3),
+        lambda x: bool(x.shape[0] == 2),
+        lambda x: bool(x.shape[0] % 2 == 0),
+        lambda x: 2 in x.shape,
+        lambda x: bool(x.shape[0]),
+        lambda x: int(x.shape[0]),
+        lambda x: len(x),
+        lambda x: float(op.ReduceMax(x, keepdims=0)),
+        lambda x: bool(op.ReduceMax(x) > 0.0),
+        lambda x: x.value.any(),
+    ],
+)
+def test_plain_python_cannot_decide_what_only_the_run_knows(question):
+    assert catching(question)(onnxscript.tensor.Tensor(X)).value.tolist() == (X + 1).tolist()
+    for function in (lambda x: x + 1.0 if question(x) else x, catching(question)):
+        with pytest.raises(oxtrace.TraceError):
+            traced(wrap(function))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + 1.0 if x.dtype == np.float32 and x.dtype != np.dtype("int8") else x,
+        lambda x: x + 1.0 if x.shape[1:] == (3,) and x.onnx_dtype == FLOAT.dtype and not x.is_scalar else x,
+        lambda x: op.Reshape(x, [x.shape[1], x.shape[0]]),
+        lambda x: x[op.Constant(value_ints=[1, 0]), op.Constant(value_ints=[2, 0])],
+    ],
+)
+def test_plain_python_computes_what_it_does_in_onnxscript(function):
+    expected = function(onnxscript.tensor.Tensor(X)).value
+    np.testing.assert_array_equal(run(traced(wrap(function)), x=X), expected, strict=True)
+
+
+def test_plain_python_iterates_over_a_fixed_size_only():
+    assert run(traced(wrap(lambda x: sum(x[0]))), x=X) == 2
+    for function in (list, np.asarray):
+        with pytest.raises(oxtrace.TraceError):
+            traced(wrap(catching(function)))
+
+
+def test_a_dtype_is_also_the_exporters():
+    def function(x):
+        assert x.dtype == FLOAT.dtype and x.dtype != INT64.dtype and x.dtype.is_floating_point()
+        return op.Cast(op.Shape(x), to=x.dtype)
+
+    assert run(traced(wrap(function)), x=X).dtype == np.float32

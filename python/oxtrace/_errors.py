@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import importlib
+from contextvars import ContextVar
 from typing import Any
+
+# Where the errors are listed while wrapped code runs, since it may catch one and go on as another model.
+made_errors: ContextVar[list[TraceError] | None] = ContextVar("oxtrace.made_errors", default=None)
 
 
 class TraceError(Exception):
@@ -11,6 +15,11 @@ class TraceError(Exception):
 
     __module__ = "oxtrace"
     _needs_newer_opset = False  # set by the core
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if (errors := made_errors.get()) is not None:
+            errors.append(self)
 
 
 class ShapeError(TraceError, ValueError):

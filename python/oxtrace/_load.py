@@ -103,7 +103,8 @@ def _from_path(path: str, format: Format) -> Graph:
 
 def _from_file_object(file: IO[Any], format: Format | None) -> Graph:
     name = name_of(file)
-    format, path, content = chosen_format(format, name), _platform.path_of(file, name), file.read()
+    format = chosen_format(format, name and name.lower())
+    path, content = _platform.path_of(file, name), file.read()
     model = content.encode() if isinstance(content, str) else bytes(content)
     return _read(model, DataFolder(folders_of(path)) if path else _no_data_files, format)
 
@@ -132,7 +133,7 @@ def load(
     """
     given: Any = source
     if isinstance(given, str | os.PathLike):
-        return _from_path(path := os.fsdecode(given), chosen_format(format, path))
+        return _from_path(path := os.fsdecode(given), chosen_format(format, path.lower()))
     try:
         if isinstance(given, bytes | bytearray | memoryview):
             return _read(bytes(given), _no_data_files, chosen_format(format, None))

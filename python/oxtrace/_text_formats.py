@@ -56,7 +56,7 @@ def _reason(error: Exception) -> str:
 def from_text(text: bytes, format: Format) -> bytes:
     """The model in protobuf's binary format."""
     try:
-        return _parse(text.decode("utf-8-sig"), format).SerializeToString()
+        return bytes(_parse(text.decode("utf-8-sig"), format).SerializeToString())
     except MemoryError:
         raise
     except Exception as error:  # the three parsers have no error in common
