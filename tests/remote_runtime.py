@@ -26,12 +26,13 @@ def _server():
 
 
 class RemoteSession:
-    def __init__(self, source):
+    def __init__(self, source, optimizes=True):
+        self._optimizes = optimizes
         self._source = source if isinstance(source, bytes) else os.path.join(os.getcwd(), source)
         self.run()
 
     def run(self, *arguments):
-        pickle.dump((self._source, arguments), _server().stdin)
+        pickle.dump(((self._source, self._optimizes), arguments), _server().stdin)
         _server().stdin.flush()
         results = pickle.load(_server().stdout)
         if isinstance(results, Exception):
@@ -45,7 +46,7 @@ def serve():
         source, arguments = pickle.load(sys.stdin.buffer)
         try:
             if not arguments or source != current:
-                session, current = local_session(source), source
+                session, current = local_session(*source), source
             results = arguments and session.run(*arguments)
         except Exception as error:
             results = RuntimeError(str(error))

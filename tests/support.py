@@ -1,6 +1,7 @@
 """What the tests share: checking a graph with onnx, and running it in onnxruntime."""
 
 import itertools
+import re
 
 import numpy as np
 import onnx
@@ -8,15 +9,55 @@ import remote_runtime
 
 import oxtrace
 
+# Of the largest magnitude in a result: how far the optimizer's rounding may move it.
+_ROUNDING = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-6}
+_RANDOM_OPS = re.compile(b"RandomUniform|RandomNormal|Multinomial|Dropout")
+
+
+def _assert_alike(optimized, plain):
+    if isinstance(plain, list):
+        for pair in zip(optimized, plain, strict=True):
+            _assert_alike(*pair)
+    elif isinstance(plain, np.ndarray):
+        assert (optimized.dtype, optimized.shape) == (plain.dtype, plain.shape)
+        if optimized.tobytes() == plain.tobytes():
+            return
+        note = "onnxruntime's optimizer changes the result"
+        if plain.dtype.name in _ROUNDING:
+            scale = float(np.abs(plain[np.isfinite(plain)]).max(initial=1e-2))
+            np.testing.assert_allclose(optimized, plain, 0, _ROUNDING[plain.dtype.name] * scale, err_msg=note)
+        else:
+            np.testing.assert_array_equal(optimized, plain, note)
+
+
+class Sessions:
+    """Saved bytes in plain onnxruntime, with its optimizer on and off. Both must load, and agree."""
+
+    def __init__(self, source):
+        start = remote_runtime.RemoteSession if remote_runtime.PYTHON else remote_runtime.local_session
+        self.optimized, self.plain = start(source), start(source, optimizes=False)
+        self._is_random = isinstance(source, bytes) and len(source) < 1 << 20 and _RANDOM_OPS.search(source)
+
+    def run_both(self, feeds):
+        return self.optimized.run(None, feeds), self.plain.run(None, feeds)
+
+    def run(self, names, feeds):
+        results = self.optimized.run(names, feeds)
+        if not self._is_random:
+            _assert_alike(results, self.plain.run(names, feeds))
+        return results
+
+    def __getattr__(self, name):
+        return getattr(self.optimized, name)
+
 
 def session(model):
-    """An onnxruntime session for a Graph, a ModelProto, bytes or a path."""
+    """The sessions for a Graph, a ModelProto, bytes or a path."""
     if isinstance(model, oxtrace.Graph):
         model = model.to_bytes()
     elif isinstance(model, onnx.ModelProto):
         model = model.SerializeToString()
-    source = model if isinstance(model, bytes) else str(model)
-    return (remote_runtime.RemoteSession if remote_runtime.PYTHON else remote_runtime.local_session)(source)
+    return Sessions(model if isinstance(model, bytes) else str(model))
 
 
 def checked(graph):
