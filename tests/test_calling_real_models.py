@@ -42,8 +42,8 @@ def assert_same(ours, theirs):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-def call_and_compare(model, feeds):
-    """Whether onnxruntime could judge."""
+def call_and_compare(model, feeds, truth=None):
+    """Whether onnxruntime could judge. `truth` stands in for what it makes of the original."""
     loaded = oxtrace.load(model)
     assert loaded.to_proto() == model
     g = wrapped(loaded, max(default_opset(model), 7))
@@ -52,7 +52,7 @@ def call_and_compare(model, feeds):
     if is_random or (expected := results_if_it_runs(model, feeds)) is None:
         return False
     results = session(data).run(None, feeds)
-    assert_same(results, expected)
+    assert_same(results, truth or expected)
     for tensor, result in zip(g.outputs.values(), results, strict=True):
         if isinstance(result, np.ndarray) and tensor.shape is not None:
             assert all(d == n for d, n in zip(tensor.shape, result.shape, strict=True) if isinstance(d, int))
@@ -65,7 +65,12 @@ def test_operator_cases():
         inputs = (np.asarray(v) if isinstance(v, np.generic) else plain(v) for v in case.data_sets[0][0])
         feeds = dict(zip((value.name for value in case.model.graph.input), inputs, strict=False))
         try:
-            compared += call_and_compare(case.model, feeds)
+            is_misread = (
+                "pool" in case.name and "dilations_same" in case.name
+            )  # onnxruntime pads these wrongly
+            compared += call_and_compare(
+                case.model, feeds, list(case.data_sets[0][1]) if is_misread else None
+            )
         except Exception as error:
             failures[case.name] = str(error)[:300]
     assert failures == {}

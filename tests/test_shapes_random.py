@@ -46,8 +46,14 @@ def plain_model(call):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def is_dilated_and_same(attrs):
+    return attrs.get("auto_pad", "").startswith("SAME") and max(attrs.get("dilations", [1])) > 1
+
+
 def true_results(call):
-    """None if onnxruntime refuses the call."""
+    """None if onnxruntime refuses the call, or pads it against the specification (test_runtime_faults.py)."""
+    if call.op.endswith("Pool") and is_dilated_and_same(call.attrs):
+        return None
     model = plain_model(call).SerializeToString()
     try:
         return local_session(model, optimizes=False).run(None, feeds_of(call))

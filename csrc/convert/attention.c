@@ -1,4 +1,5 @@
 // Attention and RotaryEmbedding. Both are worked out on [batch, heads, length, width].
+#include <float.h>
 #include <math.h>
 
 #include "convert/rules.h"
@@ -125,9 +126,10 @@ static ox_id weights_of(const ox_draft *d, ox_id scores, ox_id bias) {
     ox_id weights = ox_cast(d->g, OX_APPLY(d, Softmax, precise), dtype);
     if (!d->inputs[MASK] && !d->inputs[VALID_KEYS] && ox_draft_int(d, "left_window_size", -1) < 0)
         return weights;
-    // A query that may see nothing gives zeros, not NaN.
+    // A query that may see nothing gives zeros, not NaN. To onnxruntime, the lowest float hides a key too.
     ox_id most = OX_WRITE(d, ReduceMax, ox_arg(bias), OX_INTS(-1));
-    ox_id sees = OX_COMBINE(d, Greater, most, ox_draft_number(d, -INFINITY, most));
+    double lowest = dtype == OX_FLOAT32 ? -FLT_MAX : dtype == OX_FLOAT16 ? -65504 : -INFINITY;
+    ox_id sees = OX_COMBINE(d, Greater, most, ox_draft_number(d, lowest, most));
     return OX_WRITE(d, Where, ox_arg(sees), ox_arg(weights), ox_arg_int(0));
 }
 

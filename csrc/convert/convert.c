@@ -1,6 +1,6 @@
 // The driver: walks a node through the versions of its op.
 #include "convert/rules.h"
-#include "infer/infer.h"
+#include "trace/repair.h"
 
 static bool has_arrived(const ox_schema *schema, int target) {
     return schema->since <= target && target <= schema->until;
@@ -95,14 +95,8 @@ static const ox_fact *check(const ox_draft *d) {
     for (uint32_t i = 0; i < d->input_count; i++)
         if (d->inputs[i] && !ox_check_visible(g, d->inputs[i]))
             return NULL;
-    ox_inference call = {.g = g,
-                         .schema = d->schema,
-                         .attrs = d->attrs,
-                         .inputs = d->inputs,
-                         .input_count = d->input_count,
-                         .output_count = d->output_count,
-                         .outputs = ox_arena_array(&g->scratch, ox_fact, d->output_count)};
-    return !g->error.status && ox_infer(&call) && !g->error.status ? call.outputs : NULL;
+    return ox_spec_facts(
+        g, &(ox_node_spec){d->schema, d->attrs, d->inputs, d->input_count, d->output_count, false});
 }
 
 static OX_COLD void advise(ox_graph *g, const ox_schema *from, int version) {

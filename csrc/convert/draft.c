@@ -20,21 +20,7 @@ void ox_draft_set_input(ox_draft *d, uint32_t input, ox_operand operand) {
 }
 
 void ox_draft_set(ox_draft *d, const char *name, ox_operand operand) {
-    uint32_t count = ox_attrs_count(d->attrs);
-    ox_attr *attrs = ox_arena_array(&d->g->scratch, ox_attr, count + 1);
-    if (!attrs)
-        return;
-    uint32_t kept = 0;
-    for (uint32_t i = 0; i < count; i++)
-        if (strcmp(d->attrs[i].name, name) < 0)
-            attrs[kept++] = d->attrs[i];
-    if (operand.kind != OX_ARG_ABSENT &&
-        !ox_operand_attr(d->g, &operand, name, OX_ATTR_UNDEFINED, &attrs[kept++]))
-        return;
-    for (uint32_t i = 0; i < count; i++)
-        if (strcmp(d->attrs[i].name, name) > 0)
-            attrs[kept++] = d->attrs[i];
-    d->attrs = ox_attrs_intern(d->g, attrs, kept);
+    d->attrs = ox_attrs_with(d->g, d->attrs, name, operand);
 }
 
 static ox_operand string_operand(const char *string, size_t size) {

@@ -6,11 +6,9 @@ static ox_sym pooled_size(ox_rule *r, const ox_window *window, int axis, ox_sym 
     ox_sym stride = window->axes[axis].stride;
     ox_sym before = window->axes[axis].before;
     if (window->is_same) {
-        // onnxruntime pads as if there were no dilation, against the specification, so neither size is safe.
-        bool is_dilated = window->axes[axis].reach != window->axes[axis].kernel;
-        if (is_dilated || ox_int(r, "ceil_mode", 0))
+        if (ox_int(r, "ceil_mode", 0))
             r->call->node_flags |= OX_NODE_DISPUTED;
-        return is_dilated ? OX_UNKNOWN : ox_ceil_over(r, size, stride);
+        return ox_ceil_over(r, size, stride);
     }
     // Each size below is (size + offset) // stride + 1.
     ox_sym offset = ox_minus(r, ox_plus(r, before, window->axes[axis].after), window->axes[axis].reach);

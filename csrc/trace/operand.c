@@ -84,3 +84,21 @@ bool ox_blame_call(ox_graph *g, const char *name, const ox_operand *operands, si
                                ox_graph_string(g, g->scope).data);
     return ox_error_prefix(&g->error, "%s(%.400s)", name, listed);
 }
+
+const ox_attr *ox_attrs_with(ox_graph *g, const ox_attr *old, const char *name, ox_operand operand) {
+    uint32_t count = ox_attrs_count(old);
+    ox_attr *attrs = ox_arena_array(&g->scratch, ox_attr, count + 1);
+    if (!attrs)
+        return old;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < count; i++)
+        if (strcmp(old[i].name, name) < 0)
+            attrs[kept++] = old[i];
+    if (operand.kind != OX_ARG_ABSENT &&
+        !ox_operand_attr(g, &operand, name, OX_ATTR_UNDEFINED, &attrs[kept++]))
+        return old;
+    for (uint32_t i = 0; i < count; i++)
+        if (strcmp(old[i].name, name) > 0)
+            attrs[kept++] = old[i];
+    return ox_attrs_intern(g, attrs, kept);
+}

@@ -115,4 +115,7 @@ ox_id ox_sym_value(ox_graph *g, ox_sym sym, bool as_vector);
 bool ox_operand_attr(ox_graph *g, const ox_operand *operand, const char *name, ox_attr_kind kind,
                      ox_attr *attr);
 
+// The set with this attribute in place of any of its name; for an absent operand, without it.
+const ox_attr *ox_attrs_with(ox_graph *g, const ox_attr *old, const char *name, ox_operand operand);
+
 #endif

@@ -2,12 +2,30 @@
 
 static const ox_results untouched;
 
-static ox_id input_id(const ox_node_spec *spec, uint32_t input) {
-    return input < spec->input_count ? spec->inputs[input] : 0;
+ox_results ox_only_result(ox_graph *g, ox_id value) {
+    const ox_id *ids = value ? ox_arena_copy(&g->scratch, &value, sizeof value) : NULL;
+    return (ox_results){ids, ids != NULL};
 }
 
-static const ox_value *input_at(const ox_graph *g, const ox_node_spec *spec, uint32_t input) {
-    return ox_value_at(g, input_id(spec, input));
+ox_results ox_append_with(ox_graph *g, const ox_node_spec *spec, uint32_t input, ox_id value) {
+    ox_id *inputs = ox_arena_copy(&g->scratch, spec->inputs, spec->input_count * sizeof(ox_id));
+    if (!inputs)
+        return untouched;
+    inputs[input] = value;
+    ox_node_spec repaired = *spec;
+    repaired.inputs = inputs;
+    return ox_append(g, &repaired);
+}
+
+const ox_fact *ox_spec_facts(ox_graph *g, const ox_node_spec *spec) {
+    ox_inference call = {.g = g,
+                         .schema = spec->schema,
+                         .attrs = spec->attrs,
+                         .inputs = spec->inputs,
+                         .input_count = spec->input_count,
+                         .output_count = spec->output_count,
+                         .outputs = ox_arena_array(&g->scratch, ox_fact, spec->output_count)};
+    return !g->error.status && ox_infer(&call) && !g->error.status ? call.outputs : NULL;
 }
 
 static bool is_unranked(const ox_type *type) {
@@ -18,42 +36,42 @@ static bool is_stored(const ox_graph *g, ox_id value) {
     return ox_value_at(g, value)->kind == OX_VALUE_DATA || ox_producer(g, value, OX_OP_Constant);
 }
 
-static ox_results only(ox_graph *g, ox_id value) {
-    const ox_id *ids = value ? ox_arena_copy(&g->scratch, &value, sizeof value) : NULL;
-    return (ox_results){ids, ids != NULL};
-}
-
-// The repair must find nothing wrong with the node that has this input.
-static ox_results with_input(ox_graph *g, const ox_node_spec *spec, uint32_t input, ox_id value) {
-    ox_id *inputs = ox_arena_copy(&g->scratch, spec->inputs, spec->input_count * sizeof(ox_id));
-    if (!inputs)
-        return untouched;
-    inputs[input] = value;
-    ox_node_spec repaired = *spec;
-    repaired.inputs = inputs;
-    return ox_append(g, &repaired);
-}
-
 // A size of 0 keeps the input's.
 static ox_results with_shape(ox_graph *g, const ox_node_spec *spec, uint32_t input, const ox_sym *dims,
                              size_t rank) {
-    return with_input(g, spec, input,
-                      OX_EMIT(g, Reshape, ox_arg(spec->inputs[input]), ox_arg_syms(dims, rank)));
+    return ox_append_with(g, spec, input,
+                          OX_EMIT(g, Reshape, ox_arg(spec->inputs[input]), ox_arg_syms(dims, rank)));
 }
 
 // onnx does not look at the elements of what a node computes.
 static ox_results with_computed(ox_graph *g, const ox_node_spec *spec, uint32_t input) {
-    if (!is_stored(g, input_id(spec, input)))
+    if (!is_stored(g, ox_spec_input(spec, input)))
         return untouched;
-    return with_input(g, spec, input, OX_EMIT(g, Identity, ox_arg(spec->inputs[input])));
+    return ox_append_with(g, spec, input, OX_EMIT(g, Identity, ox_arg(spec->inputs[input])));
 }
 
 // onnx takes a query of unknown rank for a scalar.
 static ox_results repair_attention(ox_graph *g, const ox_node_spec *spec) {
-    int rank = input_at(g, spec, 1)->type->rank;
-    if (!is_unranked(input_at(g, spec, 0)->type) || (rank != 3 && rank != 4))
+    int rank = ox_spec_value(g, spec, 1)->type->rank;
+    if (!is_unranked(ox_spec_value(g, spec, 0)->type) || (rank != 3 && rank != 4))
         return untouched;
     return with_shape(g, spec, 0, (ox_sym[]){0, 0, 0, 0}, (size_t)rank);
+}
+
+// The function that defines it draws 1 with the probability 1 - p, and onnxruntime runs that.
+static ox_results repair_bernoulli(ox_graph *g, const ox_node_spec *spec) {
+    ox_dtype own = ox_spec_value(g, spec, 0)->type->dtype;
+    if (!ox_dtype_is_float(own) || !ox_spec_facts(g, spec))
+        return untouched;
+    ox_id p = ox_cast(g, spec->inputs[0], own == OX_FLOAT64 ? own : OX_FLOAT32);
+    ox_node_spec draw = {ox_trace_schema(g, OX_OP_RandomUniformLike),
+                         ox_attrs_with(g, spec->attrs, "dtype", ox_arg(0)),
+                         &p,
+                         1,
+                         1,
+                         false};
+    ox_id is_hit = OX_EMIT(g, Less, ox_arg(ox_result(ox_append(g, &draw), 0)), ox_arg(p));
+    return ox_only_result(g, ox_cast(g, is_hit, (ox_dtype)ox_attrs_int(spec->attrs, "dtype", own)));
 }
 
 static const ox_type *branch_result(const ox_graph *g, const ox_attr *branch, uint32_t output) {
@@ -96,60 +114,17 @@ static ox_results repair_if(ox_graph *g, const ox_node_spec *spec) {
                    spec->output_count, false);
 }
 
-// onnxruntime's optimizer makes a Slice of a Range and a Gather, and there a negative bound means something
-// else. A Cast keeps the two apart.
-static ox_results repair_gather(ox_graph *g, const ox_node_spec *spec) {
-    const ox_value *index = input_at(g, spec, 1);
-    const ox_node *range = ox_producer(g, input_id(spec, 1), OX_OP_Range);
-    if (!range || (index->type->dtype != OX_INT64 && index->type->dtype != OX_INT32))
-        return untouched;
-    for (int i = 0; i < 2; i++) {
-        const ox_content *bound = ox_value_at(g, ox_node_inputs(g, range)[i])->content;
-        if (!bound || !bound->count || ox_sym_lower(&g->syms, bound->items[0].sym) < 0)
-            return with_input(
-                g, spec, 1,
-                ox_cast(g, spec->inputs[1], index->type->dtype == OX_INT64 ? OX_INT32 : OX_INT64));
-    }
-    return untouched;
-}
-
-// Whether a Transpose has moved its first axis, and no other, to one of the last two places.
-static bool has_moved_batch(const ox_graph *g, ox_id value) {
-    const ox_node *node = ox_producer(g, value, OX_OP_Transpose);
-    const ox_attr *order = node ? ox_attrs_find(node->attrs, "perm") : NULL;
-    if (!order || order->count < 3)
-        return false;
-    for (uint32_t i = 0; i < order->count - 2; i++)
-        if (order->integers[i] != i + 1)
-            return false;
-    return true;
-}
-
-// onnxruntime's CPU provider crashes as it fuses such a Transpose into a float16 product of unequal ranks.
-static ox_results repair_matmul(ox_graph *g, const ox_node_spec *spec) {
-    for (uint32_t i = 0; i < 2 && input_at(g, spec, i)->type->dtype == OX_FLOAT16; i++) {
-        int rank = input_at(g, spec, i)->type->rank;
-        int other_rank = input_at(g, spec, !i)->type->rank;
-        if (other_rank < 1 || rank == other_rank || !has_moved_batch(g, input_id(spec, i)))
-            continue;
-        ox_operand front = ox_named("axes", ox_arg_int(0));
-        ox_results product = with_input(g, spec, i, OX_EMIT(g, Unsqueeze, ox_arg(spec->inputs[i]), front));
-        return rank < other_rank ? product
-                                 : only(g, OX_EMIT(g, Squeeze, ox_arg(ox_result(product, 0)), front));
-    }
-    return untouched;
-}
-
 // Before opset 29, the function that defines it has float32 constants.
 static ox_results repair_mean_variance_norm(ox_graph *g, const ox_node_spec *spec) {
-    ox_dtype dtype = input_at(g, spec, 0)->type->dtype;
+    ox_dtype dtype = ox_spec_value(g, spec, 0)->type->dtype;
     if (spec->schema->since >= 29 || spec->input_count != 1 || spec->output_count != 1 ||
         dtype == OX_FLOAT32 || !dtype ||
-        !ox_type_set_allows(&ox_type_sets[spec->schema->inputs->types], input_at(g, spec, 0)->type))
+        !ox_type_set_allows(&ox_type_sets[spec->schema->inputs->types], ox_spec_value(g, spec, 0)->type))
         return untouched;
     ox_id x = spec->inputs[0];
     if (dtype != OX_FLOAT64)
-        return only(g, ox_cast(g, ox_result(with_input(g, spec, 0, ox_cast(g, x, OX_FLOAT32)), 0), dtype));
+        return ox_only_result(
+            g, ox_cast(g, ox_result(ox_append_with(g, spec, 0, ox_cast(g, x, OX_FLOAT32)), 0), dtype));
     static const ox_sym usual[] = {0, 2, 3};
     const ox_attr *given = ox_attrs_find(spec->attrs, "axes");
     for (uint32_t i = 0; given && i < given->count; i++)
@@ -160,49 +135,49 @@ static ox_results repair_mean_variance_norm(ox_graph *g, const ox_node_spec *spe
     ox_operand centred = ox_arg(OX_EMIT(g, Sub, ox_arg(x), ox_arg(OX_EMIT(g, ReduceMean, ox_arg(x), axes))));
     ox_id variance = OX_EMIT(g, ReduceMean, ox_arg(OX_EMIT(g, Mul, centred, centred)), axes);
     ox_id spread = OX_EMIT(g, Add, ox_arg(OX_EMIT(g, Sqrt, ox_arg(variance))), ox_arg_real(1e-9));
-    return only(g, OX_EMIT(g, Div, centred, ox_arg(spread)));
+    return ox_only_result(g, OX_EMIT(g, Div, centred, ox_arg(spread)));
 }
 
 // onnx wants indices of rank 1 or more, and to see that the values are a vector.
 static ox_results repair_one_hot(ox_graph *g, const ox_node_spec *spec) {
-    if (is_unranked(input_at(g, spec, 2)->type))
+    if (is_unranked(ox_spec_value(g, spec, 2)->type))
         return with_shape(g, spec, 2, (ox_sym[]){2}, 1);
     int64_t axis = ox_attrs_int(spec->attrs, "axis", -1);
-    if (input_at(g, spec, 0)->type->rank != 0 || (axis != 0 && axis != -1))
+    if (ox_spec_value(g, spec, 0)->type->rank != 0 || (axis != 0 && axis != -1))
         return untouched;
     ox_id row = ox_result(with_shape(g, spec, 0, (ox_sym[]){1}, 1), 0);
-    return only(g, OX_EMIT(g, Squeeze, ox_arg(row), ox_named("axes", ox_arg_int(axis + 1))));
+    return ox_only_result(g, OX_EMIT(g, Squeeze, ox_arg(row), ox_named("axes", ox_arg_int(axis + 1))));
 }
 
 // onnx reads constant axes only as int64, and takes axes of unknown rank for absent ones.
 static ox_results repair_pad(ox_graph *g, const ox_node_spec *spec) {
-    const ox_value *axes = input_at(g, spec, 3);
+    const ox_value *axes = ox_spec_value(g, spec, 3);
     if (is_unranked(axes->type))
         return with_shape(g, spec, 3, (ox_sym[]){-1}, 1);
     if (axes->type->dtype != OX_INT32 || !axes->content)
         return untouched;
-    return with_input(g, spec, 3, ox_cast(g, spec->inputs[3], OX_INT64));
+    return ox_append_with(g, spec, 3, ox_cast(g, spec->inputs[3], OX_INT64));
 }
 
 // onnx takes `sizes` of an unknown length for an empty list, and sees that `scales` is empty only if it is
 // stored.
 static ox_results repair_resize(ox_graph *g, const ox_node_spec *spec) {
-    const ox_type *sizes = input_at(g, spec, 3)->type;
-    const ox_value *scales = input_at(g, spec, 2);
+    const ox_type *sizes = ox_spec_value(g, spec, 3)->type;
+    const ox_value *scales = ox_spec_value(g, spec, 2);
     if (sizes->kind != OX_TYPE_TENSOR || (spec->inputs[2] && ox_type_size(g, scales->type) != 0))
         return untouched;
     if (spec->inputs[2] && !is_stored(g, spec->inputs[2]) && scales->type->rank == 1 &&
         scales->type->dtype == OX_FLOAT32)
-        return with_input(g, spec, 2, ox_graph_constant(g, scales->type, NULL, 0));
+        return ox_append_with(g, spec, 2, ox_graph_constant(g, scales->type, NULL, 0));
     const ox_attr *axes = ox_attrs_find(spec->attrs, "axes");
-    ox_sym count = axes && axes->count ? (ox_sym)axes->count : input_at(g, spec, 0)->type->rank;
+    ox_sym count = axes && axes->count ? (ox_sym)axes->count : ox_spec_value(g, spec, 0)->type->rank;
     bool has_unknown_length = is_unranked(sizes) || (sizes->rank == 1 && !ox_sym_is_const(sizes->dims[0]));
     return has_unknown_length && count > 0 ? with_shape(g, spec, 3, &count, 1) : untouched;
 }
 
 // onnx compares the sum of the parts with the low 32 bits of the axis.
 static ox_results repair_split(ox_graph *g, const ox_node_spec *spec) {
-    const ox_type *x = input_at(g, spec, 0)->type;
+    const ox_type *x = ox_spec_value(g, spec, 0)->type;
     int64_t axis = ox_attrs_int(spec->attrs, "axis", 0);
     if (axis < -x->rank || axis >= x->rank || x->dims[axis < 0 ? axis + x->rank : axis] <= INT32_MAX)
         return untouched;
@@ -213,12 +188,13 @@ static ox_results repair_split(ox_graph *g, const ox_node_spec *spec) {
 
 // onnx wants to see that the window is a vector.
 static ox_results repair_stft(ox_graph *g, const ox_node_spec *spec) {
-    return is_unranked(input_at(g, spec, 2)->type) ? with_shape(g, spec, 2, (ox_sym[]){0}, 1) : untouched;
+    return is_unranked(ox_spec_value(g, spec, 2)->type) ? with_shape(g, spec, 2, (ox_sym[]){0}, 1)
+                                                        : untouched;
 }
 
 // onnx wants to see that a batch has one row.
 static ox_results repair_string_normalizer(ox_graph *g, const ox_node_spec *spec) {
-    const ox_type *x = input_at(g, spec, 0)->type;
+    const ox_type *x = ox_spec_value(g, spec, 0)->type;
     if (x->rank != 2 || ox_sym_is_const(x->dims[0]))
         return untouched;
     return with_shape(g, spec, 0, (ox_sym[]){1, 0}, 2);
@@ -226,7 +202,7 @@ static ox_results repair_string_normalizer(ox_graph *g, const ox_node_spec *spec
 
 // onnx refuses a K of 0.
 static ox_results repair_top_k(ox_graph *g, const ox_node_spec *spec) {
-    const ox_value *k = input_at(g, spec, 1);
+    const ox_value *k = ox_spec_value(g, spec, 1);
     bool is_zero = k->type->dtype == OX_INT64 && k->type->rank == 1 && k->content && k->content->count == 1 &&
                    k->content->items[0].sym == 0;
     return is_zero ? with_computed(g, spec, 1) : untouched;
@@ -255,7 +231,7 @@ static ox_id with_true_sizes(ox_graph *g, const ox_node_spec *user, ox_id value)
 const ox_id *ox_settle_disputes(ox_graph *g, const ox_node_spec *spec) {
     ox_id *inputs = ox_arena_array(&g->scratch, ox_id, spec->input_count);
     for (uint32_t i = 0; inputs && i < spec->input_count; i++) {
-        const ox_value *value = input_at(g, spec, i);
+        const ox_value *value = ox_spec_value(g, spec, i);
         bool is_disputed =
             value->kind == OX_VALUE_NODE && ox_node_at(g, value->origin)->flags & OX_NODE_DISPUTED;
         inputs[i] = is_disputed ? with_true_sizes(g, spec, spec->inputs[i]) : spec->inputs[i];
@@ -265,12 +241,21 @@ const ox_id *ox_settle_disputes(ox_graph *g, const ox_node_spec *spec) {
 
 ox_repair *const ox_repairs[OX_OP_COUNT + 1] = {
     [OX_OP_Attention] = repair_attention,
-    [OX_OP_Gather] = repair_gather,
+    [OX_OP_AveragePool] = ox_repair_auto_pad,
+    [OX_OP_Bernoulli] = repair_bernoulli,
+    [OX_OP_Clip] = ox_repair_clip,
+    [OX_OP_Conv] = ox_repair_auto_pad,
+    [OX_OP_ConvInteger] = ox_repair_auto_pad,
+    [OX_OP_Gather] = ox_repair_gather,
     [OX_OP_If] = repair_if,
-    [OX_OP_MatMul] = repair_matmul,
+    [OX_OP_LpPool] = ox_repair_auto_pad,
+    [OX_OP_MatMul] = ox_repair_matmul,
+    [OX_OP_MaxPool] = ox_repair_auto_pad,
     [OX_OP_MeanVarianceNormalization] = repair_mean_variance_norm,
+    [OX_OP_Mul] = ox_repair_mul,
     [OX_OP_OneHot] = repair_one_hot,
     [OX_OP_Pad] = repair_pad,
+    [OX_OP_QLinearConv] = ox_repair_auto_pad,
     [OX_OP_Resize] = repair_resize,
     [OX_OP_STFT] = repair_stft,
     [OX_OP_Split] = repair_split,

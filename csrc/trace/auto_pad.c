@@ -1,0 +1,97 @@
+// With `auto_pad` SAME_UPPER or SAME_LOWER, onnxruntime refuses a dilated convolution, and pads a pool as if
+// it were not dilated. So such a window gets its pads spelt out.
+#include <math.h>
+
+#include "trace/repair.h"
+
+static const ox_results untouched;
+
+static bool is_dilated(const ox_attr *dilations) {
+    for (uint32_t i = 0; dilations && i < dilations->count; i++)
+        if (dilations->integers[i] > 1)
+            return true;
+    return false;
+}
+
+// What pads the input without changing a result.
+static ox_operand padding_value(ox_graph *g, const ox_node_spec *spec) {
+    ox_dtype dtype = ox_spec_value(g, spec, 0)->type->dtype;
+    switch (spec->schema->op) {
+    case OX_OP_MaxPool:
+        return ox_dtype_is_float(dtype) ? ox_arg_real(-INFINITY)
+                                        : ox_arg_int(dtype == OX_INT8 ? INT8_MIN : 0);
+    case OX_OP_ConvInteger:
+    case OX_OP_QLinearConv: return ox_arg(ox_spec_input(spec, 2)); // the zero point
+    default: return ox_arg(0);
+    }
+}
+
+// For pads that the attribute cannot hold.
+static ox_results with_pad_node(ox_graph *g, const ox_node_spec *spec, ox_operand pads) {
+    if (spec->output_count > 1)
+        ox_fail(&g->error, OX_E_TRACE,
+                "onnxruntime cannot give the indices of this dilated window with 'auto_pad'; pad the input");
+    ox_operand x = ox_arg(spec->inputs[0]);
+    ox_results results = ox_append_with(g, spec, 0, OX_EMIT(g, Pad, x, pads, padding_value(g, spec)));
+    if (spec->schema->op != OX_OP_AveragePool || ox_attrs_int(spec->attrs, "count_include_pad", 0))
+        return results;
+    // The same average of ones is the share of each window that is no padding.
+    ox_id one =
+        ox_operand_value(g, &(ox_operand){.kind = OX_ARG_REAL, .real = 1}, ox_type_of(g, x.id)->dtype);
+    ox_id ones = OX_EMIT(g, Expand, ox_arg(one), ox_arg(OX_EMIT(g, Shape, x)));
+    ox_id share = ox_result(ox_append_with(g, spec, 0, OX_EMIT(g, Pad, ox_arg(ones), pads)), 0);
+    return ox_only_result(g, OX_EMIT(g, Div, ox_arg(ox_result(results, 0)), ox_arg(share)));
+}
+
+ox_results ox_repair_auto_pad(ox_graph *g, const ox_node_spec *spec) {
+    const char *mode = ox_attrs_string(spec->attrs, "auto_pad", "");
+    const ox_attr *dilations = mode[0] == 'S' ? ox_attrs_find(spec->attrs, "dilations") : NULL;
+    const ox_fact *facts = is_dilated(dilations) ? ox_spec_facts(g, spec) : NULL;
+    if (!facts)
+        return untouched;
+    ox_syms *syms = &g->syms;
+    const ox_attr *kernel = ox_attrs_find(spec->attrs, "kernel_shape");
+    const ox_attr *strides = ox_attrs_find(spec->attrs, "strides");
+    const ox_type *x = ox_spec_value(g, spec, 0)->type;
+    const ox_type *weight = ox_spec_value(g, spec, spec->schema->op == OX_OP_QLinearConv ? 3 : 1)->type;
+    int rank = facts[0].type->rank;
+    ox_sym pads[2 * OX_MAX_RANK] = {0}; // of all axes, as Pad takes them
+    ox_sym spatial_pads[2 * OX_MAX_RANK];
+    bool fits_attribute = true;
+    bool is_known = rank > 2;
+    for (int axis = 2; axis < rank; axis++) {
+        int i = axis - 2;
+        ox_sym width = kernel ? kernel->integers[i] : weight->rank == rank ? weight->dims[axis] : OX_UNKNOWN;
+        ox_sym stride = strides ? strides->integers[i] : 1;
+        // The last window starts this far before the last element.
+        ox_sym size = x->rank == rank ? x->dims[axis] : OX_UNKNOWN;
+        ox_sym lead = stride == 1 ? 0 : ox_sym_mod(syms, ox_sym_sub(syms, size, 1), stride);
+        ox_sym span = ox_sym_mul(syms, ox_sym_sub(syms, width, 1), dilations->integers[i]);
+        ox_sym total = ox_sym_max(syms, ox_sym_sub(syms, span, lead), 0);
+        ox_sym less = ox_sym_floordiv(syms, total, 2);
+        ox_sym more = ox_sym_sub(syms, total, less);
+        bool is_upper = strcmp(mode, "SAME_UPPER") == 0;
+        spatial_pads[i] = pads[axis] = is_upper ? less : more;
+        spatial_pads[rank - 2 + i] = pads[rank + axis] = is_upper ? more : less;
+        is_known &= more != OX_UNKNOWN;
+        // onnxruntime wants the pads of a pool, which has no weight, below its kernel's size.
+        fits_attribute &= ox_sym_is_const(total) && (spec->input_count > 1 || more < width);
+    }
+    if (!is_known) {
+        ox_fail(&g->error, OX_E_TRACE,
+                "'auto_pad' with 'dilations' needs the inputs' shapes; declare them with oxtrace.annotate");
+        return untouched;
+    }
+    ox_node_spec spelt = *spec;
+    spelt.attrs =
+        ox_attrs_with(g, ox_attrs_with(g, spec->attrs, "auto_pad", ox_arg(0)), "ceil_mode", ox_arg(0));
+    spelt.attrs =
+        ox_attrs_with(g, spelt.attrs, "pads",
+                      fits_attribute ? ox_arg_syms(spatial_pads, 2 * (size_t)(rank - 2)) : ox_arg(0));
+    if (fits_attribute)
+        return ox_append(g, &spelt);
+    ox_results results = with_pad_node(g, &spelt, ox_arg_syms(pads, 2 * (size_t)rank));
+    if (results.count && x->rank == rank) // the same sizes, in simpler terms
+        ox_value_at(g, results.ids[0])->type = facts[0].type;
+    return results;
+}
