@@ -34,13 +34,30 @@ static PyObject *wrap_parts(oxpy_graph *graph, ox_results parts, PyObject *const
     return tuple;
 }
 
-static ox_id lower_by_formula(oxpy_graph *graph, const char *name, ox_id value) {
-    PyObject *input = oxpy_wrap(graph, value);
-    PyObject *result = input ? oxpy_call_python("_tensor.float64", name, &input, 1, NULL) : NULL;
-    value = result ? oxpy_value(graph, result) : 0;
-    Py_XDECREF(input);
+// Of the one or two values.
+static ox_id lower_by_formula(oxpy_graph *graph, const char *name, ox_id first, ox_id second) {
+    PyObject *inputs[] = {oxpy_wrap(graph, first), NULL};
+    if (inputs[0] && second)
+        inputs[1] = oxpy_wrap(graph, second);
+    size_t count = second ? 2 : 1;
+    PyObject *result =
+        inputs[count - 1] ? oxpy_call_python("_tensor.formulas", name, inputs, count, NULL) : NULL;
+    ox_id value = result ? oxpy_value(graph, result) : 0;
+    Py_XDECREF(inputs[0]);
+    Py_XDECREF(inputs[1]);
     Py_XDECREF(result);
     return value;
+}
+
+static ox_id lower_integer_power(oxpy_graph *graph, const ox_operand *operands) {
+    ox_graph *g = &graph->g;
+    ox_operand pair[2];
+    ox_dtype dtype = ox_tensor_operands(g, operands, 2, pair);
+    ox_id base = ox_tensor_cast(g, ox_tensor_as(g, &pair[0], dtype), OX_INT64);
+    ox_id exponent = ox_tensor_as(g, &pair[1], OX_INT64);
+    return g->error.status
+               ? 0
+               : ox_tensor_cast(g, lower_by_formula(graph, "integer_power", base, exponent), dtype);
 }
 
 static ox_id lower(oxpy_graph *graph, const ox_tensor_function *function, const ox_operand *operands,
@@ -51,7 +68,9 @@ static ox_id lower(oxpy_graph *graph, const ox_tensor_function *function, const 
         return ox_result(ox_tensor_lower_or_repeat(g, function, operands, count), 0);
     if (dtype == OX_FLOAT64 && function->lower == ox_tensor_unary &&
         ox_tensor_lacks_float64((ox_op)function->variant))
-        return lower_by_formula(graph, function->name, operands[0].id);
+        return lower_by_formula(graph, function->name, operands[0].id, 0);
+    if (function->lower == ox_tensor_power && ox_tensor_is_integer_power(g, operands))
+        return lower_integer_power(graph, operands);
     return function->lower(g, function->variant, operands);
 }
 

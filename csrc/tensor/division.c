@@ -69,6 +69,18 @@ static ox_id integer_floor_quotient(ox_graph *g, division d) {
     return ox_tensor_apply(g, OX_OP_Sub, quotient, ox_cast(g, is_too_high, ox_type_of(g, quotient)->dtype));
 }
 
+// The lowest integer over -1 overflows, which ends onnxruntime's process. The negated integer over 1 wraps.
+static division without_minus_one(ox_graph *g, division d) {
+    const ox_dtype_traits *traits = &ox_dtypes[ox_type_of(g, d.dividend)->dtype];
+    if (!traits->is_signed || traits->bits < 32 || !(isnan(d.number) || d.number == -1) ||
+        ox_value_at(g, d.dividend)->content || is_natural(g, d.dividend) || is_natural(g, d.divisor))
+        return d;
+    ox_id is_minus_one = OX_EMIT(g, Equal, ox_arg(d.divisor), ox_arg_int(-1));
+    ox_id sign = OX_EMIT(g, Where, ox_arg(is_minus_one), ox_arg(d.divisor), ox_arg_int(1));
+    return (division){ox_tensor_apply(g, OX_OP_Mul, d.dividend, sign),
+                      ox_tensor_apply(g, OX_OP_Mul, d.divisor, sign), NAN};
+}
+
 static ox_id divide_integers(ox_graph *g, int variant, division d) {
     if (d.number == 0)
         return ox_fail(&g->error, OX_E_VALUE, "an integer cannot be divided by zero");
@@ -76,6 +88,7 @@ static ox_id divide_integers(ox_graph *g, int variant, division d) {
         return ox_tensor_apply(g, OX_OP_Mod, d.dividend, d.divisor);
     if (d.number == 1 && variant != OX_OP_Mod)
         return d.dividend;
+    d = without_minus_one(g, d);
     if (variant == OX_TENSOR_FLOOR_DIVIDE)
         return integer_floor_quotient(g, d);
     ox_id quotient = ox_tensor_apply(g, OX_OP_Div, d.dividend, d.divisor);
@@ -100,8 +113,12 @@ static ox_id divide_floats(ox_graph *g, int variant, division d) {
         return OX_EMIT(g, Where, ox_arg(is_negative), ox_arg(up),
                        ox_arg(OX_EMIT(g, Floor, ox_arg(quotient))));
     }
-    if (variant == OX_TENSOR_FLOOR_DIVIDE && (is_power_of_two(fabs(d.number)) || d.number == 0))
-        return OX_EMIT(g, Floor, ox_arg(quotient));
+    if (variant == OX_TENSOR_FLOOR_DIVIDE && d.number == 0)
+        return quotient;
+    if (variant == OX_TENSOR_FLOOR_DIVIDE && is_power_of_two(fabs(d.number))) {
+        ox_id nan_if_infinite = ox_tensor_apply(g, OX_OP_Sub, d.dividend, d.dividend);
+        return ox_tensor_apply(g, OX_OP_Sub, OX_EMIT(g, Floor, ox_arg(quotient)), nan_if_infinite);
+    }
     ox_id rest = OX_EMIT(g, Mod, ox_arg(d.dividend), ox_arg(d.divisor), ox_named("fmod", ox_arg_int(1)));
     if (variant == OX_OP_Mod)
         return rest;
@@ -161,13 +178,10 @@ static ox_id repeated_product(ox_graph *g, ox_id base, int64_t exponent) {
     return product;
 }
 
-// onnxruntime's Pow works in float64, which holds the square root of any int64 exactly.
-static ox_id integer_power(ox_graph *g, ox_id base, ox_id exponent) {
-    ox_id odd = OX_EMIT(g, Mod, ox_arg(exponent), ox_arg_int(2));
-    ox_id half = OX_EMIT(g, Div, ox_arg(ox_tensor_apply(g, OX_OP_Sub, exponent, odd)), ox_arg_int(2));
-    ox_id root = ox_tensor_apply(g, OX_OP_Pow, base, half);
-    ox_id last = OX_EMIT(g, Where, ox_arg(ox_cast(g, odd, OX_BOOL)), ox_arg(base), ox_arg_int(1));
-    return ox_tensor_apply(g, OX_OP_Mul, ox_tensor_apply(g, OX_OP_Mul, root, root), last);
+bool ox_tensor_is_integer_power(ox_graph *g, const ox_operand *args) {
+    double number;
+    return !ox_tensor_is_number(&args[1], &number) && ox_operand_category(g, &args[0]) <= OX_IS_INTEGER &&
+           ox_operand_category(g, &args[1]) <= OX_IS_INTEGER;
 }
 
 ox_id ox_tensor_power(ox_graph *g, int variant, const ox_operand *args) {
@@ -176,21 +190,21 @@ ox_id ox_tensor_power(ox_graph *g, int variant, const ox_operand *args) {
     ox_dtype dtype = ox_tensor_operands(g, args, 2, pair);
     bool is_float = ox_dtypes[dtype].category >= OX_IS_FLOAT;
     double exponent;
-    bool is_number = ox_tensor_is_number(&pair[1], &exponent);
+    (void)ox_tensor_is_number(&pair[1], &exponent);
     if (exponent == 1)
         return ox_tensor_as(g, &pair[0], dtype);
     if (!is_float && exponent < 0)
         return ox_fail(&g->error, OX_E_VALUE, "an integer has no negative powers; make one side a float");
-    ox_dtype working = is_float || is_number ? ox_tensor_working_dtype(g, OX_OP_Pow, dtype) : OX_INT64;
+    ox_dtype working = ox_tensor_working_dtype(g, OX_OP_Pow, dtype);
     ox_id base = ox_tensor_as(g, &pair[0], working);
     ox_id result;
     if (exponent == 0.5 || exponent == -1)
         result = ox_emit(g, exponent > 0 ? OX_OP_Sqrt : OX_OP_Reciprocal, OX_OPERANDS(ox_arg(base)));
+    else if (exponent == -0.5)
+        result = OX_EMIT(g, Reciprocal, ox_arg(OX_EMIT(g, Sqrt, ox_arg(base))));
     else if (!is_float && exponent > 0)
         result = repeated_product(g, base, pair[1].integer);
-    else if (is_float || is_number || (pair[0].kind == OX_ARG_INTEGER && pair[0].integer == 2))
-        result = ox_tensor_apply(g, OX_OP_Pow, base, ox_tensor_as(g, &pair[1], working));
     else
-        result = integer_power(g, base, ox_tensor_as(g, &pair[1], working));
+        result = ox_tensor_apply(g, OX_OP_Pow, base, ox_tensor_as(g, &pair[1], working));
     return ox_tensor_cast(g, result, dtype);
 }

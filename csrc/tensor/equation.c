@@ -68,7 +68,42 @@ static bool spell(ox_graph *g, speller *s, const char *text, const ox_operand *o
     return true;
 }
 
-ox_operand ox_tensor_plain_equation(ox_graph *g, const ox_operand *equation, const ox_operand *operands,
+static bool may_be_empty(const ox_graph *g, const ox_type *type) {
+    for (int i = 0; i < type->rank; i++)
+        if (ox_sym_lower(&g->syms, type->dims[i]) < 1)
+            return true;
+    return false;
+}
+
+// onnxruntime transposes each operand to the order in which the equation first names its letters, and crashes
+// there if it is empty. So that is done beforehand: the second of "btc,bsc->bts" becomes "bcs".
+static ox_operand in_first_order(ox_graph *g, char *text, ox_operand *operands, uint32_t count) {
+    const char *named = ox_arena_copy(&g->scratch, text, strlen(text) + 1);
+    char *term = text;
+    for (uint32_t i = 0; named && i < count && strspn(term, letters) < strlen(term); i++) {
+        const ox_type *type = ox_type_of(g, operands[i].id);
+        int rank = type->rank;
+        if (rank < 0 || strspn(term, letters) != (size_t)rank)
+            break;
+        ox_sym order[OX_MAX_RANK];
+        const char *old = named + (term - text);
+        for (int axis = 0; axis < rank && may_be_empty(g, type); axis++) {
+            int place = axis;
+            for (; place && strchr(named, term[place - 1]) > strchr(named, old[axis]); place--) {
+                order[place] = order[place - 1];
+                term[place] = term[place - 1];
+            }
+            order[place] = axis;
+            term[place] = old[axis];
+        }
+        if (memcmp(term, old, (size_t)rank) != 0)
+            operands[i] = ox_arg(ox_tensor_permute_by(g, operands[i].id, rank, order));
+        term += rank + 1;
+    }
+    return ox_arg_string(text);
+}
+
+ox_operand ox_tensor_plain_equation(ox_graph *g, const ox_operand *equation, ox_operand *operands,
                                     uint32_t count) {
     char *text = ox_arena_array(&g->scratch, char, (size_t)equation->count + 1);
     if (!text)
@@ -79,11 +114,11 @@ ox_operand ox_tensor_plain_equation(ox_graph *g, const ox_operand *equation, con
             text[size++] = equation->string[i];
     text[size] = '\0';
     if (strstr(text, "->") && !strchr(text, '.'))
-        return ox_arg_string(text);
+        return in_first_order(g, text, operands, count);
     char *spelt = ox_arena_array(&g->scratch, char, size + ((size_t)count + 1) * LETTERS + sizeof "->");
     speller s = {.end = spelt};
     if (!spelt || !spell(g, &s, text, operands, count))
         return ox_arg_string(text);
     *s.end = '\0';
-    return ox_arg_string(spelt);
+    return in_first_order(g, spelt, operands, count);
 }

@@ -12,7 +12,7 @@
 const ox_tensor_function ox_tensor_functions[] = {
     BINARY("add", ox_tensor_scaled, OX_OP_Add, "other", "alpha"),
     BINARY("sub", ox_tensor_scaled, OX_OP_Sub, "other", "alpha"),
-    BINARY("mul", ox_tensor_arithmetic, OX_OP_Mul, "other"),
+    BINARY("mul", ox_tensor_multiply, OX_OP_Mul, "other"),
     BINARY("div", ox_tensor_div, OX_OP_Div, "other", "rounding_mode"),
     BINARY("floor_divide", ox_tensor_divide, OX_TENSOR_FLOOR_DIVIDE, "other"),
     BINARY("remainder", ox_tensor_divide, OX_TENSOR_REMAINDER, "other"),
@@ -54,7 +54,7 @@ const ox_tensor_function ox_tensor_functions[] = {
     UNARY("rsqrt", OX_TENSOR_RSQRT),
     UNARY("exp", OX_OP_Exp),
     UNARY("log", OX_OP_Log),
-    UNARY("sigmoid", OX_OP_Sigmoid),
+    {"sigmoid", ox_tensor_sigmoid, 0, OX_GIVES_ELEMENTWISE, 1, {"input"}, NULL},
     UNARY("erf", OX_OP_Erf),
     UNARY("sin", OX_OP_Sin),
     UNARY("cos", OX_OP_Cos),

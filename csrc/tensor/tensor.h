@@ -133,10 +133,17 @@ ox_lowering ox_tensor_arithmetic, ox_tensor_scaled, ox_tensor_compare, ox_tensor
     ox_tensor_div, ox_tensor_power, ox_tensor_einsum, ox_tensor_reduce, ox_tensor_truth,
     ox_tensor_arg_extreme, ox_tensor_running, ox_tensor_softmax;
 
+// Whether `pow` has integers and an exponent that is no Python number. That takes a loop, which is in Python.
+bool ox_tensor_is_integer_power(ox_graph *g, const ox_operand *args);
+
+// ---- sigmoid.c
+
+ox_lowering ox_tensor_sigmoid, ox_tensor_multiply;
+
 // ---- equation.c
 
-// The same einsum equation of these values, in the form that every runtime takes.
-ox_operand ox_tensor_plain_equation(ox_graph *g, const ox_operand *equation, const ox_operand *operands,
+// The same einsum equation of these values, in the form that every runtime takes. It may transpose them.
+ox_operand ox_tensor_plain_equation(ox_graph *g, const ox_operand *equation, ox_operand *operands,
                                     uint32_t count);
 
 // ---- factories.c

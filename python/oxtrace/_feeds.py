@@ -38,12 +38,14 @@ def _text(item: object) -> str:
 
 
 def native_array(value: Any) -> NDArray[Any]:
-    """An array in the form that the engines read: native byte order, and strings as str objects."""
+    """An array in the form that the engines read: native byte order, strings as str, and True as 1."""
     if isinstance(value, _core.Tensor):
         raise escaped(value)
     array = as_array(value)
     if array.dtype.kind in "OSUT":
         return np.array([_text(item) for item in array.flat], object).reshape(array.shape)
+    if array.dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:  # Pillow's True is 255
+        return array.view(np.uint8).astype(bool)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 

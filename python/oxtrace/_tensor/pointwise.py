@@ -98,7 +98,17 @@ def ldexp(input: Tensor, other: Any) -> Tensor:
 
 @elementwise
 def erfc(input: Tensor) -> Tensor:
-    return 1 - input.erf()
+    # 1 - erf(x) would lose the tail. The midpoint rule gives the integral in
+    #     erfc(x) = 2x / pi * exp(-x^2) * integral from 0 of exp(-t^2) / (t^2 + x^2) dt
+    # to float64's precision, with a term for the poles at t = ix while they are near.
+    x, step = input.double(), 0.5
+    size = x.abs().clamp(max=30)  # from where it is 0
+    squares = ((np.arange(13) + 0.5) * step) ** 2
+    weights = tensor_of(np.exp(-squares) * (2 * step / math.pi))
+    integral = (weights / ((size * size).unsqueeze(-1) + squares)).sum(-1)
+    poles = where(size < math.pi / step, 2 / ((size * (math.tau / step)).exp() + 1), 0)
+    tail = size * integral * (-size * size).exp() + poles
+    return where(x < 0, 2 - tail, tail).to(floating(input).dtype)
 
 
 @elementwise
@@ -144,7 +154,10 @@ def atan2(input: Tensor, other: Any) -> Tensor:
 @elementwise
 def hypot(input: Tensor, other: Any) -> Tensor:
     a, b = map(floating, promoted(input, other))
-    return (a.double() ** 2 + b.double() ** 2).sqrt().to(a.dtype)
+    x, y = precise(a).abs(), precise(b).abs()
+    longer = x.maximum(y)
+    ratio = where(longer == 0, 0, x.minimum(y) / longer)  # the squares themselves may overflow
+    return where(isinf(x) | isinf(y), math.inf, longer * (ratio * ratio + 1).sqrt()).to(a.dtype)
 
 
 @elementwise
@@ -166,7 +179,14 @@ def heaviside(input: Tensor, values: Any) -> Tensor:
 
 @elementwise
 def lerp(input: Tensor, end: Any, weight: Any) -> Tensor:
-    return input.add((end - input) * weight)
+    # From the nearer end, as in PyTorch, so that a weight of 1 gives `end` itself.
+    dtype = _core.result_type(input, end, weight)
+    start, stop = (precise(convert(x, dtype)) for x in (input, end))
+    span = stop - start
+    if isinstance(weight, int | float):
+        return (start + span * weight if abs(weight) < 0.5 else stop - span * (1 - weight)).to(dtype)
+    share = convert(weight, span.dtype)
+    return where(share.abs() < 0.5, start + span * share, stop - span * (1 - share)).to(dtype)
 
 
 @elementwise

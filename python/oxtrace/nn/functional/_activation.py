@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from oxtrace._core import Tensor
-from oxtrace._errors import BadValueError, ShapeError, TraceError
-from oxtrace._tensor.lowering import tensor_of
+from oxtrace._errors import BadValueError, DTypeError, ShapeError, TraceError
+from oxtrace._tensor.lowering import is_float, precise, tensor_of
 from oxtrace.nn._arguments import Operand, checked
 from oxtrace.nn.functional._common import (
     lowering,
@@ -22,6 +22,11 @@ def _result(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
     return input.copy_(result) if inplace else result
 
 
+def _is_double(x: Operand) -> bool:
+    """onnxruntime has few activations for float64, and an op's attributes are float32."""
+    return bool(x.dtype.name == "float64")
+
+
 @lowering
 def relu(input: Operand, inplace: bool = False) -> Tensor:
     return _result(input, op.Relu(input) if input.dtype.kind not in "iu" else input.clamp(min=0), inplace)
@@ -31,7 +36,9 @@ def relu(input: Operand, inplace: bool = False) -> Tensor:
 def hardtanh(input: Operand, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     if min_val > max_val:
         raise BadValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
-    return _result(input, op.Clip(input, min_val, max_val), inplace)
+    is_integer = input.dtype.kind in "iu"  # onnxruntime cannot clip all of these
+    result = input.clamp(min_val, max_val).to(input.dtype) if is_integer else op.Clip(input, min_val, max_val)
+    return _result(input, result, inplace)
 
 
 def relu6(input: Operand, inplace: bool = False) -> Tensor:
@@ -40,6 +47,8 @@ def relu6(input: Operand, inplace: bool = False) -> Tensor:
 
 @lowering
 def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    if _is_double(input):
+        return _result(input, op.Where(input > 0, input, input * negative_slope), inplace)
     return _result(input, op.LeakyRelu(input, alpha=negative_slope), inplace)
 
 
@@ -58,72 +67,94 @@ def rrelu(
     return leaky_relu(input, (lower + upper) / 2, inplace)
 
 
+def exponential_linear(x: Tensor, alpha: float, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
+    """ONNX's three ops of this kind compute exp(x) - 1, which loses a small x. This goes by tanh(x / 2)."""
+    if not is_float(x.dtype):
+        raise DTypeError(f"an exponential linear unit takes floats, not {x!r}")
+    wide = precise(x)
+    if input_scale < 0:  # then tanh tends to 1
+        return tensor_of(op.Where(wide > 0, wide, (wide * input_scale).expm1() * alpha) * scale).to(x.dtype)
+    half = (wide.clamp(max=0) * (input_scale / 2)).tanh()
+    return tensor_of(wide.clamp(min=0) * scale + half * (2 * alpha * scale) / (1 - half)).to(x.dtype)
+
+
 @lowering
 def elu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    return _result(input, op.Elu(input, alpha=alpha), inplace)
+    return _result(input, exponential_linear(input, alpha), inplace)
 
 
 @lowering
 def selu(input: Operand, inplace: bool = False) -> Tensor:
-    return _result(input, op.Selu(input), inplace)
+    return _result(input, exponential_linear(input, 1.6732632423543772, 1.0507009873554805), inplace)
 
 
 @lowering
 def celu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    if input.dtype.name == "float32" and alpha > 0:  # what ONNX's op is defined for
-        return _result(input, op.Celu(input, alpha=alpha), inplace)
-    return _result(input, op.Elu(input / alpha) * alpha if alpha > 0 else _celu(input, alpha), inplace)
-
-
-def _celu(x: Tensor, alpha: float) -> Tensor:
-    return op.Where(x > 0, x, ((x / alpha).exp() - 1) * alpha)
+    if alpha == 0:
+        raise BadValueError("celu: alpha must not be 0")
+    return _result(input, exponential_linear(input, alpha, input_scale=1 / alpha), inplace)
 
 
 @lowering
 def gelu(input: Operand, approximate: str = "none") -> Tensor:
     one_of("approximate", approximate, ("none", "tanh"))
-    if input.graph.opset >= 20:
+    if input.graph.opset >= 20 and not _is_double(input):
         return op.Gelu(input) if approximate == "none" else op.Gelu(input, approximate=approximate)
     # onnxruntime fuses both only in these very shapes.
     if approximate == "none":
-        return tensor_of(input * (op.Erf(input / math.sqrt(2)) + 1) * 0.5)
+        return tensor_of(input * ((input / math.sqrt(2)).erf() + 1) * 0.5)
     inner = (input + op.Pow(input, 3.0) * 0.044715) * math.sqrt(2 / math.pi)
     return tensor_of(input * 0.5 * (op.Tanh(inner) + 1))
 
 
 @lowering
 def silu(input: Operand, inplace: bool = False) -> Tensor:
-    return _result(input, op.Mul(input, op.Sigmoid(input)), inplace)
+    return _result(input, op.Mul(input, input.sigmoid() if _is_double(input) else op.Sigmoid(input)), inplace)
 
 
 @lowering
 def mish(input: Operand, inplace: bool = False) -> Tensor:
-    result = op.Mish(input) if input.graph.opset >= 18 else input * op.Tanh(op.Softplus(input))
+    result = (
+        op.Mish(input)
+        if input.graph.opset >= 18 and not _is_double(input)
+        else input * _softplus(input).tanh()
+    )
     return _result(input, result, inplace)
 
 
 @lowering
 def hardsigmoid(input: Operand, inplace: bool = False) -> Tensor:
-    return _result(input, op.HardSigmoid(input, alpha=1 / 6), inplace)
+    result = (input + 3).clamp(0, 6) / 6 if _is_double(input) else op.HardSigmoid(input, alpha=1 / 6)
+    return _result(input, result, inplace)
 
 
 @lowering
 def hardswish(input: Operand, inplace: bool = False) -> Tensor:
-    result = op.HardSwish(input) if input.graph.opset >= 14 else input * hardsigmoid(input)
+    result = (
+        op.HardSwish(input)
+        if input.graph.opset >= 14 and not _is_double(input)
+        else input * hardsigmoid(input)
+    )
     return _result(input, result, inplace)
+
+
+def _softplus(x: Tensor) -> Tensor:
+    return x.logaddexp(0) if _is_double(x) else op.Softplus(x)
 
 
 @lowering
 def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     scaled = input if beta == 1 else input * beta
-    result = op.Softplus(scaled) if beta == 1 else op.Softplus(scaled) / beta
+    result = _softplus(scaled) / beta
     # From 20 on, the two sides are the same float32.
-    return result if threshold >= 20 else op.Where(scaled > threshold, input, result)
+    return (
+        result if threshold >= 20 and not _is_double(input) else op.Where(scaled > threshold, input, result)
+    )
 
 
 @lowering
 def softsign(input: Operand) -> Tensor:
-    return op.Softsign(input)
+    return input / (input.abs() + 1) if _is_double(input) else op.Softsign(input)
 
 
 @lowering
@@ -138,7 +169,7 @@ def tanh(input: Operand) -> Tensor:
 
 @lowering
 def logsigmoid(input: Operand) -> Tensor:
-    return -op.Softplus(-input)
+    return -_softplus(-input)
 
 
 @lowering

@@ -8,7 +8,7 @@ from typing import Any
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
-from oxtrace._tensor.lowering import differ, same, tensor_of
+from oxtrace._tensor.lowering import differ, is_float, same, tensor_of
 from oxtrace.nn._arguments import Operand
 from oxtrace.nn.functional._activation import check_probability
 from oxtrace.nn.functional._common import (
@@ -98,6 +98,10 @@ def scaled_dot_product_attention(
         raise ArgumentError("scaled_dot_product_attention takes `attn_mask` or `is_causal`, not both")
     if mask is not None and mask.dtype.kind in "iu":
         raise DTypeError(f"an attention mask is bool or floating-point, not {mask!r}")
+    if query.dtype.itemsize == 2 and is_float(query.dtype) and query.dtype == key.dtype == value.dtype:
+        # As in torch, the scores are float32. In float16 they would overflow at 65,504.
+        wide = query.float(), key.float(), value.float()
+        return scaled_dot_product_attention(*wide, mask, 0.0, is_causal, scale, enable_gqa).to(query.dtype)
     groups = _group_size(query, key) if enable_gqa else 1
     if enable_gqa and not same(_group_size(query, value), groups):
         key = key.repeat_interleave(groups, -3)

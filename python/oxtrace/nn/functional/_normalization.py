@@ -86,7 +86,7 @@ def layer_norm(
 ) -> Tensor:
     axes = _last_axes("layer_norm", input, normalized_shape, weight, bias)
     x = _matched(input, weight, bias)
-    if x.graph.opset < 17:
+    if x.graph.opset < 17 or x.dtype == np.float64:  # the op's epsilon is a float32
         return _affine(_standardized(x, axes, eps), weight, bias).to(input.dtype)
     scale = _or_constant(weight, 1, x.shape[axes[0] :], x)
     return tensor_of(op.LayerNormalization(x, scale, bias, axis=axes[0], epsilon=eps)).to(input.dtype)
@@ -100,7 +100,7 @@ def rms_norm(
     weight = None if weight is None else tensor_of(weight).to(input.dtype)
     if eps is None:
         eps = float(np.finfo(np.float64 if input.dtype.itemsize == 8 else np.float32).eps)
-    if input.graph.opset >= 23:
+    if input.graph.opset >= 23 and input.dtype != np.float64:
         scale = _or_constant(weight, 1, input.shape[axes[0] :], input)
         return op.RMSNormalization(input, scale, axis=axes[0], epsilon=eps)
     wide = precise(input)
