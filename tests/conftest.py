@@ -1,7 +1,7 @@
 import pytest
 import remote_runtime
 
-ABSENT_WITHOUT_TORCH = {"torch", "transformers", "onnx2fx", "onnxruntime_extensions"}
+ABSENT_WITHOUT_TORCH = {"torch", "transformers", "onnxruntime_extensions"}
 
 
 def pytest_addoption(parser):

@@ -4,7 +4,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-NEEDING_TORCH = ("torch", "transformers", "onnx2fx", "onnxruntime-extensions")
+NEEDING_TORCH = ("torch", "transformers", "onnxruntime-extensions")
 
 project = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["project"]
 extras = {"base": [], **project["optional-dependencies"]}
