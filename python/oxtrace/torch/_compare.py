@@ -9,6 +9,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from oxtrace._core import Tensor, as_tensor
 from oxtrace._errors import TraceError
 from oxtrace._graph import DEFAULT_OPSET, Graph
 from oxtrace._tree import leaves, map_leaves
+from oxtrace.torch import _encoder
 from oxtrace.torch._arrays import as_torch
 
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
@@ -111,7 +113,7 @@ def _inference(reference: Any) -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(False)  # it passes nested tensors between the layers
         for module in training:
             module.training = False
-        with torch.no_grad():
+        with torch.no_grad(), mock.patch.object(torch.nn.TransformerEncoder, "forward", _encoder.forward):
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(had_fast_path)

@@ -11,7 +11,7 @@ import numpy as np
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, ShapeError
-from oxtrace._tensor.lowering import same
+from oxtrace._tensor.lowering import listed, same
 from oxtrace.nn._arguments import Operand, Sizes, SizesOrNones
 from oxtrace.nn.functional._common import (
     batched,
@@ -55,12 +55,14 @@ def _window(
     return _Window(kernel, strides, dilations, pads, overhang)
 
 
-def _covers(x: Tensor, kernel_size: Any, padding: Sizes, dilation: Sizes) -> bool:
+def _covers(x: Tensor, kernel_size: Any, stride: Any, padding: Sizes, dilation: Sizes) -> bool:
     """Whether it is global pooling spelt as `pool(x, x.shape[2:])`, whose kernel may be symbolic."""
     sizes = x.shape[2:]
     kernel = kernel_size if isinstance(kernel_size, tuple) else [kernel_size] * len(sizes)
     if len(kernel) != len(sizes) or not all(map(same, kernel, sizes)):
         return False
+    if any((step < 1) is True for step in listed(stride) if step is not None):
+        raise BadValueError(f"`stride` must be at least 1, not {stride!r}")
     return (
         not any(per_axis("padding", padding, len(sizes)))
         and max(per_axis("dilation", dilation, len(sizes))) == 1
@@ -122,7 +124,7 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
     ) -> Any:
         def compute(x: Tensor) -> Any:
             is_integer = x.dtype.kind in "iu"  # which GlobalMaxPool does not take
-            if not (return_indices or is_integer) and _covers(x, kernel_size, padding, dilation):
+            if not (return_indices or is_integer) and _covers(x, kernel_size, stride, padding, dilation):
                 return op.GlobalMaxPool(x)
             return _max(x, _window(x, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
 
@@ -144,7 +146,7 @@ def _avg_pool(spatial: int) -> Callable[..., Any]:
         divisor_override: int | None = None,
     ) -> Any:
         def compute(x: Tensor) -> Tensor:
-            if divisor_override is None and _covers(x, kernel_size, padding, 1):
+            if divisor_override is None and _covers(x, kernel_size, stride, padding, 1):
                 return op.GlobalAveragePool(x)
             window = _window(x, kernel_size, stride, padding, 1, ceil_mode)
             return _average(x, window, count_include_pad, divisor_override)

@@ -17,7 +17,7 @@ from oxtrace.nn.functional._attention import as_bias, causal_mask
 from oxtrace.nn.functional._common import (
     one_of,
 )
-from oxtrace.nn.layers._activation import Dropout
+from oxtrace.nn.layers._activation import GELU, Dropout, ReLU
 from oxtrace.nn.layers._attention import MultiheadAttention
 from oxtrace.nn.layers._linear import Linear, check_layer_count
 from oxtrace.nn.layers._normalization import LayerNorm
@@ -119,6 +119,37 @@ class _Stack(Module):
         return x if self.norm is None else self.norm(x)
 
 
+def with_padding_zeroed(encoder: Any, output: Any, mask: Mask, padding: Mask) -> Any:
+    """In inference, torch skips padding that ends each sequence, and puts zeros there before the last norm.
+
+    The encoder and its tensors are ours or torch's.
+    """
+    if mask is not None or padding is None or output.ndim != 3:
+        return output
+    if not getattr(encoder, "use_nested_tensor", False):
+        return output
+    is_padding = padding != 0
+    is_at_end = ~(is_padding[:, :-1] & ~is_padding[:, 1:]).any()
+    zeros = output.new_zeros(1, 1, output.shape[-1])
+    filling = zeros if encoder.norm is None else encoder.norm.forward(zeros)
+    return filling.where((is_padding & is_at_end)[..., None], output)
+
+
+def _skips_padding(layer: Any) -> bool:
+    """Whether torch has its fast path for such a layer."""
+    if not isinstance(layer, TransformerEncoderLayer):
+        return False
+    attention = layer.self_attn
+    return (
+        not layer.norm_first
+        and attention.batch_first
+        and attention.in_proj_bias is not None
+        and attention.num_heads % 2 == 0
+        and layer.norm1.eps == layer.norm2.eps
+        and (layer.activation in (F.relu, F.gelu) or isinstance(layer.activation, ReLU | GELU))
+    )
+
+
 class TransformerEncoder(_Stack):
     @checked
     def __init__(
@@ -130,6 +161,7 @@ class TransformerEncoder(_Stack):
         mask_check: bool = True,
     ) -> None:
         self._stack(encoder_layer, num_layers, norm)
+        self.use_nested_tensor = enable_nested_tensor and _skips_padding(encoder_layer)
 
     @checked
     def forward(
@@ -139,9 +171,10 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Mask = None,
         is_causal: bool | None = None,
     ) -> Any:
-        return self._run(
+        output = self._run(
             src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
         )
+        return with_padding_zeroed(self, output, mask, src_key_padding_mask)
 
 
 class TransformerDecoder(_Stack):
