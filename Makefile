@@ -24,9 +24,10 @@ FUZZ_SECONDS ?= 1200
 NEWEST_VERSION := 3.15
 NEWEST := build/python-$(NEWEST_VERSION)
 CONDA ?= $(or $(shell command -v micromamba),conda)
+RUNTIME_TESTS := tests/test_accuracy.py tests/test_optimizer_idioms.py tests/test_runtime_faults.py
 
 .PHONY: demo build test test-models test-sanitized test-without-torch test-newest-python test-install lint \
-	format bench fuzz generate clean
+	test-oldest-onnxruntime format bench fuzz generate clean
 
 demo: build $(VENV)/.has-run
 	$(PY) docs/examples/mask_decoder.py
@@ -65,6 +66,13 @@ test-newest-python: $(NEWEST)/bin/python $(VENV)/.has-test
 
 $(NEWEST)/bin/python:
 	$(CONDA) create --yes --quiet --prefix $(abspath $(NEWEST)) --channel conda-forge python=$(NEWEST_VERSION)
+
+# The oldest onnxruntime that the `run` extra allows, in a folder of its own that hides the usual one.
+test-oldest-onnxruntime: build $(VENV)/.has-test
+	$(PY) -m pip install --quiet --no-deps --upgrade --target build/oldest-runtime \
+		$$($(PY) tools/requirements.py run | sed -n 's/^onnxruntime>=/onnxruntime==/p')
+	PYTHONPATH=$(CURDIR)/build/oldest-runtime:$(PYTHONPATH) $(PY) -m pytest -q \
+		$(or $(TESTS),tests/test_tensor_*.py $(RUNTIME_TESTS))
 
 test-install: $(VENV)/.has-package
 	@tools/system-package protobuf-c

@@ -1,13 +1,15 @@
 """Single ops that onnxruntime refuses or gets wrong, which are recorded in a form that it gets right."""
 
 import itertools
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import op_types, run
 
 import oxtrace
-from oxtrace import op
+from oxtrace import _engine, op
 
 
 def traced(function, *inputs, opset=21, is_symbolic=False):
@@ -95,3 +97,30 @@ def test_converted_attention_keeps_the_rows_that_the_lowest_float_masks(dtype, a
         return oxtrace.opset("", 23).Attention(x, x, x, mask, **attributes)
 
     np.testing.assert_allclose(computed(attend, x, mask), computed(attend, x, mask, opset=23), atol=4e-3)
+
+
+@pytest.mark.parametrize("pool", ["max_pool2d", "avg_pool2d"])
+def test_a_pool_over_the_whole_input_checks_its_stride(pool):
+    with pytest.raises(ValueError, match="stride"):
+        traced(lambda x: getattr(oxtrace.nn.functional, pool)(x, 2, 0), np.ones((1, 1, 2, 2), np.float32))
+
+
+@pytest.mark.onnxruntime
+def test_the_reference_does_not_stand_in_where_it_differs():
+    x = np.arange(30.0).reshape(1, 1, 30)  # onnxruntime has neither op for float64
+    with pytest.raises(oxtrace.TraceError, match="unreliable for LpPool with ceil_mode"):
+        op.LpPool(x, kernel_shape=[4], strides=[4], ceil_mode=1)
+    with pytest.raises(oxtrace.TraceError, match=r"only onnx\.reference can compute it"):
+        op.Resize(x, scales=[1, 1, 0.9], mode="linear")
+    assert op.Resize(x, scales=[1, 1, 2], mode="linear").shape == (1, 1, 60)
+
+
+@pytest.mark.onnxruntime
+def test_an_onnxruntime_below_the_floor_is_refused(monkeypatch):
+    extras = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert extras["run"] == ["onnxruntime>={}.{}".format(*_engine.OLDEST_ONNXRUNTIME)]
+    monkeypatch.setattr("onnxruntime.__version__", "1.31.1")
+    with pytest.raises(ImportError, match=r"1\.31\.1 gets some results wrong"):
+        traced(op.Neg, np.float32([1]))(np.float32([1]))

@@ -21,6 +21,7 @@ from oxtrace._graph import DEFAULT_OPSET
 from oxtrace._load import load
 from oxtrace._types import Value
 
+OLDEST_ONNXRUNTIME = (1, 32)  # as in the `run` extra; docs/onnxruntime.md says why
 MOST_SESSIONS, MOST_THREADED_SESSIONS = 512, 32
 
 Program = Callable[[Sequence[Value]], list[Value]]
@@ -44,9 +45,15 @@ settings = Settings()
 
 def _onnxruntime() -> Any:
     try:
-        return importlib.import_module("onnxruntime")
+        runtime = importlib.import_module("onnxruntime")
     except ModuleNotFoundError as error:
         raise NoKernelError("it is not installed") from error
+    if tuple(map(int, runtime.__version__.split(".")[:2])) < OLDEST_ONNXRUNTIME:
+        raise ImportError(
+            f"onnxruntime {runtime.__version__} gets some results wrong, so oxtrace needs "
+            f"{'.'.join(map(str, OLDEST_ONNXRUNTIME))} or newer: pip install --upgrade 'oxtrace[run]'"
+        )
+    return runtime
 
 
 def chosen_settings(providers: Iterable[Any] | None, libraries: Iterable[Any] | None) -> Settings:
@@ -182,6 +189,33 @@ def _upgraded(model: bytes) -> bytes:
     return retraced(graph, graph.inputs, DEFAULT_OPSET).to_bytes()
 
 
+# Where onnx.reference gives other results than onnxruntime, which runs the saved model: for an op, the
+# attributes with which it does so, or none if it may without any.
+_MISCOMPUTED = {
+    "ConvTranspose": ("auto_pad",),
+    "DFT": ("onesided",),
+    "FeatureVectorizer": (),
+    "LinearClassifier": (),
+    "LinearRegressor": (),
+    "LpPool": ("ceil_mode",),
+    "MaxPool": ("auto_pad", "ceil_mode"),
+    "OneHotEncoder": (),
+    "Resize": ("keep_aspect_ratio_policy",),
+    "SVMClassifier": (),
+}
+_UNSET = (b"", b"NOTSET", b"stretch")
+
+
+def _refuse_miscomputed(nodes: Iterable[Any]) -> None:
+    for node in nodes:
+        if (names := _MISCOMPUTED.get(node.op_type)) is not None:
+            given = [a.name for a in node.attribute if a.name in names and (a.i or a.s not in _UNSET)]
+            if given or not names:
+                raise NotImplementedError(" with ".join([f"it is unreliable for {node.op_type}", *given]))
+        for attribute in node.attribute:
+            _refuse_miscomputed(attribute.g.node)
+
+
 class _Reference:
     """A model in onnx.reference."""
 
@@ -193,8 +227,11 @@ class _Reference:
             require("onnxruntime", "run", "Computing values")
             require("onnx", "onnx", f"Computing what onnxruntime cannot ({why})")
             raise
-        self._types = [output.type for output in onnx.ModelProto.FromString(model).graph.output]
+        parsed = onnx.ModelProto.FromString(model)
+        self._types = [output.type for output in parsed.graph.output]
         try:
+            for body in (parsed.graph, *parsed.functions):
+                _refuse_miscomputed(body.node)
             self._evaluator = onnx.reference.ReferenceEvaluator(_upgraded(model))
         except Exception as error:
             reason = str(error).partition(", found\n")[0].partition("\n")[0]

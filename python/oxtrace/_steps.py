@@ -12,7 +12,7 @@ import numpy as np
 
 from oxtrace import _core, _engine
 from oxtrace._errors import TraceError
-from oxtrace._feeds import DATA, FAILED, NODE, describe
+from oxtrace._feeds import DATA, FAILED, NODE, describe, shape_mismatch
 from oxtrace._types import Value
 
 _MOST_FOR_ONE_THREAD = 1 << 17  # elements
@@ -126,7 +126,14 @@ def run_step(graph: _core.Graph, step: Step, inputs: list[Value], settings: _eng
         if program is None or type(program) is _engine.Refusal:  # some ops are taken only with fixed sizes
             step = isolate(graph, step.nodes[-1], dict(zip(step.reads, inputs, strict=True)))
             program = prepare(step.model, settings)
-        return program(inputs)
+        results = program(inputs)
+        if (
+            type(program) is not _engine.Session
+        ):  # onnx.reference rounds the sizes of Resize and Slice otherwise
+            for value, result in zip(step.writes, results, strict=True):
+                if mismatch := shape_mismatch(graph, value, result, {}):
+                    raise _engine.NoKernelError(f"only onnx.reference can compute it, and there {mismatch}")
+        return results
     except (ImportError, MemoryError):
         raise
     except Exception as error:
