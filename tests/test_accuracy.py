@@ -72,9 +72,17 @@ def test_a_function_of_two_is_accurate_relative_to_its_result(source, dtype):
     assert_accurate(source, *(grid.ravel() for grid in np.meshgrid(sizes, sizes)))
 
 
-def test_a_sigmoid_is_a_probability():
-    _, both = results("x.sigmoid()", [np.linspace(-120, 30, 300_001, dtype=np.float32)])
-    assert all(p.min() == 0 and p.max() == 1 for p in both)
+@pytest.mark.parametrize(("source", "least"), [("x.sigmoid()", 0), ("x.tanh()", -1), ("x.erf()", -1)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_bounded_function_keeps_to_its_range(source, least, dtype):
+    _, both = results(source, [np.r_[-800, np.linspace(-20, 40, 60_001)].astype(dtype)])
+    assert [(y.min(), y.max()) for y in both] == [(least, 1)] * 2
+
+
+@pytest.mark.parametrize("source", ["F.softplus(x)", "F.logsigmoid(x)", "F.mish(x)", "x.logsumexp(-1)"])
+def test_float16_has_no_overflow_on_the_way(source):
+    for opset in range(17, 24):
+        assert_accurate(source, np.float16([[-200, 1], [100, 3000]]), opset=opset)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int32", "int64"])
@@ -118,3 +126,44 @@ def test_any_nonzero_byte_of_a_bool_is_true():
     assert g(mask) == g(torch.from_numpy(mask)) == count.numpy() == 212
     assert oxtrace.sum(mask) == 2
     assert oxtrace.op.Not(mask).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["T.selu(x)", "T.celu(x, 2)", "T.ops.aten.elu(x, 0.5, 2, 3)", "T.ops.aten.glu(T.stack([x, x], -1))"],
+)
+def test_an_aten_activation_is_accurate_relative_to_its_result(source):
+    assert_accurate(source, signed(np.geomspace(1e-30, 80, 200), np.float32), is_wrapped=True)
+
+
+def test_the_gradient_of_a_sigmoid_is_finite():
+    with oxtrace.trace() as g:
+        g.output("y", g.input("x", np.float32, [5]).sigmoid())
+    x = torch.tensor([-1e9, -100, -3, 0, 100], requires_grad=True)
+    ours, theirs = (torch.autograd.grad(f(x).sum(), x) for f in (oxtrace.torch.to_module(g), torch.sigmoid))
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested")
+@pytest.mark.parametrize("options", [{}, {"norm_first": True}, {"nhead": 1}, {"activation": "gelu"}])
+@pytest.mark.parametrize("has_norm", [False, True])
+@pytest.mark.parametrize("is_wrapped", [False])
+def test_an_encoder_gives_padded_positions_as_torch_does_in_inference(options, has_norm, is_wrapped):
+    def encoder(nn):
+        layer = nn.TransformerEncoderLayer(8, **{"nhead": 2} | options, dim_feedforward=8, batch_first=True)
+        return nn.TransformerEncoder(layer, 2, nn.LayerNorm(8) if has_norm else None)
+
+    torch.manual_seed(0)
+    reference, port, x = encoder(torch.nn).eval(), encoder(oxtrace.nn), torch.randn(2, 3, 8)
+    for parameter in reference.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    port.load_state_dict(reference.state_dict())
+    with oxtrace.trace() as g:
+        inputs = g.input("x", np.float32, ["b", "n", 8]), None, g.input("padding", bool, ["b", "n"])
+        g.output("y", (oxtrace.torch.wrap(reference) if is_wrapped else port)(*inputs))
+    for padding in torch.tensor([[[0, 0, 0], [0, 1, 1]], [[0, 0, 1], [1, 0, 0]]]).bool():
+        with torch.no_grad():
+            expected = reference(x, None, padding)
+        (actual,) = session(g).run(None, {"x": x.numpy(), "padding": padding.numpy()})
+        np.testing.assert_allclose(actual, expected, atol=1e-4)
+        assert oxtrace.torch.compare(port, reference, x, None, padding).ok

@@ -77,6 +77,7 @@ gelu(x); gelu(x, 1.41); gelu(x, one=2); gelu(d); gelu(i.float()); gelu(x + w); F
 tanh_gelu(x); tanh_gelu(x, 2); tanh_gelu(h.float()); tanh_gelu(d); x * (x * 1.702).sigmoid(); F.silu(d)
 attend(x * 0.5); attend(q * 0.5); attend(q / 3 * s); (u := x * 0.5) * 2 @ u @ u; (u := x / 3).mT / 2 @ u
 (d * 0.1) @ d; i * 2 @ i; x * (one * 2) @ y; x @ y * 2 @ y; x.mT @ v; m.T @ v; m.T.relu() @ w; v @ x.mT
+attend(x * one[0])
 x[:, :3].mT @ v[:3]; x.mT.double() @ d; x.transpose(0, 1) @ W; h.transpose(0, 1) @ W.half(); m.T @ W + b
 F.linear(m, W, b).sigmoid().log(); F.elu(F.linear(m, W, b)); x.half().float(); x.long().float()
 1 / x * y; one / x * y; 1 / x * (y.exp() + 0.0); y.exp() * one[0] * (1 / x); 1 / v * x

@@ -1,17 +1,37 @@
-// The sigmoid. onnxruntime's Sigmoid is only within 2e-7 of it: 0 from -18 down, and at times above 1. Either
-// makes the logarithm of a probability infinite or NaN. So it is written out, except as the gate of a SiLU.
+// The sigmoid and tanh. onnxruntime's are only within 2e-7 of them: its Sigmoid is 0 from -18 down, and both
+// are at times above 1. That makes `log(p)`, `log(1 - p)` or `atanh` infinite or NaN. So they take more
+// nodes, except inside a SiLU or a GELU, which runtimes fuse.
+#include <math.h>
+
 #include "tensor/tensor.h"
 
+// Whether it is a product with the square root of 2 / pi, within that many products.
+static bool is_inside_gelu(const ox_graph *g, ox_id value, int depth) {
+    const ox_value *found = ox_value_at(g, value);
+    if (found->content && found->content->is_real && found->content->count == 1)
+        return fabs(found->content->items[0].real - 0.79788456) < 1e-4;
+    const ox_node *product = depth ? ox_producer(g, value, OX_OP_Mul) : NULL;
+    return product && (is_inside_gelu(g, ox_node_inputs(g, product)[0], depth - 1) ||
+                       is_inside_gelu(g, ox_node_inputs(g, product)[1], depth - 1));
+}
+
 ox_id ox_tensor_sigmoid(ox_graph *g, int variant, const ox_operand *args) {
-    (void)variant;
+    ox_op op = (ox_op)variant;
     ox_id x = ox_operand_value(g, &args[0], OX_UNDEFINED);
     ox_dtype dtype = ox_type_of(g, x)->dtype;
     if (dtype == OX_BOOL || ox_dtype_is_integer(dtype))
         dtype = OX_FLOAT32;
-    if (dtype == OX_FLOAT16 || !ox_dtype_is_float(dtype)) // float16 is too coarse to show it
-        return OX_EMIT(g, Sigmoid, ox_arg(x));
+    bool is_too_coarse = dtype == OX_FLOAT16 || (dtype == OX_BFLOAT16 && op == OX_OP_Tanh); // to show it
+    if (is_too_coarse || !ox_dtype_is_float(dtype) || (op == OX_OP_Tanh && is_inside_gelu(g, x, 2)))
+        return ox_tensor_unary(g, op, args);
+    if (op == OX_OP_Tanh)
+        return OX_EMIT(g, Clip, ox_arg(ox_tensor_unary(g, op, args)), ox_named("min", ox_arg_real(-1)),
+                       ox_named("max", ox_arg_real(1)));
     x = ox_tensor_cast(g, x, ox_tensor_working_dtype(g, OX_OP_Exp, dtype));
-    ox_id odds = OX_EMIT(g, Exp, ox_arg(OX_EMIT(g, Neg, ox_arg(x))));
+    // The cap is the first number whose exponential is infinite. It changes no result, but past it the
+    // gradient would be zero times infinity.
+    ox_operand cap = ox_named("max", ox_arg_real(dtype == OX_FLOAT64 ? 709.7827128933841 : 88.72284));
+    ox_id odds = OX_EMIT(g, Exp, ox_arg(OX_EMIT(g, Clip, ox_arg(OX_EMIT(g, Neg, ox_arg(x))), cap)));
     ox_id total = OX_EMIT(g, Add, ox_arg(odds), ox_arg_int(1));
     return ox_tensor_cast(g, OX_EMIT(g, Reciprocal, ox_arg(total)), dtype);
 }
@@ -32,7 +52,8 @@ static ox_id logit_of(const ox_graph *g, ox_id value) {
     if (one->kind != OX_VALUE_DATA || one->name || one->type->rank || !one->content ||
         one->content->items[0].real != 1)
         return 0;
-    return before(g, before(g, terms[0], OX_OP_Exp), OX_OP_Neg);
+    ox_id capped = before(g, before(g, terms[0], OX_OP_Exp), OX_OP_Clip);
+    return before(g, capped, OX_OP_Neg);
 }
 
 static bool is_multiple(const ox_graph *g, ox_id value, ox_id x) {

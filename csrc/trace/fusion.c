@@ -47,7 +47,7 @@ static ox_id passed_on(const ox_graph *g, const ox_node *node) {
 static const ox_node *source(const ox_graph *g, ox_id value, ox_op op) {
     for (int step = 0; step < FARTHEST && ox_value_at(g, value)->kind == OX_VALUE_NODE; step++) {
         const ox_node *node = ox_node_at(g, ox_value_at(g, value)->origin);
-        if (node->schema->op == op && (op == OX_OP_Div || !passed_on(g, node)))
+        if (node->schema->op == op && (op == OX_OP_Mul || op == OX_OP_Div || !passed_on(g, node)))
             return node;
         value = passed_on(g, node);
     }
@@ -183,14 +183,16 @@ static ox_results unfused_batch_move(ox_graph *g, const ox_node_spec *spec) {
 
 // If the value, but for transposes, is a tensor times or over one number: that tensor. Else 0.
 static ox_id unscaled(ox_graph *g, ox_id value) {
-    const ox_node *node;
-    for (int step = 0; step < FARTHEST && (node = source(g, value, OX_OP_Transpose)); step++)
-        value = input_of(g, node, 0);
-    node = source(g, value, OX_OP_Mul);
-    if (node && ox_type_size(g, ox_type_of(g, input_of(g, node, 0))) == 1)
-        return input_of(g, node, 1);
-    node = node ? node : source(g, value, OX_OP_Div);
-    return node && ox_type_size(g, ox_type_of(g, input_of(g, node, 1))) == 1 ? input_of(g, node, 0) : 0;
+    for (int step = 0; step < FARTHEST && value; step++) {
+        const ox_node *product = source(g, value, OX_OP_Mul);
+        const ox_node *node = product ? product : source(g, value, OX_OP_Div);
+        if (product && ox_type_size(g, ox_type_of(g, input_of(g, node, 0))) == 1)
+            return input_of(g, node, 1);
+        if (node)
+            return ox_type_size(g, ox_type_of(g, input_of(g, node, 1))) == 1 ? input_of(g, node, 0) : 0;
+        value = input_of(g, source(g, value, OX_OP_Transpose), 0);
+    }
+    return 0;
 }
 
 ox_results ox_repair_matmul(ox_graph *g, const ox_node_spec *spec) {

@@ -138,6 +138,14 @@ static ox_results repair_mean_variance_norm(ox_graph *g, const ox_node_spec *spe
     return ox_only_result(g, OX_EMIT(g, Div, centred, ox_arg(spread)));
 }
 
+// In opset 18, onnxruntime runs float16 through the function that defines the op, whose Exp overflows.
+static ox_results repair_log_of_exp(ox_graph *g, const ox_node_spec *spec) {
+    if (g->opset != 18 || ox_spec_value(g, spec, 0)->type->dtype != OX_FLOAT16)
+        return untouched;
+    ox_results wide = ox_append_with(g, spec, 0, ox_cast(g, spec->inputs[0], OX_FLOAT32));
+    return ox_only_result(g, ox_cast(g, ox_result(wide, 0), OX_FLOAT16));
+}
+
 // onnx wants indices of rank 1 or more, and to see that the values are a vector.
 static ox_results repair_one_hot(ox_graph *g, const ox_node_spec *spec) {
     if (is_unranked(ox_spec_value(g, spec, 2)->type))
@@ -256,8 +264,10 @@ ox_repair *const ox_repairs[OX_OP_COUNT + 1] = {
     [OX_OP_OneHot] = repair_one_hot,
     [OX_OP_Pad] = repair_pad,
     [OX_OP_QLinearConv] = ox_repair_auto_pad,
+    [OX_OP_ReduceLogSumExp] = repair_log_of_exp,
     [OX_OP_Resize] = repair_resize,
     [OX_OP_STFT] = repair_stft,
+    [OX_OP_Softplus] = repair_log_of_exp,
     [OX_OP_Split] = repair_split,
     [OX_OP_StringNormalizer] = repair_string_normalizer,
     [OX_OP_TopK] = repair_top_k,

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oxtrace.nn import functional as F
+from oxtrace.nn.functional._activation import exponential_linear
 from oxtrace.torch._private import aten
 
 
@@ -66,6 +67,10 @@ def _flash_attention(
     return result, None
 
 
+def _elu(x: Any, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Any:
+    return exponential_linear(x, alpha, scale, input_scale)
+
+
 def _pad(mode: str) -> Callable[..., Any]:
     return lambda x, pads, value=None: F.pad(x, pads, mode, value)
 
@@ -92,6 +97,10 @@ LOWERINGS: dict[Any, Callable[..., Any]] = {
     aten._embedding_bag.default: _embedding_bag,
     aten._embedding_bag_forward_only.default: _embedding_bag,
     aten._scaled_dot_product_flash_attention_for_cpu.default: _flash_attention,
+    aten.elu.default: _elu,
+    aten.selu.default: F.selu,
+    aten.celu.default: F.celu,
+    aten.glu.default: F.glu,
     aten.im2col.default: F.unfold,
     aten.col2im.default: F.fold,
     aten.pad.default: F.pad,
