@@ -21,11 +21,11 @@ aten = torch.ops.aten
 
 def torchs_state():
     return [
-        *(getattr(owner, name) for owner, name, _ in _private.ANSWERS),
-        vars(nn.Module)["__call__"],
+        *((getattr(owner, name), getattr(owner, name).__code__) for owner, name, _ in _private.ANSWERS),
+        dict(vars(nn.Module)),
         vars(torch.autograd.Function)["apply"],
         vars(_private.SCRIPT_FUNCTION)["__call__"],
-        (torch.cond, torch.while_loop, torch.vmap, torch.func.vmap),
+        [function.__code__ for function in (torch.cond, torch.while_loop, _private.VMAP)],
         (torch.is_grad_enabled(), torch.compiler.is_compiling(), torch._C._is_torch_function_enabled()),
         (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),
         hasattr(oxtrace.Tensor, "__torch_function__"),
@@ -56,10 +56,16 @@ def test_threads_trace_and_compute_side_by_side():
     all_inside = threading.Barrier(3, timeout=60)
     before = torchs_state()
 
+    have_met = set()
+
     def function(x):
-        all_inside.wait()
+        is_first_run = threading.get_ident() not in have_met
+        have_met.add(threading.get_ident())
+        if is_first_run:
+            all_inside.wait()
         result = model(x), torch.compiler.is_compiling()
-        all_inside.wait()
+        if is_first_run:
+            all_inside.wait()
         return result
 
     with ThreadPoolExecutor(2) as pool:

@@ -188,7 +188,32 @@ static PyObject *sym_max(PyObject *Py_UNUSED(module), PyObject *const *args, Py_
     return extreme(ox_sym_max, Py_GT, args, count);
 }
 
+static ox_sym number_for(void *context, ox_sym symbol) {
+    PyObject *const *args = context;
+    PyObject *dim = PyErr_Occurred() ? NULL : oxpy_wrap_sym(((oxpy_dim *)args[0])->graph, symbol);
+    PyObject *number = dim ? PyObject_CallOneArg(args[1], dim) : NULL;
+    int64_t value = number ? PyLong_AsLongLong(number) : 0;
+    Py_XDECREF(dim);
+    Py_XDECREF(number);
+    return PyErr_Occurred() ? OX_UNKNOWN : ox_sym_of(value);
+}
+
+// evaluate(dim, function): its value, where the function gives an int for each of its symbols.
+static PyObject *evaluate(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    if (!oxpy_expect_arguments(count, 2))
+        return NULL;
+    if (!is_dim(args[0]))
+        return PyErr_Format(oxpy.errors[OX_E_DTYPE], "expected a Dim, not %R", args[0]);
+    const oxpy_dim *dim = (oxpy_dim *)args[0];
+    oxpy_call call = oxpy_begin_on(dim->graph);
+    ox_sym value = ox_sym_substitute(&call.g->syms, &call.g->syms, dim->sym, number_for, (void *)args);
+    if (!ox_sym_is_const(value) && !PyErr_Occurred())
+        PyErr_SetString(PyExc_ArithmeticError, "a size overflows, or is divided by zero");
+    return oxpy_end(&call, PyErr_Occurred() ? NULL : PyLong_FromLongLong(value));
+}
+
 PyMethodDef oxpy_dim_functions[] = {
+    {"evaluate", OXPY_METHOD(evaluate), METH_FASTCALL, NULL},
     {"sym_min", OXPY_METHOD(sym_min), METH_FASTCALL, "sym_min(a, b, /)\n--\n\nThe smaller of two sizes."},
     {"sym_max", OXPY_METHOD(sym_max), METH_FASTCALL, "sym_max(a, b, /)\n--\n\nThe larger of two sizes."},
     {0},

@@ -25,37 +25,82 @@ static void leave(PyObject *items) {
     Py_DECREF(items);
 }
 
-typedef PyObject *leaf_mapper(PyObject *context, PyObject *leaf);
+typedef PyObject *mapper(PyObject *context, PyObject *tree);
 
-static PyObject *map(leaf_mapper *mapper, PyObject *context, PyObject *tree) {
-    if (is_leaf(tree))
-        return mapper(context, tree);
-    PyObject *items = enter(tree);
+static PyObject *with_items(PyObject *nest, PyObject *items) {
+    if (nest == Py_None || PyList_CheckExact(nest))
+        return Py_NewRef(nest == Py_None ? nest : items);
+    if (PyTuple_CheckExact(nest))
+        return PyList_AsTuple(items);
+    if (!PyDict_CheckExact(nest))
+        return oxpy_call_python("_tree", "with_items", (PyObject *[]){nest, items}, 2, NULL);
+    PyObject *dict = PyDict_New();
+    PyObject *key;
+    for (Py_ssize_t i = 0, at = 0; dict && i < PyList_GET_SIZE(items) && PyDict_Next(nest, &at, &key, NULL);
+         i++)
+        if (PyDict_SetItem(dict, key, PyList_GET_ITEM(items, i)) < 0)
+            Py_CLEAR(dict);
+    return dict;
+}
+
+static PyObject *map_items(mapper *map, PyObject *context, PyObject *nest) {
+    PyObject *items = enter(nest);
     if (!items)
         return NULL;
     bool ok = true;
     for (Py_ssize_t i = 0; ok && i < PyList_GET_SIZE(items); i++) {
-        PyObject *item = map(mapper, context, PyList_GET_ITEM(items, i));
+        PyObject *item = map(context, PyList_GET_ITEM(items, i));
         ok = item && PyList_SetItem(items, i, item) == 0;
     }
-    PyObject *mapped = !ok                       ? NULL
-                       : tree == Py_None         ? Py_NewRef(tree)
-                       : PyList_CheckExact(tree) ? Py_NewRef(items)
-                       : PyTuple_CheckExact(tree)
-                           ? PyList_AsTuple(items)
-                           : oxpy_call_python("_tree", "with_items", (PyObject *[]){tree, items}, 2, NULL);
+    PyObject *mapped = ok ? with_items(nest, items) : NULL;
     leave(items);
     return mapped;
 }
 
-// map_leaves(function, tree)
-static PyObject *map_leaves(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    return oxpy_expect_arguments(count, 2) && oxpy_check_nest(args[1])
-               ? map(PyObject_CallOneArg, args[0], args[1])
-               : NULL;
+static PyObject *call_on_leaves(PyObject *function, PyObject *tree) {
+    return is_leaf(tree) ? PyObject_CallOneArg(function, tree) : map_items(call_on_leaves, function, tree);
 }
 
-static PyObject *next_leaf(PyObject *iterator, PyObject *Py_UNUSED(leaf)) {
+// map_leaves(function, tree)
+static PyObject *map_leaves(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return oxpy_expect_arguments(count, 2) && oxpy_check_nest(args[1]) ? call_on_leaves(args[0], args[1])
+                                                                       : NULL;
+}
+
+static bool is_atom(PyObject *object) {
+    return object == Py_None || PyLong_CheckExact(object) || PyFloat_CheckExact(object) ||
+           PyBool_Check(object) || PyUnicode_CheckExact(object) || object == Py_Ellipsis;
+}
+
+// The arguments of a call as a nest: a slice has three items, and Python's numbers and strings are passed
+// over.
+static PyObject *map_argument(PyObject *function, PyObject *value) {
+    if (is_atom(value))
+        return Py_NewRef(value);
+    if (PySlice_Check(value)) {
+        const PySliceObject *slice = (PySliceObject *)value;
+        PyObject *start = map_argument(function, slice->start);
+        PyObject *stop = start ? map_argument(function, slice->stop) : NULL;
+        PyObject *step = stop ? map_argument(function, slice->step) : NULL;
+        PyObject *mapped = step ? PySlice_New(start, stop, step) : NULL;
+        Py_XDECREF(start);
+        Py_XDECREF(stop);
+        Py_XDECREF(step);
+        return mapped;
+    }
+    if (!is_sequence(value) && !PyDict_CheckExact(value))
+        return PyObject_CallOneArg(function, value);
+    return map_items(map_argument, function, value);
+}
+
+// map_operands(value, function)
+static PyObject *map_operands(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return oxpy_expect_arguments(count, 2) ? map_argument(args[1], args[0]) : NULL;
+}
+
+static PyObject *take_leaves(PyObject *iterator, PyObject *tree) {
+    if (!is_leaf(tree))
+        return map_items(take_leaves, iterator, tree);
     PyObject *next = PyIter_Next(iterator);
     if (!next && !PyErr_Occurred())
         PyErr_SetString(oxpy.errors[OX_E_TRACE], "a list or dict grew while its tensors were being traced");
@@ -66,7 +111,7 @@ static PyObject *next_leaf(PyObject *iterator, PyObject *Py_UNUSED(leaf)) {
 static PyObject *with_leaves(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     PyObject *iterator =
         oxpy_expect_arguments(count, 2) && oxpy_check_nest(args[0]) ? PyObject_GetIter(args[1]) : NULL;
-    PyObject *tree = iterator ? map(next_leaf, iterator, args[0]) : NULL;
+    PyObject *tree = iterator ? take_leaves(iterator, args[0]) : NULL;
     Py_XDECREF(iterator);
     return tree;
 }
@@ -113,9 +158,7 @@ static PyObject *leaves_like(PyObject *Py_UNUSED(module), PyObject *const *args,
 }
 
 PyMethodDef oxpy_tree_functions[] = {
-    {"leaves", leaves, METH_O, NULL},
-    OXPY_FAST("leaves_like", leaves_like),
-    OXPY_FAST("map_leaves", map_leaves),
-    OXPY_FAST("with_leaves", with_leaves),
-    {0},
+    {"leaves", leaves, METH_O, NULL},      OXPY_FAST("leaves_like", leaves_like),
+    OXPY_FAST("map_leaves", map_leaves),   OXPY_FAST("map_operands", map_operands),
+    OXPY_FAST("with_leaves", with_leaves), {0},
 };

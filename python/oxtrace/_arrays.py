@@ -85,6 +85,8 @@ def as_operand(value: Any) -> Any:
     """The same operand in a form that the core knows."""
     if isinstance(value, float):
         return float(value)
+    if hasattr(value, "__oxtrace_tensor__"):  # the core asks only its class
+        return value.__oxtrace_tensor__()
     if isinstance(value, range):
         return list(_core.check_nest(value))
     if is_proto(value, "TypeProto"):

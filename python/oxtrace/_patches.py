@@ -2,9 +2,63 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+import types
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, NamedTuple, TypeAlias
+
+Decorator: TypeAlias = Callable[[Any], Any]
+
+
+class Patch(NamedTuple):
+    owner: Any
+    name: str
+    value: Any
+
+
+def copy_of(function: Any) -> Any:
+    """A function that keeps the code which this one has now."""
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _code_calling(target: Any, free_variables: int) -> types.CodeType:
+    """Code that hands its arguments on. It has to fit the closure of the function that gets it."""
+    names = ", ".join(f"_{index}" for index in range(free_variables))
+    source = f"lambda {names}: lambda *args, **kwargs: (..., {names})[args is None](*args, **kwargs)"
+    code: types.CodeType = eval(compile(source, __file__, "eval"))(*[None] * free_variables).__code__
+    swap = {...: target, (...,): (target,)}
+    return code.replace(co_consts=tuple(swap.get(x, x) for x in code.co_consts))
+
+
+def decorating(owner: Any, name: str, decorate: Decorator) -> Patch:
+    """A Python function gets other code, so that it is replaced wherever it has been imported to."""
+    original = inspect.getattr_static(owner, name)
+    if inspect.isfunction(original):
+        code = _code_calling(decorate(copy_of(original)), len(original.__closure__ or ()))
+        return Patch(original, "__code__", code)
+    if isinstance(original, classmethod):
+        return Patch(owner, name, classmethod(decorate(original.__func__)))
+    return Patch(owner, name, decorate(original))
+
+
+@contextmanager
+def applied(patches: Iterable[Patch]) -> Iterator[None]:
+    with ExitStack() as undo:
+        for owner, name, value in patches:
+            if name == "__code__":
+                undo.callback(setattr, owner, name, owner.__code__)
+            elif name in vars(owner):
+                undo.callback(setattr, owner, name, vars(owner)[name])
+            else:
+                undo.callback(delattr, owner, name)
+            setattr(owner, name, value)
+        yield
 
 
 class Shared:

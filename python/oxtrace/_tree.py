@@ -1,4 +1,4 @@
-"""Nests of tuples, lists and dicts. The core walks them; dicts and subclasses are put together here."""
+"""Nests of tuples, lists and dicts. The core walks them; subclasses are put together here."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ __all__ = ["leaves", "leaves_like", "map_leaves", "with_leaves"]
 
 
 def with_items(nest: Any, items: list[Any]) -> Any:
+    if type(nest).__module__ == "torch":  # a torch.Size, which holds only ints
+        return tuple(items)
     if not isinstance(nest, dict):
         return nest._make(items) if hasattr(nest, "_make") else type(nest)(items)
     mapped = copy.copy(nest)

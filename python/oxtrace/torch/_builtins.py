@@ -1,4 +1,4 @@
-"""`len`, `min`, `max` and `isinstance` for traced code. They treat symbolic numbers as Python's own."""
+"""`len`, `min` and `max` for traced code. They treat symbolic numbers as Python's own."""
 
 from __future__ import annotations
 
@@ -9,19 +9,13 @@ from typing import Any
 
 import torch
 
-from oxtrace.torch._numbers import Real, Size, Truth
+from oxtrace.torch._numbers import Size
 from oxtrace.torch._path import OURS
 from oxtrace.torch._traced import Traced
-
-_NUMBERS = (Size, Real, Truth)
 
 
 def _len(value: Any, /) -> Any:
     return value.shape[0] if type(value) is Traced and value.ndim else len(value)
-
-
-def _isinstance(value: Any, kinds: Any, /) -> bool:
-    return isinstance(value, kinds) or (type(value) in _NUMBERS and isinstance(value.node.kind(), kinds))
 
 
 def _extreme(python: Callable[..., Any], symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -37,7 +31,6 @@ def _extreme(python: Callable[..., Any], symbolic: Callable[[Any, Any], Any]) ->
 
 _SHADOWS = {
     "len": _len,
-    "isinstance": _isinstance,
     "min": _extreme(min, torch.sym_min),
     "max": _extreme(max, torch.sym_max),
 }

@@ -9,8 +9,9 @@ import torch
 
 import oxtrace
 from oxtrace import _core
+from oxtrace._core import map_operands
 from oxtrace.torch import _own
-from oxtrace.torch._objects import mapped, operands_in
+from oxtrace.torch._objects import operands_in
 from oxtrace.torch._traced import Traced, tensors_in
 
 if TYPE_CHECKING:
@@ -62,7 +63,9 @@ def lower(run: Run, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str,
 
     def part(values: Any, index: int) -> Any:
         is_complex = (x.dtype.is_complex for x in given)
-        return mapped(values, lambda x: x[..., index] if type(x) is _core.Tensor and next(is_complex) else x)
+        return map_operands(
+            values, lambda x: x[..., index] if type(x) is _core.Tensor and next(is_complex) else x
+        )
 
     def pair(operand: Any, value: Any) -> Pair:
         if isinstance(operand, Traced) and operand.dtype.is_complex:

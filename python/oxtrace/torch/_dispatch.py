@@ -33,7 +33,13 @@ _FOR_AUTOGRAD = {"requires_grad_", "retain_grad", "register_hook", "share_memory
 _IN_PLACE = {"__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__", "__ifloordiv__", "__imod__"}
 _IN_PLACE |= {"__ipow__", "__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__"}
 _IN_PLACE |= {"__setitem__", "__set__"}
+_RANDOM_IN_TRAINING = ("dropout", "rrelu", "attention", "lstm", "gru", "rnn_")
+_FOR_GRADIENTS = {"grad", "backward", "_make_dual", "_unpack_dual", "_fw_primal"}
 _INDEXING = ("__getitem__", "__setitem__")
+
+
+_DETACHING = {torch.detach, torch.Tensor.detach, torch.Tensor.data.__get__}  # type: ignore[attr-defined]
+_REQUIRES_GRAD = torch.Tensor.requires_grad.__get__  # type: ignore[attr-defined]
 
 
 class Plan(NamedTuple):
@@ -44,6 +50,7 @@ class Plan(NamedTuple):
     takes_parameters: bool
     is_torch: bool
     is_query: bool
+    is_layout_query: bool  # which has a lowering
     is_random: bool
     is_pointwise: bool
     is_in_place: bool
@@ -77,7 +84,10 @@ def plan_for(function: Any) -> Plan:
         _own.takes_parameters(own),
         is_torch,
         is_query=name in _QUERIES or (name == "__get__" and not _own.is_tensor_property(function)),
-        is_random=is_torch and _has_tag(name, torch.Tag.nondeterministic_seeded),
+        is_layout_query=name == "is_contiguous" and own is not None,
+        is_random=is_torch
+        and _has_tag(name, torch.Tag.nondeterministic_seeded)
+        and not any(part in name for part in _RANDOM_IN_TRAINING),
         is_pointwise=is_torch
         and (_has_tag(name, torch.Tag.pointwise) or (name.endswith("__") and name not in _INDEXING)),
         is_in_place=name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")),
@@ -96,12 +106,25 @@ def refuse_training(name: str, arguments: dict[str, Any]) -> None:
         )
 
 
+def no_gradients() -> TraceError:
+    return TraceError(
+        f"{users_line()} takes a gradient, and a model is for inference; write the derivative out with "
+        "torch's functions, or swap that module with wrap(..., replace=...)"
+    )
+
+
+def query(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if function == _REQUIRES_GRAD and type(args[0]) is Traced:  # autograd takes a False for a zero gradient
+        return args[0].needs_gradient and (args[0].dtype.is_floating_point or args[0].dtype.is_complex)
+    return function(*args, **kwargs)
+
+
 def try_own(run: Run, function: Any, args: Any, kwargs: Any, refusals: list[Exception]) -> Any:
     """The result of oxtrace's own function, or DECLINED if that cannot honour these arguments."""
     plan = plan_for(function)
     if plan.own is None or (run.has_complex and involves_complex((args, kwargs))):
         return DECLINED
-    target = None
+    target, kwargs_need_gradient = None, kwargs.get("requires_grad")
     if kwargs:
         kwargs = _own.effective(kwargs)
         if "out" in kwargs or getattr(kwargs.get("dtype"), "is_complex", False):
@@ -121,6 +144,8 @@ def try_own(run: Run, function: Any, args: Any, kwargs: Any, refusals: list[Exce
         return DECLINED
     if result is NotImplemented:
         return DECLINED
+    if kwargs_need_gradient and type(result) is Traced:
+        result.needs_gradient = True
     if plan.name in ("equal", "allclose") and isinstance(result, Traced):  # a Python bool in torch
         return bool(result) if isinstance(function, _private.OpOverload) else result.item()
     if isinstance(result, tuple) and hasattr(result, "_fields"):
@@ -164,7 +189,9 @@ def _arange_of_reals(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return run.trace(torch.Tensor.to, (run.trace(torch.arange, tuple(map(bound, args)), keywords), dtype), {})
 
 
-def _for_autograd(run: Run, function: Any, name: str, args: tuple[Any, ...]) -> Any:
+def _for_autograd(run: Run, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if name == "requires_grad_" or (name == "__set__" and function.__self__.__name__ == "requires_grad"):
+        args[0].needs_gradient = (*args[1:], *kwargs.values(), True)[0]
     if name == "__set__" and function.__self__.__name__ == "data" and args[0] is not args[1]:
         target, source = args
         is_input_or_weight = not isinstance(target.source, Call)
@@ -184,9 +211,14 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         target = args[0] if plan.is_in_place else None
         return run.record_users(function, session.lowerings[function], args, kwargs, target)
     if name in _FOR_AUTOGRAD:
-        return _for_autograd(run, function, name, args)
-    if plan.is_query and not (name == "is_contiguous" and plan.own):
-        return function(*args, **kwargs)
+        return _for_autograd(run, function, name, args, kwargs)
+    if function in _DETACHING and args[0].needs_gradient and torch.is_grad_enabled():
+        with torch.no_grad():  # otherwise it is the very same tensor
+            return run.trace(torch.Tensor.__getitem__, (args[0], ...), {})
+    if name in _FOR_GRADIENTS and plan.is_torch:
+        raise no_gradients()
+    if plan.is_query and not plan.is_layout_query:
+        return query(function, args, kwargs)
     if name in vars(Traced) and args and type(args[0]) is Traced:  # item, __bool__ and the like, of a weight
         return getattr(args[0], name)(*args[1:], **kwargs)
     if name == "scaled_dot_product_attention":

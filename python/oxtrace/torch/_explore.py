@@ -1,35 +1,38 @@
 """Follows both sides of each branch on something that is not known until the model runs.
 
-No size is ever assumed. A side that raises is one that torch refuses too. If one pass computes the right
+No size is ever assumed. A side on which plain torch fails becomes a guard. If one pass computes the right
 results for all the others, it is the model. Otherwise the model gets an If on the size; a branch on data
 raises.
 """
 
 from __future__ import annotations
 
-import dis
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import oxtrace
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor
-from oxtrace._errors import ShapeError, TraceError
-from oxtrace.torch import _private
-from oxtrace.torch._facts import Claim
+from oxtrace._errors import TraceError
+from oxtrace.torch import _guards
+from oxtrace.torch._guards import Failure
 from oxtrace.torch._node import holds
-from oxtrace.torch._objects import Snapshot
-from oxtrace.torch._path import OURS, Path, Place, Question
+from oxtrace.torch._path import Answer, Path, Place, Question
+from oxtrace.torch._random import Seeded
 from oxtrace.torch._run import Run
-from oxtrace.torch._same import Comparison
+from oxtrace.torch._same import Outcome
+
+if TYPE_CHECKING:
+    from oxtrace.torch._session import Session
 
 _MOST_PASSES = 256
 _DEEPEST_IF = 3
 
-Given = tuple[tuple[Claim, bool], ...]
+_T = TypeVar("_T")
+Given = tuple[Answer, ...]
 
 
-class _NeedsBranch(BaseException):
+class _TakeBack(BaseException):
     pass
 
 
@@ -37,142 +40,155 @@ class _OneSided(BaseException):
     """torch refuses all sizes on one side of the branch."""
 
 
-class Outcome(NamedTuple):
-    run: Run
-    snapshot: Snapshot  # of the result and the arguments
-    traced: list[Any]  # its leaves as torch code sees them
-    leaves: list[Any]  # and as oxtrace code does
-    written_inputs: list[tuple[Tensor, Tensor]]  # with their values at the end
+def tentatively(function: Callable[[], _T], keeps: Callable[[_T], bool]) -> _T:
+    """Calls the function, and takes its nodes back unless `keeps` says so of its result."""
 
-    def covers(self, other: Outcome) -> bool:
-        if self is other:
-            return True
-        order = self.snapshot.order, other.snapshot.order
-        return self.snapshot.outline == other.snapshot.outline and Comparison(self.run, other.run).agrees(
-            *(
-                [x for x in side.traced if id(x) not in ids]
-                for side, ids in zip((self, other), order, strict=True)
-            )
-        )
+    def call() -> _T:
+        result = function()
+        if not keeps(result):
+            raise _TakeBack(result)
+        return result
+
+    try:
+        return _core.atomically(call)  # type: ignore[no-any-return]
+    except _TakeBack as signal:
+        return signal.args[0]  # type: ignore[no-any-return]
 
 
-def _is_refusal(error: Exception, run: Run) -> bool:
-    """Whether torch would raise too on this path, and not only when it is traced."""
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    if last is None or not (run.path.answers or run.path.facts):
-        return False
-    code = last.tb_frame.f_code
-    if code.co_filename.startswith((OURS, _private.OP_CALLS)) or isinstance(error, TraceError):
-        if type(error) in (RuntimeError, IndexError):  # a check in torch's C++
-            return not run.path.calls_since_answer or run.has_empty_input()
-        # Sizes that cannot agree, after the code has taken an empty input for a missing one.
-        return isinstance(error, ShapeError) and run.has_empty_input()
-    is_deliberate = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    is_beside_it = any(code is question.place[0] for question, _ in run.path.answers[-1:])
-    return is_deliberate and (is_beside_it or not run.path.calls_since_answer)
+class _Choice(NamedTuple):
+    outcomes: list[Outcome]  # only the nodes of the first are in the graph
+    failures: list[Failure]
+    chosen: Outcome | None
 
 
 class Explorer:
-    def __init__(self, start: Callable[[Path], Run], finish: Callable[[Run], Outcome]) -> None:
-        self._start, self._finish = start, finish
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._passes = 0
         self._has_traced = False
 
-    def _attempt(self, given: Given, script: Mapping[Place, bool]) -> tuple[Path, Outcome | Exception]:
+    def _attempt(
+        self, given: Given, script: Mapping[Place, bool], seeded: frozenset[int] = frozenset()
+    ) -> tuple[Path, Outcome | Exception]:
+        """One pass, checked at witness sizes. An exception is returned if plain torch raises too."""
         self._passes += 1
-        path = Path(given, script)
-        run = self._start(path)
+        run = Run(self._session, path := Path(given, script), seeded)
         try:
-            outcome = self._finish(run)
+            outcome = self._session.trace(run)
         except Exception as error:
-            if isinstance(error, TypeError) and "not Truth" in str(error) and path.last_question:
+            # torch's functions take no symbolic bool, but a scripted answer is a plain one.
+            if type(error) is TypeError and path.last_question and path.last_question.claim:
                 path.decide(path.last_question)
             answers = {question.place: answer for question, answer in path.answers}
-            if isinstance(error, TypeError) and answers.keys() - script.keys():
-                return self._attempt(given, answers)  # now each comparison is a plain bool
-            if _is_refusal(error, run):
+            if isinstance(error, TypeError) and answers.keys() - script.keys() - path.required:
+                raise _Retry(answers, seeded) from None
+            if (path.answers or given) and self._session.fails_in_torch(run, error):
                 return path, error
             if not self._has_traced or not path.answers:
                 raise
             question = next((q for q, _ in reversed(path.answers) if q.place in script), path.answers[-1][0])
             raise question.error(f"one side cannot be traced ({error})") from error
+        try:
+            is_reachable = self._session.check(outcome)
+        except Seeded as signal:
+            raise _Retry(script, seeded | signal.args[0]) from None
+        if not is_reachable:
+            return path, (path.answers or given)[-1][0].error("no sizes were found that take this side")
         self._has_traced = True
         return path, outcome
 
-    def _outcomes(self, given: Given) -> list[Outcome]:
+    def _pass(self, given: Given, script: Mapping[Place, bool], *, keeps: bool) -> tuple[Path, Any]:
+        options: tuple[Any, ...] = (script,)
+        while True:
+            try:
+                return tentatively(
+                    lambda: self._attempt(given, *options),  # noqa: B023
+                    lambda found: keeps and isinstance(found[1], Outcome),
+                )
+            except _Retry as signal:
+                options = signal.args
+
+    def _outcomes(self, given: Given) -> tuple[list[Outcome], list[Failure]]:
         outcomes: list[Outcome] = []
-        refusals: list[Exception] = []
-        pending: list[tuple[dict[Place, bool], Question | None, Outcome | Exception | None]] = [
-            ({}, None, None)
-        ]
+        errors: list[Exception] = []
+        failures: list[Failure] = []
+        pending: list[tuple[dict[Place, bool], Question | None, Any]] = [({}, None, None)]
         while pending:
             script, turn, other_side = pending.pop()
             if turn and self._passes > _MOST_PASSES:
                 raise turn.error("there are too many such branches to follow them all")
-            path, outcome = self._attempt(given, script)
+            path, outcome = self._pass(given, script, keeps=not outcomes)
             if turn and not script.keys() <= {question.place for question, _ in path.answers}:
                 raise turn.error("takes another course each time that it is called")
             if isinstance(outcome, Exception):
-                refusals.append(outcome)
+                errors.append(outcome)
+                failures.append(tuple(path.answers))
             else:
                 outcomes.append(outcome)
-                if (
-                    turn
-                    and not turn.claim
-                    and isinstance(other_side, Outcome)
-                    and not other_side.covers(outcome)
-                ):
+                is_on_data = turn is not None and turn.claim is None and isinstance(other_side, Outcome)
+                if turn and is_on_data and not other_side.covers(outcome):
                     raise turn.error("its sides compute different things")
-            for question, answer in path.answers:
-                if question.place not in script:
+            for index, (question, answer) in enumerate(path.answers):
+                if question.place in path.required:
+                    failures.append((*path.answers[:index], (question, not answer)))
+                elif question.place not in script:
                     pending.append(({**script, question.place: not answer}, question, outcome))
                     script = {**script, question.place: answer}
         if not outcomes:
-            raise _OneSided(given[-1][1]) if given else refusals[0]
-        return outcomes
+            raise _OneSided(given[-1][1]) if given else errors[0]
+        return outcomes, failures
 
-    def _one_for_all(self, given: Given) -> Outcome | Exception:
-        try:
-            outcomes = self._outcomes(given)
-        except Exception as error:
-            return error
+    def _choose(self, given: Given) -> _Choice:
+        outcomes, failures = self._outcomes(given)
+        if not self._session.graph.guards:
+            failures = []
+        failures = _guards.simplified(failures, [outcome.run.path for outcome in outcomes])
+        checked = _guards.computed_places(failures)
         for candidate in outcomes:
-            if all(map(candidate.covers, outcomes)):
-                return candidate
-        question = _deciding_question(outcomes)
-        if question.claim is None or len(given) == _DEEPEST_IF or any(x.written_inputs for x in outcomes):
-            return question.error("its sides compute different things")
-        raise _NeedsBranch(question)
+            if all(candidate.covers(other, checked) for other in outcomes):
+                return _Choice(outcomes, failures, candidate)
+        return _Choice(outcomes, failures, None)
 
     def outcome(self, given: Given = ()) -> Outcome:
-        # Only this signal takes the passes' nodes back. A branch would share them, and they would always run.
-        try:
-            outcome = _core.atomically(self._one_for_all, given)
-        except _NeedsBranch as signal:
-            question = signal.args[0]
-        else:
-            if isinstance(outcome, Exception):
-                raise outcome
-            return outcome  # type: ignore[no-any-return]
-        return self._branch(question, question.claim, given)
+        outcomes, failures, chosen = tentatively(
+            lambda: self._choose(given), lambda choice: choice.chosen is choice.outcomes[0]
+        )
+        if chosen is None:
+            question = _deciding_question(outcomes, _guards.computed_places(failures))
+            is_deepest = len(given) == _DEEPEST_IF
+            if question.claim is None or is_deepest or any(x.written_tensors for x in outcomes):
+                raise question.error("its sides compute different things")
+            return self._branch(question, given)
+        others = [outcome for outcome in outcomes if outcome is not chosen]
+        if chosen is not outcomes[0]:
+            path = chosen.run.path
+            script = {q.place: answer for q, answer in path.answers if q.place not in path.required}
+            _, chosen = self._pass(given, script, keeps=True)
+            if isinstance(chosen, Exception):
+                raise chosen
+        for failure in failures:
+            _guards.guard_against(failure, chosen.run.path)
+        chosen.make_count(others, is_whole=not given)
+        return chosen
 
     def _only_side(self, given: Given, question: Question) -> Outcome:
         try:
-            return self.outcome(given)
+            outcome = self.outcome(given)
         except _OneSided:
             raise question.error("both sides raise") from None
+        _guards.guard_against(((question, not given[-1][1]),), outcome.run.path)
+        return outcome
 
-    def _branch(self, question: Question, claim: Claim, given: Given) -> Outcome:
+    def _branch(self, question: Question, given: Given) -> Outcome:
+        assert question.claim is not None
         try:
-            condition = holds(*claim)
+            condition = holds(*question.claim)
         except TraceError:  # the size depends on data, and is computed within the call
             raise question._replace(claim=None).error("its sides compute different things") from None
         sides: list[Outcome] = []
 
         def side(answer: bool) -> list[Tensor]:
-            sides.append(self.outcome((*given, (claim, answer))))
+            sides.append(self.outcome((*given, (question, answer))))
             if not _can_merge(sides[0], sides[-1]):
                 raise question.error("its sides return different kinds of things")
             return [leaf for leaf in sides[-1].leaves if isinstance(leaf, Tensor)]
@@ -180,7 +196,7 @@ class Explorer:
         try:
             merged = iter(oxtrace.cond(condition, lambda: side(True), lambda: side(False)))
         except _OneSided as signal:
-            return self._only_side((*given, (claim, not signal.args[0])), question)
+            return self._only_side((*given, (question, not signal.args[0])), question)
         pairs = [
             (a, b, next(merged) if isinstance(a, Tensor) else a)
             for a, b in zip(sides[0].leaves, sides[1].leaves, strict=True)
@@ -188,13 +204,17 @@ class Explorer:
         return sides[0]._replace(leaves=[a if a is b else either for a, b, either in pairs])
 
 
-def _deciding_question(outcomes: list[Outcome]) -> Question:
+class _Retry(BaseException):
+    """Holds the script and the seeded draws with which a pass is to be made again."""
+
+
+def _deciding_question(outcomes: Sequence[Outcome], checked: set[Place]) -> Question:
     """Of the pass that the first does not cover and that is most like it, the last answer that differs."""
     first = {question.place: answer for question, answer in outcomes[0].run.path.answers}
     turns = [
         [question for question, answer in other.run.path.answers if first.get(question.place) is (not answer)]
         for other in outcomes
-        if not outcomes[0].covers(other)
+        if not outcomes[0].covers(other, checked)
     ]
     return min(turns, key=len)[-1]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -27,10 +28,16 @@ def symbols(size: Dim) -> tuple[str, ...]:
     return _parse(str(2 * size))[0]  # a symbol is quoted only inside a larger expression
 
 
+def is_made_up(size: Dim) -> bool:
+    """Whether it has a symbol that the tracer made up, as for a size that depends on data."""
+    return any(name.startswith(_MADE_UP) for name in symbols(size))
+
+
 def substitute(size: Dim, value_of: Callable[[str], Any], least: Any = sym_min, most: Any = sym_max) -> Any:
     names, code = _parse(str(2 * size))
+    extremes = {"min": lambda *x: functools.reduce(least, x), "max": lambda *x: functools.reduce(most, x)}
     try:
-        return eval(code, {"s": [value_of(name) for name in names], "min": least, "max": most}) // 2
+        return eval(code, {"s": [value_of(name) for name in names], **extremes}) // 2
     except ZeroDivisionError:  # torch fails on such sizes too
         return Dim(f"{size} undefined", min=0) - Dim("undefined", min=0)
 

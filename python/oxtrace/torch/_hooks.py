@@ -14,58 +14,80 @@ import torch
 import oxtrace
 from oxtrace import _core
 from oxtrace._cache import cached
+from oxtrace._core import map_operands
 from oxtrace._errors import TraceError
-from oxtrace._patches import Shared
-from oxtrace.torch import _private
+from oxtrace._graph import Graph
+from oxtrace._patches import Decorator, Patch, Shared, applied, copy_of, decorating
+from oxtrace.torch import _journal, _private
 from oxtrace.torch._builtins import remove_shadows, shadow_for
+from oxtrace.torch._dispatch import no_gradients
 from oxtrace.torch._node import operand
 from oxtrace.torch._numbers import SYMBOLIC
-from oxtrace.torch._objects import mapped
-from oxtrace.torch._path import current, current_run, users_line
+from oxtrace.torch._path import current, current_pass, current_run, users_line
 from oxtrace.torch._ports import ModuleView, call_port
+from oxtrace.torch._replay import Replay
 from oxtrace.torch._run import Run
 from oxtrace.torch._traced import Call, Traced, torch_dtype
 
-_vmap = torch.vmap
-_apply: Any = vars(torch.autograd.Function)["apply"].__func__
 
-
-def _call_script_module(run: Run, module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call_script_module(run: Run | Replay, module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     source = inspect.unwrap(module.forward)
     if inspect.ismethod(source):
         return source.__func__(module, *args, **kwargs)
+
     # Without its Python, it runs in TorchScript's interpreter, whose optimizer needs each size as a number.
-    with _private.without_modes(), _private.aten_calls(run.call_aten), _private.optimized_script(False):
-        return module.forward(*args, **kwargs)
+    def interpret() -> Any:
+        with (
+            _private.without_modes(),
+            _private.aten_calls(run.run.call_aten),
+            _private.optimized_script(False),
+        ):
+            return module.forward(*args, **kwargs)
+
+    return run.opaque(torch.jit.ScriptModule, (id(module), *args), kwargs, interpret)
+
+
+def _forward(run: Run | Replay, module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    lowerings = run.session.lowerings
+    if lowerings and module in lowerings:
+        run.session.names.add_port(lowerings[module], run.run.running)
+        return call_port(run, module, lowerings[module], args, kwargs)
+    if lowerings and type(module) in lowerings:
+        port = functools.partial(lowerings[type(module)], ModuleView(module, run.session))
+        return call_port(run, module, port, args, kwargs)
+    if issubclass(type(module), torch.jit.ScriptModule):
+        return _call_script_module(run, module, args, kwargs)
+    result = _private.uncompiled_call(module)(*args, **kwargs)
+    if type(result) is not _core.Tensor:
+        return result
+    # A module may be written with oxtrace's ops, and so return its Tensors.
+    return run.opaque(_core.Tensor, (result,), {}, lambda: run.run.lifted(result))
 
 
 def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-    run = current_run()
-    path, lowerings = run.session.path_of(module), run.session.lowerings
+    run = current_pass()
+    if isinstance(run, Replay):
+        return _forward(run, module, args, kwargs)
+    path = run.session.names.path_of(module)
     outer, run.running = run.running, path
+    shadow_for(getattr(type(module), "forward", None))
     try:
         with oxtrace.scope(path.removeprefix(f"{outer}.") if path != outer else ""):
-            if lowerings and module in lowerings:
-                run.session.names.add_port(lowerings[module], path)
-                return call_port(run, module, lowerings[module], args, kwargs)
-            if lowerings and type(module) in lowerings:
-                port = functools.partial(lowerings[type(module)], ModuleView(module, run.session))
-                return call_port(run, module, port, args, kwargs)
-            if isinstance(module, torch.jit.ScriptModule):
-                return _call_script_module(run, module, args, kwargs)
-            shadow_for(type(module).forward)
-            result = _private.uncompiled_call(module)(*args, **kwargs)
-            # A module may be written with oxtrace's ops, and so return its Tensors.
-            return run.lifted(result) if type(result) is _core.Tensor else result
+            return _forward(run, module, args, kwargs)
     finally:
         run.running = outer
 
 
 def _apply_function(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-    run = current_run()
+    """Only its `forward` matters to a model."""
+    run = current_pass()
     if kind in run.session.lowerings:
         return call_port(run, kind, run.session.lowerings[kind], args, kwargs)
-    return _apply(kind, *args, **kwargs)
+    if kind.setup_context is not torch.autograd.Function.setup_context:
+        return kind.forward(*args, **kwargs)
+    context: Any = torch.autograd.function.FunctionCtx()
+    context.needs_input_grad = (False,) * len(args)
+    return kind.forward(context, *args, **kwargs)
 
 
 def _call_script(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -76,16 +98,19 @@ def _call_script(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return body(*args, **kwargs)
 
 
-def _vmapped(function: Callable[..., Any], *options: Any, **keywords: Any) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
+_torchs_vmap = copy_of(_private.VMAP)
+
+
+def _vmap(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def compute(body: Callable[..., Any]) -> Any:
         run = current_run()
         run.vmap_depth += 1
         try:
-            return _vmap(function, *options, **keywords)(*mapped(args, run.adopted), **kwargs)
+            return _torchs_vmap(body, *map_operands(args, run.adopted), **kwargs)
         finally:
             run.vmap_depth -= 1
 
-    return call
+    return current_pass().with_bodies(_vmap, (args, kwargs), [function], compute)
 
 
 class _Bodies:
@@ -97,10 +122,10 @@ class _Bodies:
 
     def out(self, nest: Any) -> Any:
         with _private.without_torch_function():
-            nest = mapped(nest, lambda x: operand(x.node.value) if isinstance(x, SYMBOLIC) else x)
-            nest = mapped(nest, self.run.adopted)
+            nest = map_operands(nest, lambda x: operand(x.node.value) if isinstance(x, SYMBOLIC) else x)
+            nest = map_operands(nest, self.run.adopted)
         self.call.args[0].append(nest)
-        return mapped(nest, self.run.lowered)
+        return map_operands(nest, self.run.lowered)
 
     def run_body(self, function: Callable[..., Any], arguments: Any) -> Any:
         self.run.body_depth += 1
@@ -115,77 +140,114 @@ class _Bodies:
         def traced(value: _core.Tensor) -> Traced:
             result = Traced.of(self.run, torch_dtype(value.dtype), source)
             result.value, result.position = value, next(positions)
+            result.needs_gradient = torch.is_grad_enabled()
             return result
 
-        return mapped(nest, traced)
+        return map_operands(nest, traced)
 
 
 def _cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], operands: Any = ()) -> Any:
-    if isinstance(pred, int | float):
-        return (true_fn if pred else false_fn)(*operands)
-    bodies = _Bodies(_cond)
-    condition = _core.as_tensor(bodies.out(pred), None).bool()
-    results = oxtrace.cond(
-        condition, lambda: bodies.run_body(true_fn, operands), lambda: bodies.run_body(false_fn, operands)
-    )
-    return bodies.into(results, bodies.call)
+    def compute(if_true: Callable[..., Any], if_false: Callable[..., Any]) -> Any:
+        if isinstance(pred, int | float):
+            return (if_true if pred else if_false)(*operands)
+        bodies = _Bodies(_cond)
+        condition = _core.as_tensor(bodies.out(pred), None).bool()
+        results = oxtrace.cond(
+            condition, lambda: bodies.run_body(if_true, operands), lambda: bodies.run_body(if_false, operands)
+        )
+        return bodies.into(results, bodies.call)
+
+    return current_pass().with_bodies(_cond, (pred, operands), [true_fn, false_fn], compute)
 
 
 def _while_loop(cond_fn: Callable[..., Any], body_fn: Callable[..., Any], carried_inputs: Any) -> Any:
-    bodies = _Bodies(_while_loop)
+    def compute(*functions: Callable[..., Any]) -> Any:
+        bodies = _Bodies(_while_loop)
 
-    def body(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *carried: bodies.run_body(
-            function, bodies.into(carried, f"carried after {bodies.run.calls}")
-        )
+        def body(function: Callable[..., Any], *carried: Any) -> Any:
+            return bodies.run_body(function, bodies.into(carried, f"carried after {bodies.run.calls}"))
 
-    return bodies.into(
-        oxtrace.while_loop(body(cond_fn), body(body_fn), bodies.out(carried_inputs)), bodies.call
-    )
+        goes_on, step = (functools.partial(body, function) for function in functions)
+        return bodies.into(oxtrace.while_loop(goes_on, step, bodies.out(carried_inputs)), bodies.call)
+
+    return current_pass().with_bodies(_while_loop, (carried_inputs,), [cond_fn, body_fn], compute)
 
 
 def _announce(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
     run = current.get()
-    return NotImplemented if run is None else run.call(function, args, kwargs or {})
+    return NotImplemented if run is None else run.announce(function, args, kwargs or {})
 
 
-_REPLACEMENTS: list[tuple[Any, str, Callable[..., Any]]] = [
-    *_private.ANSWERS,
-    (torch.nn.Module, "__call__", _call_module),
-    (torch.autograd.Function, "apply", _apply_function),
-    (_private.SCRIPT_FUNCTION, "__call__", _call_script),
-    (torch, "cond", _cond),
-    (torch, "while_loop", _while_loop),
-    (torch, "vmap", _vmapped),
-    (torch.func, "vmap", _vmapped),
-]
+def _note_refusal(error: TraceError, *args: Any) -> None:
+    super(TraceError, error).__init__(*args)
+    if isinstance(run := current.get(), Run):
+        run.refusals.append(error)
 
 
-@cached(most=64)
-def _switch(original: Any, replacement: Callable[..., Any]) -> Any:
+def _refuse_gradients(*args: Any) -> Any:
+    raise no_gradients()
+
+
+def _declare_output(graph: Graph, name: str, value: Any) -> Any:
+    is_replayed = isinstance(current.get(), Replay)
+    return _core.as_tensor(value, None) if is_replayed else graph._output(name, value)
+
+
+def _while_tracing(replacement: Callable[..., Any]) -> Decorator:
     """Calls the replacement in the threads that trace, and the original in the others."""
 
-    @functools.wraps(original)
-    def switch(*args: Any, **kwargs: Any) -> Any:
-        return (original if current.get() is None else replacement)(*args, **kwargs)
+    def decorate(original: Any) -> Any:
+        @functools.wraps(original)
+        def switch(*args: Any, **kwargs: Any) -> Any:
+            return (original if current.get() is None else replacement)(*args, **kwargs)
 
-    return switch
+        return switch
+
+    return decorate
+
+
+def _unless_plain(answer: Callable[[], bool]) -> Callable[[], bool]:
+    return lambda: not current_pass().is_plain() and answer()
+
+
+_Module = torch.nn.Module
+_SETTERS = ["__setattr__", "__delattr__", "register_buffer", "register_parameter", "add_module"]
+_SETTERS += ["register_forward_hook", "register_forward_pre_hook"]
+
+
+@cached()
+def _patches() -> list[Patch]:
+    answers = [
+        (owner, name, _unless_plain(x) if owner is torch.compiler else x)
+        for owner, name, x in _private.ANSWERS
+    ]
+    replacements = [
+        *answers,
+        *((owner, name, _refuse_gradients) for owner, name in _private.GRADIENT_LEVELS),
+        (_Module, "__call__", _call_module),
+        (torch.autograd.Function, "apply", _apply_function),
+        (_private.SCRIPT_FUNCTION, "__call__", _call_script),
+        (torch, "cond", _cond),
+        (torch, "while_loop", _while_loop),
+        (inspect.getmodule(_private.VMAP), _private.VMAP.__name__, _vmap),
+        (Graph, "output", _declare_output),
+    ]
+    return [
+        *(decorating(owner, name, _while_tracing(replacement)) for owner, name, replacement in replacements),
+        *(decorating(_Module, name, _journal.noting_others) for name in _SETTERS),
+        Patch(_Module, "__getattribute__", _journal.get_attribute),
+        # So that torch's functions also take the Tensors that wrapped code closes over, or makes with `op`.
+        Patch(_core.Tensor, "__torch_function__", classmethod(_announce)),
+        Patch(TraceError, "__init__", _note_refusal),
+    ]
 
 
 @contextlib.contextmanager
 def _install() -> Iterator[None]:
-    originals = [vars(owner)[name] for owner, name, _ in _REPLACEMENTS]
-    # So that torch's functions also take the Tensors that wrapped code closes over, or makes with `op`.
-    _core.Tensor.__torch_function__ = classmethod(_announce)  # type: ignore[attr-defined]
     try:
-        for (owner, name, replacement), original in zip(_REPLACEMENTS, originals, strict=True):
-            switch = _switch(getattr(original, "__func__", original), replacement)
-            setattr(owner, name, classmethod(switch) if isinstance(original, classmethod) else switch)
-        yield
+        with applied(_patches()):
+            yield
     finally:
-        for (owner, name, _), original in zip(_REPLACEMENTS, originals, strict=True):
-            setattr(owner, name, original)
-        del _core.Tensor.__torch_function__  # type: ignore[attr-defined]
         remove_shadows()
 
 

@@ -55,8 +55,12 @@ class Names:
         self._names = names_of(graph)
         self.paths, self._parameters = self._names.paths, self._names.stand_ins
 
-    def add(self, root: torch.nn.Module, prefix: str | None = None) -> None:
-        self._names.add(root, tree(root), prefix)
+    def path_of(self, module: torch.nn.Module, prefix: str | None = None) -> str:
+        """A module's name. The first time, this names all that it holds."""
+        if id(module) not in self.paths:
+            with _private.without_torch_function():
+                self._names.add(module, tree(module), prefix)
+        return self.paths[id(module)][0]
 
     def add_port(self, port: Any, path: str) -> None:
         """Puts the weights of an oxtrace.nn module under the path of the module that it replaces."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -39,9 +40,20 @@ def _decide(condition: Any) -> bool:
     if isinstance(condition, Question):
         return current_run().path.decide(condition)
     if not isinstance(condition, Formula):
-        return bool(condition)
+        return condition if isinstance(condition, bool) else condition.truth()
     answers = map(_decide, condition.parts)
     return all(answers) if condition.kind == "all" else any(answers) == (condition.kind == "any")
+
+
+def _require(condition: Any, answer: bool) -> bool:
+    """Like `_decide`, for code that fails on the other answer: that side needs no pass of its own."""
+    if isinstance(condition, Question):
+        return current_run().path.decide(condition, answer)
+    if isinstance(condition, Formula) and condition.kind == "not":
+        return not _require(condition.parts[0], not answer)
+    if isinstance(condition, Formula) and (condition.kind == "all") is answer:
+        return answer if all(_require(part, answer) is answer for part in condition.parts) else not answer
+    return condition.truth(answer) if hasattr(condition, "truth") else _decide(condition)
 
 
 def holds(difference: Dim, is_equality: bool) -> Any:
@@ -76,9 +88,7 @@ def _compare_sizes(relation: str, a: Any, b: Any) -> Any:
         return answer
     difference = (b - a if relation in ("lt", "le") else a - b) - (relation in ("lt", "gt"))
     claim = Claim(difference, relation in ("eq", "ne"))
-    asked = current_run().path.ask(
-        claim, f"whether {a} {RELATIONS['eq' if relation == 'ne' else relation]} {b}"
-    )
+    asked = current_run().path.ask(claim, text=f"{a} {RELATIONS['eq' if relation == 'ne' else relation]} {b}")
     return _formula("not", asked) if relation == "ne" else asked
 
 
@@ -94,6 +104,30 @@ def _maximum(a: Any, b: Any) -> Any:
     return a.maximum(b)
 
 
+def python_function(
+    function: Any, args: tuple[Any, ...]
+) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
+    """For a call that computes a symbolic number, the function and operands that Python would have."""
+    if function is _compute:
+        pythons: dict[Any, Any] = {_minimum: min, _maximum: max, operator.invert: operator.not_}
+        return pythons.get(args[0], args[0]), args[2:]
+    if function is _rounded:
+        return getattr(math, args[1], round), args[:1]
+    if function is holds:
+        return operator.eq if args[1] else operator.ge, (args[0], 0)
+    return None
+
+
+class _Asked:
+    """Stands for torch's ShapeEnv. To `statically_known_true`, a size is known, as a real one would be."""
+
+    def _maybe_evaluate_static(self, node: Node) -> bool | None:
+        return node.bool_() if node.is_constant() or not current_run().depth else None
+
+    def evaluate_sym_node(self, node: Node, *options: Any, **keywords: Any) -> bool:
+        return node.bool_()
+
+
 def _of_kind(kind: type) -> tuple[Callable[..., bool], Callable[..., Node]]:
     return (lambda self: self.kind is kind), (lambda self, value: Node(kind, value))
 
@@ -106,12 +140,17 @@ class Node:
     """`value` is a number, a Dim, a traced scalar, a Question or a Formula."""
 
     __slots__ = ("factors", "kind", "ratio", "value")
-    shape_env = None
+    shape_env = _Asked()
+    _hint = None
 
     def __init__(self, kind: type, value: Any) -> None:
         self.kind, self.value = kind, value
         self.factors: tuple[Any, ...] = ()  # of a numel, which is zero if one of them is
         self.ratio: tuple[Any, ...] = ()  # of a quotient of sizes, which rounds to a size again
+
+    @property
+    def expr(self) -> Node:
+        return self
 
     def _is_size(self) -> bool:
         return isinstance(self.value, int | Dim)
@@ -187,15 +226,7 @@ class Node:
 
     def expect_true(self, *where: Any) -> bool:
         """`torch._check`: torch refuses the other case, so there is no need to follow it."""
-        condition, holds = self.value, True
-        if isinstance(condition, Formula) and condition.kind == "not":
-            condition, holds = condition.parts[0], False
-        if isinstance(condition, Question) and condition.claim:
-            facts = current_run().path.facts
-            if facts.decide(condition.claim) is (not holds):
-                return False
-            facts.assume(condition.claim, holds)
-        return self.value is not False
+        return _require(self.value, True)
 
     def statically_known_true(self, *where: Any) -> bool:
         return self.value is True

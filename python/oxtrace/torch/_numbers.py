@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -10,9 +12,12 @@ import torch
 
 from oxtrace import _core
 from oxtrace._core import Dim
-from oxtrace._errors import TraceError
+from oxtrace._errors import ArgumentError, TraceError
+from oxtrace.torch._formatting import is_only_shown
 from oxtrace.torch._node import Node, operand
+from oxtrace.torch._path import LIBRARIES, OURS, current, current_run, users_line
 
+_CACHE = type(functools.cache(abs))
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -28,6 +33,18 @@ def node_of(number: Any) -> Node | None:
 
 def number_of(node: Node) -> Any:
     return node.value if node.is_constant() else _CLASSES[node.kind](node)
+
+
+def note_text(what: str) -> None:
+    """Called by a `__repr__` or `__format__`, whose text is not what a real number or tensor would give."""
+    run, frame = current.get(), sys._getframe(2)
+    if run is None or run.depth or run is not run.run or frame.f_code.co_filename.startswith(OURS):
+        return
+    if not run.run.text_refusal and not is_only_shown(frame):
+        run.run.text_refusal = TraceError(
+            f"{users_line()} goes on with the text of {what}, which is not known until the model runs; "
+            "compare the number itself, or give the input a fixed size"
+        )
 
 
 def _binary(of_node: Callable[[Node, Node], Node], step: int = 1) -> Callable[..., Any]:
@@ -65,7 +82,18 @@ class _Number:
         return float(self.node.bool_() if self.node.kind is bool else self.node.int_())
 
     def __hash__(self) -> int:
-        return hash(float(self))
+        if not isinstance(self.node.value, Dim):
+            return hash(float(self))
+        # Code may do without an lru_cache that refuses a size, as einops does. A table it needs.
+        frame = sys._getframe(1)
+        named = [*map(frame.f_globals.get, frame.f_code.co_names), *frame.f_locals.values()]
+        caches = [x for x in named if type(x) is _CACHE]
+        current_run().caches += caches
+        is_harmless = caches or "hash" in frame.f_code.co_names
+        raise (TypeError if is_harmless else ArgumentError)(
+            f"{users_line()} uses the size {self} as a key, but it is not known until the model runs; "
+            "compare it with ==, or give the input a fixed size"
+        )
 
     def __abs__(self) -> Any:
         return number_of(self.node.arithmetic("max", self.node.neg()))
@@ -76,8 +104,18 @@ class _Number:
     def __divmod__(self: Any, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
-    def __format__(self, specification: str) -> str:
+    def __repr__(self) -> str:
+        note_text(self.node.str())
         return str(self.node.str())
+
+    def __format__(self, specification: str) -> str:
+        note_text(self.node.str())
+        return str(self.node.str())
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To `isinstance` in the user's code, this is one of Python's numbers."""
+        return type(self) if sys._getframe(1).f_code.co_filename.startswith(LIBRARIES) else self.node.kind
 
     def __deepcopy__(self, memo: Any) -> _Number:
         return self

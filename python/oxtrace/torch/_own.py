@@ -91,8 +91,8 @@ def _unique_consecutive(x: Any, inverse: bool = False, counts: bool = False, dim
     )
 
 
-def _nothing(*args: Any, **keywords: Any) -> None:
-    """A check whose failure torch answers with an error, so that the model may give anything."""
+def _require(condition: Any, message: str = "an assertion holds") -> None:
+    _core.guard(condition if isinstance(condition, bool) else oxtrace.as_tensor(condition).bool(), message)
 
 
 # These take a weight as oxtrace.nn's Parameter, as its functions do, so that it is stored in their layout.
@@ -108,8 +108,9 @@ _ADAPTED: dict[Any, Callable[..., Any]] = {
     torch.Tensor.data.__get__: _itself,  # type: ignore[attr-defined]
     **dict.fromkeys([torch.Tensor.detach, torch.Tensor.pin_memory], _itself),
     **dict.fromkeys([aten.alias.default, aten.detach.default, aten.lift_fresh.default], _itself),
-    **dict.fromkeys([aten._assert_async.default, aten._assert_async.msg, torch._assert_async], _nothing),
-    **dict.fromkeys([aten._assert_scalar.default, aten._assert_tensor_metadata.default], _nothing),
+    **dict.fromkeys([aten._assert_async.default, aten._assert_async.msg, torch._assert_async], _require),
+    aten._assert_scalar.default: _require,
+    aten._assert_tensor_metadata.default: lambda *args, **keywords: None,
     aten._to_copy.default: lambda x, dtype=None: x.to(dtype, copy=True),
     aten._is_all_true.default: lambda x: x.all(),
     aten._is_any_true.default: lambda x: x.any(),

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
+import sysconfig
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -16,19 +17,22 @@ from oxtrace._errors import TraceError
 from oxtrace.torch._facts import Claim, Facts, sample, symbols
 
 if TYPE_CHECKING:
+    from oxtrace.torch._replay import Replay
     from oxtrace.torch._run import Run
 
 OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LIBRARIES = (OURS, os.path.dirname(torch.__file__) + os.sep)
+LIBRARIES = (OURS, os.path.dirname(torch.__file__) + os.sep)
+INSTALLED = (OURS, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _TYPICAL_SIZE = 1009  # large, and a multiple of nothing
 _MOST_DECISIONS = 200
+_ROUNDS_OF_A_LOOP = 3
 
 Place: TypeAlias = tuple[CodeType, int, int]  # an instruction, and how often it has asked before
 
-current: ContextVar[Run | None] = ContextVar("oxtrace.torch", default=None)
+current: ContextVar[Run | Replay | None] = ContextVar("oxtrace.torch", default=None)
 
 
-def current_run() -> Run:
+def current_pass() -> Run | Replay:
     run = current.get()
     if run is None:
         raise TraceError(
@@ -38,7 +42,11 @@ def current_run() -> Run:
     return run
 
 
-def _frame_outside(folders: str | tuple[str, ...]) -> FrameType:
+def current_run() -> Run:
+    return current_pass().run
+
+
+def frame_outside(folders: str | tuple[str, ...]) -> FrameType:
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(folders):
         frame = frame.f_back
@@ -46,70 +54,96 @@ def _frame_outside(folders: str | tuple[str, ...]) -> FrameType:
 
 
 def users_line() -> str:
-    frame = _frame_outside(_LIBRARIES)
+    frame = frame_outside(LIBRARIES)
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _may_be_caught() -> bool:
+    """Whether the user's own code, within the wrapped call, has a `try` that an exception might end in."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code is not call_wrapped.__code__:
+        if frame.f_code.co_exceptiontable and not frame.f_code.co_filename.startswith(INSTALLED):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def call_wrapped(function: Any, args: Any, kwargs: Any) -> Any:
+    """Marks on the stack where the wrapped code begins."""
+    return function(*args, **kwargs)
 
 
 class Question(NamedTuple):
     place: Place
-    claim: Claim | None  # None for a tensor's value
-    text: str
     line: str
+    claim: Claim | None  # None for a tensor's value
+    text: str = "a tensor's value is true"
+    tensor: Any = None
+    elements: Any = None  # the tensor's at that time
 
     def error(self, problem: str) -> TraceError:
         if self.claim is None:
-            remedy = "use torch.cond or torch.where there, as oxtrace.cond and oxtrace.where do"
+            remedy = "use torch.cond, torch.where or torch.while_loop there, as oxtrace.cond and its kin do"
         else:
             name = symbols(self.claim.difference)[0].strip("'")
             remedy = f"give the input a fixed size, or settle it with oxtrace.Dim({name!r}, min=..., max=...)"
         return TraceError(
-            f"{self.line} branches on {self.text}, which is not known until the model runs, and {problem}; "
-            f"{remedy}, or swap that module with wrap(..., replace=...)"
+            f"{self.line} branches on whether {self.text}, which is not known until the model runs, and "
+            f"{problem}; {remedy}, or swap that module with wrap(..., replace=...)"
         )
+
+
+Answer: TypeAlias = tuple[Question, bool]
 
 
 class Path:
     """Gives the scripted answers, and the likeliest one to each question that the script does not have."""
 
-    def __init__(self, given: Sequence[tuple[Claim, bool]], script: Mapping[Place, bool]) -> None:
+    def __init__(self, given: Sequence[Answer], script: Mapping[Place, bool]) -> None:
         self.facts = Facts()
-        for claim, holds in given:
-            self.facts.assume(claim, holds)
-        self.script = script
-        self.answers: list[tuple[Question, bool]] = []
+        for question, holds in given:
+            assert question.claim is not None
+            self.facts.assume(question.claim, holds)
+        self.given, self.script = given, script
+        self.answers: list[Answer] = []
+        self.required: set[Place] = set()  # the answers that `torch._check` demands
         self.asked: Counter[tuple[CodeType, int]] = Counter()
         self.last_question: Question | None = None
-        self.calls_since_answer = 0
 
-    def ask(self, claim: Claim | None, text: str) -> bool | Question:
+    def ask(self, claim: Claim | None, **details: Any) -> bool | Question:
         """A plain bool if the answer is settled already: torch's arguments accept no other."""
-        frame = _frame_outside(OURS)
+        frame = frame_outside(OURS)
         site = (frame.f_code, frame.f_lasti)
         self.asked[site] += 1
         place = (*site, self.asked[site])
         if place in self.script:
-            return self._answer(Question(place, claim, text, users_line()), self.script[place])
+            return self._answer(Question(place, users_line(), claim, **details), self.script[place])
         known = None if claim is None else self.facts.decide(claim)
         if known is not None:
             return known
-        self.last_question = Question(place, claim, text, users_line())
+        self.last_question = Question(place, users_line(), claim, **details)
         return self.last_question
 
-    def decide(self, question: Question) -> bool:
+    def decide(self, question: Question, required: bool | None = None) -> bool:
+        """`required` is the answer without which the code fails."""
         claim = question.claim
         if claim is None:
-            earlier = [answer for asked, answer in self.answers if asked is question]
-            return earlier[0] if earlier else self._answer(question, False)
-        known = self.facts.decide(claim)
+            known = next((answer for asked, answer in self.answers if asked is question), None)
+            # A loop that runs until the data says so has to end, if its rounds are to be compared.
+            likeliest = question.place[2] == _ROUNDS_OF_A_LOOP
+        else:
+            known = self.facts.decide(claim)
+            likeliest = not claim.is_equality and sample(claim.difference, _TYPICAL_SIZE) >= 0
         if known is not None:
             return known
-        return self._answer(question, not claim.is_equality and sample(claim.difference, _TYPICAL_SIZE) >= 0)
+        if required is not None and not _may_be_caught():
+            self.required.add(question.place)
+        return self._answer(question, likeliest if required is None else required)
 
     def _answer(self, question: Question, answer: bool) -> bool:
-        if len(self.answers) == _MOST_DECISIONS:
+        if len(self.answers) - len(self.required) == _MOST_DECISIONS:
             raise question.error("does so again and again, as a loop does")
         self.answers.append((question, answer))
-        self.calls_since_answer = 0
         if question.claim is not None:
             self.facts.assume(question.claim, answer)
         return answer

@@ -14,8 +14,9 @@ from oxtrace.torch._numbers import SYMBOLIC
 from oxtrace.torch._objects import Snapshot
 
 if TYPE_CHECKING:
+    from oxtrace.torch._replay import Replay
     from oxtrace.torch._run import Run
-    from oxtrace.torch._wrap import Session
+    from oxtrace.torch._session import Session
 
 _OPERANDS = (torch.Tensor, _core.Tensor, _core.Dim, *SYMBOLIC, int, float, str, type(None))
 
@@ -66,10 +67,23 @@ def _with_operands(snapshot: Snapshot, operands: list[Any]) -> Any:
     return snapshot.restore([next(remaining) if _is_operand(leaf) else leaf for leaf in snapshot.leaves])
 
 
-def call_port(run: Run, key: Any, port: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Calls oxtrace code with Tensors, also where those are inside other objects, such as a cache."""
-    before = Snapshot((args, kwargs))
+class _Called:
+    """The objects that a port was given, and what those and its result held afterwards."""
+
+    def __init__(self, before: Snapshot, result: Any, arguments: Any) -> None:
+        self.before, self.result, self.after = before, result, Snapshot((result, arguments))
+
+
+def _identity(key: Any, lowerings: Any) -> Any:
+    """The same for what the code makes anew each time, such as a lambda, or the module in `nn.GELU()(x)`."""
+    if isinstance(key, torch.nn.Module) and key not in lowerings and not any(_private.members(key)):
+        return type(key)
+    return key.__code__ if inspect.isfunction(key) else key
+
+
+def _record(run: Run, key: Any, port: Callable[..., Any], before: Snapshot) -> _Called:
     after: list[Snapshot] = []
+    arguments = before.restore()
 
     def lowering(operands: list[Any]) -> list[Any]:
         args, kwargs = _with_operands(before, operands)
@@ -78,9 +92,24 @@ def call_port(run: Run, key: Any, port: Callable[..., Any], args: Any, kwargs: d
 
     with _private.without_modes():
         operands = list(map(run.adopted, _operands(before)))
-        checker = run.session.checker and run.session.checker.before_port(run, key, args, kwargs)
-        results = run.record_users(Port(key), lowering, (operands,), {})
+        checker = run.session.checker and run.session.checker.before_port(run, key, *arguments)
+        run.port_operands.append(operands)
+        results = run.record_users(Port(_identity(key, run.session.lowerings)), lowering, (operands,), {})
         result = _with_operands(after[0], results)[0]
         if checker:
             checker(result)
-        return result
+        return _Called(before, result, arguments)
+
+
+def call_port(
+    run: Run | Replay, key: Any, port: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """Calls oxtrace code with Tensors, also where those are inside other objects, such as a cache."""
+    before = Snapshot((args, kwargs))
+    function = Port(_identity(key, run.session.lowerings))
+    called = run.opaque(function, (_operands(before),), {}, lambda: _record(run.run, key, port, before))
+    if run is run.run:
+        return called.result
+    ours = dict(zip(map(id, called.before.objects), before.objects, strict=True))
+    with _private.without_torch_function():
+        return called.after.copied(run.stand_in, ours)[0]

@@ -55,6 +55,16 @@ def without_storage(kind: type[Any], dtype: torch.dtype) -> Any:
         return _make_wrapper(kind, (), dtype=dtype, device="cpu", dispatch_sizes_strides_policy="sizes")
 
 
+def plain_alias(tensor: torch.Tensor) -> torch.Tensor:
+    """Another plain Tensor object for the same data, made in the quickest way."""
+    return torch.Tensor._make_subclass(torch.Tensor, tensor)
+
+
+def redispatch(function: Any, args: Any, kwargs: Any) -> Any:
+    """Runs the body of a Python function that has just announced its call."""
+    return torch.overrides.redispatch_function(function, (), args, kwargs)  # type: ignore[no-untyped-call]
+
+
 def storage_id(tensor: torch.Tensor) -> int:
     """Equal for tensors that share memory, and unique while one of them lives."""
     return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else id(tensor)  # type: ignore[attr-defined]
@@ -129,6 +139,19 @@ def uncompiled_call(module: Any) -> Callable[..., Any]:
     return module._modules.get("_orig_mod", module._call_impl)  # type: ignore[no-any-return]
 
 
+# What every module has, and of that the dicts and sets: its weights, its children and its hooks.
+MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
+MODULE_TABLES = tuple(name for name, x in vars(torch.nn.Module()).items() if isinstance(x, dict | set))
+
+
+def hooks_of(attributes: dict[str, Any]) -> list[Any]:
+    """The hooks that run when a module with these attributes is called."""
+    every = torch.nn.modules.module
+    tables = attributes.get("_forward_pre_hooks"), attributes.get("_forward_hooks")
+    tables += (every._global_forward_pre_hooks, every._global_forward_hooks)  # type: ignore[assignment]
+    return [hook for table in tables if table for hook in table.values()]
+
+
 def members(module: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """A module's own children, and its parameters and persistent buffers."""
     weights = dict(module._parameters.items())
@@ -166,6 +189,11 @@ ANSWERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.nn.RNNBase, "check_forward_args", lambda *args: None),
     (torch.nn.LSTM, "check_forward_args", lambda *args: None),
     (torch.nn.modules.transformer, "_detect_is_causal_mask", _says_what_it_was_told),
+]
+VMAP: Any = torch._functorch.vmap.vmap_impl  # what each function that `torch.vmap` makes calls
+# Every transform of torch.func that takes gradients starts with one of these.
+GRADIENT_LEVELS = [
+    (torch._functorch.eager_transforms, name) for name in ("grad_increment_nesting", "jvp_increment_nesting")
 ]
 optimized_script: Any = torch.jit._fuser.optimized_execution
 SCRIPT_FUNCTION: Any = torch._C.ScriptFunction

@@ -15,7 +15,6 @@ from oxtrace._arrays import as_array
 from oxtrace._errors import TraceError
 from oxtrace.nn._values import LARGEST_COPIED
 from oxtrace.torch import _private
-from oxtrace.torch._objects import Snapshot
 from oxtrace.torch._path import users_line
 from oxtrace.torch._traced import Call, Depends, Traced, ancestry, tensors_in
 
@@ -34,6 +33,15 @@ def _fingerprint(tensor: torch.Tensor) -> int:
     return _core.fingerprint(as_array(tensor))
 
 
+def computed(function: Any, args: Any, kwargs: Any) -> Any:
+    """torch's result, but with zeros where it would leave memory as it finds it."""
+    result = function(*args, **kwargs)
+    is_empty = getattr(function, "__name__", "").startswith(("empty", "new_empty"))
+    if is_empty and isinstance(result, torch.Tensor):
+        result.detach().zero_()
+    return result
+
+
 class RealTensors:
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -45,17 +53,17 @@ class RealTensors:
         self._written: dict[int, Traced] = {}  # twins, by their memory
 
     def must_trace(self, tensor: torch.Tensor, is_written: bool) -> bool:
-        session = self._run.session
-        if session.names.is_weight(tensor) or _private.is_batched(tensor):
+        if self._run.session.names.is_weight(tensor) or _private.is_batched(tensor):
             return True
         memory = _private.storage_id(tensor)
         if memory not in self._adopted_memory:
-            return is_written and memory not in self._own_memory and memory in session.protected_memory()
+            is_foreign = is_written and memory not in self._own_memory
+            return is_foreign and self._run.journal.is_variable(memory) is not None
         return is_written or memory in self._written
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Lets torch compute it, and notes whose memory the results are in."""
-        result = function(*args, **kwargs)
+        result = computed(function, args, kwargs)
         if results := list(tensors_in(result)):
             given = list(tensors_in((args, kwargs)))
             memories = set(map(_private.storage_id, given))
@@ -69,6 +77,7 @@ class RealTensors:
     def twin(self, tensor: torch.Tensor) -> Traced:
         if id(tensor) not in self._twins:
             self._twins[id(tensor)] = self._adopt(tensor)
+            self._twins[id(tensor)].needs_gradient |= tensor.requires_grad
         elif id(tensor) in self._fingerprints and self._fingerprints[id(tensor)] != _fingerprint(tensor):
             raise TraceError(
                 f"{users_line()} uses a tensor that was changed without torch, as through a NumPy array, "
@@ -104,20 +113,19 @@ class RealTensors:
 
     def note_write(self, twin: Traced) -> None:
         memory = _private.storage_id(twin.source)
-        if memory not in self._own_memory and memory not in self._run.session.protected_memory():
+        if memory not in self._own_memory and self._run.journal.is_variable(memory) is not False:
             raise TraceError(
                 f"{users_line()} writes traced values into a tensor that was not made by a torch function "
-                "within this call, and that cannot hold them; write into a clone, and return that"
+                "within this call, and that has to stay as it is; write into a clone, and return that"
             )
         twin.parameter = None
         self._written[memory] = twin
 
-    def check_state(self, results: list[Traced], modules: list[Snapshot]) -> None:
+    def check_state(self, results: list[Traced]) -> None:
         """Refuses results that would be different in the module's next call."""
         rebound = [
             (key, old)
-            for snapshot in modules
-            for key, old, new in snapshot.rebound()
+            for key, old, new in self._run.journal.rebound()
             if isinstance(new, Traced) and not new.is_constant
         ]
         if not rebound and not self._written:
@@ -126,7 +134,7 @@ class RealTensors:
         needed = ancestry([*results, *sources])
         for key, old in rebound:
             if id(self._twins.get(id(old))) in needed:
-                raise _keeps_no_state(f"the module's attribute {key!r}")
+                raise _keeps_no_state(f"the attribute or variable {key!r}")
         for memory, twin in self._written.items():
             sharers = [other for other in self._adopted_memory[memory] if id(other) in needed]
             if any(other is not twin or memory not in self._own_memory for other in sharers):

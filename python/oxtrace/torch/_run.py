@@ -2,52 +2,217 @@
 
 from __future__ import annotations
 
+import dis
+import enum
 import functools
+import inspect
 import itertools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
 from oxtrace import _core
-from oxtrace._core import Dim, Tensor
+from oxtrace._core import Dim, Tensor, map_operands
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace.torch import _aten, _dispatch, _private
-from oxtrace.torch._facts import Facts
 from oxtrace.torch._node import Node, operand
 from oxtrace.torch._numbers import SYMBOLIC, number_of
-from oxtrace.torch._objects import mapped, operands_in
-from oxtrace.torch._path import Path, current, users_line
+from oxtrace.torch._objects import operands_in
+from oxtrace.torch._path import LIBRARIES, Path, current, frame_outside, users_line
 from oxtrace.torch._ports import Port
+from oxtrace.torch._random import Draws, cannot_repeat
 from oxtrace.torch._real import RealTensors
-from oxtrace.torch._traced import Call, Depends, Traced, ancestry, evaluated, symbolic, torch_dtype
+from oxtrace.torch._traced import (
+    Call,
+    Depends,
+    Discarded,
+    Traced,
+    ancestry,
+    evaluated,
+    symbolic,
+    tensors_in,
+    torch_dtype,
+)
 
 if TYPE_CHECKING:
-    from oxtrace.torch._wrap import Session
+    from oxtrace.torch._journal import Journal
+    from oxtrace.torch._session import Session
 
 
 def _is_pointwise(function: Any) -> bool:
     return type(function) is not Port and _dispatch.plan_for(function).is_pointwise
 
 
+def _are_same_sizes(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
+    return len(a) == len(b) and all((x == y) is True for x, y in zip(a, b, strict=True))
+
+
+def _catcher(error: Exception) -> str:
+    """The file of the outermost frame that an exception has reached."""
+    return error.__traceback__.tb_frame.f_code.co_filename if error.__traceback__ else __file__
+
+
+class Mark(enum.Enum):
+    """What the log has in place of a function or a result."""
+
+    CONSTANT = enum.auto()  # torch has computed the result, from nothing that is traced
+    ENTERS = enum.auto()  # a body of torch.cond or its kin is called
+    LEAVES = enum.auto()
+    ENDS = enum.auto()
+
+
+class Logged(NamedTuple):
+    """A call that the user's own code has made."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    result: Any  # or the exception
+    has_effect: bool = False
+
+
+def _frozen(value: Any) -> Any:
+    return value.copy() if type(value) is np.ndarray else value
+
+
 class Run(TorchFunctionMode):
-    def __init__(self, session: Session, path: Path) -> None:
+    journal: Journal
+
+    def __init__(self, session: Session, path: Path, seeded: frozenset[int]) -> None:
         self.session, self.path = session, path
         self.real = RealTensors(self)
+        self.draws = Draws(seeded)
+        self.log: list[Logged] = []
+        self.depth = 0  # of calls within torch and oxtrace; the user's code runs at 0
         self.writes: list[Call] = []
+        self.port_operands: list[list[Any]] = []
         self.decomposing: list[Any] = []
         self.has_complex = False
         self.vmap_depth = self.body_depth = 0
         self.calls = 0
         self.running = ""  # the path of the innermost module
+        self.refusals: list[TraceError] = []  # all that were made during the pass, raised or not
+        self.text_refusal: TraceError | None = None
+        self.caches: list[Any] = []  # the lru_caches that a size could not be a key of
+        self.is_open = True  # until the user's code has ended
+        self.counts = False  # whether its nodes are the model
+        self.holds_for_all_sizes: set[int] | bool = False  # its tensors, or those with these ids
+        self._askers: list[FrameType] = []
         self._lifted: dict[int, Traced] = {}
         self._written: dict[int, Traced] = {}
         self._targets: list[Traced] = []
 
+    @property
+    def run(self) -> Run:
+        return self
+
+    def is_plain(self) -> bool:
+        """Whether the code is told that nothing traces it."""
+        if not self.depth:
+            asker = frame_outside(LIBRARIES)
+            self._askers += filter(None, (asker, asker.f_back))
+        return False
+
+    def raisers(self) -> set[CodeType]:
+        """The functions that asked whether they are traced, or called one that did, and ended in a `raise`."""
+        return {x.f_code for x in self._askers if dis.opname[x.f_code.co_code[x.f_lasti]] == "RAISE_VARARGS"}
+
+    def stand_in(self, value: Any) -> Any:
+        return value
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.call(function, args, kwargs or {})
+        return self.announce(function, args, kwargs or {})
+
+    def announce(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Any call of torch's. Those of the user's own code are logged."""
+        plan = _dispatch.plan_for(function)
+        if self.depth or (plan.is_query and not (plan.is_layout_query and type(args[0]) is Traced)):
+            return self.call(function, args, kwargs)
+        if self.is_users_function(function):
+            with self:
+                return _private.redispatch(function, args, kwargs)
+        if not args or type(args[0]) is not Traced:
+            with _private.without_torch_function():
+                if self._is_constant(plan, args, kwargs):
+                    self.log.append(Logged(function, (), {}, Mark.CONSTANT))
+                    return self.real.call(function, args, kwargs)
+        return self.opaque(function, args, kwargs, functools.partial(self.trace, function, args, kwargs))
+
+    def is_users_function(self, function: Any) -> bool:
+        is_python = not _dispatch.plan_for(function).is_torch and inspect.isfunction(function)
+        return is_python and function not in self.session.lowerings
+
+    def opaque(self, function: Any, args: Any, kwargs: Any, compute: Callable[[], Any]) -> Any:
+        """Logs a call whose inside is not the user's torch code."""
+        if self.depth:
+            return compute()
+        arguments = map_operands(args, _frozen), kwargs and map_operands(kwargs, _frozen)
+        writes = len(self.writes)
+        self.depth += 1
+        try:
+            result = compute()
+        except Exception as error:
+            self.log.append(Logged(function, *arguments, error, True))
+            raise
+        finally:
+            self.depth -= 1
+        kept = result if type(result) is Traced else map_operands(result, _frozen)
+        self.log.append(
+            Logged(function, *arguments, kept, len(self.writes) > writes or type(function) is Port)
+        )
+        return result
+
+    def with_bodies(
+        self, function: Any, args: Any, bodies: Sequence[Any], compute: Callable[..., Any]
+    ) -> Any:
+        """Logs a call that calls the user's functions in its turn. `compute` takes those."""
+        if self.depth:
+            return compute(*bodies)
+
+        def body(index: int, /, *args: Any, **kwargs: Any) -> Any:
+            self.log.append(
+                Logged(Mark.ENTERS, (), {}, (index, *map_operands((args, kwargs), _frozen)), True)
+            )
+            depth, self.depth = self.depth, 0
+            try:
+                result = bodies[index](*args, **kwargs)
+            finally:
+                self.depth = depth
+            self.log.append(Logged(Mark.LEAVES, (map_operands(result, _frozen),), {}, None, True))
+            return result
+
+        self.log.append(Logged(function, map_operands(args, _frozen), {}, None, True))
+        self.depth += 1
+        try:
+            result = compute(*(functools.partial(body, index) for index in range(len(bodies))))
+        finally:
+            self.depth -= 1
+        self.log.append(Logged(Mark.ENDS, (), {}, map_operands(result, _frozen), True))
+        return result
+
+    def raise_hidden_refusal(self, ending: Exception | None) -> None:
+        """Raises what the user's code has caught of ours, since plain torch would not have raised it.
+
+        `ending` is the exception that the pass has ended with.
+        """
+        caught = [error for error in self.refusals if not _catcher(error).startswith(LIBRARIES)]
+        for error in (*caught, *(call.result for call in self.log if isinstance(call.result, Exception))):
+            if error is not ending:
+                error.add_note(f"{_catcher(error)} caught this, but no model can be made without that call")
+                raise error
+        if self.text_refusal and (ending is None or isinstance(ending, LookupError)):
+            raise self.text_refusal
+
+    def kept(self, value: Any) -> Any:
+        """What the code has put into a variable, as it is left there."""
+        is_unsafe = (
+            type(value) is Tensor and self.holds_for_all_sizes is not True and not self.holds_for_all_sizes
+        )
+        return Discarded.of(value) if is_unsafe else value
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Any call of torch's, whether or not it needs tracing."""
@@ -56,27 +221,34 @@ class Run(TorchFunctionMode):
             with _private.without_torch_function():
                 if plan.is_query:
                     return function(*args, **kwargs)
-                if not (plan.is_random or self._involves_model((args, kwargs), plan.writes(kwargs))):
+                if self._is_constant(plan, args, kwargs):
                     return self.real.call(function, args, kwargs)
         return self.trace(function, args, kwargs)
 
+    def _is_constant(self, plan: _dispatch.Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if self._involves_model((args, kwargs), plan.writes(kwargs)):
+            return False
+        if plan.is_random and self.draws.is_constant(len(self.log), kwargs.get("generator")):
+            self.draws.note(len(self.log), kwargs.get("generator"))
+            return True
+        return not plan.is_random
+
     def trace(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with _private.without_torch_function():
-            args, kwargs = mapped(args, self.adopted), kwargs and mapped(kwargs, self.adopted)
+            args, kwargs = map_operands(args, self.adopted), kwargs and map_operands(kwargs, self.adopted)
             result = _dispatch.lower(self, function, args, kwargs)
         if result is _dispatch.LOOK_INSIDE:
             with self:
-                return torch.overrides.redispatch_function(function, (), args, kwargs)  # type: ignore[no-untyped-call]
+                return _private.redispatch(function, args, kwargs)
         return result
 
     def call_aten(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op in _aten.QUERIES:
             return _aten.QUERIES[op](*args)
         with _private.without_torch_function():
-            plan = _dispatch.plan_for(op)
-            if not (plan.is_random or self._involves_model((args, kwargs), plan.writes(kwargs))):
+            if self._is_constant(_dispatch.plan_for(op), args, kwargs):
                 return self.real.call(op, args, kwargs)
-            return _aten.lower(self, op, mapped(args, self.adopted), mapped(kwargs, self.adopted))
+            return _aten.lower(self, op, map_operands(args, self.adopted), map_operands(kwargs, self.adopted))
 
     def _involves_model(self, arguments: Any, is_write: bool) -> bool:
         return any(
@@ -145,16 +317,19 @@ class Run(TorchFunctionMode):
                 return self._number(value.node, function, (args, kwargs))
             return _core.as_dtype(value) if isinstance(value, torch.dtype) else value
 
-        values, keywords = mapped(args, unwrapped), kwargs and mapped(kwargs, unwrapped)
+        values, keywords = map_operands(args, unwrapped), kwargs and map_operands(kwargs, unwrapped)
         call = Call(function, args, kwargs, len(self.writes))
         is_port = type(function) is Port  # no cache may keep its module alive
+        if not is_port and _dispatch.plan_for(function).is_random:
+            if self.draws.is_constant(len(self.log), kwargs.get("generator")):
+                raise cannot_repeat()
+            self.draws.note(len(self.log), None)
         checker = not is_port and self.session.checker and self.session.checker.before(self, call, lowering)
         if target is None:
             result = lowering(*values, **keywords)
         else:
             result = self._write(call, target, functools.partial(lowering, *values, **keywords))
         self.calls += 1
-        self.path.calls_since_answer += 1
         if depends_on < Depends.DATA and (is_port or not _dispatch.plan_for(function).is_repeatable):
             depends_on |= Depends.DATA
         if target is not None:
@@ -163,7 +338,12 @@ class Run(TorchFunctionMode):
             result = self._result(result, call, 0, depends_on, tensors)
         else:
             positions = itertools.count()
-            result = mapped(result, lambda x: self._result(x, call, next(positions), depends_on, tensors))
+            result = map_operands(
+                result, lambda x: self._result(x, call, next(positions), depends_on, tensors)
+            )
+        if torch.is_grad_enabled() and any(tensor.needs_gradient for tensor in tensors):
+            for tensor in tensors_in(result):
+                tensor.needs_gradient = True
         if checker:
             checker(result)
         return result
@@ -214,8 +394,11 @@ class Run(TorchFunctionMode):
     def _write(self, call: Call, target: Traced, write: Callable[[], Any]) -> Any:
         root = self.real.root_of(target)
         name = None if root is None else root.value.name
+        sizes = target.sizes
         result = write()
         target.forget_shape()
+        if not _are_same_sizes(sizes, target.sizes):
+            target.earlier_sizes = (*target.earlier_sizes, (len(self.log), sizes))
         self.writes.append(call)
         self._targets.append(target)
         if root is not None and root.value.name != name:
@@ -235,8 +418,9 @@ class Run(TorchFunctionMode):
         self._targets.clear()
         return self._written
 
-    def can_evaluate(self, tensor: Traced) -> bool:
-        return tensor.is_constant and self.written().keys().isdisjoint(ancestry([tensor]))
+    def can_evaluate(self, tensor: Traced, known: int = Depends.WEIGHTS) -> bool:
+        """Whether torch can compute its elements, given the weights or the sizes."""
+        return not tensor.depends_on & ~known and self.written().keys().isdisjoint(ancestry([tensor]))
 
     def concrete(self, tensor: Any) -> Any:
         """A real tensor with the same elements, if those do not depend on the model's inputs."""
@@ -246,7 +430,7 @@ class Run(TorchFunctionMode):
                 "until the model runs; keep it a tensor, or swap that module with wrap(..., replace=...)"
             )
         with _private.without_torch_function():
-            return evaluated(tensor, Facts())
+            return evaluated(tensor, int)
 
     def record_users(self, function: Any, lowering: Any, args: Any, kwargs: Any, target: Any = None) -> Any:
         """Records the user's own lowering or port, which is oxtrace code and may wrap torch code again."""

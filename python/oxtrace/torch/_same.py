@@ -4,28 +4,57 @@ from __future__ import annotations
 
 import enum
 import operator
+from collections import Counter
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from oxtrace._core import Dim
+from oxtrace._core import Dim, Tensor
+from oxtrace.torch._dispatch import plan_for
 from oxtrace.torch._facts import Claim
+from oxtrace.torch._journal import Change
 from oxtrace.torch._node import Formula
 from oxtrace.torch._numbers import SYMBOLIC, Real, Size, Truth
-from oxtrace.torch._objects import operands_in
-from oxtrace.torch._path import Question
-from oxtrace.torch._run import Run
+from oxtrace.torch._objects import Snapshot, operands_in
+from oxtrace.torch._path import Place, Question
+from oxtrace.torch._ports import Port
+from oxtrace.torch._run import Logged, Mark, Run
 from oxtrace.torch._traced import Call, Depends, Traced, evaluated
 
 _MAY_CHANGE_NOTHING = {"expand", "expand_as", "broadcast_to", "view", "reshape", "contiguous"}
 _MAY_CHANGE_NOTHING |= {"pad", "__getitem__"}
+_TAKE_ANY_SIZE = {"to", "float", "long", "clone", "contiguous", "unsqueeze", "transpose", "cat", "__bool__"}
 _SEQUENCES = (tuple, list, torch.Size)
 _BY_VALUE = (type(None), str, bytes, complex, enum.Enum, np.generic, np.dtype, torch.dtype, torch.device)
 
 
 def _number(value: Any) -> Any:
     return value.node.value if type(value) in (Size, Real, Truth) else value
+
+
+def _is_slicing(index: Any) -> bool:
+    items = index if isinstance(index, tuple) else (index,)
+    return all(item is ... or item is None or isinstance(item, slice) for item in items)
+
+
+def _may_fail(call: Logged) -> bool:
+    """Whether an empty operand may make the call fail, as it does `x[0]` or `x.amax()`."""
+    if type(call.function) in (Port, Mark):
+        return True
+    plan = plan_for(call.function)
+    if call.result is Mark.CONSTANT or plan.is_pointwise or plan.name in _TAKE_ANY_SIZE:
+        return False
+    return not (plan.name == "__getitem__" and _is_slicing(call.args[1]))
+
+
+def _fails_no_sooner(usual: Run, special: Run) -> bool:
+    """Whether each call that may fail on an empty input is one that torch makes on that input too."""
+    usuals, specials = (
+        Counter(call.function for call in run.log if _may_fail(call)) for run in (usual, special)
+    )
+    return usuals <= specials
 
 
 class _Matched(NamedTuple):
@@ -45,7 +74,7 @@ class Comparison:
         self._seen: set[tuple[int, int]] = set()
         self._pending: list[tuple[Any, Any]] = []
         self._settled: dict[int, bool] = {}
-        self._may_be_empty = special.has_empty_input()
+        self._may_be_empty = special.has_empty_input() and _fails_no_sooner(usual, special)
         self._sees_writes = False
 
     def agrees(self, usual_results: list[Any], special_results: list[Any]) -> bool:
@@ -106,6 +135,9 @@ class Comparison:
             self._settled[id(value)] = all(map(self._is_settled, arguments))
         return self._settled[id(value)]
 
+    def _settled_size(self, size: Any) -> int:
+        return int(self._facts.span(size.node.value).low)
+
     def _match_tensors(self, a: Traced, b: Traced) -> bool:
         if (id(a), id(b)) in self._seen:
             return True
@@ -123,7 +155,7 @@ class Comparison:
                 return False
         if a.depends_on != b.depends_on and self._is_settled(a) and self._is_settled(b):
             # Where a size has become a number, torch itself has computed what the usual pass records.
-            self._pending.append((evaluated(a, self._facts), evaluated(b, self._facts)))
+            self._pending.append((evaluated(a, self._settled_size), evaluated(b, self._settled_size)))
             return True
         self._pending += [(_Matched(a.sizes), _Matched(b.sizes)), (a.source, b.source)]
         return a.position == b.position
@@ -167,3 +199,47 @@ class Comparison:
         if isinstance(a, np.ndarray):
             return a.dtype == b.dtype and np.array_equal(a, b)
         return repr(a) == repr(b) if isinstance(a, float) else isinstance(a, _BY_VALUE) and bool(a == b)
+
+
+class Outcome(NamedTuple):
+    """What a pass that did not fail has given."""
+
+    run: Run
+    snapshot: Snapshot  # of the result and the arguments
+    traced: list[Any]  # its leaves as torch code sees them
+    leaves: list[Any]  # and as oxtrace code does
+    written_tensors: list[tuple[Tensor, Tensor]]  # the caller's, with their values at the end
+    changes: list[Change]  # to the variables of functions and hooks
+
+    def _results(self, places: Collection[Place]) -> list[Any]:
+        asked = {question.place: question for question, _ in self.run.path.answers}
+        results = [x for x in self.traced if id(x) not in self.snapshot.order]
+        return results + [asked[place].tensor if place in asked else NotImplemented for place in places]
+
+    def covers(self, other: Outcome, checked: Collection[Place] = ()) -> bool:
+        """Whether it also computes the other's results, and what the other checks at these places."""
+        if self is other:
+            return True
+        places = [question.place for question, _ in other.run.path.answers if question.place in checked]
+        return self.snapshot.outline == other.snapshot.outline and Comparison(self.run, other.run).agrees(
+            self._results(places), other._results(places)
+        )
+
+    def _kept(self) -> list[Any]:
+        """The tensors that the code has put into variables, and those that ports may have put theirs from."""
+        kept = Snapshot([change.after for change in self.changes]).leaves
+        has_ports = any(type(x) is Tensor for x in kept)
+        return [x for x in kept if type(x) is Traced] + (self.run.port_operands if has_ports else [])
+
+    def make_count(self, others: Sequence[Outcome], *, is_whole: bool) -> None:
+        """Makes this pass the model's. What it has kept stays usable if the other passes keep the same."""
+        run, kept = self.run, self._kept()
+        run.counts = True
+        run.holds_for_all_sizes = is_whole and not others
+        if (
+            is_whole
+            and others
+            and kept
+            and all(Comparison(run, x.run).agrees(kept, x._kept()) for x in others)
+        ):
+            run.holds_for_all_sizes = set(map(id, kept))

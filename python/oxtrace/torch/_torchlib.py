@@ -13,12 +13,12 @@ import torch
 
 from oxtrace import _core
 from oxtrace._cache import cached
+from oxtrace._core import map_operands
 from oxtrace._errors import require
 from oxtrace.torch import _own, _private
 from oxtrace.torch._complex import IN_TORCHLIB, involves_complex
 from oxtrace.torch._facts import sample
 from oxtrace.torch._numbers import SYMBOLIC
-from oxtrace.torch._objects import mapped
 from oxtrace.torch._traced import Traced, tensors_in
 
 require("onnxscript", "torch", "a torch function that oxtrace does not have itself")
@@ -175,7 +175,9 @@ def _lowering(op: Any, function: Any, common: Any, dtypes: list[torch.dtype] | N
     def torchlib(*args: Any, **kwargs: Any) -> Any:
         args = tuple(map(promoted, formals, args))
         try:
-            results = _wrapped(function)(*mapped(args, _for_torchlib), **mapped(kwargs, _for_torchlib))
+            results = _wrapped(function)(
+                *map_operands(args, _for_torchlib), **map_operands(kwargs, _for_torchlib)
+            )
         except Exception as error:
             raise Declined(f"torchlib's {function.name} failed: {error}") from error
         wanted = iter(dtypes or ())
@@ -190,7 +192,7 @@ def _lowering(op: Any, function: Any, common: Any, dtypes: list[torch.dtype] | N
             # oxtrace cannot pass a write on between such a view and its base, so that makes the other raise.
             return _core.suspect(result, args[0]) if op.is_view else result.clone()
 
-        return mapped(results, finished)
+        return map_operands(results, finished)
 
     torchlib.__name__ = torchlib.__qualname__ = f"torchlib.{function.name}"
     return torchlib

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,13 +12,12 @@ import torch
 
 from oxtrace import _core
 from oxtrace._cache import cached
+from oxtrace._core import map_operands
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace.torch import _private
-from oxtrace.torch._facts import Facts
 from oxtrace.torch._node import Node
-from oxtrace.torch._numbers import Size, Truth, number_of
-from oxtrace.torch._objects import mapped
-from oxtrace.torch._path import current, current_run
+from oxtrace.torch._numbers import SYMBOLIC, Size, note_text, number_of
+from oxtrace.torch._path import current, current_pass, current_run
 
 if TYPE_CHECKING:
     from oxtrace.torch._run import Run
@@ -63,8 +63,48 @@ class _cached_property:
         return value
 
 
+def _announced(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that the user's code reaches through the log, as it reaches those of torch's own."""
+    torchs = getattr(torch.Tensor, method.__name__)
+
+    @functools.wraps(method)
+    def announced(self: Traced, *args: Any, **kwargs: Any) -> Any:
+        run = current.get()
+        if run is None or run.depth:
+            return method(self, *args, **kwargs)
+        return run.opaque(torchs, (self, *args), kwargs, lambda: method(self, *args, **kwargs))
+
+    return announced
+
+
 def _of_its_elements(name: str) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: getattr(self.run.concrete(self), name)(*args, **kwargs)
+    def method(self: Traced, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.run.concrete(self), name)(*args, **kwargs)
+
+    method.__name__ = name
+    return _announced(method)
+
+
+def _discarded(*args: Any, **kwargs: Any) -> Any:
+    raise TraceError(
+        "a tensor escaped from a run of wrapped code that is not the model, or not for all sizes: the code "
+        "runs once for each side of a branch, and once more to be checked; return the tensor from the "
+        "wrapped function instead"
+    )
+
+
+class Discarded(torch.Tensor):
+    """What is left of a tensor that the user's code has kept from a pass that does not count."""
+
+    __torch_function__ = classmethod(_discarded)
+    __oxtrace_tensor__ = _discarded
+
+    @staticmethod
+    def of(value: _core.Tensor) -> Discarded:
+        return torch.empty((), device="meta").as_subclass(Discarded)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return "Discarded()"
 
 
 class Traced(torch.Tensor):
@@ -76,6 +116,8 @@ class Traced(torch.Tensor):
     depends_on = Depends.DATA
     parameter: Any = None  # oxtrace.nn's, which is stored in the layout that its first user needs
     root = 0  # the id of the real tensor that it may be a view of
+    earlier_sizes: tuple[tuple[int, tuple[Any, ...]], ...] = ()  # each up to that position in the log
+    needs_gradient = False
     were_strides_read = was_offset_read = False
     _dtype: torch.dtype
     _asked: tuple[int, Any] | None = None  # about its truth, and after how many writes
@@ -118,17 +160,23 @@ class Traced(torch.Tensor):
         vars(self).pop("sizes", None)
         vars(self).pop("shape", None)
 
+    def sizes_at(self, position: int) -> tuple[Any, ...]:
+        for end, sizes in self.earlier_sizes:
+            if position <= end:
+                return sizes
+        return self.sizes  # type: ignore[no-any-return]
+
     def __oxtrace_tensor__(self) -> _core.Tensor:
-        if self.run is not current.get() and self.run.path.answers:
-            raise TraceError(
-                "a tensor escaped from wrapped code that branches on a size, so it holds only for some "
-                "sizes; return it from the wrapped function instead"
-            )
+        run, active = self.run, current.get()
+        if active is None or active.run is not run:
+            safe = run.holds_for_all_sizes
+            if not (run.counts and (safe is True or (safe and id(self) in safe))) and not run.is_open:
+                _discarded()
         return self.value  # type: ignore[no-any-return]
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return current_run().call(function, args, kwargs or {})
+        return current_pass().announce(function, args, kwargs or {})
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -182,33 +230,44 @@ class Traced(torch.Tensor):
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[i] for i in range(len(self)))
+        len(self)
+        return iter(self.unbind(0))
 
+    @_announced
     def item(self) -> Any:
         if self.run.can_evaluate(self):
             return self.run.concrete(self).item()
         kind = float if self._dtype.is_floating_point else bool if self._dtype == torch.bool else int
         return number_of(Node(kind, self.run.call(torch.reshape, (self, ()), {}).clone()))
 
-    def __bool__(self) -> bool:
+    def truth(self, required: bool | None = None) -> bool:
         if self.run.can_evaluate(self):
             return bool(self.run.concrete(self))
+        path = current_run().path
         if self._asked is None or self._asked[0] != len(self.run.writes):
-            self._asked = len(self.run.writes), current_run().path.ask(None, "a tensor's value")
+            self._asked = len(self.run.writes), path.ask(None, tensor=self, elements=self.value.clone())
         asked = self._asked[1]
-        return asked if isinstance(asked, bool) else bool(Truth(Node(bool, asked)))
+        return asked if isinstance(asked, bool) else path.decide(asked, required)
 
+    @_announced
+    def __bool__(self) -> bool:
+        return self.truth()
+
+    @_announced
     def tolist(self) -> Any:
         if self.run.can_evaluate(self):
             return self.run.concrete(self).tolist()
-        return [row.tolist() for row in self] if self.sizes else self.item()
+        return [self[i].tolist() for i in range(len(self))] if self.sizes else self.item()
 
-    def __repr__(self) -> str:  # type: ignore[override]
+    def __repr__(self, **options: Any) -> str:  # type: ignore[override]
+        note_text("a traced tensor")
         return f"Traced({self._dtype}, {list(self.sizes)})"
 
     def __format__(self, specification: str) -> str:
+        note_text("a traced tensor")
         return repr(self)
 
+    @_announced
     def __deepcopy__(self, memo: Any) -> Any:
         return self.clone()
 
@@ -257,19 +316,19 @@ def ancestry(
     return found
 
 
-def evaluated(tensor: Traced, facts: Facts) -> torch.Tensor:
-    """What torch computes for the tensor's calls, from real tensors and sizes that the facts settle."""
+def evaluated(tensor: Traced, number: Callable[[Any], Any]) -> torch.Tensor:
+    """What torch computes for the tensor's calls, from real tensors and a number for each symbolic one."""
     known: dict[int, list[Any]] = {}
 
     def evaluate(value: Any) -> Any:
-        if isinstance(value, Size):
-            return int(facts.span(value.node.value).low)
+        if isinstance(value, SYMBOLIC):
+            return number(value)
         if not isinstance(value, Traced):
             return value
         if not isinstance(call := value.source, Call):
             return value.source.detach()
         if id(call) not in known:
-            result = call.function(*mapped(call.args, evaluate), **mapped(call.kwargs, evaluate))
+            result = call.function(*map_operands(call.args, evaluate), **map_operands(call.kwargs, evaluate))
             known[id(call)] = list(tensors_in(result))
         return known[id(call)][value.position]
 

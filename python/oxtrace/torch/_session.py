@@ -1,0 +1,176 @@
+"""One call of wrapped code: its passes, symbolic and concrete, and what is put back after each."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import traceback
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from oxtrace import _core
+from oxtrace._core import Tensor
+from oxtrace._errors import TraceError
+from oxtrace._graph import Graph
+from oxtrace.torch import _hooks, _private, _registry
+from oxtrace.torch._builtins import shadow_for
+from oxtrace.torch._check import Checker
+from oxtrace.torch._explore import Explorer, tentatively
+from oxtrace.torch._journal import Journal
+from oxtrace.torch._names import Names, modules_of
+from oxtrace.torch._numbers import SYMBOLIC
+from oxtrace.torch._objects import Snapshot
+from oxtrace.torch._path import LIBRARIES, OURS, call_wrapped, current
+from oxtrace.torch._random import Seeded
+from oxtrace.torch._replay import Diverged, Replay, is_placeholder
+from oxtrace.torch._run import Run
+from oxtrace.torch._same import Outcome
+from oxtrace.torch._traced import Traced
+from oxtrace.torch._witness import Witness
+
+if TYPE_CHECKING:
+    from oxtrace.torch._wrap import Wrapped
+
+# What an unconstrained size is. The next is tried if the code fails, as it may when an image is too small.
+_SCALES = (251, 100_003)
+_SCALES_FOR_TORCH = (5, 67, 1009)  # where torch computes a call
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OSUT":
+        return _core.as_tensor(value, None)
+    return _core.as_tensor(value, None) if hasattr(type(value), "__oxtrace_tensor__") else value
+
+
+def _is_traced(value: Any) -> bool:
+    return issubclass(type(value), (Traced, Tensor, _core.Dim, *SYMBOLIC)) or is_placeholder(value)
+
+
+def _origin(error: BaseException) -> tuple[Any, int] | None:
+    """The last line of the user's code that an exception came through."""
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [
+        (frame.f_code, line) for frame, line in frames if not frame.f_code.co_filename.startswith(LIBRARIES)
+    ]
+    return lines[-1] if lines else None
+
+
+class Session:
+    def __init__(self, wrapped: Wrapped, graph: Graph, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.wrapped, self.function, self.graph = wrapped, wrapped.function, graph
+        self.names = Names(graph)
+        self.lowerings = _registry.registered | wrapped.replacements
+        self.aten_stems = _registry.aten_stems(self.lowerings)
+        self.checker = Checker(wrapped.report) if wrapped.report is not None else None
+        keywords = {key: _argument(value) for key, value in kwargs.items()}
+        # A method's object is an argument like any other.
+        owner = self.function.__self__ if inspect.ismethod(self.function) else None
+        self._arguments = Snapshot((tuple(map(_argument, args)), keywords, owner))
+        self._given = self._arguments.leaves
+        self.inputs = [x for x in self._given if isinstance(x, Tensor) and x.value_type.kind == "tensor"]
+        self._collectors: set[Any] = set()
+        given_modules = (x for x in self._given if isinstance(x, torch.nn.Module))
+        for module in (*modules_of(self.function), *given_modules):
+            self.names.path_of(module, wrapped.name)
+
+    def result(self) -> Any:
+        with _hooks.installed:
+            shadow_for(self.function)
+            outcome = _core.atomically(Explorer(self).outcome)
+        for tensor, value in outcome.written_tensors:
+            tensor.copy_(value)
+        for change in outcome.changes:
+            change.redo(outcome.run.kept)
+        return outcome.snapshot.restore(outcome.leaves)[0]
+
+    @contextlib.contextmanager
+    def _entered(self, run: Run | Replay) -> Iterator[tuple[Journal, Any]]:
+        """Gives the arguments as the pass takes them, and afterwards puts all back as it was."""
+        token = current.set(run)
+        try:
+            arguments = self._arguments.restore(run.stand_in(run.run.lifted(x)) for x in self._given)
+            with Journal(_is_traced, self._collectors) as journal:
+                given = (x for x in self._given if isinstance(x, Tensor | torch.Tensor))
+                journal.note_variables(list(given), self.function, *self.lowerings.values())
+                yield journal, arguments
+        finally:
+            current.reset(token)
+            run.run.is_open = False
+            self._arguments.restore()
+
+    def _call(self, run: Run | Replay, arguments: Any) -> Snapshot:
+        with torch.no_grad(), run:
+            result = call_wrapped(self.function, *arguments[:2])
+        return Snapshot((result, arguments))
+
+    def trace(self, run: Run) -> Outcome:
+        with self._entered(run) as (run.journal, arguments):
+            try:
+                snapshot = self._call(run, arguments)
+            except Exception as error:
+                run.raise_hidden_refusal(error)
+                raise
+            run.raise_hidden_refusal(None)
+            given = {id(x) for x in self._given if isinstance(x, torch.Tensor)}
+            with _private.without_torch_function():
+                traced = [x if id(x) in given else run.adopted(x) for x in snapshot.leaves]
+                run.real.check_state([x for x in traced if type(x) is Traced])
+                leaves = list(map(run.lowered, traced))
+        return Outcome(run, snapshot, traced, leaves, run.journal.written_tensors, run.journal.changes)
+
+    def _replay(self, run: Run, scale: int, outcome: Outcome | None) -> Exception | Diverged | bool:
+        """True if the concrete code does what the symbolic pass did, and False if no sizes take its path."""
+        witness = Witness(scale, run.path.facts)
+        if not witness.satisfy([*run.path.given, *run.path.answers]):
+            return False
+        replay = Replay(run, witness)
+
+        def attempt() -> Exception | Diverged | bool:
+            try:
+                with replay.cleaning_up(), self._entered(replay) as (_, arguments):
+                    replay.expect_end(self._call(replay, arguments), outcome and outcome.snapshot)
+            except (Exception, Diverged) as error:
+                return replay.divergence or error
+            return replay.divergence or True
+
+        return tentatively(attempt, keeps=lambda _: False)  # oxtrace's own ops in the code record again
+
+    def check(self, outcome: Outcome) -> bool:
+        """Raises unless plain Python takes the same course. False if no sizes take that path."""
+        for scale in _SCALES:
+            found = self._replay(outcome.run, scale, outcome)
+            if not isinstance(found, Exception):
+                break
+        if outcome.run.draws.repeated:
+            raise Seeded(frozenset(outcome.run.draws.repeated))
+        if isinstance(found, bool):
+            return found
+        if isinstance(found, ZeroDivisionError):  # by a size that is 0 on this path, so torch fails there
+            return False
+        name = getattr(self.function, "__qualname__", type(self.function).__name__)
+        what = str(found) if isinstance(found, Diverged) else f"it raises {found!r}"
+        raise TraceError(
+            f"{name} takes another course with real sizes and tensors than with symbolic ones: {what}. So "
+            "the model would differ from torch. Look for a test that tells the two apart, such as `type(n) "
+            "is int` or `type(x) is torch.Tensor`, and for Python's own random numbers or state; use "
+            "isinstance, or swap that module with wrap(..., replace=...)"
+        ) from found
+
+    def fails_in_torch(self, run: Run, error: Exception) -> bool:
+        """Whether plain torch raises at the same line, on the path that the pass has taken."""
+        origin = _origin(error)
+        is_in_call = bool(run.log) and run.log[-1].result is error
+        if isinstance(error, TraceError) and not is_in_call:
+            return False
+        for scale in _SCALES_FOR_TORCH if is_in_call else _SCALES:
+            found = self._replay(run, scale, None)
+            if not isinstance(found, Exception):
+                return found is False
+            if _origin(found) == origin and (is_in_call or type(found) is type(error)):
+                last = [frame for frame, _ in traceback.walk_tb(found.__traceback__)][-1]
+                if not (isinstance(found, ArithmeticError) and last.f_code.co_filename.startswith(OURS)):
+                    return True
+        return False
