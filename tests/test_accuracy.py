@@ -147,7 +147,7 @@ def test_the_gradient_of_a_sigmoid_is_finite():
 @pytest.mark.filterwarnings("ignore:.*nested")
 @pytest.mark.parametrize("options", [{}, {"norm_first": True}, {"nhead": 1}, {"activation": "gelu"}])
 @pytest.mark.parametrize("has_norm", [False, True])
-@pytest.mark.parametrize("is_wrapped", [False])
+@pytest.mark.parametrize("is_wrapped", [False, True])
 def test_an_encoder_gives_padded_positions_as_torch_does_in_inference(options, has_norm, is_wrapped):
     def encoder(nn):
         layer = nn.TransformerEncoderLayer(8, **{"nhead": 2} | options, dim_feedforward=8, batch_first=True)

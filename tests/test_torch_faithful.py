@@ -214,7 +214,7 @@ def test_the_model_fails_where_the_code_raises(function):
 
 def test_a_guard_names_the_line_and_no_folder():
     message = fails(traced(asserts_a_size, X), x=np.ones(3))
-    assert "guard: test_torch_faithful.py:" in message and "n % 2 == 0" in message
+    assert "guard: n % 2 == 0, at test_torch_faithful.py:" in message
 
 
 def test_a_proved_assertion_costs_no_node():

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from oxtrace._patches import copy_of
 from oxtrace.nn.layers._transformer import with_padding_zeroed
 
-_ordinary_forward = torch.nn.TransformerEncoder.forward
+_ordinary_forward = copy_of(torch.nn.TransformerEncoder.forward)
 
 
 def forward(

@@ -70,13 +70,11 @@ def guard_against(failure: Failure, path: Path) -> None:
     own = {question.place: question for question, _ in path.answers}
     answers = [(own.get(q.place, q) if _is_computed(q) else q, holds) for q, holds in failure]
     last = answers[-1][0]
-    cases = " and ".join(question.text if holds else f"not {question.text}" for question, holds in answers)
+    needs = " or ".join(f"not {question.text}" if holds else question.text for question, holds in answers)
     try:
         conditions = [_differs(*answer) for answer in answers]
         if conditions[1:]:
             conditions = [_core.as_tensor(condition, None) for condition in conditions]
-        _core.guard(
-            functools.reduce(operator.or_, conditions), f"{os.path.basename(last.line)} fails if {cases}"
-        )
+        _core.guard(functools.reduce(operator.or_, conditions), f"{needs}, at {os.path.basename(last.line)}")
     except TraceError as error:
         raise last.error(f"one side fails, which the model cannot check there ({error})") from None

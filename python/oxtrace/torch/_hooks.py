@@ -18,7 +18,7 @@ from oxtrace._core import map_operands
 from oxtrace._errors import TraceError
 from oxtrace._graph import Graph
 from oxtrace._patches import Decorator, Patch, Shared, applied, copy_of, decorating
-from oxtrace.torch import _journal, _private
+from oxtrace.torch import _encoder, _journal, _private
 from oxtrace.torch._builtins import remove_shadows, shadow_for
 from oxtrace.torch._dispatch import no_gradients
 from oxtrace.torch._node import operand
@@ -230,6 +230,7 @@ def _patches() -> list[Patch]:
         (torch, "cond", _cond),
         (torch, "while_loop", _while_loop),
         (inspect.getmodule(_private.VMAP), _private.VMAP.__name__, _vmap),
+        (torch.nn.TransformerEncoder, "forward", _encoder.forward),
         (Graph, "output", _declare_output),
     ]
     return [

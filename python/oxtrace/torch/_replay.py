@@ -68,7 +68,8 @@ class Replay(TorchFunctionMode):
 
     def __init__(self, run: Run, witness: Witness) -> None:
         self.run, self.session, self._number = run, run.session, witness.number
-        self._log, self._position = run.log, 0
+        self._log: list[Logged] = run.log
+        self._position = 0
         self._raisers = run.raisers()
         self._stand_ins: dict[int, torch.Tensor] = {}  # by the id of a logged tensor
         self._equal: dict[

@@ -118,7 +118,7 @@ class Run(TorchFunctionMode):
         return False
 
     def raisers(self) -> set[CodeType]:
-        """The functions that asked whether they are traced, or called one that did, and ended in a `raise`."""
+        """The functions that asked whether they are traced, or whose helper did, and then raised."""
         return {x.f_code for x in self._askers if dis.opname[x.f_code.co_code[x.f_lasti]] == "RAISE_VARARGS"}
 
     def stand_in(self, value: Any) -> Any:
