@@ -218,8 +218,9 @@ def test_statistics_of_too_few_elements_are_torchs(source, dtype):
 
 @pytest.mark.parametrize("size", [5, oxtrace.Dim("b", min=1)])
 def test_a_mean_of_some_elements_is_one_node(size):
-    traced = Traced(lambda _, x: x.mean(1), ["float32"], [["a", size]])
-    assert op_types(traced.graph) == ["ReduceMean"]
+    with oxtrace.trace(guards=False) as g:
+        g.output("y", g.input("x", np.float32, ["a", size]).mean(1))
+    assert op_types(g) == ["ReduceMean"]
 
 
 def test_means_over_a_size_that_may_be_0_share_its_test():

@@ -7,8 +7,8 @@ static void check_indices(ox_rule *r, ox_sym size) {
     for (uint32_t i = 0; indices && i < indices->count; i++) {
         ox_sym index = indices->items[i].sym;
         // The bounds alone settle the usual case, a constant index into a symbolic axis.
-        int64_t limit = ox_sym_upper(r->syms, size);
-        if (ox_sym_is_const(index) ? limit != OX_NO_MAX && limit >= 0 && (index >= limit || index < -limit)
+        int64_t place = index < 0 ? ~index : index;
+        if (ox_sym_is_const(index) ? ox_sym_is_below(r->syms, size, place + (place < OX_NO_MAX))
                                    : ox_sym_at_most(r->syms, size, index) == OX_YES)
             ox_refuse_as(r, OX_E_INDEX, "index %s is out of range for size %s", ox_show(r, index),
                          ox_show(r, size));
@@ -154,12 +154,12 @@ void ox_rule_one_hot(ox_rule *r) {
         depth = (ox_sym)content->items[0].real;
     if (content && content->is_real && content->count && !ox_sym_is_const(depth))
         ox_refuse_as(r, OX_E_VALUE, "'depth' cannot be %g", content->items[0].real);
-    else if (ox_sym_upper(r->syms, depth) < 0)
+    else if (ox_sym_is_below(r->syms, depth, 0))
         ox_refuse_as(r, OX_E_VALUE, "'depth' cannot be %s", ox_sym_text(r->g, depth));
     const ox_content *indices = r->since < 11 ? ox_in_content(r, 0) : NULL;
     for (uint32_t i = 0; indices && i < indices->count; i++)
         if (indices->is_real ? indices->items[i].real <= -1
-                             : ox_sym_upper(r->syms, indices->items[i].sym) < 0)
+                             : ox_sym_is_below(r->syms, indices->items[i].sym, 0))
             ox_refuse_as(r, OX_E_INDEX, "a negative index needs opset 11");
     ox_expect(r, 2, OX_DIMS(2));
     ox_shape shape;

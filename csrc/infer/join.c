@@ -51,7 +51,7 @@ void ox_rule_concat(ox_rule *r) {
 void ox_check_parts(ox_rule *r, ox_list sizes, ox_sym whole) {
     ox_sym sum = sizes.items || sizes.count == 0 ? 0 : OX_UNKNOWN;
     for (int64_t i = 0; sizes.items && i < sizes.count; i++) {
-        if (ox_sym_upper(r->syms, sizes.items[i]) < 0)
+        if (ox_sym_is_below(r->syms, sizes.items[i], 0))
             ox_refuse(r, "'split' has the negative size %s", ox_show(r, sizes.items[i]));
         sum = ox_plus(r, sum, sizes.items[i]);
     }

@@ -157,7 +157,7 @@ void ox_rule_expand(ox_rule *r) {
     ox_in_dims(r, 1, 1);
     ox_shape_from_list(r, &target, ox_list_of(r, NULL, 1));
     for (int i = 0; i < target.rank; i++)
-        if (ox_sym_upper(r->syms, target.dims[i]) < 0)
+        if (ox_sym_is_below(r->syms, target.dims[i], 0))
             ox_refuse(r, "the shape has the negative size %s; 1 keeps an axis as it is",
                       ox_show(r, target.dims[i]));
     ox_shape_of(&shape, ox_in(r, 0));
@@ -198,7 +198,7 @@ void ox_rule_tile(ox_rule *r) {
     ox_shape shape;
     ox_shape_from_list(r, &shape, (ox_list){data->rank == OX_NO_RANK ? repeats.count : data->rank, NULL});
     for (int i = 0; i < shape.rank; i++) {
-        if (ox_sym_upper(r->syms, ox_list_item(repeats, i)) < 0)
+        if (ox_sym_is_below(r->syms, ox_list_item(repeats, i), 0))
             ox_refuse(r, "'repeats' cannot be negative");
         shape.dims[i] = ox_times(r, ox_dim(data, i), ox_list_item(repeats, i));
     }

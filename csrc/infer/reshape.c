@@ -97,7 +97,7 @@ static void settle(ox_rule *r, ox_shape *target, int open_axis) {
 static int find_wildcard(ox_rule *r, const ox_shape *target) {
     int wildcard = -1;
     for (int i = 0; i < target->rank; i++) {
-        if (ox_sym_upper(r->syms, target->dims[i]) < -1)
+        if (ox_sym_is_below(r->syms, target->dims[i], -1))
             ox_refuse(r, "the shape has the negative size %s", ox_show(r, target->dims[i]));
         else if (target->dims[i] == -1 && wildcard >= 0)
             ox_refuse(r, "the shape has more than one -1");

@@ -94,7 +94,7 @@ void ox_give(ox_rule *r, uint32_t output, int rank, const ox_sym *dims) {
         dims = unknown.dims;
     }
     for (int i = 0; i < rank && !ox_failed(r); i++)
-        if (dims[i] < 0 && ox_sym_upper(r->syms, dims[i]) < 0)
+        if (dims[i] < 0 && ox_sym_is_below(r->syms, dims[i], 0))
             ox_refuse(r, "axis %d of the result would have the negative size %s", i, ox_show(r, dims[i]));
     if (!ox_failed(r))
         ox_give_type(r, output, ox_type_tensor(r->g, ox_out_dtype(r, output), rank, dims));

@@ -84,7 +84,7 @@ void ox_rule_top_k(ox_rule *r) {
     ox_expect(r, 1, OX_DIMS(1));
     ox_sym k = r->since < 10 ? ox_int_from(r, "k", 1, 1) : ox_list_item(ox_list_of(r, NULL, 1), 0);
     ox_sym size = size_along_axis(r, OX_UNKNOWN);
-    if (ox_sym_upper(r->syms, k) < 0)
+    if (ox_sym_is_below(r->syms, k, 0))
         ox_refuse_as(r, OX_E_VALUE, "'K' cannot be negative");
     if (ox_exceeds(r, k, size))
         ox_refuse(r, "cannot take %s elements of %s", ox_show(r, k), ox_show(r, size));

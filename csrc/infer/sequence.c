@@ -176,7 +176,7 @@ static void split_members(ox_rule *r, members *m) {
         add_parts(r, m, &shape, keeps ? axis : -1, 1, whole);
     } else if (ox_in(r, 1)->rank == 0) {
         ox_sym size = ox_list_item(sizes, 0);
-        if (ox_sym_upper(r->syms, size) < 1)
+        if (ox_sym_is_below(r->syms, size, 1))
             ox_refuse_as(r, OX_E_VALUE, "a scalar 'split' must be positive");
         ox_sym rest = ox_sym_mod(r->syms, whole, size);
         add_parts(r, m, &shape, axis, size, ox_over(r, whole, size));

@@ -5,7 +5,7 @@
 static ox_sym positive_scalar(ox_rule *r, uint32_t input) {
     ox_in_dims(r, input, 0);
     ox_sym value = ox_list_item(ox_list_of(r, NULL, input), 0);
-    if (ox_sym_upper(r->syms, value) < 1)
+    if (ox_sym_is_below(r->syms, value, 1))
         ox_refuse_as(r, OX_E_VALUE, "'%s' must be positive", ox_input_name(r, input));
     return value;
 }
@@ -54,7 +54,7 @@ void ox_rule_stft(ox_rule *r) {
     check_components(r, is_one_sided ? 1 : OX_UNKNOWN);
     ox_in_scalar(r, 1);
     ox_sym step = ox_list_item(ox_list_of(r, NULL, 1), 0);
-    if (ox_sym_upper(r->syms, step) < 1)
+    if (ox_sym_is_below(r->syms, step, 1))
         ox_refuse_as(r, OX_E_VALUE, "'frame_step' must be positive");
     ox_sym length =
         ox_agree(r, positive_scalar(r, 3), ox_in_dims(r, 2, 1)[0], "'frame_length' and the window's length");

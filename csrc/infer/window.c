@@ -27,7 +27,7 @@ bool ox_window_read(ox_rule *r, int count, const ox_sym *kernel, ox_window *wind
     for (int i = 0; i < count && !ox_failed(r); i++) {
         ox_sym size = ox_agree(r, kernel ? kernel[i] : OX_UNKNOWN, declared ? declared[i] : OX_UNKNOWN,
                                "the weight's size and 'kernel_shape'");
-        if (ox_sym_upper(r->syms, size) < 1)
+        if (ox_sym_is_below(r->syms, size, 1))
             ox_refuse(r, "the kernel's sizes must be positive");
         if (is_automatic && pads && (pads[i] || pads[count + i]))
             ox_refuse_as(r, OX_E_VALUE, "takes either 'pads' or 'auto_pad'");
@@ -52,7 +52,7 @@ ox_sym ox_window_places(ox_rule *r, const ox_window *window, int axis, ox_sym si
     ox_sym padding = ox_plus(r, window->axes[axis].before, window->axes[axis].after);
     // The numbers are gathered first, so that no expression is made only to be thrown away.
     ox_sym places = ox_over(r, ox_plus(r, size, ox_plus(r, ox_minus(r, padding, reach), stride)), stride);
-    if (ox_sym_upper(r->syms, places) < 1)
+    if (ox_sym_is_below(r->syms, places, 1))
         ox_refuse(r, "a kernel that spans %s does not fit the padded size %s", ox_show(r, reach),
                   ox_show(r, ox_plus(r, size, padding)));
     return places;

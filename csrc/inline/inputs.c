@@ -1,6 +1,8 @@
 // Checks the arguments of a call against the callee's inputs, and binds the names of its sizes.
 #include "infer/infer.h"
 #include "inline/inliner.h"
+#include "trace/assumptions.h"
+#include "trace/guard.h"
 #include "trace/interface.h"
 
 static ox_id as_sequence(ox_graph *g, const ox_operand *list, const ox_type *element) {
@@ -47,9 +49,14 @@ static void bind_size(ox_inliner *in, ox_sym symbol, ox_sym size) {
     if (!in->callee->loaded) {
         if (bound->is_bound && ox_sym_equal(&g->syms, bound->size, size) == OX_NO)
             ox_fail(&g->error, OX_E_SHAPE, "'%s' is %s already", info->name, ox_sym_text(g, bound->size));
-        else if (ox_sym_upper(&g->syms, size) < info->min || ox_sym_lower(&g->syms, size) > info->max)
+        else if (ox_sym_is_below(&g->syms, size, info->min) ||
+                 ox_sym_less(&g->syms, info->max, size) == OX_YES)
             ox_fail(&g->error, OX_E_SHAPE, "%s is outside the bounds of '%s'", ox_sym_text(g, size),
                     info->name);
+        if (in->callee->omits_guards) // else its own guards see to it
+            ox_guard_bounds(g, size, info);
+        if (bound->is_bound && !g->omits_guards) // check_sizes guards that the two are equal
+            return;
     }
     *bound = (ox_bound_size){!bound->is_bound || bound->size == size ? size : OX_UNKNOWN, true};
 }
@@ -78,7 +85,14 @@ static ox_id bind_argument(ox_inliner *in, const ox_operand *argument, const ox_
     return value;
 }
 
-// A trace has built its fixed sizes into its nodes, so a size that may be another is checked at run time.
+// Whether it is one, or was saved from one. Those start with their IR version and then their producer's name.
+static bool is_trace(const ox_graph *g) {
+    static const char producer[] = "\x12\x07oxtrace";
+    return !g->loaded || (g->loaded->encoded.size > sizeof producer &&
+                          memcmp(g->loaded->encoded.data + 2, producer, sizeof producer - 1) == 0);
+}
+
+// A trace has built its sizes into its nodes, so a size that may be another is checked at run time.
 static ox_id check_sizes(ox_inliner *in, ox_id value, const ox_type *declared) {
     ox_graph *g = in->g;
     const ox_type *type = ox_type_of(g, value);
@@ -91,6 +105,13 @@ static ox_id check_sizes(ox_inliner *in, ox_id value, const ox_type *declared) {
             ox_sym_equal(&g->syms, ox_inline_sym(in, size), type->dims[i]) == OX_NO)
             return ox_fail(&g->error, OX_E_SHAPE, "axis %d must have the size %s", i,
                            ox_sym_text(g, ox_inline_sym(in, size)));
+        ox_sym wanted = ox_inline_sym(in, size);
+        if (wanted != OX_UNKNOWN && wanted != type->dims[i] &&
+            (is_fixed ? is_trace(in->callee) : !in->callee->loaded))
+            ox_guard_equal(g, type->dims[i], wanted,
+                           ox_need(g, "%s '%s'",
+                                   is_fixed && !in->callee->loaded ? "the Reshape into" : "calling",
+                                   ox_graph_string(in->callee, in->callee->name).data));
         kept[i] = is_fixed ? size : 0;
         is_unproved |= is_fixed && size && size != type->dims[i];
     }

@@ -1,10 +1,11 @@
 // What a callee declares, where inference knows less.
 //
 // A trace's types are proved, and are taken whole. Those of a loaded model are often stale, or use one name
-// for different sizes. So after a standard op only the dtype and the rank are taken. Sizes are taken only
-// where a custom op leaves no other way to know them.
+// for different sizes. So after a standard op only the dtype and the rank are taken. After a custom op, so
+// are the sizes that it seems to hand on from its inputs, behind a guard.
 #include "infer/infer.h"
 #include "inline/inliner.h"
+#include "trace/assumptions.h"
 
 static ox_sym bound_size(void *context, ox_sym symbol) {
     const ox_bound_size *bound = &((const ox_inliner *)context)->sizes[(ox_id)symbol];
@@ -15,7 +16,7 @@ ox_sym ox_inline_sym(ox_inliner *in, ox_sym sym) {
     if (ox_sym_is_const(sym) || sym == OX_UNKNOWN)
         return sym;
     ox_sym size = ox_sym_substitute(&in->g->syms, &in->callee->syms, sym, bound_size, in);
-    return ox_sym_upper(&in->g->syms, size) < 0 ? OX_UNKNOWN : size;
+    return ox_sym_is_below(&in->g->syms, size, 0) ? OX_UNKNOWN : size;
 }
 
 const ox_type *ox_inline_type(ox_inliner *in, const ox_type *type, ox_type_detail detail) {
@@ -78,6 +79,33 @@ static ox_type_detail credible_detail(ox_inliner *in, const ox_node *node, const
     return in->has_custom_op && (is_custom || follows_custom) ? detail : OX_WITH_RANK;
 }
 
+static bool has_input_of_size(const ox_inliner *in, const ox_node *node, ox_sym size, int depth) {
+    enum { FARTHEST = 8 };
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        ox_id input = ox_node_inputs(in->callee, node)[i];
+        const ox_type *type = ox_type_of(in->g, in->values[input]);
+        for (int axis = 0; axis < type->rank; axis++)
+            if (type->dims[axis] == size)
+                return true;
+        // The op that they come from may be further back.
+        const ox_value *value = ox_value_at(in->callee, input);
+        if (type->rank == OX_NO_RANK && value->kind == OX_VALUE_NODE && node->input_count == 1 &&
+            depth < FARTHEST)
+            return has_input_of_size(in, ox_node_at(in->callee, value->origin), size, depth + 1);
+    }
+    return false;
+}
+
+// Any other size may be that of the example with which the model was exported.
+static const ox_type *with_handed_on_sizes(ox_inliner *in, const ox_node *node, const ox_type *type) {
+    if (type->kind != OX_TYPE_TENSOR)
+        return NULL;
+    ox_sym dims[OX_MAX_RANK];
+    for (int i = 0; i < type->rank; i++)
+        dims[i] = has_input_of_size(in, node, type->dims[i], 0) ? type->dims[i] : OX_UNKNOWN;
+    return ox_type_tensor(in->g, type->dtype, type->rank, dims);
+}
+
 // The sizes that a trace found along the way are the ones found here.
 static void bind_new_symbols(ox_inliner *in, const ox_type *declared, const ox_type *type) {
     for (int i = 0; i < declared->rank && declared->rank == type->rank; i++) {
@@ -102,6 +130,11 @@ void ox_inline_declared(ox_inliner *in, const ox_frame *frame, const ox_node *no
         ox_type_detail detail = is_traced ? OX_WITH_ALL : credible_detail(in, node, declared);
         if (frame && detail > OX_WITH_RANK)
             detail = OX_WITH_RANK;
+        const ox_type *sized = NULL;
+        if (!is_traced && detail > OX_WITH_RANK) {
+            sized = with_handed_on_sizes(in, node, ox_inline_type(in, declared, detail));
+            detail = OX_WITH_RANK;
+        }
         const ox_type *type = ox_type_both(g, value->type, ox_inline_type(in, declared, detail));
         if (g->error.status) {
             ox_forget_disagreement(g);
@@ -111,5 +144,7 @@ void ox_inline_declared(ox_inliner *in, const ox_frame *frame, const ox_node *no
         ox_graph_offer_dims(g, id);
         if (is_traced && in->depth == 1)
             bind_new_symbols(in, declared, value->type);
+        if (sized)
+            in->values[output] = ox_annotate_checked(g, id, sized);
     }
 }

@@ -1,19 +1,23 @@
 // What control flow, which is written in Python, needs of the recorder.
 #include "py/module.h"
 
+#include "tensor/checks.h"
+#include "trace/assumptions.h"
 #include "trace/function.h"
-#include "trace/guard.h"
 #include "trace/interface.h"
 
-// annotate(value, dtype, shape)
+// annotate(value, dtype, shape, is_checked=False)
 static PyObject *annotate(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     oxpy_call call;
-    if (!oxpy_expect_arguments(count, 3) || !oxpy_begin(&call, "oxtrace.annotate"))
+    bool is_checked = count == 4 && args[3] == Py_True;
+    if ((count != 4 && !oxpy_expect_arguments(count, 3)) || !oxpy_begin(&call, "oxtrace.annotate"))
         return NULL;
     ox_id value = oxpy_value(call.graph, args[0]);
     const ox_type *type = value ? oxpy_type(call.graph, args[1], args[2]) : NULL;
     const ox_type *known = ox_type_of(call.g, value);
-    PyObject *tensor = type ? oxpy_wrap(call.graph, ox_annotate(call.g, value, type)) : NULL;
+    PyObject *tensor =
+        type ? oxpy_wrap(call.graph, (is_checked ? ox_annotate_checked : ox_annotate)(call.g, value, type))
+             : NULL;
     if (tensor && call.graph->on_nodes && ox_type_of(call.g, value) != known) {
         Py_SETREF(tensor, oxpy_call_python("_values", "check_declared", &tensor, 1, NULL));
         if (!tensor)
@@ -66,6 +70,26 @@ static PyObject *guarded(PyObject *Py_UNUSED(module), PyObject *const *args, Py_
     ox_id condition = value ? oxpy_value(call.graph, args[1]) : 0;
     return oxpy_end(&call, condition ? oxpy_wrap(call.graph, ox_guarded(call.g, value, condition, need.data))
                                      : NULL);
+}
+
+// natural(integers, what is needed): the same, after a check that none is negative.
+static PyObject *natural(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    oxpy_call call;
+    ox_bytes need;
+    if (!oxpy_expect_arguments(count, 2) || !oxpy_text(args[1], "what a guard needs", &need) ||
+        !oxpy_begin(&call, "A guard"))
+        return NULL;
+    ox_id value = oxpy_value(call.graph, args[0]);
+    return oxpy_end(&call, value ? oxpy_wrap(call.graph, ox_tensor_natural(call.g, value, need.data)) : NULL);
+}
+
+// is_natural(tensor): whether it is known to have no negative element.
+static PyObject *is_natural(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    oxpy_call call;
+    if (!oxpy_begin(&call, "Looking at a tensor"))
+        return NULL;
+    ox_id value = oxpy_value(call.graph, tensor);
+    return oxpy_end(&call, value ? PyBool_FromLong(ox_tensor_is_natural(call.g, value)) : NULL);
 }
 
 // guard_values(graph): the id of a result of each guard of the main graph, and of each node that holds one.
@@ -187,6 +211,8 @@ PyMethodDef oxpy_body_functions[] = {
     OXPY_FAST("as_tensor", as_tensor),
     OXPY_FAST("guard", guard),
     OXPY_FAST("guarded", guarded),
+    OXPY_FAST("natural", natural),
+    {"is_natural", is_natural, METH_O, NULL},
     {"guard_values", guard_values, METH_O, NULL},
     OXPY_FAST("trace_body", trace_body),
     OXPY_FAST("call_function", call_function),

@@ -23,6 +23,8 @@ static bool narrow(ox_graph *g, ox_sym symbol, int64_t min, int64_t max) {
                    ox_sym_text(g, symbol));
 }
 
+enum { BOUNDS = OX_RELIES_ON_MIN | OX_RELIES_ON_MAX };
+
 typedef struct {
     ox_graph *to;
     const ox_syms *from;
@@ -36,10 +38,26 @@ static ox_sym import_symbol(void *context, ox_sym symbol) {
         return ox_sym_fresh(&self->to->syms, info->min, info->max);
     ox_sym copy = ox_sym_symbol(&self->to->syms, info->name, strlen(info->name));
     narrow(self->to, copy, info->min, info->max);
+    ox_sym_rely(&self->to->syms, copy, info->relied & BOUNDS);
     return copy;
 }
 
+// What is worked out from a Dim apart from the trace, as in `n <= 2` for `n = Dim("n", max=2)`, may steer it
+// all the same.
+static void rely_on_bounds(const oxpy_dim *dim) {
+    ox_syms *own = &dim->graph->g.syms;
+    oxpy_graph *trace = oxpy_active();
+    ox_sym_rely(own, dim->sym, BOUNDS);
+    for (ox_id id = 1; trace && id <= own->exprs.keys.count; id++) {
+        const ox_expr_info *info = ox_sym_info(own, OX_UNKNOWN | id);
+        if (info->name && info->relied)
+            ox_sym_rely(&trace->g.syms, ox_sym_named(&trace->g.syms, info->name, strlen(info->name)), BOUNDS);
+    }
+}
+
 ox_sym oxpy_import_dim(oxpy_graph *graph, const oxpy_dim *dim) {
+    if (graph->stage != OXPY_RECORDING && graph->stage != OXPY_NEW)
+        rely_on_bounds(dim);
 import context = {& graph->g, & dim->graph->g.syms };
     return dim->graph == graph
                ? dim->sym
@@ -119,6 +137,8 @@ static PyObject *dim_new(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObject
 }
 
 static PyObject *get_bound(oxpy_dim *self, void *is_upper) {
+    if (self->graph->stage != OXPY_RECORDING)
+        rely_on_bounds(self);
     int64_t bound = (is_upper ? ox_sym_upper : ox_sym_lower)(&self->graph->g.syms, self->sym);
     return bound == OX_NO_MIN || bound == OX_NO_MAX ? Py_NewRef(Py_None) : PyLong_FromLongLong(bound);
 }

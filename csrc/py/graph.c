@@ -3,6 +3,7 @@
 
 #include "ir/loaded.h"
 #include "py/debug.h"
+#include "trace/assumptions.h"
 #include "trace/interface.h"
 #include "trace/verify.h"
 
@@ -81,10 +82,13 @@ static PyObject *graph_exit(oxpy_graph *self, PyObject *const *Py_UNUSED(args), 
     PyObject *token = self->token;
     self->token = NULL;
     self->stage = OXPY_FINISHED;
-    ox_verify(&self->g);
     int status = PyContextVar_Reset(oxpy.active, token);
     Py_DECREF(token);
-    return status < 0 ? NULL : Py_NewRef(Py_None);
+    oxpy_call call = oxpy_begin_on(self);
+    ox_guard_assumptions(call.g);
+    self->computed_end = self->g.nodes.count; // the examples were held against the inputs' types already
+    ox_verify(call.g);
+    return oxpy_end(&call, status < 0 ? NULL : Py_NewRef(Py_None));
 }
 
 static bool begin_change(oxpy_call *call, oxpy_graph *self, Py_ssize_t given, Py_ssize_t expected) {

@@ -30,6 +30,7 @@ static bool read_dim(oxpy_graph *graph, const oxpy_dim *dim, ox_sym *sym) {
     if (dim->graph != graph && dim->graph->stage != OXPY_DIMS_ONLY)
         return oxpy_fail_foreign(graph, dim->graph, "Dim");
     *sym = dim->graph == graph ? dim->sym : oxpy_import_dim(graph, dim);
+    ox_sym_rely(&graph->g.syms, *sym, OX_RELIES_ON_VALUE);
     return !graph->g.error.status;
 }
 

@@ -3,6 +3,7 @@
 #include "ir/loaded.h"
 #include "py/debug.h"
 #include "trace/live.h"
+#include "trace/tie.h"
 
 enum { NODE, INPUT, OUTPUT, ARGUMENT }; // the kinds of item
 
@@ -181,6 +182,8 @@ PyObject *oxpy_outline(PyObject *Py_UNUSED(module), PyObject *object) {
     ox_graph *g = call.g;
     const ox_text empty = {.error = &g->error};
     outliner o = {.g = g, .items = empty, .reads = empty, .uses = empty, .text = empty};
+    ox_ties ties; // so that the nodes are those of the written model
+    ox_tie_root(g, &ties);
     o.makers = ox_zeroed(&g->error, g->values.count, sizeof *o.makers);
     if (!g->loaded && ox_body_at(g, OX_ROOT)->outputs.count)
         o.live_nodes = ox_zeroed(&g->error, (size_t)g->nodes.count + g->values.count, 1);
@@ -189,6 +192,7 @@ PyObject *oxpy_outline(PyObject *Py_UNUSED(module), PyObject *object) {
     if (!g->error.status)
         fill(&o);
     PyObject *result = g->error.status ? NULL : tables(&o);
+    ox_untie_root(g, &ties);
     ox_table_free(&o.labels);
     ox_table_free(&o.scopes);
     void *blocks[] = {o.makers, o.live_nodes, o.items.data, o.reads.data, o.uses.data, o.text.data};

@@ -95,7 +95,7 @@ static bool read_dim(oxpy_graph *graph, PyObject *object, ox_sym *dim) {
         return ox_fail(&g->error, OX_E_ARGUMENT, "a dim is an int, a name, a Dim or None, not %s",
                        Py_TYPE(object)->tp_name);
     }
-    if (ox_sym_upper(&g->syms, *dim) < 0)
+    if (ox_sym_is_below(&g->syms, *dim, 0))
         return ox_fail(&g->error, OX_E_SHAPE, "the size %s is negative", ox_sym_text(g, *dim));
     return !g->error.status;
 }

@@ -51,7 +51,7 @@ ox_sym ox_sym_tidy(ox_syms *syms, ox_sym sym) {
         }
     }
     // Intervals miss that n - n // 3 is a size, and much depends on the sign.
-    if (ox_sym_is_expr(sym) && ox_sym_lower(syms, sym) < 0 && ox_sym_upper(syms, sym) >= 0 &&
+    if (ox_sym_is_expr(sym) && ox_sym_lower(syms, sym) < 0 && !ox_sym_is_below(syms, sym, 0) &&
         ox_sym_proves(syms, 0, 0, sym))
         ox_sym_info(syms, sym)->min = 0;
     ox_sym_leave(syms);

@@ -58,11 +58,40 @@ static range range_of(const ox_syms *syms, ox_sym sym) {
     return (range){info->min, info->max};
 }
 
+// Whether it rises with each of its operands, if it is no sum.
+static bool is_rising(const ox_syms *syms, const ox_expr *expr) {
+    for (uint32_t i = 0; expr->kind == OX_SYM_PRODUCT && i < expr->count; i++)
+        if (ox_sym_info(syms, expr->args[i])->depth || ox_sym_info(syms, expr->args[i])->min < 0)
+            return false;
+    return expr->kind == OX_SYM_FLOORDIV ? expr->args[1] > 0 : expr->kind != OX_SYM_MOD;
+}
+
+void ox_sym_rely(const ox_syms *syms, ox_sym sym, uint8_t relied) {
+    enum { BOUNDS = OX_RELIES_ON_MIN | OX_RELIES_ON_MAX };
+    if (!ox_sym_is_expr(sym) || (ox_sym_info(syms, sym)->relied & relied) == relied)
+        return;
+    ox_sym_info(syms, sym)->relied |= relied;
+    const ox_expr *expr = ox_sym_expr(syms, sym);
+    if (relied & BOUNDS && !is_rising(syms, expr))
+        relied |= BOUNDS;
+    bool is_one_sided = (relied & BOUNDS) && (relied & BOUNDS) != BOUNDS;
+    for (uint32_t i = 0; expr->kind != OX_SYM_SYMBOL && i < expr->count; i++) {
+        bool is_subtracted = expr->kind == OX_SYM_SUM && i && expr->args[i - 1] < 0;
+        ox_sym_rely(syms, expr->args[i], is_subtracted && is_one_sided ? relied ^ BOUNDS : relied);
+    }
+}
+
+bool ox_sym_is_below(const ox_syms *syms, ox_sym sym, int64_t number) {
+    return range_of(syms, sym).max < number && ox_sym_upper(syms, sym) < number;
+}
+
 int64_t ox_sym_lower(const ox_syms *syms, ox_sym sym) {
+    ox_sym_rely(syms, sym, OX_RELIES_ON_MIN);
     return range_of(syms, sym).min;
 }
 
 int64_t ox_sym_upper(const ox_syms *syms, ox_sym sym) {
+    ox_sym_rely(syms, sym, OX_RELIES_ON_MAX);
     return range_of(syms, sym).max;
 }
 

@@ -91,8 +91,6 @@ static inline bool ox_sym_is_shorter(const ox_syms *syms, ox_sym a, ox_sym b) {
 ox_sym ox_sym_intern(ox_syms *syms, const ox_expr *expr);
 // Of a kind with two operands, as it stands.
 ox_sym ox_sym_atom(ox_syms *syms, ox_sym_kind kind, ox_sym a, ox_sym b);
-// The symbol that a user gave this name, or OX_UNKNOWN.
-ox_sym ox_sym_named(const ox_syms *syms, const char *name, size_t size);
 
 // bounds.c
 

@@ -159,7 +159,7 @@ static bool is_hyphenated_name(const ox_syms *syms, const char *next, const char
 }
 
 static bool can_be_size(const ox_syms *syms, ox_sym sym) {
-    return sym != OX_UNKNOWN && (ox_sym_upper(syms, sym) > 0 || ox_sym_lower(syms, sym) == 0);
+    return sym != OX_UNKNOWN && (!ox_sym_is_below(syms, sym, 1) || ox_sym_lower(syms, sym) == 0);
 }
 
 static ox_sym parse_expression(ox_syms *syms, const char *text, size_t size) {

@@ -103,7 +103,7 @@ static bool is_nonnegative(ox_syms *syms, ox_sym claim) {
 bool ox_sym_proves(ox_syms *syms, ox_sym a, int gap, ox_sym b) {
     if (a == OX_UNKNOWN || b == OX_UNKNOWN || has_counterexample(syms, a, gap, b))
         return false;
-    if (ox_sym_upper(syms, a) < ox_sym_lower(syms, b) || (ox_sym_is_const(a) && ox_sym_is_const(b)))
+    if (ox_sym_is_below(syms, a, ox_sym_lower(syms, b)) || (ox_sym_is_const(a) && ox_sym_is_const(b)))
         return true;
     return is_nonnegative(syms, ox_sym_affine(syms, 1, ox_sym_add_scaled(syms, b, -1, a), -gap));
 }
@@ -112,7 +112,7 @@ bool ox_sym_is_bounded_by(const ox_syms *syms, ox_sym a, ox_sym b) {
     if (a == OX_UNKNOWN || b == OX_UNKNOWN)
         return false;
     int64_t least = ox_sym_lower(syms, b);
-    if (ox_sym_upper(syms, a) <= least)
+    if (least == OX_NO_MAX || ox_sym_is_below(syms, a, least + 1))
         return true;
     // Slices say "from the very start" with an index like INT64_MIN, which no symbol makes up for.
     int64_t offset = ox_sym_term(syms, a, 0).coefficient;

@@ -48,6 +48,14 @@ typedef struct {
 
 enum { OX_SYM_SAMPLES = 4 };
 
+// What the graph's nodes may have been chosen by. An expression hands it down to its parts.
+enum {
+    OX_RELIES_ON_MIN = 1,
+    OX_RELIES_ON_MAX = 2,
+    OX_RELIES_ON_VALUE = 4, // it was used as a number, which is read from one of the tensors that have it
+    OX_IS_COMPARED = 8,     // private to trace/assumptions.c
+};
+
 // What is known about an expression. The last four fields belong to the layers above.
 typedef struct {
     // Its value at a few points within the symbols' bounds, which refutes most false claims at once.
@@ -58,6 +66,7 @@ typedef struct {
     uint16_t mentions; // those of the leaves that are symbols
     uint8_t depth;     // of its tree; 0 for a symbol
     bool is_fresh;     // a symbol that the tracer made up
+    uint8_t relied;
     int16_t axis;      // where the value can be read at run time: this axis of `source`, or if -1 ...
     ox_id source;      // ... the integer scalar `source` itself
     ox_id as_value[2]; // the last values computed from it: as a scalar, and with shape [1]
@@ -92,6 +101,8 @@ static inline ox_expr_info *ox_sym_info(const ox_syms *syms, ox_sym sym) {
 ox_sym ox_sym_symbol(ox_syms *syms, const char *name, size_t size);
 // The same, with the bounds that a new one gets.
 ox_sym ox_sym_declare(ox_syms *syms, const char *name, size_t size, int64_t min, int64_t max);
+// The symbol that the user gave this name, or OX_UNKNOWN.
+ox_sym ox_sym_named(const ox_syms *syms, const char *name, size_t size);
 // A symbol unlike any other, under a name that is not in use.
 ox_sym ox_sym_fresh(ox_syms *syms, int64_t min, int64_t max);
 // Narrows a symbol's bounds. False, with nothing changed, if no value would be left.
@@ -106,9 +117,12 @@ ox_sym ox_sym_min(ox_syms *syms, ox_sym a, ox_sym b);
 ox_sym ox_sym_max(ox_syms *syms, ox_sym a, ox_sym b);
 ox_sym ox_sym_product(ox_syms *syms, const ox_sym *factors, size_t count);
 
-// Bounds of any ox_sym; OX_NO_MIN and OX_NO_MAX where there is none.
+// Bounds of any ox_sym; OX_NO_MIN and OX_NO_MAX where there is none. Reading one relies on it.
 int64_t ox_sym_lower(const ox_syms *syms, ox_sym sym);
 int64_t ox_sym_upper(const ox_syms *syms, ox_sym sym);
+// Whether it is always below the number. Only a yes relies on a bound.
+bool ox_sym_is_below(const ox_syms *syms, ox_sym sym, int64_t number);
+void ox_sym_rely(const ox_syms *syms, ox_sym sym, uint8_t relied);
 
 // OX_YES and OX_NO hold for every value of the symbols.
 typedef enum { OX_NO, OX_YES, OX_MAYBE } ox_proof;

@@ -1,5 +1,5 @@
 // Reads tensors, axes, flags and sizes from operands.
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 #include <inttypes.h>
 
@@ -87,6 +87,8 @@ bool ox_tensor_sizes(ox_graph *g, const ox_operand *arg, ox_shape *shape) {
                                     : ox_operand_item(&list, (uint32_t)shape->rank);
         ox_sym size = ox_tensor_integer(g, &item);
         bool is_from_data = item.kind == OX_ARG_VALUE && ox_sym_lower(&g->syms, size) == OX_NO_MIN;
+        if (is_from_data)
+            ox_guard_at_most(g, 0, size, "a size");
         shape->dims[shape->rank] = is_from_data ? ox_sym_max(&g->syms, size, 0) : size;
     }
     return !g->error.status;

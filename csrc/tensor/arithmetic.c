@@ -1,8 +1,7 @@
 // Elementwise functions.
 #include <math.h>
 
-#include "tensor/tensor.h"
-#include "trace/guard.h"
+#include "tensor/checks.h"
 
 bool ox_tensor_is_number(const ox_operand *operand, double *number) {
     bool is_whole = operand->kind == OX_ARG_INTEGER || operand->kind == OX_ARG_BOOL;
@@ -170,6 +169,8 @@ ox_id ox_tensor_unary(ox_graph *g, int variant, const ox_operand *args) {
             dtype = OX_FLOAT32;
     }
     value = ox_tensor_cast(g, value, ox_tensor_working_dtype(g, op, dtype));
+    if (op == OX_OP_Sign && ox_tensor_may_be_nan(g, value)) // the sign of NaN is 0 in PyTorch
+        value = OX_EMIT(g, Where, ox_arg(OX_EMIT(g, IsNaN, ox_arg(value))), ox_arg_int(0), ox_arg(value));
     value = ox_tensor_node(g, op, &value, 1);
     return ox_tensor_cast(g, variant == OX_TENSOR_RSQRT ? OX_EMIT(g, Reciprocal, ox_arg(value)) : value,
                           dtype);

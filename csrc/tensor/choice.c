@@ -1,5 +1,5 @@
 // Functions that pick each element from one of several tensors.
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 ox_id ox_tensor_clamp(ox_graph *g, int variant, const ox_operand *args) {
     (void)variant;
@@ -20,6 +20,8 @@ ox_id ox_tensor_clamp(ox_graph *g, int variant, const ox_operand *args) {
     bool are_scalars = ox_type_of(g, values[1])->rank == 0 && ox_type_of(g, values[2])->rank == 0;
     // onnxruntime fails as it merges a float64 Clip with a Relu.
     bool is_merged = working == OX_FLOAT64 && ox_producer(g, values[0], OX_OP_Relu);
+    // Clip passes over a bound that is NaN.
+    are_scalars &= !ox_tensor_may_be_nan(g, values[1]) && !ox_tensor_may_be_nan(g, values[2]);
     ox_id result =
         are_scalars && !is_merged
             ? OX_EMIT(g, Clip, ox_arg(values[0]), ox_arg(values[1]), ox_arg(values[2]))

@@ -1,7 +1,7 @@
 // Rounding divisions, remainders and powers. Integers never pass through a float.
 #include <math.h>
 
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 typedef struct {
     ox_id dividend, divisor;
@@ -13,37 +13,14 @@ static bool is_power_of_two(double number) {
     return frexp(number, &exponent) == 0.5;
 }
 
-// Whether no element is negative, as far as a look at where the value comes from can tell.
+// Here the elements of a weight count too, which then cannot be replaced.
 static bool is_natural(const ox_graph *g, ox_id value) {
-    enum { FARTHEST = 8 };
-    for (int step = 0; step < FARTHEST; step++) {
-        const ox_value *found = ox_value_at(g, value);
-        bool all_are = found->content && !found->content->is_real;
-        for (uint32_t i = 0; all_are && i < found->content->count; i++)
-            all_are = ox_sym_lower(&g->syms, found->content->items[i].sym) >= 0;
-        ox_value_at(g, value)->is_pinned |= all_are;
-        if (all_are || found->kind != OX_VALUE_NODE)
-            return all_are;
-        const ox_node *node = ox_node_at(g, found->origin);
-        const ox_id *inputs = ox_node_inputs(g, node);
-        switch (node->schema->op) {
-        case OX_OP_ArgMax:
-        case OX_OP_ArgMin:
-        case OX_OP_NonZero: return true;
-        case OX_OP_TopK: return value != node->first_output;
-        case OX_OP_Range:
-            if (!ox_value_at(g, inputs[2])->content || ox_value_at(g, inputs[2])->content->is_real ||
-                ox_sym_lower(&g->syms, ox_value_at(g, inputs[2])->content->items[0].sym) < 0)
-                return false;
-            break;
-        case OX_OP_Unsqueeze:
-        case OX_OP_Reshape:
-        case OX_OP_Expand: break;
-        default: return false;
-        }
-        value = inputs[0];
-    }
-    return false;
+    ox_value *found = ox_value_at(g, value);
+    bool all_are = found->content && !found->content->is_real;
+    for (uint32_t i = 0; all_are && i < found->content->count; i++)
+        all_are = ox_sym_lower(&g->syms, found->content->items[i].sym) >= 0;
+    found->is_pinned |= all_are;
+    return all_are || ox_tensor_is_natural(g, value);
 }
 
 static ox_id integer_floor_quotient(ox_graph *g, division d) {

@@ -1,7 +1,7 @@
 // Tensors that are made from sizes and numbers.
 #include <math.h>
 
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 // A scalar, in a dtype that onnxruntime can expand.
 static ox_id element_of(ox_graph *g, const ox_operand *number, ox_dtype dtype) {
@@ -130,6 +130,12 @@ ox_id ox_tensor_arange(ox_graph *g, int variant, const ox_operand *args) {
         return ox_fail(&g->error, OX_E_VALUE, "the step cannot be 0");
     for (int i = 0; are_whole && i < BOUNDS; i++)
         bounds[i] = ox_arg_sym(ox_tensor_integer(g, &bounds[i]));
+    // Range gives nothing where PyTorch fails.
+    if (are_whole && ox_sym_is_const(bounds[STEP].sym)) {
+        bool goes_back = bounds[STEP].sym < 0;
+        ox_guard_at_most(g, bounds[goes_back ? END : START].sym, bounds[goes_back ? START : END].sym,
+                         "arange");
+    }
     ox_id value = are_whole ? ox_emit(g, OX_OP_Range, bounds, BOUNDS) : real_range(g, bounds);
     return ox_tensor_cast(g, value, ox_tensor_given(&args[BOUNDS]) ? (ox_dtype)args[BOUNDS].integer : dtype);
 }

@@ -1,5 +1,5 @@
 // Picking elements by a tensor of positions.
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 ox_id ox_tensor_positions(ox_graph *g, int variant, const ox_operand *args) {
     (void)variant;
@@ -27,7 +27,7 @@ ox_id ox_tensor_index_vector(ox_graph *g, int variant, const ox_operand *args) {
     const ox_type *type = read_index(g, &args[0], &index);
     if (!type || type->rank > 1)
         return ox_fail(&g->error, OX_E_SHAPE, "the index must be a vector");
-    return with_an_axis(g, index);
+    return with_an_axis(g, ox_tensor_natural(g, index, "no index is negative"));
 }
 
 ox_id ox_tensor_index_select(ox_graph *g, int variant, const ox_operand *args) {
@@ -54,7 +54,7 @@ ox_id ox_tensor_element_index(ox_graph *g, int variant, const ox_operand *args) 
     for (int i = 0; fits && i < own->rank; i++)
         fits = i == axis || own->dims[i] == type->dims[i] ||
                ox_sym_less(&g->syms, type->dims[i], own->dims[i]) != OX_YES;
-    return fits ? index
+    return fits ? ox_tensor_natural(g, index, "no index is negative")
                 : ox_fail(&g->error, OX_E_SHAPE, "the index does not fit the tensor along dim %d", axis);
 }
 

@@ -1,5 +1,5 @@
 // Basic indexing: a Gather for each position, one Slice for all slices, and one Unsqueeze for all new axes.
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 typedef struct {
     size_t count;
@@ -51,7 +51,7 @@ static bool reaches(ox_graph *g, ox_sym bound, ox_sym size) {
 static ox_id read_slice(ox_graph *g, ox_id value, const ox_index *item, int axis, ox_sym size, slices *all) {
     ox_syms *syms = &g->syms;
     ox_sym step = read_bound(g, &item->step, 1);
-    bool goes_back = ox_sym_upper(syms, step) < 0;
+    bool goes_back = ox_sym_is_below(syms, step, 0);
     if (step == 0)
         return ox_fail(&g->error, OX_E_VALUE, "a slice's step cannot be 0");
     if (!goes_back && ox_sym_lower(syms, step) < 0) // as in PyTorch, it has to be positive; 0 fails the run
@@ -80,10 +80,11 @@ static ox_id read_slice(ox_graph *g, ox_id value, const ox_index *item, int axis
 }
 
 static bool is_out_of_range(ox_syms *syms, ox_sym position, ox_sym size) {
+    int64_t place = position < 0 ? ~position : position;
     if (ox_sym_is_const(position))
-        return ox_sym_upper(syms, size) <= (position < 0 ? ~position : position);
+        return place == OX_NO_MAX || ox_sym_is_below(syms, size, place + 1);
     return ox_sym_at_most(syms, size, position) == OX_YES ||
-           (ox_sym_lower(syms, position) < 0 && ox_sym_upper(syms, ox_sym_add(syms, position, size)) < 0);
+           (ox_sym_lower(syms, position) < 0 && ox_sym_is_below(syms, ox_sym_add(syms, position, size), 0));
 }
 
 static ox_id select_position(ox_graph *g, ox_id value, const ox_operand *position, int axis, ox_sym size) {
@@ -220,9 +221,10 @@ ox_id ox_tensor_narrow(ox_graph *g, int variant, const ox_operand *args) {
         start = ox_sym_add(syms, start, ox_sym_mul(syms, size, is_negative));
     }
     ox_sym stop = ox_sym_add(syms, start, length);
-    if (stop == OX_UNKNOWN || ox_sym_upper(syms, start) < 0 || ox_sym_upper(syms, length) < 0 ||
+    if (stop == OX_UNKNOWN || ox_sym_is_below(syms, start, 0) || ox_sym_is_below(syms, length, 0) ||
         ox_sym_less(syms, size, stop) == OX_YES)
         return ox_fail(&g->error, OX_E_INDEX, "those elements do not fit dim %d", axis);
+    ox_guard_at_most(g, 0, start, "narrow");
     ox_index item = {.kind = OX_INDEX_SLICE, .start = ox_arg_sym(start), .stop = ox_arg_sym(stop)};
     // A slice would give fewer elements than were asked for, where this must fail.
     ox_sym dims[OX_MAX_RANK];

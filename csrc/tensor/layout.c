@@ -1,5 +1,5 @@
 // Permuting and expanding.
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 ox_id ox_tensor_permute_by(ox_graph *g, ox_id value, int rank, const ox_sym *order) {
     for (int i = 0; i < rank; i++)
@@ -90,7 +90,7 @@ ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims
     int first = rank; // leading 1s need not be said, unless they add axes
     for (int i = rank; i--;) {
         ox_sym own = i < added ? 1 : type->dims[i - added];
-        if (ox_sym_upper(&g->syms, dims[i]) < 0 ||
+        if (ox_sym_is_below(&g->syms, dims[i], 0) ||
             (own != dims[i] && ox_sym_equal(&g->syms, own, 1) == OX_NO &&
              ox_sym_equal(&g->syms, own, dims[i]) == OX_NO))
             return ox_fail(&g->error, OX_E_SHAPE, "the size %s cannot be broadcast to %s",

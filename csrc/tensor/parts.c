@@ -1,5 +1,5 @@
 // Joining tensors, and cutting one into parts.
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 ox_id ox_tensor_concat(ox_graph *g, ox_id *values, uint32_t count, int axis) {
     const ox_schema *schema = ox_trace_schema(g, OX_OP_Concat);
@@ -30,6 +30,20 @@ static bool can_join(ox_graph *g, const ox_type *a, const ox_type *b, int axis) 
                             ox_type_text(g, b));
 }
 
+static bool may_be_empty(const ox_graph *g, const ox_type *type) {
+    for (int i = 0; i < type->rank; i++)
+        if (ox_sym_lower(&g->syms, type->dims[i]) < 1)
+            return true;
+    return false;
+}
+
+// onnxruntime does not compare the sizes of an empty tensor, and may leave a part of the result unwritten.
+static void guard_join(ox_graph *g, const ox_type *a, const ox_type *b, int axis) {
+    for (int i = 0; a != b && i < a->rank; i++)
+        if (i != axis && a->dims[i] != b->dims[i] && (may_be_empty(g, a) || may_be_empty(g, b)))
+            ox_guard_equal(g, a->dims[i], b->dims[i], "joining tensors");
+}
+
 // `cat`, or with the variant Unsqueeze `stack`.
 ox_id ox_tensor_join(ox_graph *g, int variant, const ox_operand *args) {
     bool stacks = variant == OX_OP_Unsqueeze;
@@ -57,6 +71,7 @@ ox_id ox_tensor_join(ox_graph *g, int variant, const ox_operand *args) {
         if ((!stacks && type->rank != model->rank && is_placeholder(type)) ||
             !can_join(g, model, type, stacks ? -1 : (int)axis))
             continue;
+        guard_join(g, model, type, stacks ? -1 : (int)axis);
         ox_id value = ox_tensor_cast(g, parts[i].id, dtype);
         values[kept++] = stacks ? OX_EMIT(g, Unsqueeze, ox_arg(value), ox_arg_syms(&axis, 1)) : value;
     }
@@ -150,8 +165,11 @@ ox_results ox_tensor_chunk(ox_graph *g, const ox_operand *args) {
     if (!read_cut(g, &args[0], &args[2], &c))
         return (ox_results){0};
     ox_sym part = divide_up(g, c.size, count);
-    // Where a symbolic size is too small, PyTorch gives fewer chunks. Here the last is empty, or the run
-    // fails.
+    // PyTorch gives fewer chunks if nothing would be left for the last, unless there is nothing at all.
+    ox_sym last = ox_sym_sub(&g->syms, c.size, ox_sym_mul(&g->syms, part, count - 1));
+    if (!ox_sym_is_const(c.size) && last != part)
+        ox_guard_at_most(g, ox_sym_min(&g->syms, c.size, 1), last,
+                         ox_need(g, "%d chunks of %s", (int)count, ox_sym_text(g, c.size)));
     return split_evenly(g, &c, part, ox_sym_is_const(c.size) && c.size ? divide_up(g, c.size, part) : count);
 }
 

@@ -1,5 +1,5 @@
 // The matrix product and einsum.
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 static bool have_ranks(ox_graph *g, const ox_operand *pair, int left_rank, int right_rank) {
     ox_id value;
@@ -7,8 +7,12 @@ static bool have_ranks(ox_graph *g, const ox_operand *pair, int left_rank, int r
     const ox_type *right = ox_tensor_ranked(g, &pair[1], &value);
     if (!left || !right || left->rank != left_rank || right->rank != right_rank)
         return ox_fail(&g->error, OX_E_SHAPE, "it takes tensors of %d and %d dims", left_rank, right_rank);
-    return left_rank < 3 || ox_sym_equal(&g->syms, left->dims[0], right->dims[0]) != OX_NO ||
-           ox_fail(&g->error, OX_E_SHAPE, "the batch sizes differ; `@` broadcasts them");
+    if (left_rank < 3)
+        return true;
+    if (ox_sym_equal(&g->syms, left->dims[0], right->dims[0]) == OX_NO)
+        return ox_fail(&g->error, OX_E_SHAPE, "the batch sizes differ; `@` broadcasts them");
+    ox_guard_equal(g, left->dims[0], right->dims[0], "the batch of bmm");
+    return true;
 }
 
 // For `mm` and its kin, the variant's two digits are the ranks of the factors.

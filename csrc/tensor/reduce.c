@@ -1,7 +1,7 @@
 // Reductions, running totals and softmax.
 #include <math.h>
 
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 typedef struct {
     ox_id value;
@@ -101,16 +101,52 @@ static ox_id nan_if_empty(ox_graph *g, ox_id mean, ox_id input, const reduction 
     return OX_EMIT(g, Where, ox_arg(ox_tensor_cast(g, count, OX_BOOL)), ox_arg(mean), ox_arg_real(NAN));
 }
 
+// Whether there is a NaN among the elements. A sum of magnitudes is NaN only then, whatever the infinities.
+static ox_id finds_nan(ox_graph *g, ox_id value, const reduction *r) {
+    return OX_EMIT(g, IsNaN, ox_arg(emit_reduction(g, OX_OP_ReduceL1, value, r)));
+}
+
+// ReduceMax and ReduceMin pass over a NaN.
+static ox_id extreme(ox_graph *g, ox_op op, ox_id value, const reduction *r) {
+    value = ox_tensor_runnable(g, op, value);
+    ox_id result = emit_reduction(g, op, value, r);
+    if (!r->count || !ox_tensor_may_be_nan(g, value))
+        return result;
+    return OX_EMIT(g, Where, ox_arg(finds_nan(g, value, r)), ox_arg_real(NAN), ox_arg(result));
+}
+
+// onnxruntime adds float32 up one by one, or in a few lanes along the last axes, and so loses most of a long
+// sum.
+static bool is_long_sum(const reduction *r) {
+    enum { LONGEST = 1 << 16, LONGEST_IN_LANES = 1 << 20 };
+    double count = 1;
+    uint64_t reduced = 0;
+    for (int i = 0; i < r->count; i++) {
+        count *= ox_sym_is_const(r->type->dims[r->axes[i]]) ? (double)r->type->dims[r->axes[i]] : 1;
+        reduced |= (uint64_t)1 << r->axes[i];
+    }
+    bool is_trailing = true;
+    for (int i = r->type->rank - r->count; i < r->type->rank; i++)
+        is_trailing &= reduced >> i & 1;
+    return count > (is_trailing ? LONGEST_IN_LANES : LONGEST);
+}
+
 ox_id ox_tensor_reduce(ox_graph *g, int variant, const ox_operand *args) {
     ox_op op = (ox_op)variant;
     reduction r;
-    if (!read_reduction(g, args, &r) ||
-        ((op == OX_OP_ReduceMax || op == OX_OP_ReduceMin) && !has_elements(g, &r)))
+    bool is_extreme = op == OX_OP_ReduceMax || op == OX_OP_ReduceMin;
+    if (!read_reduction(g, args, &r) || (is_extreme && !has_elements(g, &r)))
         return 0;
     ox_dtype dtype = reduced_dtype(g, op, r.type->dtype, &args[3]);
     ox_id value = ox_tensor_cast(g, r.value, dtype);
     if (op == OX_OP_ReduceSum && dtype == OX_INT64 && r.count && may_be_large(g, value))
         return exact_sum(g, value, &r);
+    for (int i = 0; is_extreme && i < r.count; i++)
+        ox_guard_at_most(g, 1, r.type->dims[r.axes[i]], op == OX_OP_ReduceMax ? "a maximum" : "a minimum");
+    if (is_extreme)
+        return ox_tensor_cast(g, extreme(g, op, value, &r), dtype);
+    if (op != OX_OP_ReduceProd && ox_dtype_is_float(dtype) && is_long_sum(&r))
+        value = ox_tensor_cast(g, value, OX_FLOAT64);
     ox_id result = emit_reduction(g, op, value, &r);
     if (op == OX_OP_ReduceMean && r.count)
         result = nan_if_empty(g, result, ox_tensor_runnable(g, op, value), &r);
@@ -142,10 +178,17 @@ ox_id ox_tensor_arg_extreme(ox_graph *g, int variant, const ox_operand *args) {
         return 0;
     bool flattens = r.is_total && r.type->rank != 1;
     ox_id value = flattens ? ox_tensor_reshape_to(g, r.value, 1, (ox_sym[]){-1}) : r.value;
-    value = ox_emit(g, op,
-                    OX_OPERANDS(ox_arg(ox_tensor_runnable(g, op, value)),
-                                ox_named("axis", ox_arg_int(flattens ? 0 : r.axes[0])),
-                                ox_named("keepdims", ox_arg_int(r.keeps_dims && !flattens))));
+    ox_id input = ox_tensor_runnable(g, op, value);
+    reduction along = {
+        .keeps_dims = r.keeps_dims && !flattens, .count = 1, .axes[0] = flattens ? 0 : r.axes[0]};
+    ox_operand axis = ox_named("axis", ox_arg_int(along.axes[0]));
+    ox_operand keepdims = ox_named("keepdims", ox_arg_int(along.keeps_dims));
+    value = ox_emit(g, op, OX_OPERANDS(ox_arg(input), axis, keepdims));
+    if (ox_tensor_may_be_nan(g, input)) { // then PyTorch gives the place of the first
+        ox_id flags = ox_cast(g, OX_EMIT(g, IsNaN, ox_arg(input)), OX_INT32);
+        value = OX_EMIT(g, Where, ox_arg(finds_nan(g, input, &along)),
+                        ox_arg(OX_EMIT(g, ArgMax, ox_arg(flags), axis, keepdims)), ox_arg(value));
+    }
     bool restores_dims = flattens && r.keeps_dims && r.count;
     return restores_dims ? OX_EMIT(g, Unsqueeze, ox_arg(value), ox_arg_syms(r.axes, (size_t)r.count)) : value;
 }
@@ -160,6 +203,9 @@ ox_id ox_tensor_running(ox_graph *g, int variant, const ox_operand *args) {
     int axis = ox_tensor_axis(g, &args[1], type->rank);
     ox_dtype dtype = reduced_dtype(g, op, type->dtype, &args[2]);
     value = ox_tensor_cast(g, value, dtype);
+    reduction steps = {.type = type, .count = type->rank > 0, .axes[0] = axis};
+    if (op == OX_OP_CumSum && ox_dtype_is_float(dtype) && is_long_sum(&steps))
+        value = ox_tensor_cast(g, value, OX_FLOAT64);
     if (type->rank)
         value = ox_emit(g, op, OX_OPERANDS(ox_arg(ox_tensor_runnable(g, op, value)), ox_arg_int(axis)));
     return ox_tensor_cast(g, value, dtype);
@@ -178,6 +224,12 @@ ox_id ox_tensor_softmax(ox_graph *g, int variant, const ox_operand *args) {
     value = ox_tensor_runnable(g, op, ox_tensor_cast(g, value, dtype));
     if (type->rank == 0)
         value = ox_tensor_reshape_to(g, value, 1, (ox_sym[]){1});
+    ox_id input = value;
     value = ox_emit(g, op, OX_OPERANDS(ox_arg(value), ox_named("axis", ox_arg_int(axis))));
+    // In float64 onnxruntime lets a NaN or an infinity spoil only its own place, and not the row.
+    if (op == OX_OP_LogSoftmax && dtype == OX_FLOAT64 && ox_tensor_may_be_nan(g, input)) {
+        reduction row = {.keeps_dims = true, .count = 1, .axes[0] = axis};
+        value = OX_EMIT(g, Where, ox_arg(finds_nan(g, value, &row)), ox_arg_real(NAN), ox_arg(value));
+    }
     return ox_tensor_cast(g, type->rank ? value : ox_tensor_reshape_to(g, value, 0, type->dims), dtype);
 }

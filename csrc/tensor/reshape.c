@@ -1,6 +1,6 @@
 // Reshapes. In ONNX's target a 0 copies the input's size, and a -1 cannot be worked out beside a size of 0.
 // So the target is a constant where that is right at every size, and is otherwise computed at run time.
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 // A size that inference found to be a number stays one, as it does for onnx's checker.
 static const ox_type *with_static_sizes(ox_graph *g, const ox_type *type, const ox_type *inferred) {
@@ -124,7 +124,12 @@ static ox_id emit_reshape(ox_graph *g, ox_id value, const ox_shape *target, int 
         computed_count = 0;
     }
     // onnxruntime's optimizer puts -1 in place of a lone computed size, so no copied size may be 0 either.
-    if (!computed_count || !(computed_may_be_zero || copy_may_be_zero))
+    // That would also let counts that do not agree pass.
+    bool may_misfit = computed_count == 1 && open < 0 && !fits && !g->omits_guards;
+    if (may_misfit && g->opset < 14 && type->rank != OX_NO_RANK)
+        ox_guard_equal(g, ox_type_size(g, type), ox_sym_product(&g->syms, target->dims, (size_t)target->rank),
+                       "a reshape");
+    if (!computed_count || !(computed_may_be_zero || copy_may_be_zero || (may_misfit && g->opset >= 14)))
         return OX_EMIT(g, Reshape, ox_arg(value), ox_arg_syms(entries, (size_t)target->rank));
     if (g->opset < 14)
         return reshape_through_zeros(g, value, target);
@@ -144,7 +149,7 @@ static int find_wildcard(ox_graph *g, int rank, const ox_sym *dims) {
     for (int i = 0; i < rank; i++) {
         if (dims[i] == -1 && wildcard < 0)
             wildcard = i;
-        else if (dims[i] == OX_UNKNOWN || ox_sym_upper(&g->syms, dims[i]) < 0)
+        else if (dims[i] == OX_UNKNOWN || ox_sym_is_below(&g->syms, dims[i], 0))
             ox_fail(&g->error, OX_E_SHAPE,
                     "a shape may have one -1, and no other negative or overflowing size");
     }
@@ -186,6 +191,9 @@ ox_id ox_tensor_reshape_to(ox_graph *g, ox_id value, int rank, const ox_sym *dim
             return misfit(g, type);
         fits = equal == OX_YES;
     }
+    for (int i = 0; i < rank; i++) // at -1 it would stand for another size than it was traced as
+        if (i != open && ox_sym_lower(&g->syms, target.dims[i]) < 0)
+            ox_guard_at_most(g, 0, target.dims[i], "a size");
     value = emit_reshape(g, value, &target, open, fits);
     if (memcmp(ox_type_of(g, value)->dims, target.dims, value ? (size_t)rank * sizeof *dims : 0) == 0)
         return value;

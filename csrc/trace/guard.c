@@ -1,11 +1,24 @@
 #include "trace/guard.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "trace/interface.h"
 #include "trace/tie.h"
 
 #define GUARD_PREFIX "guard: "
 
 enum { LONGEST_NEED = 300, FIRST_WITH_INTEGER_ORDER = 9 };
+
+const char *ox_need(ox_graph *g, const char *format, ...) {
+    enum { ROOM = 2 * LONGEST_NEED };
+    char *text = ox_arena_alloc(&g->scratch, ROOM);
+    va_list arguments;
+    va_start(arguments, format);
+    int size = text ? vsnprintf(text, ROOM, format, arguments) : -1;
+    va_end(arguments);
+    return size < 0 ? "" : text;
+}
 
 // A slash would start a new scope, so a division sign stands for it. Line breaks become spaces.
 static ox_id scope_for(ox_graph *g, const char *prefix, const char *need) {
@@ -67,13 +80,16 @@ static bool needs_check(ox_graph *g, ox_id condition, const char *need) {
     return !is_proved && !g->omits_guards;
 }
 
-static ox_id count_violations(ox_graph *g, ox_id condition) {
-    const ox_node *negation = ox_producer(g, condition, OX_OP_Not);
-    ox_id violated = negation ? ox_node_inputs(g, negation)[0] : OX_EMIT(g, Not, ox_arg(condition));
-    ox_id ones = ox_cast(g, violated, OX_INT32);
+ox_id ox_count_true(ox_graph *g, ox_id flags) {
+    ox_id ones = ox_cast(g, flags, OX_INT32);
     return ox_type_of(g, ones)->rank
                ? OX_EMIT(g, ReduceSum, ox_arg(ones), ox_named("keepdims", ox_arg_int(0)))
                : ones;
+}
+
+static ox_id count_violations(ox_graph *g, ox_id condition) {
+    const ox_node *negation = ox_producer(g, condition, OX_OP_Not);
+    return ox_count_true(g, negation ? ox_node_inputs(g, negation)[0] : OX_EMIT(g, Not, ox_arg(condition)));
 }
 
 void ox_guard(ox_graph *g, ox_id condition, const char *need) {
@@ -81,12 +97,16 @@ void ox_guard(ox_graph *g, ox_id condition, const char *need) {
         ox_guard_zero(g, count_violations(g, condition), need);
 }
 
+ox_id ox_guarded_zero(ox_graph *g, ox_id value, ox_id violations, const char *need) {
+    ox_id tied = ox_tie(g, value, check(g, violations, OX_INT64, "guarded: ", need));
+    ox_value_at(g, tied)->content = NULL; // else it would be folded into a constant
+    return tied;
+}
+
 ox_id ox_guarded(ox_graph *g, ox_id value, ox_id condition, const char *need) {
     if (!needs_check(g, condition, need))
         return g->error.status ? 0 : value;
-    ox_id tied = ox_tie(g, value, check(g, count_violations(g, condition), OX_INT64, "guarded: ", need));
-    ox_value_at(g, tied)->content = NULL; // else it would be folded into a constant
-    return tied;
+    return ox_guarded_zero(g, value, count_violations(g, condition), need);
 }
 
 ox_id ox_integer_less(ox_graph *g, ox_operand a, ox_operand b) {
@@ -100,10 +120,8 @@ static void guard_sizes(ox_graph *g, ox_sym a, bool is_equality, ox_sym b, const
     ox_proof proof = g->error.status ? OX_YES : (is_equality ? ox_sym_equal : ox_sym_at_most)(&g->syms, a, b);
     if (proof == OX_YES || (proof == OX_MAYBE && g->omits_guards))
         return;
-    ox_text text = {.error = &g->error};
-    ox_text_format(&text, "%s %s %s, for %s", ox_sym_text(g, a), is_equality ? "==" : "<=", ox_sym_text(g, b),
-                   purpose);
-    const char *need = ox_text_finish(&text, &g->scratch);
+    const char *need = ox_need(g, "%s %s %s, for %s", ox_sym_text(g, a),
+                               is_equality ? "==" : "<=", ox_sym_text(g, b), purpose);
     if (proof == OX_NO)
         ox_fail(&g->error, OX_E_SHAPE, "it needs that %s", need);
     ox_operand left = ox_arg(ox_sym_value(g, a, false));

@@ -1,5 +1,5 @@
 // Turns symbolic sizes into the nodes that compute them at run time.
-#include "trace/record.h"
+#include "trace/assumptions.h"
 
 static bool has_source(const ox_graph *g, ox_sym sym) {
     return ox_value_is_visible(g, ox_sym_info(&g->syms, sym)->source);
@@ -145,6 +145,14 @@ static ox_operand compute(ox_graph *g, ox_sym sym, bool as_vector) {
     return ox_arg(OX_EMIT(g, Where, a_wins, a, b));
 }
 
+bool ox_sym_is_in_view(ox_graph *g, ox_sym sym) {
+    return can_compute(g, sym, true);
+}
+
+ox_id ox_sym_from_parts(ox_graph *g, ox_sym sym) {
+    return can_compute_parts(g, sym, false) ? compute(g, sym, false).id : 0;
+}
+
 ox_id ox_sym_value(ox_graph *g, ox_sym sym, bool as_vector) {
     if (ox_sym_is_const(sym)) {
         ox_operand literal = as_vector ? ox_arg_syms(&sym, 1) : ox_arg_int(sym);
@@ -152,6 +160,7 @@ ox_id ox_sym_value(ox_graph *g, ox_sym sym, bool as_vector) {
     }
     if (sym == OX_UNKNOWN)
         return ox_fail(&g->error, OX_E_SHAPE, "a size overflows, or its expression is past the size limit");
+    ox_sym_rely(&g->syms, sym, OX_RELIES_ON_VALUE);
     ox_expr_info *info = ox_sym_info(&g->syms, sym);
     if (ox_value_is_reusable(g, info->as_value[as_vector]))
         return info->as_value[as_vector];

@@ -229,7 +229,7 @@ static void record_ties(ox_graph *g, ox_ties *ties, ox_marks early, ox_id token)
 
 void ox_tie_root(ox_graph *g, ox_ties *ties) {
     *ties = (ox_ties){.first_node = g->nodes.count};
-    if (g->body != OX_ROOT || !ox_body_at(g, OX_ROOT)->has_guards)
+    if (g->loaded || g->body != OX_ROOT || !ox_body_at(g, OX_ROOT)->has_guards)
         return;
     ox_id outer_scope = g->scope;
     g->scope = 0;

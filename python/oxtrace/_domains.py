@@ -89,10 +89,11 @@ def opset(domain: str, version: int) -> Opset:
 
 
 def annotate(value: Any, dtype: Any = None, shape: ShapeLike | None = None) -> _core.Tensor:
-    """Returns the value with a declared type. Raises if that contradicts what is known."""
+    """Returns the value with a declared type. Raises if that contradicts what is known; guards the rest."""
     if _core.active_graph() is None and not isinstance(value, _core.Tensor):
         return value  # type: ignore[no-any-return]  # an array, computed at once
-    return _core.annotate(value, from_type_proto(dtype) if is_proto(dtype, "TypeProto") else dtype, shape)
+    dtype = from_type_proto(dtype) if is_proto(dtype, "TypeProto") else dtype
+    return _core.annotate(value, dtype, shape, True)
 
 
 def register_op(domain: str, name: str, infer: Callable[..., Any]) -> None:
@@ -140,8 +141,8 @@ def _custom_op(untyped: _core.Op) -> Callable[..., Any]:
         count = len(types) if _outputs is None else _outputs
         results = untyped(*tensors, _outputs=count, **attributes)
         if count == 1:
-            return annotate(results, types[0])
-        return (*map(annotate, results, types), *results[len(types) :])
+            return _core.annotate(results, types[0], None)
+        return (*map(_core.annotate, results, types, [None] * count), *results[len(types) :])
 
     call.__name__ = call.__qualname__ = untyped.__name__
     return call

@@ -17,6 +17,7 @@ from oxtrace._tensor.lowering import (
     convert,
     floating,
     full,
+    guarded,
     is_float,
     new,
     tensor_of,
@@ -137,12 +138,19 @@ def randperm(n: Any, dtype: Any = None) -> Tensor:
 
 @new
 def bernoulli(input: Tensor, p: Any = None) -> Tensor:
-    return (rand_like(input, np.float32) < (input if p is None else p)).to(input.dtype)
+    chance = tensor_of(input if p is None else p)
+    chance = guarded(chance, lambda: (chance >= 0) & (chance <= 1), "each probability is from 0 to 1")
+    return (rand_like(input, np.float32) < chance).to(input.dtype)
 
 
 @new
 def multinomial(input: Tensor, num_samples: Any, replacement: bool = False) -> Tensor:
     # Each category's waiting time is exponential at its rate, and the first to arrive is drawn.
+    input = guarded(
+        input,
+        lambda: (input >= 0) & (input < math.inf) & (input > 0).any(-1, True),
+        "the probabilities are finite, not negative and not all 0",
+    )
     rates = input.unsqueeze(-2).expand(*input.size()[:-1], num_samples, -1) if replacement else input
     scores = rates.double() / -rand_like(rates, np.float64).clamp(min=1e-300).log()
     return scores.argmax(-1) if replacement else scores.topk(num_samples).indices

@@ -20,6 +20,8 @@ from oxtrace._tensor.lowering import (
     differ,
     full,
     index_vector,
+    needs,
+    needs_shape,
     new,
     positions,
     same,
@@ -88,6 +90,9 @@ def _separate(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Any]]:
     for axis, item in advanced.items():
         if type(item) is _Mask and any(map(differ, item.flags.shape, view.shape[axis:])):
             raise OutOfRangeError(f"a mask of shape {item.flags.shape} does not fit dim {axis} of {view!r}")
+        if type(item) is _Mask:
+            for size, own in zip(item.flags.shape, view.shape[axis:], strict=False):
+                needs(size == own, "indexing with a mask")
     return view, advanced
 
 
@@ -176,12 +181,20 @@ def index_put(input: Tensor, indices: Any, values: Any, accumulate: bool = False
 
 @new
 def index_copy(input: Tensor, dim: int, index: Any, source: Any) -> Tensor:
-    return index_put(input, along(axis_of(dim, input.dim()), index_vector(index)), source)
+    axis, vector, source = axis_of(dim, input.dim()), index_vector(index), tensor_of(source)
+    if input.dim() and source.dim():
+        needs_shape(
+            source.shape, (*input.shape[:axis], vector.size(0), *input.shape[axis + 1 :]), "index_copy"
+        )
+    return index_put(input, along(axis, vector), source)
 
 
 @new
 def index_fill(input: Tensor, dim: int, index: Any, value: Any) -> Tensor:
-    return index_copy(input, dim, index, value)
+    places = positions(index)  # which here may count from the end
+    if places.dim() > 1:
+        raise ShapeError(f"the index must be a vector, not {places!r}")
+    return index_put(input, along(axis_of(dim, input.dim()), places.atleast_1d()), value)
 
 
 @new
@@ -200,16 +213,21 @@ def masked_scatter(input: Tensor, mask: Any, source: Any) -> Tensor:
     return tensor_of(_lower.ScatterND(values.atleast_1d(), coordinates, updates)).view(values.shape)
 
 
+def _with_part(input: Tensor, key: tuple[Any, ...], src: Any) -> Tensor:
+    needs_shape(tensor_of(src).shape, input[key].shape, "scattering into a part")
+    return index_put(input, key, src)
+
+
 @new
 def select_scatter(input: Tensor, src: Any, dim: int, index: Any) -> Tensor:
-    return index_put(input, along(axis_of(dim, input.dim()), index), src)
+    return _with_part(input, along(axis_of(dim, input.dim()), index), src)
 
 
 @new
 def slice_scatter(
     input: Tensor, src: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
 ) -> Tensor:
-    return index_put(input, along(axis_of(dim, input.dim()), slice(start, end, step)), src)
+    return _with_part(input, along(axis_of(dim, input.dim()), slice(start, end, step)), src)
 
 
 @new

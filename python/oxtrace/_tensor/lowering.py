@@ -14,7 +14,7 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._core import Tensor
-from oxtrace._errors import BadValueError, OutOfRangeError, TraceError
+from oxtrace._errors import BadValueError, OutOfRangeError, ShapeError, TraceError
 
 Dims: TypeAlias = int | Sequence[int] | None
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
@@ -116,6 +116,26 @@ def same(a: Any, b: Any) -> bool:
 
 def differ(a: Any, b: Any) -> bool:
     return (a == b) is False
+
+
+def needs(condition: Any, purpose: str) -> None:
+    """Guards a comparison of sizes that PyTorch checks and the ops do not."""
+    if condition is False:
+        raise ShapeError(f"the sizes do not fit {purpose}")
+    if condition is not True:
+        _core.guard(condition, f"{condition}, for {purpose}")
+
+
+def needs_shape(shape: Sequence[Any], wanted: Sequence[Any], purpose: str) -> None:
+    if len(shape) != len(wanted) or any(map(differ, shape, wanted)):
+        raise ShapeError(f"{purpose} needs the shape {tuple(wanted)}, not {tuple(shape)}")
+    for size, other in zip(shape, wanted, strict=True):
+        needs(size == other, purpose)
+
+
+def guarded(value: Tensor, holds: Callable[[], Tensor], need: str) -> Tensor:
+    """The value, after a check of elements that is left out if the value is not used."""
+    return _core.guarded(value, holds(), need) if value.graph.guards else value
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

@@ -13,12 +13,15 @@ from oxtrace._errors import BadValueError, ShapeError
 from oxtrace._tensor.lowering import (
     arange,
     axis_of,
+    cat,
     convert,
     element_index,
     full,
     full_like,
     index_vector,
     is_float,
+    needs,
+    needs_shape,
     new,
     opset,
     positions,
@@ -35,7 +38,10 @@ def index_add(input: Tensor, dim: int, index: Any, source: Any, *, alpha: Any = 
     axis, vector = axis_of(dim, input.dim()), index_vector(index)
     shape = (*input.shape[:axis], vector.size(0), *input.shape[axis + 1 :])
     spread = vector[(..., *[None] * (input.dim() - axis - 1))].expand(shape)
-    source = tensor_of(source).view(shape)
+    source = tensor_of(source)
+    if source.dim() == len(shape):
+        needs_shape(source.shape, shape, "index_add")
+    source = source.view(shape)
     return scatter_add(input, axis, spread, source if same(alpha, 1) else source * alpha)
 
 
@@ -52,7 +58,8 @@ def take_along_dim(input: Tensor, indices: Any, dim: int | None = None) -> Tenso
     axis = axis_of(dim, input.dim())
     shape = broadcast_shapes(*((*x.shape[:axis], 1, *x.shape[axis + 1 :]) for x in (input, index)))
     kept = (*shape[:axis], -1, *shape[axis + 1 :])
-    return input.expand(kept).gather(axis, index.expand(kept))
+    # Unlike `gather`, this counts a negative index from the end.
+    return tensor_of(_lower.GatherElements(input.expand(kept), index.expand(kept), axis=axis))
 
 
 # By PyTorch's name: ONNX's name, the first opset that has it, and the elementwise function.
@@ -90,11 +97,17 @@ def _scatter(input: Tensor, dim: int, index: Any, src: Any, reduce: str | None) 
     if opset() >= since:
         wide = input.float() if is_float(input.dtype) and input.dtype.itemsize < 4 else runnable(input, "Max")
         result = _lower.ScatterElements(wide, index, values.to(wide.dtype), axis=axis, reduction=reduction)
+        if reduce in ("amax", "amin") and is_float(wide.dtype) and wide.graph.guards:  # these pass over a NaN
+            own, sent = (where(x.isnan(), x, 0) for x in (wide, values.to(wide.dtype)))
+            result = result - _lower.ScatterElements(own, index, sent, axis=axis, reduction="add")
         return tensor_of(result).to(input.dtype)
     # Older opsets have no such scatter, so each value is compared with each position that it could go to.
     size = input.size(axis)
     hits = _lower.Gather(arange(size), index)[..., None] == arange(size)
     spread = where(hits, values[..., None], convert(_neutral(reduce, input.dtype), input.dtype))
+    if reduce in ("amax", "amin") and (index.size(axis) > 0) is not True:  # these need an element
+        sizes = (*spread.shape[:axis], 1, *spread.shape[axis + 1 :])
+        spread = cat([spread, full(sizes, _neutral(reduce, input.dtype), input.dtype)], axis)
     result = input.clone()
     if not same(index.size(axis), 0):
         reached = result[tuple(slice(None) if i == axis else slice(n) for i, n in enumerate(index.shape))]
@@ -137,6 +150,8 @@ def bincount(input: Tensor, weights: Any = None, minlength: Any = 0) -> Tensor:
     index = index_vector(input).long()
     size = _lower.Concat(index + 1, [minlength], axis=0).amax()
     values = 1 if weights is None else tensor_of(weights)
+    if isinstance(values, Tensor):
+        needs(values.numel() == index.size(0), "bincount's weights")
     if isinstance(values, Tensor) and values.dtype != np.float32:
         values = values.double()
     return scatter_add(full([size], 0, getattr(values, "dtype", np.int64)), 0, index, values)

@@ -18,7 +18,9 @@ from oxtrace._tensor.lowering import (
     axis_of,
     convert,
     full,
+    guarded,
     is_float,
+    needs_shape,
     new,
     precise,
     promoted,
@@ -122,7 +124,9 @@ def quantile(
     ordered = sort(input.flatten() if dim is None else input.atleast_1d().movedim(dim, -1)).values.movedim(
         -1, 0
     )
-    places = convert(q, input.dtype) * (ordered.size(0) - 1)
+    shares = convert(q, input.dtype)
+    shares = guarded(shares, lambda: (shares >= 0) & (shares <= 1), "q is from 0 to 1")
+    places = shares * (ordered.size(0) - 1)
     roundings = {"lower": Tensor.floor, "higher": Tensor.ceil, "nearest": Tensor.round}
     if interpolation in roundings:
         result = ordered[roundings[interpolation](places).long()]
@@ -174,7 +178,14 @@ def unique(
 ) -> Any:
     x = precise(input) if is_float(input.dtype) else input.long()
     axis = None if dim is None else axis_of(dim, input.dim())
-    values, _, inverse, counts = _lower.Unique(x.flatten() if dim is None else x, axis=axis, _outputs=4)
+    if dim is None and is_float(x.dtype) and x.graph.guards:  # Unique is lost if there is a NaN
+        ordered, order = sort(x.flatten())
+        values, groups, counts = unique_consecutive(ordered, True, True)
+        inverse = groups.scatter(0, order, groups)
+    else:
+        if is_float(x.dtype):
+            x = guarded(x, lambda: ~input.isnan(), "there is no NaN, for unique along a dim")
+        values, _, inverse, counts = _lower.Unique(x.flatten() if dim is None else x, axis=axis, _outputs=4)
     inverse = inverse.view(input.shape) if dim is None else inverse
     results = (values.to(input.dtype), *[inverse] * bool(return_inverse), *[counts] * bool(return_counts))
     return results if len(results) > 1 else results[0]
@@ -193,6 +204,8 @@ def searchsorted(
     if side not in (None, "left", "right"):
         raise BadValueError(f"side is 'left' or 'right', not {side!r}")
     sequence, x = promoted(sorted_sequence, values)
+    if sequence.dim() > 1:
+        needs_shape(x.shape[:-1], sequence.shape[:-1], "searchsorted")
     sequence, x = sequence.unsqueeze(-2) if sequence.dim() > 1 else sequence, x.unsqueeze(-1)
     is_after = x < sequence if right or side == "right" else x <= sequence
     return (~is_after).sum(-1).to(np.int32 if out_int32 else np.int64)
@@ -239,6 +252,7 @@ def unique_consecutive(input: Tensor, return_inverse: bool = False, return_count
 def histc(input: Tensor, bins: Any = 100, min: Any = 0, max: Any = 0) -> Tensor:
     x = input.flatten().double()
     if same(min, max):
+        x = guarded(x, x.isfinite, "all elements are finite, for histc without a range")
         min, max = x.amin(), x.amax()
         min, max = min - (min == max).double(), max + (min == max).double()
     is_inside = (x >= min) & (x <= max)

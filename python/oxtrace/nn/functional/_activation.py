@@ -7,7 +7,7 @@ from typing import Any
 
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, DTypeError, ShapeError, TraceError
-from oxtrace._tensor.lowering import is_float, precise, tensor_of
+from oxtrace._tensor.lowering import differ, is_float, needs, precise, tensor_of
 from oxtrace.nn._arguments import Operand, checked
 from oxtrace.nn.functional._common import (
     lowering,
@@ -55,6 +55,8 @@ def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = Fal
 @lowering
 def prelu(input: Operand, weight: Operand) -> Tensor:
     ndim = rank("prelu", input)
+    if differ(count := tensor_of(weight).numel(), 1):
+        needs(ndim > 1 and input.shape[1] == count, "the slopes of prelu")
     return op.PRelu(input, per_channel(weight, ndim) if ndim else tensor_of(weight).reshape(()))
 
 
@@ -199,6 +201,7 @@ def glu(input: Operand, dim: int = -1) -> Tensor:
     rank("glu", input, 1)
     if (input.size(dim) % 2 == 1) is True:
         raise ShapeError(f"glu cannot halve dim {dim} of {input!r}")
+    needs(input.size(dim) % 2 == 0, "glu")
     value, gate = op.Split(input, axis=dim, _outputs=2)
     return op.Mul(value, gate.sigmoid())
 

@@ -10,7 +10,7 @@ from typing import Any
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, ShapeError
-from oxtrace._tensor.lowering import tensor_of
+from oxtrace._tensor.lowering import needs, tensor_of
 from oxtrace.nn._arguments import Operand, Sizes
 from oxtrace.nn.functional._common import (
     batched,
@@ -147,6 +147,7 @@ def unfold(
             counts.append((x.shape[axis] - spacing * (kernel - 1) - 1) // step + 1)
             if (counts[-1] < 1) is True:
                 raise ShapeError(f"unfold: a block of {kernels} does not fit in {input!r}")
+            needs(counts[-1] >= 1, "unfold")
             offsets = counting(kernel)[:, None] * spacing
             x = op.Gather(x, op.Add(oxtrace.arange(counts[-1]) * step, offsets), axis=axis)
         return x.transpose(3, 4).reshape(batch, channels * math.prod(kernels), counts[0] * counts[1])

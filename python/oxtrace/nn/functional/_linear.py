@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import oxtrace
+from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError
-from oxtrace._tensor.lowering import tensor_of
+from oxtrace._tensor.lowering import guarded, needs, tensor_of
 from oxtrace.nn._arguments import Operand, Size, Sizes
 from oxtrace.nn._parameter import in_layout
 from oxtrace.nn._weight import TRANSPOSED
@@ -29,6 +30,9 @@ def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tens
 
 @lowering
 def bilinear(input1: Operand, input2: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+    for x, axis in (input1, 1), (input2, 2):  # Einsum would broadcast a 1
+        if x.ndim and weight.ndim == 3:
+            needs(x.shape[-1] == weight.shape[axis], "bilinear")
     result = op.Einsum(input1, weight, input2, equation="...i,oij,...j->...o")
     return result if bias is None else op.Add(result, bias)
 
@@ -45,7 +49,7 @@ def embedding(
 ) -> Tensor:
     if max_norm is not None:
         raise unsupported("embedding's `max_norm`, which rewrites the weight on each call,")
-    return op.Gather(weight, input)
+    return op.Gather(weight, _core.natural(input, "no id of an embedding is negative"))
 
 
 @lowering
@@ -76,7 +80,14 @@ def embedding_bag(
     else:
         rank("embedding_bag's `offsets`", offsets, 1, 1)
         count = offsets.shape[0] - include_last_offset
-        bags = oxtrace.searchsorted(tensor_of(offsets).long(), oxtrace.arange(ids.shape[0]), right=True) - 1
+        starts = tensor_of(offsets).long()
+        ends = oxtrace.cat([starts[1:], starts.new_full([1], ids.shape[0])])
+        starts = guarded(
+            starts,
+            lambda: (starts <= ends) & (starts[:1] == 0),
+            "the offsets of embedding_bag start at 0, and rise to the number of ids at most",
+        )
+        bags = oxtrace.searchsorted(starts, oxtrace.arange(ids.shape[0]), right=True) - 1
     if padding_idx is not None:  # padding goes to one more bag, which is dropped
         bags = oxtrace.where(ids == padding_idx % weight.shape[0], count, bags)
     index, reduce = bags.unsqueeze(1).expand(rows.shape), "amax" if mode == "max" else mode
@@ -88,8 +99,13 @@ def embedding_bag(
 def one_hot(tensor: Operand, num_classes: Size = -1) -> Tensor:
     if tensor.dtype.kind not in "iu":
         raise DTypeError(f"one_hot takes integers, not {tensor!r}")
-    count = tensor.max() + 1 if (num_classes == -1) is True else num_classes
-    is_hot: Tensor = tensor.unsqueeze(-1) == oxtrace.arange(count)
+    classes = _core.natural(tensor, "no class of one_hot is negative")
+    if (num_classes == -1) is True:
+        count = classes.max() + 1
+    else:
+        count = num_classes
+        classes = guarded(classes, lambda: tensor < count, "each class of one_hot is below num_classes")
+    is_hot: Tensor = classes.unsqueeze(-1) == oxtrace.arange(count)
     return is_hot.long()
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
-from oxtrace._tensor.lowering import differ, precise, tensor_of
+from oxtrace._tensor.lowering import differ, needs_shape, precise, tensor_of
 from oxtrace.nn._arguments import Operand, Sizes
 from oxtrace.nn.functional._common import (
     at_least,
@@ -40,6 +40,7 @@ def _last_axes(name: str, x: Tensor, normalized_shape: Sizes, *weights: Operand 
     for given in (x.shape[-count:], *(weight.shape for weight in weights if weight is not None)):
         if given is None or len(given) != count or any(map(differ, given, shape)):
             raise ShapeError(f"{name} of {x!r}: expected the shape {list(shape)}, not {given}")
+    needs_shape(x.shape[-count:], shape, name)
     return list(range(-count, 0))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import oxtrace
 from oxtrace._core import Tensor, as_integer, sym_max, sym_min
 from oxtrace._errors import BadValueError, ShapeError
-from oxtrace._tensor.lowering import listed, same
+from oxtrace._tensor.lowering import listed, needs, same
 from oxtrace.nn._arguments import Operand, Sizes, checked
 from oxtrace.nn.functional._common import (
     HIGHEST_RANK,
@@ -76,6 +76,9 @@ def padded(x: Tensor, pads: list[Any], mode: str, value: Any = None) -> Tensor:
     if all(same(size, 0) for size in pads):
         return x.clone()
     if mode == "constant":
+        for size, before, after in zip(x.shape, pads, pads[x.ndim :], strict=False):
+            if not isinstance(before, Tensor) and not isinstance(after, Tensor):
+                needs(size + sym_min(before, 0) + sym_min(after, 0) >= 0, "a negative pad")
         fill = None if value is None or same(value, 0) else oxtrace.full((), value, dtype=x.dtype)
         return op.Pad(x, pads, fill)
     pads = [*map(as_integer, pads)]
@@ -85,6 +88,8 @@ def padded(x: Tensor, pads: list[Any], mode: str, value: Any = None) -> Tensor:
     for size, extra in zip(x.shape * 2, growth, strict=True):
         if mode != "replicate" and not same(extra, 0) and (extra + (mode == "reflect") > size) is True:
             raise ShapeError(f"a {mode} pad of {extra} is too large for a dim of {size} in {x!r}")
+        if mode != "replicate" and not same(extra, 0):
+            needs(extra + (mode == "reflect") <= size, f"a {mode} pad")
     if mode != "circular":
         return _cropped(op.Pad(x, growth, mode=_ONNX_MODES[mode]), pads)
     return op.Pad(x, growth, mode="wrap") if x.graph.opset >= 19 else _wrapped(x, growth)

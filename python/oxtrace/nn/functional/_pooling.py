@@ -11,7 +11,7 @@ import numpy as np
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, ShapeError
-from oxtrace._tensor.lowering import listed, same
+from oxtrace._tensor.lowering import listed, needs, same
 from oxtrace.nn._arguments import Operand, Sizes, SizesOrNones
 from oxtrace.nn.functional._common import (
     batched,
@@ -21,6 +21,7 @@ from oxtrace.nn.functional._common import (
     per_axis,
     unsupported,
 )
+from oxtrace.nn.functional._max_pooling import max_values, max_values_and_indices
 from oxtrace.nn.functional._padding import padded
 
 
@@ -49,6 +50,8 @@ def _window(
         extra = min(step - 1, reach - 1 - pad) if ceil_mode else 0
         if (size + 2 * pad + extra < reach) is True:
             raise ShapeError(f"a pooling window of {kernel} does not fit in {x!r}")
+        if reach - 2 * pad - extra > 1:  # onnxruntime refuses only an empty dim
+            needs(size >= reach - 2 * pad - extra, "a pooling window")
         if type(size) is int:
             extra = max(extra - (size + 2 * pad + extra - reach) % step, 0)
         overhang.append(extra)
@@ -87,10 +90,7 @@ def _max(x: Tensor, window: _Window, return_indices: bool) -> Any:
         "pads": pads + ends,
         "dilations": dilations,
     }
-    if not return_indices:
-        return op.MaxPool(x, **attributes)
-    values, indices = op.MaxPool(x, **attributes, _outputs=2)
-    return values, op.Mod(indices, math.prod(x.shape[2:]))  # ONNX counts across batches and channels
+    return (max_values_and_indices if return_indices else max_values)(x, **attributes)
 
 
 def _average(x: Tensor, window: _Window, count_include_pad: bool, divisor: int | None) -> Tensor:
@@ -125,7 +125,7 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
         def compute(x: Tensor) -> Any:
             is_integer = x.dtype.kind in "iu"  # which GlobalMaxPool does not take
             if not (return_indices or is_integer) and _covers(x, kernel_size, stride, padding, dilation):
-                return op.GlobalMaxPool(x)
+                return max_values(x)
             return _max(x, _window(x, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
 
         return batched(name, input, spatial, compute)
@@ -181,7 +181,7 @@ def adaptive_pool(x: Tensor, output_size: Any, is_max: bool) -> Tensor:
         raise ShapeError(f"there is nothing to pool in {x!r}")
     counts = [size if count is None else count for size, count in zip(sizes, wanted, strict=True)]
     if all(same(count, 1) for count in counts):
-        return op.GlobalMaxPool(x) if is_max else op.GlobalAveragePool(x)
+        return max_values(x) if is_max else op.GlobalAveragePool(x)
     kernel = []
     for axis, (size, count) in enumerate(zip(sizes, counts, strict=True), 2):
         is_even = type(size) is int and type(count) is int and size % count == 0
@@ -192,7 +192,7 @@ def adaptive_pool(x: Tensor, output_size: Any, is_max: bool) -> Tensor:
             x = _pool_unevenly(x, axis, count, is_max)
     if max(kernel) == 1:
         return x.clone()
-    return (op.MaxPool if is_max else op.AveragePool)(x, kernel_shape=kernel, strides=kernel)
+    return (max_values if is_max else op.AveragePool)(x, kernel_shape=kernel, strides=kernel)
 
 
 def _adaptive_avg_pool(spatial: int) -> Callable[..., Any]:

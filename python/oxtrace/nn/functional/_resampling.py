@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import oxtrace
-from oxtrace._core import Tensor
+from oxtrace._core import Tensor, annotate
 from oxtrace._errors import ArgumentError, BadValueError, ShapeError
 from oxtrace._tensor.lowering import differ, listed, same, tensor_of
 from oxtrace.nn._arguments import Floats, Operand, Sizes
@@ -133,7 +133,7 @@ def _resize_by_factors(
         ends = [counts[0], counts[1] * stride]
         sizes = [None if isinstance(count, Tensor) else count for count in counts]
         picked = op.Slice(wide, [0, stride // 2], ends, [2, 3], [1, stride])
-        return oxtrace.annotate(picked, None, [*x.shape[:2], *sizes])
+        return annotate(picked, None, [*x.shape[:2], *sizes])
     for axis, count in enumerate(counts, 2):
         if not same(x.shape[axis], count):
             x = op.Slice(x, [0], [count], [axis])
