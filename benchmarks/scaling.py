@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import gc
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 import timing
 
 import oxtrace
-from oxtrace import Graph, Tensor, op
+from oxtrace import Graph, Tensor, nn, op
 
 F = np.float32
 
@@ -62,6 +63,28 @@ def written_in_place(g: Graph, x: Tensor, count: int) -> Tensor:
     return y
 
 
+def alternating(*views: Callable[[Tensor], Tensor]) -> Callable[[Graph, Tensor, int], Any]:
+    def program(g: Graph, x: Tensor, count: int) -> Any:
+        base = g.input("rows", F, [count + 1, 4]).clone()
+        return base, chain(base, count, lambda v, i: views[i % len(views)](v).add_(i))
+
+    return program
+
+
+def by_rows(write: Callable[[Any, int], Any], is_filled: bool = True) -> Callable[[Graph, Tensor, int], Any]:
+    """Writes to each row of a parameter, outside the trace."""
+
+    def made(count: int) -> nn.Parameter:
+        layer = nn.Linear(256, count, bias=False)
+        if is_filled:
+            layer.load_state_dict({"weight": np.ones((count, 256), F)})
+        for i in range(count):
+            write(layer.weight, i)
+        return layer.weight
+
+    return lambda g, x, count: contextvars.Context().run(made, count) + 1
+
+
 def wide_function(g: Graph, x: Tensor, count: int) -> Any:
     parts = [g.input(f"x{i}", F, [f"n{i}"]) for i in range(count)]
     return oxtrace.function(lambda *items: [item * item.shape[0] for item in items])(*parts)
@@ -87,6 +110,14 @@ PROGRAMS: dict[str, tuple[int, Callable[[Graph, Tensor, int], Any]]] = {
     "function arguments": (1_000, wide_function),
     "calls of a graph": (10_000, called),
     "writes through a view": (1_000, written_in_place),
+    "views and writes in turn": (1_000, alternating(lambda v: v.view(-1), lambda v: v.view(-1, 2))),
+    "transposes and writes in turn": (1_000, alternating(Tensor.t, lambda v: v[None].mT[0])),
+    "slices and writes in turn": (1_000, alternating(lambda v: v[1:])),
+    "rows of a parameter, set": (1_000, by_rows(lambda p, i: p.data.__setitem__(i, i))),
+    "rows of an unfilled parameter, set": (1_000, by_rows(lambda p, i: p.data.__setitem__(i, i), False)),
+    "rows of a parameter, by a list": (1_000, by_rows(lambda p, i: p.data.__setitem__([i], i))),
+    "rows of a parameter, updated": (300, by_rows(lambda p, i: p.data[i].add_(p[i - 1]))),
+    "rows of a parameter, read": (1_000, by_rows(lambda p, i: p[i].tolist())),
     "inputs of a Concat": (10_000, lambda g, x, n: op.Concat(*[x] * n, axis=1)),
     "symbolic parts of a cat": (
         1_000,

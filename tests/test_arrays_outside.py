@@ -45,6 +45,7 @@ def written_by_a_list(lib):
     return cube
 
 
+@pytest.mark.filterwarnings("ignore:indexing with dtype")
 @pytest.mark.parametrize(
     "code",
     [
@@ -67,6 +68,8 @@ def written_by_a_list(lib):
         lambda lib: lib.tensor(X).nonzero(),
         lambda lib: lib.tensor(X)[0, :, [1, 2]],
         written_by_a_list,
+        lambda lib: lib.tensor([1, 2], dtype=lib.uint8).sum() - 10,
+        lambda lib: lib.arange(3)[lib.tensor([1, 0, 1], dtype=lib.uint8)],
         lambda lib: lib.tensor(X).to(lib.int32).squeeze(0).reshape(lib.tensor(X).size(0), -1),
         lambda lib: lib.cat(lib.tensor(X).chunk(2, -1), 0).softmax(-1),
     ],
@@ -110,9 +113,22 @@ def test_an_array_joins_a_trace():
 
 
 @pytest.mark.parametrize("method", ["narrow", "unfold"])
-def test_a_write_to_a_copied_view_is_refused(method):
-    with pytest.raises(ValueError, match="read-only"):
-        getattr(oxtrace.ones(4), method)(0, 1, 2).zero_()
+def test_a_write_to_a_view_reaches_its_base(method):
+    ours, theirs = oxtrace.ones(4), torch.ones(4)
+    getattr(ours, method)(0, 1, 2).zero_(), getattr(theirs, method)(0, 1, 2).zero_()
+    assert ours.tolist() == theirs.tolist() != [1] * 4
+
+
+def test_a_traced_view_of_an_array_cannot_be_written_to():
+    mask = oxtrace.ones(4)
+    with oxtrace.trace(), pytest.raises(oxtrace.TraceError, match="changed in place"):
+        mask.narrow(0, 1, 2).zero_()
+
+
+def test_a_view_of_a_torch_tensor_is_a_read_only_copy():
+    for view in (oxtrace.as_tensor, oxtrace.flatten, lambda tensor: oxtrace.transpose(tensor, 0, 1)):
+        with pytest.raises(ValueError, match="read-only"):
+            view(torch.ones(2, 2)).zero_()
 
 
 @pytest.mark.parametrize(

@@ -180,6 +180,16 @@ def test_results_outlive_the_memory_they_came_from(source, tmp_path):
         assert_as_traced(shared.numpy())
 
 
+@pytest.mark.parametrize("way", ["g.parameter", "nn.Parameter"])
+def test_results_do_not_follow_later_writes(way):
+    g = WAYS_IN[way](array := VALUES.copy())
+    (state,), (shared,) = g.state_dict().values(), g.to_ir().graph.initializers.values()
+    array[0] = -1
+    assert_as_traced(state)
+    with pytest.raises(TraceError, match="was changed"):
+        shared.const_value.numpy()
+
+
 def test_a_tensor_without_memory_is_refused():
     tensor = torch.ones(SHAPE)
     tensor.untyped_storage().resize_(0)

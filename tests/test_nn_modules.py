@@ -270,7 +270,7 @@ def written(shape):
         lambda: nn.Parameter(oxtrace.empty(3).normal_(std=0.02).to(oxtrace.float32).clone()),
         lambda: nn.Parameter(nn.init.normal_(oxtrace.zeros(3))),
         lambda: nn.init.kaiming_uniform_(nn.Parameter(oxtrace.ones(3))),
-        lambda: nn.Parameter(oxtrace.ones(3)).data.normal_(0, 0.02).mul_(2),
+        lambda: nn.Parameter(nn.Parameter(oxtrace.ones(3)).data.normal_(0, 0.02).mul_(2)),
         lambda: nn.Parameter(torch.empty(3, device="meta")),
         lambda: nn.Parameter(nn.Linear(3, 3).weight[0] * 2),
     ],
@@ -310,7 +310,7 @@ def test_editing_a_parameter_outside_a_trace():
     parameter = nn.Parameter(array)
     parameter.data[0, 1] = 3
     parameter.data *= 2
-    assert parameter.tolist() == [[0, 6], [0, 0]] and not array.any()
+    assert parameter.tolist() == array.tolist() == [[0, 6], [0, 0]]
     assert (parameter.T + 1).tolist() == [[1, 1], [7, 1]]
     before = traced(lambda x: x * parameter.sum())
     row, corner = parameter.data[0], parameter.data[1, 1]
@@ -321,21 +321,6 @@ def test_editing_a_parameter_outside_a_trace():
     layer = nn.Linear(2, 2)
     layer.weight.data[:] = parameter
     assert layer.weight.tolist() == parameter.tolist()
-
-
-@pytest.mark.parametrize(
-    "alias",
-    [
-        *("p.view(4)", "p.reshape(4)", "p.T", "p.mT", "p.movedim(0, 1)", "p.float()", "p.chunk(2)[0]"),
-        *("p.diagonal()", "p.unfold(1, 1, 1)", "p.T.unfold(0, 1, 1)[0]", "p[0].unfold(0, 1, 1)"),
-        *("p.view(4).flatten()", "oxtrace.transpose(p, 0, 1)", "oxtrace.unbind(p)[1]"),
-        *("oxtrace.as_tensor(p)", "nn.Flatten(0)(p)", "nn.Identity()(p)"),
-    ],
-)
-def test_a_write_to_a_copied_view_of_a_parameter_is_refused(alias):
-    view = eval(alias, globals() | {"p": nn.Parameter(np.ones((2, 2), np.float32))})
-    with pytest.raises(ValueError, match="read-only"):
-        view.zero_()
 
 
 def test_a_transposed_copy_of_a_parameter_may_be_changed():
@@ -357,6 +342,7 @@ def test_a_function_cannot_change_a_parameter_in_place():
         lambda self, x: setattr(self, "count", x),
         lambda self, x: self.count[0].add_(1) + self.count,
         lambda self, x: self.count[0].add_(1) + x,
+        lambda self, x: self.count.unfold(0, 1, 1).add_(1).sum() + x,
         lambda self, x: oxtrace.flatten(self.count).add_(1) + x,
         lambda self, x: nn.functional.relu(self.count, inplace=True) + x,
         lambda self, x: x * self.count.sum().item(),

@@ -1,5 +1,6 @@
 // Copies and hashes an array of any layout, also one whose memory may be gone: that raises BufferError.
 #include "py/fault.h"
+#include "py/gil.h"
 
 enum { TILE = 16 };
 
@@ -115,6 +116,17 @@ static void *fail_gone(void) {
     return PyErr_Format(PyExc_BufferError, "an array's memory was freed, or its file was cut short");
 }
 
+// An array that owns its memory needs no handlers, which cost more than reading a small one does.
+static bool read_memory(PyArrayObject *array, void (*read)(void *), void *context) {
+    size_t size = (size_t)PyArray_NBYTES(array);
+    if (!PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA))
+        return oxpy_try_reading(read, context, size);
+    PyThreadState *thread = oxpy_release_gil_for(size);
+    read(context);
+    oxpy_take_gil_back(thread);
+    return true;
+}
+
 PyArrayObject *oxpy_array_copy(PyArrayObject *array) {
     copying c;
     describe(&c, array);
@@ -122,7 +134,7 @@ PyArrayObject *oxpy_array_copy(PyArrayObject *array) {
     if (!copy || !PyArray_SIZE(copy))
         return copy;
     c.out = PyArray_BYTES(copy);
-    if (!oxpy_try_reading(gather, &c, (size_t)PyArray_NBYTES(copy))) {
+    if (!read_memory(array, gather, &c)) {
         Py_DECREF(copy);
         return fail_gone();
     }
@@ -180,7 +192,7 @@ static PyObject *digest(PyObject *object, void (*read)(void *)) {
     if (!array)
         return NULL;
     hashing h = {PyArray_DATA(array), (size_t)PyArray_NBYTES(array), 0};
-    bool ok = oxpy_try_reading(read, &h, h.size);
+    bool ok = read_memory(array, read, &h);
     Py_DECREF(array);
     return ok ? PyLong_FromUnsignedLongLong(h.result) : fail_gone();
 }

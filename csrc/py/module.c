@@ -75,7 +75,7 @@ static int execute(PyObject *module) {
         functions,           oxpy_op_functions,      oxpy_dim_functions,      oxpy_body_functions,
         oxpy_type_functions, oxpy_debug_functions,   oxpy_tensor_functions,   oxpy_array_functions,
         oxpy_load_functions, oxpy_compose_functions, oxpy_deferred_functions, oxpy_nest_functions,
-        oxpy_tree_functions,
+        oxpy_tree_functions, oxpy_alias_functions,
     };
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)

@@ -29,6 +29,7 @@ PyObject *oxpy_wrap(oxpy_graph *graph, ox_id value) {
     tensor->view_count = 0;
     tensor->base = NULL;
     tensor->writes = NULL;
+    tensor->strides = NULL;
     PyObject_GC_Track(tensor);
     return (PyObject *)tensor;
 }

@@ -91,7 +91,7 @@ PyObject *oxpy_tensor_item(PyObject *self, PyObject *unused);
 PyObject *oxpy_tensor_array(PyObject *self, PyObject *args, PyObject *keywords);
 PyObject *oxpy_tensor_elements(PyObject *module, PyObject *tensor);
 
-extern PyMethodDef oxpy_tensor_methods[], oxpy_tensor_functions[];
+extern PyMethodDef oxpy_tensor_methods[], oxpy_tensor_functions[], oxpy_alias_functions[];
 
 // Fills in the slots of oxpy_tensor_spec.
 void oxpy_prepare_tensor_spec(void);

@@ -78,7 +78,10 @@ ox_id oxpy_alias_value(oxpy_graph *graph, oxpy_tensor *tensor) {
 
 static PyObject *wrap_view(oxpy_graph *graph, ox_id value, oxpy_tensor *parent, uint8_t layout) {
     bool is_nested = parent->alias == OXPY_VIEW;
-    ox_id chain = is_nested ? ox_tensor_replay(&graph->g, value, parent->value, parent->chain) : value;
+    ox_id chain = value;
+    if (is_nested)
+        chain = ox_tensor_shorten(&graph->g, ox_tensor_replay(&graph->g, value, parent->value, parent->chain),
+                                  parent->origin);
     oxpy_tensor *view = (oxpy_tensor *)oxpy_wrap(graph, ox_tensor_fold(&graph->g, value));
     if (!view)
         return NULL;
@@ -105,9 +108,12 @@ void oxpy_tensor_suspect(oxpy_tensor *tensor, oxpy_tensor *source) {
 static ox_proof shares_memory(oxpy_tensor *tensor, const ox_type *reshaped) {
     if (tensor->layout == OXPY_CONTIGUOUS)
         return OX_YES;
-    if (owner_of(tensor)->layout != OXPY_CONTIGUOUS || (reshaped && reshaped->rank == OX_NO_RANK))
+    const oxpy_tensor *owner = owner_of(tensor);
+    if ((owner->layout != OXPY_CONTIGUOUS && !owner->strides) || (reshaped && reshaped->rank == OX_NO_RANK))
         return OX_MAYBE;
-    return ox_tensor_shares_memory(&tensor->graph->g, tensor->chain, tensor->origin, reshaped);
+    ox_part_of_base part =
+        owner == tensor ? (ox_part_of_base){tensor->value, tensor->value} : part_of(tensor);
+    return ox_tensor_shares_memory(&tensor->graph->g, part, owner->strides, reshaped);
 }
 
 static PyObject *wrap_copy(oxpy_graph *graph, ox_id value, oxpy_tensor *source, ox_proof is_alias) {
@@ -158,11 +164,11 @@ PyObject *oxpy_wrap_result(oxpy_graph *graph, ox_id value, ox_relation relation,
 
 static bool may_change(const oxpy_tensor *tensor) {
     ox_graph *g = &tensor->graph->g;
-    if (tensor->is_parameter)
-        return ox_fail(&g->error, OX_E_TRACE,
-                       "the weight '%s' cannot be changed in place; a model keeps no state between runs, so "
-                       "change a `.clone()`, and pass state through inputs and outputs",
-                       ox_graph_string(g, ox_value_at(g, tensor->value)->name).data);
+    if (tensor->is_parameter || (tensor->alias == OXPY_SUSPECT && tensor->base->is_parameter))
+        return ox_fail(
+            &g->error, OX_E_TRACE,
+            "a weight or an array cannot be changed in place, nor can a view of it; a model keeps no "
+            "state between runs, so change a `.clone()`, and pass state through inputs and outputs");
     return !g->error.status && ox_check_visible(g, tensor->value) &&
            (tensor->body == g->body ||
             ox_fail(
@@ -214,7 +220,59 @@ bool oxpy_tensor_become(oxpy_tensor *tensor, const oxpy_tensor *view) {
     bool is_dense = view->layout == OXPY_CONTIGUOUS;
     tensor->layout = tensor->alias == OXPY_VIEW || is_dense ? view->layout : OXPY_PERMUTED;
     tensor->value = view->value;
+    tensor->strides = NULL;
     if (tensor->alias == OXPY_VIEW)
         tensor->chain = view->chain;
     return true;
 }
+
+// in_memory(tensor, strides or None if contiguous, is_parameter): its value as a new owner with that layout.
+static PyObject *in_memory(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    oxpy_call call;
+    if (!oxpy_expect_arguments(count, 3) || !oxpy_begin(&call, "Making a view"))
+        return NULL;
+    oxpy_tensor *tensor = (oxpy_tensor *)oxpy_wrap(call.graph, oxpy_value(call.graph, args[0]));
+    int rank = tensor && args[1] != Py_None ? oxpy_tensor_type(tensor)->rank : 0;
+    int64_t *strides = rank > 0 ? ox_arena_array(&call.g->arena, int64_t, rank) : NULL;
+    int64_t least = INT64_MAX;
+    for (int i = 0; strides && i < rank && !PyErr_Occurred(); i++) {
+        PyObject *item = PyTuple_GetItem(args[1], i);
+        strides[i] = item ? PyLong_AsLongLong(item) : 0;
+        if (strides[i] <= 0 || oxpy_tensor_type(tensor)->dims[i] == 1)
+            continue;
+        tensor->layout = strides[i] > least ? OXPY_PERMUTED : tensor->layout;
+        least = strides[i];
+    }
+    if (tensor) {
+        tensor->strides = strides;
+        tensor->layout = strides && !tensor->layout ? OXPY_STRIDED : tensor->layout;
+        tensor->is_parameter = args[2] == Py_True;
+    }
+    if (PyErr_Occurred())
+        Py_CLEAR(tensor);
+    return oxpy_end(&call, (PyObject *)tensor);
+}
+
+// place_in_memory(tensor): (whether its axes may be in any order in PyTorch's memory; and if it surely is a
+// view of its `memory_owner`, its offset and strides there, or else None).
+static PyObject *place_in_memory(PyObject *Py_UNUSED(module), PyObject *object) {
+    if (!oxpy_is_tensor(object))
+        return PyErr_Format(PyExc_TypeError, "expected a Tensor");
+    oxpy_tensor *tensor = (oxpy_tensor *)object;
+    const oxpy_tensor *owner = owner_of(tensor);
+    PyObject *is_permuted = tensor->layout == OXPY_PERMUTED ? Py_True : Py_False;
+    ox_place place;
+    if (owner == tensor || owner->base || (owner->layout && !owner->strides) ||
+        !ox_tensor_locate(&tensor->graph->g, part_of(tensor), owner->strides, &place))
+        return PyTuple_Pack(2, is_permuted, Py_None);
+    PyObject *strides = PyList_New(0);
+    for (int i = 0; strides && i < oxpy_tensor_type(tensor)->rank; i++)
+        oxpy_append(&strides, PyLong_FromLongLong(place.strides[i]));
+    return strides ? Py_BuildValue("O(LN)", is_permuted, (long long)place.offset, strides) : NULL;
+}
+
+PyMethodDef oxpy_alias_functions[] = {
+    OXPY_FAST("in_memory", in_memory),
+    {"place_in_memory", place_in_memory, METH_O, NULL},
+    {0},
+};

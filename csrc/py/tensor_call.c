@@ -98,6 +98,8 @@ PyObject *oxpy_function_call(PyObject *object, PyObject *const *args, size_t fla
     if (self->relation >= OX_GIVES_CAST && positional && !oxpy_is_tensor(args[0]) &&
         PyObject_HasAttr((PyObject *)Py_TYPE(args[0]), oxpy.tensor_protocol))
         return oxpy_delegate(object, "_tensor.spelling", "call_on_own_tensor", args, positional, keywords);
+    if (positional == 2 && self->lowering && self->lowering->lower == ox_tensor_einsum) // it may give a view
+        return oxpy_delegate(object, "_tensor.products", "einsum_of_one", args, positional, keywords);
     oxpy_call call = oxpy_begin_on(graph);
     bool reshapes = self->in_place && self->relation >= OX_GIVES_VIEW;
     PyObject *result = (self->python ? call_python : call_lowering)(self, graph, args, positional, keywords,

@@ -45,6 +45,8 @@ static bool are_slices_apart(ox_graph *g, const ox_node *a, const ox_node *b) {
 }
 
 static bool are_rows_apart(ox_graph *g, const ox_node *a, const ox_node *b) {
+    if (ox_type_of(g, ox_node_inputs(g, a)[1])->rank || ox_type_of(g, ox_node_inputs(g, b)[1])->rank)
+        return false;
     ox_sym first = position(g, a, 1, 0);
     ox_sym second = position(g, b, 1, 0);
     return first != OX_UNKNOWN && second != OX_UNKNOWN && ox_sym_equal(&g->syms, first, second) == OX_NO;

@@ -7,9 +7,10 @@ enum { LONGEST_CHAIN = 64 };
 
 typedef struct {
     ox_graph *g;
-    bool at_least;    // which of the two trials this is
-    bool is_symbolic; // whether any size was
-    bool is_doubtful; // whether this trial may miss sizes that allow an alias
+    bool at_least;          // which of the two trials this is
+    bool is_symbolic;       // whether any size was
+    bool is_doubtful;       // whether this trial may miss sizes that allow an alias
+    const int64_t *strides; // the base's, or NULL if it is contiguous
 } trial;
 
 typedef struct {
@@ -97,6 +98,8 @@ static bool follow(trial *t, const ox_node *node, const layout *from, layout *to
     }
     case OX_OP_Gather: {
         int64_t axis = ox_attrs_int(node->attrs, "axis", 0);
+        if (rank >= from->type->rank) // it takes the positions of a shortened chain
+            return false;
         for (int i = 0; i < rank; i++)
             to->strides[i] = from->strides[i + (i >= axis)];
         return true;
@@ -115,48 +118,106 @@ static bool follow(trial *t, const ox_node *node, const layout *from, layout *to
 
 // NOLINTEND(clang-analyzer-core.*)
 
-// The chain goes from the view back to the link that follows the base.
-static ox_proof try_sizes(trial *t, const ox_type *base, const ox_id *chain, int length,
-                          const ox_type *reshaped) {
-    layout layouts[2];
-    layout *current = &layouts[length & 1];
-    measure(t, current, base);
-    uint64_t stride = 1;
-    for (int i = base->rank - 1; (unsigned)i < OX_MAX_RANK; stride *= current->sizes[i--])
-        current->strides[i] = stride;
-    while (length--) {
-        layout *next = &layouts[length & 1];
-        const ox_value *link = ox_value_at(t->g, chain[length]);
-        measure(t, next, link->type);
-        if (!follow(t, ox_node_at(t->g, link->origin), current, next))
-            return OX_MAYBE;
-        current = next;
+typedef struct {
+    ox_id links[LONGEST_CHAIN]; // from the view back to the link that follows the base
+    int length;
+    const ox_type *base;
+} chain;
+
+static bool read_chain(const ox_graph *g, ox_part_of_base part, chain *c) {
+    if (!ox_value_is_visible(g, part.view)) // a view with known elements outlives its nodes
+        return false;
+    c->length = 0;
+    for (ox_id link = part.view; !ox_tensor_is_base(g, link, part.base);) {
+        if (c->length == LONGEST_CHAIN)
+            return false;
+        c->links[c->length++] = link;
+        link = ox_tensor_link_before(g, link, part.base);
     }
-    if (reshaped)
-        measure(t, &layouts[1], reshaped);
-    return (reshaped ? reshape(current, &layouts[1]) : is_contiguous(current)) ? OX_YES : OX_NO;
+    c->base = ox_type_of(g, part.base);
+    return c->base->rank != OX_NO_RANK;
 }
 
-ox_proof ox_tensor_shares_memory(ox_graph *g, ox_id view, ox_id base, const ox_type *reshaped) {
-    if (!ox_value_is_visible(g, view)) // a view with known elements outlives its nodes
-        return OX_MAYBE;
-    ox_id chain[LONGEST_CHAIN];
-    int length = 0;
-    while (!ox_tensor_is_base(g, view, base)) {
-        if (length == LONGEST_CHAIN)
-            return OX_MAYBE;
-        chain[length++] = view;
-        const ox_node *node = ox_tensor_node_of(g, view);
-        view = node->schema->op == OX_OP_Reshape ? ox_tensor_before_reshape(g, node, base)
-                                                 : ox_node_inputs(g, node)[0];
+static ox_sym number_at(const ox_graph *g, ox_id value, uint32_t index) {
+    const ox_content *content = ox_value_at(g, value)->content;
+    return content && index < content->count ? content->items[index].sym : OX_UNKNOWN;
+}
+
+static bool advance(int64_t *offset, const layout *from, int64_t axis, ox_sym position) {
+    int64_t size = (int64_t)from->sizes[axis];
+    if (!ox_sym_is_const(position))
+        return false;
+    position += position < 0 ? size : 0;
+    *offset += (position < 0 ? 0 : position < size ? position : size - 1) * (int64_t)from->strides[axis];
+    return true;
+}
+
+// Moves the offset to the link's first element.
+static bool follow_offset(const ox_graph *g, ox_id link, const layout *from, int64_t *offset) {
+    const ox_node *node = ox_tensor_node_of(g, link);
+    const ox_id *inputs = ox_node_inputs(g, node);
+    int64_t axis = ox_attrs_int(node->attrs, "axis", 0);
+    bool ok = true;
+    if (node->schema->op == OX_OP_Gather)
+        return advance(offset, from, axis, number_at(g, inputs[1], 0));
+    for (ox_id part = node->first_output; node->schema->op == OX_OP_Split && part < link; part++)
+        *offset += ox_type_of(g, part)->dims[axis] * (int64_t)from->strides[axis];
+    for (uint32_t i = 0; ok && node->schema->op == OX_OP_Slice && number_at(g, inputs[3], i) != OX_UNKNOWN;
+         i++)
+        ok = advance(offset, from, number_at(g, inputs[3], i), number_at(g, inputs[1], i));
+    return ok;
+}
+
+// The view's layout, which is one of the two; NULL if it has none.
+static layout *walk(trial *t, const chain *c, layout layouts[2], int64_t *offset) {
+    layout *current = &layouts[c->length & 1];
+    measure(t, current, c->base);
+    uint64_t stride = 1;
+    for (int i = c->base->rank - 1; (unsigned)i < OX_MAX_RANK; stride *= current->sizes[i--])
+        current->strides[i] = t->strides ? (uint64_t)t->strides[i] : stride;
+    for (int i = c->length; i--;) {
+        layout *next = &layouts[i & 1];
+        const ox_value *link = ox_value_at(t->g, c->links[i]);
+        measure(t, next, link->type);
+        if (!follow(t, ox_node_at(t->g, link->origin), current, next) ||
+            (offset && (t->is_symbolic || !follow_offset(t->g, c->links[i], current, offset))))
+            return NULL;
+        current = next;
     }
-    const ox_type *type = ox_type_of(g, base);
-    if (type->rank == OX_NO_RANK)
+    return current;
+}
+
+static ox_proof try_sizes(trial *t, const chain *c, const ox_type *reshaped) {
+    layout layouts[2];
+    const layout *view = walk(t, c, layouts, NULL);
+    if (!view)
         return OX_MAYBE;
-    trial t = {.g = g};
-    ox_proof shares = try_sizes(&t, type, chain, length, reshaped);
+    if (reshaped)
+        measure(t, &layouts[1], reshaped);
+    return (reshaped ? reshape(view, &layouts[1]) : is_contiguous(view)) ? OX_YES : OX_NO;
+}
+
+ox_proof ox_tensor_shares_memory(ox_graph *g, ox_part_of_base part, const int64_t *strides,
+                                 const ox_type *reshaped) {
+    chain c;
+    if (!read_chain(g, part, &c))
+        return OX_MAYBE;
+    trial t = {.g = g, .strides = strides};
+    ox_proof shares = try_sizes(&t, &c, reshaped);
     if (shares != OX_NO || !t.is_symbolic)
         return shares;
     t.at_least = true;
-    return try_sizes(&t, type, chain, length, reshaped) == OX_NO && !t.is_doubtful ? OX_NO : OX_MAYBE;
+    return try_sizes(&t, &c, reshaped) == OX_NO && !t.is_doubtful ? OX_NO : OX_MAYBE;
+}
+
+bool ox_tensor_locate(ox_graph *g, ox_part_of_base part, const int64_t *strides, ox_place *place) {
+    chain c;
+    layout layouts[2];
+    place->offset = 0;
+    const layout *view = read_chain(g, part, &c)
+                             ? walk(&(trial){.g = g, .strides = strides}, &c, layouts, &place->offset)
+                             : NULL;
+    for (int i = 0; view && i < view->type->rank; i++)
+        place->strides[i] = (int64_t)view->strides[i];
+    return view != NULL;
 }

@@ -247,6 +247,12 @@ bool ox_tensor_is_base(const ox_graph *g, ox_id link, ox_id base);
 // The same view of another value of the base's type.
 ox_id ox_tensor_replay(ox_graph *g, ox_id view, ox_id base, ox_id new_base);
 
+// What the view was taken of.
+ox_id ox_tensor_link_before(const ox_graph *g, ox_id view, ox_id base);
+
+// The same view through a chain of bounded length, since each write walks all of it.
+ox_id ox_tensor_shorten(ox_graph *g, ox_id view, ox_id base);
+
 // The base, with `update` in place of the view's elements.
 ox_id ox_tensor_write_back(ox_graph *g, ox_id view, ox_id base, ox_id update);
 
@@ -256,13 +262,22 @@ ox_id ox_tensor_assigned(ox_graph *g, const ox_operand *operand, ox_id target);
 // What an in-place op stores: its result in the target's dtype. Fails where PyTorch refuses that.
 ox_id ox_tensor_updated(ox_graph *g, ox_id result, ox_id target);
 
-// Whether PyTorch would reshape a view of a contiguous base without a copy; for NULL, whether the view is
-// contiguous. OX_NO holds at all sizes at which there are elements.
-ox_proof ox_tensor_shares_memory(ox_graph *g, ox_id view, ox_id base, const ox_type *reshaped);
-
 typedef struct {
     ox_id view, base; // without a view, the whole base
 } ox_part_of_base;
+
+// Whether PyTorch would reshape the view without a copy; for NULL, whether the view is contiguous. The base
+// has these strides, or for NULL is contiguous. OX_NO holds at all sizes at which there are elements.
+ox_proof ox_tensor_shares_memory(ox_graph *g, ox_part_of_base part, const int64_t *strides,
+                                 const ox_type *reshaped);
+
+// In elements, from the base's first one.
+typedef struct {
+    int64_t offset, strides[OX_MAX_RANK];
+} ox_place;
+
+// Where the view lies in a base of fixed sizes. False if no strides describe it.
+bool ox_tensor_locate(ox_graph *g, ox_part_of_base part, const int64_t *strides, ox_place *place);
 
 // The two may start from different values of one tensor.
 bool ox_tensor_may_overlap(ox_graph *g, ox_part_of_base first, ox_part_of_base second);

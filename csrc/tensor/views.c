@@ -1,5 +1,7 @@
-// Replays and inverts the chain of nodes between a base and its view.
+// Replays, shortens and inverts the chain of nodes between a base and its view.
 #include "tensor/tensor.h"
+
+enum { LONGEST_RUN = 2, LONGEST_CHAIN = 16 };
 
 static ox_id input_of(const ox_graph *g, ox_id value, uint32_t position) {
     const ox_node *node = ox_tensor_node_of(g, value);
@@ -9,7 +11,15 @@ static ox_id input_of(const ox_graph *g, ox_id value, uint32_t position) {
 static ox_id replay_node(ox_graph *g, ox_id old, ox_id input) {
     ox_id position = old - ox_tensor_node_of(g, old)->first_output;
     ox_id value = ox_result(ox_tensor_repeat_node(g, old, input), position);
-    return ox_tensor_retype(g, value, ox_type_of(g, old));
+    const ox_type *type = ox_type_of(g, old);
+    ox_dtype dtype = ox_type_of(g, value)->dtype;
+    return ox_tensor_retype(g, value,
+                            dtype == type->dtype ? type : ox_type_tensor(g, dtype, type->rank, type->dims));
+}
+
+ox_id ox_tensor_link_before(const ox_graph *g, ox_id view, ox_id base) {
+    const ox_node *node = ox_tensor_node_of(g, view);
+    return node->schema->op == OX_OP_Reshape ? ox_tensor_before_reshape(g, node, base) : input_of(g, view, 0);
 }
 
 bool ox_tensor_is_base(const ox_graph *g, ox_id link, ox_id base) {
@@ -34,6 +44,54 @@ ox_id ox_tensor_replay(ox_graph *g, ox_id view, ox_id base, ox_id new_base) {
     return g->error.status ? 0 : new_base;
 }
 
+// Links of one kind merge: any number of reshapes are one, and so are transposes.
+static ox_op kind_of(const ox_graph *g, ox_id link) {
+    ox_op op = ox_tensor_node_of(g, link)->schema->op;
+    return op == OX_OP_Squeeze || op == OX_OP_Unsqueeze ? OX_OP_Reshape : op;
+}
+
+static ox_id merge_run(ox_graph *g, ox_id view, ox_id base) {
+    const ox_type *type = ox_type_of(g, view);
+    ox_op kind = kind_of(g, view);
+    ox_sym order[OX_MAX_RANK];
+    for (int i = 0; i < type->rank; i++)
+        order[i] = i;
+    int length = 0;
+    ox_id start = view;
+    for (; (kind == OX_OP_Reshape || kind == OX_OP_Transpose) && !ox_tensor_is_base(g, start, base) &&
+           kind_of(g, start) == kind;
+         start = ox_tensor_link_before(g, start, base), length++)
+        for (int i = 0; kind == OX_OP_Transpose && i < type->rank; i++)
+            order[i] = ox_attrs_find(ox_tensor_node_of(g, start)->attrs, "perm")->integers[order[i]];
+    if (length <= LONGEST_RUN)
+        return view;
+    return kind == OX_OP_Reshape ? ox_tensor_reshape_to(g, start, type->rank, type->dims)
+                                 : ox_tensor_permute_by(g, start, type->rank, order);
+}
+
+// Any other chain is applied to the positions of the base's elements, and then takes those in one step.
+static ox_id by_positions(ox_graph *g, ox_id view, ox_id base) {
+    int length = 0;
+    for (ox_id link = view; !ox_tensor_is_base(g, link, base); link = input_of(g, link, 0), length++)
+        if (kind_of(g, link) == OX_OP_Expand) // a write must still find it, and be refused
+            return view;
+    const ox_type *type = ox_type_of(g, base);
+    if (length <= LONGEST_CHAIN || type->rank == OX_NO_RANK)
+        return view;
+    ox_sym count = ox_type_size(g, type);
+    ox_id positions = ox_tensor_reshape_to(g, ox_tensor_count_to(g, count), type->rank, type->dims);
+    positions = ox_tensor_replay(g, view, base, positions);
+    ox_id taken = OX_EMIT(g, Gather, ox_arg(ox_tensor_reshape_to(g, base, 1, &count)), ox_arg(positions));
+    return ox_tensor_retype(g, taken, ox_type_of(g, view));
+}
+
+ox_id ox_tensor_shorten(ox_graph *g, ox_id view, ox_id base) {
+    if (!view || ox_tensor_is_base(g, view, base) || ox_type_of(g, view)->rank == OX_NO_RANK)
+        return view;
+    view = merge_run(g, view, base);
+    return g->error.status ? 0 : by_positions(g, view, base);
+}
+
 // Puts `update` at the positions, a vector, along one axis.
 static ox_id scatter(ox_graph *g, ox_id whole, int axis, ox_id positions, ox_id update) {
     const ox_type *type = ox_type_of(g, update);
@@ -54,7 +112,10 @@ static ox_id scatter(ox_graph *g, ox_id whole, int axis, ox_id positions, ox_id 
 
 static ox_id put_selected(ox_graph *g, ox_id view, ox_id whole, ox_id update) {
     ox_sym axis = ox_attrs_int(ox_tensor_node_of(g, view)->attrs, "axis", 0);
-    ox_id position = ox_tensor_fold(g, ox_tensor_reshape_to(g, input_of(g, view, 1), 1, (ox_sym[]){1}));
+    ox_id position = input_of(g, view, 1);
+    position = ox_type_of(g, position)->rank
+                   ? OX_EMIT(g, Unsqueeze, ox_arg(position), ox_arg_syms((ox_sym[]){-1}, 1))
+                   : ox_tensor_fold(g, ox_tensor_reshape_to(g, position, 1, (ox_sym[]){1}));
     if (axis == 0)
         return OX_EMIT(g, ScatterND, ox_arg(whole), ox_arg(position), ox_arg(update));
     return scatter(g, whole, (int)axis, position,
@@ -131,9 +192,8 @@ static ox_id permute_back(ox_graph *g, ox_id view, ox_id update) {
 
 ox_id ox_tensor_write_back(ox_graph *g, ox_id view, ox_id base, ox_id update) {
     while (!ox_tensor_is_base(g, view, base) && !g->error.status) {
-        const ox_node *node = ox_tensor_node_of(g, view);
-        ox_op op = node->schema->op;
-        ox_id whole = op == OX_OP_Reshape ? ox_tensor_before_reshape(g, node, base) : input_of(g, view, 0);
+        ox_op op = ox_tensor_node_of(g, view)->schema->op;
+        ox_id whole = ox_tensor_link_before(g, view, base);
         const ox_type *type = ox_type_of(g, whole);
         if (update == view)
             update = whole;

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from oxtrace import _core
 from oxtrace._eager import call_traced
 from oxtrace._ndarray import TorchArray
-from oxtrace._tensor import factories
+from oxtrace._tensor import factories, products
 
 
 def _shape(sizes: tuple[Any, ...], size: Any) -> tuple[int, ...]:
@@ -72,7 +72,7 @@ def call_function(function: _core.Function, /, *args: Any, **kwargs: Any) -> Any
     """Computes a function with PyTorch's name."""
     result = _computed(function, args, kwargs)
     if reason := _PLACEHOLDERS.get(function.__name__):
-        result._placeholder = {reason}
+        result._placeholder.reason = reason
     return result
 
 
@@ -83,4 +83,16 @@ def _computed(function: _core.Function, args: tuple[Any, ...], kwargs: dict[str,
             return factory(*args, **known).view(TorchArray)
         except (TypeError, ValueError, ArithmeticError):
             pass  # an unusual call: the traced function takes it, or says what is wrong with it
+    # Only an array or a parameter itself can tell the strides of its diagonal.
+    if function.__name__ == "diagonal" and args and (viewed := _viewable(args[0])) is not None:
+        return viewed.diagonal(*args[1:], **kwargs)
+    viewed = _viewable(args[1]) if function.__name__ == "einsum" and len(args) == 2 else None
+    if viewed is not None and (view := products.einsum_view(args[0], viewed)) is not None:
+        return view
     return call_traced(function, *args, **kwargs)
+
+
+def _viewable(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.view(TorchArray)
+    return value if hasattr(type(value), "_alias") else None

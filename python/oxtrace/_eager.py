@@ -16,6 +16,7 @@ from oxtrace._feeds import conform, escaped, native_array
 from oxtrace._graph import DEFAULT_OPSET, Graph
 from oxtrace._ndarray import Array, TorchArray
 from oxtrace._run import owned, run
+from oxtrace._strides import View, flattened, inverse, view_of
 from oxtrace._tree import with_items
 from oxtrace._types import Value, ValueType
 
@@ -65,11 +66,47 @@ class _StandIn(NamedTuple):
     value: int  # that the tensor began with
 
 
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """For a copy that would be an alias in PyTorch, so that a write to it is not lost."""
+    array.flags.writeable = False
+    return array
+
+
+def _shareable(entry: _StandIn) -> Any:
+    """The argument as a result, unless it was converted, or is torch's, whose memory may move."""
+    if isinstance(entry.original, Array):
+        return entry.original
+    is_itself = isinstance(entry.original, np.ndarray) and entry.original.dtype == entry.array.dtype
+    return entry.original.view(TorchArray) if is_itself else None
+
+
+def _part_of(whole: Any, place: View) -> Any:
+    """A view of a parameter or of an array. None if there can be none."""
+    if hasattr(type(whole), "__oxtrace_tensor__"):
+        return whole._alias(place._replace(offset=whole._view.offset + place.offset))
+    if whole is None or whole.dtype.kind == "O" or (view := view_of(whole)) is None:
+        return None
+    flat, view = flattened(np.asarray(whole), view)
+    part = place.of(flat, -view.offset).view(TorchArray)
+    if isinstance(whole, TorchArray):
+        part._placeholder = whole._placeholder
+    return part
+
+
+def _laid_out_like(array: Any, views: list[View]) -> Any:
+    """PyTorch gives an elementwise result the order in memory that its operands have."""
+    order = next((view.order for view in views if view.shape == array.shape), None)
+    if order is None or not isinstance(array, Array):
+        return array
+    return np.asarray(array).transpose(order).copy().transpose(inverse(order)).view(TorchArray)
+
+
 class _Call:
     """The trace of one call, and the arrays behind its stand-ins."""
 
     def __init__(self, opset: int) -> None:
         self.graph = Graph("eager", opset)
+        vars(self.graph)["_is_for_one_call"] = True
         self.known: dict[int, Value] = {}
         self.stand_ins: dict[int, _StandIn] = {}  # by the original's id
 
@@ -86,6 +123,8 @@ class _Call:
                 tensor = _core.as_tensor(array, None)
             else:
                 tensor = self.graph._input(f"input.{len(self.stand_ins)}", array.dtype, array.shape)
+            if not array.flags.c_contiguous and (view := view_of(array)):
+                tensor = _core.in_memory(tensor, view.strides, False)
             self.known[_core.value_id(tensor)] = array
             self.stand_ins[id(value)] = _StandIn(value, array, tensor, _core.value_id(tensor))
         return self.stand_ins[id(value)].tensor
@@ -112,26 +151,73 @@ class _Call:
             taken.append(result)
         return [_as_kind(result, kind) for result in taken[len(self.known) :]]
 
-    def finish(self, result: Any, tensors: list[_core.Tensor]) -> Any:
-        """The result with arrays for its tensors. As in PyTorch, a write in place reaches the argument."""
+    def trace(self, function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, list[_core.Tensor]]:
+        """The function's result, and the tensors in it."""
+        tensors: list[_core.Tensor] = []
+
+        def collect(leaf: Any) -> Any:
+            if hasattr(type(leaf), "__oxtrace_tensor__"):
+                leaf = leaf.__oxtrace_tensor__()
+            elif isinstance(leaf, _core.Dim):
+                leaf = _core.as_tensor(leaf, None)
+            if isinstance(leaf, _core.Tensor):
+                if leaf.graph is not self.graph:
+                    raise escaped(leaf)
+                tensors.append(leaf)
+            return leaf
+
+        with self.graph:
+            result = _mapped(
+                collect, function(*_mapped(self.stand_in, args), **_mapped(self.stand_in, kwargs))
+            )
+            for entry in self.stand_ins.values():
+                _core.as_tensor(entry.tensor, None)  # raises if a write may or may not have reached it
+        return result, tensors
+
+    def _write_back(self, entry: _StandIn, values: Any) -> None:
+        target = entry.original if isinstance(entry.original, np.ndarray) else entry.array
+        if values.shape != target.shape:
+            raise TraceError("outside a trace, the shape of an array cannot change in place")
+        if view := view_of(target):
+            view.check_distinct()
+        np.asarray(target)[...] = values
+
+    def finish(self, tensors: list[_core.Tensor], compute: Callable[[list[_core.Tensor]], list[Any]]) -> Any:
+        """The result for each tensor, by id.
+
+        As in PyTorch, a write in place reaches the argument, and a view shares the memory of its base.
+        """
         names = vars(self.graph).get("_names")
-        weights = [tensor for tensor, _, _ in names.weights.values()] if names else []
+        weights = {id(entry.tensor): entry.parameter for entry in names.weights.values()} if names else {}
         given = {id(entry.tensor): entry for entry in self.stand_ins.values()}
+        results = weights | {key: _shareable(entry) for key, entry in given.items()}
         changed = [entry.tensor for entry in given.values() if _core.value_id(entry.tensor) != entry.value]
-        wanted = [tensor for tensor in tensors if id(tensor) not in given] + changed
-        arrays = dict(zip(map(id, wanted), self.compute(wanted, TorchArray), strict=True))
-        for key, (original, array, _, _) in given.items():
-            target = original if isinstance(original, np.ndarray) else array
-            if key in arrays and arrays[key].shape != target.shape:
-                raise TraceError("outside a trace, the shape of an array cannot change in place")
-            if key in arrays:
-                target[...] = arrays[key]
-            arrays[key] = original if isinstance(original, Array) else target.view(TorchArray)
-        outside = {*given, *map(id, weights)}
-        for tensor in wanted:
-            if id(tensor) not in given and id(_core.memory_owner(tensor)) in outside:
-                arrays[id(tensor)].flags.writeable = False  # it is a copy, so a write to it would be lost
-        return _mapped(lambda leaf: arrays.get(id(leaf), leaf), result)
+        outside, returned = set(results), set(map(id, tensors))
+        wanted, inner_views, permuted = [], [], []
+        for tensor in tensors:
+            owner, (is_permuted, found) = _core.memory_owner(tensor), _core.place_in_memory(tensor)
+            place = View(found[0], tensor.shape, tuple(found[1])) if found else None
+            if place and id(owner) in outside:
+                results[id(tensor)] = _part_of(results[id(owner)], place)
+            if results.get(id(tensor)) is None:
+                wanted.append((tensor, id(owner) in outside))
+                if place and id(owner) in returned - outside:
+                    inner_views.append((tensor, owner, place))
+                elif is_permuted and owner is tensor:
+                    permuted.append(tensor)
+        arrays = compute([*(tensor for tensor, _ in wanted), *changed])
+        for tensor, array in zip(changed, arrays[len(wanted) :], strict=True):
+            self._write_back(given[id(tensor)], array)
+        for (tensor, would_share), array in zip(wanted, arrays, strict=False):
+            results[id(tensor)] = _read_only(array) if would_share and isinstance(array, Array) else array
+        for tensor in permuted:
+            views = [view_of(entry.array) for entry in given.values()]
+            views += [parameter._view for parameter in weights.values()]
+            results[id(tensor)] = _laid_out_like(results[id(tensor)], [view for view in views if view])
+        for tensor, owner, place in inner_views:
+            if (part := _part_of(results[id(owner)], place)) is not None:
+                results[id(tensor)] = part
+        return results
 
 
 def _in_fitting_opset(attempt: Callable[[int], Any]) -> Any:
@@ -175,21 +261,16 @@ def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
 
     def attempt(opset: int) -> Any:
         call = _Call(opset)
-        tensors: list[_core.Tensor] = []
-
-        def collect(leaf: Any) -> Any:
-            if hasattr(type(leaf), "__oxtrace_tensor__"):
-                leaf = leaf.__oxtrace_tensor__()
-            elif isinstance(leaf, _core.Dim):
-                leaf = _core.as_tensor(leaf, None)
-            if isinstance(leaf, _core.Tensor):
-                tensors.append(leaf)
-            return leaf
-
-        with call.graph:
-            result = _mapped(
-                collect, function(*_mapped(call.stand_in, args), **_mapped(call.stand_in, kwargs))
-            )
-        return call.finish(result, tensors)
+        result, tensors = call.trace(function, args, kwargs)
+        arrays = call.finish(tensors, lambda wanted: call.compute(wanted, TorchArray))
+        return _mapped(lambda leaf: arrays.get(id(leaf), leaf), result)
 
     return _in_fitting_opset(attempt)
+
+
+def call_without_values(function: Callable[[], Any], stand_in: Callable[[_core.Tensor], Any]) -> Any:
+    """The same on unfilled parameters: views are views, and `stand_in` gives what would be computed."""
+    call = _Call(_core.NEWEST_OPSET)
+    result, tensors = call.trace(function, (), {})
+    results = call.finish(tensors, lambda wanted: list(map(stand_in, wanted)))
+    return _mapped(lambda leaf: results.get(id(leaf), leaf), result)

@@ -6,6 +6,7 @@ reads survive memory that is gone. Nothing else sees more than a copy, unless Nu
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ from oxtrace._errors import TraceError
 Array: TypeAlias = NDArray[Any]
 
 PIECE_SIZE = 1 << 19  # stays in cache from being read, through being checked or cast, to being written
-_FEWEST_ROWS = 32  # a narrower band of a transposed matrix would waste most of each cache line
+_LARGEST_BAND = 1 << 24
 
 
 def in_pieces(array: Array) -> list[Array]:
@@ -30,7 +31,9 @@ def in_pieces(array: Array) -> list[Array]:
     row_size = array.nbytes // len(array)
     if row_size > 2 * PIECE_SIZE:
         return [piece for row in array for piece in in_pieces(row)]
-    rows = max(PIECE_SIZE // row_size, _FEWEST_ROWS if array.ndim == 2 else 1)
+    rows = max(PIECE_SIZE // row_size, 1)
+    if array.ndim == 2:  # a band of a transposed matrix is to take several whole cache lines of each column
+        rows = max(rows, min(_LARGEST_BAND // row_size, 64)) // 16 * 16
     return [array[start : start + rows] for start in range(0, len(array), rows)]
 
 
@@ -38,6 +41,8 @@ def owner_of(array: Array) -> Any:
     """What holds the memory: an array, a torch storage, or a buffer such as a mapped file."""
     owner: Any = array
     while (base := owner.obj if type(owner) is memoryview else getattr(owner, "base", None)) is not None:
+        if type(base).__name__ == "PyCapsule" and "dltensor" not in repr(base):
+            break  # memory that was made over to the array, as onnxruntime's results are
         owner = base
     return owner.untyped_storage() if hasattr(owner, "untyped_storage") else owner
 
@@ -45,7 +50,7 @@ def owner_of(array: Array) -> Any:
 def _extent(owner: Any) -> tuple[int, int] | None:
     """The address and the size in bytes, or None if the owner does not tell."""
     if not isinstance(owner, np.ndarray):
-        if isinstance(owner, getattr(sys.modules.get("torch"), "UntypedStorage", ())):
+        if (torch := sys.modules.get("torch")) is not None and isinstance(owner, torch.UntypedStorage):
             return owner.data_ptr(), owner.nbytes()
         try:
             owner = np.frombuffer(owner, np.uint8)
@@ -57,19 +62,25 @@ def _extent(owner: Any) -> tuple[int, int] | None:
 
 
 class _Exported:
-    """Shows memory to NumPy, and keeps its owner alive."""
+    """Shows bytes to NumPy, and keeps their owner alive."""
 
-    def __init__(self, owner: Any, extent: tuple[int, int], is_read_only: bool) -> None:
+    def __init__(self, owner: Any, address: int, is_read_only: bool, shape: Any, strides: Any = None) -> None:
         self.base = owner
         # NumPy moves no array that has a weak reference, not even for `resize(refcheck=False)`.
         self._pin = weakref.ref(owner) if isinstance(owner, np.ndarray) else None
-        address, size = extent
         self.__array_interface__ = {
             "data": (address, is_read_only),
-            "shape": (size,),
+            "shape": shape,
+            "strides": strides,
             "typestr": "|u1",
             "version": 3,
         }
+
+
+def memory_around(array: Array, offset: int, shape: tuple[int, ...], strides: Any = None) -> Array:
+    """Bytes, counted from the array's first. Nothing checks that they are there."""
+    address = _core.address(array) + offset
+    return np.asarray(_Exported(array, address, not array.flags.writeable, shape, strides))
 
 
 def array_in(
@@ -81,7 +92,8 @@ def array_in(
     extent = _extent(owner)
     if not extent or not all(extent):
         raise ValueError("it has no memory")
-    return np.ndarray(shape, dtype, np.asarray(_Exported(owner, extent, is_read_only)), offset, strides)
+    memory = np.asarray(_Exported(owner, extent[0], is_read_only, extent[1:]))
+    return np.ndarray(shape, dtype, memory, offset, strides)
 
 
 class Borrowed:
@@ -95,7 +107,7 @@ class Borrowed:
 
     @property
     def can_be_held(self) -> bool:
-        return isinstance(self.owner, np.ndarray) and self.owner.flags.owndata
+        return isinstance(self.owner, np.ndarray) and self.owner.flags.forc
 
     def _found(self, extent: tuple[int, int] | None, is_read_only: bool) -> Array:
         array = self._array
@@ -131,6 +143,12 @@ def _fingerprints(array: Array) -> list[int]:
     return [*map(_core.fingerprint, in_pieces(array))]
 
 
+def _checked_copy(piece: Array, fingerprint: int) -> Array:
+    if _core.fingerprint(piece := _core.copy_array(piece)) != fingerprint:
+        raise BufferError
+    return piece
+
+
 class Snapshot:
     """An array's values as of now, without a copy: it is hashed, and each reading checks the hash.
 
@@ -155,10 +173,7 @@ class Snapshot:
         )
 
     def _checked_copies(self, array: Array) -> Iterator[Array]:
-        for piece, fingerprint in zip(in_pieces(array), self._fingerprints, strict=True):
-            if _core.fingerprint(piece := _core.copy_array(piece)) != fingerprint:
-                raise BufferError
-            yield piece
+        return map(_checked_copy, in_pieces(array), self._fingerprints)
 
     def _check(self, array: Array) -> None:
         if _fingerprints(_in_order(array, self._strides)) != self._fingerprints:
@@ -170,11 +185,6 @@ class Snapshot:
         except BufferError:
             raise self._changed(name) from None
 
-    @property
-    def can_be_shared(self) -> bool:
-        """Whether `array` gives a view."""
-        return self._memory.can_be_held
-
     def array(self, name: str | None) -> Array:
         try:
             array = self._memory.lasting()
@@ -182,6 +192,26 @@ class Snapshot:
         except BufferError:
             raise self._changed(name) from None
         return array
+
+    def read(self, name: str | None, span: range) -> Array:
+        """A run of the elements, for which only the pieces around it are checked."""
+        if self._strides is not None:
+            return self.array(name).flat[span.start : span.stop]
+        parts, start = [], 0
+        try:
+            for piece, fingerprint in zip(in_pieces(self._memory.current()), self._fingerprints, strict=True):
+                if start < span.stop and span.start < start + piece.size:
+                    checked = _checked_copy(piece, fingerprint).reshape(-1)
+                    parts.append(checked[max(span.start - start, 0) : span.stop - start])
+                start += piece.size
+        except BufferError:
+            raise self._changed(name) from None
+        return np.concatenate(parts)
+
+    def detach(self) -> None:
+        """Takes a copy, since the array is about to change."""
+        with contextlib.suppress(BufferError):  # each reading will say so
+            self._memory = Borrowed(_core.copy_array(self._memory.current()))
 
     def pieces(self, name: str | None, arrange: Callable[[Any], Any] | None) -> Iterator[Array]:
         """Copies of the elements of `arrange(array)` in order. `arrange` must give a view."""

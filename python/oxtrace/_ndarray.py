@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, final
 
@@ -11,8 +12,11 @@ import numpy as np
 from oxtrace import _core
 from oxtrace._cache import cached
 from oxtrace._core import Dim, Tensor
-from oxtrace._errors import DTypeError
+from oxtrace._errors import DTypeError, ShapeError, TraceError
+from oxtrace._memory import owner_of
+from oxtrace._strides import view_of
 
+RESHAPES_IN_PLACE = frozenset({"squeeze_", "t_", "transpose_", "unsqueeze_"})
 _NUMPY_KEYWORDS = frozenset({"axis", "axes", "out", "keepdims", "ddof", "order", "kind", "type", "repeats"})
 _TORCH_KEYWORDS = frozenset(
     {"dim", "dim0", "keepdim", "unbiased", "correction", "start_dim", "end_dim", "descending", "as_tuple"}
@@ -35,13 +39,81 @@ def _is_symbolic(value: Any) -> bool:
     return isinstance(value, Dim | Tensor) or hasattr(type(value), "__oxtrace_tensor__")
 
 
-def _may_move_axes(key: Any) -> bool:
-    """In `x[0, :, [1, 2]]`, NumPy puts the list's axis first. PyTorch leaves it in its place."""
+def _indexes_otherwise(key: Any) -> bool:
+    """In `x[0, :, [1, 2]]`, NumPy puts the list's axis first. PyTorch leaves it in its place.
+
+    And uint8 is a mask in PyTorch.
+    """
+    for item in key if type(key) is tuple else (key,):
+        if isinstance(item, np.ndarray) and item.dtype == np.uint8:
+            return True
     if type(key) is not tuple or len(key) < 3:
         return False
     has_number = any(isinstance(item, int | np.integer) for item in key)
     has_list = any(isinstance(item, list | np.ndarray) for item in key)
     return has_number and has_list and any(item is None or item is ... or type(item) is slice for item in key)
+
+
+def basic_index(key: Any) -> tuple[Any, ...] | None:
+    """If PyTorch gives a view for this key, one for which NumPy does too: also of a single element."""
+    items = []
+    for item in key if type(key) is tuple else (key,):
+        if isinstance(item, np.ndarray | np.generic) and not item.ndim and item.dtype.kind == "i":
+            item = int(item)
+        elif not (item is None or item is ... or type(item) in (int, slice)):
+            return None
+        items.append(item)
+    return tuple(items) if ... in items else (*items, ...)
+
+
+# ONNX has no node for these two views, so a trace cannot tell their strides.
+
+
+def diagonal(array: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    view = np.ndarray.diagonal(array, offset, dim1, dim2)
+    view.flags.writeable = array.flags.writeable
+    return view
+
+
+def unfold(array: Any, dimension: int, size: int, step: int) -> Any:
+    if not array.ndim:
+        return array[None][:size]
+    if size > array.shape[dimension] or step < 1:
+        raise ShapeError(
+            f"windows of {size} with a step of {step} do not fit dim {dimension} of {array.shape}"
+        )
+    axis, length = dimension % array.ndim, (array.shape[dimension] - size) // step + 1
+    shape, strides = [*array.shape, size], [*array.strides, array.strides[axis]]
+    shape[axis], strides[axis] = length, strides[axis] * step
+    return np.lib.stride_tricks.as_strided(array, shape, strides, subok=True)
+
+
+class Placeholder:
+    """Why the elements of an array and its views are no model's weights: "random", or "empty" until a write.
+
+    A parameter that shares the array is unfilled for as long as there is a reason.
+    """
+
+    reason = ""
+    _watchers: tuple[weakref.WeakMethod[Callable[[bool], None]], ...] = ()
+
+    def watch(self, watcher: Callable[[bool], None]) -> None:
+        self._watchers = (*(known for known in self._watchers if known()), weakref.WeakMethod(watcher))
+
+    def _set(self, reason: str) -> None:
+        self.reason = reason
+        for reference in self._watchers:
+            if watcher := reference():
+                watcher(not reason)
+
+    def note_random(self) -> None:
+        self._set("random")
+
+    def note_write(self, part: Any) -> None:
+        if self.reason or self._watchers:
+            is_whole = part.nbytes == getattr(owner_of(part), "nbytes", None) and part.flags.forc
+            if is_whole or self.reason == "empty":
+                self._set("")
 
 
 def _plain(value: Any) -> Any:
@@ -58,16 +130,29 @@ def _as_tensor_does(array: Array, name: str, /, *args: Any, **kwargs: Any) -> An
         return found(*args, **kwargs) if callable(found) else found
 
     if _core.active_graph() is not None and (name == "__getitem__" or not name.endswith("_")):
-        return use(_core.as_tensor(array, None), *args, **kwargs)
+        # No write to a traced view could reach the array, so one is refused as for a weight.
+        place = None if array.flags.c_contiguous else view_of(array)
+        return use(_core.in_memory(array, place.strides if place else None, True), *args, **kwargs)
+    if name in RESHAPES_IN_PLACE and (view := getattr(array, name[:-1])(*args, **kwargs)) is not array:
+        if (view.shape, view.strides) != (array.shape, array.strides):
+            raise TraceError(
+                f"outside a trace, the shape of an array cannot change in place; use {name[:-1]}"
+            )
+        return array
     result = call_traced(use, array, *args, **kwargs)
-    if isinstance(result, TorchArray) and (name in ("normal_", "uniform_") or _is_random(array)):
-        forgets = name in ("fill_", "zero_", "copy_") or name.startswith("new_")
-        result._placeholder = set() if forgets else {"random"}
+    if not isinstance(array, TorchArray) or not isinstance(result, TorchArray):
+        return result
+    if name in ("normal_", "uniform_", "exponential_") or (name == "copy_" and any(map(_is_random, args))):
+        array._placeholder.note_random()
+    elif name in ("fill_", "zero_", "copy_") or (name.endswith("_") and array._placeholder.reason == "empty"):
+        array._placeholder.note_write(array)
+    elif _is_random(array) and not name.startswith("new_"):
+        result._placeholder.reason = "random"
     return result
 
 
 def _is_random(value: Any) -> bool:
-    return isinstance(value, TorchArray) and "random" in value._placeholder
+    return isinstance(value, TorchArray) and value._placeholder.reason == "random"
 
 
 @final
@@ -137,8 +222,15 @@ class Array(np.ndarray[Any, Any]):
     def permute(self, *order: Any, dims: Any = None) -> Any:
         return super().transpose(*(order or [dims]))
 
-    def contiguous(self, memory_format: None = None) -> Any:
+    def contiguous(self, memory_format: Any = None) -> Any:
+        if memory_format is not None:
+            return _as_tensor_does(self, "contiguous", memory_format)
         return self if self.flags.c_contiguous else self.copy()
+
+    def unfold(self, dimension: int, size: int, step: int) -> Any:
+        if _is_symbolic((size, step)):
+            return _as_tensor_does(self, "unfold", dimension, size, step)
+        return unfold(self, dimension, size, step)
 
     def detach(self) -> Any:
         return super().view()
@@ -153,35 +245,64 @@ class TorchArray(Array):
     def _means_torch(self, name: str, args: tuple[Any, ...]) -> bool:
         if name == "transpose":
             return len(args) == 2
+        if name in ("sum", "prod", "cumsum", "cumprod") and self.dtype.kind == "u":  # NumPy's stay unsigned
+            return True
         differs = name in ("nonzero", "repeat", "sort", "std", "var") or (
             name in ("max", "min") and bool(args)
         )
         return differs or super()._means_torch(name, args)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        result = array.view(TorchArray)
+        result = array if isinstance(array, TorchArray) else array.view(TorchArray)
         if not context:
-            result._placeholder = self._placeholder
+            result._placeholder.reason = self._placeholder.reason
         elif any(map(_is_random, context[1])):
-            result._placeholder = {"random"}
+            result._placeholder.note_random()
         return result
 
-    # Why the elements are no model's weights: "random", or "empty" until a write. Views share the set, and
-    # `nn.Parameter` leaves such an array unfilled.
-    _placeholder: set[str]
+    _placeholder: Placeholder
 
     def __array_finalize__(self, parent: Any) -> None:
-        self._placeholder = getattr(parent, "_placeholder", set())
+        placeholder = getattr(parent, "_placeholder", None)
+        if placeholder and (self.base is parent or np.may_share_memory(np.asarray(self), np.asarray(parent))):
+            self._placeholder = placeholder
+            return
+        self._placeholder = Placeholder()
+        if placeholder:
+            self._placeholder.reason = placeholder.reason
 
     def __getitem__(self, key: Any) -> Any:
-        return _as_tensor_does(self, "__getitem__", key) if _may_move_axes(key) else super().__getitem__(key)
+        if _indexes_otherwise(key):
+            return _as_tensor_does(self, "__getitem__", key)
+        return super().__getitem__(basic_index(key) or key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if _may_move_axes(key):
+        if _indexes_otherwise(key):
             _as_tensor_does(self, "__setitem__", key, value)
         else:
             super().__setitem__(key, value)
-        self._placeholder.discard("empty")
+        if self._placeholder.reason or self._placeholder._watchers:
+            basic = basic_index(key)
+            if _is_random(value):
+                self._placeholder.note_random()
+            else:
+                self._placeholder.note_write(np.asarray(self)[basic] if basic else np.empty(0))
+
+    def __pos__(self) -> Any:
+        return self
+
+    @property
+    def data(self) -> Any:
+        return self.detach()
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        is_same = isinstance(data, np.ndarray) and data.__array_interface__ == self.__array_interface__
+        if not is_same:  # it is after `x.data += 1`
+            raise TraceError("an array cannot be given other memory; use `copy_`, or an nn.Buffer")
+
+    def diagonal(self, *args: Any, **kwargs: Any) -> Any:
+        return diagonal(self, *args, **{key.replace("axis", "dim"): item for key, item in kwargs.items()})
 
 
 def _shared_method(name: str) -> Callable[..., Any]:
@@ -190,7 +311,7 @@ def _shared_method(name: str) -> Callable[..., Any]:
     @functools.wraps(numpy_method)
     def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
         is_torch = _NUMPY_KEYWORDS.isdisjoint(kwargs) and self._means_torch(name, args)
-        if is_torch and name == "transpose":
+        if is_torch and name == "transpose" and self.ndim:
             return self.swapaxes(*args)
         if name == "flatten" and isinstance(self, TorchArray) and not (args or kwargs):
             return self.reshape(-1)  # NumPy's always copies
@@ -237,11 +358,23 @@ def _promoting_operator(name: str, special: str) -> Callable[..., Any]:
     return apply
 
 
+def _in_place_operator(special: str) -> Callable[..., Any]:
+    numpy_operator = getattr(np.ndarray, special)
+
+    @functools.wraps(numpy_operator)
+    def apply(self: Array, other: Any) -> Any:
+        is_parameter = hasattr(type(other), "__oxtrace_tensor__") and _core.active_graph() is None
+        return numpy_operator(self, np.asarray(other) if is_parameter else other)
+
+    return apply
+
+
 for _name in (
     *("all", "any", "argmax", "argmin", "argsort", "cumprod", "cumsum", "flatten", "max", "mean", "min"),
     *("nonzero", "prod", "repeat", "reshape", "sort", "squeeze", "std", "sum", "transpose", "var"),
 ):
     setattr(Array, _name, _shared_method(_name))
 for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow":
+    setattr(Array, f"__i{_name}__", _in_place_operator(f"__i{_name}__"))
     for _special in f"__{_name}__", f"__r{_name}__":
         setattr(Array, _special, _promoting_operator(_name, _special))

@@ -72,12 +72,17 @@ def _check_names(parameters: dict[str, bool], feeds: Mapping[str, Any]) -> None:
         raise ArgumentError(f"there is no feed for the input {', '.join(missing)}")
 
 
+def _may_share(array: Any, other: Value) -> bool:
+    is_view = isinstance(array.base, np.ndarray) and isinstance(other, np.ndarray)
+    return array is other or (is_view and np.may_share_memory(array, other))
+
+
 def owned(value: Value, others: list[Value]) -> Value:
-    """The value as a result that the caller may change: neither a constant nor one of the others."""
+    """The value as a result that the caller may change: no constant, and apart from the others."""
     if isinstance(value, list):
         return [owned(item, [item]) for item in value]
     if isinstance(value, np.ndarray) and (
-        not value.flags.writeable or any(value is other for other in others)
+        not value.flags.writeable or any(_may_share(value, other) for other in others)
     ):
         return value.copy()
     return value

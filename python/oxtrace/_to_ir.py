@@ -13,6 +13,7 @@ from oxtrace import _core
 from oxtrace._errors import ModelError
 from oxtrace._ir_graph import GraphReader, UnusualGraphError
 from oxtrace._protos import graphs_in
+from oxtrace._weights import shared_array
 
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
@@ -48,7 +49,7 @@ class _Weights:
         self, offset: int, dtype: ir.DataType, shape: ir.Shape, like: Any, metadata: Any
     ) -> ir.Tensor[Any]:
         self._pending.discard(offset)
-        array = self._graph._array(self._values[offset])
+        array = shared_array(self._graph, self._values[offset])
         return ir.Tensor(
             array,
             dtype,

@@ -44,7 +44,7 @@ def provider_of(graph: Graph, value: int) -> Any:
 
 
 class _Unread:
-    """Stands for an array that is copied, and checked, each time it is asked for."""
+    """Stands for an array of someone else's, which is checked each time it is asked for."""
 
     def __init__(self, provider: Any) -> None:
         self._provider = provider
@@ -52,16 +52,20 @@ class _Unread:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self._provider.array(), dtype)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.array, (self._provider.array(),)
+
     def __repr__(self) -> str:
         return "<not read yet>"
 
 
 def shared_array(graph: Graph, value: int) -> Any:
-    """A constant's data, uncopied: its array, or something that reads it if the owner may move that."""
+    """A constant's data, uncopied: its array, or something that reads it if its owner may change it."""
     provider = _core.weight_provider(_core.tensor_at(graph, value))
-    if provider is None or not isinstance(provider.values, Snapshot) or provider.values.can_be_shared:
+    values = provider and (getattr(provider.values, "filling", None) or provider.values)
+    if not isinstance(values, Snapshot):
         return graph._array(value)
-    provider.values.check(provider.name)
+    values.check(provider.name)
     return _Unread(provider)
 
 
@@ -78,8 +82,11 @@ def layout_of(graph: Graph, value: int) -> Any:
 def _torch_array(graph: Graph, value: int) -> Any:
     if (provider := provider_of(graph, value)) is not None:
         return provider.torch_array() if provider.is_persistent else None
-    layout = layout_of(graph, value)
-    return layout.restore(graph._array(value)) if layout else graph._array(value)
+    array, layout = graph._array(value), layout_of(graph, value)
+    if _core.weight_provider(_core.tensor_at(graph, value)):  # it would follow the user's later writes
+        array = _core.copy_array(array)
+        array.flags.writeable = False
+    return layout.restore(array) if layout else array
 
 
 def state_dict(graph: Graph) -> dict[str, NDArray[Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any
 
 from oxtrace._core import Tensor
@@ -19,6 +20,46 @@ from oxtrace._tensor.lowering import (
     tensor_of,
 )
 from oxtrace._tensor.shapes import broadcast_tensors
+
+_TERM = r"([a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?)"
+_ONE_OPERAND = re.compile(f"{_TERM}(?:->{_TERM})?")
+
+
+def einsum_of_one(einsum: Any, equation: Any, operand: Any, /, **ignored: Any) -> Any:
+    operands = operand if isinstance(operand, list | tuple) else [operand]
+    if len(operands) == 1:
+        (x,) = operands
+        x = tensor_of(x.__oxtrace_tensor__() if hasattr(type(x), "__oxtrace_tensor__") else x)
+        if (view := einsum_view(equation, x)) is not None:
+            return view
+    return einsum(equation, operands=operands, **ignored)
+
+
+def einsum_view(equation: Any, x: Any) -> Any:
+    """Where nothing is summed, PyTorch gives a view. Otherwise this gives None."""
+    parts = _ONE_OPERAND.fullmatch(equation.replace(" ", "")) if isinstance(equation, str) else None
+    if not parts or x.shape is None:
+        return None
+    term, output = parts[1], parts[2]
+    if output is None:
+        letters = term.replace("...", "")
+        output = "..." * ("..." in term) + "".join(sorted(c for c in letters if letters.count(c) == 1))
+    # Each axis of an ellipsis gets a character that is no letter of an equation.
+    dots = "".join(chr(256 + i) for i in range(len(x.shape) - len(term) + 3)) * ("..." in term)
+    have, wanted = list(term.replace("...", dots)), list(output.replace("...", dots))
+    if len(have) != len(x.shape) or sorted(set(have)) != sorted(wanted):
+        return None
+    sizes = dict(zip(have, x.shape, strict=True))
+    is_square = all(same(sizes[letter], size) for letter, size in zip(have, x.shape, strict=True))
+    return _rearranged(x, have, wanted) if is_square else None
+
+
+def _rearranged(x: Any, have: list[str], wanted: list[str]) -> Any:
+    for letter in wanted:
+        while len(axes := [axis for axis, own in enumerate(have) if own == letter][:2]) == 2:
+            x = x.diagonal(0, *axes)
+            have = [*(own for axis, own in enumerate(have) if axis not in axes), letter]
+    return x.permute([have.index(letter) for letter in wanted])
 
 
 @new

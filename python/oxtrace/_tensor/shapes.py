@@ -45,7 +45,7 @@ def expand_as(input: Tensor, other: Any) -> Tensor:
 
 @view
 def ravel(input: Tensor) -> Tensor:
-    return input.flatten()
+    return input.contiguous().flatten()
 
 
 @view

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from oxtrace.nn._foreign import Foreign, chained
 from oxtrace.nn._module import Module
-from oxtrace.nn._parameter import Parameter
+from oxtrace.nn._parameter import Alias, Parameter
 
 
 def _as_module(item: Any) -> Any:
@@ -17,7 +17,8 @@ def _as_module(item: Any) -> Any:
 
 
 def _as_parameter(item: Any) -> Any:
-    return item if item is None or isinstance(item, Parameter) else Parameter(item)
+    is_one = isinstance(item, Parameter) and not isinstance(item, Alias)
+    return item if is_one or item is None else Parameter(item)
 
 
 class _Container(Module):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from oxtrace._errors import suggestion
 from oxtrace.nn._names import join
-from oxtrace.nn._parameter import Buffer, Parameter
+from oxtrace.nn._parameter import Alias, Buffer, Parameter
 
 if TYPE_CHECKING:
     from typing import type_check_only
@@ -55,7 +55,7 @@ class Members:
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         if param is not None and not isinstance(param, Parameter):
             raise TypeError(f"the parameter {name!r} must be an nn.Parameter or None, not {type(param)}")
-        self._register("_parameters", name, param)
+        self._register("_parameters", name, Parameter(param) if isinstance(param, Alias) else param)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         self._register("_buffers", name, _as_buffer(tensor, persistent))
@@ -71,7 +71,7 @@ class Members:
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Members):
             self._put("_modules", name, value)
-        elif isinstance(value, Parameter) and not value._is_buffer:
+        elif isinstance(value, Parameter) and not isinstance(value, Buffer | Alias):
             self._put("_parameters", name, value)
         elif name in self._buffers and not isinstance(value, Buffer):
             self._put("_buffers", name, _as_buffer(value, vars(self).get("_persistence", {}).get(name, True)))
@@ -191,8 +191,9 @@ class Members:
         self.get_submodule(path).add_module(name, module)
 
 
-def _as_buffer(data: Any, persistent: bool) -> Buffer | None:
-    if data is None or (isinstance(data, Buffer) and data.persistent == persistent):
+def _as_buffer(data: Any, persistent: bool) -> Any:
+    is_member = isinstance(data, Parameter) and not isinstance(data, Alias)
+    if data is None or (is_member and data.persistent == persistent):
         return data
     return Buffer(data, persistent=persistent)
 

@@ -121,8 +121,10 @@ class Module(Members):
         return self._add_hook(_Hook(hook, False, with_kwargs), prepend)
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Parameter]:
-        """The parameters and persistent buffers themselves. `np.asarray` gives the values of one."""
-        return {prefix + key: weight for key, weight in state_of(self).items()}
+        """Aliases of the parameters and persistent buffers. `np.asarray` gives the values of one."""
+        return {
+            prefix + key: weight if keep_vars else weight.detach() for key, weight in state_of(self).items()
+        }
 
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> IncompatibleKeys:
         """Fills the weights from a mapping, or from the path of a safetensors file, index or folder.
@@ -162,7 +164,7 @@ class Module(Members):
             raise DTypeError(f"a module can be cast only to a floating-point dtype, not to {dtype}")
         for weight in (*self.parameters(), *self.buffers()):
             if weight.is_floating_point():
-                weight._values = weight._values.astype(dtype)
+                weight._cast(dtype)
         return self
 
     def half(self) -> Self:

@@ -5,10 +5,14 @@ from __future__ import annotations
 import contextvars
 import itertools
 from collections.abc import Callable, Container, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from oxtrace import _core
 from oxtrace._core import Tensor
+from oxtrace._strides import View, inverse
+from oxtrace.nn._storage import Present
 from oxtrace.nn._weight import Layout, Weight
 
 if TYPE_CHECKING:
@@ -32,16 +36,39 @@ def _outermost(member: Module | Parameter) -> Any:
     return member
 
 
+class Declared(NamedTuple):
+    tensor: Tensor
+    weight: Weight
+    parameter: Parameter
+    version: int  # of its storage
+
+
+def _identity(parameter: Parameter) -> tuple[Any, ...]:
+    return parameter._storage, parameter._view, parameter._name, parameter._is_buffer, parameter.persistent
+
+
+def _traced_view(whole: Tensor, view: View) -> Tensor:
+    """In nodes, so that it follows when the graph's weight is replaced."""
+    flat, order = whole.reshape(-1), view.order
+    if (ordered := view.permuted(order)).is_contiguous:
+        part = flat[view.offset : view.offset + view.size].reshape(ordered.shape).permute(inverse(order))
+    else:
+        part = flat[view.of(np.arange(view.span.start, view.span.stop), view.span.start)]
+    return _core.in_memory(part, None if view.is_contiguous else view.strides, True)
+
+
 class Names:
     """The paths and weights go by id, and keep the object so that no other can get its id."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_for_one_call: bool) -> None:
         self.paths: dict[int, tuple[str, object]] = {}
-        self.weights: dict[int, tuple[Tensor, Weight, object]] = {}
+        self.weights: dict[tuple[Any, ...], Declared] = {}  # by what makes parameters one weight
+        self.is_for_one_call = is_for_one_call  # outside a trace, where each weight is read at once
         self.running = ""  # the path of the innermost module that is being called
         self.depth = 0
         self.keys: dict[str, object] = {}  # each state-dict key's parameter
         self.stand_ins: dict[int, Any] = {}  # the parameters that stand for torch's tensors
+        self._weight_names: dict[int, str] = {}
         self._numbers = itertools.count(1)
 
     def path(self, member: Module | Parameter) -> str:
@@ -68,29 +95,48 @@ class Names:
 
     def tensor(self, parameter: Parameter, layout: Layout | None) -> Tensor:
         """The parameter in a layout. It is stored once, as it was first asked for; nodes make the others."""
-        known = self.weights.get(id(parameter))
-        if known is None or known[2] is not parameter._values:
-            return self._declare(parameter, layout)
-        tensor, weight, _ = known
-        if weight.layout is layout:
+        if parameter._origin is not None and not self.is_for_one_call:
+            origin = parameter._origin
+            if _identity(origin)[:2] == _identity(parameter)[:2]:
+                return self.tensor(origin, layout)
+            if origin._storage is parameter._storage and origin._storage.is_whole(origin._view):
+                tensor = _traced_view(self.tensor(origin, None), parameter._view)
+                return layout.store(tensor) if layout else tensor
+        storage, view = parameter._storage, parameter._view
+        identity = _identity(parameter)
+        if self.is_for_one_call:  # a function that returns its argument must give back that very object
+            identity += (id(parameter),)
+        known = self.weights.get(identity)
+        if (
+            known is None
+            or known.version != storage.version
+            or storage.may_have_changed(view, known[1].values)
+        ):
+            known = self.weights[identity] = self._declare(parameter, layout)
+        tensor, stored_as = known.tensor, known.weight.layout
+        if stored_as is layout:
             return tensor
-        if weight.layout:
-            tensor = weight.layout.restore(tensor)
+        if stored_as:
+            tensor = _core.in_memory(stored_as.restore(tensor), None, True)
         return layout.store(tensor) if layout else tensor
 
-    def _declare(self, parameter: Parameter, layout: Layout | None) -> Tensor:
+    def _declare(self, parameter: Parameter, layout: Layout | None) -> Declared:
+        storage, view = parameter._storage, parameter._view
         name = key = parameter._name or self.path(parameter)
-        values = parameter._values.sealed()
-        shape = layout.stored_shape(values.shape) if layout else values.shape
+        layout = None if self.is_for_one_call else layout
+        values = Present(storage, view) if self.is_for_one_call else storage.values(view)
+        shape = layout.stored_shape(view.shape) if layout else view.shape
         while True:
             weight = Weight(name, values, layout, parameter._is_buffer, parameter.persistent)
             tensor = _core.deferred_weight(name, values.dtype, shape, weight, layout.number if layout else 0)
             if tensor is not None:
                 break
             name = f"{key}_{next(self._numbers)}"
+        if self.is_for_one_call and not view.is_contiguous:
+            tensor = _core.in_memory(tensor, view.strides, True)
         self.paths.setdefault(id(parameter), (name, parameter))
-        self.weights[id(parameter)] = tensor, weight, parameter._values
-        return tensor
+        self._weight_names[id(parameter)] = name
+        return Declared(tensor, weight, parameter, storage.version)
 
     def by_weight_name(self, state: Mapping[str, Any], weights: Container[str]) -> dict[str, Any]:
         """A module's state dict has keys that are no weight's name: those of tied and of unused ones."""
@@ -100,8 +146,9 @@ class Names:
                 result[key] = value
                 continue
             parameter = self.stand_ins.get(id(self.keys[key]), self.keys[key])
-            if (known := self.weights.get(id(parameter))) is not None:
-                result.setdefault(known[1].name, value)
+            known = self.weights.get(_identity(parameter)) if hasattr(parameter, "_storage") else None
+            if name := self._weight_names.get(id(parameter), known and known.weight.name):
+                result.setdefault(name, value)
         return result
 
 
@@ -109,7 +156,7 @@ def names_of(graph: Graph) -> Names:
     try:
         names: Names = graph.__dict__["_names"]
     except KeyError:
-        names = graph.__dict__["_names"] = Names()
+        names = graph.__dict__["_names"] = Names("_is_for_one_call" in graph.__dict__)
     return names
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -10,16 +11,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from oxtrace import _core, _eager
-from oxtrace._arrays import as_array
+from oxtrace._arrays import as_array, is_torch_tensor
 from oxtrace._core import Tensor, active_graph
 from oxtrace._errors import ShapeError, TraceError
-from oxtrace._graph import Graph
-from oxtrace._ndarray import TorchArray
+from oxtrace._ndarray import TorchArray, basic_index, diagonal, unfold
+from oxtrace._strides import View, dense, inverse
 from oxtrace._tensor.lowering import is_float
-from oxtrace._tree import map_leaves
 from oxtrace.nn._names import names_of
+from oxtrace.nn._storage import Storage, storage_of
 from oxtrace.nn._tensor_like import TensorLike
-from oxtrace.nn._values import Array, Borrowed, Edited, Unfilled, Values, constant, values_of
+from oxtrace.nn._values import Array, Unfilled, Values, part_of
 from oxtrace.nn._weight import TRANSPOSED, Layout
 
 if TYPE_CHECKING:
@@ -28,32 +29,40 @@ if TYPE_CHECKING:
     from oxtrace.nn._module import Module
 
 
-def _unfilled_like(result: Any) -> Any:
-    return unfilled(*result.shape, dtype=result.dtype) if isinstance(result, Tensor) else result
+def _broadcast(shape: tuple[int, ...], target: tuple[int, ...]) -> View | None:
+    """As torch assigns, which also drops leading dims of 1."""
+    extra = max(len(shape) - len(target), 0)
+    if math.prod(shape[:extra]) != 1:
+        return None
+    try:
+        return dense(shape[extra:]).through(lambda array: np.broadcast_to(array, target))
+    except ValueError:
+        return None
 
 
-def _initial_values(data: Any) -> Values:
-    if isinstance(data, np.ndarray) and getattr(data, "_placeholder", None):
-        return Unfilled(data.shape, data.dtype)
-    return values_of(data)
+def _as_numpy(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_as_numpy, key))
+    return as_array(key) if isinstance(key, Parameter) or is_torch_tensor(key) else key
 
 
 class Parameter(TensorLike):
     """A weight. In a trace it stands for a Tensor, and is stored under its state-dict key.
 
-    `data` is an array or a torch tensor, which is not copied if it is large. `name` fixes the weight's name
+    `data` is an array, a torch tensor or a parameter, whose memory it shares. `name` fixes the weight's name
     in every graph, for a parameter that no module holds.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_name", "_owner", "_values", "requires_grad")
+    __slots__ = ("__dict__", "__weakref__", "_name", "_owner", "_storage", "_view", "requires_grad")
     _is_module = False
     _is_buffer = False
+    _origin: Parameter | None = None  # of an alias, which is the same weight if it shows the same elements
     persistent = True
     device = "cpu"
     grad = None
 
     def __init__(self, data: Any = (), requires_grad: bool = True, *, name: str | None = None) -> None:
-        self._values = _initial_values(data)
+        self._storage, self._view = storage_of(data)
         self._name = name
         self._owner: weakref.ref[Module] | None = None
         self.requires_grad = requires_grad
@@ -72,27 +81,25 @@ class Parameter(TensorLike):
 
     @property
     def _is_unfilled(self) -> bool:
-        return isinstance(self._values, Unfilled)
+        return not self._storage.is_filled(self._view)
 
-    def _fill(self, values: Values) -> None:
-        values = values.astype(self.dtype).sealed()
-        if isinstance(self._values, Unfilled) and not isinstance(values, Unfilled):
-            self._values.filling = values
-        self._values = values
+    @property
+    def _title(self) -> str:
+        return self._name or repr(self)
 
     # ---- what is known without the values
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._values.shape
+        return self._view.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._values.dtype
+        return self._storage.dtype
 
     @property
     def ndim(self) -> int:
-        return len(self._values.shape)
+        return len(self._view.shape)
 
     def dim(self) -> int:
         return self.ndim
@@ -109,6 +116,9 @@ class Parameter(TensorLike):
     def is_floating_point(self) -> bool:
         return is_float(self.dtype)
 
+    def is_contiguous(self) -> bool:
+        return self._view.is_contiguous
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of a 0-d parameter")
@@ -120,8 +130,8 @@ class Parameter(TensorLike):
     # ---- reading the values
 
     def numpy(self) -> Array:
-        """The values, read-only."""
-        return self._values.read_only(self._name or repr(self))
+        """The present values, read-only. They do not follow later writes."""
+        return self._storage.copied(self._view).read_only(self._title)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
@@ -146,26 +156,79 @@ class Parameter(TensorLike):
     def __int__(self) -> int:
         return int(self.item())
 
-    # ---- setting the values
+    # ---- aliases
+
+    def _alias(self, view: View) -> Alias:
+        return Alias(self, view)
 
     @property
-    def data(self) -> Self:
-        return self
+    def data(self) -> Parameter:
+        return self.detach()
 
     @data.setter
     def data(self, data: Any) -> None:
-        if data is not self:
+        storage, view = storage_of(data)
+        if storage is not self._storage or view != self._view:
             self._check_settable()
-            self._values = _initial_values(data)
+            self._become(storage, view)
 
-    def detach(self) -> Self:
+    def _become(self, storage: Storage, view: View) -> None:
+        self._storage.hand_over(self._view, storage, view)
+        self._storage, self._view = storage, view
+
+    def _laid_out_anew(self, values: Callable[[View], Values]) -> tuple[Storage, View]:
+        """A storage of its own, in which the axes keep their order in memory."""
+        order = self._view.order
+        ordered = self._view.permuted(order)
+        return Storage(values(ordered)), dense(ordered.shape).permuted(inverse(order))
+
+    def _cast(self, dtype: np.dtype[Any]) -> None:
+        if dtype != self.dtype:
+            self._storage, self._view = self._laid_out_anew(lambda v: self._storage.values(v).astype(dtype))
+
+    def detach(self) -> Parameter:
+        return self._alias(self._view)
+
+    def cpu(self) -> Self:
         return self
-
-    cpu = detach
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
         return self
+
+    @property
+    def T(self) -> Any:
+        if self.ndim == 2 and active_graph() is not None:
+            return _core.in_memory(self._tensor(TRANSPOSED), self._view.strides[::-1], True)
+        return self._use(operator.attrgetter("T"))
+
+    def t(self) -> Any:
+        return self.T if self.ndim == 2 else self._use(Tensor.t)
+
+    def _strided(self, name: str, function: Callable[..., Array], /, *args: Any, **kwargs: Any) -> Any:
+        if active_graph() is not None:
+            return getattr(self._tensor(None), name)(*args, **kwargs)
+        return self._alias(self._view.through(lambda array: function(array, *args, **kwargs)))
+
+    def diagonal(self, *args: Any, **kwargs: Any) -> Any:
+        return self._strided("diagonal", diagonal, *args, **kwargs)
+
+    def unfold(self, *args: Any, **kwargs: Any) -> Any:
+        return self._strided("unfold", unfold, *args, **kwargs)
+
+    def _part(self, index: Any) -> Alias | None:
+        """None unless the index gives a view."""
+        key = basic_index(_as_numpy(index))
+        return None if key is None else self._alias(self._view.through(operator.itemgetter(key)))
+
+    def __getitem__(self, index: Any) -> Any:
+        part = self._part(index) if active_graph() is None else None
+        return self._use(operator.itemgetter(index)) if part is None else part
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    # ---- setting the values
 
     def _check_settable(self, while_tracing: bool = True) -> None:
         if (graph := active_graph()) is not None and (names_of(graph).depth or not while_tracing):
@@ -174,23 +237,26 @@ class Parameter(TensorLike):
                 "pass state through inputs and outputs"
             )
 
+    def _copy(self, storage: Storage, view: View) -> None:
+        if storage is self._storage and view == self._view:
+            return
+        spread = None if view.shape == self.shape else _broadcast(view.shape, self.shape)
+        if spread is None and view.shape != self.shape:
+            raise ShapeError(f"cannot copy a tensor of shape {list(view.shape)} to {self!r}")
+        if not storage.is_filled(view):
+            self._storage.clear(self._view)
+            return
+        values = storage.values(view).astype(self.dtype)
+        self._storage.write(self._view, part_of(values, spread) if spread else values, self._name or "source")
+
     def copy_(self, source: Any, non_blocking: bool = False) -> Self:
         self._check_settable()
-        values = _initial_values(source)
-        if isinstance(values, Unfilled):
-            return self.normal_()
-        if values.shape != self.shape:
-            try:
-                values = Borrowed(np.broadcast_to(values.array("source"), self.shape))
-            except ValueError:
-                raise ShapeError(f"cannot copy a tensor of shape {list(values.shape)} to {self!r}") from None
-        self._fill(values)
+        is_number = isinstance(source, int | float | complex)  # which must not be rounded to float32 first
+        self._copy(*storage_of(np.asarray(source) if is_number else source))
         return self
 
     def fill_(self, value: Any) -> Self:
-        self._check_settable()
-        self._values = constant(self.shape, self.dtype, value)
-        return self
+        return self.copy_(value)
 
     def zero_(self) -> Self:
         return self.fill_(0)
@@ -198,64 +264,71 @@ class Parameter(TensorLike):
     def normal_(self, *args: Any, **kwargs: Any) -> Self:
         """Random values are never what a model should hold, so this leaves the parameter unfilled."""
         self._check_settable()
-        if not self._is_unfilled:
-            self._values = Unfilled(self.shape, self.dtype)
+        self._storage.clear(self._view)
         return self
 
     uniform_ = bernoulli_ = exponential_ = log_normal_ = random_ = normal_
 
-    def _update(self, change: Callable[[Tensor], Any]) -> Self:
-        def changed() -> Tensor:
-            change(tensor := self._tensor(None).clone())
-            return tensor
-
+    def _change(self, change: Callable[[TorchArray], Any]) -> Self:
         self._check_settable(while_tracing=False)
-        if not self._is_unfilled:
-            self._values = values_of(_eager.call_traced(changed))
+        if self._is_unfilled:
+            self._storage.clear(self._view)
+        else:
+            change(self._storage.writable(self._view, self._title).view(TorchArray))
+        return self
+
+    def _update(self, change: Callable[[Tensor], Any]) -> Self:
+        return self._change(lambda array: _eager.call_traced(change, array))
+
+    def _reshape(self, name: str, /, *args: Any, **kwargs: Any) -> Self:
+        self._check_settable(while_tracing=False)
+        self._view = getattr(self, name)(*args, **kwargs)._view
         return self
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if index is ... or (isinstance(index, slice) and index == slice(None)):
-            self.copy_(value)
+        if (part := self._part(index)) is not None:
+            part.copy_(value)
         else:
-            self._update(lambda tensor: tensor.__setitem__(index, value))
+            self._change(lambda array: array.__setitem__(_as_numpy(index), _as_numpy(value)))
 
     # ---- Tensor's operators and methods
 
     def _use(self, use: Callable[[Tensor], Any]) -> Any:
         if active_graph() is not None:
             return use(self._tensor(None))
-        if self._is_unfilled:  # as in an initialiser's `weight.data[0].zero_()`; only the types are known
-            with Graph("unfilled", _core.NEWEST_OPSET):
-                return map_leaves(_unfilled_like, use(self._tensor(None)))
+        if self._is_unfilled:  # as in an initialiser's `weight.data * 2`; only the types are known
+            return _eager.call_without_values(lambda: use(self._tensor(None)), _unfilled_like)
         return _eager.call_traced(lambda: use(self._tensor(None)))
 
-    @property
-    def T(self) -> Any:
-        if self.ndim == 2 and active_graph() is not None:
-            stored = self._tensor(TRANSPOSED)
-            return _core.suspect(stored, stored)  # its `.contiguous()` is a copy in torch, and may be changed
-        return self._use(operator.attrgetter("T"))
+    def __getstate__(self) -> tuple[Any, ...]:
+        slots = {name: getattr(self, name) for name in ("_name", "_storage", "_view", "requires_grad")}
+        return self.__dict__ or None, slots | {"_owner": None}
 
-    def t(self) -> Any:
-        return self.T if self.ndim == 2 else self._use(Tensor.t)
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """As in torch, copies of buffers and views that shared memory do so again, and of parameters not."""
+        twin = memo[id(self)] = copy.copy(self)
+        twin.__dict__ = copy.deepcopy(self.__dict__, memo)
+        if isinstance(self, Buffer | Alias) and self._storage.is_filled(dense((self._storage.size,))):
+            twin._storage = copy.deepcopy(self._storage, memo)
+        else:
+            twin._storage, twin._view = self._laid_out_anew(self._storage.copied)
+        return twin
 
-    def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, index: Any) -> Any:
-        parts = index if isinstance(index, tuple) else (index,)
-        is_view = all(part is None or type(part) in (int, slice) for part in parts)
-        if active_graph() is not None or self._is_unfilled or not is_view:
-            return self._use(operator.itemgetter(index))
-        # As in `bias.data[:n].fill_(1)`: a view of a copy that is the parameter's from now on.
-        if type(self._values) is not Edited:
-            self._values = Edited(self.numpy().copy())
-        return self._values.array("")[(*parts, ...)].view(TorchArray)
+class Alias(Parameter):
+    """What torch gives as a plain tensor for `p.data`, `p[0]` or `p.T`. A module takes it for no member."""
+
+    __slots__ = ("_origin",)
+    persistent = False
+
+    def __init__(self, origin: Parameter, view: View) -> None:
+        self._storage, self._view = origin._storage, view
+        self._name, self._owner, self.requires_grad = None, None, False
+        self._origin = origin._origin if isinstance(origin, Alias) else origin
 
     def __getstate__(self) -> tuple[Any, ...]:
-        slots = {"_name": self._name, "_owner": None, "_values": self._values}
-        return self.__dict__ or None, slots | {"requires_grad": self.requires_grad}
+        attributes, slots = super().__getstate__()
+        return attributes, slots | {"_origin": None}
 
 
 class Buffer(Parameter):
@@ -276,6 +349,10 @@ def in_layout(weight: Any, layout: Layout) -> Any:
     if isinstance(weight, Tensor) or hasattr(type(weight), "__oxtrace_tensor__"):
         return layout.store(_core.as_tensor(weight, None))
     return _core.as_tensor(layout.store(as_array(weight)), None)
+
+
+def _unfilled_like(tensor: Tensor) -> Parameter:
+    return unfilled(*tensor.shape, dtype=tensor.dtype).detach()
 
 
 def unfilled(*shape: int, device: Any = None, dtype: Any = None) -> Parameter:

@@ -16,7 +16,8 @@ from oxtrace import _core
 from oxtrace._data_folder import spellings_of
 from oxtrace._errors import ModelError
 from oxtrace._files import LFS_POINTER, File
-from oxtrace.nn._values import PIECE_SIZE, Arrange, Array, Values
+from oxtrace._memory import PIECE_SIZE
+from oxtrace.nn._values import Arrange, Array, Values
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _MOST_DIMS = 64
@@ -56,6 +57,12 @@ class Stored(Values):
 
     def array(self, name: str) -> Array:
         return self._read(name, self._span).reshape(self.shape)
+
+    def read(self, name: str, span: range) -> Array:
+        if self.dtype.name == _DTYPES["F4"]:
+            return super().read(name, span)
+        size = self.dtype.itemsize
+        return self._read(name, self._span[span.start * size : span.stop * size])
 
     def pieces(self, name: str, arrange: Arrange) -> Iterable[Array]:
         if arrange:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
+from oxtrace._strides import View
 from oxtrace.nn._names import join
 from oxtrace.nn._parameter import Parameter
-from oxtrace.nn._values import Values, values_of
+from oxtrace.nn._storage import Storage, storage_of
 
 if TYPE_CHECKING:
     from oxtrace.nn._module import Module
@@ -62,27 +64,42 @@ def _with_newer_keys(given: Mapping[str, Any], own: Mapping[str, Parameter]) -> 
     return {newer.get(key, key): value for key, value in given.items()} if newer else given
 
 
+def _assign(
+    module: Module, own: Mapping[str, Parameter], sources: Mapping[str, tuple[Storage, View]]
+) -> None:
+    """As in torch, weights that were tied are no longer if their keys get different tensors."""
+    places: dict[int, object] = {}
+    for key, (storage, view) in sources.items():
+        weight, place = own[key], (storage.address, view)
+        if places.setdefault(id(weight), place) != place:
+            path, _, name = key.rpartition(".")
+            holder, weight = module.get_submodule(path), copy.copy(weight)
+            holder._put("_buffers" if name in holder._buffers else "_parameters", name, weight)
+        weight._become(storage, view)
+
+
 def load_state(module: Module, source: Any, strict: bool, assign: bool) -> IncompatibleKeys:
     own = state_of(module)
     given = _with_newer_keys(_as_mapping(source), own)
-    loaded: dict[int, tuple[Parameter, Values]] = {}
+    loaded: dict[str, tuple[Storage, View]] = {}
     problems = []
     for key, weight in own.items():
         if key not in given:
             continue
         try:
-            values = values_of(given[key])
+            storage, view = storage_of(given[key])
         except TraceError as error:
             problems.append(f"unusable: '{key}': {error}")
             continue
-        if values.shape != weight.shape:
-            problems.append(f"misshapen: '{key}' is {list(values.shape)}, not {list(weight.shape)}")
-        loaded[id(weight)] = weight, values
+        if view.shape != weight.shape:
+            problems.append(f"misshapen: '{key}' is {list(view.shape)}, not {list(weight.shape)}")
+        loaded[key] = storage, view
+    filled = {id(own[key]) for key in loaded}
     # Safetensors files hold a tied weight under one of its keys, and older checkpoints count no batches.
     missing = [
         key
         for key, weight in own.items()
-        if key not in given and id(weight) not in loaded and not key.endswith("num_batches_tracked")
+        if key not in given and id(weight) not in filled and not key.endswith("num_batches_tracked")
     ]
     unexpected = [key for key in given if key not in own]
     for label, keys in (("unexpected", unexpected), ("missing", missing)):
@@ -92,8 +109,9 @@ def load_state(module: Module, source: Any, strict: bool, assign: bool) -> Incom
         raise StateDictError(
             "\n  ".join([f"cannot load the state dict of {type(module).__name__}", *problems])
         )
-    for weight, values in loaded.values():
-        if assign:
-            weight._values = weight._values.astype(values.dtype)
-        weight._fill(values)
+    if assign:
+        _assign(module, own, loaded)
+    else:
+        for key, source in loaded.items():
+            own[key]._copy(*source)
     return IncompatibleKeys(missing, unexpected)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from oxtrace._core import Tensor
+from oxtrace._ndarray import RESHAPES_IN_PLACE
 
 _Method: TypeAlias = Callable[..., Any]
 
@@ -38,11 +40,16 @@ class TensorLike:
     def _update(self, change: Callable[[Tensor], Any]) -> Any:
         raise NotImplementedError
 
+    def _reshape(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(Tensor, name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         if not callable(getattr(Tensor, name)):
             return self._use(operator.attrgetter(name))
+        if name in RESHAPES_IN_PLACE:
+            return functools.partial(self._reshape, name[:-1])
         if name.endswith("_"):
             return lambda *args, **kwargs: self._update(operator.methodcaller(name, *args, **kwargs))
         return lambda *args, **kwargs: self._use(operator.methodcaller(name, *args, **kwargs))

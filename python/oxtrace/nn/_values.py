@@ -1,8 +1,7 @@
-"""Where a parameter's elements are. Nothing here refers to a module or a graph, and nothing is read early."""
+"""The elements of a weight at one moment. Nothing here refers to a module or a graph, or is read early."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -10,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxtrace import _core
-from oxtrace._arrays import as_array, is_torch_tensor
-from oxtrace._errors import DTypeError, TraceError
-from oxtrace._memory import PIECE_SIZE as PIECE_SIZE
+from oxtrace._errors import TraceError
 from oxtrace._memory import Snapshot, in_pieces
+from oxtrace._strides import View
 
 Array: TypeAlias = NDArray[Any]
 Arrange: TypeAlias = Callable[[Any], Any] | None
@@ -24,7 +22,7 @@ LARGEST_COPIED = 16 << 10
 class Values:
     """Immutable. The `name` that the methods take is only for their errors."""
 
-    __slots__ = ("dtype", "shape")
+    __slots__ = ("__weakref__", "dtype", "shape")
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
@@ -36,70 +34,78 @@ class Values:
         array = self.array(name)
         return in_pieces(arrange(array) if arrange else array)
 
+    def read(self, name: str, span: range) -> Array:
+        """A run of the elements, which is not empty."""
+        array = self.array(name)
+        return (array.reshape(-1) if array.flags.c_contiguous else array.flat)[span.start : span.stop]
+
     def read_only(self, name: str) -> Array:
-        array = self.array(name).view()
+        """For the user to keep. An array that is read-only already is a view of someone else's."""
+        array = self.array(name)
+        array = array.view() if array.flags.writeable else _core.copy_array(array)
         array.flags.writeable = False
         return array
 
     def astype(self, dtype: np.dtype[Any]) -> Values:
         return self if dtype == self.dtype else Converted(self, dtype)
 
-    def sealed(self) -> Values:
-        """The values as they are now."""
+    def __deepcopy__(self, memo: object) -> Values:
         return self
 
-    def __deepcopy__(self, memo: object) -> Values:
-        return self.sealed()
 
-
-class Borrowed(Values):
-    """Shares an array's memory, as `torch.nn.Parameter(tensor)` does, until a trace or a load seals it."""
+class Owned(Values):
+    """An array that nobody else can write to."""
 
     __slots__ = ("_array",)
 
     def __init__(self, array: Array) -> None:
-        self.dtype, self.shape = _core.as_dtype(array.dtype), array.shape
-        if self.dtype.kind == "O":
-            raise DTypeError("a parameter or buffer holds numbers; declare strings with g.parameter")
-        self._array = array.view() if array.dtype.isnative else array.astype(self.dtype)
+        self._array, self.dtype, self.shape = array, array.dtype, array.shape
 
     def array(self, name: str) -> Array:
         return self._array
 
-    def sealed(self) -> Values:
-        return Owned(self._array.copy()) if is_small(self) else Watched(self._array)
-
-    def __deepcopy__(self, memo: object) -> Values:
-        return Owned(self._array.copy()) if all(self._array.strides) else self.sealed()
-
-
-class Owned(Borrowed):
-    """An array that nobody else can write to."""
-
-    __slots__ = ()
-
-    def sealed(self) -> Values:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Values:
-        return self
-
-
-class Edited(Borrowed):
-    """A parameter's own copy, of which it has handed out views to write to."""
-
-    __slots__ = ()
-
 
 class Watched(Snapshot, Values):
-    """A large array of the user's. It is not copied, so each reading checks that it has not changed."""
+    """A large array of someone else's."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Owned, (self.array("of a pickled module"),)
 
 
-def constant(shape: tuple[int, ...], dtype: np.dtype[Any], number: Any) -> Values:
-    return Owned(np.broadcast_to(np.asarray(number).astype(dtype), shape))
+def sealed(array: Array) -> Values:
+    """The array's values as they are now. A large one is not copied."""
+    if array.nbytes > LARGEST_COPIED:
+        return Watched(array)
+    try:
+        return Owned(_core.copy_array(array))
+    except BufferError as error:
+        raise TraceError(f"cannot read a weight: {error}") from None
+
+
+class Part(Values):
+    """Some elements of other values, in any order and any number of times."""
+
+    __slots__ = ("_view", "_whole")
+
+    def __init__(self, whole: Values, view: View) -> None:
+        self._whole, self._view, self.dtype, self.shape = whole, view, whole.dtype, view.shape
+
+    def array(self, name: str) -> Array:
+        span = self._view.span
+        return self._view.of(self._whole.read(name, span) if span else np.empty(0, self.dtype), span.start)
+
+    def read(self, name: str, span: range) -> Array:
+        if self._view.is_contiguous:
+            return self._whole.read(name, self._view.span[span.start : span.stop])
+        return super().read(name, span)
+
+
+def part_of(values: Values, view: View) -> Values:
+    if view.shape == values.shape and view.is_contiguous:
+        return values
+    if isinstance(values, Part) and values._view.is_contiguous:  # so that parts of parts do not pile up
+        return part_of(values._whole, view._replace(offset=view.offset + values._view.offset))
+    return Part(values, view)
 
 
 def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
@@ -111,10 +117,13 @@ class Converted(Values):
     __slots__ = ("_original",)
 
     def __init__(self, original: Values, dtype: np.dtype[Any]) -> None:
-        self._original, self.dtype, self.shape = original.sealed(), dtype, original.shape
+        self._original, self.dtype, self.shape = original, dtype, original.shape
 
     def array(self, name: str) -> Array:
         return _cast(self._original.array(name), self.dtype)
+
+    def read(self, name: str, span: range) -> Array:
+        return _cast(self._original.read(name, span), self.dtype)
 
     def pieces(self, name: str, arrange: Arrange) -> Iterator[Array]:
         for piece in self._original.pieces(name, arrange):
@@ -147,26 +156,3 @@ class Unfilled(Values):
 
     def astype(self, dtype: np.dtype[Any]) -> Values:
         return self if dtype == self.dtype else Unfilled(self.shape, dtype)
-
-    def __deepcopy__(self, memo: object) -> Values:
-        return Unfilled(self.shape, self.dtype)
-
-
-def is_small(values: Values) -> bool:
-    return math.prod(values.shape) * values.dtype.itemsize <= LARGEST_COPIED
-
-
-def values_of(data: Any) -> Values:
-    """The values of an array, a torch tensor or a parameter. A large array is neither copied nor read."""
-    if isinstance(data, Values):
-        return data
-    if isinstance(own := getattr(data, "_values", None), Values):
-        return Unfilled(own.shape, own.dtype) if isinstance(own, Unfilled) else own
-    if isinstance(data, _core.Tensor):
-        raise TraceError(
-            f"a parameter or buffer outlives a trace, so it cannot hold {data!r}; give it an array, or keep "
-            "the tensor in a variable"
-        )
-    if is_torch_tensor(data) and data.is_meta:
-        return Unfilled(tuple(data.shape), _core.as_dtype(data.dtype))
-    return Borrowed(as_array(data)).sealed()

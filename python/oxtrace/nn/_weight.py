@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from oxtrace._errors import DTypeError, ShapeError
 from oxtrace._memory import in_pieces
 from oxtrace._tensor.lowering import is_float
-from oxtrace.nn._values import Array, Values, values_of
+from oxtrace.nn._storage import values_of
+from oxtrace.nn._values import Array, Values
 
 
 class Layout:
@@ -70,7 +71,7 @@ class Weight(NamedTuple):
 
     def pieces(self) -> Iterable[Array]:
         if self.layout is None or self.layout is TRANSPOSED:
-            return self.values.pieces(self.name, self.layout and self.layout.store)
+            return self.values.pieces(self.name, TRANSPOSED.store if self.layout else None)
         return in_pieces(self.array())
 
     def torch_array(self) -> Array:
@@ -84,4 +85,4 @@ class Weight(NamedTuple):
             raise (ShapeError if new.shape != old.shape else DTypeError)(
                 f"the weight '{key}' must be {old.dtype}{list(old.shape)}, not {new.dtype}{list(new.shape)}"
             )
-        return self._replace(values=new.astype(old.dtype).sealed())
+        return self._replace(values=new.astype(old.dtype))
