@@ -35,7 +35,7 @@ X[..., 1:]; X[I, J]; X[None]; X[...]; X[lib.tensor(I)]; X[[I]]; X.view(-1); X.re
 X.flatten(); X.ravel(); X.T.T.reshape(-1); X.T.reshape(-1); X.contiguous(); X.T.contiguous(); X.clone()
 X * 2; -X; X.float(); X.double(); X.to(lib.float32); X.cpu(); X.unsqueeze(0); X.squeeze(); X.squeeze(0)
 X.permute(1, 0); X.transpose(0, -1); X.movedim(0, -1); X.narrow(0, I, 1); X.select(-1, I); X.chunk(2, -1)[1]
-X[:9].split(1)[I]; X.unbind()[I]; X.tensor_split(2)[1]; X.diagonal(); X.diagonal(1); lib.diagonal(X)
+X.split(1)[I]; X.unbind()[I]; X.tensor_split(2)[1]; X.diagonal(); X.diagonal(1); lib.diagonal(X)
 X.unfold(0, 2, 2); X.unfold(-1, 2, 1)[..., 0]; X.unflatten(0, (2, -1)); X.expand(2, *X.shape)
 X.expand(1, *X.shape); X.view_as(X); X.flip(0); X.type_as(X); lib.transpose(X, 0, 1); lib.flatten(X)
 lib.reshape(X, (-1,)); lib.as_tensor(X); lib.atleast_2d(X); lib.einsum("ij->ji", X); lib.einsum("...", X)

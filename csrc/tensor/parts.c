@@ -108,10 +108,19 @@ static void *room_for_parts(ox_graph *g, const cut *c, ox_sym count) {
 static ox_results split_into(ox_graph *g, const cut *c, const ox_sym *sizes, ox_sym count) {
     if (count == 1 && sizes[0] == c->size)
         return (ox_results){ox_arena_copy(&g->scratch, &c->value, sizeof c->value), 1};
-    return ox_emit_outputs(g, OX_OP_Split,
-                           OX_OPERANDS(ox_arg(c->value), ox_arg_syms(sizes, (size_t)count),
-                                       ox_named("axis", ox_arg_int(c->axis))),
-                           (uint32_t)count);
+    ox_results parts = ox_emit_outputs(g, OX_OP_Split,
+                                       OX_OPERANDS(ox_arg(c->value), ox_arg_syms(sizes, (size_t)count),
+                                                   ox_named("axis", ox_arg_int(c->axis))),
+                                       (uint32_t)count);
+    // Inference follows no longer list of sizes.
+    const ox_type *type = ox_type_of(g, c->value);
+    for (uint32_t i = 0; count > OX_MAX_FOLLOWED_INTEGERS && i < parts.count; i++) {
+        ox_sym dims[OX_MAX_RANK];
+        memcpy(dims, type->dims, (size_t)type->rank * sizeof *dims);
+        dims[c->axis] = sizes[i];
+        ox_tensor_retype(g, parts.ids[i], ox_type_tensor(g, type->dtype, type->rank, dims));
+    }
+    return parts;
 }
 
 // Parts of one size, and a last one with what is left.
