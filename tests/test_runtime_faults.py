@@ -86,6 +86,13 @@ def test_clip_with_min_above_max_gives_max(source, opset):
     assert result.tolist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_converted_clip_keeps_its_default_bound(dtype):
+    x = np.array([-np.inf, 1, np.inf], dtype)
+    result = computed(lambda x, low: oxtrace.opset("", 13).Clip(x, low), x, np.zeros((), dtype), opset=10)
+    assert result.tolist() == [0, 1, np.finfo(dtype).max]
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 @pytest.mark.parametrize("attributes", [{}, {"is_causal": 1}, {"softcap": 2.0}, {"scale": 0.3}])
 def test_converted_attention_keeps_the_rows_that_the_lowest_float_masks(dtype, attributes):

@@ -17,8 +17,20 @@ void ox_down_clip(ox_draft *d) {
         fits_attributes &= !d->inputs[i] || ox_draft_known(d, i);
     if (fits_attributes)
         return;
-    ox_id y = d->inputs[1] ? OX_COMBINE(d, Max, d->inputs[0], d->inputs[1]) : d->inputs[0];
-    ox_draft_give(d, 0, d->inputs[2] ? OX_COMBINE(d, Min, y, d->inputs[2]) : y);
+    // A bound that is left out still makes an infinity finite.
+    ox_dtype dtype = ox_draft_type(d, 0)->dtype;
+    double limit = dtype == OX_FLOAT16   ? 65504
+                   : dtype == OX_FLOAT32 ? FLT_MAX
+                   : dtype == OX_FLOAT64 ? DBL_MAX
+                                         : 0;
+    ox_id y = d->inputs[0];
+    for (uint32_t i = 1; i <= 2; i++) {
+        ox_id bound =
+            d->inputs[i] || limit == 0 ? d->inputs[i] : ox_draft_number(d, i == 1 ? -limit : limit, y);
+        if (bound)
+            y = ox_draft_write(d, i == 1 ? OX_OP_Max : OX_OP_Min, OX_OPERANDS(ox_arg(y), ox_arg(bound)));
+    }
+    ox_draft_give(d, 0, y);
 }
 
 void ox_down_broadcast(ox_draft *d) {

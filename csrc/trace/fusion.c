@@ -103,10 +103,19 @@ static bool is_false_norm(const ox_graph *g, const ox_node *quotient, const ox_n
            (last_cast && ox_type_of(g, last_cast->first_output)->dtype != mixed);
 }
 
+// A first look, since products are among the commonest nodes.
+static bool may_be_quotient(const ox_graph *g, ox_id id) {
+    const ox_value *value = ox_value_at(g, id);
+    const ox_node *node = value->kind == OX_VALUE_NODE ? ox_node_at(g, value->origin) : NULL;
+    return node && (node->schema->op == OX_OP_Div || node->schema->op == OX_OP_Cast || passed_on(g, node));
+}
+
 // The optimizer also makes `y / x` of `1 / x * y`. That loses the shape of the 1, and sometimes y's node.
 ox_results ox_repair_mul(ox_graph *g, const ox_node_spec *spec) {
     for (uint32_t i = 0; i < spec->input_count; i++) {
         ox_id factor = spec->inputs[i];
+        if (!may_be_quotient(g, factor))
+            continue;
         const ox_node *cast = source(g, factor, OX_OP_Cast);
         const ox_node *quotient = source(g, cast ? input_of(g, cast, 0) : factor, OX_OP_Div);
         if (!quotient || !ox_dtype_is_float(ox_type_of(g, factor)->dtype))
