@@ -101,13 +101,17 @@ def main() -> None:
     heading("Latency that guards add in onnxruntime: the median over pairs of runs")
     for architecture in resnet, minilm, smollm:
         record, cases = architecture()
-        guarded, bare = session(record, True), session(record, False)
-        for label, feeds in cases.items():
-            end, pairs = time.thread_time() + 6, []
-            while time.thread_time() < end:
-                pairs.append((latency(guarded, feeds), latency(bare, feeds)))
-            share = statistics.median(ours / floor - 1 for ours, floor in pairs)
-            row(label, 100 * share, "%", at_most=2, detail=f"of {duration(min(floor for _, floor in pairs))}")
+        pairs: dict[str, list[tuple[float, float]]] = {label: [] for label in cases}
+        # Where its weights land in memory makes one session of a model up to 2% slower than the next.
+        for turn in range(4):
+            sessions = {guards: session(record, guards) for guards in (turn % 2 == 0, turn % 2 == 1)}
+            for label, feeds in cases.items():
+                end = time.thread_time() + 2
+                while time.thread_time() < end:
+                    pairs[label].append((latency(sessions[True], feeds), latency(sessions[False], feeds)))
+        for label, times in pairs.items():
+            share = statistics.median(ours / floor - 1 for ours, floor in times)
+            row(label, 100 * share, "%", at_most=2, detail=f"of {duration(min(floor for _, floor in times))}")
 
 
 if __name__ == "__main__":

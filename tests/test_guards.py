@@ -113,6 +113,9 @@ BODIES = {
     "scan": lambda x, n: oxtrace.scan(lambda y, _: (positive(x), y), x * 2, oxtrace.arange(n + 1))[0],
     "function": lambda x, n: oxtrace.cond(n > 0, lambda: oxtrace.function(positive)(x), lambda: x * 2),
     "unused": lambda x, n: (oxtrace.cond(n > 0, lambda: positive(x), lambda: x), x * 2)[1],
+    "no result": lambda x, n: (
+        oxtrace.cond(n > 0, lambda: _core.guard(x > 0, "x is positive"), lambda: None) or x * 2
+    ),
     "unused within": lambda x, n: oxtrace.cond(
         n > 0, lambda: (oxtrace.function(positive)(x), x * 2)[1], lambda: x * 2
     ),

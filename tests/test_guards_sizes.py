@@ -147,3 +147,24 @@ def test_sizes_declared_after_a_custom_op_are_symbols_or_checked():
     gives(g, {"x": np.arange(70, dtype=np.float32)}, np.arange(60, dtype=np.float32))
     g = model(lambda x: (y := unique("(float[N] x) => (float[N] y)")(x)).sum() / y.shape[0], ["n"])
     fails(g, {"x": ones(3)}, "as declared")
+
+
+def test_a_size_that_inference_had_to_assume_is_checked_if_it_is_used():
+    def mean(y):
+        return y.sum() / y.shape[2]
+
+    g = model(lambda x: mean(op.MaxPool(x, kernel_shape=[3], strides=[2])), [1, 1, "n"])
+    gives(g, {"x": ones(1, 1, 5)}, np.float32(1))
+    fails(g, {"x": ones(1, 1, 2)}, "MaxPool gives the size")
+    g = model(lambda x: op.Resize(x, None, [1, 1, 1.5])[..., : x.shape[2] * 3 // 2][..., -1], [1, 1, "n"])
+    gives(g, {"x": ones(1, 1, 7)}, ones(1, 1))
+    fails(g, {"x": ones(1, 1, 5_592_409)}, "Resize gives the size")
+
+
+def test_scan_checks_its_lengths_also_as_a_loop():
+    def grow(carry, items):
+        return oxtrace.cat([carry, (items[0] + items[1])[None]]), ()
+
+    g = model(lambda x, y: oxtrace.scan(grow, x[:0], (x, y))[0], ["p"], ["q"])
+    gives(g, {"x": ones(2), "y": ones(2)}, ones(2) * 2)
+    fails(g, {"x": ones(2), "y": ones(3)}, "one length")

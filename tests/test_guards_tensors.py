@@ -62,6 +62,16 @@ REFUSED = [
     ("x[y > 0]", (f(3), f(3)), (f(3), f(2))),
     ("x.index_put((y > 0,), T.tensor(0.0))", (f(3), f(3)), (f(3), f(1))),
     ("x.view(y.shape[0] + 1, 2)", (f(2, 2), f(1)), (f(2, 2), f(3))),
+    ("x.expand(y.shape[0])", (f(1), f(3)), (f(3), f(1))),
+    ("x.clone().copy_(y)", (f(3), f(1)), (f(1), f(3))),
+    ("x.clone().add_(y)", (f(3), f(1)), (f(1), f(3))),
+    ("x.repeat_interleave(y)", (f(2), i(0, 3)), (f(2), i(-1, 3))),
+    ("x.repeat_interleave(y, output_size=2)", (f(2), i(1, 1)), (f(2), i(1, 3))),
+    ("x.hsplit(2)", (f(4),), (f(3),)),
+    ("x.unfold(0, 3, 2)", (f(3),), (f(2),)),
+    ("T.tensordot(x, y, 2)", (f(2, 3), f(2, 3)), (f(2, 3), f(3, 2))),
+    ("T.cdist(x, y)", (f(2, 3), f(1, 3)), (f(2, 1), f(2, 3))),
+    ("T.addmm(x, y, y)", (f(1, 1), f(2, 2)), (f(3, 1), f(1, 1))),
     ("x.narrow(0, 0, x.shape[0] - 4)", (f(5),), (f(3),)),
     ("x.narrow(0, -5, 1)", (f(5),), (f(3),)),
     ("T.zeros(y[0])", (f(1), i(2)), (f(1), i(-2))),
@@ -203,3 +213,8 @@ def test_a_long_sum_keeps_its_precision(source):
         *(r.astype("f") for r in in_torch(source, [x.astype("d")])),
         tolerance=1e-5,
     )
+
+
+def test_a_sum_of_int64_wraps_around():
+    arrays = [i(*[2**62 + 1] * 5, -3)]
+    gives(*traced("x.sum()", arrays), *in_torch("x.sum()", arrays))

@@ -54,7 +54,7 @@ def test_the_known_traps():
         ("x * (oxtrace.arange(0, 16, 2).float() / 16 + 1)", "Mul"),
         ("x.masked_fill(x > 0, -oxtrace.inf)", "Greater Where"),
         ("x.clamp(0, 6)", "Clip"),
-        ("x.max(-1).values", "ReduceMax"),
+        ("x.max(-1).values", "ReduceMax ReduceL1 IsNaN Where"),
         ("oxtrace.cat(x.chunk(2, -1)[::-1], -1)", "Split Concat"),
         ("oxtrace.zeros_like(x)", "Shape Expand"),
         ("(x > 0).sum(1)", "Greater Cast ReduceSum"),

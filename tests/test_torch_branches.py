@@ -104,7 +104,7 @@ def test_a_branch_that_matters_is_decided_when_the_model_runs(function):
 
 def test_bounds_settle_a_branch():
     g = traced(lambda x: x + 1 if x.shape[0] > 1 else x - 1, {"x": [oxtrace.Dim("n", min=2), 4]})
-    assert op_types(g) == ["Add"]
+    assert op_types(g)[-1] == "Add" and not {"If", "Sub"} & set(op_types(g))
 
 
 @pytest.mark.parametrize(

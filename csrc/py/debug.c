@@ -153,8 +153,8 @@ static PyObject *match_size(ox_graph *g, ox_sym dim, PyObject *number, PyObject 
                    : PyUnicode_FromFormat("%s, which is %lld", ox_sym_text(g, dim), (long long)expected);
     if (dim == OX_UNKNOWN || ox_sym_expr(&g->syms, dim)->kind != OX_SYM_SYMBOL)
         return NULL;
-    long long least = ox_sym_lower(&g->syms, dim);
-    long long most = ox_sym_upper(&g->syms, dim);
+    long long least = ox_sym_info(&g->syms, dim)->min; // checking them is not relying on them
+    long long most = ox_sym_info(&g->syms, dim)->max;
     if (size < least || size > most)
         return PyUnicode_FromFormat("%s, which is at %s %lld", ox_sym_text(g, dim),
                                     size < least ? "least" : "most", size < least ? least : most);

@@ -104,6 +104,8 @@ ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims
             value = ox_tensor_slice(g, value, i - added, 0, 0, 1);
             own = 0;
         }
+        if (own != dims[i] && own != 1 && ox_sym_equal(&g->syms, dims[i], 1) == OX_MAYBE)
+            ox_tensor_guard_broadcast(g, own, dims[i]); // the same, if only the run tells
         sizes[i] = own == dims[i] ? 1 : dims[i];
         first = sizes[i] == 1 ? first : i;
     }

@@ -77,7 +77,10 @@ static bool may_be_large(const ox_graph *g, ox_id value) {
 // onnxruntime adds integers up in float64. That is exact for the low 16 bits of each, and for the rest.
 static ox_id exact_sum(ox_graph *g, ox_id value, const reduction *r) {
     ox_id low = OX_EMIT(g, Mod, ox_arg(value), ox_arg_int(1 << 16));
-    ox_id high_sum = emit_reduction(g, OX_OP_ReduceSum, ox_tensor_apply(g, OX_OP_Sub, value, low), r);
+    // Shifted down, the rest cannot overflow until it is shifted back, where it wraps as in PyTorch.
+    ox_id high = OX_EMIT(g, Div, ox_arg(ox_tensor_apply(g, OX_OP_Sub, value, low)), ox_arg_int(1 << 16));
+    ox_id high_sum =
+        OX_EMIT(g, Mul, ox_arg(emit_reduction(g, OX_OP_ReduceSum, high, r)), ox_arg_int(1 << 16));
     return ox_tensor_apply(g, OX_OP_Add, high_sum, emit_reduction(g, OX_OP_ReduceSum, low, r));
 }
 

@@ -1,5 +1,5 @@
 // Replays, shortens and inverts the chain of nodes between a base and its view.
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 enum { LONGEST_RUN = 2, LONGEST_CHAIN = 16 };
 
@@ -247,5 +247,8 @@ ox_id ox_tensor_updated(ox_graph *g, ox_id result, ox_id target) {
     if (!fits)
         return ox_fail(&g->error, OX_E_SHAPE, "the result, %s, does not have the shape of the tensor itself",
                        ox_type_text(g, own));
+    for (int i = 0; i < type->rank; i++) // broadcasting may have stretched a size of 1
+        if (own->dims[i] != type->dims[i] && ox_sym_equal(&g->syms, type->dims[i], 1) != OX_NO)
+            ox_guard_equal(g, own->dims[i], type->dims[i], "a result that is stored in place");
     return ox_tensor_cast(g, result, type->dtype);
 }

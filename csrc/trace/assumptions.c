@@ -5,6 +5,7 @@
 #include "infer/infer.h"
 #include "trace/guard.h"
 #include "trace/interface.h"
+#include "trace/live.h"
 
 static bool is_expression(ox_sym size) {
     return !ox_sym_is_const(size) && size != OX_UNKNOWN;
@@ -132,12 +133,64 @@ static void guard_expression(ox_graph *g, ox_sym size) {
                     ox_sym_text(g, size)));
 }
 
+// Inference takes a pool's window to fit its input, and Resize's product to be exact in float32. Where that
+// is not so, onnxruntime gives another size.
+static bool may_be_misinferred(ox_graph *g, const ox_node *node, int axis) {
+    ox_op op = node->schema->op;
+    const ox_type *input = ox_type_of(g, ox_node_inputs(g, node)[0]);
+    ox_sym size = ox_type_of(g, node->first_output)->dims[axis];
+    const ox_expr_info *info = is_expression(size) ? ox_sym_info(&g->syms, size) : NULL;
+    if (!info || !info->depth || !(info->relied & OX_RELIES_ON_VALUE) || axis >= input->rank ||
+        size == input->dims[axis])
+        return false;
+    if (op == OX_OP_Resize || op == OX_OP_Upsample)
+        return node->input_count < 4 && !ox_sym_is_below(&g->syms, input->dims[axis], (1 << 16) + 1);
+    return ox_sym_at_most(&g->syms, ox_sym_min(&g->syms, input->dims[axis], 1), size) != OX_YES;
+}
+
+static void guard_inferred_sizes(ox_graph *g) {
+    uint8_t *marks = NULL;
+    for (ox_id id = 1, nodes = g->nodes.count, values = g->values.count; id < nodes && !g->error.status;
+         id++) {
+        ox_node node = *ox_node_at(g, id);
+        ox_op op = node.schema->op;
+        if (node.body != OX_ROOT || !(op == OX_OP_Resize || op == OX_OP_Upsample || op == OX_OP_MaxPool ||
+                                      op == OX_OP_AveragePool || op == OX_OP_LpPool))
+            continue;
+        const ox_type *type = ox_type_of(g, node.first_output);
+        for (int axis = 0; axis < type->rank; axis++) {
+            if (!may_be_misinferred(g, &node, axis))
+                continue;
+            if (!marks && (marks = ox_zeroed(&g->error, (size_t)values + nodes, 1)))
+                ox_mark_live(g, OX_ROOT, (ox_marks){marks, marks + values, 0, 0});
+            if (!marks || !marks[values + id])
+                break;
+            ox_id actual =
+                OX_EMIT(g, Gather, ox_arg(OX_EMIT(g, Shape, ox_arg(node.first_output))), ox_arg_int(axis));
+            ox_id inferred = ox_sym_from_parts(g, type->dims[axis]);
+            if (inferred)
+                guard_unequal(
+                    g, actual, inferred,
+                    ox_need(g, "%s gives the size %s", node.schema->name, ox_sym_text(g, type->dims[axis])));
+        }
+    }
+    ox_free(marks);
+}
+
+static bool uses_a_size(const ox_graph *g) {
+    for (ox_id id = 1; id <= g->syms.exprs.keys.count; id++)
+        if (ox_sym_info(&g->syms, OX_UNKNOWN | id)->relied & OX_RELIES_ON_VALUE)
+            return true;
+    return false;
+}
+
 void ox_guard_assumptions(ox_graph *g) {
     if (g->omits_guards || g->body != OX_ROOT || g->loaded)
         return;
     ox_id outer_scope = g->scope;
     g->scope = 0;
-    bool uses_sizes = false;
+    if (uses_a_size(g))
+        guard_inferred_sizes(g);
     for (ox_id id = 1, count = g->syms.exprs.keys.count; id <= count && !g->error.status; id++) {
         ox_sym size = OX_UNKNOWN | id;
         const ox_expr_info *info = ox_sym_info(&g->syms, size);
@@ -148,9 +201,8 @@ void ox_guard_assumptions(ox_graph *g) {
         else if (info->depth && ox_value_at(g, info->source)->kind == OX_VALUE_INPUT &&
                  ox_value_is_visible(g, info->source) && is_relied_on(g, size))
             guard_expression(g, size);
-        uses_sizes |= info->relied & OX_RELIES_ON_VALUE;
     }
-    if (uses_sizes)
+    if (uses_a_size(g))
         guard_shared_sizes(g);
     g->scope = outer_scope;
 }

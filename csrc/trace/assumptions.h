@@ -5,7 +5,7 @@
 #include "trace/record.h"
 
 // For the end of a trace. Guards each declared bound that was relied on, and that inputs agree on each size
-// that they share and that was used as a number.
+// that they share and that was used as a number, and the sizes of pools and Resize that were so used.
 void ox_guard_assumptions(ox_graph *g);
 
 // Guards that `size` keeps to those bounds of a symbol, which may be another graph's, that were relied on.

@@ -59,10 +59,12 @@ def cond(
 
     def branch(function: Callable[..., Any]) -> list[Any]:
         nests.append(function(*operands))
-        return _matching(nests[0], nests[-1], "the branches return different structures")
+        # Without results the If is written only if it holds a guard.
+        return _matching(nests[0], nests[-1], "the branches return different structures") or [0]
 
     branches = trace_branches(lambda: branch(true_fn), lambda: branch(false_fn))
-    return with_leaves(nests[0], as_tuple(op.If(condition, **branches))) if leaves(nests[0]) else nests[0]
+    results = as_tuple(op.If(condition, **branches))
+    return with_leaves(nests[0], results) if leaves(nests[0]) else nests[0]
 
 
 def _loop(
@@ -170,6 +172,8 @@ def scan(fn: Callable[[Any, Any], Any], init: Any, xs: Any) -> tuple[Any, Any]:
     try:
         traced = carried.trace(body, (), item_types)
     except _NeedsLoop:
+        for length in lengths[1:]:  # which a Scan would check
+            _core.guard(length == lengths[0], f"scan's tensors have one length: {length} == {lengths[0]}")
         count = lengths[0] if lengths else op.Gather(op.Shape(sequences[0]), 0)
         carry, stacked = _loop(
             count, lambda _: True, init, lambda i, now: step(now, [op.Gather(x, i) for x in sequences])

@@ -13,6 +13,8 @@ from oxtrace._tensor.lowering import (
     differ,
     is_float,
     listed,
+    needs,
+    needs_shape,
     new,
     promoted,
     same,
@@ -74,7 +76,9 @@ def _added(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
     if not is_float(product.dtype):  # PyTorch truncates the factors
         beta, alpha = (int(factor) if isinstance(factor, float) else factor for factor in (beta, alpha))
     # With a beta of 0, PyTorch ignores even a NaN in the input.
-    return product.mul(alpha) if same(beta, 0) else product.mul(alpha) + input.mul(beta)
+    result = product.mul(alpha) if same(beta, 0) else product.mul(alpha) + input.mul(beta)
+    needs_shape(result.shape, product.shape, "what is added to a product")
+    return result
 
 
 @new
@@ -102,6 +106,8 @@ def tensordot(input: Tensor, other: Any, dims: Any = 2) -> Tensor:
     )
     if len(left) != len(right) or any(differ(a.size(i), b.size(j)) for i, j in zip(left, right, strict=True)):
         raise ShapeError(f"the dims {dims} of {a!r} and {b!r} do not match")
+    for i, j in zip(left, right, strict=True):
+        needs(a.size(i) == b.size(j), "tensordot")
     kept_left = [axis for axis in range(a.dim()) if axis not in left]
     kept_right = [axis for axis in range(b.dim()) if axis not in right]
     rows, columns = [a.size(axis) for axis in kept_left], [b.size(axis) for axis in kept_right]
@@ -138,7 +144,9 @@ def cross(input: Tensor, other: Any, dim: int | None = None) -> Tensor:
 
 @new
 def cdist(x1: Any, x2: Any, p: float = 2.0) -> Tensor:
-    return (tensor_of(x1).unsqueeze(-2) - tensor_of(x2).unsqueeze(-3)).norm(p, -1)
+    a, b = tensor_of(x1), tensor_of(x2)
+    needs(a.size(-1) == b.size(-1), "cdist")
+    return (a.unsqueeze(-2) - b.unsqueeze(-3)).norm(p, -1)
 
 
 @new

@@ -18,7 +18,9 @@ from oxtrace._tensor.lowering import (
     collected,
     differ,
     elementwise,
+    guarded,
     listed,
+    needs,
     new,
     same,
     stack,
@@ -65,6 +67,7 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     axis, length = axis_of(dimension, input.dim()), input.size(dimension)
     if (size > length) is True or (step < 1) is True:
         raise ShapeError(f"windows of {size} with a step of {step} do not fit dim {dimension} of {input!r}")
+    needs(size <= length, "unfold")
     index = arange((length - size) // step + 1)[:, None] * step + arange(size)
     return _core.suspect(input[along(axis, index)].movedim(axis + 1, -1), input)
 
@@ -85,6 +88,8 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
 def _split_evenly(input: Tensor, parts: Any, dim: int) -> tuple[Tensor, ...]:
     if isinstance(parts, int) and parts > 0 and differ(input.size(dim) % parts, 0):
         raise ShapeError(f"dim {dim} of {input!r} does not divide into {parts} equal parts")
+    if isinstance(parts, int) and parts > 0:
+        needs(input.size(dim) % parts == 0, "equal parts")
     return tensor_split(input, parts, dim)
 
 
@@ -254,7 +259,9 @@ def repeat_interleave(
             return input
         spread = input.unsqueeze(axis + 1).expand(*shape[: axis + 1], count, *shape[axis + 1 :])
         return spread.flatten(axis, axis + 1)
-    counts = tensor_of(repeats).long().expand(shape[axis])
+    counts = _core.natural(tensor_of(repeats).long(), "no count of repeats is negative").expand(shape[axis])
+    if output_size is not None:
+        counts = guarded(counts, lambda: counts.sum() == output_size, "the repeats add up to output_size")
     total = counts.sum() if output_size is None else output_size
     return input.index_select(axis, (arange(total)[:, None] >= counts.cumsum(0)).sum(1))
 
