@@ -165,6 +165,7 @@ def test_a_layer_has_torchs_results_and_gradients(case, opset):
     )
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("source", functions.cases(functions.ANY_DTYPE + functions.OTHERS)[::STRIDE])
 def test_a_function_has_torchs_results_and_gradients(source):
     names = [n for n in functions.INPUTS if n in "xm" or re.search(rf"(?<![\w.\"]){n}(?![\w\"])", source)]

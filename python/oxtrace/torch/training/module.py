@@ -27,19 +27,19 @@ class _Input(NamedTuple):
     name: str
     dtype: torch.dtype | None
     shape: list[int | None]  # empty if any will do
+    is_tensor: bool  # and no sequence or optional
 
     @staticmethod
     def declared_by(value: ir.Value) -> _Input:
         is_tensor = isinstance(value.type, ir.TensorType)
         shape = [size if isinstance(size, int) and size >= 0 else None for size in value.shape or ()]
-        return _Input(value.name or "", HELD.get(value.dtype or 0), shape if is_tensor else [])
+        return _Input(value.name or "", HELD.get(value.dtype or 0), shape if is_tensor else [], is_tensor)
 
     def checked(self, x: Any, frame: Frame) -> Any:
-        if isinstance(x, list | tuple):
-            return [self.checked(item, frame) for item in x]
-        x = held(x).to(frame.device) if isinstance(x, np.ndarray | np.generic) else x
+        if not self.is_tensor and (x is None or isinstance(x, list | tuple)):
+            return None if x is None else [self.checked(item, frame) for item in x]
         if not isinstance(x, Tensor):
-            return x
+            x = (held(x) if isinstance(x, np.ndarray | np.generic) else torch.tensor(x)).to(frame.device)
         if self.dtype and x.dtype != self.dtype:
             if (x.dtype, self.dtype) == (torch.int32, torch.int64):
                 x = x.long()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -52,18 +53,20 @@ def is_trained(model: ir.Model, value: ir.Value, array: np.ndarray[Any, Any], is
 
 def initializers(graph: Graph, model: ir.Model) -> dict[str, ir.Value]:
     """The initializer under each key of the state dict. Those of different subgraphs may share a name."""
-    by_name = collections.defaultdict(list)
-    for body in model.graphs():
-        for name, value in body.initializers.items():
-            by_name[name].append(value)
-    names, found = {value: name for name, value in _core.weights(graph)}, {}
+    values = [value for body in model.graphs() for value in body.initializers.values()]
+    counts = collections.Counter(value.name for value in values)
+    candidates: dict[tuple[Any, ...], list[ir.Value]] = collections.defaultdict(list)
+
+    def identity(name: str | None, read: Callable[[], Any]) -> tuple[Any, ...]:
+        return (name, read().shape, read().dtype, read().tobytes()) if counts[name] > 1 else (name,)
+
+    for value in reversed(values):
+        assert value.const_value is not None
+        candidates[identity(value.name, value.const_value.numpy)].append(value)
+    names, found = {number: name for name, number in _core.weights(graph)}, {}
     for key, number in weight_ids(graph).items():
-        candidates = by_name[names[number]]
-        if len(candidates) > 1:
-            data = graph._array(number).tobytes()
-            candidates.sort(key=lambda value: value.const_value.numpy().tobytes() != data)  # type: ignore[union-attr]
-        if candidates:
-            found[key] = candidates.pop(0)
+        if equals := candidates[identity(names[number], functools.partial(graph._array, number))]:
+            found[key] = equals.pop()
     return found
 
 

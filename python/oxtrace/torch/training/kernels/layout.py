@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,13 @@ from oxtrace.torch.training.table import Int, Ints, TensorOrNumber, kernel
 
 _ENDLESS = (2**31 - 1, 2**63 - 1)  # as an end, onnxruntime takes these so in either direction
 BlockOrder = Literal["DCR", "CRD"]
+
+
+def _to_bounds(x: Tensor) -> list[int]:
+    return x.long().clamp(min=-(2**62)).tolist()  # torch warns of lower ones
+
+
+Bounds: TypeAlias = Annotated[list[int], _to_bounds]
 
 
 def from_front(axis: int, rank: int) -> int:
@@ -109,17 +116,16 @@ def split(
 
 @kernel("Slice", any_dtype=True)
 def slice_(
-    x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+    x: Tensor, starts: Bounds, ends: Bounds, axes: Ints | None = None, steps: Ints | None = None
 ) -> Tensor:
     key = [slice(None)] * x.ndim
     count = len(starts)
     for start, end, axis, step in zip(starts, ends, axes or range(count), steps or [1] * count, strict=True):
-        size = x.shape[axis]
         if step < 0:  # the same places, counted from the back
-            x, step = x.flip(axis), -step
+            x, step, size = x.flip(axis), -step, x.shape[axis]
             start = -1 - max(start, -size)
             end = size if end in _ENDLESS else -1 - end
-        key[axis] = slice(max(start, -size), max(end, -size), min(step, size + 1))
+        key[axis] = slice(start, end, min(step, _ENDLESS[0]))
     return x[tuple(key)]
 
 
