@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextvars
 import gc
+import importlib
+import os
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -138,6 +141,24 @@ PROGRAMS: dict[str, tuple[int, Callable[[Graph, Tensor, int], Any]]] = {
 }
 
 
+def masked_layer(x: Tensor, i: int) -> Tensor:
+    with oxtrace.scope(f"layer{i}"):
+        return op.Relu(x @ x.graph.parameter(f"w{i}", np.eye(4, dtype=F)) + x.graph.inputs["x"])
+
+
+def to_module(g: Graph) -> object:
+    return importlib.import_module("oxtrace.torch").to_module(g)
+
+
+# Each takes a finished graph, whose layers all read its input.
+USES: dict[str, tuple[int, Callable[[Graph], object]]] = {
+    "to_module": (200, to_module),
+    "to_svg(depth=2)": (60, lambda g: g.to_svg(depth=2)),
+    "summary(depth=2)": (1_000, lambda g: g.summary(depth=2)),
+    "str": (1_000, str),
+}
+
+
 def build(name: str, factor: int) -> None:
     """Traces and writes the program, then loads the model and writes it again."""
     count, program = PROGRAMS[name]
@@ -158,6 +179,16 @@ def seconds(name: str, factor: int) -> float:
     return min(times)
 
 
+def seconds_of_use(name: str, factor: int) -> float:
+    def clock() -> float:
+        return time.thread_time() + os.times().children_user  # Graphviz is a child
+
+    count, use = USES[name]
+    with oxtrace.trace() as g:
+        g.output("y", chain(g.input("x", F, ["n", 4]), count * factor, masked_layer))
+    return min(timeit.repeat(lambda: use(g), "import gc; gc.enable()", clock, repeat=3, number=1))
+
+
 def peak(name: str, factor: int) -> float:
     return timing.peak_growth(lambda: build(name, factor))
 
@@ -171,6 +202,10 @@ def main() -> None:
         small, large = (timing.in_new_process(peak, name, factor) for factor in (1, 10))
         detail = f"{small / 2**20:.1f} MiB, then {large / 2**20:.1f} MiB"
         timing.row(f"{count:,} {name}: memory", large / max(small, 1) / 10, at_most=2, detail=detail)
+    for name, (count, _) in USES.items():
+        small, large = (timing.in_new_process(seconds_of_use, name, factor) for factor in (1, 10))
+        detail = f"{timing.duration(small)}, then {timing.duration(large)}"
+        timing.row(f"{name} of {count:,} layers: time", large / small / 10, at_most=2, detail=detail)
 
 
 if __name__ == "__main__":

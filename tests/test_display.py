@@ -157,6 +157,31 @@ def test_a_large_picture_is_collapsed():
     assert texts(g.to_svg()).count("125 nodes") == 40
 
 
+def masked_model(layers):
+    with oxtrace.trace() as g:
+        x, mask = g.input("x", np.float32, ["n"]), g.input("mask", np.float32, ["n"])
+        for i in range(layers):
+            with oxtrace.scope(f"layer{i}"):
+                x = op.Relu(x + mask)
+        g.output("y", x)
+    return g
+
+
+def test_short_arrows_stay_whole():
+    assert not [text for text in texts(masked_model(4).to_svg(depth=2)) if text.startswith(("from ", "to "))]
+
+
+def test_a_deep_picture_is_laid_out_in_parts_without_long_arrows():
+    svg = masked_model(150).to_svg(depth=2)
+    shown, parts = texts(svg), list(ElementTree.fromstring(svg))
+    assert shown.count("Add") == shown.count("Relu") == 150
+    assert 100 < shown.count("from mask") < 150
+    assert {"to layer60/Add", "from layer59/Relu"} <= set(shown)
+    assert [int(part.get("y")) for part in parts] == [
+        sum(int(part.get("height")) for part in parts[:count]) for count in range(3)
+    ]
+
+
 def test_bodies_are_boxes():
     with oxtrace.trace() as g:
         x = g.input("x", np.float32, [3])

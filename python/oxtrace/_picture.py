@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import math
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ import numpy as np
 
 from oxtrace._errors import TraceError
 from oxtrace._outline import ARGUMENT, INPUT, NODE, OUTPUT, Indices, Outline, Scope
+from oxtrace._picture_parts import parts_of, too_long
 
 if TYPE_CHECKING:
     from oxtrace._graph import Graph
@@ -32,6 +34,7 @@ _STYLES = {
     OUTPUT: 'shape=ellipse, style=filled, fillcolor="#d6e4f7"',
 }
 _GROUP_STYLE = 'shape=box3d, style=filled, fillcolor="#fdf0d5"'
+_STUB_STYLE = 'shape=box, style="rounded,dashed", fontsize=9, height=0.2'
 _PREAMBLE = """digraph model {
 graph [fontname="Helvetica", fontsize=11, ranksep=0.25, nodesep=0.3, labeljust=l, newrank=true, nslimit=8];
 node [fontname="Helvetica", fontsize=11, height=0.3, color="#555555"];
@@ -42,6 +45,7 @@ class _Boxes(NamedTuple):
     depth: int  # scopes deeper than this are not drawn
     of_item: Indices
     number: int
+    inner: range  # the boxes between the inputs and the outputs
 
 
 def _boxes(outline: Outline, depth: int, most: int | None = None) -> _Boxes:
@@ -52,14 +56,14 @@ def _boxes(outline: Outline, depth: int, most: int | None = None) -> _Boxes:
     np.minimum.at(first_items, group, items)
     is_collapsed = np.array([len(scope) > depth for scope in scopes])
     leaders = np.where(is_collapsed[group], first_items[group], items)
-    of_item, number = np.empty_like(items), 0
+    of_item, ends = np.empty_like(items), [0]
     inputs, outputs = kinds == INPUT, kinds == OUTPUT
     for part, limit in (inputs, _MOST_ENDS), (~inputs & ~outputs, most), (outputs, _MOST_ENDS):
         distinct, places = np.unique(leaders[part], return_inverse=True)
         length = math.ceil(len(distinct) / limit) if limit and len(distinct) else 1
-        of_item[part] = number + places // length
-        number += math.ceil(len(distinct) / length)
-    return _Boxes(depth, of_item, number)
+        of_item[part] = ends[-1] + places // length
+        ends.append(ends[-1] + math.ceil(len(distinct) / length))
+    return _Boxes(depth, of_item, ends[3], range(ends[1], ends[2]))
 
 
 def _arrows(outline: Outline, boxes: _Boxes) -> dict[tuple[int, int], list[int]]:
@@ -95,8 +99,8 @@ def _members(group: Indices, count: int) -> list[Indices]:
     return np.split(np.argsort(group, kind="stable"), np.bincount(group, minlength=count).cumsum())[:count]
 
 
-def _box_attributes(outline: Outline, boxes: _Boxes) -> Iterator[tuple[Scope, str]]:
-    """For each box, the scope that it is drawn in, and its label and style."""
+def _box_attributes(outline: Outline, boxes: _Boxes) -> Iterator[tuple[Scope, list[str], str]]:
+    """For each box, the scope that it is drawn in, and its lines and style."""
     totals = outline.totals(boxes.of_item, boxes.number)
     uses = _members(boxes.of_item[outline.uses["reader"]], boxes.number)
     for box, members in enumerate(_members(boxes.of_item, boxes.number)):
@@ -114,23 +118,57 @@ def _box_attributes(outline: Outline, boxes: _Boxes) -> Iterator[tuple[Scope, st
             title = " ... ".join(dict.fromkeys(titles)) or ", ".join(outline.label(op) for op, _ in usual)
             counts = f"{nodes:,} node{'s' * (nodes != 1)}" + f", {parameters:,} parameters" * (parameters > 0)
             lines, style = [title, counts], _GROUP_STYLE
-        yield first[: boxes.depth], f"label={_quoted(lines)}, {style}"
+        yield first[: boxes.depth], lines, style
 
 
-def _statements(outline: Outline, boxes: _Boxes) -> Iterator[str]:
+def _clustered(scope: Scope, clusters: dict[Scope, int], statement: str) -> Iterator[str]:
+    # Graphviz adds to a cluster that is opened again.
+    for depth in range(1, len(scope) + 1):
+        yield f"subgraph cluster_{clusters.setdefault(scope[:depth], len(clusters))} {{"
+        yield f'label={_quoted([scope[depth - 1]])}; style="rounded,filled"; color="#9aa5b1";'
+        yield f'fillcolor="{"#f3f5f8" if depth % 2 else "#e6eaf0"}";'
+    yield statement + "}" * len(scope)
+
+
+def _sources(outline: Outline, boxes: _Boxes) -> list[str]:
+    """Graphviz's source for each part of the picture."""
+    drawn, arrows = list(_box_attributes(outline, boxes)), _arrows(outline, boxes)
+    parts = parts_of([scope for scope, _, _ in drawn], arrows, boxes.inner, MOST_BOXES)
+    cut = {(source, target) for source, target in arrows if parts[source] != parts[target]}
+    cut |= too_long(arrows.keys() - cut, parts)
+    # An arrow that is cut becomes two stubs, each beside one of its ends and naming the other.
+    names = ["/".join([*scope, lines[0]]) for scope, lines, _ in drawn]
+    stubs: dict[tuple[int, str], int] = {}
+    for source, target in sorted(cut):
+        for box, word, other in (source, "to", target), (target, "from", source):
+            if (box, word) not in stubs:
+                stubs[box, word] = len(drawn)
+                drawn.append((drawn[box][0], [], _STUB_STYLE))
+                parts.append(parts[box])
+            drawn[stubs[box, word]][1].append(f"{word} {names[other]}")
+        arrows[source, stubs[source, "to"]] = []
+        arrows[stubs[target, "from"], target] += arrows.pop((source, target))
+    statements = [[_PREAMBLE, f"id=part{part};"] for part in range(max(parts, default=0) + 1)]
     clusters: dict[Scope, int] = {}
-    for box, (scope, attributes) in enumerate(_box_attributes(outline, boxes)):
-        # Graphviz adds to a cluster that is opened again.
-        for depth in range(1, len(scope) + 1):
-            yield f"subgraph cluster_{clusters.setdefault(scope[:depth], len(clusters))} {{"
-            yield f'label={_quoted([scope[depth - 1]])}; style="rounded,filled"; color="#9aa5b1";'
-            yield f'fillcolor="{"#f3f5f8" if depth % 2 else "#e6eaf0"}";'
-        yield f"n{box} [{attributes}];" + "}" * len(scope)
-    arrows = _arrows(outline, boxes)
+    for box, (scope, lines, style) in enumerate(drawn):
+        statements[parts[box]] += _clustered(scope, clusters, f"n{box} [label={_quoted(lines)}, {style}];")
     types = outline.types({value for values in arrows.values() for value in values})
     for (source, target), values in arrows.items():
         label = _quoted([f" {text}" for text in dict.fromkeys(map(types.get, values)) if text != "?"])
-        yield f"n{source} -> n{target} [label={label}];"
+        statements[parts[source]].append(f"n{source} -> n{target} [label={label}];")
+    return ["\n".join([*lines, "}"]) for lines in statements]
+
+
+def _stacked(pictures: list[str]) -> str:
+    """One below the other."""
+    placed, widest, top = [], 0, 0
+    for picture in pictures:
+        size, rest = picture.split("viewBox", 1)
+        width, height = map(int, re.findall(r"\d+", size))
+        placed.append(f'<svg y="{top}" width="{width}" height="{height}" viewBox{rest}')
+        widest, top = max(widest, width), top + height
+    size = f'width="{widest}pt" height="{top}pt" viewBox="0 0 {widest} {top}"'
+    return f'<svg {size} xmlns="http://www.w3.org/2000/svg">\n{"".join(placed)}</svg>\n'
 
 
 def to_svg(graph: Graph, depth: int | None) -> str:
@@ -141,8 +179,11 @@ def to_svg(graph: Graph, depth: int | None) -> str:
         )
     outline = Outline(graph)
     boxes = _fitting_boxes(outline) if depth is None else _boxes(outline, depth)
-    source = "\n".join([_PREAMBLE, *_statements(outline, boxes), "}"])
-    done = subprocess.run([dot, "-Tsvg"], input=source, capture_output=True, encoding="utf-8", check=False)
-    if "</svg>" not in done.stdout:
+    sources = _sources(outline, boxes)
+    done = subprocess.run(
+        [dot, "-Tsvg"], input="\n".join(sources), capture_output=True, encoding="utf-8", check=False
+    )
+    pictures = re.findall(r"<svg.*?</svg>\n?", done.stdout.replace(_AMPERSAND, "&amp;"), re.DOTALL)
+    if len(pictures) != len(sources):
         raise TraceError(f"Graphviz could not draw the graph: {done.stderr.strip()}")
-    return done.stdout[done.stdout.index("<svg") :].replace(_AMPERSAND, "&amp;")
+    return _stacked(pictures) if len(pictures) > 1 else pictures[0]
