@@ -209,6 +209,7 @@ def test_nothing_is_copied_while_tracing(way):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.unsanitized
 def test_another_thread_may_free_the_memory_during_an_export(transposed):
     tensor = torch.ones(2100, 4096)  # so large that the system takes it back
     with oxtrace.trace() as g:
@@ -245,6 +246,7 @@ def test_a_change_that_is_undone_during_an_export_is_noticed():
         g._encode({}, None).write_model(write)
 
 
+@pytest.mark.unsanitized
 def test_other_crashes_still_reach_their_handler():
     code = """
 import ctypes, faulthandler, numpy as np, oxtrace

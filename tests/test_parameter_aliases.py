@@ -35,13 +35,14 @@ X[..., 1:]; X[I, J]; X[None]; X[...]; X[lib.tensor(I)]; X[[I]]; X.view(-1); X.re
 X.flatten(); X.ravel(); X.T.T.reshape(-1); X.T.reshape(-1); X.contiguous(); X.T.contiguous(); X.clone()
 X * 2; -X; X.float(); X.double(); X.to(lib.float32); X.cpu(); X.unsqueeze(0); X.squeeze(); X.squeeze(0)
 X.permute(1, 0); X.transpose(0, -1); X.movedim(0, -1); X.narrow(0, I, 1); X.select(-1, I); X.chunk(2, -1)[1]
-X.split(1)[I]; X.unbind()[I]; X.tensor_split(2)[1]; X.diagonal(); X.diagonal(1); lib.diagonal(X)
+X[:300].split(1)[I]; X[:300].unbind()[I]; X.tensor_split(2)[1]; X.diagonal(); X.diagonal(1); lib.diagonal(X)
 X.unfold(0, 2, 2); X.unfold(-1, 2, 1)[..., 0]; X.unflatten(0, (2, -1)); X.expand(2, *X.shape)
 X.expand(1, *X.shape); X.view_as(X); X.flip(0); X.type_as(X); lib.transpose(X, 0, 1); lib.flatten(X)
 lib.reshape(X, (-1,)); lib.as_tensor(X); lib.atleast_2d(X); lib.einsum("ij->ji", X); lib.einsum("...", X)
 lib.einsum("ii->i", X); lib.einsum("ij->j", X[:1]); next(iter(X)); nn.Identity()(X); nn.Flatten(0)(X)
 nn.Dropout().eval()(X); copy.deepcopy(X); X.roll(0, 0); X.sum(0, True); nn.Parameter(X); nn.Parameter(X)
-nn.Parameter(X.data); buffer(X.detach()); buffer(P); holder(P).state_dict()["w"]
+nn.Parameter(X.data); buffer(X.detach()); buffer(P); holder(P).state_dict()["w"]; X + lib.ones(X.shape)
+lib.ones(X.shape) * X; lib.add(X, lib.ones(X.shape)); lib.zeros_like(X)
 """
 WRITES = """
 X.fill_(N); X.zero_(); X.add_(N); X.mul_(2); X.neg_(); X.clamp_(max=N); X += N; X *= 2; X.data += N
@@ -49,9 +50,9 @@ X.data[I] = N; X[I] = N; X[I] += N; X[:, I] = N; X[I, J] = N; X[...] = N; X[:] =
 X[[0, -1]] = N; X[X > N] = N; X[I] = Y[J].clone(); X.copy_(lib.tensor(fresh(X.shape))); X.copy_(Y.clone())
 X.add_(Y.clone()); X.copy_(lib.tensor(fresh(X.shape[-1:]))); X.masked_fill_(X > N, N)
 nn.init.constant_(X, N); nn.init.eye_(X); X.dim() == 2 and X.fill_diagonal_(N)
-X.index_fill_(0, lib.tensor([I]), N); apart(X, Y) and X.copy_(Y); randomize(P); P.data = Y.data; P.data = Y
-P.data = P.data * 2; P.data = P.data.T; P.data = lib.tensor(fresh(P.shape)); P.t_(); P.unsqueeze_(0)
-holder(P).double().float(); holder(P).float(); holder(P).load_state_dict({"w": Y.clone()})
+X.dim() and X.index_fill_(0, lib.tensor([I]), N); apart(X, Y) and X.copy_(Y); randomize(P); P.data = Y.data
+P.data = Y; P.data = P.data * 2; P.data = P.data.T; P.data = lib.tensor(fresh(P.shape)); P.t_()
+P.unsqueeze_(0); holder(P).double().float(); holder(P).float(); holder(P).load_state_dict({"w": Y.clone()})
 holder(P).load_state_dict({"w": lib.tensor(fresh(P.shape))}); load_file(holder(P), fresh(P.shape))
 """
 
@@ -127,6 +128,7 @@ class Program:
         self.theirs, self.ours = World(torch, shape, folder), World(oxtrace, shape, folder)
         self.variables, self.lines, self.graphs = [], [], []
         self.may_be_unfilled = self.has_random_array = False
+        self.has_large_arrays = math.prod(shape) >= 1024  # or may make them, by expanding and casting
         self.compared = 0
 
     def line(self, text):
@@ -172,7 +174,7 @@ class Program:
         try:
             actual = read()
         except TraceError as error:
-            changed = "was changed after" in str(error) and (name == "graph" or expected.nbytes > 16 << 10)
+            changed = "was changed after" in str(error) and self.has_large_arrays
             assert changed or (self.may_be_unfilled and "has no values" in str(error)), name
             return
         assert actual.shape == expected.shape and actual.dtype == expected.dtype, name
@@ -268,6 +270,15 @@ def test_a_view_from_outside_follows_the_weight_of_a_graph(view):
         g.output("y", -alias)
     g.load_state_dict({"weight": values})
     assert_array_equal(run(g), -eval(view, {"p": values}).numpy(), strict=True)
+
+
+def test_a_deep_copy_keeps_buffers_and_arrays_together():
+    module = nn.Module()
+    module.table = oxtrace.zeros(2, 2)
+    module.register_buffer("whole", module.table), module.register_buffer("row", module.table[0])
+    twin = copy.deepcopy(module)
+    twin.whole.add_(1), twin.table.add_(2)
+    assert (twin.row.tolist(), module.row.tolist()) == ([3, 3], [0, 0])
 
 
 @SIZES

@@ -212,7 +212,7 @@ ox_proof ox_tensor_shares_memory(ox_graph *g, ox_part_of_base part, const int64_
 
 bool ox_tensor_locate(ox_graph *g, ox_part_of_base part, const int64_t *strides, ox_place *place) {
     chain c;
-    layout layouts[2];
+    layout layouts[2] = {0};
     place->offset = 0;
     const layout *view = read_chain(g, part, &c)
                              ? walk(&(trial){.g = g, .strides = strides}, &c, layouts, &place->offset)

@@ -16,7 +16,7 @@ from oxtrace._feeds import conform, escaped, native_array
 from oxtrace._graph import DEFAULT_OPSET, Graph
 from oxtrace._ndarray import Array, TorchArray
 from oxtrace._run import owned, run
-from oxtrace._strides import View, flattened, inverse, view_of
+from oxtrace._strides import View, dense, flattened, in_order, inverse, view_of
 from oxtrace._tree import with_items
 from oxtrace._types import Value, ValueType
 
@@ -93,12 +93,15 @@ def _part_of(whole: Any, place: View) -> Any:
     return part
 
 
-def _laid_out_like(array: Any, views: list[View]) -> Any:
-    """PyTorch gives an elementwise result the order in memory that its operands have."""
-    order = next((view.order for view in views if view.shape == array.shape), None)
-    if order is None or not isinstance(array, Array):
-        return array
-    return np.asarray(array).transpose(order).copy().transpose(inverse(order)).view(TorchArray)
+def _laid_out_like(result: Any, operands: list[Any]) -> Any:
+    """PyTorch gives an elementwise result the order in memory that its first operand of that shape has."""
+    first = next((operand for operand in operands if operand.shape == result.shape), None)
+    view = view_of(first) if isinstance(first, np.ndarray) else getattr(first, "_view", None)
+    if view is None:
+        return result
+    if isinstance(result, np.ndarray):
+        return in_order(result, view.order).view(TorchArray)
+    return result._alias(dense(view.permuted(view.order).shape).permuted(inverse(view.order)))
 
 
 class _Call:
@@ -109,16 +112,18 @@ class _Call:
         vars(self.graph)["_is_for_one_call"] = True
         self.known: dict[int, Value] = {}
         self.stand_ins: dict[int, _StandIn] = {}  # by the original's id
+        self.operands: list[Any] = []  # the arrays and parameters among the arguments, in order
 
     def stand_in(self, value: Any) -> Any:
         if hasattr(type(value), "__oxtrace_tensor__"):
+            self.operands += [value] * hasattr(type(value), "_alias")
             return value.__oxtrace_tensor__()
         if not isinstance(value, np.ndarray) and not is_torch_tensor(value):
             if isinstance(value, _core.Tensor):
                 raise escaped(value)
             return self.sequence(value) if type(value) is _Sequence else value
         if id(value) not in self.stand_ins:
-            array = native_array(value)
+            self.operands.append(array := native_array(value))
             if array.nbytes <= _LARGEST_CONSTANT:
                 tensor = _core.as_tensor(array, None)
             else:
@@ -211,9 +216,7 @@ class _Call:
         for (tensor, would_share), array in zip(wanted, arrays, strict=False):
             results[id(tensor)] = _read_only(array) if would_share and isinstance(array, Array) else array
         for tensor in permuted:
-            views = [view_of(entry.array) for entry in given.values()]
-            views += [parameter._view for parameter in weights.values()]
-            results[id(tensor)] = _laid_out_like(results[id(tensor)], [view for view in views if view])
+            results[id(tensor)] = _laid_out_like(results[id(tensor)], [*self.operands, *weights.values()])
         for tensor, owner, place in inner_views:
             if (part := _part_of(results[id(owner)], place)) is not None:
                 results[id(tensor)] = part
@@ -268,9 +271,11 @@ def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     return _in_fitting_opset(attempt)
 
 
-def call_without_values(function: Callable[[], Any], stand_in: Callable[[_core.Tensor], Any]) -> Any:
+def call_without_values(
+    stand_in: Callable[[_core.Tensor], Any], function: Callable[..., Any], *args: Any
+) -> Any:
     """The same on unfilled parameters: views are views, and `stand_in` gives what would be computed."""
     call = _Call(_core.NEWEST_OPSET)
-    result, tensors = call.trace(function, (), {})
+    result, tensors = call.trace(function, args, {})
     results = call.finish(tensors, lambda wanted: list(map(stand_in, wanted)))
     return _mapped(lambda leaf: results.get(id(leaf), leaf), result)

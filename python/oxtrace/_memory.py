@@ -124,6 +124,15 @@ class Borrowed:
         extent = _extent(self.owner)
         return self._array if extent == self._extent else self._found(extent, not self._array.flags.writeable)
 
+    def copied(self, memo: dict[int, Any]) -> Array:
+        """For memory that can be held: the same place in a deep copy of all of it, as torch copies a view."""
+        if id(self.owner) not in memo:
+            memo[id(self.owner)] = np.array(self.owner, subok=True)
+            memo.setdefault(id(memo), []).append(self.owner)  # so that nothing else gets its id
+        array, owner = self.current(), memo[id(self.owner)]
+        offset = _core.address(array) - _core.address(self.owner)
+        return array_in(owner, offset, array.shape, array.strides, array.dtype)
+
     def lasting(self) -> Array:
         """The values in memory that stays: a read-only view if NumPy can hold it, or else a copy."""
         if self.can_be_held and self._array.dtype.isnative:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import weakref
 from collections.abc import Callable
@@ -13,8 +14,8 @@ from oxtrace import _core
 from oxtrace._cache import cached
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import DTypeError, ShapeError, TraceError
-from oxtrace._memory import owner_of
-from oxtrace._strides import view_of
+from oxtrace._memory import Borrowed, owner_of
+from oxtrace._strides import in_order, view_of
 
 RESHAPES_IN_PLACE = frozenset({"squeeze_", "t_", "transpose_", "unsqueeze_"})
 _NUMPY_KEYWORDS = frozenset({"axis", "axes", "out", "keepdims", "ddof", "order", "kind", "type", "repeats"})
@@ -99,6 +100,11 @@ class Placeholder:
 
     def watch(self, watcher: Callable[[bool], None]) -> None:
         self._watchers = (*(known for known in self._watchers if known()), weakref.WeakMethod(watcher))
+
+    def __deepcopy__(self, memo: object) -> Placeholder:
+        twin = Placeholder()
+        twin.reason = self.reason
+        return twin
 
     def _set(self, reason: str) -> None:
         self.reason = reason
@@ -288,6 +294,14 @@ class TorchArray(Array):
             else:
                 self._placeholder.note_write(np.asarray(self)[basic] if basic else np.empty(0))
 
+    def __deepcopy__(self, memo: Any) -> Any:
+        memory = Borrowed(np.asarray(self))
+        if not memory.can_be_held or self.dtype.kind == "O":
+            return super().__deepcopy__(memo)
+        twin = memory.copied(memo).view(TorchArray)
+        twin._placeholder = copy.deepcopy(self._placeholder, memo)
+        return twin
+
     def __pos__(self) -> Any:
         return self
 
@@ -341,6 +355,15 @@ def _kind(operand: Any) -> Any:
     return type(number) if type(number) in (bool, int, float) else None
 
 
+def _in_first_order(result: TorchArray, first: Any, second: Any) -> Any:
+    """Of its operands' two orders in memory, NumPy gives a result neither, and PyTorch the first."""
+    if first.ndim < 2 or first.shape != second.shape or (view := view_of(first)) is None:
+        return result
+    ordered = in_order(result, view.order).view(TorchArray)
+    ordered._placeholder = result._placeholder
+    return ordered
+
+
 def _promoting_operator(name: str, special: str) -> Callable[..., Any]:
     numpy_operator = getattr(np.ndarray, special)
 
@@ -350,6 +373,8 @@ def _promoting_operator(name: str, special: str) -> Callable[..., Any]:
         kinds = _kind(self), _kind(other)
         if result is NotImplemented or not all(kinds):
             return result
+        if isinstance(result, TorchArray) and isinstance(other, np.ndarray) and other.strides != self.strides:
+            result = _in_first_order(result, *((other, self) if special == f"__r{name}__" else (self, other)))
         try:
             return result.astype(_traced_dtype(name, *kinds), copy=False)
         except DTypeError:  # a pair that only NumPy takes

@@ -108,3 +108,8 @@ def flattened(array: Array, view: View) -> tuple[Array, View]:
 
 def inverse(order: list[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
+
+
+def in_order(array: Array, order: list[int]) -> Array:
+    """The same values, with the axes in this order in memory."""
+    return np.asarray(np.asarray(array).transpose(order), order="C").transpose(inverse(order))

@@ -127,7 +127,7 @@ class Names:
         values = Present(storage, view) if self.is_for_one_call else storage.values(view)
         shape = layout.stored_shape(view.shape) if layout else view.shape
         while True:
-            weight = Weight(name, values, layout, parameter._is_buffer, parameter.persistent)
+            weight = tuple.__new__(Weight, (name, values, layout, parameter._is_buffer, parameter.persistent))
             tensor = _core.deferred_weight(name, values.dtype, shape, weight, layout.number if layout else 0)
             if tensor is not None:
                 break
@@ -136,7 +136,7 @@ class Names:
             tensor = _core.in_memory(tensor, view.strides, True)
         self.paths.setdefault(id(parameter), (name, parameter))
         self._weight_names[id(parameter)] = name
-        return Declared(tensor, weight, parameter, storage.version)
+        return tuple.__new__(Declared, (tensor, weight, parameter, storage.version))
 
     def by_weight_name(self, state: Mapping[str, Any], weights: Container[str]) -> dict[str, Any]:
         """A module's state dict has keys that are no weight's name: those of tied and of unused ones."""

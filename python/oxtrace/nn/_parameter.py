@@ -293,12 +293,12 @@ class Parameter(TensorLike):
 
     # ---- Tensor's operators and methods
 
-    def _use(self, use: Callable[[Tensor], Any]) -> Any:
+    def _use(self, use: Callable[..., Any], *before: Any) -> Any:
         if active_graph() is not None:
-            return use(self._tensor(None))
+            return use(*before, self._tensor(None))
         if self._is_unfilled:  # as in an initialiser's `weight.data * 2`; only the types are known
-            return _eager.call_without_values(lambda: use(self._tensor(None)), _unfilled_like)
-        return _eager.call_traced(lambda: use(self._tensor(None)))
+            return _eager.call_without_values(_unfilled_like, use, *before, self)
+        return _eager.call_traced(use, *before, self)
 
     def __getstate__(self) -> tuple[Any, ...]:
         slots = {name: getattr(self, name) for name in ("_name", "_storage", "_view", "requires_grad")}
@@ -325,6 +325,9 @@ class Alias(Parameter):
         self._storage, self._view = origin._storage, view
         self._name, self._owner, self.requires_grad = None, None, False
         self._origin = origin._origin if isinstance(origin, Alias) else origin
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
 
     def __getstate__(self) -> tuple[Any, ...]:
         attributes, slots = super().__getstate__()

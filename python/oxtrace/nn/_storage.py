@@ -6,6 +6,7 @@ at all, and a write to the whole of it only swaps those.
 
 from __future__ import annotations
 
+import copy
 import math
 import weakref
 from typing import Any
@@ -263,7 +264,9 @@ class Storage:
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self._copied(),)
 
-    def __deepcopy__(self, memo: object) -> Storage:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Storage:
+        if self._memory and self._memory.can_be_held:  # arrays and other storages may share it
+            return Storage.sharing(self._memory.copied(memo), copy.deepcopy(self._placeholder, memo))[0]
         return Storage(self._copied())
 
     def _copied(self) -> Values:

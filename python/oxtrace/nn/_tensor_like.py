@@ -22,7 +22,7 @@ def _binary(name: str) -> tuple[_Method, _Method, _Method]:
     function, update = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")
 
     def reflected(self: TensorLike, other: Any) -> Any:
-        return self._use(lambda tensor: function(other, tensor))
+        return self._use(function, other)
 
     def in_place(self: TensorLike, other: Any) -> Any:
         return self._update(lambda tensor: update(tensor, other))
@@ -34,7 +34,8 @@ class TensorLike:
     __slots__ = ()
     __array_ufunc__ = None
 
-    def _use(self, use: Callable[[Tensor], Any]) -> Any:
+    def _use(self, use: Callable[..., Any], *before: Any) -> Any:
+        """Calls `use(*before, tensor)`."""
         raise NotImplementedError
 
     def _update(self, change: Callable[[Tensor], Any]) -> Any:
