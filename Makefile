@@ -24,10 +24,14 @@ FUZZ_SECONDS ?= 1200
 NEWEST_VERSION := 3.15
 NEWEST := build/python-$(NEWEST_VERSION)
 CONDA ?= $(or $(shell command -v micromamba),conda)
+# The conda-forge builds of the oldest torch that we allow, and of the newest that there is.
+TORCH_oldest := "pytorch=2.8=cpu*" python=3.11
+TORCH_newest := "pytorch>=2.14=cpu*"
+QUICK_TORCH_TESTS := tests/test_torch_hooks.py tests/test_torch_wrap.py tests/test_torch_versions.py -k 'not hook_'
 RUNTIME_TESTS := tests/test_accuracy.py tests/test_optimizer_idioms.py tests/test_runtime_faults.py
 
 .PHONY: demo build test test-models test-sanitized test-without-torch test-newest-python test-install lint \
-	test-oldest-onnxruntime format bench fuzz generate clean
+	test-oldest-onnxruntime test-torch-versions format bench fuzz generate clean
 
 demo: build $(VENV)/.has-run
 	$(PY) docs/examples/mask_decoder.py
@@ -73,6 +77,19 @@ test-oldest-onnxruntime: build $(VENV)/.has-test
 		$$($(PY) tools/requirements.py run | sed -n 's/^onnxruntime>=/onnxruntime==/p')
 	PYTHONPATH=$(CURDIR)/build/oldest-runtime:$(PYTHONPATH) $(PY) -m pytest -q \
 		$(or $(TESTS),tests/test_tensor_*.py $(RUNTIME_TESTS))
+
+test-torch-versions: test-torch-oldest test-torch-newest
+
+# conda's torch needs its own libstdc++, and onnxruntime would load the system's first.
+test-torch-%: build/torch-%/conda-meta/history
+	$(MAKE) build build/torch-$*/.has-test-beside-torch PYTHON=build/torch-$*/bin/python VENV=build/torch-$* \
+		--assume-old build/torch-$*/pyvenv.cfg
+	LD_PRELOAD=$(wildcard $(CURDIR)/build/torch-$*/lib/libstdc++.so.6) build/torch-$*/bin/python -m pytest -q \
+		-m "not models" $(or $(TESTS),tests/test_torch_*.py tests/test_nn_*.py tests/test_onnxscript.py)
+
+.PRECIOUS: build/torch-%/conda-meta/history
+build/torch-%/conda-meta/history:
+	$(CONDA) create --yes --quiet --prefix $(abspath build/torch-$*) --channel conda-forge $(TORCH_$*) pip
 
 test-install: $(VENV)/.has-package
 	@tools/system-package protobuf-c

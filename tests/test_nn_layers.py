@@ -1,5 +1,6 @@
 """Every layer and function of `oxtrace.nn` against torch, through onnxruntime."""
 
+import copy
 import inspect
 import warnings
 
@@ -73,6 +74,8 @@ def traced(port, case, arrays, opset, sizes):
 def test_matches_torch(case):
     with warnings.catch_warnings(action="ignore"):
         reference, port = built(case)
+        # torch 2.8's instance norm rounds its running statistics anew in each call.
+        state = copy.deepcopy(reference.state_dict()) if isinstance(reference, torch.nn.Module) else None
         feeds = [examples(case, sizes) for sizes in SIZES]
         expected = [[y.detach().numpy() for y in leaves(reference(*map(torch.tensor, xs)))] for xs in feeds]
     already_run = set()
@@ -90,9 +93,9 @@ def test_matches_torch(case):
                 np.testing.assert_allclose(result, want, rtol=1e-4, atol=1e-4, strict=True, err_msg=where)
                 for size, real in zip(declared.shape, want.shape, strict=True):
                     assert not isinstance(size, int) or size == real, where
-    if isinstance(reference, torch.nn.Module):
+    if state is not None:
         for key, array in g.state_dict().items():
-            np.testing.assert_array_equal(array, reference.state_dict()[key].numpy(), strict=True)
+            np.testing.assert_array_equal(array, state[key].numpy(), strict=True)
 
 
 def parameters_of(function):

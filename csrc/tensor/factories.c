@@ -83,7 +83,7 @@ static ox_operand combined(ox_graph *g, ox_op op, ox_operand a, ox_operand b) {
 enum { START, END, STEP, BOUNDS };
 
 // Range on floats adds the step up, and its error with it. PyTorch multiplies, in float64.
-static ox_id real_range(ox_graph *g, ox_operand *bounds) {
+static ox_id real_range(ox_graph *g, ox_operand *bounds, bool gives_integers) {
     double numbers[BOUNDS];
     bool are_numbers = true;
     for (int i = 0; i < BOUNDS; i++) {
@@ -103,6 +103,11 @@ static ox_id real_range(ox_graph *g, ox_operand *bounds) {
         steps = ox_arg(ox_tensor_cast(g, OX_EMIT(g, Ceil, steps), OX_INT64));
         count = ox_tensor_integer(g, &steps);
     }
+    // For integers it counts with the fractions, and then steps without them.
+    for (int i = 0; gives_integers && i < BOUNDS; i++)
+        bounds[i] = bounds[i].kind == OX_ARG_REAL
+                        ? ox_arg_real(trunc(bounds[i].real))
+                        : ox_arg(ox_tensor_cast(g, ox_tensor_as(g, &bounds[i], OX_INT64), OX_FLOAT64));
     ox_operand places = ox_arg(ox_tensor_cast(g, ox_tensor_count_to(g, count), OX_FLOAT64));
     return combined(g, OX_OP_Add, combined(g, OX_OP_Mul, places, bounds[STEP]), bounds[START]).id;
 }
@@ -136,6 +141,8 @@ ox_id ox_tensor_arange(ox_graph *g, int variant, const ox_operand *args) {
         ox_guard_at_most(g, bounds[goes_back ? END : START].sym, bounds[goes_back ? START : END].sym,
                          "arange");
     }
-    ox_id value = are_whole ? ox_emit(g, OX_OP_Range, bounds, BOUNDS) : real_range(g, bounds);
-    return ox_tensor_cast(g, value, ox_tensor_given(&args[BOUNDS]) ? (ox_dtype)args[BOUNDS].integer : dtype);
+    dtype = ox_tensor_given(&args[BOUNDS]) ? (ox_dtype)args[BOUNDS].integer : dtype;
+    ox_id value = are_whole ? ox_emit(g, OX_OP_Range, bounds, BOUNDS)
+                            : real_range(g, bounds, ox_dtype_is_integer(dtype));
+    return ox_tensor_cast(g, value, dtype);
 }

@@ -42,8 +42,8 @@ def decorating(owner: Any, name: str, decorate: Decorator) -> Patch:
     if inspect.isfunction(original):
         code = _code_calling(decorate(copy_of(original)), len(original.__closure__ or ()))
         return Patch(original, "__code__", code)
-    if isinstance(original, classmethod):
-        return Patch(owner, name, classmethod(decorate(original.__func__)))
+    if isinstance(original, classmethod | types.ClassMethodDescriptorType):  # the second is written in C
+        return Patch(owner, name, classmethod(decorate(getattr(original, "__func__", original))))
     return Patch(owner, name, decorate(original))
 
 

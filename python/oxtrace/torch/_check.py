@@ -17,7 +17,7 @@ from oxtrace.torch._dispatch import plan_for
 from oxtrace.torch._node import holds
 from oxtrace.torch._numbers import SYMBOLIC
 from oxtrace.torch._objects import Snapshot
-from oxtrace.torch._path import current, users_line
+from oxtrace.torch._path import as_current, users_line
 from oxtrace.torch._traced import Call, Traced
 
 if TYPE_CHECKING:
@@ -118,16 +118,14 @@ class Checker:
 
     def _against(self, name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> Compare:
         given = Snapshot((args, kwargs))
-        token = current.set(None)
         try:
-            with _private.without_modes(), _private.without_torch_function():
+            with as_current(None), _private.without_modes(), _private.without_torch_function():
                 args, kwargs = given.converted(_example)
                 state = torch.get_rng_state()
                 result = function(*args, **kwargs)
                 is_random = not torch.equal(state, torch.get_rng_state())
                 expected = _tensors(args[0] if result is None and args else result)
         finally:
-            current.reset(token)
             given.restore()
 
         def compare(result: Any) -> None:

@@ -176,17 +176,16 @@ def _refuse_ambiguous(run: Run, sizes: Any) -> None:
 
 
 def _arange_of_reals(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """torch counts the elements in float64, but for int64 it first cuts off the fractions."""
+    """torch counts the elements in float64."""
     dtype = kwargs.get("dtype") or torch.float32
 
     def bound(x: Any) -> Any:
-        if dtype == torch.int64 and isinstance(x, Real | float):
+        if dtype == torch.int64 and _private.ARANGE_TRUNCATES and isinstance(x, Real | float):
             return math.trunc(x)
-        return run.trace(torch.scalar_tensor, (x,), {"dtype": torch.float64}) if isinstance(x, Real) else x
+        return run.trace(torch.scalar_tensor, (x,), {"dtype": torch.float64}) if type(x) is Real else x
 
-    keywords = {name: bound(x) for name, x in kwargs.items()}
-    keywords["dtype"] = torch.int64 if dtype == torch.int64 else torch.float64
-    return run.trace(torch.Tensor.to, (run.trace(torch.arange, tuple(map(bound, args)), keywords), dtype), {})
+    keywords = {name: bound(x) for name, x in kwargs.items()} | {"dtype": dtype}
+    return try_own(run, torch.arange, tuple(map(bound, args)), keywords, [])
 
 
 def _for_autograd(run: Run, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -227,7 +226,7 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         _refuse_ambiguous(run, args[1:])
     elif function is torch.nn.functional.pad and run.path.facts:
         args = _without_cropping(run, *args, **kwargs)
-    elif function is torch.arange and any(type(x) is Real for x in (*args, *kwargs.values())):
+    elif function is torch.arange and any(type(x) in (Real, float) for x in (*args, *kwargs.values())):
         return _arange_of_reals(run, args, kwargs)
     elif kwargs and inspect.isfunction(function):
         given = dict(zip(function.__code__.co_varnames, args, strict=False))

@@ -98,7 +98,7 @@ def _call_script(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return body(*args, **kwargs)
 
 
-_torchs_vmap = copy_of(_private.VMAP)
+_torchs_vmap = _private.VMAP.hook and copy_of(_private.VMAP.hook)
 
 
 def _vmap(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -178,12 +178,6 @@ def _announce(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any 
     return NotImplemented if run is None else run.announce(function, args, kwargs or {})
 
 
-def _note_refusal(error: TraceError, *args: Any) -> None:
-    super(TraceError, error).__init__(*args)
-    if isinstance(run := current.get(), Run):
-        run.refusals.append(error)
-
-
 def _refuse_gradients(*args: Any) -> Any:
     raise no_gradients()
 
@@ -223,13 +217,15 @@ def _patches() -> list[Patch]:
     ]
     replacements = [
         *answers,
-        *((owner, name, _refuse_gradients) for owner, name in _private.GRADIENT_LEVELS),
+        *_private.export_checks(),
+        *_private.REVERSE_MODE.gets(_refuse_gradients),
+        *_private.FORWARD_MODE.gets(_refuse_gradients),
         (_Module, "__call__", _call_module),
         (torch.autograd.Function, "apply", _apply_function),
-        (_private.SCRIPT_FUNCTION, "__call__", _call_script),
-        (torch, "cond", _cond),
-        (torch, "while_loop", _while_loop),
-        (inspect.getmodule(_private.VMAP), _private.VMAP.__name__, _vmap),
+        *_private.SCRIPT_CALL.gets(_call_script),
+        *_private.COND.gets(_cond),
+        *_private.WHILE_LOOP.gets(_while_loop),
+        *_private.VMAP.gets(_vmap),
         (torch.nn.TransformerEncoder, "forward", _encoder.forward),
         (Graph, "output", _declare_output),
     ]
@@ -239,7 +235,6 @@ def _patches() -> list[Patch]:
         Patch(_Module, "__getattribute__", _journal.get_attribute),
         # So that torch's functions also take the Tensors that wrapped code closes over, or makes with `op`.
         Patch(_core.Tensor, "__torch_function__", classmethod(_announce)),
-        Patch(TraceError, "__init__", _note_refusal),
     ]
 
 

@@ -108,7 +108,7 @@ _ADAPTED: dict[Any, Callable[..., Any]] = {
     torch.Tensor.data.__get__: _itself,  # type: ignore[attr-defined]
     **dict.fromkeys([torch.Tensor.detach, torch.Tensor.pin_memory], _itself),
     **dict.fromkeys([aten.alias.default, aten.detach.default, aten.lift_fresh.default], _itself),
-    **dict.fromkeys([aten._assert_async.default, aten._assert_async.msg, torch._assert_async], _require),
+    **dict.fromkeys([aten._assert_async.default, aten._assert_async.msg, _private.assert_async], _require),
     aten._assert_scalar.default: _require,
     aten._assert_tensor_metadata.default: lambda *args, **keywords: None,
     aten._to_copy.default: lambda x, dtype=None: x.to(dtype, copy=True),

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import sys
 import sysconfig
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
 
-from oxtrace._errors import TraceError
+from oxtrace._errors import TraceError, made_errors
 from oxtrace.torch._facts import Claim, Facts, sample, symbols
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ _TYPICAL_SIZE = 1009  # large, and a multiple of nothing
 _MOST_DECISIONS = 200
 _ROUNDS_OF_A_LOOP = 3
 
-Place: TypeAlias = tuple[CodeType, int, int]  # an instruction, and how often it has asked before
+Place: TypeAlias = tuple[CodeType, Any, int]  # an expression, and how often it has asked before
 
 current: ContextVar[Run | Replay | None] = ContextVar("oxtrace.torch", default=None)
 
@@ -42,6 +44,17 @@ def current_pass() -> Run | Replay:
     return run
 
 
+@contextlib.contextmanager
+def as_current(run: Run | Replay | None) -> Iterator[None]:
+    """With None, what runs meanwhile is not wrapped code."""
+    token, listing = current.set(run), made_errors.set(getattr(run, "refusals", None))
+    try:
+        yield
+    finally:
+        current.reset(token)
+        made_errors.reset(listing)
+
+
 def current_run() -> Run:
     return current_pass().run
 
@@ -51,6 +64,12 @@ def frame_outside(folders: str | tuple[str, ...]) -> FrameType:
     while frame.f_back and frame.f_code.co_filename.startswith(folders):
         frame = frame.f_back
     return frame
+
+
+def _expression_at(frame: FrameType) -> Any:
+    """The span in the source. The instruction that makes a call changes once Python has specialized it."""
+    span = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    return frame.f_lasti if span[0] is None else span
 
 
 def users_line() -> str:
@@ -107,13 +126,13 @@ class Path:
         self.given, self.script = given, script
         self.answers: list[Answer] = []
         self.required: set[Place] = set()  # the answers that `torch._check` demands
-        self.asked: Counter[tuple[CodeType, int]] = Counter()
+        self.asked: Counter[tuple[CodeType, Any]] = Counter()
         self.last_question: Question | None = None
 
     def ask(self, claim: Claim | None, **details: Any) -> bool | Question:
         """A plain bool if the answer is settled already: torch's arguments accept no other."""
         frame = frame_outside(OURS)
-        site = (frame.f_code, frame.f_lasti)
+        site = (frame.f_code, _expression_at(frame))
         self.asked[site] += 1
         place = (*site, self.asked[site])
         if place in self.script:
@@ -130,7 +149,7 @@ class Path:
         if claim is None:
             known = next((answer for asked, answer in self.answers if asked is question), None)
             # A loop that runs until the data says so has to end, if its rounds are to be compared.
-            likeliest = question.place[2] == _ROUNDS_OF_A_LOOP
+            likeliest = question.place[2] >= _ROUNDS_OF_A_LOOP
         else:
             known = self.facts.decide(claim)
             likeliest = not claim.is_equality and sample(claim.difference, _TYPICAL_SIZE) >= 0

@@ -1,24 +1,92 @@
-"""Everything that we need of torch and that is not public. tests/test_torch_hooks.py pins each item."""
+"""Everything that we need of torch and that is not public. tests/test_torch_hooks.py pins each item.
+
+A later torch may lack any of these hooks, so each is looked up by `_hook`, and raises only when it is used.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import pkgutil
+import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-aten: Any = torch.ops.aten
-OpOverload: Any = torch._ops.OpOverload
-OpPacket: Any = torch._ops.OpOverloadPacket
-OP_CALLS: str = torch._ops.__file__  # the last Python frame of an error in an op's C++
-TensorBase: Any = torch._C.TensorBase
-without_torch_function: Any = torch._C.DisableTorchFunction
-is_batched: Callable[[torch.Tensor], bool] = torch._C._functorch.is_functorch_wrapped_tensor
-pack: Any = torch._pack_padded_sequence
-unpack: Any = torch._pad_packed_sequence
-_make_wrapper: Any = torch.Tensor._make_wrapper_subclass
+from oxtrace._errors import TraceError
+
+
+class _Missing:
+    """Stands for a hook that this torch lacks, and for each of its members."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, member: str) -> _Missing:
+        if member.startswith("__"):
+            raise AttributeError(member)
+        return self
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TraceError(
+            f"this needs {self._name}, which torch {torch.__version__} lacks; use a newer oxtrace or an "
+            "older torch"
+        )
+
+
+def _hook(name: str) -> Any:
+    """A name in torch, or before a colon the module that has it."""
+    try:
+        return pkgutil.resolve_name(name if ":" in name else name.replace(".", ":", 1))
+    except (AttributeError, ImportError):
+        return _Missing(name.replace(":", "."))
+
+
+def _require(*hooks: Any) -> None:
+    """For hooks that must all be there before the first is used."""
+    for hook in hooks:
+        if isinstance(hook, _Missing):
+            hook()
+
+
+class _Aten:
+    """`torch.ops.aten`, so that our tables may list an op that only some versions have."""
+
+    def __getattr__(self, name: str) -> Any:
+        packet = getattr(torch.ops.aten, name, None)
+        vars(self)[name] = _Missing(f"torch.ops.aten.{name}") if packet is None else packet
+        return vars(self)[name]
+
+
+aten: Any = _Aten()
+OpOverload: Any = type(aten.add.Tensor)
+OpPacket: Any = type(aten.add)
+TensorBase: Any = torch.Tensor.__base__
+without_torch_function: Any = _hook("torch._C.DisableTorchFunction")
+pack: Any = _hook("torch._pack_padded_sequence")
+unpack: Any = _hook("torch._pad_packed_sequence")
+assert_async: Any = _hook("torch._assert_async")
+_with_torch_function = _hook("torch._C._EnableTorchFunction")
+_check = _hook("torch._check")
+_make_wrapper = _hook("torch.Tensor._make_wrapper_subclass")
+_make_subclass = _hook("torch.Tensor._make_subclass")
+_storage_id = _hook("torch._C._storage_id")
+_has_storage = _hook("torch._C._has_storage")
+_DispatchMode = _hook("torch.utils._python_dispatch:TorchDispatchMode")
+_push_dispatch_mode = _hook("torch._C._push_on_torch_dispatch_stack")
+_pop_dispatch_mode = _hook("torch._C._pop_torch_dispatch_stack")
+_below_autograd = _hook("torch._C._AutoDispatchBelowADInplaceOrView")
+_push_function_mode = _hook("torch._C._push_on_torch_function_stack")
+_pop_function_mode = _hook("torch._C._pop_torch_function_stack")
+_count_function_modes = _hook("torch._C._len_torch_function_stack")
+_can_decompose = _hook("torch._ops.OpOverload._can_decompose")
+_decompositions = _hook("torch._decomp:decomposition_table")
+_is_wrapped = _hook("torch._C._functorch.is_functorch_wrapped_tensor")
+# Without the hook, vmap is refused, and so nothing is batched.
+is_batched: Callable[[torch.Tensor], bool] = _is_wrapped or (lambda tensor: False)
 
 # Arguments of aten ops that choose an algorithm or concern gradients, and so leave the result alone.
 HINTS = frozenset(
@@ -46,7 +114,7 @@ HINTS = frozenset(
     ]
 )
 # The modules in which torch's C++ functions have their Python names.
-BUILTINS: tuple[Any, ...] = (torch._C._VariableFunctions, torch._C._nn, torch._C._special, torch._C._linalg)  # type: ignore[attr-defined]
+BUILTINS = tuple(_hook(f"torch._C.{name}") for name in ("_VariableFunctions", "_nn", "_special", "_linalg"))
 
 
 def without_storage(kind: type[Any], dtype: torch.dtype) -> Any:
@@ -57,22 +125,46 @@ def without_storage(kind: type[Any], dtype: torch.dtype) -> Any:
 
 def plain_alias(tensor: torch.Tensor) -> torch.Tensor:
     """Another plain Tensor object for the same data, made in the quickest way."""
-    return torch.Tensor._make_subclass(torch.Tensor, tensor)
+    return _make_subclass(torch.Tensor, tensor)  # type: ignore[no-any-return]
+
+
+def _skip_one_check(function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """`redispatch_function` where torch lacks it: overrides are off until the function has asked for them."""
+    checks = [getattr(torch.overrides, f"has_torch_function{end}") for end in ("", "_unary", "_variadic")]
+    profiler: Any = sys.getprofile()
+    has_asked = False
+
+    def notice(frame: Any, event: str, called: Any) -> None:
+        nonlocal has_asked
+        if event == "c_return" and called in checks:
+            has_asked = True
+            until_asked.close()
+
+    with contextlib.ExitStack() as until_asked:
+        until_asked.enter_context(without_torch_function())
+        until_asked.callback(getattr(profiler, "enable", lambda: sys.setprofile(profiler)))  # cProfile's way
+        until_asked.callback(sys.setprofile, None)
+        sys.setprofile(notice)
+        result = function(*args, **kwargs)
+    return result if has_asked else _Missing("torch.overrides.redispatch_function")()
+
+
+_redispatch = getattr(torch.overrides, "redispatch_function", _skip_one_check)
 
 
 def redispatch(function: Any, args: Any, kwargs: Any) -> Any:
     """Runs the body of a Python function that has just announced its call."""
-    return torch.overrides.redispatch_function(function, (), args, kwargs)  # type: ignore[no-untyped-call]
+    return _redispatch(function, (), args, kwargs)
 
 
 def storage_id(tensor: torch.Tensor) -> int:
     """Equal for tensors that share memory, and unique while one of them lives."""
-    return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else id(tensor)  # type: ignore[attr-defined]
+    return _storage_id(tensor) if _has_storage(tensor) else id(tensor)
 
 
-class _AtenMode(TorchDispatchMode):
+class _AtenMode(_DispatchMode or object):  # type: ignore[misc]
     def __init__(self, handler: Callable[..., Any]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.handler = handler
 
     @classmethod
@@ -87,28 +179,31 @@ class _AtenMode(TorchDispatchMode):
 def aten_calls(handler: Callable[..., Any]) -> Iterator[None]:
     """Hands each aten op to `handler(op, args, kwargs)`, composite ones whole."""
     # The mode's own `with` also sets flags that all threads share.
-    torch._C._push_on_torch_dispatch_stack(_AtenMode(handler))
+    _require(_DispatchMode, _pop_dispatch_mode)
+    mode = _AtenMode(handler)  # torch 2.8 frees a mode too early, if only its stack holds it
+    _push_dispatch_mode(mode)
     try:
-        with without_torch_function(), torch._C._AutoDispatchBelowADInplaceOrView():
+        with without_torch_function(), _below_autograd():
             yield
     finally:
-        torch._C._pop_torch_dispatch_stack(None)
+        _pop_dispatch_mode(None)
 
 
 @contextlib.contextmanager
 def without_modes() -> Iterator[None]:
     """Sets aside the function modes that are active, and lets new ones work."""
-    modes = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    _require(_push_function_mode)
+    modes = [_pop_function_mode() for _ in range(_count_function_modes())]
     try:
-        with torch._C._EnableTorchFunction():
+        with _with_torch_function():
             yield
     finally:
         for mode in reversed(modes):
-            torch._C._push_on_torch_function_stack(mode)
+            _push_function_mode(mode)
 
 
 def is_composite(op: Any) -> bool:
-    return bool(op._can_decompose())
+    return bool(_can_decompose(op))
 
 
 def schema(op: Any) -> Any:
@@ -119,9 +214,7 @@ def decomposition(op: Any) -> Callable[..., Any] | None:
     """The op in terms of other ops."""
     if is_composite(op):
         return op.decompose  # type: ignore[no-any-return]
-    from torch._decomp import decomposition_table
-
-    return decomposition_table.get(op)
+    return _decompositions.get(op)  # type: ignore[no-any-return]
 
 
 def registry_key(target: Any) -> Any:
@@ -136,19 +229,19 @@ def python_body(function: Any) -> Callable[..., Any] | None:
 
 def uncompiled_call(module: Any) -> Callable[..., Any]:
     """What calling the module does, hooks included, without `torch.compile`."""
-    return module._modules.get("_orig_mod", module._call_impl)  # type: ignore[no-any-return]
+    call = getattr(module, "_call_impl", None) or _hook("torch.nn.Module._call_impl")
+    return module._modules.get("_orig_mod", call)  # type: ignore[no-any-return]
 
 
 # What every module has, and of that the dicts and sets: its weights, its children and its hooks.
 MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
 MODULE_TABLES = tuple(name for name, x in vars(torch.nn.Module()).items() if isinstance(x, dict | set))
+_GLOBAL_HOOKS = [_hook(f"torch.nn.modules.module._global_forward{end}") for end in ("_pre_hooks", "_hooks")]
 
 
 def hooks_of(attributes: dict[str, Any]) -> list[Any]:
     """The hooks that run when a module with these attributes is called."""
-    every = torch.nn.modules.module
-    tables = attributes.get("_forward_pre_hooks"), attributes.get("_forward_hooks")
-    tables += (every._global_forward_pre_hooks, every._global_forward_hooks)  # type: ignore[assignment]
+    tables = attributes.get("_forward_pre_hooks"), attributes.get("_forward_hooks"), *_GLOBAL_HOOKS
     return [hook for table in tables if table for hook in table.values()]
 
 
@@ -180,20 +273,64 @@ def _says_what_it_was_told(mask: Any, is_causal: bool | None = None, size: Any =
     return is_causal is True
 
 
+def _check_exported_size(declared: Any, size: Any, ranges: Any, known: dict[Any, Any], *where: Any) -> None:
+    """What an exported module demands of an input's size. torch's own check passes over a symbolic one."""
+    formula = declared.node.expr if isinstance(declared, torch.SymInt) else declared
+    symbols = getattr(formula, "free_symbols", ())
+    if not isinstance(size, int | torch.SymInt) or len(symbols) > 1:
+        return
+    if not symbols:
+        _check(size == int(formula))
+        return
+    (symbol,) = symbols
+    factor, rest = int(formula.coeff(symbol)), size - int(formula.subs(symbol, 0))
+    _check(rest == factor * known.setdefault(symbol, rest // factor))
+    if bounds := ranges.get(formula):
+        _check(bounds.lower <= 2 or size >= int(bounds.lower))  # torch lets 0 and 1 through
+        _check(not bounds.upper.is_Integer or size <= int(bounds.upper))
+
+
+def export_checks() -> list[tuple[Any, str, Callable[..., Any]]]:
+    """Importing torch.export takes seconds, and no module comes from it until that is done."""
+    is_loaded = "torch._export.utils" in sys.modules
+    return Place("torch._export.utils._check_symint").gets(_check_exported_size) if is_loaded else []
+
+
+class Place:
+    """Where a hook is replaced. If it is missing, the public functions that lead to it raise instead."""
+
+    def __init__(self, name: str, *entrances: str, needs: Any = True) -> None:
+        self.hook = needs and _hook(name)
+        names = [name] if self.hook else filter(_hook, entrances)
+        self._members = [(_hook(owner), member) for owner, _, member in (x.rpartition(".") for x in names)]
+
+    def gets(self, replacement: Callable[..., Any]) -> list[tuple[Any, str, Callable[..., Any]]]:
+        return [(owner, name, replacement if self.hook else self.hook) for owner, name in self._members]
+
+
 # What torch's own code gets in place of these while it is traced, so that it keeps to its general paths.
-ANSWERS: list[tuple[Any, str, Callable[..., Any]]] = [
-    (torch.compiler, "is_compiling", lambda: True),
-    (torch.compiler, "is_exporting", lambda: True),
-    (torch.backends.mha, "get_fastpath_enabled", lambda: False),
+ANSWERS = [
+    *Place("torch.compiler.is_compiling").gets(lambda: True),
+    *Place("torch.compiler.is_exporting").gets(lambda: True),
+    *Place("torch.backends.mha.get_fastpath_enabled").gets(lambda: False),
     # These need a packed batch's size as a number, and the lowering makes the same checks.
-    (torch.nn.RNNBase, "check_forward_args", lambda *args: None),
-    (torch.nn.LSTM, "check_forward_args", lambda *args: None),
-    (torch.nn.modules.transformer, "_detect_is_causal_mask", _says_what_it_was_told),
+    *Place("torch.nn.RNNBase.check_forward_args").gets(lambda *args: None),
+    *Place("torch.nn.LSTM.check_forward_args").gets(lambda *args: None),
+    *Place("torch.nn.modules.transformer._detect_is_causal_mask").gets(_says_what_it_was_told),
 ]
-VMAP: Any = torch._functorch.vmap.vmap_impl  # what each function that `torch.vmap` makes calls
+# What each function that `torch.vmap` makes calls.
+VMAP = Place("torch._functorch.vmap.vmap_impl", "torch.vmap", needs=_is_wrapped)
 # Every transform of torch.func that takes gradients starts with one of these.
-GRADIENT_LEVELS = [
-    (torch._functorch.eager_transforms, name) for name in ("grad_increment_nesting", "jvp_increment_nesting")
-]
-optimized_script: Any = torch.jit._fuser.optimized_execution
-SCRIPT_FUNCTION: Any = torch._C.ScriptFunction
+REVERSE_MODE = Place(
+    "torch._functorch.eager_transforms.grad_increment_nesting",
+    *(f"torch.func.{name}" for name in ("grad", "grad_and_value", "vjp", "jacrev")),
+)
+FORWARD_MODE = Place(
+    "torch._functorch.eager_transforms.jvp_increment_nesting",
+    *(f"torch.func.{name}" for name in ("jvp", "jacfwd", "linearize")),
+)
+SCRIPT_CALL = Place("torch.jit.ScriptFunction.__call__")
+COND, WHILE_LOOP = Place("torch.cond"), Place("torch.while_loop")
+# Before 2.14, an int64 `arange` cuts off the fractions of its bounds before it counts its elements.
+ARANGE_TRUNCATES = torch.__version__ < (2, 14)  # type: ignore[operator]
+optimized_script: Any = _hook("torch.jit._fuser.optimized_execution")

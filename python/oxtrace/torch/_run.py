@@ -22,7 +22,7 @@ from oxtrace.torch import _aten, _dispatch, _private
 from oxtrace.torch._node import Node, operand
 from oxtrace.torch._numbers import SYMBOLIC, number_of
 from oxtrace.torch._objects import operands_in
-from oxtrace.torch._path import LIBRARIES, Path, current, frame_outside, users_line
+from oxtrace.torch._path import LIBRARIES, Path, as_current, frame_outside, users_line
 from oxtrace.torch._ports import Port
 from oxtrace.torch._random import Draws, cannot_repeat
 from oxtrace.torch._real import RealTensors
@@ -436,11 +436,7 @@ class Run(TorchFunctionMode):
         """Records the user's own lowering or port, which is oxtrace code and may wrap torch code again."""
 
         def outside(*values: Any, **keywords: Any) -> Any:
-            token = current.set(None)
-            try:
-                with _private.without_modes():
-                    return lowering(*values, **keywords)
-            finally:
-                current.reset(token)
+            with as_current(None), _private.without_modes():
+                return lowering(*values, **keywords)
 
         return self.record(function, outside, args, kwargs, target=target)

@@ -23,7 +23,7 @@ from oxtrace.torch._journal import Journal
 from oxtrace.torch._names import Names, modules_of
 from oxtrace.torch._numbers import SYMBOLIC
 from oxtrace.torch._objects import Snapshot
-from oxtrace.torch._path import LIBRARIES, OURS, call_wrapped, current
+from oxtrace.torch._path import LIBRARIES, OURS, as_current, call_wrapped
 from oxtrace.torch._random import Seeded
 from oxtrace.torch._replay import Diverged, Replay, is_placeholder
 from oxtrace.torch._run import Run
@@ -89,15 +89,14 @@ class Session:
     @contextlib.contextmanager
     def _entered(self, run: Run | Replay) -> Iterator[tuple[Journal, Any]]:
         """Gives the arguments as the pass takes them, and afterwards puts all back as it was."""
-        token = current.set(run)
         try:
-            arguments = self._arguments.restore(run.stand_in(run.run.lifted(x)) for x in self._given)
-            with Journal(_is_traced, self._collectors) as journal:
-                given = (x for x in self._given if isinstance(x, Tensor | torch.Tensor))
-                journal.note_variables(list(given), self.function, *self.lowerings.values())
-                yield journal, arguments
+            with as_current(run):
+                arguments = self._arguments.restore(run.stand_in(run.run.lifted(x)) for x in self._given)
+                with Journal(_is_traced, self._collectors) as journal:
+                    given = (x for x in self._given if isinstance(x, Tensor | torch.Tensor))
+                    journal.note_variables(list(given), self.function, *self.lowerings.values())
+                    yield journal, arguments
         finally:
-            current.reset(token)
             run.run.is_open = False
             self._arguments.restore()
 
