@@ -164,7 +164,7 @@ class Program:
                 "share memory" in str(error) and has_overlap(self.theirs.names[subject])
             )
             return False
-        if "randomize" in line:  # an array has no unfilled elements, and any value is as good as a random one
+        if self.may_be_unfilled:  # an array keeps its old elements, which only a trace refuses
             arrays = [v for v in self.variables if isinstance(self.ours.names[v], np.ndarray)]
             self.has_random_array |= any(self.theirs.names[v].isnan().any() for v in arrays)
         self.variables += [name] * (text is not WRITES)
@@ -279,6 +279,16 @@ def test_a_deep_copy_keeps_buffers_and_arrays_together():
     twin = copy.deepcopy(module)
     twin.whole.add_(1), twin.table.add_(2)
     assert (twin.row.tolist(), module.row.tolist()) == ([3, 3], [0, 0])
+
+
+@pytest.mark.parametrize("target", [lambda array: array, nn.Parameter])
+def test_an_array_that_torch_would_have_made_random_does_not_join_a_trace(target):
+    nn.init.normal_(target(array := oxtrace.zeros(3)))
+    for used in (array, array * 2, array[0]):
+        with oxtrace.trace() as g, pytest.raises(TraceError, match="no values"):
+            g.input("x", np.float32, [3]) * used
+    array.fill_(2)
+    assert stored(array).tolist() == [2, 2, 2]
 
 
 @SIZES

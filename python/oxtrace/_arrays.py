@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxtrace import _core
-from oxtrace._errors import DTypeError
+from oxtrace._errors import DTypeError, TraceError
 from oxtrace._memory import array_in
 from oxtrace._types import EncodedSparseTensor, from_type_proto, is_proto
 
@@ -83,6 +83,14 @@ def as_array(value: Any) -> NDArray[Any]:
 
 def as_operand(value: Any) -> Any:
     """The same operand in a form that the core knows."""
+    if (
+        isinstance(value, np.ndarray)
+        and getattr(getattr(value, "_placeholder", None), "reason", "") == "undrawn"
+    ):
+        raise TraceError(
+            "this array has no values, since a random initialiser draws none; fill it, or make it an "
+            "nn.Parameter and load that"
+        )
     if isinstance(value, float):
         return float(value)
     if hasattr(value, "__oxtrace_tensor__"):  # the core asks only its class

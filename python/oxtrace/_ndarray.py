@@ -90,8 +90,9 @@ def unfold(array: Any, dimension: int, size: int, step: int) -> Any:
 
 
 class Placeholder:
-    """Why the elements of an array and its views are no model's weights: "random", or "empty" until a write.
+    """Why the elements of an array and its views are no model's weights.
 
+    They are "empty" until a write, "random", or "undrawn": old ones, where torch would have drawn new ones.
     A parameter that shares the array is unfilled for as long as there is a reason.
     """
 
@@ -112,8 +113,8 @@ class Placeholder:
             if watcher := reference():
                 watcher(not reason)
 
-    def note_random(self) -> None:
-        self._set("random")
+    def note_random(self, reason: str = "random") -> None:
+        self._set(reason)
 
     def note_write(self, part: Any) -> None:
         if self.reason or self._watchers:
@@ -153,12 +154,12 @@ def _as_tensor_does(array: Array, name: str, /, *args: Any, **kwargs: Any) -> An
     elif name in ("fill_", "zero_", "copy_") or (name.endswith("_") and array._placeholder.reason == "empty"):
         array._placeholder.note_write(array)
     elif _is_random(array) and not name.startswith("new_"):
-        result._placeholder.reason = "random"
+        result._placeholder.reason = array._placeholder.reason
     return result
 
 
 def _is_random(value: Any) -> bool:
-    return isinstance(value, TorchArray) and value._placeholder.reason == "random"
+    return isinstance(value, TorchArray) and value._placeholder.reason in ("random", "undrawn")
 
 
 @final
@@ -262,8 +263,8 @@ class TorchArray(Array):
         result = array if isinstance(array, TorchArray) else array.view(TorchArray)
         if not context:
             result._placeholder.reason = self._placeholder.reason
-        elif any(map(_is_random, context[1])):
-            result._placeholder.note_random()
+        elif reasons := [operand._placeholder.reason for operand in context[1] if _is_random(operand)]:
+            result._placeholder.note_random("undrawn" if "undrawn" in reasons else "random")
         return result
 
     _placeholder: Placeholder
@@ -290,7 +291,7 @@ class TorchArray(Array):
         if self._placeholder.reason or self._placeholder._watchers:
             basic = basic_index(key)
             if _is_random(value):
-                self._placeholder.note_random()
+                self._placeholder.note_random(value._placeholder.reason)
             else:
                 self._placeholder.note_write(np.asarray(self)[basic] if basic else np.empty(0))
 

@@ -157,7 +157,7 @@ def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
     )
 
 
-@new
+@as_returned
 def cartesian_prod(*tensors: Any) -> Tensor:
     grids = meshgrid(*tensors)
     return stack(grids, -1).flatten(0, -2) if len(grids) > 1 else grids[0]

@@ -251,6 +251,8 @@ class Storage:
 
     def clear(self, view: View) -> None:
         """Leaves these elements unfilled."""
+        if self._placeholder and not self._placeholder.reason:
+            self._placeholder.reason = "undrawn"
         self.version += 1
         if view.size == self.size == len(view.span):
             self._release()

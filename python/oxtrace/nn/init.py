@@ -38,7 +38,7 @@ def _random(tensor: Any, *args: Any, **kwargs: Any) -> Any:
         raise ArgumentError(
             f"nn.init takes a parameter or the result of oxtrace.empty, not {type(tensor).__name__}"
         )
-    tensor._placeholder.note_random()
+    tensor._placeholder.note_random("undrawn")
     return tensor
 
 
