@@ -38,6 +38,13 @@ def test_a_bound_that_was_relied_on_is_checked(opset):
     fails(g, {"x": ones(2)}, "n >= 3")
 
 
+def test_a_model_that_is_written_inside_its_trace_has_the_guards():
+    with oxtrace.trace() as g:
+        g.output("y", g.input("x", np.float32, [Dim("n", max=2)])[:2])
+        fails(g, {"x": ones(3)}, "n <= 2")
+    fails(g, {"x": ones(3)}, "n <= 2")
+
+
 def test_a_dim_may_be_asked_apart_from_its_tensor():
     for ask in (lambda n: n <= 2), (lambda n: n.max), (lambda n: oxtrace.sym_max(n, 2) == 2):
         n = Dim("n", max=2)

@@ -99,6 +99,7 @@ struct ox_graph {
     int opset;
     bool has_disputes; // whether any node has had OX_NODE_DISPUTED
     bool has_guards;   // the same for OX_NODE_GUARD
+    bool is_recording; // so its assumptions are not guarded yet
     bool omits_guards; // the user vouches for the inputs
 
     // Where the next node goes. A scope is the string of its whole path, "encoder/layer.0".

@@ -73,6 +73,7 @@ static PyObject *graph_enter(oxpy_graph *self, PyObject *Py_UNUSED(unused)) {
     if (!(self->token = PyContextVar_Set(oxpy.active, (PyObject *)self)))
         return NULL;
     self->stage = OXPY_RECORDING;
+    self->g.is_recording = true;
     return Py_NewRef(self);
 }
 
@@ -86,6 +87,7 @@ static PyObject *graph_exit(oxpy_graph *self, PyObject *const *Py_UNUSED(args), 
     Py_DECREF(token);
     oxpy_call call = oxpy_begin_on(self);
     ox_guard_assumptions(call.g);
+    self->g.is_recording = false;
     self->computed_end = self->g.nodes.count; // the examples were held against the inputs' types already
     ox_verify(call.g);
     return oxpy_end(&call, status < 0 ? NULL : Py_NewRef(Py_None));

@@ -111,6 +111,8 @@ static void guard_shared_sizes(ox_graph *g) {
             info->relied |= OX_IS_COMPARED;
         }
     }
+    for (ox_id id = 1; id <= g->syms.exprs.keys.count; id++)
+        ox_sym_info(&g->syms, OX_UNKNOWN | id)->relied &= (uint8_t)~OX_IS_COMPARED;
     const char *names = ox_text_finish(&list.names, &g->scratch);
     if (list.shape_count && !g->error.status) {
         list.shapes[list.shape_count] = ox_named("axis", ox_arg_int(0));

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "trace/assumptions.h"
 #include "trace/guard.h"
 #include "trace/interface.h"
 #include "trace/live.h"
@@ -229,6 +230,8 @@ static void record_ties(ox_graph *g, ox_ties *ties, ox_marks early, ox_id token)
 
 void ox_tie_root(ox_graph *g, ox_ties *ties) {
     *ties = (ox_ties){.first_node = g->nodes.count};
+    if (g->is_recording) // a model may be written before its trace ends
+        ox_guard_assumptions(g);
     if (g->loaded || g->body != OX_ROOT || !ox_body_at(g, OX_ROOT)->has_guards)
         return;
     ox_id outer_scope = g->scope;
