@@ -120,6 +120,19 @@ def computing():
     return op.Relu(y.numpy()).tobytes()
 
 
+def guards():
+    with oxtrace.trace() as callee:
+        x, y = (callee.input(name, F, [oxtrace.Dim("n", max=2), 4]) for name in "xy")
+        flags = oxtrace.cond(x.sum() > 0, lambda: x[:2].amax(0), lambda: y.sum(0) / y.shape[0])
+        callee.output("flags", flags.to(np.uint8))
+        callee.output("rows", oxtrace.annotate(y.index_select(0, x.long()[0]), None, [4, 4]))
+    with oxtrace.trace() as g:
+        inputs = g.input("x", F, ["p", 4]), g.input("y", F, ["q", 4])
+        g.output("first", callee(*inputs)[0])
+        g.output("second", oxtrace.load(callee.to_bytes())(*inputs)[1])
+    return g.to_bytes()
+
+
 def failing_calls():
     with oxtrace.trace() as g:
         x = g.input("x", F, ["n", 4])
@@ -145,4 +158,4 @@ def failing_calls():
 
 
 ALL = [operators, tensor_syntax, control_flow, composing, modules, repaired_nodes, failing_calls]
-ALL += [converting, looking, computing]
+ALL += [converting, looking, computing, guards]

@@ -10,6 +10,7 @@ from support import op_types
 
 import oxtrace
 import oxtrace.nn.functional as F
+import oxtrace.torch
 
 nan, inf = math.nan, math.inf
 
@@ -106,6 +107,17 @@ def test_what_torch_refuses_fails(source, good, bad, opset):
     with pytest.raises((RuntimeError, IndexError)):
         in_torch(source, bad)
     fails(g, dict(zip("xyz", bad, strict=False)))
+
+
+@pytest.mark.parametrize("loss", [torch.nn.functional.nll_loss, torch.nn.functional.cross_entropy])
+def test_a_wrapped_loss_takes_no_negative_class_but_the_ignored_one(loss):
+    scores = f(2, 3)
+    with oxtrace.trace() as g:
+        inputs = g.input("x", np.float32, [2, 3]), g.input("y", np.int64, [2])
+        g.output("loss", oxtrace.torch.wrap(lambda x, y: loss(x, y, ignore_index=-2))(*inputs))
+    expected = loss(torch.tensor(scores), torch.tensor([1, -2]), ignore_index=-2)
+    gives(g, {"x": scores, "y": i(1, -2)}, expected, tolerance=1e-6)
+    fails(g, {"x": scores, "y": i(1, -1)}, "no class of a loss is negative")
 
 
 def test_chunk_gives_as_many_parts_as_torch_or_fails():

@@ -26,8 +26,8 @@ static ox_id tie_node(ox_graph *g, ox_id value, ox_id token) {
     case OX_BOOL: return OX_EMIT(g, And, ox_arg(value), ox_arg(ox_cast(g, token, dtype)));
     default: break;
     }
-    ox_id shape = tie_node(g, OX_EMIT(g, Shape, ox_arg(value)), token);
-    return shape ? OX_EMIT(g, Reshape, ox_arg(value), ox_arg(shape)) : 0;
+    ox_id shape = OX_EMIT(g, Shape, ox_arg(value));
+    return shape ? OX_EMIT(g, Reshape, ox_arg(value), ox_arg(tie_node(g, shape, token))) : 0;
 }
 
 ox_id ox_tie(ox_graph *g, ox_id value, ox_id token) {
@@ -210,7 +210,8 @@ static void record_ties(ox_graph *g, ox_ties *ties, ox_marks early, ox_id token)
     ox_id first_tie = g->nodes.count;
     for (uint32_t i = 0; i < ties->handed_on.count; i++)
         if ((ties->handed_on.items[i].tied = ox_tie(g, ties->handed_on.items[i].value, token)))
-            ox_node_at(g, g->nodes.count - 1)->flags |= OX_NODE_GUARD; // no node reads it until it is written
+            ox_node_at(g, ox_value_at(g, ties->handed_on.items[i].tied)->origin)->flags |=
+                OX_NODE_GUARD; // no node reads it until it is written
     for (uint32_t i = 0; i < ties->outputs.count; i++) {
         ox_tied_value *output = &ties->outputs.items[i];
         if ((output->tied = ox_tie(g, output->value, token)))

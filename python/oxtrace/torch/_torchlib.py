@@ -15,6 +15,7 @@ from oxtrace import _core
 from oxtrace._cache import cached
 from oxtrace._core import map_operands
 from oxtrace._errors import require
+from oxtrace._tensor.lowering import guarded, tensor_of
 from oxtrace.torch import _own, _private
 from oxtrace.torch._complex import IN_TORCHLIB, involves_complex
 from oxtrace.torch._facts import sample
@@ -160,6 +161,17 @@ def _for_torchlib(value: Any) -> Any:
     return _core.dtype_number(value) if isinstance(value, np.dtype) else value
 
 
+def _with_checked_classes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """onnxruntime's losses count a negative class from the end, where torch fails."""
+    scores, target, *rest = args
+    classes = tensor_of(target)
+    if classes.dtype.kind != "i":
+        return args
+    ignored = rest[2] if len(rest) > 2 else kwargs.get("ignore_index", -100)
+    need = "no class of a loss is negative, except ignore_index"
+    return scores, guarded(classes, lambda: (classes >= 0) | (classes == ignored), need), *rest
+
+
 def _lowering(op: Any, function: Any, common: Any, dtypes: list[torch.dtype] | None) -> Callable[..., Any]:
     formals = _private.schema(op).arguments
 
@@ -174,6 +186,8 @@ def _lowering(op: Any, function: Any, common: Any, dtypes: list[torch.dtype] | N
 
     def torchlib(*args: Any, **kwargs: Any) -> Any:
         args = tuple(map(promoted, formals, args))
+        if function.name.startswith(("aten_nll_loss", "aten_cross_entropy_loss")):
+            args = _with_checked_classes(args, kwargs)
         try:
             results = _wrapped(function)(
                 *map_operands(args, _for_torchlib), **map_operands(kwargs, _for_torchlib)
