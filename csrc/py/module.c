@@ -4,6 +4,7 @@
 #include "py/compose.h"
 #include "py/debug.h"
 #include "py/deferred.h"
+#include "py/guard.h"
 #include "py/nest.h"
 #include "py/tensor.h"
 
@@ -72,10 +73,21 @@ static int execute(PyObject *module) {
             return -1;
     }
     PyMethodDef *const tables[] = {
-        functions,           oxpy_op_functions,      oxpy_dim_functions,      oxpy_body_functions,
-        oxpy_type_functions, oxpy_debug_functions,   oxpy_tensor_functions,   oxpy_array_functions,
-        oxpy_load_functions, oxpy_compose_functions, oxpy_deferred_functions, oxpy_nest_functions,
-        oxpy_tree_functions, oxpy_alias_functions,
+        functions,
+        oxpy_op_functions,
+        oxpy_dim_functions,
+        oxpy_body_functions,
+        oxpy_guard_functions,
+        oxpy_type_functions,
+        oxpy_debug_functions,
+        oxpy_tensor_functions,
+        oxpy_array_functions,
+        oxpy_load_functions,
+        oxpy_compose_functions,
+        oxpy_deferred_functions,
+        oxpy_nest_functions,
+        oxpy_tree_functions,
+        oxpy_alias_functions,
     };
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)
