@@ -1,7 +1,9 @@
 """Wrapped code gives torch's result or raises: it never silently becomes another model."""
 
 import collections
+import copy
 import gc
+import itertools
 import logging
 import random
 import threading
@@ -15,20 +17,13 @@ import wrapped_helpers as helpers
 from support import checked, op_types, run, session
 from torch import cond, nn, vmap
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch_support import agrees, assert_agrees, traced
+from torch_support import agrees, assert_agrees, module_of, traced
 
 import oxtrace
 from oxtrace.torch import wrap
 
 X = {"x": ["n"]}
 SIZES = [{"n": n} for n in (1, 2, 3, 10)]
-
-
-def module_of(forward, **members):
-    module = type("Block", (nn.Module,), {"forward": forward})()
-    for name, member in members.items():
-        setattr(module, name, member)
-    return module.eval()
 
 
 def fails(g, **feeds):
@@ -90,6 +85,8 @@ def test_a_size_is_an_int_in_any_file(helper):
         (helpers.by_type, r"another course.*wrapped_helpers.py:\d+"),
         (helpers.by_tensor_type, "another course"),
         (helpers.by_symint, "another course"),
+        (helpers.by_type_if_small, "another course"),
+        (helpers.by_listed_text, "another course"),
         (helpers.by_text, r"wrapped_helpers.py:\d+ goes on with the text of n"),
         (helpers.by_stored_text, "the text of n"),
         (helpers.by_text_of_shape, "the text of n"),
@@ -112,6 +109,8 @@ def test_code_that_tells_a_symbol_from_a_number_is_refused(helper, message):
         lambda x: torch.cond(x.sum() > 0, lambda: helpers.by_type(x, x.shape[0]), lambda: -x),
         lambda x: torch.vmap(lambda y: helpers.by_type(y, x.shape[0]))(x),
         lambda x: x * random.random(),
+        lambda x: x * 2 if (x.shape[0] == 1) is True else x,
+        lambda x: x * 2 if (x.sum() < 0).item() is False else x,
         lambda x: x * torch.from_numpy(np.random.rand(1)),
     ],
 )
@@ -226,6 +225,78 @@ def test_a_branch_that_protects_an_empty_input_stays(first):
     agrees(lambda x: x - first(x) if x.shape[0] > 0 else x, X, {"n": 0}, *SIZES)
 
 
+def needs_four(x):
+    assert x.shape[0] >= 4 and x.sum() != 5
+    return x[:4].sum()
+
+
+def checks_four(x):
+    torch._check(x.shape[0] >= 4)
+    torch._check(x.sum().item() != 5)
+    return x[:4].sum()
+
+
+def asserts_an_element(x):
+    if len(x) > 3:
+        assert x[3] + x.sum() != 6
+    return x[:4].sum()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: cond(x.shape[0] >= 4, needs_four, torch.sum, (x,)),
+        lambda x: cond(x.shape[0] >= 4, checks_four, torch.sum, (x,)),
+        lambda x: wrap(needs_four)(x) if x.shape[0] >= 4 else x[:4].sum(),
+        asserts_an_element,
+    ],
+)
+def test_a_guard_holds_only_where_its_assertion_is_reached(function):
+    g = traced(function, X)
+    assert [run(g, x=np.ones(n, np.float32)) for n in (0, 2, 4, 6)] == [0, 2, 4, 4]
+    assert "guard" in fails(g, x=np.ones(5))
+
+
+def test_a_side_for_which_no_sizes_are_found_is_kept():
+    def function(x):
+        return x * 2 if x.numel() == 224 * 224 and x.shape[0] == x.shape[1] else x
+
+    agrees(function, {"x": ["h", "w"]}, {"h": 224, "w": 224}, {"h": 448, "w": 112})
+
+
+def test_a_division_by_a_size_fails_as_pythons():
+    def tolerant(x):
+        try:
+            return x.sum() + 1 / len(x)
+        except ZeroDivisionError:
+            return x.sum()
+
+    agrees(tolerant, X, {"n": 0}, *SIZES)
+    assert "guard" in fails(traced(lambda x: x.sum() + 1 / len(x), X), x=[])
+
+
+def reshapes_if_it_must(x):
+    try:
+        return x.t().view(-1)
+    except RuntimeError:
+        return x.reshape(-1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * (x.view(-1).data_ptr() == x.data_ptr()),
+        lambda x: x * (x[1:]._base is None),
+        lambda x: x * x.t().stride(0),
+        lambda x: x * x[:, :2].is_contiguous(),
+        reshapes_if_it_must,
+    ],
+)
+def test_questions_about_the_memory_of_a_view_are_refused(function):
+    with pytest.raises(oxtrace.TraceError, match="no memory layout"):
+        traced(function, {"x": ["n", 3]})
+
+
 def squares(y):
     return y * y
 
@@ -309,6 +380,7 @@ def test_seeded_numbers_that_are_no_constants_are_refused(function):
         traced(function, X)
 
 
+LAYER = nn.Linear(2, 2)
 BY_ROW = vmap(torch.dot)
 
 
@@ -317,6 +389,13 @@ BY_ROW = vmap(torch.dot)
     [
         lambda x: x[:k] if (k := min(x.shape[0], x.shape[1], 8)) > 2 else x,
         lambda x: x * (2 if statically_known_true(x.shape[0] == 3) else 1),
+        lambda x: x * np.minimum(x.shape[0] >> 1, 2) * (x.detach() is not x),
+        lambda x: (
+            x
+            + torch.autograd.Variable(torch.ones(x.shape))
+            + nn.Parameter(x * isinstance(x, torch.FloatTensor))
+        ),
+        lambda x: copy.deepcopy(LAYER)(x[:, :2]),
         lambda x: cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
         lambda x: vmap(torch.dot)(x, x) + BY_ROW(x, x),
         lambda x: nn.LayerNorm(4, elementwise_affine=False)(x[:, :1].expand(-1, 4) + torch.arange(4)),
@@ -339,11 +418,11 @@ def test_generating_is_refused_quickly():
     from architectures import build
 
     model = build("GPT2LMHeadModel", {"vocab_size": 50, "n_embd": 8, "n_layer": 1, "n_head": 2})
-    calls = []
-    model.register_forward_hook(lambda *args: calls.append(0))
+    calls = itertools.count()
+    model.register_forward_hook(lambda *args: (next(calls), None)[1])
     with pytest.raises(oxtrace.TraceError, match="while_loop"):
         traced(lambda ids: model.generate(ids, max_new_tokens=3), {"ids": (np.int64, ["batch", "seq"])})
-    assert len(calls) < 100
+    assert 0 < next(calls) < 100
 
 
 def pads_if_needed(x):

@@ -30,7 +30,13 @@ STEPS = [
         "x = x + torch.arange(x.shape[1])",
         "x = x * torch.ones({k}).sum()",
     ),
-    *("x = x.clone(); x[:1] += {k}", "x = x * ({n} > {k})", "saved = x", "x = x + saved.sum()"),
+    *(
+        "x = x.clone(); x[:1] += {k}",
+        "x = x * ({n} > {k})",
+        "saved = x",
+        "x = x + saved.sum()",
+        "x = x * (1 / ({n}))",
+    ),
     *("assert {test}", "torch._check({size_test})", "torch._assert({test}, f'{{x.shape}}')"),
 ]
 HELPERS = [
@@ -42,7 +48,7 @@ HELPERS = [
     "by_symint",
     "by_text",
 ]
-HELPERS += ["by_key", "refuses_tracing", "refuses_proxies", "needs_a_number"]
+HELPERS += ["by_type_if_small", "by_key", "refuses_tracing", "refuses_proxies", "needs_a_number"]
 
 
 class Writer:

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from support import checked, op_types, run
 from torch import nn
-from torch_support import agrees, assert_agrees, traced
+from torch_support import agrees, assert_agrees, module_of, traced
 
 import oxtrace
 from oxtrace.torch import wrap
@@ -20,13 +20,6 @@ from oxtrace.torch import wrap
 X = {"x": ["n", 4]}
 SIZES = [{"n": 3}, {"n": 1}, {"n": 6}]
 DATA = np.arange(12, dtype=np.float32).reshape(3, 4) - 5
-
-
-def module_of(forward, **members):
-    module = type("Block", (nn.Module,), {"forward": forward})()
-    for name, member in members.items():
-        setattr(module, name, member)
-    return module.eval()
 
 
 def initializers(g):

@@ -10,6 +10,13 @@ import oxtrace
 torch.set_num_threads(1)
 
 
+def module_of(forward, **members):
+    module = type("Block", (torch.nn.Module,), {"forward": forward})()
+    for name, member in members.items():
+        setattr(module, name, member)
+    return module.eval()
+
+
 def tensors(value):
     return [x for x in tree_leaves(value) if isinstance(x, torch.Tensor | oxtrace.Tensor)]
 

@@ -21,6 +21,16 @@ def by_type(x, n):
     return x / n if type(n) is int else x
 
 
+def by_type_if_small(x, n):
+    return x / n if type(n) is int and 4 < n < 8 else x
+
+
+def by_listed_text(x, n):
+    keys = []
+    keys.append(f"{n}x3")
+    return x * 2 if "10x3" in keys else x
+
+
 def by_tensor_type(x, n):
     return x / n if type(x) is torch.Tensor else x
 

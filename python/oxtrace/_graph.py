@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
 
 from oxtrace import _call, _core, _weights
@@ -56,6 +56,14 @@ class Graph(_core.Graph):
     def outputs(self) -> dict[str, _core.Tensor]:
         """The outputs by name, in order."""
         return _Interface(super().outputs)
+
+    def _at_exit(self, callback: Callable[[], None]) -> None:
+        vars(self).setdefault("_callbacks", []).append(callback)
+
+    def __exit__(self, *exception: object) -> None:
+        for callback in reversed(vars(self).pop("_callbacks", ())):
+            callback()
+        super().__exit__(*exception)
 
     def input(
         self, name: str, dtype: Any = None, shape: ShapeLike | None = None, *, example: Any = None

@@ -39,6 +39,7 @@ def _code_calling(target: Any, free_variables: int) -> types.CodeType:
 def decorating(owner: Any, name: str, decorate: Decorator) -> Patch:
     """A Python function gets other code, so that it is replaced wherever it has been imported to."""
     original = inspect.getattr_static(owner, name)
+    original = original.__func__ if isinstance(original, staticmethod) else original
     if inspect.isfunction(original):
         code = _code_calling(decorate(copy_of(original)), len(original.__closure__ or ()))
         return Patch(original, "__code__", code)

@@ -78,6 +78,7 @@ def _write_results(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exc
 
 
 def _check_strides(x: Traced, offset: Any) -> None:
+    x.run.unused_strides.pop(id(x), None)
     is_dense = not isinstance(x.source, Call) or x.source.function is torch.Tensor.contiguous
     if isinstance(x.source, torch.Tensor):
         is_dense = x.source.is_contiguous()

@@ -94,7 +94,7 @@ class Checker:
                 return False
             self._answers += 1
         # What comes before the turn that this pass takes has been checked by an earlier one.
-        return len(run.path.answers) >= len(run.path.script) and not run.body_depth
+        return len(run.path.answers) >= len(run.path.script) and not run.path.body_depth
 
     def before(self, run: Run, call: Call, lowering: Callable[..., Any]) -> Compare | None:
         """Asks torch before the lowering can write anything, and gives the function that compares."""

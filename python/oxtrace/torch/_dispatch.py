@@ -15,9 +15,9 @@ from oxtrace._errors import BadValueError, DTypeError, TraceError
 from oxtrace.torch import _own, _private
 from oxtrace.torch._complex import involves_complex
 from oxtrace.torch._numbers import Real, Size
-from oxtrace.torch._path import users_line
+from oxtrace.torch._path import LIBRARIES, frame_outside, may_be_caught, users_line
 from oxtrace.torch._registry import stem
-from oxtrace.torch._traced import Call, Traced, symbolic, tensors_in
+from oxtrace.torch._traced import Call, Traced, no_layout, symbolic, tensors_in
 
 if TYPE_CHECKING:
     from oxtrace.torch._run import Run
@@ -175,6 +175,17 @@ def _refuse_ambiguous(run: Run, sizes: Any) -> None:
         )
 
 
+def _refuse_layout_test(name: str, x: Any, result: Any) -> None:
+    """For code that learns how a tensor lies in memory, unless it only wants to make it contiguous."""
+    if name == "view":
+        if may_be_caught() and x.value.contiguous() is not x.value:
+            raise no_layout("a `view`, which torch may refuse,")
+        return
+    may_be_one = any(type(n) is not int and n.min in (None, 0, 1) for n in x.sizes)
+    if result is False and may_be_one and "contiguous" not in frame_outside(LIBRARIES).f_code.co_names:
+        raise no_layout("is_contiguous(), which is true if a size is 1,")
+
+
 def _arange_of_reals(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """torch counts the elements in float64."""
     dtype = kwargs.get("dtype") or torch.float32
@@ -211,8 +222,8 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         return run.record_users(function, session.lowerings[function], args, kwargs, target)
     if name in _FOR_AUTOGRAD:
         return _for_autograd(run, function, name, args, kwargs)
-    if function in _DETACHING and args[0].needs_gradient and torch.is_grad_enabled():
-        with torch.no_grad():  # otherwise it is the very same tensor
+    if function in _DETACHING and run.depth == 1 and type(args[0]) is Traced:
+        with torch.no_grad():  # another tensor in the same memory
             return run.trace(torch.Tensor.__getitem__, (args[0], ...), {})
     if name in _FOR_GRADIENTS and plan.is_torch:
         raise no_gradients()
@@ -239,6 +250,8 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     )
     refusals: list[Exception] = []
     if not needs_aten and (result := try_own(run, function, args, kwargs, refusals)) is not DECLINED:
+        if name in ("view", "is_contiguous") and run.depth == 1:
+            _refuse_layout_test(name, args[0], result)
         return result
     if inspect.isfunction(function):
         return LOOK_INSIDE

@@ -36,6 +36,14 @@ class _TakeBack(BaseException):
     pass
 
 
+class _StartAgain(BaseException):
+    """A question has turned out to be an assertion in a body, whose guard has to be in that body."""
+
+
+class _Retry(BaseException):
+    """Holds the script and the seeded draws with which a pass is to be made again."""
+
+
 class _OneSided(BaseException):
     """torch refuses all sizes on one side of the branch."""
 
@@ -66,13 +74,14 @@ class Explorer:
         self._session = session
         self._passes = 0
         self._has_traced = False
+        self._asserted: dict[Place, bool] = {}
 
     def _attempt(
         self, given: Given, script: Mapping[Place, bool], seeded: frozenset[int] = frozenset()
     ) -> tuple[Path, Outcome | Exception]:
         """One pass, checked at witness sizes. An exception is returned if plain torch raises too."""
         self._passes += 1
-        run = Run(self._session, path := Path(given, script), seeded)
+        run = Run(self._session, path := Path(given, script, self._asserted), seeded)
         try:
             outcome = self._session.trace(run)
         except Exception as error:
@@ -83,17 +92,18 @@ class Explorer:
             if isinstance(error, TypeError) and answers.keys() - script.keys() - path.required:
                 raise _Retry(answers, seeded) from None
             if (path.answers or given) and self._session.fails_in_torch(run, error):
+                if path.answers and path.answers[-1][0].is_in_body:
+                    self._asserted[path.answers[-1][0].place] = not path.answers[-1][1]
+                    raise _StartAgain from None
                 return path, error
             if not self._has_traced or not path.answers:
                 raise
             question = next((q for q, _ in reversed(path.answers) if q.place in script), path.answers[-1][0])
             raise question.error(f"one side cannot be traced ({error})") from error
         try:
-            is_reachable = self._session.check(outcome)
+            self._session.check(outcome)
         except Seeded as signal:
             raise _Retry(script, seeded | signal.args[0]) from None
-        if not is_reachable:
-            return path, (path.answers or given)[-1][0].error("no sizes were found that take this side")
         self._has_traced = True
         return path, outcome
 
@@ -150,16 +160,19 @@ class Explorer:
         return _Choice(outcomes, failures, None)
 
     def outcome(self, given: Given = ()) -> Outcome:
-        outcomes, failures, chosen = tentatively(
-            lambda: self._choose(given), lambda choice: choice.chosen is choice.outcomes[0]
-        )
+        try:
+            outcomes, failures, chosen = tentatively(
+                lambda: self._choose(given), lambda choice: choice.chosen is choice.outcomes[0]
+            )
+        except _StartAgain:
+            return self.outcome(given)
         if chosen is None:
             question = _deciding_question(outcomes, _guards.computed_places(failures))
             is_deepest = len(given) == _DEEPEST_IF
             if question.claim is None or is_deepest or any(x.written_tensors for x in outcomes):
                 raise question.error("its sides compute different things")
             return self._branch(question, given)
-        others = [outcome for outcome in outcomes if outcome is not chosen]
+        others = tuple(outcome for outcome in outcomes if outcome is not chosen)
         if chosen is not outcomes[0]:
             path = chosen.run.path
             script = {q.place: answer for q, answer in path.answers if q.place not in path.required}
@@ -168,8 +181,7 @@ class Explorer:
                 raise chosen
         for failure in failures:
             _guards.guard_against(failure, chosen.run.path)
-        chosen.make_count(others, is_whole=not given)
-        return chosen
+        return chosen._replace(others=others)
 
     def _only_side(self, given: Given, question: Question) -> Outcome:
         try:
@@ -201,11 +213,15 @@ class Explorer:
             (a, b, next(merged) if isinstance(a, Tensor) else a)
             for a, b in zip(sides[0].leaves, sides[1].leaves, strict=True)
         ]
-        return sides[0]._replace(leaves=[a if a is b else either for a, b, either in pairs])
+        others = (*sides[0].others, *(x for side in sides[1:] for x in (side, *side.others)))
+        leaves = [a if a is b else self._as_alias(either, a, b) for a, b, either in pairs]
+        return sides[0]._replace(leaves=leaves, others=others, is_whole=False)
 
-
-class _Retry(BaseException):
-    """Holds the script and the seeded draws with which a pass is to be made again."""
+    def _as_alias(self, merged: Any, *sides: Any) -> Any:
+        """An If gives a copy. If a side gives a view of an argument, a write to it must not be lost."""
+        owners = [id(_core.memory_owner(side)) for side in sides if isinstance(side, Tensor)]
+        viewed = [x for x in self._session.inputs if id(_core.memory_owner(x)) in owners]
+        return _core.suspect(merged, viewed[0]) if viewed else merged
 
 
 def _deciding_question(outcomes: Sequence[Outcome], checked: set[Place]) -> Question:

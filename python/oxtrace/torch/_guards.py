@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,26 +54,16 @@ def computed_places(failures: Sequence[Failure]) -> set[Place]:
     return {question.place for failure in failures for question, _ in failure if _is_computed(question)}
 
 
-def _differs(question: Question, holds: bool) -> Any:
-    if question.claim is None:
-        truth = question.elements.reshape(()).bool()
-        return ~truth if holds else truth
-    difference, is_equality = question.claim
-    if is_equality:
-        return difference != 0 if holds else difference == 0
-    return difference < 0 if holds else difference >= 0
-
-
 def guard_against(failure: Failure, path: Path) -> None:
     """`path` is that of the pass whose nodes are in the graph."""
     own = {question.place: question for question, _ in path.answers}
     answers = [(own.get(q.place, q) if _is_computed(q) else q, holds) for q, holds in failure]
     last = answers[-1][0]
-    needs = " or ".join(f"not {question.text}" if holds else question.text for question, holds in answers)
+    needs = " or ".join(question.stated(not holds) for question, holds in answers)
     try:
-        conditions = [_differs(*answer) for answer in answers]
+        conditions = [question.condition(not holds) for question, holds in answers]
         if conditions[1:]:
             conditions = [_core.as_tensor(condition, None) for condition in conditions]
-        _core.guard(functools.reduce(operator.or_, conditions), f"{needs}, at {os.path.basename(last.line)}")
+        _core.guard(functools.reduce(operator.or_, conditions), last.need(needs))
     except TraceError as error:
         raise last.error(f"one side fails, which the model cannot check there ({error})") from None

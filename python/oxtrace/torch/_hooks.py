@@ -25,7 +25,7 @@ from oxtrace.torch._node import operand
 from oxtrace.torch._numbers import SYMBOLIC
 from oxtrace.torch._path import current, current_pass, current_run, users_line
 from oxtrace.torch._ports import ModuleView, call_port
-from oxtrace.torch._replay import Replay
+from oxtrace.torch._replay import Replay, is_placeholder
 from oxtrace.torch._run import Run
 from oxtrace.torch._traced import Call, Traced, torch_dtype
 
@@ -78,6 +78,26 @@ def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         run.running = outer
 
 
+def forward_of(module: Any, method: Any) -> Any:
+    """What the code gets for `module.forward`: calling it directly must not get past a replacement."""
+    run = current.get()
+    lowerings = run.session.lowerings if run is not None else None
+    is_replaced = lowerings and (module in lowerings or type(module) in lowerings)
+    return functools.partial(_call_module, module) if is_replaced else method
+
+
+def _new_parameter(kind: Any, data: Any = None, requires_grad: bool = True) -> Any:
+    if not is_placeholder(data):
+        return _torchs_parameter(kind, data, requires_grad)
+    return _private.as_parameter(data.detach().requires_grad_(requires_grad))
+
+
+def _new_variable(kind: Any, *args: Any, **kwargs: Any) -> Any:
+    if args and (type(args[0]) is Traced or is_placeholder(args[0])):
+        return args[0].detach()
+    return type.__call__(kind, *args, **kwargs)
+
+
 def _apply_function(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Only its `forward` matters to a model."""
     run = current_pass()
@@ -98,6 +118,7 @@ def _call_script(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return body(*args, **kwargs)
 
 
+_torchs_parameter = copy_of(torch.nn.Parameter.__new__)
 _torchs_vmap = _private.VMAP.hook and copy_of(_private.VMAP.hook)
 
 
@@ -128,11 +149,11 @@ class _Bodies:
         return map_operands(nest, self.run.lowered)
 
     def run_body(self, function: Callable[..., Any], arguments: Any) -> Any:
-        self.run.body_depth += 1
+        self.run.path.body_depth += 1
         try:
             return self.out(function(*arguments))
         finally:
-            self.run.body_depth -= 1
+            self.run.path.body_depth -= 1
 
     def into(self, nest: Any, source: Any) -> Any:
         positions = itertools.count()
@@ -206,7 +227,7 @@ def _unless_plain(answer: Callable[[], bool]) -> Callable[[], bool]:
 
 _Module = torch.nn.Module
 _SETTERS = ["__setattr__", "__delattr__", "register_buffer", "register_parameter", "add_module"]
-_SETTERS += ["register_forward_hook", "register_forward_pre_hook"]
+_SETTERS += [name for name in vars(_Module) if name.startswith("register_") and name.endswith("_hook")]
 
 
 @cached()
@@ -227,11 +248,14 @@ def _patches() -> list[Patch]:
         *_private.WHILE_LOOP.gets(_while_loop),
         *_private.VMAP.gets(_vmap),
         (torch.nn.TransformerEncoder, "forward", _encoder.forward),
+        (torch.nn.Parameter, "__new__", _new_parameter),
         (Graph, "output", _declare_output),
     ]
     return [
         *(decorating(owner, name, _while_tracing(replacement)) for owner, name, replacement in replacements),
         *(decorating(_Module, name, _journal.noting_others) for name in _SETTERS),
+        decorating(torch.utils.hooks.RemovableHandle, "remove", _journal.noting_others),
+        Patch(type(torch.autograd.Variable), "__call__", _new_variable),
         Patch(_Module, "__getattribute__", _journal.get_attribute),
         # So that torch's functions also take the Tensors that wrapped code closes over, or makes with `op`.
         Patch(_core.Tensor, "__torch_function__", classmethod(_announce)),

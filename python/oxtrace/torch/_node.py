@@ -14,7 +14,7 @@ from oxtrace import _core
 from oxtrace._core import Dim
 from oxtrace._errors import TraceError
 from oxtrace.torch._facts import Claim
-from oxtrace.torch._path import Question, current_run, users_line
+from oxtrace.torch._path import Question, current_pass, current_run, users_line
 
 _DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}
 RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -37,6 +37,8 @@ def _formula(kind: str, *parts: Any) -> Any:
 
 
 def _decide(condition: Any) -> bool:
+    if (replay := current_pass()) is not replay.run:  # it has met a size that an earlier call has left
+        return bool(replay.number(condition))  # type: ignore[union-attr]
     if isinstance(condition, Question):
         return current_run().path.decide(condition)
     if not isinstance(condition, Formula):
@@ -47,6 +49,8 @@ def _decide(condition: Any) -> bool:
 
 def _require(condition: Any, answer: bool) -> bool:
     """Like `_decide`, for code that fails on the other answer: that side needs no pass of its own."""
+    if current_pass() is not current_run():
+        return _decide(condition)
     if isinstance(condition, Question):
         return current_run().path.decide(condition, answer)
     if isinstance(condition, Formula) and condition.kind == "not":
@@ -139,12 +143,12 @@ def _delegate(method: Callable[..., Node], operation: str) -> Callable[..., Node
 class Node:
     """`value` is a number, a Dim, a traced scalar, a Question or a Formula."""
 
-    __slots__ = ("factors", "kind", "ratio", "value")
+    __slots__ = ("factors", "is_decided", "kind", "ratio", "value")
     shape_env = _Asked()
     _hint = None
 
     def __init__(self, kind: type, value: Any) -> None:
-        self.kind, self.value = kind, value
+        self.kind, self.value, self.is_decided = kind, value, False
         self.factors: tuple[Any, ...] = ()  # of a numel, which is zero if one of them is
         self.ratio: tuple[Any, ...] = ()  # of a quotient of sizes, which rounds to a size again
 
@@ -155,7 +159,17 @@ class Node:
     def _is_size(self) -> bool:
         return isinstance(self.value, int | Dim)
 
+    def _fail_as_python(self, name: str, other: Node) -> None:
+        exponent = other.value if name == "pow" and other.is_constant() else 0
+        divisor = other if name in ("truediv", "floordiv", "mod") else self if exponent < 0 else None
+        if divisor and not divisor.is_constant() and not divisor.compare("ne", Node(int, 0)).expect_true():
+            raise ZeroDivisionError("division by zero")
+        if exponent % 1 and not self.is_constant() and not self.compare("ge", Node(int, 0)).expect_true():
+            raise TraceError(f"{users_line()} takes a root of a negative number")
+
     def arithmetic(self, name: str, other: Node) -> Node:
+        if name in ("truediv", "floordiv", "mod", "pow") and not current_pass().depth:
+            self._fail_as_python(name, other)
         a, b = operand(self.value), operand(other.value)
         is_natural = name != "pow" or (type(b) is int and b >= 0)
         kind = int if name != "truediv" and is_natural and float not in (self.kind, other.kind) else float
@@ -222,10 +236,14 @@ class Node:
         return functools.reduce(lambda a, b: a.arithmetic("add", b), nodes)
 
     def bool_(self, *where: Any) -> bool:
+        if self.is_constant():
+            return bool(self.value)
+        self.is_decided = True
         return _decide(self.value if self.kind is bool else self.compare("ne", Node(int, 0)).value)
 
     def expect_true(self, *where: Any) -> bool:
         """`torch._check`: torch refuses the other case, so there is no need to follow it."""
+        self.is_decided = True
         return _require(self.value, True)
 
     def statically_known_true(self, *where: Any) -> bool:

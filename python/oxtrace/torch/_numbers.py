@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -15,9 +16,14 @@ from oxtrace._core import Dim
 from oxtrace._errors import ArgumentError, TraceError
 from oxtrace.torch._formatting import is_only_shown
 from oxtrace.torch._node import Node, operand
-from oxtrace.torch._path import LIBRARIES, OURS, current, current_run, users_line
+from oxtrace.torch._path import LIBRARIES, OURS, Question, current, current_run, users_line
 
 _CACHE = type(functools.cache(abs))
+_ADDING = {"append", "add", "extend", "insert", "update", "setdefault"}
+_UFUNCS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow"}
+_UFUNCS |= {"floor_divide": "floordiv", "remainder": "mod", "minimum": "sym_min", "maximum": "sym_max"}
+_UFUNCS |= {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
+_UFUNCS |= {"greater": "gt", "greater_equal": "ge"}
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -40,6 +46,8 @@ def note_text(what: str) -> None:
     run, frame = current.get(), sys._getframe(2)
     if run is None or run.depth or run is not run.run or frame.f_code.co_filename.startswith(OURS):
         return
+    if not _ADDING.isdisjoint(frame.f_code.co_names):  # as in `keys.append(f"{n}")`
+        run.run.journal.suspicious.add(frame.f_code)
     if not run.run.text_refusal and not is_only_shown(frame):
         run.run.text_refusal = TraceError(
             f"{users_line()} goes on with the text of {what}, which is not known until the model runs; "
@@ -67,10 +75,49 @@ class _Number:
     """The Python operators, without the sympy that torch's own import."""
 
     node: Node
-    __array_ufunc__ = None
 
     def __init__(self, node: Node) -> None:
         self.node = node
+        if node.kind is bool and (run := current.get()) is not None and run is run.run:
+            run.run.truths += [node] if run.depth <= (type(node.value) is not Question) else []
+
+    def __getattr__(self, name: str) -> Any:
+        is_pythons = not name.startswith("_") and hasattr(self.node.kind, name)
+        return getattr(self.node.int_(), name) if is_pythons else object.__getattribute__(self, name)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        nodes = list(map(node_of, operands))
+        if ufunc.__name__ in _UFUNCS and method == "__call__" and not options and all(nodes):
+            return number_of(getattr(Node, _UFUNCS[ufunc.__name__])(*nodes))
+        return getattr(ufunc, method)(
+            *(x.node.int_() if isinstance(x, _Number) else x for x in operands), **options
+        )
+
+    def __lshift__(self: Any, count: Any) -> Any:
+        return self * (1 << operator.index(count))
+
+    def __rshift__(self: Any, count: Any) -> Any:
+        return self // (1 << operator.index(count))
+
+    def __rlshift__(self, number: Any) -> Any:
+        return number << int(self)
+
+    def __rrshift__(self, number: Any) -> Any:
+        return number >> int(self)
+
+    def __xor__(self, other: Any) -> Any:
+        return self != other if self.node.kind is bool else int(self) ^ other
+
+    def __invert__(self: Any) -> Any:
+        return -1 - self
+
+    def __pos__(self: Any) -> Any:
+        return self + 0
+
+    def is_integer(self: Any) -> Any:
+        return self == self // 1
+
+    __rxor__ = __xor__
 
     def __bool__(self) -> bool:
         return self.node.bool_()
@@ -90,6 +137,8 @@ class _Number:
         caches = [x for x in named if type(x) is _CACHE]
         current_run().caches += caches
         is_harmless = caches or "hash" in frame.f_code.co_names
+        if not caches:
+            current_run().journal.suspicious.add(frame.f_code)
         raise (TypeError if is_harmless else ArgumentError)(
             f"{users_line()} uses the size {self} as a key, but it is not known until the model runs; "
             "compare it with ==, or give the input a fixed size"

@@ -63,8 +63,9 @@ def contents(holder: Any) -> Contents:
     if type(holder) is not Fields:
         return dict(holder.items()) if isinstance(holder, dict) else list(holder)
     owner, names = holder
-    if isinstance(owner, dict):
-        return {name: owner[name] for name in names if name in owner}
+    if isinstance(owner, dict | type):
+        space = vars(owner) if isinstance(owner, type) else owner
+        return {name: space[name] for name in names if name in space}
     found = {}
     for name in names:
         with contextlib.suppress(AttributeError, ValueError):  # an empty slot, an empty cell
@@ -97,8 +98,8 @@ def refill(holder: Any, wanted: Contents) -> None:
         (holder.update if isinstance(holder, set) else holder.extend)(wanted)
     else:
         owner = holder.owner if type(holder) is Fields else holder
-        put: Any = object.__setattr__
-        delete: Any = object.__delattr__
+        put: Any = (type if isinstance(owner, type) else object).__setattr__
+        delete: Any = (type if isinstance(owner, type) else object).__delattr__
         if isinstance(owner, dict):  # past any overrides: transformers' ModelOutput refuses most changes
             base: Any = OrderedDict if isinstance(owner, OrderedDict) else dict
             put, delete = base.__setitem__, base.__delitem__

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import itertools
 import os
 import sys
@@ -15,6 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
 
+from oxtrace import _core
+from oxtrace._cache import cached
 from oxtrace._errors import TraceError, made_errors
 from oxtrace.torch._facts import Claim, Facts, sample, symbols
 
@@ -77,11 +80,22 @@ def users_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def _may_be_caught() -> bool:
+@cached(most=1024)
+def _tried(code: CodeType) -> list[range]:
+    """The offsets that have a handler, if the code is the user's own and has an `except`."""
+    if code.co_filename.startswith(INSTALLED):
+        return []
+    bytecode: Any = dis.Bytecode(code)
+    pairs = itertools.pairwise(step.opname for step in bytecode)
+    has_except = any(b == "CHECK_EXC_MATCH" or (a, b) == ("PUSH_EXC_INFO", "POP_TOP") for a, b in pairs)
+    return [range(entry.start, entry.end) for entry in bytecode.exception_entries] if has_except else []
+
+
+def may_be_caught() -> bool:
     """Whether the user's own code, within the wrapped call, has a `try` that an exception might end in."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code is not call_wrapped.__code__:
-        if frame.f_code.co_exceptiontable and not frame.f_code.co_filename.startswith(INSTALLED):
+        if frame.f_code.co_exceptiontable and any(frame.f_lasti in span for span in _tried(frame.f_code)):
             return True
         frame = frame.f_back
     return False
@@ -99,6 +113,23 @@ class Question(NamedTuple):
     text: str = "a tensor's value is true"
     tensor: Any = None
     elements: Any = None  # the tensor's at that time
+    is_in_body: bool = False  # of torch.cond or torch.while_loop
+
+    def condition(self, holds: bool) -> Any:
+        """That it has this answer, as `guard` takes it."""
+        if self.claim is None:
+            truth = self.elements.reshape(()).bool()
+            return truth if holds else ~truth
+        difference, is_equality = self.claim
+        if is_equality:
+            return difference == 0 if holds else difference != 0
+        return difference >= 0 if holds else difference < 0
+
+    def stated(self, holds: bool) -> str:
+        return self.text if holds else f"not {self.text}"
+
+    def need(self, statement: str) -> str:
+        return f"{statement}, at {os.path.basename(self.line)}"
 
     def error(self, problem: str) -> TraceError:
         if self.claim is None:
@@ -118,7 +149,10 @@ Answer: TypeAlias = tuple[Question, bool]
 class Path:
     """Gives the scripted answers, and the likeliest one to each question that the script does not have."""
 
-    def __init__(self, given: Sequence[Answer], script: Mapping[Place, bool]) -> None:
+    def __init__(
+        self, given: Sequence[Answer], script: Mapping[Place, bool], asserted: Mapping[Place, bool]
+    ) -> None:
+        """`asserted` has the answers without which the code fails, to questions in bodies."""
         self.facts = Facts()
         for question, holds in given:
             assert question.claim is not None
@@ -128,12 +162,17 @@ class Path:
         self.required: set[Place] = set()  # the answers that `torch._check` demands
         self.asked: Counter[tuple[CodeType, Any]] = Counter()
         self.last_question: Question | None = None
+        self.body_depth = 0
+        self._asserted = asserted
+        self.assumed: list[Answer] = []  # in bodies, so they need not hold where those do not run
+        self.checks: Counter[Any] = Counter()  # what has recorded a guard on the spot
 
     def ask(self, claim: Claim | None, **details: Any) -> bool | Question:
         """A plain bool if the answer is settled already: torch's arguments accept no other."""
         frame = frame_outside(OURS)
         site = (frame.f_code, _expression_at(frame))
         self.asked[site] += 1
+        details["is_in_body"] = self.body_depth > 0
         place = (*site, self.asked[site])
         if place in self.script:
             return self._answer(Question(place, users_line(), claim, **details), self.script[place])
@@ -155,7 +194,14 @@ class Path:
             likeliest = not claim.is_equality and sample(claim.difference, _TYPICAL_SIZE) >= 0
         if known is not None:
             return known
-        if required is not None and not _may_be_caught():
+        is_required = required is not None and not may_be_caught()
+        needed = required if is_required else self._asserted.get(question.place)
+        if question.is_in_body and needed is not None:
+            _core.guard(question.condition(needed), question.need(question.stated(needed)))
+            self.assumed.append((question, needed))
+            self.checks[question.place] += 1
+            return needed
+        if is_required:
             self.required.add(question.place)
         return self._answer(question, likeliest if required is None else required)
 

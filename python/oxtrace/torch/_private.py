@@ -152,6 +152,12 @@ def _skip_one_check(function: Any, types: Any, args: Any, kwargs: Any) -> Any:
 _redispatch = getattr(torch.overrides, "redispatch_function", _skip_one_check)
 
 
+def as_parameter(tensor: Any) -> Any:
+    """What `Parameter` makes of a tensor that it cannot copy: one that `isinstance` takes for a parameter."""
+    tensor._is_param = True
+    return tensor
+
+
 def redispatch(function: Any, args: Any, kwargs: Any) -> Any:
     """Runs the body of a Python function that has just announced its call."""
     return _redispatch(function, (), args, kwargs)

@@ -51,6 +51,7 @@ class RealTensors:
         self._own_memory: dict[int, torch.Tensor] = {}  # what this run allocated
         self._views: dict[int, tuple[torch.Tensor, Call, int]] = {}
         self._written: dict[int, Traced] = {}  # twins, by their memory
+        self._exported: list[tuple[Traced, Any, int, str]] = []
 
     def must_trace(self, tensor: torch.Tensor, is_written: bool) -> bool:
         if self._run.session.names.is_weight(tensor) or _private.is_batched(tensor):
@@ -111,6 +112,10 @@ class RealTensors:
         self._adopted_memory.setdefault(_private.storage_id(tensor), []).append(twin)
         return twin
 
+    def note_export(self, tensor: Traced, array: Any) -> None:
+        """In torch the array would be the tensor's own memory."""
+        self._exported.append((tensor, array, _core.fingerprint(array), users_line()))
+
     def note_write(self, twin: Traced) -> None:
         memory = _private.storage_id(twin.source)
         if memory not in self._own_memory and self._run.journal.is_variable(memory) is not False:
@@ -128,10 +133,17 @@ class RealTensors:
             for key, old, new in self._run.journal.rebound()
             if isinstance(new, Traced) and not new.is_constant
         ]
-        if not rebound and not self._written:
+        changed = [x for x in self._exported if _core.fingerprint(x[1]) != x[2]]
+        if not rebound and not self._written and not changed:
             return
         sources = [x for call in self._run.writes for x in tensors_in((call.args[1:], call.kwargs))]
         needed = ancestry([*results, *sources])
+        for tensor, _, _, line in changed:
+            owner = _core.memory_owner(tensor.value)
+            if any(_core.memory_owner(x.value) is owner for x in needed.values()):
+                raise TraceError(
+                    f"{line} takes an array through which a traced tensor is then changed; use torch for that"
+                )
         for key, old in rebound:
             if id(self._twins.get(id(old))) in needed:
                 raise _keeps_no_state(f"the attribute or variable {key!r}")

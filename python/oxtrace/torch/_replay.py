@@ -32,6 +32,7 @@ from oxtrace.torch._traced import Depends, Discarded, Traced, evaluated
 from oxtrace.torch._witness import Witness
 
 _ATOMS = frozenset([int, float, bool, str, type(None), torch.device])
+_NUMBERS = (*SYMBOLIC, _core.Dim)
 _SEQUENCES = (tuple, list)
 _BY_VALUE = (complex, bytes, range, enum.Enum, torch.dtype, torch.layout, torch.memory_format, np.dtype)
 _CHECKS_OF_TORCH = (RuntimeError, IndexError, ValueError, AssertionError)
@@ -45,7 +46,7 @@ class Diverged(BaseException):
 @cached()
 def _blank(dtype: torch.dtype) -> torch.Tensor:
     with torch.inference_mode(False):
-        return torch.empty((), dtype=dtype, device="meta")
+        return torch.zeros((), dtype=dtype, device="cpu")
 
 
 def is_placeholder(value: Any) -> bool:
@@ -67,7 +68,7 @@ class Replay(TorchFunctionMode):
     depth = 0
 
     def __init__(self, run: Run, witness: Witness) -> None:
-        self.run, self.session, self._number = run, run.session, witness.number
+        self.run, self.session, self.number = run, run.session, witness.number
         self._log: list[Logged] = run.log
         self._position = 0
         self._raisers = run.raisers()
@@ -105,7 +106,7 @@ class Replay(TorchFunctionMode):
         kind = type(logged)
         if kind is not Traced:
             if issubclass(kind, SYMBOLIC):
-                return logged.node.kind(self._number(logged.node.value))
+                return logged.node.kind(self.number(logged.node.value))
             if not (issubclass(kind, torch.Tensor) and _private.is_batched(logged)):
                 return logged.copy() if kind is np.ndarray else logged
         tensor = self._stand_ins.get(id(logged))
@@ -122,7 +123,7 @@ class Replay(TorchFunctionMode):
             return torch.Size(map_operands(tuple(tensor.shape), self.stand_in))
         sizes = tensor.sizes_at(self._position)
         if id(sizes) not in self._shapes:
-            self._shapes[id(sizes)] = torch.Size([n if type(n) is int else self._number(n) for n in sizes])
+            self._shapes[id(sizes)] = torch.Size([n if type(n) is int else self.number(n) for n in sizes])
         return self._shapes[id(sizes)]
 
     def _query(self, name: str, function: Any, tensor: Any, args: Any, kwargs: Any) -> Any:
@@ -145,14 +146,14 @@ class Replay(TorchFunctionMode):
         if kind in _ATOMS and logged_kind in _ATOMS:
             return kind is logged_kind and (ours == logged or (ours != ours and logged != logged))
         if logged_kind is Size and kind is int:
-            return bool(ours == self._number(logged.node.value))
+            return bool(ours == self.number(logged.node.value))
         if issubclass(kind, _SEQUENCES):
             is_alike = issubclass(logged_kind, _SEQUENCES) and len(ours) == len(logged)
             return is_alike and all(map(self._matches, ours, logged))
-        if issubclass(logged_kind, (*SYMBOLIC, _core.Dim)):
-            a, b = (self._number(getattr(getattr(x, "node", None), "value", x)) for x in (ours, logged))
-            is_number = isinstance(a, int | float | np.number | np.bool_)
-            return is_number and (a == b or (float in (type(a), type(b)) and math.isclose(a, b)))
+        if issubclass(logged_kind, _NUMBERS) or issubclass(kind, _NUMBERS):
+            a, b = (self.number(getattr(getattr(x, "node", None), "value", x)) for x in (ours, logged))
+            are_numbers = all(isinstance(x, int | float | np.number | np.bool_) for x in (a, b))
+            return are_numbers and (a == b or (float in (type(a), type(b)) and math.isclose(a, b)))
         if issubclass(kind, torch.Tensor):
             return isinstance(logged, torch.Tensor) and self._is_same_constant(ours, logged)
         if kind is not logged_kind:
@@ -194,7 +195,8 @@ class Replay(TorchFunctionMode):
 
     def _find(self, function: Any, args: Any, kwargs: Any) -> Logged:
         """The next logged call like this one. Calls that change nothing may be passed over, or repeated."""
-        log, start = self._log, self._position
+        log: list[Logged] = self._log
+        start = self._position
         for position in range(start, len(log)):
             if self._is_call(log[position], function, args, kwargs):
                 self._position = position + 1

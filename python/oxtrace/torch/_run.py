@@ -29,10 +29,10 @@ from oxtrace.torch._real import RealTensors
 from oxtrace.torch._traced import (
     Call,
     Depends,
-    Discarded,
     Traced,
     ancestry,
     evaluated,
+    no_layout,
     symbolic,
     tensors_in,
     torch_dtype,
@@ -92,15 +92,20 @@ class Run(TorchFunctionMode):
         self.port_operands: list[list[Any]] = []
         self.decomposing: list[Any] = []
         self.has_complex = False
-        self.vmap_depth = self.body_depth = 0
+        self.vmap_depth = 0
         self.calls = 0
         self.running = ""  # the path of the innermost module
         self.refusals: list[TraceError] = []  # all that were made during the pass, raised or not
         self.text_refusal: TraceError | None = None
         self.caches: list[Any] = []  # the lru_caches that a size could not be a key of
         self.is_open = True  # until the user's code has ended
-        self.counts = False  # whether its nodes are the model
-        self.holds_for_all_sizes: set[int] | bool = False  # its tensors, or those with these ids
+        self.trusted: set[int] | None = (
+            set()
+        )  # the ids of its tensors that may be used afterwards; None for all
+        self.truths: list[Node] = []  # the symbolic bools that the user's code has got
+        self.unused_strides: dict[
+            int, str
+        ] = {}  # the lines that read those of a view, until `as_strided` takes it
         self._askers: list[FrameType] = []
         self._lifted: dict[int, Traced] = {}
         self._written: dict[int, Traced] = {}
@@ -152,6 +157,8 @@ class Run(TorchFunctionMode):
             return compute()
         arguments = map_operands(args, _frozen), kwargs and map_operands(kwargs, _frozen)
         writes = len(self.writes)
+        may_check = type(function) is Port or getattr(function, "__name__", "").startswith("_assert")
+        guards = len(_core.guard_values(self.session.graph)) if may_check else 0
         self.depth += 1
         try:
             result = compute()
@@ -160,6 +167,10 @@ class Run(TorchFunctionMode):
             raise
         finally:
             self.depth -= 1
+        if may_check and len(_core.guard_values(self.session.graph)) > guards:
+            self.path.checks[function] += 1
+        if type(result) is Traced and args and result.source is args[0]:  # as from `weight.to(its_dtype)`
+            result = args[0]
         kept = result if type(result) is Traced else map_operands(result, _frozen)
         self.log.append(
             Logged(function, *arguments, kept, len(self.writes) > writes or type(function) is Port)
@@ -204,15 +215,10 @@ class Run(TorchFunctionMode):
             if error is not ending:
                 error.add_note(f"{_catcher(error)} caught this, but no model can be made without that call")
                 raise error
+        for line in self.unused_strides.values() if ending is None else ():
+            raise no_layout("stride()", line)
         if self.text_refusal and (ending is None or isinstance(ending, LookupError)):
             raise self.text_refusal
-
-    def kept(self, value: Any) -> Any:
-        """What the code has put into a variable, as it is left there."""
-        is_unsafe = (
-            type(value) is Tensor and self.holds_for_all_sizes is not True and not self.holds_for_all_sizes
-        )
-        return Discarded.of(value) if is_unsafe else value
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Any call of torch's, whether or not it needs tracing."""
@@ -260,7 +266,9 @@ class Run(TorchFunctionMode):
     def adopted(self, value: Any) -> Any:
         """A tensor of any kind as a Traced, and a symbolic number as one of ours."""
         if type(value) is Traced:
-            return value if value.run is self else self.lifted(value.__oxtrace_tensor__())
+            if value.run is self:
+                return value
+            return self.lifted(value.value) if value.is_usable else self.real.twin(value.as_real)
         if isinstance(value, torch.Tensor):
             return value if _private.is_batched(value) else self.real.twin(value)
         if isinstance(value, SYMBOLIC):

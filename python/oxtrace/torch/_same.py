@@ -5,13 +5,13 @@ from __future__ import annotations
 import enum
 import operator
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from oxtrace._core import Dim, Tensor
+from oxtrace._core import Dim, Tensor, memory_owner
 from oxtrace.torch._dispatch import plan_for
 from oxtrace.torch._facts import Claim
 from oxtrace.torch._journal import Change
@@ -25,7 +25,8 @@ from oxtrace.torch._traced import Call, Depends, Traced, evaluated
 
 _MAY_CHANGE_NOTHING = {"expand", "expand_as", "broadcast_to", "view", "reshape", "contiguous"}
 _MAY_CHANGE_NOTHING |= {"pad", "__getitem__"}
-_TAKE_ANY_SIZE = {"to", "float", "long", "clone", "contiguous", "unsqueeze", "transpose", "cat", "__bool__"}
+_TAKE_ANY_SIZE = {"to", "float", "long", "clone", "contiguous", "unsqueeze", "transpose", "cat"}
+_TAKE_ANY_SIZE |= {"any", "all", "sum", "item", "__bool__"}
 _SEQUENCES = (tuple, list, torch.Size)
 _BY_VALUE = (type(None), str, bytes, complex, enum.Enum, np.generic, np.dtype, torch.dtype, torch.device)
 
@@ -209,7 +210,9 @@ class Outcome(NamedTuple):
     traced: list[Any]  # its leaves as torch code sees them
     leaves: list[Any]  # and as oxtrace code does
     written_tensors: list[tuple[Tensor, Tensor]]  # the caller's, with their values at the end
-    changes: list[Change]  # to the variables of functions and hooks
+    changes: list[Change]  # to modules and variables
+    others: tuple[Outcome, ...] = ()  # of the passes for other sizes, once this one is the model's
+    is_whole: bool = True  # and not one side of an If
 
     def _results(self, places: Collection[Place]) -> list[Any]:
         asked = {question.place: question for question, _ in self.run.path.answers}
@@ -220,26 +223,14 @@ class Outcome(NamedTuple):
         """Whether it also computes the other's results, and what the other checks at these places."""
         if self is other:
             return True
-        places = [question.place for question, _ in other.run.path.answers if question.place in checked]
+        ours, places = ([q.place for q, _ in x.run.path.answers if q.place in checked] for x in (self, other))
+        if set(ours) - set(places) and not _fails_no_sooner(self.run, other.run):
+            return False  # as `x[0]` would in `if len(x): assert x[0] > 0`
+        inputs = {id(memory_owner(x)) for x in self.run.session.inputs}
+        if any(id(x) not in inputs for x, _ in (*self.written_tensors, *other.written_tensors)):
+            return False  # oxtrace's own writes are not compared
+        if self.run.path.checks != other.run.path.checks:
+            return False
         return self.snapshot.outline == other.snapshot.outline and Comparison(self.run, other.run).agrees(
             self._results(places), other._results(places)
         )
-
-    def _kept(self) -> list[Any]:
-        """The tensors that the code has put into variables, and those that ports may have put theirs from."""
-        kept = Snapshot([change.after for change in self.changes]).leaves
-        has_ports = any(type(x) is Tensor for x in kept)
-        return [x for x in kept if type(x) is Traced] + (self.run.port_operands if has_ports else [])
-
-    def make_count(self, others: Sequence[Outcome], *, is_whole: bool) -> None:
-        """Makes this pass the model's. What it has kept stays usable if the other passes keep the same."""
-        run, kept = self.run, self._kept()
-        run.counts = True
-        run.holds_for_all_sizes = is_whole and not others
-        if (
-            is_whole
-            and others
-            and kept
-            and all(Comparison(run, x.run).agrees(kept, x._kept()) for x in others)
-        ):
-            run.holds_for_all_sizes = set(map(id, kept))

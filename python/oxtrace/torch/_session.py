@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,21 +13,23 @@ import torch
 
 from oxtrace import _core
 from oxtrace._core import Tensor
-from oxtrace._errors import TraceError
+from oxtrace._errors import ShapeError, TraceError
 from oxtrace._graph import Graph
 from oxtrace.torch import _hooks, _private, _registry
 from oxtrace.torch._builtins import shadow_for
 from oxtrace.torch._check import Checker
+from oxtrace.torch._effects import leave_effects
 from oxtrace.torch._explore import Explorer, tentatively
 from oxtrace.torch._journal import Journal
 from oxtrace.torch._names import Names, modules_of
 from oxtrace.torch._numbers import SYMBOLIC
 from oxtrace.torch._objects import Snapshot
-from oxtrace.torch._path import LIBRARIES, OURS, as_current, call_wrapped
+from oxtrace.torch._path import LIBRARIES, OURS, Answer, Question, as_current, call_wrapped
 from oxtrace.torch._random import Seeded
 from oxtrace.torch._replay import Diverged, Replay, is_placeholder
 from oxtrace.torch._run import Run
 from oxtrace.torch._same import Outcome
+from oxtrace.torch._suspicion import sizes_to_try
 from oxtrace.torch._traced import Traced
 from oxtrace.torch._witness import Witness
 
@@ -35,7 +37,9 @@ if TYPE_CHECKING:
     from oxtrace.torch._wrap import Wrapped
 
 # What an unconstrained size is. The next is tried if the code fails, as it may when an image is too small.
-_SCALES = (251, 100_003)
+_SCALES = (251, 100_003, 5)
+_MOST_TURNED = 4
+_NOWHERE: Any = None
 _SCALES_FOR_TORCH = (5, 67, 1009)  # where torch computes a call
 
 
@@ -82,8 +86,7 @@ class Session:
             outcome = _core.atomically(Explorer(self).outcome)
         for tensor, value in outcome.written_tensors:
             tensor.copy_(value)
-        for change in outcome.changes:
-            change.redo(outcome.run.kept)
+        leave_effects(outcome, self.graph)
         return outcome.snapshot.restore(outcome.leaves)[0]
 
     @contextlib.contextmanager
@@ -92,7 +95,7 @@ class Session:
         try:
             with as_current(run):
                 arguments = self._arguments.restore(run.stand_in(run.run.lifted(x)) for x in self._given)
-                with Journal(_is_traced, self._collectors) as journal:
+                with Journal(_is_traced, _hooks.forward_of, self._collectors) as journal:
                     given = (x for x in self._given if isinstance(x, Tensor | torch.Tensor))
                     journal.note_variables(list(given), self.function, *self.lowerings.values())
                     yield journal, arguments
@@ -120,12 +123,16 @@ class Session:
                 leaves = list(map(run.lowered, traced))
         return Outcome(run, snapshot, traced, leaves, run.journal.written_tensors, run.journal.changes)
 
-    def _replay(self, run: Run, scale: int, outcome: Outcome | None) -> Exception | Diverged | bool:
+    def _replay(
+        self, run: Run, outcome: Outcome | None, scale: int, step: int = 2, also: Sequence[Answer] = ()
+    ) -> Exception | Diverged | bool:
         """True if the concrete code does what the symbolic pass did, and False if no sizes take its path."""
-        witness = Witness(scale, run.path.facts)
-        if not witness.satisfy([*run.path.given, *run.path.answers]):
+        path = run.path
+        witness = Witness(scale, path.facts, step)
+        if not witness.satisfy([*path.given, *path.answers, *path.assumed, *also]):
             return False
         replay = Replay(run, witness)
+        self._witness = witness
 
         def attempt() -> Exception | Diverged | bool:
             try:
@@ -137,18 +144,36 @@ class Session:
 
         return tentatively(attempt, keeps=lambda _: False)  # oxtrace's own ops in the code record again
 
-    def check(self, outcome: Outcome) -> bool:
-        """Raises unless plain Python takes the same course. False if no sizes take that path."""
+    def _further_replays(self, outcome: Outcome) -> Iterator[Exception | Diverged | bool]:
+        """Where the code may have told a symbol from a number in a way that shows only at other sizes."""
+        run, number = outcome.run, self._witness.number
+        # As in `(n == 1) is True`: it got a symbolic bool, and never asked for its truth.
+        unasked = [x.value for x in run.truths if not x.is_decided]
+        questions = [x if type(x) is Question else Question(_NOWHERE, "", None, tensor=x) for x in unasked]
+        turned = [(question, not number(question)) for question in questions]
+        if turned:
+            yield (found := self._replay(run, outcome, _SCALES[0], also=turned))
+            for answer in turned[:_MOST_TURNED] if found is False and turned[1:] else ():
+                yield self._replay(run, outcome, _SCALES[0], also=[answer])
+        for size in sizes_to_try(run.journal.suspicious):
+            yield self._replay(run, outcome, size, step=0)
+
+    def check(self, outcome: Outcome) -> None:
+        """Raises unless plain Python takes the same course."""
+        run = outcome.run
         for scale in _SCALES:
-            found = self._replay(outcome.run, scale, outcome)
+            found = self._replay(run, outcome, scale)
             if not isinstance(found, Exception):
                 break
-        if outcome.run.draws.repeated:
-            raise Seeded(frozenset(outcome.run.draws.repeated))
+        if run.draws.repeated:
+            raise Seeded(frozenset(run.draws.repeated))
+        if found is True:
+            failures = (
+                x for x in self._further_replays(outcome) if not isinstance(x, bool | ArithmeticError)
+            )
+            found = next(failures, True)
         if isinstance(found, bool):
-            return found
-        if isinstance(found, ZeroDivisionError):  # by a size that is 0 on this path, so torch fails there
-            return False
+            return
         name = getattr(self.function, "__qualname__", type(self.function).__name__)
         what = str(found) if isinstance(found, Diverged) else f"it raises {found!r}"
         raise TraceError(
@@ -165,9 +190,9 @@ class Session:
         if isinstance(error, TraceError) and not is_in_call:
             return False
         for scale in _SCALES_FOR_TORCH if is_in_call else _SCALES:
-            found = self._replay(run, scale, None)
+            found = self._replay(run, None, scale)
             if not isinstance(found, Exception):
-                return found is False
+                return found is False and (isinstance(error, ShapeError) or not isinstance(error, TraceError))
             if _origin(found) == origin and (is_in_call or type(found) is type(error)):
                 last = [frame for frame, _ in traceback.walk_tb(found.__traceback__)][-1]
                 if not (isinstance(found, ArithmeticError) and last.f_code.co_filename.startswith(OURS)):

@@ -17,7 +17,7 @@ from oxtrace._errors import DTypeError, TraceError
 from oxtrace.torch import _private
 from oxtrace.torch._node import Node
 from oxtrace.torch._numbers import SYMBOLIC, Size, note_text, number_of
-from oxtrace.torch._path import current, current_pass, current_run
+from oxtrace.torch._path import current, current_pass, current_run, users_line
 
 if TYPE_CHECKING:
     from oxtrace.torch._run import Run
@@ -79,16 +79,26 @@ def _announced(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _of_its_elements(name: str) -> Callable[..., Any]:
     def method(self: Traced, *args: Any, **kwargs: Any) -> Any:
-        return getattr(self.run.concrete(self), name)(*args, **kwargs)
+        result = getattr(self.run.concrete(self), name)(*args, **kwargs)
+        if type(result) is np.ndarray and name != "__reduce_ex__":
+            self.run.real.note_export(self, result)
+        return result
 
     method.__name__ = name
     return _announced(method)
 
 
-def _discarded(*args: Any, **kwargs: Any) -> Any:
+def no_layout(what: str, line: str | None = None) -> TraceError:
+    return TraceError(
+        f"{line or users_line()} asks for {what} of a view, and a model has no memory layout; do without it, "
+        "or swap that module with wrap(..., replace=...)"
+    )
+
+
+def _raise_escaped(*args: Any, **kwargs: Any) -> Any:
     raise TraceError(
-        "a tensor escaped from a run of wrapped code that is not the model, or not for all sizes: the code "
-        "runs once for each side of a branch, and once more to be checked; return the tensor from the "
+        "a value escaped from a run of wrapped code that is not the model, or not for all sizes: the code "
+        "runs once for each side of a branch, and once more to be checked; return the value from the "
         "wrapped function instead"
     )
 
@@ -96,15 +106,15 @@ def _discarded(*args: Any, **kwargs: Any) -> Any:
 class Discarded(torch.Tensor):
     """What is left of a tensor that the user's code has kept from a pass that does not count."""
 
-    __torch_function__ = classmethod(_discarded)
-    __oxtrace_tensor__ = _discarded
-
-    @staticmethod
-    def of(value: _core.Tensor) -> Discarded:
-        return torch.empty((), device="meta").as_subclass(Discarded)
+    __torch_function__ = classmethod(_raise_escaped)
+    __oxtrace_tensor__ = _raise_escaped
 
     def __repr__(self) -> str:  # type: ignore[override]
         return "Discarded()"
+
+
+def discarded() -> Discarded:
+    return torch.empty(()).as_subclass(Discarded)
 
 
 class Traced(torch.Tensor):
@@ -166,16 +176,33 @@ class Traced(torch.Tensor):
                 return sizes
         return self.sizes  # type: ignore[no-any-return]
 
-    def __oxtrace_tensor__(self) -> _core.Tensor:
+    @property
+    def is_usable(self) -> bool:
+        """Whether its value is in the active graph, and right for all sizes."""
         run, active = self.run, current.get()
-        if active is None or active.run is not run:
-            safe = run.holds_for_all_sizes
-            if not (run.counts and (safe is True or (safe and id(self) in safe))) and not run.is_open:
-                _discarded()
-        return self.value  # type: ignore[no-any-return]
+        if run.is_open or (active is not None and active.run is run):
+            return True
+        is_trusted = run.trusted is None or id(self) in run.trusted
+        return is_trusted and _core.active_graph() in (None, run.session.graph)
+
+    @_cached_property
+    def as_real(self) -> Any:
+        """The tensor that a cache would hold in its place. Only one that follows from weights has that."""
+        with _private.without_modes():
+            return self.run.concrete(self) if self.run.can_evaluate(self) else _raise_escaped()
+
+    def __oxtrace_tensor__(self) -> _core.Tensor:
+        return self.value if self.is_usable else _core.as_tensor(self.as_real, None)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def real(value: Any) -> Any:
+            if type(value) is Traced and not value.run.can_evaluate(value):
+                current_pass()  # which raises
+            return value.as_real if type(value) is Traced else value
+
+        if current.get() is None:
+            return function(*map_operands(args, real), **map_operands(kwargs or {}, real))
         return current_pass().announce(function, args, kwargs or {})
 
     @classmethod
@@ -210,6 +237,8 @@ class Traced(torch.Tensor):
 
     def stride(self, dim: int | None = None) -> Any:
         self.were_strides_read = True
+        if not self.run.depth and self.value.contiguous() is not self.value:
+            self.run.unused_strides[id(self)] = users_line()
         strides = self.contiguous_strides()
         return strides if dim is None else strides[dim]
 
@@ -222,7 +251,20 @@ class Traced(torch.Tensor):
 
     def data_ptr(self) -> int:
         """Only for telling whether two tensors are the same."""
+        self._refuse_if_view("data_ptr()", self.root)
         return id(self.value)
+
+    def _is_view(self) -> bool:
+        self._refuse_if_view("_is_view()")
+        return False
+
+    @property
+    def _base(self) -> None:  # type: ignore[override]
+        self._refuse_if_view("_base")
+
+    def _refuse_if_view(self, what: str, is_shared: object = False) -> None:
+        if not self.run.depth and (is_shared or _core.memory_owner(self.value) is not self.value):
+            raise no_layout(what)
 
     def __len__(self) -> int:
         if not self.sizes:

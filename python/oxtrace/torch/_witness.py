@@ -26,9 +26,9 @@ _MOST_TRIES = 1500
 class Witness:
     """A number for each symbol and each `.item()`. One that nothing constrains is `scale` or a bit more."""
 
-    def __init__(self, scale: int, facts: Facts) -> None:
+    def __init__(self, scale: int, facts: Facts, step: int = 2) -> None:
         self._facts = facts
-        self._fresh = itertools.count(scale, 2)  # all differ, so that no mix-up of two goes unnoticed
+        self._fresh = itertools.count(scale, step)  # so that no mix-up of two goes unnoticed
         self._values: dict[Any, Any] = {}
         self._bounds: dict[Any, tuple[float, float]] = {}
         self._read: dict[Any, None] = {}
