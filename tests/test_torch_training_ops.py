@@ -12,6 +12,7 @@ import numpy as np
 import onnx.reference
 import pytest
 import random_calls
+import test_guards_tensors as guards
 import test_nn_layers as layers
 import test_tensor_functions as functions
 import torch
@@ -200,3 +201,19 @@ def test_a_function_has_torchs_results_and_gradients(source):
             is_defined = theirs.isfinite()
             torch.testing.assert_close(ours[is_defined], theirs[is_defined], rtol=1e-3, atol=1e-3)
     assert compared
+
+
+@pytest.mark.parametrize(("source", "good", "bad"), guards.REFUSED, ids=[case[0] for case in guards.REFUSED])
+def test_what_fails_the_model_fails_the_module(source, good, bad):
+    g, feeds = guards.traced(source, good)
+    module = to_module(g)
+    assert_close(results_of(module, feeds), guards.in_torch(source, good))
+    with pytest.raises((RuntimeError, IndexError, ValueError)):
+        module(*bad)
+
+
+@pytest.mark.parametrize("source", guards.WITH_NAN)
+def test_nan_gives_torchs_result(source):
+    arrays = [guards.spoiled((2, 8, 6, 20), np.float32, 0)]
+    g, feeds = guards.traced(source, arrays)
+    assert_close(results_of(to_module(g), feeds), guards.in_torch(source, arrays))
