@@ -258,3 +258,14 @@ def test_a_published_model_learns():
     g.load_state_dict(trained(module, {name: feeds[name] for name in g.inputs}).state_dict())
     assert all(weight.grad is not None for weight in module.parameters())
     assert np.square(agreed_result()).mean() < np.square(before).mean()
+
+
+@pytest.mark.models
+def test_a_published_voice_speaks_alike():
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    ids, without_noise = np.array([[1, 20, 0, 59, 0, 24, 0, 27, 2]]), np.float32([0, 1, 0])
+    feeds = {"input": ids, "input_lengths": np.array([9]), "scales": without_noise}
+    sound = to_module(oxtrace.load(path))(**feeds)
+    np.testing.assert_allclose(sound.detach(), session(path).run(None, feeds)[0], atol=2e-4)

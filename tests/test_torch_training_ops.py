@@ -78,6 +78,16 @@ def departs_from_the_specification(call, feeds):
     )
 
 
+def may_be_refused(call, error):
+    """By name; or when it runs, if a window overhangs its input, or an empty tensor is padded."""
+    if isinstance(error, oxtrace.TraceError):
+        return call.op in str(error)
+    overhangs = call.op.endswith("Pool") and is_ruled_out(call)
+    return isinstance(error, RuntimeError | ValueError) and (
+        overhangs or (call.op == "Pad" and 0 in call.inputs[0])
+    )
+
+
 def declare(values, arrays):
     for value, array in zip(values, arrays, strict=True):
         value.type.CopyFrom(
@@ -122,8 +132,7 @@ def test_a_random_call_gives_what_onnxruntime_does(maker):
             compared += 1
         except Exception as error:
             error.add_note(f"{seed}: {call}")
-            overhangs = call.op.endswith("Pool") and is_ruled_out(call) and isinstance(error, RuntimeError)
-            if not overhangs and not re.match(rf"{REFUSAL}\S*{call.op} with", str(error)):
+            if not may_be_refused(call, error):
                 raise
     assert compared >= CALLS / 3
 

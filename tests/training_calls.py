@@ -18,7 +18,7 @@ def resize_modes(r):
     attrs |= some(r, cubic_coeff_a=-0.5, exclude_outside=1) if mode == "cubic" else {}
     if mode != "nearest" and coordinates in HALF_PIXEL and r.random() < 0.5:
         attrs |= {"antialias": 1, "exclude_outside": r.randint(0, 1)}
-    roi = floats([0, 0, 0.1, -0.2, 1, 1, 0.8, 1.3]) if coordinates == "tf_crop_and_resize" else None
+    roi = floats([0, 0, 0.113, -0.231, 1, 1, 0.817, 1.313]) if coordinates == "tf_crop_and_resize" else None
     if roi is None and r.random() < 0.6:
         return Call(
             "Resize", 19, [x, roi, floats([1, 1, *r.choices([0.5, 0.7, 1, 1.1, 1.5, 2, 3], k=2)])], attrs

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from oxtrace.torch.training.table import Int, Ints, TensorOrNumber, kernel
 
-_ENDLESS = (2**31 - 1, 2**63 - 1)  # as an end, onnxruntime takes these so in either direction
+_FARTHEST = 2**61  # torch warns of bounds that are much larger
+_ENDLESS = (2**31 - 1, _FARTHEST)  # as an end, onnxruntime takes these so in either direction
 BlockOrder = Literal["DCR", "CRD"]
 
 
 def _to_bounds(x: Tensor) -> list[int]:
-    return x.long().clamp(min=-(2**62)).tolist()  # torch warns of lower ones
+    return x.long().clamp(-_FARTHEST, _FARTHEST).tolist()
 
 
 Bounds: TypeAlias = Annotated[list[int], _to_bounds]

@@ -62,6 +62,8 @@ class Window(NamedTuple):
             image, self.spans(), self.strides, self.before, self.after, strict=True
         ):
             count = (n + before + after - span + (stride - 1 if ceil_mode else 0)) // stride + 1
+            if count < 1:
+                raise RuntimeError(f"a window of {span} does not fit into {n + before + after} elements")
             starts_in_padding = ceil_mode and (count - 1) * stride >= n + before
             counts.append(count - 1 if starts_in_padding else count)
         return counts
