@@ -102,7 +102,7 @@ static void guard_shared_sizes(ox_graph *g) {
                 continue;
             ox_sym first = place_of(g, &list, info->source, info->axis);
             ox_sym own = place_of(g, &list, inputs.items[i], axis);
-            if (g->error.status)
+            if (g->error.status || !list.places.items)
                 break;
             list.places.items[own] = first;
             if (!(info->relied & OX_IS_COMPARED))
