@@ -206,6 +206,7 @@ class Program:
             self.compare("graph", lambda g=g: -run(g), expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*(x|Tensor).T.*deprecated")
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_programs_do_as_in_torch(shape, tmp_path):
     count, compared = 20 * int(os.environ.get("OXTRACE_ROUNDS", "1")), 0
