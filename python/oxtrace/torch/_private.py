@@ -291,9 +291,11 @@ def _check_exported_size(declared: Any, size: Any, ranges: Any, known: dict[Any,
     (symbol,) = symbols
     factor, rest = int(formula.coeff(symbol)), size - int(formula.subs(symbol, 0))
     _check(rest == factor * known.setdefault(symbol, rest // factor))
-    if bounds := ranges.get(formula):
-        _check(bounds.lower <= 2 or size >= int(bounds.lower))  # torch lets 0 and 1 through
-        _check(not bounds.upper.is_Integer or size <= int(bounds.upper))
+    bounds = ranges.get(formula)
+    if bounds and bounds.lower.is_Integer and bounds.lower > 2:  # torch lets 0 and 1 through
+        _check(size >= int(bounds.lower))
+    if bounds and bounds.upper.is_Integer:
+        _check(size <= int(bounds.upper))
 
 
 def export_checks() -> list[tuple[Any, str, Callable[..., Any]]]:
