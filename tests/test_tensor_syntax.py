@@ -265,7 +265,8 @@ def test_a_copy_that_is_an_alias_at_some_size_raises(g, shape, source, may_alias
             g.output("y", -x)
     else:
         g.output("y", -x)
-        assert op_types(g) == ["Neg"]
+        bound_guard = ["Shape", "Gather", "Less", "Cast", "Gather", "Cast", "Div"]
+        assert op_types(g) == [*bound_guard * isinstance(shape[0], oxtrace.Dim), "Neg"]
 
 
 @pytest.mark.parametrize(
