@@ -49,7 +49,12 @@ def with_a_reset(model, x, wrap):
     return wrap(model)(y)
 
 
-@pytest.mark.parametrize("function", [through_two_methods, with_a_reset])
+def within_another_call(model, x, wrap):
+    inner = wrap(model)
+    return wrap(lambda y: inner(y) + 1 if y.shape[0] > 2 else inner(y))(x)
+
+
+@pytest.mark.parametrize("function", [through_two_methods, with_a_reset, within_another_call])
 def test_later_code_in_the_trace_sees_what_a_call_has_changed(function):
     model = Stateful()
     before = dict(vars(model))
@@ -144,6 +149,11 @@ def with_a_growing_buffer():
     return module_of(forward, length=2, table=nn.Buffer(torch.arange(2), persistent=False))
 
 
+def with_a_module_made_once():
+    layer = functools.cache(lambda: nn.Sequential(nn.Tanh()))
+    return lambda x: layer()(x)
+
+
 def with_a_local():
     local, layer = threading.local(), nn.Linear(2, 2)
 
@@ -156,7 +166,14 @@ def with_a_local():
 
 
 @pytest.mark.parametrize(
-    "make", [with_a_cached_method, with_a_table_in_its_class, with_a_growing_buffer, with_a_local]
+    "make",
+    [
+        with_a_cached_method,
+        with_a_table_in_its_class,
+        with_a_growing_buffer,
+        with_a_module_made_once,
+        with_a_local,
+    ],
 )
 def test_code_with_a_cache_can_be_called_and_traced_again(make):
     function = make()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import sys
 import threading
 import time
@@ -80,7 +81,7 @@ def get_attribute(module: Any, name: str) -> Any:
 
 def _note_reading(journal: Journal | None, value: Any) -> None:
     for other in _open:
-        if other is not journal:
+        if journal is None or other.outermost is not journal.outermost:
             other.read_by_others[id(value)] = value
 
 
@@ -101,7 +102,7 @@ def noting_others(setter: Callable[..., Any]) -> Callable[..., Any]:
 
 def _tell_others(journal: Journal | None, module: Any, key: Any) -> None:
     for other in _open:
-        if other is not journal:
+        if journal is None or other.outermost is not journal.outermost:
             other.set_by_others.setdefault(id(module), set()).add(key)
 
 
@@ -187,14 +188,16 @@ def updated(held: dict[Any, Any], source: dict[Any, Any], keys: Iterable[Any]) -
 
 
 class Journal:
-    """`is_traced` tells the values that only tracing makes, and `forward_of` gives what stands for a module's
-    method. `collectors` are the variables that a pass of this call has put such values into.
+    """Is open during one wrapped call, and undoes each of its passes.
+
+    `is_traced` tells the values that only tracing makes. `forward_of` stands in for a module's method.
     """
 
-    def __init__(
-        self, is_traced: Callable[[Any], bool], forward_of: Callable[..., Any], collectors: set[Any]
-    ) -> None:
-        self._is_traced, self.forward_of, self._collectors = is_traced, forward_of, collectors
+    def __init__(self, is_traced: Callable[[Any], bool], forward_of: Callable[..., Any]) -> None:
+        self._is_traced, self.forward_of = is_traced, forward_of
+        self._collectors: set[Any] = set()  # the variables that a pass has put traced values into
+        self._outer = _recording.get()  # of the wrapped call that this one is made in
+        self.outermost: Journal = self._outer.outermost if self._outer else self
         self.seen: dict[int, Any] = {}
         self.suspicious: set[types.CodeType] = set()
         self._meets_threads = False  # so its variables may be how it does that
@@ -217,6 +220,10 @@ class Journal:
     def __exit__(self, *exception: object) -> None:
         _recording.reset(self._token)
         _open.remove(self)
+
+    def undo(self) -> None:
+        """Puts everything back, and lists what the pass had done in `written_tensors` and `changes`."""
+        self.written_tensors, self.changes, filled = [], [], []
         for tensor, first in self._tensors:
             if _core.value_id(tensor) != _core.value_id(first):
                 self.written_tensors.append((tensor, tensor.clone()))
@@ -225,13 +232,14 @@ class Journal:
             if array.shape == first.shape and array.tobytes() != first.tobytes():
                 array[...] = first
         for module, tables in self._empty:
-            self._records += [_table(x, type(x)(), module) for x in tables if x]
+            if any(tables):
+                filled += [_table(x, type(x)(), module) for x in tables if x and type(x) in _TABLES]
         shared = {
             id(holder)
             for x in Snapshot(list(self.read_by_others.values())).objects
             for holder in holders_of(x) or ()
         }
-        for record in self._records:
+        for record in (*self._records, *filled):
             holder, before = record[:2]
             if not is_same(before, contents(holder) if type(holder) is Fields else holder):
                 self._undo(record, contents(holder), id(holder) in shared)
@@ -252,10 +260,8 @@ class Journal:
             refill(holder, rest)
             self.changes.append(Change(holder, rest, *record[2:], now if ours is None else rest + ours))
             return
-        changed, theirs = (
-            changed_keys(before, now),
-            self.set_by_others.get(id(None if has_hooks else module), ()),
-        )
+        changed = changed_keys(before, now)
+        theirs = self.set_by_others.get(id(None if has_hooks else module), ())
         kept = [
             key for key in changed if key in theirs or (is_shared and not self._holds_traced(now.get(key)))
         ]
@@ -266,11 +272,16 @@ class Journal:
 
     def note_module(self, module: Any) -> None:
         self.seen[id(module)] = module
+        if self._outer and id(module) not in self._outer.seen:
+            self._outer.note_module(module)
         attributes = _get_attribute(module, "__dict__")
+        if not attributes:
+            return  # it is being made, so there is nothing to go back to
         self._records.append(_Record(attributes, attributes.copy(), module))
-        tables = [x for x in map(attributes.get, _private.MODULE_TABLES) if type(x) in _TABLES]
-        self._empty.append((module, [table for table in tables if not table]))
-        self._records += [_table(table, table, module) for table in tables if table]
+        tables = list(map(attributes.get, _private.MODULE_TABLES))
+        self._empty.append((module, list(itertools.filterfalse(None, tables))))
+        for table in filter(None, tables):
+            self._records += [_table(table, table, module)] if type(table) in _TABLES else []
         self.note_variables(*_private.hooks_of(attributes))
 
     def note_variables(self, *functions: Any) -> None:
@@ -280,6 +291,8 @@ class Journal:
 
     def note(self, value: Any, module: Any) -> None:
         """Notes all that can be reached from a module's attribute or a variable, short of other modules."""
+        if self._outer:
+            self._outer.note(value, module)
         pending = [(value, module)]
         while pending:
             value, module = pending.pop()

@@ -60,6 +60,8 @@ def holders_of(value: Any) -> list[Any] | None:
 
 def contents(holder: Any) -> Contents:
     """A copy of what a holder holds now."""
+    if type(holder) is dict:
+        return holder.copy()
     if type(holder) is not Fields:
         return dict(holder.items()) if isinstance(holder, dict) else list(holder)
     owner, names = holder

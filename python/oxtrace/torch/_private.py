@@ -6,6 +6,7 @@ A later torch may lack any of these hooks, so each is looked up by `_hook`, and 
 from __future__ import annotations
 
 import contextlib
+import functools
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator
@@ -235,20 +236,24 @@ def python_body(function: Any) -> Callable[..., Any] | None:
 
 def uncompiled_call(module: Any) -> Callable[..., Any]:
     """What calling the module does, hooks included, without `torch.compile`."""
-    call = getattr(module, "_call_impl", None) or _hook("torch.nn.Module._call_impl")
-    return module._modules.get("_orig_mod", call)  # type: ignore[no-any-return]
+    attributes = vars(module)
+    if "_orig_mod" in attributes["_modules"]:
+        return attributes["_modules"]["_orig_mod"]  # type: ignore[no-any-return]
+    call = getattr(type(module), "_call_impl", None) or _hook("torch.nn.Module._call_impl")
+    return module.forward if call is _CALL and not hooks_of(attributes) else functools.partial(call, module)
 
 
 # What every module has, and of that the dicts and sets: its weights, its children and its hooks.
 MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
 MODULE_TABLES = tuple(name for name, x in vars(torch.nn.Module()).items() if isinstance(x, dict | set))
+_CALL = _hook("torch.nn.Module._call_impl")
 _GLOBAL_HOOKS = [_hook(f"torch.nn.modules.module._global_forward{end}") for end in ("_pre_hooks", "_hooks")]
 
 
 def hooks_of(attributes: dict[str, Any]) -> list[Any]:
     """The hooks that run when a module with these attributes is called."""
     tables = attributes.get("_forward_pre_hooks"), attributes.get("_forward_hooks"), *_GLOBAL_HOOKS
-    return [hook for table in tables if table for hook in table.values()]
+    return [hook for table in tables if table for hook in table.values()] if any(tables) else []
 
 
 def members(module: Any) -> tuple[dict[str, Any], dict[str, Any]]:

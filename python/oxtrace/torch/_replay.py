@@ -203,11 +203,11 @@ class Replay(TorchFunctionMode):
                 return log[position]
             if log[position].has_effect:
                 break
-        for call in reversed(log[:start]):
-            if call.has_effect:
+        for position in reversed(range(start)):
+            if log[position].has_effect:
                 break
-            if self._is_call(call, function, args, kwargs):
-                return call
+            if self._is_call(log[position], function, args, kwargs):
+                return log[position]
         self.diverge(f"{users_line()} calls {getattr(function, '__name__', 'a part')} otherwise")
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

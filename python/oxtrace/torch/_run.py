@@ -39,7 +39,6 @@ from oxtrace.torch._traced import (
 )
 
 if TYPE_CHECKING:
-    from oxtrace.torch._journal import Journal
     from oxtrace.torch._session import Session
 
 
@@ -80,10 +79,8 @@ def _frozen(value: Any) -> Any:
 
 
 class Run(TorchFunctionMode):
-    journal: Journal
-
     def __init__(self, session: Session, path: Path, seeded: frozenset[int]) -> None:
-        self.session, self.path = session, path
+        self.session, self.path, self.journal = session, path, session.journal
         self.real = RealTensors(self)
         self.draws = Draws(seeded)
         self.log: list[Logged] = []

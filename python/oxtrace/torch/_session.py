@@ -75,14 +75,16 @@ class Session:
         self._arguments = Snapshot((tuple(map(_argument, args)), keywords, owner))
         self._given = self._arguments.leaves
         self.inputs = [x for x in self._given if isinstance(x, Tensor) and x.value_type.kind == "tensor"]
-        self._collectors: set[Any] = set()
+        self.journal = Journal(_is_traced, _hooks.forward_of)
         given_modules = (x for x in self._given if isinstance(x, torch.nn.Module))
         for module in (*modules_of(self.function), *given_modules):
             self.names.path_of(module, wrapped.name)
 
     def result(self) -> Any:
-        with _hooks.installed:
+        with _hooks.installed, self.journal:
             shadow_for(self.function)
+            given = [x for x in self._given if isinstance(x, Tensor | torch.Tensor)]
+            self.journal.note_variables(given, self.function, *self.lowerings.values())
             outcome = _core.atomically(Explorer(self).outcome)
         for tensor, value in outcome.written_tensors:
             tensor.copy_(value)
@@ -90,18 +92,15 @@ class Session:
         return outcome.snapshot.restore(outcome.leaves)[0]
 
     @contextlib.contextmanager
-    def _entered(self, run: Run | Replay) -> Iterator[tuple[Journal, Any]]:
+    def _entered(self, run: Run | Replay) -> Iterator[Any]:
         """Gives the arguments as the pass takes them, and afterwards puts all back as it was."""
         try:
             with as_current(run):
-                arguments = self._arguments.restore(run.stand_in(run.run.lifted(x)) for x in self._given)
-                with Journal(_is_traced, _hooks.forward_of, self._collectors) as journal:
-                    given = (x for x in self._given if isinstance(x, Tensor | torch.Tensor))
-                    journal.note_variables(list(given), self.function, *self.lowerings.values())
-                    yield journal, arguments
+                yield self._arguments.restore(run.stand_in(run.run.lifted(x)) for x in self._given)
         finally:
             run.run.is_open = False
             self._arguments.restore()
+            self.journal.undo()
 
     def _call(self, run: Run | Replay, arguments: Any) -> Snapshot:
         with torch.no_grad(), run:
@@ -109,7 +108,7 @@ class Session:
         return Snapshot((result, arguments))
 
     def trace(self, run: Run) -> Outcome:
-        with self._entered(run) as (run.journal, arguments):
+        with self._entered(run) as arguments:
             try:
                 snapshot = self._call(run, arguments)
             except Exception as error:
@@ -136,7 +135,7 @@ class Session:
 
         def attempt() -> Exception | Diverged | bool:
             try:
-                with replay.cleaning_up(), self._entered(replay) as (_, arguments):
+                with replay.cleaning_up(), self._entered(replay) as arguments:
                     replay.expect_end(self._call(replay, arguments), outcome and outcome.snapshot)
             except (Exception, Diverged) as error:
                 return replay.divergence or error
