@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from oxtrace import _core
+from oxtrace._cache import cached
 from oxtrace._errors import ArgumentError, BadValueError, DTypeError, suggestion
 from oxtrace._types import ShapeLike, ValueType, from_type_proto, is_proto
 
@@ -30,7 +30,7 @@ def no_such_op(owner: str, name: str, candidates: list[str]) -> AttributeError:
     return AttributeError(f"{owner} has no operator '{name}'{hint}")
 
 
-@functools.cache
+@cached()
 def _runtime_ops() -> frozenset[str]:
     """The ops of com.microsoft that we know, and those that the installed onnxruntime does."""
     known = _KNOWN_OPS

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import Literal, get_args
 
 from oxtrace._errors import BadValueError
 
-Format = Literal["protobuf", "textproto", "json", "onnxtxt"]
+Format = str
+FORMATS = ("protobuf", "textproto", "json", "onnxtxt")
 
 TEXT_EXTENSIONS: dict[str, Format] = {
     **dict.fromkeys((".txtpb", ".textproto", ".prototxt", ".pbtxt"), "textproto"),
@@ -19,8 +19,8 @@ TEXT_EXTENSIONS: dict[str, Format] = {
 def chosen_format(format: Format | None, path: str | None) -> Format:
     if format is None:
         return TEXT_EXTENSIONS.get(os.path.splitext(path or "")[1], "protobuf")
-    if format not in get_args(Format):
-        raise BadValueError(f"the format is one of {', '.join(get_args(Format))}, not {format!r}")
+    if format not in FORMATS:
+        raise BadValueError(f"the format is one of {', '.join(FORMATS)}, not {format!r}")
     return format
 
 

@@ -25,6 +25,8 @@ def _is_asked_by_torchlib() -> bool:
 class _DType(int):
     """onnxscript gives NumPy's dtype when it computes and onnx_ir's when it exports, so this is both."""
 
+    __slots__ = ()
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return _core.as_dtype(int(self))
