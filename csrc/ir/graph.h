@@ -27,9 +27,10 @@ typedef struct {
     ox_id body;
     ox_id name; // a string; 0 until written, unless the user chose one
     uint8_t kind;
-    bool has_borrowed_name; // a called graph's weight, which gives its name up to whoever asks for it
-    bool is_pinned;         // nodes were chosen by its contents, which therefore may not be replaced
-    bool is_output;         // of a trace
+    bool has_borrowed_name : 1; // a called graph's weight, which gives its name up to whoever asks for it
+    bool is_pinned : 1;         // nodes were chosen by its contents, which therefore may not be replaced
+    bool is_output : 1;         // of a trace
+    bool is_fed_bool : 1;       // its true may be any byte but 0; see trace/fed_bools.h
 } ox_value;
 
 enum {
@@ -97,10 +98,11 @@ struct ox_graph {
     OX_VEC(ox_domain) domains; // other than the default one
     ox_id name;
     int opset;
-    bool has_disputes; // whether any node has had OX_NODE_DISPUTED
-    bool has_guards;   // the same for OX_NODE_GUARD
-    bool is_recording; // so its assumptions are not guarded yet
-    bool omits_guards; // the user vouches for the inputs
+    bool has_disputes;  // whether any node has had OX_NODE_DISPUTED
+    bool has_guards;    // the same for OX_NODE_GUARD
+    bool has_fed_bools; // the same for values with `is_fed_bool`
+    bool is_recording;  // so its assumptions are not guarded yet
+    bool omits_guards;  // the user vouches for the inputs
 
     // Where the next node goes. A scope is the string of its whole path, "encoder/layer.0".
     ox_id body, scope;

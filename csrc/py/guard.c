@@ -1,6 +1,7 @@
 #include "py/guard.h"
 
 #include "tensor/checks.h"
+#include "trace/fed_bools.h"
 
 // guard(condition, what is needed)
 static PyObject *guard(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
@@ -55,6 +56,18 @@ static PyObject *is_natural(PyObject *Py_UNUSED(module), PyObject *tensor) {
     return oxpy_end(&call, value ? PyBool_FromLong(ox_tensor_is_natural(call.g, value)) : NULL);
 }
 
+// normal_bool(tensor): the tensor itself, unless it is a fed bool; see trace/fed_bools.h.
+static PyObject *normal_bool(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    oxpy_call call;
+    if (!oxpy_begin(&call, "Reading a bool"))
+        return NULL;
+    ox_id value = oxpy_value(call.graph, tensor);
+    if (!value)
+        return oxpy_end(&call, NULL);
+    ox_id normal = ox_normal_bool(call.g, value);
+    return oxpy_end(&call, normal == value ? Py_NewRef(tensor) : oxpy_wrap(call.graph, normal));
+}
+
 // guard_values(graph): the id of a result of each guard of the main graph, and of each node that holds one.
 static PyObject *guard_values(PyObject *Py_UNUSED(module), PyObject *graph) {
     if (!PyObject_TypeCheck(graph, oxpy.graph_type))
@@ -72,6 +85,7 @@ PyMethodDef oxpy_guard_functions[] = {
     OXPY_FAST("guarded", guarded),
     OXPY_FAST("natural", natural),
     {"is_natural", is_natural, METH_O, NULL},
+    {"normal_bool", normal_bool, METH_O, NULL},
     {"guard_values", guard_values, METH_O, NULL},
     {0},
 };

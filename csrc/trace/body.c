@@ -1,5 +1,6 @@
 #include "trace/body.h"
 
+#include "trace/fed_bools.h"
 #include "trace/tie.h"
 
 ox_id ox_body_open(ox_graph *g) {
@@ -55,7 +56,7 @@ ox_id ox_body_close(ox_graph *g, const ox_id *outputs, size_t count) {
     ox_table taken;
     ox_table_init(&taken, &g->scratch, 0);
     for (size_t i = 0; i < count && !g->error.status; i++) {
-        ox_id id = outputs[i];
+        ox_id id = ox_normal_bool(g, outputs[i]);
         const ox_value *value = ox_value_at(g, id);
         if (value->kind != OX_VALUE_NODE || value->body != g->body || ox_table_find(&taken, &id, sizeof id))
             id = ox_identity(g, id);

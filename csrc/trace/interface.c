@@ -1,6 +1,7 @@
 #include "trace/interface.h"
 
 #include "infer/infer.h"
+#include "trace/fed_bools.h"
 
 enum { LONGEST_SCOPE = 1 << 14 };
 
@@ -74,6 +75,7 @@ ox_id ox_add_input(ox_graph *g, ox_bytes name, const ox_type *type) {
     ox_id value = give_name(g, ox_graph_add_value(g, input), string);
     if (value) {
         inputs->items[inputs->count++] = value;
+        ox_mark_fed(g, value);
         ox_graph_offer_dims(g, value);
     }
     return value;

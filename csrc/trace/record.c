@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "infer/infer.h"
+#include "trace/fed_bools.h"
 #include "trace/guard.h"
 #include "trace/repair.h"
 
@@ -166,6 +167,8 @@ static ox_id append_node(ox_graph *g, const ox_node_spec *spec) {
         if (inference.has_new_symbols)
             ox_graph_offer_dims(g, first_output + i);
     }
+    if (OX_UNLIKELY(g->has_fed_bools))
+        ox_mark_fed_outputs(g, ox_node_at(g, node));
     return node;
 }
 
@@ -237,9 +240,11 @@ ox_results ox_append(ox_graph *g, const ox_node_spec *spec) {
             return results;
     }
     ox_node_spec local;
-    if (OX_UNLIKELY(g->first_local || g->has_disputes)) {
+    if (OX_UNLIKELY(g->first_local || g->has_disputes || g->has_fed_bools)) {
         local = *spec;
-        if (g->has_disputes)
+        if (g->has_fed_bools)
+            local.inputs = ox_normal_inputs(g, &local);
+        if (g->has_disputes && !g->error.status)
             local.inputs = ox_settle_disputes(g, &local);
         if (g->first_local && !g->error.status)
             local.inputs = with_constant_nodes(g, &local);

@@ -23,7 +23,10 @@ static ox_id tie_node(ox_graph *g, ox_id value, ox_id token) {
     case OX_FLOAT64: return OX_EMIT(g, Div, ox_arg(value), ox_arg(ox_cast(g, token, dtype)));
     case OX_INT32:
     case OX_INT64: return OX_EMIT(g, Mul, ox_arg(value), ox_arg(ox_cast(g, token, dtype)));
-    case OX_BOOL: return OX_EMIT(g, And, ox_arg(value), ox_arg(ox_cast(g, token, dtype)));
+    case OX_BOOL: // as `op.And`, so that it reads a fed bool itself and the nodes that normalize it wait too
+        return ox_result(ox_call(g, ox_trace_schema(g, OX_OP_And),
+                                 OX_OPERANDS(ox_arg(value), ox_arg(ox_cast(g, token, dtype))), 0, false),
+                         0);
     default: break;
     }
     ox_id shape = OX_EMIT(g, Shape, ox_arg(value));

@@ -158,6 +158,8 @@ def _refuse_other_shapes(function: Any, ours: list[Traced], theirs: list[Any], g
 
 
 def _for_torchlib(value: Any) -> Any:
+    if isinstance(value, _core.Tensor):
+        return _core.normal_bool(value)
     return _core.dtype_number(value) if isinstance(value, np.dtype) else value
 
 
