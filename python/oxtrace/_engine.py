@@ -223,6 +223,8 @@ class _Reference:
         self._why = why
         try:
             import onnx.reference
+
+            from oxtrace._reference_ops import OPS
         except ModuleNotFoundError:
             require("onnxruntime", "run", "Computing values")
             require("onnx", "onnx", f"Computing what onnxruntime cannot ({why})")
@@ -232,7 +234,7 @@ class _Reference:
         try:
             for body in (parsed.graph, *parsed.functions):
                 _refuse_miscomputed(body.node)
-            self._evaluator = onnx.reference.ReferenceEvaluator(_upgraded(model))
+            self._evaluator = onnx.reference.ReferenceEvaluator(_upgraded(model), new_ops=OPS)
         except Exception as error:
             reason = str(error).partition(", found\n")[0].partition("\n")[0]
             raise NoKernelError(

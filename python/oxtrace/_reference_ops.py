@@ -1,0 +1,32 @@
+"""Ops for onnx.reference that follow onnxruntime, which runs the saved model, where the two differ."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from onnx.reference.op_run import OpRun
+from onnx.reference.ops import op_one_hot, op_reduce_mean, op_resize
+
+# onnx.reference finds an op by the name of its class.
+
+
+class OneHot(op_one_hot.OneHot):
+    def _run(self, indices: Any, depth: Any, values: Any, axis: Any = None) -> Any:
+        return super()._run(indices.astype(np.int64), depth.astype(np.int64).item(), values, axis)
+
+
+class ReduceMean(op_reduce_mean.ReduceMean_18):
+    def _run(self, data: Any, axes: Any = None, keepdims: Any = 1, noop_with_empty_axes: Any = 0) -> Any:
+        if data.size:
+            return super()._run(data, axes, keepdims, noop_with_empty_axes)
+        return (data.sum(self.handle_axes(axes, noop_with_empty_axes), data.dtype, keepdims=bool(keepdims)),)
+
+
+class Resize(op_resize.Resize):
+    def _run(self, *inputs: Any, **attributes: Any) -> Any:
+        (y,) = super()._run(*inputs, **attributes)
+        return (inputs[0] if y.shape == inputs[0].shape else y,)
+
+
+OPS: list[type[OpRun]] = [OneHot, ReduceMean, Resize]
