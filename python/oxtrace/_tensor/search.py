@@ -16,6 +16,7 @@ from oxtrace._tensor.lowering import (
     as_returned,
     axes_of,
     axis_of,
+    cat,
     convert,
     full,
     guarded,
@@ -91,7 +92,11 @@ def kthvalue(input: Tensor, k: Any, dim: int = -1, keepdim: bool = False) -> Val
 
 def _middle(input: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
     if dim is None:
-        return _middle(input.flatten(), 0, False, skips_nan).values
+        x = input.flatten()
+        missing = _core.sym_max(1 - x.size(0), 0)
+        if is_float(x.dtype) and not same(missing, 0):  # the median of nothing is NaN
+            x = cat([x, x.new_full((missing,), math.nan)])
+        return _middle(x, 0, False, skips_nan).values
     x = input.atleast_1d()
     if not is_float(x.dtype):
         return kthvalue(input, (x.size(dim) + 1) // 2, dim, keepdim)
