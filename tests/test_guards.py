@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx.reference
 import pytest
-from guard_support import fails, gives
+from guard_support import fails, gives, sessions
 from support import op_types
 
 import oxtrace
@@ -191,3 +191,23 @@ def test_the_reference_runtime_fails_too():
     assert evaluator.run(None, {"x": EVEN})[0].tolist() == [-1, 0]
     with pytest.raises(IndexError):
         evaluator.run(None, {"x": ODD})
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        lambda x, guarded: [op.Shape(guarded())],
+        lambda x, guarded: [guarded(), x + 1],
+        lambda x, guarded: [oxtrace.function(lambda a, b: a + b.shape[0])(x, guarded())],
+        lambda x, guarded: [op.SequenceConstruct(x, guarded()), op.SequenceConstruct(x)],
+    ],
+)
+def test_a_guard_in_a_branch_holds_for_outputs_that_do_not_read_its_result(outputs):
+    with oxtrace.trace() as g:
+        x = g.input("x", np.float32, ["n"])
+        branches = lambda: oxtrace.annotate(x, np.float32, [2]).sum()[None], lambda: x.sum()[None]
+        for i, output in enumerate(outputs(x, lambda: oxtrace.cond(x.sum() > 0, *branches))):
+            g.output(f"y{i}", output)
+    for session in sessions(g.to_proto()):
+        session.run(None, {"x": np.ones(2, np.float32)})
+    fails(g, {"x": np.ones(3, np.float32)}, "as declared")

@@ -88,27 +88,45 @@ static void await_node(ox_graph *g, ox_node node) {
                   "the guards inside a body hold");
 }
 
-// An If, Loop or call has tied its own results to the guards inside it. That is not enough if none is used.
+// The inputs from the first on whose elements the node is sure to wait for, whatever a runtime folds or
+// inlines.
+static uint32_t awaited_inputs(const ox_node *node) {
+    ox_op op = node->schema->op;
+    if (op == OX_OP_Shape || op == OX_OP_Size || node->schema->function)
+        return 0;
+    return op == OX_OP_CastLike || op == OX_OP_If ? 1 : node->input_count;
+}
+
+// For each value, a bit for each of the first 64 outputs that is sure to wait for it. NULL if out of memory.
+static uint64_t *find_waiting_outputs(ox_graph *g, const ox_id *outputs, size_t count) {
+    uint64_t *waiting = ox_zeroed(&g->error, g->values.count, sizeof *waiting);
+    for (size_t i = 0; waiting && i < count && i < 64; i++)
+        waiting[outputs[i]] |= (uint64_t)1 << i;
+    for (ox_id id = g->nodes.count; waiting && id-- > ox_body_at(g, g->body)->first_node;) {
+        const ox_node *node = ox_node_at(g, id);
+        for (uint32_t i = 1; i < node->output_count; i++)
+            waiting[node->first_output] |= waiting[node->first_output + i];
+        for (uint32_t i = 0; i < awaited_inputs(node); i++)
+            waiting[ox_node_inputs(g, node)[i]] |= waiting[node->first_output];
+    }
+    return waiting;
+}
+
+// An If, Loop or call has tied its own results to the guards inside it. That is not enough for an output that
+// uses none of them, or only a shape, which onnxruntime folds.
 static void await_unused_holders(ox_graph *g, const ox_id *outputs, size_t count) {
-    ox_marks live = {0};
+    uint64_t *waiting = NULL;
+    uint64_t all = count && count <= 64 ? UINT64_MAX >> (64 - count) : 0;
     for (ox_id id = ox_body_at(g, g->body)->first_node, end = g->nodes.count; id < end; id++) {
         ox_node node = *ox_node_at(g, id);
         if (!is_guard_of(g, id, g->body) || !ox_holds_guard(g, &node))
             continue;
-        if (!live.values) {
-            if (!(live = new_marks(g)).values)
-                return;
-            for (size_t i = 0; i < count; i++)
-                live.values[outputs[i]] = OX_LIVE;
-            ox_mark_needed(g, g->body, live);
-        }
-        uint8_t used = 0;
-        for (uint32_t i = 0; i < node.output_count; i++)
-            used |= live.values[node.first_output + i];
-        if (!(used & OX_LIVE))
+        if (!waiting && !(waiting = find_waiting_outputs(g, outputs, count)))
+            return;
+        if (!all || waiting[node.first_output] != all)
             await_node(g, node);
     }
-    ox_free(live.values);
+    ox_free(waiting);
 }
 
 // The product of what the guards of the current body give, or 0 if it has none. Enters the scope of ties.
@@ -146,15 +164,6 @@ void ox_tie_body(ox_graph *g, ox_id *outputs, size_t count) {
     g->scope = outer_scope;
 }
 
-// The inputs from the first on whose elements the node is sure to wait for, whatever a runtime folds or
-// inlines.
-static uint32_t awaited_inputs(const ox_node *node) {
-    ox_op op = node->schema->op;
-    if (op == OX_OP_Shape || op == OX_OP_Size || node->schema->function)
-        return 0;
-    return op == OX_OP_CastLike || op == OX_OP_If ? 1 : node->input_count;
-}
-
 // For each value that the later nodes compute, the cheapest of the inputs and early values that it waits for.
 // Sizes are left alone, since runtimes work out shapes from them.
 static void find_cheapest(ox_graph *g, ox_marks early, ox_id *cheapest) {
@@ -172,8 +181,9 @@ static void find_cheapest(ox_graph *g, ox_marks early, ox_id *cheapest) {
             if (candidate && candidate != best && tie_cost(g, candidate) < tie_cost(g, best))
                 best = candidate;
         }
-        for (uint32_t i = 0; i < node->output_count; i++)
-            cheapest[node->first_output + i] = ox_value_at(g, node->first_output + i)->content ? 0 : best;
+        for (ox_id output = node->first_output; output < node->first_output + node->output_count; output++)
+            cheapest[output] =
+                ox_value_at(g, output)->content && ox_type_of(g, output)->kind == OX_TYPE_TENSOR ? 0 : best;
     }
 }
 
