@@ -114,3 +114,17 @@ def test_the_reference_gives_what_onnxruntime_gives(function, x, opset):
     with oxtrace.trace(opset=opset) as g:
         g.output("y", function(g.input("x", x.dtype, ["n", "m"][: x.ndim])))
     gives(g, {"x": x}, *_engine._Reference(g.to_bytes(), "not asked")([x]))
+
+
+def test_the_reference_refuses_a_crop_that_keeps_its_size():
+    def crop(*sizes):
+        with oxtrace.trace() as g:
+            mode = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}
+            g.output("y", op.Resize(g.input("x", x.dtype, x.shape), [0, 0.2, 1, 0.7], None, sizes, **mode))
+        return g, _engine._Reference(g.to_bytes(), "not asked")([x])[0]
+
+    x = np.float32([[0, 1, 4], [9, 16, 25]])
+    g, result = crop(2, 4)
+    gives(g, {"x": x}, result, tolerance=1e-5)
+    with pytest.raises(NotImplementedError, match="crop that keeps its size"):
+        crop(3, 3)

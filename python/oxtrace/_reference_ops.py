@@ -1,5 +1,7 @@
 """Ops for onnx.reference that follow onnxruntime, which runs the saved model, where the two differ."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 from typing import Any
@@ -26,7 +28,15 @@ class ReduceMean(op_reduce_mean.ReduceMean_18):
 class Resize(op_resize.Resize):
     def _run(self, *inputs: Any, **attributes: Any) -> Any:
         (y,) = super()._run(*inputs, **attributes)
-        return (inputs[0] if y.shape == inputs[0].shape else y,)
+        x = inputs[0]
+        if y.shape == x.shape:
+            return (x,)
+        if attributes["coordinate_transformation_mode"] == "tf_crop_and_resize":
+            axes = attributes["axes"] or range(x.ndim)
+            for axis, span in zip(axes, inputs[1].reshape(2, -1).T.tolist(), strict=True):
+                if x.shape[axis] == y.shape[axis] and span != [0, 1]:  # onnxruntime may not crop there
+                    raise NotImplementedError("onnx.reference is unreliable for a crop that keeps its size")
+        return (y,)
 
 
 OPS: list[type[OpRun]] = [OneHot, ReduceMean, Resize]
