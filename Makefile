@@ -6,8 +6,8 @@ VENV ?= .venv
 PY := $(VENV)/bin/python
 export PYTHONPATH := $(CURDIR)/python
 
-SOURCES := $(wildcard csrc/*/*.c)
-OWN_C := $(filter-out %.gen.c %.gen.h %.pb-c.c %.pb-c.h,$(wildcard csrc/*/*.[ch] tests/*/*.c benchmarks/*.c))
+SOURCES := $(wildcard csrc/*/*.c csrc/py/*/*.c)
+OWN_C := $(filter-out %.gen.c %.gen.h %.pb-c.c %.pb-c.h,$(wildcard csrc/*/*.[ch] csrc/py/*/*.[ch] tests/*/*.c benchmarks/*.c))
 SUFFIX := $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_config_var('EXT_SUFFIX'))")
 EXTENSION := python/oxtrace/_core$(SUFFIX)
 OBJECTS := build/objects$(basename $(SUFFIX))
@@ -27,8 +27,8 @@ CONDA ?= $(or $(shell command -v micromamba),conda)
 # The conda-forge builds of the oldest torch that we allow, and of the newest that there is.
 TORCH_oldest := "pytorch=2.8=cpu*" python=3.11
 TORCH_newest := "pytorch>=2.14=cpu*"
-QUICK_TORCH_TESTS := tests/test_torch_hooks.py tests/test_torch_wrap.py tests/test_torch_versions.py -k 'not hook_'
-RUNTIME_TESTS := tests/test_accuracy.py tests/test_optimizer_idioms.py tests/test_runtime_faults.py
+QUICK_TORCH_TESTS := tests/adapters/test_torch_hooks.py tests/adapters/test_torch_wrap.py tests/adapters/test_torch_versions.py -k 'not hook_'
+RUNTIME_TESTS := tests/tensor/test_accuracy.py tests/tensor/test_optimizer_idioms.py tests/tensor/test_runtime_faults.py
 
 .PHONY: demo build test test-models test-sanitized test-without-torch test-newest-python test-install lint \
 	test-oldest-onnxruntime test-torch-versions format bench fuzz generate clean
@@ -76,7 +76,7 @@ test-oldest-onnxruntime: build $(VENV)/.has-test
 	$(PY) -m pip install --quiet --no-deps --upgrade --target build/oldest-runtime \
 		$$($(PY) tools/requirements.py run | sed -n 's/^onnxruntime>=/onnxruntime==/p')
 	PYTHONPATH=$(CURDIR)/build/oldest-runtime:$(PYTHONPATH) $(PY) -m pytest -q \
-		$(or $(TESTS),tests/test_tensor_*.py $(RUNTIME_TESTS))
+		$(or $(TESTS),tests/tensor)
 
 test-torch-versions: test-torch-oldest test-torch-newest
 
@@ -85,7 +85,7 @@ test-torch-%: build/torch-%/conda-meta/history
 	$(MAKE) build build/torch-$*/.has-test-beside-torch PYTHON=build/torch-$*/bin/python VENV=build/torch-$* \
 		--assume-old build/torch-$*/pyvenv.cfg
 	LD_PRELOAD=$(wildcard $(CURDIR)/build/torch-$*/lib/libstdc++.so.6) build/torch-$*/bin/python -m pytest -q \
-		-m "not models" $(or $(TESTS),tests/test_torch_*.py tests/test_nn_*.py tests/test_onnxscript.py)
+		-m "not models" $(or $(TESTS),tests/adapters tests/nn tests/weights)
 
 .PRECIOUS: build/torch-%/conda-meta/history
 build/torch-%/conda-meta/history:
@@ -160,4 +160,4 @@ build/fuzz/%: tests/fuzz/%.c $(filter-out csrc/py/%,$(SOURCES) $(wildcard csrc/*
 
 .PRECIOUS: build/fuzz/%
 
--include $(wildcard $(OBJECTS)/*/*/*.d)
+-include $(wildcard $(OBJECTS)/*/*/*.d $(OBJECTS)/*/py/*/*.d)

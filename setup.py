@@ -49,8 +49,8 @@ setup(
     ext_modules=[
         Extension(
             "oxtrace._core",
-            sources=files("*/*.c"),
-            depends=files("*/*.h"),
+            sources=files("**/*.c"),
+            depends=files("**/*.h"),
             include_dirs=["csrc", numpy.get_include(), *(f"{prefix}/include" for prefix in PREFIXES)],
             library_dirs=[f"{prefix}/lib" for prefix in PREFIXES],
             runtime_library_dirs=[f"{prefix}/lib" for prefix in PREFIXES],

@@ -12,7 +12,8 @@ import timing
 
 
 def main() -> None:
-    sys.path.append(str(Path(__file__).parent.parent / "tests"))
+    sys.path.append(str(Path(__file__).parents[1] / "tests" / "core"))
+    sys.path += [str(Path(__file__).parents[1] / "tests" / part) for part in ("support", "ops", "io")]
     limits = importlib.import_module("test_limits")
     with tempfile.TemporaryDirectory() as folder:
         models = [

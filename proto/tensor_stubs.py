@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oxtrace._tensor import habits, namespace, table
+from oxtrace._tensor import namespace, placement, table
 
 _PREAMBLE = """\
 # ruff: noqa
@@ -49,8 +49,8 @@ def _declaration(name: str, value: Any) -> str:
         return _definition(name, value)
     if isinstance(value, np.dtype):
         return f"{name}: np.dtype[Any]"
-    if getattr(value, "__module__", "") == habits.__name__:
-        return f"{name} = habits.{value.__name__}"
+    if getattr(value, "__module__", "") == placement.__name__:
+        return f"{name} = placement.{value.__name__}"
     fixed = {
         "Size": "builtins.tuple[Any, ...]",
         "dtype": "np.dtype[Any]",
@@ -65,5 +65,5 @@ def _declaration(name: str, value: Any) -> str:
 
 def functions() -> str:
     lines = [_declaration(name, getattr(namespace, name)) for name in namespace.__all__]
-    imports = f"{_PREAMBLE}from oxtrace._tensor import habits, shapes\n"
+    imports = f"{_PREAMBLE}from oxtrace._tensor import placement, shapes\n"
     return "\n".join([imports, f"__all__ = {namespace.__all__}", "LAZY_DTYPES: tuple[str, ...]", *lines, ""])

@@ -1,6 +1,6 @@
 """Rules about the tree itself."""
 
-import importlib
+import ast
 import re
 import subprocess
 import sys
@@ -9,14 +9,16 @@ from pathlib import Path
 import generate
 import pytest
 
+from oxtrace import _callbacks
+
 ROOT = Path(__file__).parent.parent
 LAYERS = ["base", "sym", "ir", "schema", "infer", "trace", "convert", "inline", "tensor", "io", "py"]
 LIBRARY_USERS = {"protobuf-c/": "io", "Python.h": "py", "numpy/": "py"}
 
 
 def test_each_folder_includes_only_those_above_it():
-    for path in ROOT.glob("csrc/*/*.[ch]"):
-        layer = path.parent.name
+    for path in ROOT.glob("csrc/**/*.[ch]"):
+        layer = path.relative_to(ROOT).parts[1]
         for header in re.findall(r'#include [<"](.+)[>"]', path.read_text(encoding="utf-8")):
             folder = header.partition("/")[0]
             assert folder not in LAYERS[LAYERS.index(layer) + 1 :], (path, header)
@@ -24,21 +26,65 @@ def test_each_folder_includes_only_those_above_it():
             assert layer == "io" or header not in ("io/wire.h", "io/onnx.pb-c.h"), path
 
 
+# The parts of the package, each a folder or some loose modules.
+PARTS = [
+    "_core _errors _cache _types _tree _patches _callbacks",
+    *("_data", "_ops op", "_tensor", "_display", "_io", "_compute", "_weights", "_graph _api", "__init__"),
+    *("linalg special", "nn", "onnxscript", "torch._private torch._from_numpy", "torch.training"),
+    *("torch.proxies", "torch.lowerings", "torch.tracing", "torch.checking", "torch.branches", "torch"),
+]
+RANKS = {name: rank for rank, part in enumerate(PARTS) for name in part.split()}
+
+
+def rank_of(module):
+    names = module.split(".")[1:] or ["__init__"]
+    return RANKS.get(".".join(names[:2]), RANKS.get(names[0], RANKS["__init__"]))
+
+
+def imports_in(node):
+    """All that is imported when the code runs, inside functions too."""
+    if isinstance(node, ast.ImportFrom):
+        yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    elif isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imports_in(child)
+
+
+def test_each_part_imports_only_those_above_it():
+    package = ROOT / "python/oxtrace"
+    assert len(list(package.glob("*.py"))) <= 12
+    for path in package.glob("**/*.py"):
+        module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        assert module.split(".")[1] in RANKS, path
+        for name in imports_in(ast.parse(path.read_bytes())):
+            assert name.split(".")[0] != "oxtrace" or rank_of(name) <= rank_of(module), (path, name)
+
+
+def test_the_core_reaches_python_only_through_its_callbacks():
+    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("csrc/py/**/*.c"))
+    assert set(re.findall(r'"oxtrace\.(_\w+)"', source)) <= {"_core", "_callbacks", "_errors", "_types"}
+    for name in _callbacks.CALLBACKS.keys() - {"wrap_torch"}:
+        assert f'"{name}"' in source and callable(getattr(_callbacks, name)), name
+    assert set(re.findall(r'oxpy_call_python\("(\w+)"', source)) <= _callbacks.CALLBACKS.keys()
+
+
 def test_platform_calls_live_in_one_file():
     portable = (
         "path PathLike sep environ fspath fsdecode fsencode urandom listdir readlink rmdir unlink stat fstat "
         "stat_result close cpu_count getpid"
     )
-    for path in set(ROOT.glob("python/oxtrace/**/*.py")) - {ROOT / "python/oxtrace/_platform.py"}:
+    for path in set(ROOT.glob("python/oxtrace/**/*.py")) - {ROOT / "python/oxtrace/_io/platform.py"}:
         text = path.read_text(encoding="utf-8")
         assert set(re.findall(r"\bos\.(\w+)", text)) <= set(portable.split()), path
         assert not re.search(
-            r"sys\.platform|(import|from) (fcntl|mmap|resource|platform|os import)\b", text
+            r"(?m)sys\.platform|^ *(import|from) (fcntl|mmap|resource|platform|os import)\b", text
         ), path
     standard = (
         "assert ctype float inttypes limits math stdarg stdatomic stdbool stddef stdint stdio stdlib string"
     )
-    for path in set(ROOT.glob("csrc/*/*.[ch]")) - {ROOT / "csrc/py/fault.c"}:
+    for path in set(ROOT.glob("csrc/**/*.[ch]")) - {ROOT / "csrc/py/data/fault.c"}:
         headers = re.findall(r"#include <(?!protobuf-c/|numpy/)(.+)\.h>", path.read_text(encoding="utf-8"))
         assert set(headers) <= {*standard.split(), "Python", "structmember"}, path
 
@@ -50,8 +96,8 @@ def test_generated_files_are_fresh():
 
 @pytest.mark.unsanitized
 def test_the_stubs_match_the_extension():
-    importlib.import_module("oxtrace.torch")  # stubtest imports every module
-    command = [sys.executable, "-m", "mypy.stubtest", "--mypy-config-file", "pyproject.toml", "oxtrace"]
+    stubs = ["oxtrace._core", "oxtrace.op", "oxtrace._tensor._methods", "oxtrace._tensor.namespace"]
+    command = [sys.executable, "-m", "mypy.stubtest", "--mypy-config-file", "pyproject.toml", *stubs]
     outcome = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stdout
 

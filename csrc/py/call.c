@@ -37,22 +37,15 @@ PyObject *oxpy_abort(const oxpy_call *call, PyObject *result) {
     return NULL;
 }
 
-PyObject *oxpy_call_python(const char *module, const char *function, PyObject *const *args, size_t count,
-                           PyObject *keywords) {
-    PyObject *name = PyUnicode_FromFormat("oxtrace.%s", module);
-    PyObject *imported = name ? PyImport_GetModule(name) : NULL; // far quicker than importing it again
-    if (!imported && !PyErr_Occurred())
-        imported = PyImport_Import(name);
-    PyObject *callable = imported ? PyObject_GetAttrString(imported, function) : NULL;
+PyObject *oxpy_call_python(const char *function, PyObject *const *args, size_t count, PyObject *keywords) {
+    PyObject *callable = PyObject_GetAttrString(oxpy.callbacks, function);
     PyObject *result = callable ? PyObject_Vectorcall(callable, args, count, keywords) : NULL;
-    Py_XDECREF(name);
-    Py_XDECREF(imported);
     Py_XDECREF(callable);
     return result;
 }
 
-PyObject *oxpy_delegate(PyObject *self, const char *module, const char *function, PyObject *const *args,
-                        size_t positional, PyObject *keywords) {
+PyObject *oxpy_delegate(PyObject *self, const char *function, PyObject *const *args, size_t positional,
+                        PyObject *keywords) {
     size_t total = positional + (keywords ? (size_t)PyTuple_GET_SIZE(keywords) : 0);
     PyObject **all = PyMem_New(PyObject *, total + 1);
     if (!all)
@@ -60,7 +53,7 @@ PyObject *oxpy_delegate(PyObject *self, const char *module, const char *function
     all[0] = self;
     for (size_t i = 0; i < total; i++)
         all[i + 1] = args[i];
-    PyObject *result = oxpy_call_python(module, function, all, positional + 1, keywords);
+    PyObject *result = oxpy_call_python(function, all, positional + 1, keywords);
     PyMem_Free((void *)all);
     return result;
 }

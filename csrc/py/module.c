@@ -1,12 +1,12 @@
 #define OXPY_IMPORTS_NUMPY
 #include "py/module.h"
 
-#include "py/compose.h"
-#include "py/debug.h"
-#include "py/deferred.h"
-#include "py/guard.h"
-#include "py/nest.h"
-#include "py/tensor.h"
+#include "py/data/deferred.h"
+#include "py/data/nest.h"
+#include "py/graph/compose.h"
+#include "py/graph/guard.h"
+#include "py/inspect/debug.h"
+#include "py/tensor/tensor.h"
 
 oxpy_state oxpy;
 
@@ -27,7 +27,8 @@ static bool create_state(void) {
         if (!(oxpy.errors[status] = package_attribute("oxtrace._errors", error_names[status])))
             return false;
     oxpy.errors[OX_E_MEMORY] = PyExc_MemoryError;
-    return (oxpy.value_type = (PyTypeObject *)package_attribute("oxtrace._types", "ValueType")) &&
+    return (oxpy.callbacks = PyImport_ImportModule("oxtrace._callbacks")) &&
+           (oxpy.value_type = (PyTypeObject *)package_attribute("oxtrace._types", "ValueType")) &&
            (oxpy.sparse_type = (PyTypeObject *)package_attribute("oxtrace._types", "EncodedSparseTensor")) &&
            (oxpy.tensor_protocol = PyUnicode_InternFromString("__oxtrace_tensor__")) &&
            (oxpy.dtype_numbers = PyDict_New()) && (oxpy.active = PyContextVar_New("oxtrace.trace", NULL));

@@ -73,6 +73,7 @@ typedef struct {
     PyTypeObject *graph_type, *tensor_type, *dim_type, *op_type, *scope_type, *encoding_type;
     PyTypeObject *value_type, *sparse_type; // ValueType and EncodedSparseTensor, of oxtrace._types
     PyObject *tensor_protocol; // the name of the method by which any object can stand for a Tensor
+    PyObject *callbacks;       // the module
     PyObject *errors[OX_E_HOST];
     PyObject *active; // the context variable that holds the active graph
     PyObject *dtypes[OX_DTYPE_COUNT];
@@ -140,13 +141,12 @@ OX_COLD PyObject *oxpy_raise(ox_error *error);
 // Adds the op and its operands to the graph's error, or to a pending exception of ours.
 OX_COLD void oxpy_blame_call(ox_graph *g, const char *name, const ox_operand *operands, size_t count);
 
-// Calls a function of one of the package's Python modules, given as "_arrays" and "as_operand".
-PyObject *oxpy_call_python(const char *module, const char *function, PyObject *const *args, size_t count,
-                           PyObject *keywords);
+// Calls a function that _callbacks.py lists.
+PyObject *oxpy_call_python(const char *function, PyObject *const *args, size_t count, PyObject *keywords);
 
 // Hands a vectorcall to such a function, with the callable as its first argument.
-PyObject *oxpy_delegate(PyObject *self, const char *module, const char *function, PyObject *const *args,
-                        size_t positional, PyObject *keywords);
+PyObject *oxpy_delegate(PyObject *self, const char *function, PyObject *const *args, size_t positional,
+                        PyObject *keywords);
 
 // For private methods, whose callers are our own Python code.
 bool oxpy_expect_arguments(Py_ssize_t given, Py_ssize_t expected);

@@ -27,7 +27,7 @@ def __getattr__(name: str) -> object:
     if name in _SUBMODULES:
         return _importlib.import_module(f"oxtrace.{name}")
     if name == "set_engine":
-        return _importlib.import_module("oxtrace._engine").set_engine
+        return _importlib.import_module("oxtrace._compute.engine").set_engine
     if name == "__all__":
         _load_api()
         return [name for name in globals() if not name.startswith("_") and name not in _SUBMODULES]

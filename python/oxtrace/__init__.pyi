@@ -10,7 +10,7 @@ from oxtrace import onnxscript as onnxscript
 from oxtrace import special as special
 from oxtrace import torch as torch
 from oxtrace._api import *
-from oxtrace._engine import set_engine as set_engine
+from oxtrace._compute.engine import set_engine as set_engine
 from oxtrace._errors import DTypeError as DTypeError
 from oxtrace._errors import ModelError as ModelError
 from oxtrace._errors import ShapeError as ShapeError

@@ -1,69 +1,31 @@
-"""The Python half of Graph: public methods that leave their work to the core or to one module."""
+"""Graph, `trace` and `load`. Each leaves its work to the core or to one part."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import IO, TYPE_CHECKING, Any, NoReturn, Self
+from collections.abc import Iterable, Mapping
+from typing import IO, TYPE_CHECKING, Any
 
-from oxtrace import _call, _core, _weights
-from oxtrace._errors import ArgumentError, UnknownKeyError, require, suggestion
+from oxtrace import _core
+from oxtrace._errors import ArgumentError, require
+from oxtrace._ops.base_graph import DEFAULT_OPSET, BaseGraph
+from oxtrace._ops.call import in_order
 from oxtrace._tensor import table  # noqa: F401  # gives Tensor its methods
 from oxtrace._types import ShapeLike, from_type_proto, is_proto
+from oxtrace._weights import state_dict
 
 if TYPE_CHECKING:
     import onnx
     import onnx_ir
     from numpy.typing import NDArray
 
-    from oxtrace._formats import Format
-    from oxtrace._values import Values
-
-DEFAULT_OPSET = 21
+    from oxtrace._io.formats import Format
 
 
-class _Interface(dict[str, _core.Tensor]):
-    """A graph's inputs or outputs. A change would not reach the graph, so it raises. A copy is plain."""
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ArgumentError(
-            "a graph's inputs and outputs cannot be changed through this dict; declare them with g.input and "
-            "g.output, rename them with g.rename, or call the graph in a new trace and keep what you need"
-        )
-
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
-
-
-class Graph(_core.Graph):
+class Graph(BaseGraph):
     """An ONNX graph, from `oxtrace.trace` or `oxtrace.load`."""
 
     __module__ = "oxtrace"
-    _values: Values | None = None
-    _revision = 0  # goes up when weights are replaced, so that no stale session or value is used
-
-    def __init__(self, name: str, opset: int, /) -> None:
-        self.metadata: dict[str, str] = {}
-
-    @property
-    def inputs(self) -> dict[str, _core.Tensor]:
-        """The inputs by name, in order."""
-        return _Interface(super().inputs)
-
-    @property
-    def outputs(self) -> dict[str, _core.Tensor]:
-        """The outputs by name, in order."""
-        return _Interface(super().outputs)
-
-    def _at_exit(self, callback: Callable[[], None]) -> None:
-        vars(self).setdefault("_callbacks", []).append(callback)
-
-    def __exit__(self, *exception: object) -> None:
-        for callback in reversed(vars(self).pop("_callbacks", ())):
-            callback()
-        super().__exit__(*exception)
 
     def input(
         self, name: str, dtype: Any = None, shape: ShapeLike | None = None, *, example: Any = None
@@ -71,43 +33,30 @@ class Graph(_core.Graph):
         """Declares an input. A dim is an int, a name, a Dim, or None. `example` supplies what is left out."""
         dtype = from_type_proto(dtype) if is_proto(dtype, "TypeProto") else dtype
         if example is not None:
-            from oxtrace._values import input_with_example
+            from oxtrace._compute.examples import input_with_example
 
             return input_with_example(self, name, dtype, shape, example)
         if dtype is None:
             raise ArgumentError(f"the input {name!r} needs a dtype or an example")
         return self._input(name, dtype, shape)
 
-    def parameter(self, name: str, array: Any) -> _core.Tensor:
-        """Declares a named weight. An array above 16 KiB is not copied, and must not change afterwards."""
-        return self._parameter(name, array)
-
-    def output(self, name: str, value: Any) -> _core.Tensor:
-        """Declares an output, and returns the tensor that bears its name."""
-        return self._output(name, value)
-
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """In a trace, records this graph on the arguments; outside one, runs it on arrays."""
-        return _call.call(self, args, kwargs)
+        arguments = in_order(self, args, kwargs)
+        if _core.active_graph() is None:
+            from oxtrace._compute.eager import call_graph
 
-    def rename(self, names: Mapping[str, str]) -> Self:
-        """Renames inputs and outputs in place, all at once, so that two can swap. Returns the graph."""
-        if not isinstance(names, Mapping):
-            raise ArgumentError(f"rename takes a dict from old name to new, not {type(names).__name__}")
-        known = [*(name for name, _, _ in _core.parameters(self)), *self.outputs]
-        for name in names.keys() - known:
-            raise UnknownKeyError(f"the graph has no input or output {name!r}{suggestion(str(name), known)}")
-        _core.rename(self, tuple(name for pair in names.items() for name in pair))
-        self._revision += 1
-        return self
+            return call_graph(self, arguments)
+        outputs = _core.inline(self, arguments)
+        return outputs[0] if len(outputs) == 1 else outputs
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """The named weights, as read-only arrays."""
-        return _weights.state_dict(self)
+        return state_dict.state_dict(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replaces some or all of the weights, each by an array of the same dtype and shape."""
-        _weights.load_state_dict(self, state)
+        state_dict.load_state_dict(self, state)
 
     def run(
         self,
@@ -117,13 +66,9 @@ class Graph(_core.Graph):
         custom_op_libraries: Iterable[Any] | None = None,
     ) -> dict[str, Any]:
         """Computes the outputs, by name, from arrays for the inputs. The options are `set_engine`'s."""
-        from oxtrace import _engine, _run
+        from oxtrace._compute import engine, run
 
-        return _run.run(self, feeds, _engine.chosen_settings(providers, custom_op_libraries))
-
-    def to_bytes(self) -> bytes:
-        """The serialized model. Past 2 GiB, use `save`."""
-        return self._encode(self.metadata, None).to_bytes()
+        return run.run(self, feeds, engine.chosen_settings(providers, custom_op_libraries))
 
     def to_proto(self) -> onnx.ModelProto:
         """The model as an `onnx.ModelProto`. Past 2 GiB, use `save`."""
@@ -133,7 +78,7 @@ class Graph(_core.Graph):
     def to_ir(self) -> onnx_ir.Model:
         """The model as an `onnx_ir.Model`, which shares the large weights."""
         require("onnx_ir", "onnx", "to_ir")
-        from oxtrace._to_ir import to_ir
+        from oxtrace._io.to_ir import to_ir
 
         return to_ir(self)
 
@@ -148,26 +93,24 @@ class Graph(_core.Graph):
 
         As in `onnx.save`, `path` may be a file object, and without a `format` the extension tells it.
         """
-        from oxtrace._save import save
+        from oxtrace._io.save import save
 
         save(self, path, format, external_data)
 
     def summary(self, depth: int | None = None) -> str:
         """A table by scope, down to `depth`: output shapes, nodes, parameters and their bytes."""
-        from oxtrace._summary import summary
+        from oxtrace._display.summary import summary
 
         return summary(self, depth)
 
     def to_svg(self, depth: int | None = None) -> str:
         """A picture, drawn by Graphviz. Scopes below `depth`, or those of a large graph, are collapsed."""
-        from oxtrace._picture import to_svg
+        from oxtrace._display.picture import to_svg
 
         return to_svg(self, depth)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle is the model as it is now, loaded again."""
-        from oxtrace._load import load
-
         return load, (self.to_bytes(),)
 
     def _repr_svg_(self) -> str | None:
@@ -179,7 +122,7 @@ class Graph(_core.Graph):
     def __str__(self) -> str:
         """ONNX's text syntax. Past 64 KiB of weights in all, those of 1 KiB and more are elided."""
         require("onnx", "onnx", "Printing a graph")
-        from oxtrace._text import to_text
+        from oxtrace._display.text import to_text
 
         return to_text(self)
 
@@ -211,7 +154,20 @@ def trace(
     if not guards:
         graph._omit_guards()
     if eager or check_finite:
-        from oxtrace._values import make_eager
+        from oxtrace._compute.examples import make_eager
 
         make_eager(graph, check_finite)
     return graph
+
+
+def load(
+    source: str | os.PathLike[str] | IO[bytes] | bytes | onnx.ModelProto | onnx_ir.Model,
+    format: Format | None = None,
+) -> Graph:
+    """A model as a Graph, which can be called, edited and saved. Large weights stay in their files.
+
+    Without a `format`, the file's extension tells it, as in `onnx.load`.
+    """
+    from oxtrace._io.load import load_as
+
+    return load_as(Graph, source, format)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
+sys.path[:0] = [str(Path(__file__).parents[1] / part) for part in ("support", "ops", "io")]
 
 LARGEST_CASE = 3000
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from oxtrace import _core, _lower
+from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, BadValueError
+from oxtrace._ops import pure
 from oxtrace._tensor.lowering import (
     arange,
     as_returned,
@@ -95,9 +96,9 @@ def _random(op: str, shape: Any, dtype: np.dtype[Any]) -> Tensor:
     drawn = np.float64 if dtype == np.float64 else np.float32
     shape = _core.as_shape(shape)
     if shape and all(type(size) is int for size in shape):
-        result: Tensor = getattr(_lower, op)(shape=shape, dtype=drawn)
+        result: Tensor = getattr(pure, op)(shape=shape, dtype=drawn)
     else:
-        result = getattr(_lower, f"{op}Like")(full(shape, 0, drawn))
+        result = getattr(pure, f"{op}Like")(full(shape, 0, drawn))
     return result.to(dtype)
 
 

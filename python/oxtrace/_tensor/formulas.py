@@ -95,7 +95,13 @@ def integer_power(base: Tensor, exponent: Tensor) -> Tensor:
         for _ in range(max([1, *known]).bit_length()):
             carried = step(*carried)
     else:
-        from oxtrace._control import while_loop
+        from oxtrace._ops.control import while_loop
 
         carried = while_loop(lambda _, __, bits: bits.any(), step, carried)
     return with_shape(carried[0], first.shape)
+
+
+def by_formula(name: str, *operands: Tensor) -> Tensor:
+    """The core asks for each of this file's functions by its name."""
+    result: Tensor = globals()[name](*operands)
+    return result

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oxtrace import _core, _lower
-from oxtrace._arrays import as_array
+from oxtrace import _core
 from oxtrace._core import Tensor
+from oxtrace._data.arrays import as_array
 from oxtrace._errors import DTypeError, OutOfRangeError, ShapeError
+from oxtrace._ops import pure
 from oxtrace._tensor.lowering import (
     SEQUENCES,
     along,
@@ -98,7 +99,7 @@ def _separate(x: Tensor, key: Any) -> tuple[Tensor, dict[int, Any]]:
 
 def _true_positions(flags: Any) -> Tensor:
     """One row for each axis of the mask."""
-    return tensor_of(np.stack(flags.nonzero()) if isinstance(flags, np.ndarray) else _lower.NonZero(flags))
+    return tensor_of(np.stack(flags.nonzero()) if isinstance(flags, np.ndarray) else pure.NonZero(flags))
 
 
 def _coordinates(advanced: dict[int, Any]) -> tuple[list[int], Tensor]:
@@ -136,7 +137,7 @@ def get_item(x: Tensor, key: Any) -> Tensor:
         return view[along(axis, index)]
     axes, coordinates = _coordinates(advanced)
     count = coordinates.dim() - 1
-    picked = tensor_of(_lower.GatherND(view.movedim(axes, _first(len(axes))), coordinates))
+    picked = tensor_of(pure.GatherND(view.movedim(axes, _first(len(axes))), coordinates))
     return picked.movedim(_first(count), _result_axes(axes, count)).clone()
 
 
@@ -159,10 +160,10 @@ def _put(view: Tensor, advanced: dict[int, Any], value: Any, accumulate: bool) -
     updates = updates.copy_(values).movedim(places, _first(count))
     if accumulate:
         sizes = front.shape[: len(axes)]
-        rows = _lower.GatherND(arange(math.prod(sizes)).view(sizes), coordinates).flatten()
+        rows = pure.GatherND(arange(math.prod(sizes)).view(sizes), coordinates).flatten()
         flat = index_add(front.flatten(0, len(axes) - 1), 0, rows, updates.flatten(0, count - 1))
         return flat.view(front.shape).movedim(_first(len(axes)), axes)
-    return tensor_of(_lower.ScatterND(front, coordinates, updates)).movedim(_first(len(axes)), axes)
+    return tensor_of(pure.ScatterND(front, coordinates, updates)).movedim(_first(len(axes)), axes)
 
 
 def set_item(x: Tensor, key: Any, value: Any, accumulate: bool = False) -> None:
@@ -210,7 +211,7 @@ def masked_scatter(input: Tensor, mask: Any, source: Any) -> Tensor:
     values, chosen = broadcast_tensors(input, mask)
     coordinates = _true_positions(chosen.bool().atleast_1d()).t()
     updates = convert(source, input.dtype).flatten().narrow(0, 0, coordinates.size(0))
-    return tensor_of(_lower.ScatterND(values.atleast_1d(), coordinates, updates)).view(values.shape)
+    return tensor_of(pure.ScatterND(values.atleast_1d(), coordinates, updates)).view(values.shape)
 
 
 def _with_part(input: Tensor, key: tuple[Any, ...], src: Any) -> Tensor:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from oxtrace._tensor import habits, shapes
+from oxtrace._tensor import placement, shapes
 from oxtrace._tensor.table import TOP_LEVEL
 
 _PLAIN_DTYPES = (
@@ -37,9 +37,9 @@ _HABITS = """
 _NAMES = {
     **TOP_LEVEL,
     **{name: np.dtype(dtype) for name, dtype in _DTYPES.items()},
-    **{name: getattr(habits, name) for name in _HABITS.split()},
-    **dict.fromkeys(("compile", "enable_grad", "inference_mode", "set_grad_enabled"), habits.no_grad),
-    **{kind: habits.tensor_kind(kind, dtype) for kind, dtype in habits.TENSOR_KINDS.items()},
+    **{name: getattr(placement, name) for name in _HABITS.split()},
+    **dict.fromkeys(("compile", "enable_grad", "inference_mode", "set_grad_enabled"), placement.no_grad),
+    **{kind: placement.tensor_kind(kind, dtype) for kind, dtype in placement.TENSOR_KINDS.items()},
     **dict.fromkeys(("contiguous_format", "legacy_contiguous_format", "newaxis", "preserve_format")),
     "channels_last": "channels_last",
     "Size": tuple,

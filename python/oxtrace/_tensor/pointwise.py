@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from oxtrace import _core, _lower
+from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import DTypeError
-from oxtrace._tensor.habits import finfo
+from oxtrace._ops import pure
 from oxtrace._tensor.lowering import (
     convert,
     elementwise,
@@ -23,6 +23,7 @@ from oxtrace._tensor.lowering import (
     tensor_of,
     where,
 )
+from oxtrace._tensor.placement import finfo
 
 
 @elementwise
@@ -203,13 +204,13 @@ def addcdiv(input: Tensor, tensor1: Any, tensor2: Any, *, value: Any = 1) -> Ten
 def isnan(input: Tensor) -> Tensor:
     if not is_float(input.dtype):
         return full_like(input, False, np.bool_)
-    return tensor_of(_lower.IsNaN(runnable(input, "IsNaN")))
+    return tensor_of(pure.IsNaN(runnable(input, "IsNaN")))
 
 
 def _is_infinite(input: Tensor, **signs: int) -> Tensor:
     if not is_float(input.dtype):
         return full_like(input, False, np.bool_)
-    return tensor_of(_lower.IsInf(runnable(input, "IsInf"), **signs))
+    return tensor_of(pure.IsInf(runnable(input, "IsInf"), **signs))
 
 
 @elementwise

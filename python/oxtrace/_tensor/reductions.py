@@ -174,7 +174,7 @@ def running(x: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor]) ->
         for bit in range(max(size - 1, 0).bit_length()):
             x, _ = step(x, 1 << bit)
         return x
-    from oxtrace._control import while_loop
+    from oxtrace._ops.control import while_loop
 
     return tensor_of(while_loop(lambda _, reach: reach < size, step, (x, tensor_of(1)))[0])
 

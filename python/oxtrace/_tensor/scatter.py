@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from oxtrace import _lower
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, ShapeError
+from oxtrace._ops import pure
 from oxtrace._tensor.lowering import (
     arange,
     axis_of,
@@ -47,7 +47,7 @@ def index_add(input: Tensor, dim: int, index: Any, source: Any, *, alpha: Any = 
 
 @new
 def take(input: Tensor, index: Any) -> Tensor:
-    return tensor_of(_lower.Gather(input.flatten(), positions(index)))
+    return tensor_of(pure.Gather(input.flatten(), positions(index)))
 
 
 @new
@@ -59,7 +59,7 @@ def take_along_dim(input: Tensor, indices: Any, dim: int | None = None) -> Tenso
     shape = broadcast_shapes(*((*x.shape[:axis], 1, *x.shape[axis + 1 :]) for x in (input, index)))
     kept = (*shape[:axis], -1, *shape[axis + 1 :])
     # Unlike `gather`, this counts a negative index from the end.
-    return tensor_of(_lower.GatherElements(input.expand(kept), index.expand(kept), axis=axis))
+    return tensor_of(pure.GatherElements(input.expand(kept), index.expand(kept), axis=axis))
 
 
 # By PyTorch's name: ONNX's name, the first opset that has it, and the elementwise function.
@@ -92,18 +92,18 @@ def _scatter(input: Tensor, dim: int, index: Any, src: Any, reduce: str | None) 
             raise ShapeError(f"the source {values!r} is smaller than the index {index!r}")
         values = values[tuple(map(slice, index.shape))]
     if reduce is None:
-        return tensor_of(_lower.ScatterElements(input, index, values, axis=axis))
+        return tensor_of(pure.ScatterElements(input, index, values, axis=axis))
     reduction, since, combine = _REDUCTIONS[reduce]
     if opset() >= since:
         wide = input.float() if is_float(input.dtype) and input.dtype.itemsize < 4 else runnable(input, "Max")
-        result = _lower.ScatterElements(wide, index, values.to(wide.dtype), axis=axis, reduction=reduction)
+        result = pure.ScatterElements(wide, index, values.to(wide.dtype), axis=axis, reduction=reduction)
         if reduce in ("amax", "amin") and is_float(wide.dtype) and wide.graph.guards:  # these pass over a NaN
             own, sent = (where(x.isnan(), x, 0) for x in (wide, values.to(wide.dtype)))
-            result = result - _lower.ScatterElements(own, index, sent, axis=axis, reduction="add")
+            result = result - pure.ScatterElements(own, index, sent, axis=axis, reduction="add")
         return tensor_of(result).to(input.dtype)
     # Older opsets have no such scatter, so each value is compared with each position that it could go to.
     size = input.size(axis)
-    hits = _lower.Gather(arange(size), index)[..., None] == arange(size)
+    hits = pure.Gather(arange(size), index)[..., None] == arange(size)
     spread = where(hits, values[..., None], convert(_neutral(reduce, input.dtype), input.dtype))
     if reduce in ("amax", "amin") and (index.size(axis) > 0) is not True:  # these need an element
         sizes = (*spread.shape[:axis], 1, *spread.shape[axis + 1 :])
@@ -148,7 +148,7 @@ def scatter_reduce(
 @new
 def bincount(input: Tensor, weights: Any = None, minlength: Any = 0) -> Tensor:
     index = index_vector(input).long()
-    size = _lower.Concat(index + 1, [minlength], axis=0).amax()
+    size = pure.Concat(index + 1, [minlength], axis=0).amax()
     values = 1 if weights is None else tensor_of(weights)
     if isinstance(values, Tensor):
         needs(values.numel() == index.size(0), "bincount's weights")

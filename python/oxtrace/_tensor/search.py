@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from oxtrace import _core, _lower
+from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, DTypeError
+from oxtrace._ops import pure
 from oxtrace._tensor.lowering import (
     arange,
     as_returned,
@@ -69,7 +70,7 @@ def topk(input: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: boo
     if len(count) == 1 and same(count[0], 0):  # TopK must pick something
         nothing = input.narrow(axis, 0, 0).clone()
         return ValuesAndIndices(nothing, nothing.long().clone())
-    values, indices = _lower.TopK(runnable(input, "TopK"), count, axis=axis, largest=int(largest))
+    values, indices = pure.TopK(runnable(input, "TopK"), count, axis=axis, largest=int(largest))
     return ValuesAndIndices(values.type_as(input), indices)
 
 
@@ -169,7 +170,7 @@ def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
 
 @as_returned
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    rows = _lower.NonZero(input.bool().atleast_1d())
+    rows = pure.NonZero(input.bool().atleast_1d())
     return rows.unbind() if as_tuple else rows.t()[:, : input.dim()]
 
 
@@ -190,7 +191,7 @@ def unique(
     else:
         if is_float(x.dtype):
             x = guarded(x, lambda: ~input.isnan(), "there is no NaN, for unique along a dim")
-        values, _, inverse, counts = _lower.Unique(x.flatten() if dim is None else x, axis=axis, _outputs=4)
+        values, _, inverse, counts = pure.Unique(x.flatten() if dim is None else x, axis=axis, _outputs=4)
     inverse = inverse.view(input.shape) if dim is None else inverse
     results = (values.to(input.dtype), *[inverse] * bool(return_inverse), *[counts] * bool(return_counts))
     return results if len(results) > 1 else results[0]

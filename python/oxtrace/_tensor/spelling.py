@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from oxtrace import _core
 from oxtrace._core import Tensor
-from oxtrace._errors import ArgumentError, DTypeError, ShapeError, TraceError, suggestion
+from oxtrace._errors import ArgumentError, DTypeError, ShapeError, suggestion
 from oxtrace._tensor import pointwise, search
 from oxtrace._tensor.lowering import is_float, same, tensor_of
 
@@ -85,17 +85,6 @@ def call_respelled(function: _core.Function, /, *args: Any, **given: Any) -> Any
 def call_on_own_tensor(function: _core.Function, first: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A view of what stands for a Tensor, such as a parameter, is a view of that very Tensor."""
     return function(tensor_of(first.__oxtrace_tensor__()), *args, **kwargs)
-
-
-def call_untraced(function: _core.Function, /, *args: Any, **keywords: Any) -> Any:
-    if function._is_method:
-        raise TraceError(
-            f"{function!r} needs an active trace, and this thread or task is in no "
-            "`with oxtrace.trace()` block"
-        )
-    from oxtrace._constants import call_function
-
-    return call_function(function, *args, **keywords)
 
 
 def signature(function: _core.Function) -> inspect.Signature:

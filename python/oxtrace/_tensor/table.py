@@ -8,8 +8,8 @@ from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._tensor import (
     factories,
-    habits,
     indexing,
+    placement,
     pointwise,
     products,
     reductions,
@@ -19,7 +19,7 @@ from oxtrace._tensor import (
 )
 from oxtrace._tensor.lowering import FUNCTIONS
 
-_REGISTERED = (factories, habits, indexing, pointwise, products, reductions, scatter, search, shapes)
+_REGISTERED = (factories, placement, indexing, pointwise, products, reductions, scatter, search, shapes)
 
 _SYNONYMS = {
     "abs": "absolute",
@@ -96,7 +96,7 @@ def _spell() -> tuple[dict[str, _core.Function], dict[str, _core.Function]]:
 
 
 TOP_LEVEL, METHODS = _spell()
-_CPU = habits.device()
+_CPU = placement.device()
 
 
 _OTHER_ATTRIBUTES: dict[str, Any] = {
@@ -111,9 +111,9 @@ _OTHER_ATTRIBUTES: dict[str, Any] = {
     "is_sparse": False,
     "requires_grad": property(lambda _: False, lambda _, wanted: None),
     "itemsize": property(METHODS["element_size"]),
-    "new": lambda self, *args: habits.construct(self, *args),
-    "is_complex": lambda self: habits.is_complex(self),
-    "is_floating_point": lambda self: habits.is_floating_point(self),
+    "new": lambda self, *args: placement.construct(self, *args),
+    "is_complex": lambda self: placement.is_complex(self),
+    "is_floating_point": lambda self: placement.is_floating_point(self),
     "ndimension": Tensor.dim,
     "nelement": Tensor.numel,
     "__lshift__": METHODS["bitwise_left_shift"],

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from oxtrace._arrays import is_torch_tensor
 from oxtrace._core import Dim, Tensor, as_tensor
+from oxtrace._data.arrays import is_torch_tensor
 from oxtrace._errors import ArgumentError, BadValueError
 from oxtrace.nn._parameter import Buffer, Parameter
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from oxtrace import _callbacks
 from oxtrace._core import active_graph
 from oxtrace._errors import ArgumentError
 from oxtrace._graph import Graph
@@ -31,9 +32,7 @@ class Foreign(Module):
         graph = active_graph()
         if graph is None or not _is_torch_module(self.function):
             return self.function(*args, **kwargs)
-        from oxtrace.torch import wrap
-
-        return wrap(self.function, name=names_of(graph).path(self))(*args, **kwargs)
+        return _callbacks.wrap_torch(self.function, name=names_of(graph).path(self))(*args, **kwargs)
 
     def extra_repr(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)

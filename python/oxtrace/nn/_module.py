@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from oxtrace import _core, _eager
+from oxtrace import _core
+from oxtrace._compute import eager
 from oxtrace._core import active_graph, scope
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace._tensor.lowering import is_float
@@ -80,7 +81,7 @@ class Module(Members):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         graph = active_graph()
         if graph is None:
-            return _eager.call_traced(self, *args, **kwargs)
+            return eager.call_traced(self, *args, **kwargs)
         names = names_of(graph)
         outer = names.running
         path = names.running = names.path(self)

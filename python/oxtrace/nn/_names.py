@@ -11,9 +11,9 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._core import Tensor
-from oxtrace._strides import View, inverse
-from oxtrace.nn._storage import Present
-from oxtrace.nn._weight import Layout, Weight
+from oxtrace._data.strides import View, inverse
+from oxtrace._weights.layouts import Layout, Weight
+from oxtrace._weights.storage import Present
 
 if TYPE_CHECKING:
     from oxtrace._graph import Graph

@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from oxtrace import _core, _eager
-from oxtrace._arrays import as_array, is_torch_tensor
+from oxtrace import _core
+from oxtrace._compute import eager
+from oxtrace._compute.ndarray import TorchArray, basic_index, diagonal, unfold
 from oxtrace._core import Tensor, active_graph
+from oxtrace._data.arrays import as_array, is_torch_tensor
+from oxtrace._data.strides import View, dense, inverse
 from oxtrace._errors import ShapeError, TraceError
-from oxtrace._ndarray import TorchArray, basic_index, diagonal, unfold
-from oxtrace._strides import View, dense, inverse
 from oxtrace._tensor.lowering import is_float
+from oxtrace._weights.layouts import TRANSPOSED, Layout
+from oxtrace._weights.sources import Array, Unfilled, Values, part_of
+from oxtrace._weights.storage import Storage, storage_of
 from oxtrace.nn._names import names_of
-from oxtrace.nn._storage import Storage, storage_of
 from oxtrace.nn._tensor_like import TensorLike
-from oxtrace.nn._values import Array, Unfilled, Values, part_of
-from oxtrace.nn._weight import TRANSPOSED, Layout
 
 if TYPE_CHECKING:
     import weakref
@@ -278,7 +279,7 @@ class Parameter(TensorLike):
         return self
 
     def _update(self, change: Callable[[Tensor], Any]) -> Self:
-        return self._change(lambda array: _eager.call_traced(change, array))
+        return self._change(lambda array: eager.call_traced(change, array))
 
     def _reshape(self, name: str, /, *args: Any, **kwargs: Any) -> Self:
         self._check_settable(while_tracing=False)
@@ -297,8 +298,8 @@ class Parameter(TensorLike):
         if active_graph() is not None:
             return use(*before, self._tensor(None))
         if self._is_unfilled:  # as in an initialiser's `weight.data * 2`; only the types are known
-            return _eager.call_without_values(_unfilled_like, use, *before, self)
-        return _eager.call_traced(use, *before, self)
+            return eager.call_without_values(_unfilled_like, use, *before, self)
+        return eager.call_traced(use, *before, self)
 
     def __getstate__(self) -> tuple[Any, ...]:
         slots = {name: getattr(self, name) for name in ("_name", "_storage", "_view", "requires_grad")}

@@ -8,11 +8,11 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from oxtrace._data.strides import View
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
-from oxtrace._strides import View
+from oxtrace._weights.storage import Storage, storage_of
 from oxtrace.nn._names import join
 from oxtrace.nn._parameter import Parameter
-from oxtrace.nn._storage import Storage, storage_of
 
 if TYPE_CHECKING:
     from oxtrace.nn._module import Module
@@ -41,7 +41,7 @@ def state_of(module: Module) -> dict[str, Parameter]:
 
 def load_safetensors(path: str | bytes | os.PathLike[str]) -> dict[str, Parameter]:
     """The tensors of a safetensors file, index or folder, to pick from or rename. None is read yet."""
-    from oxtrace.nn._safetensors import read_checkpoint
+    from oxtrace._weights.safetensors import read_checkpoint
 
     return {key: Parameter(values) for key, values in read_checkpoint(path).items()}
 

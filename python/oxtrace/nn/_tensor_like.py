@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from oxtrace._compute.ndarray import RESHAPES_IN_PLACE
 from oxtrace._core import Tensor
-from oxtrace._ndarray import RESHAPES_IN_PLACE
 
 _Method: TypeAlias = Callable[..., Any]
 

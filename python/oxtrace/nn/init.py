@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from oxtrace._compute.ndarray import TorchArray
 from oxtrace._errors import ArgumentError, BadValueError
-from oxtrace._ndarray import TorchArray
 from oxtrace.nn._parameter import Parameter
 
 

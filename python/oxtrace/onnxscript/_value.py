@@ -12,7 +12,7 @@ import onnx_ir as ir
 import onnxscript
 
 from oxtrace import _core
-from oxtrace._arrays import is_torch_tensor
+from oxtrace._data.arrays import is_torch_tensor
 from oxtrace._errors import TraceError
 from oxtrace.onnxscript._nodes import plain
 

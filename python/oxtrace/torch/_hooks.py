@@ -18,16 +18,18 @@ from oxtrace._core import map_operands
 from oxtrace._errors import TraceError
 from oxtrace._graph import Graph
 from oxtrace._patches import Decorator, Patch, Shared, applied, copy_of, decorating
-from oxtrace.torch import _encoder, _journal, _private
-from oxtrace.torch._builtins import remove_shadows, shadow_for
-from oxtrace.torch._dispatch import no_gradients
-from oxtrace.torch._node import operand
-from oxtrace.torch._numbers import SYMBOLIC
-from oxtrace.torch._path import current, current_pass, current_run, users_line
-from oxtrace.torch._ports import ModuleView, call_port
-from oxtrace.torch._replay import Replay, is_placeholder
-from oxtrace.torch._run import Run
-from oxtrace.torch._traced import Call, Traced, torch_dtype
+from oxtrace.torch import _private
+from oxtrace.torch.checking.replay import Replay, is_placeholder
+from oxtrace.torch.lowerings import encoder
+from oxtrace.torch.lowerings.dispatch import no_gradients
+from oxtrace.torch.proxies.numbers import SYMBOLIC
+from oxtrace.torch.proxies.path import current, current_pass, current_run, users_line
+from oxtrace.torch.proxies.sym_node import operand
+from oxtrace.torch.proxies.traced import Call, Traced, torch_dtype
+from oxtrace.torch.tracing import journal
+from oxtrace.torch.tracing.builtins import remove_shadows, shadow_for
+from oxtrace.torch.tracing.ports import ModuleView, call_port
+from oxtrace.torch.tracing.symbolic_pass import Run
 
 
 def _call_script_module(run: Run | Replay, module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -247,16 +249,16 @@ def _patches() -> list[Patch]:
         *_private.COND.gets(_cond),
         *_private.WHILE_LOOP.gets(_while_loop),
         *_private.VMAP.gets(_vmap),
-        (torch.nn.TransformerEncoder, "forward", _encoder.forward),
+        (torch.nn.TransformerEncoder, "forward", encoder.forward),
         (torch.nn.Parameter, "__new__", _new_parameter),
         (Graph, "output", _declare_output),
     ]
     return [
         *(decorating(owner, name, _while_tracing(replacement)) for owner, name, replacement in replacements),
-        *(decorating(_Module, name, _journal.noting_others) for name in _SETTERS),
-        decorating(torch.utils.hooks.RemovableHandle, "remove", _journal.noting_others),
+        *(decorating(_Module, name, journal.noting_others) for name in _SETTERS),
+        decorating(torch.utils.hooks.RemovableHandle, "remove", journal.noting_others),
         Patch(type(torch.autograd.Variable), "__call__", _new_variable),
-        Patch(_Module, "__getattribute__", _journal.get_attribute),
+        Patch(_Module, "__getattribute__", journal.get_attribute),
         # So that torch's functions also take the Tensors that wrapped code closes over, or makes with `op`.
         Patch(_core.Tensor, "__torch_function__", classmethod(_announce)),
     ]

@@ -1,4 +1,4 @@
-"""Everything that we need of torch and that is not public. tests/test_torch_hooks.py pins each item.
+"""Everything that we need of torch and that is not public. tests/adapters/test_torch_hooks.py pins each item.
 
 A later torch may lack any of these hooks, so each is looked up by `_hook`, and raises only when it is used.
 """

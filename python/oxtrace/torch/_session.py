@@ -15,23 +15,24 @@ from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import ShapeError, TraceError
 from oxtrace._graph import Graph
-from oxtrace.torch import _hooks, _private, _registry
-from oxtrace.torch._builtins import shadow_for
-from oxtrace.torch._check import Checker
-from oxtrace.torch._effects import leave_effects
-from oxtrace.torch._explore import Explorer, tentatively
-from oxtrace.torch._journal import Journal
-from oxtrace.torch._names import Names, modules_of
-from oxtrace.torch._numbers import SYMBOLIC
-from oxtrace.torch._objects import Snapshot
-from oxtrace.torch._path import LIBRARIES, OURS, Answer, Question, as_current, call_wrapped
-from oxtrace.torch._random import Seeded
-from oxtrace.torch._replay import Diverged, Replay, is_placeholder
-from oxtrace.torch._run import Run
-from oxtrace.torch._same import Outcome
-from oxtrace.torch._suspicion import sizes_to_try
-from oxtrace.torch._traced import Traced
-from oxtrace.torch._witness import Witness
+from oxtrace.torch import _hooks, _private
+from oxtrace.torch.branches.effects import leave_effects
+from oxtrace.torch.branches.equivalence import Outcome
+from oxtrace.torch.branches.explore import Explorer, tentatively
+from oxtrace.torch.checking.lowering_check import Checker
+from oxtrace.torch.checking.replay import Diverged, Replay, is_placeholder
+from oxtrace.torch.checking.witness import Witness
+from oxtrace.torch.lowerings import registry
+from oxtrace.torch.proxies.numbers import SYMBOLIC
+from oxtrace.torch.proxies.objects import Snapshot
+from oxtrace.torch.proxies.path import LIBRARIES, OURS, Answer, Question, as_current, call_wrapped
+from oxtrace.torch.proxies.traced import Traced
+from oxtrace.torch.tracing.builtins import shadow_for
+from oxtrace.torch.tracing.draws import Seeded
+from oxtrace.torch.tracing.journal import Journal
+from oxtrace.torch.tracing.paths import Names, modules_of
+from oxtrace.torch.tracing.suspicion import sizes_to_try
+from oxtrace.torch.tracing.symbolic_pass import Run
 
 if TYPE_CHECKING:
     from oxtrace.torch._wrap import Wrapped
@@ -66,8 +67,8 @@ class Session:
     def __init__(self, wrapped: Wrapped, graph: Graph, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.wrapped, self.function, self.graph = wrapped, wrapped.function, graph
         self.names = Names(graph)
-        self.lowerings = _registry.registered | wrapped.replacements
-        self.aten_stems = _registry.aten_stems(self.lowerings)
+        self.lowerings = registry.registered | wrapped.replacements
+        self.aten_stems = registry.aten_stems(self.lowerings)
         self.checker = Checker(wrapped.report) if wrapped.report is not None else None
         keywords = {key: _argument(value) for key, value in kwargs.items()}
         # A method's object is an argument like any other.

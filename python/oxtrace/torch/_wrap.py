@@ -11,12 +11,12 @@ import torch
 
 from oxtrace import _core
 from oxtrace._errors import ArgumentError, BadValueError, TraceError, suggestion
-from oxtrace.torch import _registry
-from oxtrace.torch._check import LoweringReport
-from oxtrace.torch._names import modules_of
-from oxtrace.torch._path import current
-from oxtrace.torch._ports import call_port
 from oxtrace.torch._session import Session
+from oxtrace.torch.checking.lowering_check import LoweringReport
+from oxtrace.torch.lowerings import registry
+from oxtrace.torch.proxies.path import current
+from oxtrace.torch.tracing.paths import modules_of
+from oxtrace.torch.tracing.ports import call_port
 
 
 def _replacements(function: Any, replace: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
@@ -28,7 +28,7 @@ def _replacements(function: Any, replace: Mapping[Any, Callable[..., Any]]) -> d
         if isinstance(replacement, torch.nn.Module):
             replacement = Wrapped(replacement, key if isinstance(key, str) and "*" not in key else None)
         if not isinstance(key, str):
-            found[_registry.key_for(key)] = replacement
+            found[registry.key_for(key)] = replacement
             continue
         modules = modules or {
             path: module

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 import oxtrace
-from oxtrace import _eager, _lower
+from oxtrace._compute import eager
 from oxtrace._core import Tensor, active_graph
 from oxtrace._errors import BadValueError, ShapeError, TraceError
+from oxtrace._ops import pure
 from oxtrace._tensor.lowering import tensor_of
 from oxtrace.nn._arguments import AnyFunction, Operand, Sizes, checked
 from oxtrace.nn._parameter import Parameter
@@ -20,7 +21,7 @@ from oxtrace.nn._parameter import Parameter
 if TYPE_CHECKING:
     from oxtrace import op as op
 else:
-    op = _lower  # records equal nodes once
+    op = pure  # records equal nodes once
 
 _R = TypeVar("_R")
 HIGHEST_RANK = 64
@@ -39,7 +40,7 @@ def lowering(function: AnyFunction) -> AnyFunction:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if active_graph() is None:
-            return _eager.call_traced(call, *args, **kwargs)
+            return eager.call_traced(call, *args, **kwargs)
         if args and type(args[0]) is not Tensor:
             args = (_own_tensor(args[0]), *args[1:])
         elif not args and first in kwargs:

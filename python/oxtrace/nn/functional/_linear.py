@@ -7,9 +7,9 @@ from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError
 from oxtrace._tensor.lowering import guarded, needs, tensor_of
+from oxtrace._weights.layouts import TRANSPOSED
 from oxtrace.nn._arguments import Operand, Size, Sizes
 from oxtrace.nn._parameter import in_layout
-from oxtrace.nn._weight import TRANSPOSED
 from oxtrace.nn.functional._common import (
     lowering,
     one_of,

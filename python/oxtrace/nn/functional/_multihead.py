@@ -10,9 +10,9 @@ import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
 from oxtrace._tensor.lowering import differ, tensor_of
+from oxtrace._weights.layouts import TRANSPOSED
 from oxtrace.nn._arguments import Operand
 from oxtrace.nn._parameter import in_layout
-from oxtrace.nn._weight import TRANSPOSED
 from oxtrace.nn.functional._attention import as_bias, attention_weights, scaled_dot_product_attention
 from oxtrace.nn.functional._common import (
     at_least,

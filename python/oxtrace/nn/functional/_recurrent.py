@@ -9,9 +9,9 @@ import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ShapeError
 from oxtrace._tensor.lowering import differ, same, tensor_of
+from oxtrace._weights.layouts import GRU, LSTM, RNN
 from oxtrace.nn._arguments import Operand, Operands
 from oxtrace.nn._parameter import in_layout
-from oxtrace.nn._weight import GRU, LSTM, RNN
 from oxtrace.nn.functional._common import (
     at_least,
     lowering,

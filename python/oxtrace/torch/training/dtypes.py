@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from onnx_ir import DataType
 
-from oxtrace.torch._arrays import as_torch
+from oxtrace.torch._from_numpy import as_torch
 
 _COMPUTED = "float32 float64 float16 bfloat16 int8 uint8 int16 int32 int64 bool"
 _ONLY_STORED = "uint16 uint32 uint64 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz"

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from oxtrace import _core
-from oxtrace._call import retraced
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
-from oxtrace._graph import Graph
-from oxtrace._load import load
-from oxtrace._weights import layout_of, provider_of, weight_ids
+from oxtrace._graph import Graph, load
+from oxtrace._ops.call import retraced
+from oxtrace._weights.state_dict import layout_of, provider_of, weight_ids
 from oxtrace.torch import _private
 from oxtrace.torch.training import weights
 from oxtrace.torch.training.compiler import compiled

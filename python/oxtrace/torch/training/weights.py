@@ -13,7 +13,7 @@ import onnx_ir as ir
 from oxtrace import _core
 from oxtrace._graph import Graph
 from oxtrace._tensor.lowering import is_float
-from oxtrace._weights import weight_ids
+from oxtrace._weights.state_dict import weight_ids
 
 # The first inputs of these are data or weights; the rest are statistics, sizes or other settings.
 _LEADING_WEIGHTS = {"BatchNormalization": 3, "LSTM": 4, "GRU": 4, "RNN": 4, "Range": 0}

@@ -1,0 +1,164 @@
+// Nests of tuples, lists and dicts, taken apart into their leaves and put together again. None is an empty
+// nest. Each walk reads a copy of a nest's items, because the Python code that it calls could change them.
+#include "py/data/nest.h"
+
+static bool is_sequence(PyObject *tree) {
+    return PyTuple_Check(tree) || PyList_Check(tree);
+}
+
+static bool is_leaf(PyObject *tree) {
+    return !is_sequence(tree) && !PyDict_Check(tree) && tree != Py_None;
+}
+
+// A new list. On success the walk is one level deeper, until `leave`.
+static PyObject *enter(PyObject *nest) {
+    PyObject *items = nest == Py_None     ? PyList_New(0)
+                      : is_sequence(nest) ? PySequence_List(nest)
+                                          : PyMapping_Values(nest);
+    if (items && Py_EnterRecursiveCall(" in a nest"))
+        Py_CLEAR(items);
+    return items;
+}
+
+static void leave(PyObject *items) {
+    Py_LeaveRecursiveCall();
+    Py_DECREF(items);
+}
+
+typedef PyObject *mapper(PyObject *context, PyObject *tree);
+
+static PyObject *with_items(PyObject *nest, PyObject *items) {
+    if (nest == Py_None || PyList_CheckExact(nest))
+        return Py_NewRef(nest == Py_None ? nest : items);
+    if (PyTuple_CheckExact(nest))
+        return PyList_AsTuple(items);
+    if (!PyDict_CheckExact(nest))
+        return oxpy_call_python("with_items", (PyObject *[]){nest, items}, 2, NULL);
+    PyObject *dict = PyDict_New();
+    PyObject *key;
+    for (Py_ssize_t i = 0, at = 0; dict && i < PyList_GET_SIZE(items) && PyDict_Next(nest, &at, &key, NULL);
+         i++)
+        if (PyDict_SetItem(dict, key, PyList_GET_ITEM(items, i)) < 0)
+            Py_CLEAR(dict);
+    return dict;
+}
+
+static PyObject *map_items(mapper *map, PyObject *context, PyObject *nest) {
+    PyObject *items = enter(nest);
+    if (!items)
+        return NULL;
+    bool ok = true;
+    for (Py_ssize_t i = 0; ok && i < PyList_GET_SIZE(items); i++) {
+        PyObject *item = map(context, PyList_GET_ITEM(items, i));
+        ok = item && PyList_SetItem(items, i, item) == 0;
+    }
+    PyObject *mapped = ok ? with_items(nest, items) : NULL;
+    leave(items);
+    return mapped;
+}
+
+static PyObject *call_on_leaves(PyObject *function, PyObject *tree) {
+    return is_leaf(tree) ? PyObject_CallOneArg(function, tree) : map_items(call_on_leaves, function, tree);
+}
+
+// map_leaves(function, tree)
+static PyObject *map_leaves(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return oxpy_expect_arguments(count, 2) && oxpy_check_nest(args[1]) ? call_on_leaves(args[0], args[1])
+                                                                       : NULL;
+}
+
+static bool is_atom(PyObject *object) {
+    return object == Py_None || PyLong_CheckExact(object) || PyFloat_CheckExact(object) ||
+           PyBool_Check(object) || PyUnicode_CheckExact(object) || object == Py_Ellipsis;
+}
+
+// The arguments of a call as a nest: a slice has three items, and Python's numbers and strings are passed
+// over.
+static PyObject *map_argument(PyObject *function, PyObject *value) {
+    if (is_atom(value))
+        return Py_NewRef(value);
+    if (PySlice_Check(value)) {
+        const PySliceObject *slice = (PySliceObject *)value;
+        PyObject *start = map_argument(function, slice->start);
+        PyObject *stop = start ? map_argument(function, slice->stop) : NULL;
+        PyObject *step = stop ? map_argument(function, slice->step) : NULL;
+        PyObject *mapped = step ? PySlice_New(start, stop, step) : NULL;
+        Py_XDECREF(start);
+        Py_XDECREF(stop);
+        Py_XDECREF(step);
+        return mapped;
+    }
+    if (!is_sequence(value) && !PyDict_CheckExact(value))
+        return PyObject_CallOneArg(function, value);
+    return map_items(map_argument, function, value);
+}
+
+// map_operands(value, function)
+static PyObject *map_operands(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return oxpy_expect_arguments(count, 2) ? map_argument(args[1], args[0]) : NULL;
+}
+
+static PyObject *take_leaves(PyObject *iterator, PyObject *tree) {
+    if (!is_leaf(tree))
+        return map_items(take_leaves, iterator, tree);
+    PyObject *next = PyIter_Next(iterator);
+    if (!next && !PyErr_Occurred())
+        PyErr_SetString(oxpy.errors[OX_E_TRACE], "a list or dict grew while its tensors were being traced");
+    return next;
+}
+
+// with_leaves(tree, leaves)
+static PyObject *with_leaves(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    PyObject *iterator =
+        oxpy_expect_arguments(count, 2) && oxpy_check_nest(args[0]) ? PyObject_GetIter(args[1]) : NULL;
+    PyObject *tree = iterator ? take_leaves(iterator, args[0]) : NULL;
+    Py_XDECREF(iterator);
+    return tree;
+}
+
+// The items of `tree` in the order of `model`'s; None if the two are not nests of one kind.
+static PyObject *items_like(PyObject *model, PyObject *tree) {
+    if (PyDict_Check(model) && PyDict_Check(tree))
+        return oxpy_call_python("values_like", (PyObject *[]){model, tree}, 2, NULL);
+    return is_sequence(model) && is_sequence(tree) ? PySequence_List(tree) : Py_NewRef(Py_None);
+}
+
+// Appends the leaves of `tree`. Returns whether it is nested as `model` is, or -1 on failure.
+static int collect(PyObject *model, PyObject *tree, PyObject *found) {
+    if (is_leaf(model) || is_leaf(tree))
+        return !is_leaf(model) || !is_leaf(tree) ? 0 : PyList_Append(found, tree) < 0 ? -1 : 1;
+    PyObject *models = enter(model);
+    if (!models)
+        return -1;
+    PyObject *items = model == tree ? Py_NewRef(models) : items_like(model, tree);
+    int is_like = !items ? -1 : PyList_Check(items) && PyList_GET_SIZE(items) == PyList_GET_SIZE(models);
+    for (Py_ssize_t i = 0; is_like == 1 && i < PyList_GET_SIZE(items); i++)
+        is_like = collect(PyList_GET_ITEM(models, i), PyList_GET_ITEM(items, i), found);
+    Py_XDECREF(items);
+    leave(models);
+    return is_like;
+}
+
+static PyObject *collected(PyObject *model, PyObject *tree) {
+    PyObject *found = oxpy_check_nest(tree) ? PyList_New(0) : NULL;
+    int is_like = found ? collect(model, tree, found) : -1;
+    if (is_like != 1)
+        Py_XSETREF(found, is_like ? NULL : Py_NewRef(Py_None));
+    return found;
+}
+
+// leaves(tree)
+static PyObject *leaves(PyObject *Py_UNUSED(module), PyObject *tree) {
+    return collected(tree, tree);
+}
+
+// leaves_like(model, tree)
+static PyObject *leaves_like(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return oxpy_expect_arguments(count, 2) ? collected(args[0], args[1]) : NULL;
+}
+
+PyMethodDef oxpy_tree_functions[] = {
+    {"leaves", leaves, METH_O, NULL},      OXPY_FAST("leaves_like", leaves_like),
+    OXPY_FAST("map_leaves", map_leaves),   OXPY_FAST("map_operands", map_operands),
+    OXPY_FAST("with_leaves", with_leaves), {0},
+};

@@ -1,0 +1,278 @@
+// Which tensors would share memory in PyTorch, and what an in-place write then does to each of them.
+//
+// A view refers straight to the tensor that owns the memory. A write goes to that owner, and a view notices
+// on its next use that the owner's value has changed. Where only the layout of real memory could tell an
+// alias from a copy, the tensor is a suspect: a write to it or to its part of the base makes the other
+// unusable.
+#include "py/tensor/tensor.h"
+
+enum { MOST_WRITES_COMPARED = 64 };
+
+typedef struct oxpy_write {
+    const struct oxpy_write *earlier;
+    ox_part_of_base part;
+    bool is_lost; // it went to a suspect, so the base's value does not show it
+} oxpy_write;
+
+static ox_id fail_stale(ox_graph *g, const oxpy_tensor *tensor) {
+    return ox_fail(
+        &g->error, OX_E_TRACE,
+        "in PyTorch, a %s tensor may share memory with one that was changed in place, through `reshape`, "
+        "`flatten`, `contiguous` or `unfold`, if only where a symbolic size is 1; add `.clone()` after that "
+        "call, use `.view()` for an alias, or declare oxtrace.Dim(name, min=2)",
+        ox_type_text(g, oxpy_tensor_type(tensor)));
+}
+
+static oxpy_tensor *owner_of(oxpy_tensor *tensor) {
+    return tensor->alias == OXPY_VIEW ? tensor->base : tensor;
+}
+
+static ox_part_of_base part_of(const oxpy_tensor *tensor) {
+    return tensor->base ? (ox_part_of_base){tensor->chain, tensor->origin} : (ox_part_of_base){0};
+}
+
+static bool is_stale(ox_graph *g, oxpy_tensor *tensor) {
+    const oxpy_tensor *owner = owner_of(tensor);
+    bool is_suspect = owner->alias == OXPY_SUSPECT;
+    if (!is_suspect && owner->alias != OXPY_LOST)
+        return false;
+    const oxpy_write *write = is_suspect ? owner->base->writes : owner->writes;
+    for (int count = 0; write != (is_suspect ? owner->writes : NULL); write = write->earlier)
+        if (++count > MOST_WRITES_COMPARED ||
+            ((is_suspect || write->is_lost) &&
+             ox_tensor_may_overlap(g, write->part, part_of(is_suspect ? owner : tensor))))
+            return true;
+    return false;
+}
+
+// Notes a change to a tensor's part of its base, or to an owner.
+static bool note_write(const oxpy_tensor *tensor, oxpy_tensor *owner) {
+    oxpy_write *write = ox_arena_array(&tensor->graph->g.arena, oxpy_write, 1);
+    if (!write)
+        return false;
+    *write = (oxpy_write){owner->writes, part_of(tensor), tensor->alias == OXPY_SUSPECT};
+    owner->writes = write;
+    return true;
+}
+
+ox_id oxpy_alias_value(oxpy_graph *graph, oxpy_tensor *tensor) {
+    ox_graph *g = &graph->g;
+    if (tensor->graph != graph)
+        return oxpy_fail_foreign(graph, tensor->graph, "tensor");
+    const oxpy_tensor *owner = owner_of(tensor);
+    if (is_stale(g, tensor))
+        return fail_stale(g, tensor);
+    // What was replayed inside a body, or by a call that failed, is gone again.
+    if (owner == tensor || (tensor->seen == owner->value && ox_value_is_visible(g, tensor->value)))
+        return tensor->value;
+    if (graph->stage != OXPY_RECORDING) // `contiguous` and `item` get here without one
+        return ox_fail(&g->error, OX_E_TRACE,
+                       "a view of a tensor that has changed since needs an active trace");
+    ox_id value = ox_tensor_replay(g, tensor->chain, tensor->origin, owner->value);
+    if (value) {
+        tensor->value = value;
+        tensor->seen = owner->value;
+    }
+    return value;
+}
+
+static PyObject *wrap_view(oxpy_graph *graph, ox_id value, oxpy_tensor *parent, uint8_t layout) {
+    bool is_nested = parent->alias == OXPY_VIEW;
+    ox_id chain = value;
+    if (is_nested)
+        chain = ox_tensor_shorten(&graph->g, ox_tensor_replay(&graph->g, value, parent->value, parent->chain),
+                                  parent->origin);
+    oxpy_tensor *view = (oxpy_tensor *)oxpy_wrap(graph, ox_tensor_fold(&graph->g, value));
+    if (!view)
+        return NULL;
+    view->alias = OXPY_VIEW;
+    view->layout = layout > parent->layout ? layout : parent->layout;
+    view->base = (oxpy_tensor *)Py_NewRef(owner_of(parent));
+    view->base->view_count++;
+    view->seen = view->base->value;
+    view->chain = chain;
+    view->origin = is_nested ? parent->origin : parent->value;
+    return (PyObject *)view;
+}
+
+void oxpy_tensor_suspect(oxpy_tensor *tensor, oxpy_tensor *source) {
+    oxpy_tensor *owner = owner_of(source);
+    ox_part_of_base part = part_of(owner->alias == OXPY_SUSPECT ? owner : source);
+    tensor->alias = OXPY_SUSPECT;
+    tensor->base = (oxpy_tensor *)Py_NewRef(owner->alias == OXPY_SUSPECT ? owner->base : owner);
+    tensor->chain = part.view;
+    tensor->origin = part.base;
+    tensor->writes = tensor->base->writes;
+}
+
+static ox_proof shares_memory(oxpy_tensor *tensor, const ox_type *reshaped) {
+    if (tensor->layout == OXPY_CONTIGUOUS)
+        return OX_YES;
+    const oxpy_tensor *owner = owner_of(tensor);
+    if ((owner->layout != OXPY_CONTIGUOUS && !owner->strides) || (reshaped && reshaped->rank == OX_NO_RANK))
+        return OX_MAYBE;
+    ox_part_of_base part =
+        owner == tensor ? (ox_part_of_base){tensor->value, tensor->value} : part_of(tensor);
+    return ox_tensor_shares_memory(&tensor->graph->g, part, owner->strides, reshaped);
+}
+
+static PyObject *wrap_copy(oxpy_graph *graph, ox_id value, oxpy_tensor *source, ox_proof is_alias) {
+    PyObject *copy = oxpy_wrap(graph, ox_tensor_fold(&graph->g, value));
+    if (copy && is_alias == OX_MAYBE)
+        oxpy_tensor_suspect((oxpy_tensor *)copy, source);
+    return copy;
+}
+
+PyObject *oxpy_tensor_contiguous(oxpy_graph *graph, PyObject *tensor) {
+    ox_id value = oxpy_tensor_value(graph, (oxpy_tensor *)tensor);
+    if (!value || !ox_check_visible(&graph->g, value))
+        return NULL;
+    ox_proof is_alias = shares_memory((oxpy_tensor *)tensor, NULL);
+    return is_alias == OX_YES ? Py_NewRef(tensor) : wrap_copy(graph, value, (oxpy_tensor *)tensor, is_alias);
+}
+
+static bool is_permuted(PyObject *object) {
+    if (object && (PyTuple_CheckExact(object) || PyList_CheckExact(object)) &&
+        PySequence_Fast_GET_SIZE(object))
+        object = PySequence_Fast_GET_ITEM(object, 0);
+    return object && oxpy_is_tensor(object) && ((oxpy_tensor *)object)->layout == OXPY_PERMUTED;
+}
+
+PyObject *oxpy_wrap_result(oxpy_graph *graph, ox_id value, ox_relation relation, PyObject *const *args,
+                           size_t count) {
+    if (!value || graph->g.error.status || !ox_check_visible(&graph->g, value))
+        return NULL;
+    oxpy_tensor *first = count && args[0] && oxpy_is_tensor(args[0]) ? (oxpy_tensor *)args[0] : NULL;
+    if (first && (relation == OX_GIVES_CAST || relation == OX_GIVES_FLATTENED) && value == first->value)
+        return Py_NewRef(first);
+    if (first && relation >= OX_GIVES_RESHAPED && value != first->value) {
+        ox_proof is_alias = shares_memory(first, ox_type_of(&graph->g, value));
+        if (is_alias != OX_YES)
+            return wrap_copy(graph, value, first, is_alias);
+    }
+    if (first && relation >= OX_GIVES_VIEW)
+        return wrap_view(graph, value, first,
+                         relation == OX_GIVES_PERMUTED ? OXPY_PERMUTED
+                         : relation == OX_GIVES_PART   ? OXPY_STRIDED
+                                                       : OXPY_CONTIGUOUS);
+    oxpy_tensor *result = (oxpy_tensor *)oxpy_wrap(graph, ox_tensor_fold(&graph->g, value));
+    for (size_t i = 0; result && relation != OX_GIVES_NEW && i < count; i++)
+        if (is_permuted(args[i]) && oxpy_tensor_type(result)->rank != 1)
+            result->layout = OXPY_PERMUTED;
+    return (PyObject *)result;
+}
+
+static bool may_change(const oxpy_tensor *tensor) {
+    ox_graph *g = &tensor->graph->g;
+    if (tensor->is_parameter || (tensor->alias == OXPY_SUSPECT && tensor->base->is_parameter))
+        return ox_fail(
+            &g->error, OX_E_TRACE,
+            "a weight or an array cannot be changed in place, nor can a view of it; a model keeps no "
+            "state between runs, so change a `.clone()`, and pass state through inputs and outputs");
+    return !g->error.status && ox_check_visible(g, tensor->value) &&
+           (tensor->body == g->body ||
+            ox_fail(
+                &g->error, OX_E_TRACE,
+                "a branch, loop or function body cannot change a tensor from outside it in place; change a "
+                "`.clone()`, and return that"));
+}
+
+bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value) {
+    ox_graph *g = &tensor->graph->g;
+    oxpy_tensor *owner = owner_of(tensor);
+    if (!value || !may_change(owner) || !ox_check_visible(g, value))
+        return false;
+    ox_id whole = value;
+    if (owner != tensor) {
+        ox_id view = ox_tensor_replay(g, tensor->chain, tensor->origin, owner->value);
+        whole = ox_tensor_fold(g, ox_tensor_write_back(g, view, owner->value, value));
+        if (!whole)
+            return false;
+    }
+    if (OX_UNLIKELY(tensor->graph->on_nodes) && !oxpy_compute_nodes(tensor->graph))
+        return false;
+    if (owner->alias == OXPY_SUSPECT && whole != owner->value) {
+        if (!note_write(owner, owner->base))
+            return false;
+        owner->base->alias = OXPY_LOST;
+        owner->alias = OXPY_OWNER;
+        owner->writes = NULL;
+        Py_CLEAR(owner->base);
+    } else if (whole != owner->value && !note_write(tensor, owner)) {
+        return false;
+    }
+    tensor->value = value;
+    owner->value = whole;
+    if (owner != tensor)
+        tensor->seen = whole;
+    return true;
+}
+
+bool oxpy_tensor_become(oxpy_tensor *tensor, const oxpy_tensor *view) {
+    if (!may_change(tensor))
+        return false;
+    if (view->alias != OXPY_VIEW || view->base != owner_of(tensor) || tensor->view_count > 1)
+        return ox_fail(
+            &tensor->graph->g.error, OX_E_TRACE,
+            "the shape of a tensor that has views cannot change in place; use the method without `_`");
+    if (!tensor->base && !note_write(tensor, tensor)) // its suspects' parts are those of another shape
+        return false;
+    bool is_dense = view->layout == OXPY_CONTIGUOUS;
+    tensor->layout = tensor->alias == OXPY_VIEW || is_dense ? view->layout : OXPY_PERMUTED;
+    tensor->value = view->value;
+    tensor->strides = NULL;
+    if (tensor->alias == OXPY_VIEW)
+        tensor->chain = view->chain;
+    return true;
+}
+
+// in_memory(tensor, strides or None if contiguous, is_parameter): its value as a new owner with that layout.
+static PyObject *in_memory(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    oxpy_call call;
+    if (!oxpy_expect_arguments(count, 3) || !oxpy_begin(&call, "Making a view"))
+        return NULL;
+    oxpy_tensor *tensor = (oxpy_tensor *)oxpy_wrap(call.graph, oxpy_value(call.graph, args[0]));
+    int rank = tensor && args[1] != Py_None ? oxpy_tensor_type(tensor)->rank : 0;
+    int64_t *strides = rank > 0 ? ox_arena_array(&call.g->arena, int64_t, rank) : NULL;
+    int64_t least = INT64_MAX;
+    for (int i = 0; strides && i < rank && !PyErr_Occurred(); i++) {
+        PyObject *item = PyTuple_GetItem(args[1], i);
+        strides[i] = item ? PyLong_AsLongLong(item) : 0;
+        if (strides[i] <= 0 || oxpy_tensor_type(tensor)->dims[i] == 1)
+            continue;
+        tensor->layout = strides[i] > least ? OXPY_PERMUTED : tensor->layout;
+        least = strides[i];
+    }
+    if (tensor) {
+        tensor->strides = strides;
+        tensor->layout = strides && !tensor->layout ? OXPY_STRIDED : tensor->layout;
+        tensor->is_parameter = args[2] == Py_True;
+    }
+    if (PyErr_Occurred())
+        Py_CLEAR(tensor);
+    return oxpy_end(&call, (PyObject *)tensor);
+}
+
+// place_in_memory(tensor): (whether its axes may be in any order in PyTorch's memory; and if it surely is a
+// view of its `memory_owner`, its offset and strides there, or else None).
+static PyObject *place_in_memory(PyObject *Py_UNUSED(module), PyObject *object) {
+    if (!oxpy_is_tensor(object))
+        return PyErr_Format(PyExc_TypeError, "expected a Tensor");
+    oxpy_tensor *tensor = (oxpy_tensor *)object;
+    const oxpy_tensor *owner = owner_of(tensor);
+    PyObject *is_permuted = tensor->layout == OXPY_PERMUTED ? Py_True : Py_False;
+    ox_place place;
+    if (owner == tensor || owner->base || (owner->layout && !owner->strides) ||
+        !ox_tensor_locate(&tensor->graph->g, part_of(tensor), owner->strides, &place))
+        return PyTuple_Pack(2, is_permuted, Py_None);
+    PyObject *strides = PyList_New(0);
+    for (int i = 0; strides && i < oxpy_tensor_type(tensor)->rank; i++)
+        oxpy_append(&strides, PyLong_FromLongLong(place.strides[i]));
+    return strides ? Py_BuildValue("O(LN)", is_permuted, (long long)place.offset, strides) : NULL;
+}
+
+PyMethodDef oxpy_alias_functions[] = {
+    OXPY_FAST("in_memory", in_memory),
+    {"place_in_memory", place_in_memory, METH_O, NULL},
+    {0},
+};

@@ -1,0 +1,220 @@
+// Arithmetic on Dims, and their comparisons.
+#include "py/tensor/dim.h"
+
+static bool is_dim(PyObject *object) {
+    return Py_IS_TYPE(object, oxpy.dim_type);
+}
+
+static bool is_size(PyObject *object) {
+    return is_dim(object) || PyLong_Check(object) || PyArray_IsScalar(object, Integer);
+}
+
+static bool read_size(oxpy_graph *graph, PyObject *object, ox_sym *sym) {
+    if (is_dim(object)) {
+        *sym = oxpy_import_dim(graph, (oxpy_dim *)object);
+        return !graph->g.error.status;
+    }
+    Py_ssize_t number = PyNumber_AsSsize_t(object, oxpy.errors[OX_E_SHAPE]);
+    *sym = ox_sym_of(number);
+    return number != -1 || !PyErr_Occurred();
+}
+
+// Begins a call on the graph in which two sizes, one of them a Dim, can meet.
+static bool begin_pair(oxpy_call *call, PyObject *a, PyObject *b, bool may_mix_traces) {
+    oxpy_graph *first = ((oxpy_dim *)(is_dim(a) ? a : b))->graph;
+    oxpy_graph *second = ((oxpy_dim *)(is_dim(b) ? b : a))->graph;
+    if (first == second || (first->stage == OXPY_DIMS_ONLY) != (second->stage == OXPY_DIMS_ONLY)) {
+        *call = oxpy_begin_on(first->stage == OXPY_DIMS_ONLY ? second : first);
+        return true;
+    }
+    if (first->stage != OXPY_DIMS_ONLY && !may_mix_traces) {
+        oxpy_fail_foreign(first, second, "Dim");
+        oxpy_raise(&first->g.error);
+        return false;
+    }
+    oxpy_graph *neutral = oxpy_graph_new(oxpy.graph_type, OX_NEWEST_OPSET, OXPY_DIMS_ONLY);
+    if (!neutral)
+        return false;
+    *call = oxpy_begin_on(neutral);
+    Py_DECREF(neutral);
+    return true;
+}
+
+typedef ox_sym sym_operation(ox_syms *syms, ox_sym a, ox_sym b);
+
+static PyObject *combine(sym_operation *operation, PyObject *a, PyObject *b) {
+    oxpy_call call;
+    ox_sym left;
+    ox_sym right;
+    if (!begin_pair(&call, a, b, false))
+        return NULL;
+    if (!read_size(call.graph, a, &left) || !read_size(call.graph, b, &right))
+        return oxpy_end(&call, NULL);
+    if (right == 0 && (operation == ox_sym_floordiv || operation == ox_sym_mod))
+        return oxpy_end(&call, PyErr_Format(PyExc_ZeroDivisionError, "%R divided by zero", a));
+    return oxpy_end(&call, oxpy_wrap_sym(call.graph, operation(&call.g->syms, left, right)));
+}
+
+static PyObject *as_tensor(PyObject *object) {
+    oxpy_call call;
+    if (!is_dim(object))
+        return Py_NewRef(object);
+    if (!oxpy_begin(&call, "Arithmetic that makes a tensor of a Dim"))
+        return NULL;
+    return oxpy_end(&call, oxpy_wrap(call.graph, oxpy_value(call.graph, object)));
+}
+
+// What is not a whole number is computed at run time, as a tensor. `operation` may be NULL.
+static PyObject *arithmetic(sym_operation *operation, binaryfunc on_tensors, PyObject *a, PyObject *b) {
+    PyObject *other = is_dim(a) ? b : a;
+    if (operation && is_size(other))
+        return combine(operation, a, b);
+    if (!is_size(other) && !PyFloat_Check(other) && !PyArray_IsScalar(other, Floating) &&
+        !PyArray_Check(other))
+        Py_RETURN_NOTIMPLEMENTED;
+    PyObject *tensor = as_tensor(is_dim(a) ? a : b);
+    PyObject *result = !tensor ? NULL : is_dim(a) ? on_tensors(tensor, b) : on_tensors(a, tensor);
+    Py_XDECREF(tensor);
+    return result;
+}
+
+#define OPERATOR(name, operation, on_tensors)           \
+    PyObject *name(PyObject *a, PyObject *b) {          \
+        return arithmetic(operation, on_tensors, a, b); \
+    }
+OPERATOR(oxpy_dim_add, ox_sym_add, PyNumber_Add)
+OPERATOR(oxpy_dim_subtract, ox_sym_sub, PyNumber_Subtract)
+OPERATOR(oxpy_dim_multiply, ox_sym_mul, PyNumber_Multiply)
+OPERATOR(oxpy_dim_floor_divide, ox_sym_floordiv, PyNumber_FloorDivide)
+OPERATOR(oxpy_dim_remainder, ox_sym_mod, PyNumber_Remainder)
+OPERATOR(oxpy_dim_true_divide, NULL, PyNumber_TrueDivide)
+
+static ox_sym sym_power(ox_syms *syms, ox_sym base, ox_sym exponent) {
+    ox_sym power = 1;
+    for (; exponent > 0 && power != OX_UNKNOWN; exponent--)
+        power = ox_sym_mul(syms, power, base);
+    return power;
+}
+
+static PyObject *tensor_power(PyObject *a, PyObject *b) {
+    return PyNumber_Power(a, b, Py_None);
+}
+
+PyObject *oxpy_dim_power(PyObject *a, PyObject *b, PyObject *modulus) {
+    if (modulus != Py_None)
+        Py_RETURN_NOTIMPLEMENTED;
+    int overflow;
+    long exponent = PyLong_Check(b) ? PyLong_AsLongAndOverflow(b, &overflow) : 0;
+    if (exponent >= 0)
+        return arithmetic(PyLong_Check(b) && exponent < 64 ? sym_power : NULL, tensor_power, a, b);
+    PyObject *real = PyNumber_Float(b); // as in Python, a negative power of a whole number is a float
+    PyObject *result = real ? arithmetic(NULL, tensor_power, a, real) : NULL;
+    Py_XDECREF(real);
+    return result;
+}
+
+PyObject *oxpy_dim_divmod(PyObject *a, PyObject *b) {
+    PyObject *quotient = PyNumber_FloorDivide(a, b);
+    return quotient ? Py_BuildValue("NN", quotient, PyNumber_Remainder(a, b)) : NULL;
+}
+
+PyObject *oxpy_dim_negative(oxpy_dim *self) {
+    oxpy_call call = oxpy_begin_on(self->graph);
+    return oxpy_end(&call, oxpy_wrap_sym(call.graph, ox_sym_sub(&call.g->syms, 0, self->sym)));
+}
+
+PyObject *oxpy_dim_absolute(oxpy_dim *self) {
+    oxpy_call call = oxpy_begin_on(self->graph);
+    ox_syms *syms = &call.g->syms;
+    return oxpy_end(&call,
+                    oxpy_wrap_sym(call.graph, ox_sym_max(syms, self->sym, ox_sym_sub(syms, 0, self->sym))));
+}
+
+static ox_proof prove(ox_syms *syms, ox_sym a, ox_sym b, int relation) {
+    switch (relation) {
+    case Py_LT: return ox_sym_less(syms, a, b);
+    case Py_LE: return ox_sym_at_most(syms, a, b);
+    case Py_GT: return ox_sym_less(syms, b, a);
+    case Py_GE: return ox_sym_at_most(syms, b, a);
+    default: break;
+    }
+    ox_proof equal = ox_sym_equal(syms, a, b);
+    return relation == Py_EQ || equal == OX_MAYBE ? equal : equal == OX_YES ? OX_NO : OX_YES;
+}
+
+PyObject *oxpy_dim_compare(PyObject *self, PyObject *other, int relation) {
+    static const char *const signs[] = {
+        [Py_LT] = "<", [Py_LE] = "<=", [Py_EQ] = "==", [Py_NE] = "!=", [Py_GT] = ">", [Py_GE] = ">="};
+    ox_proof proof = OX_MAYBE;
+    if (is_size(other)) {
+        oxpy_call call;
+        ox_sym left;
+        ox_sym right;
+        if (!begin_pair(&call, self, other, true))
+            return NULL;
+        bool ok = read_size(call.graph, self, &left) && read_size(call.graph, other, &right);
+        proof = ok ? prove(&call.g->syms, left, right, relation) : OX_MAYBE;
+        PyObject *answer = oxpy_end(&call, ok ? PyBool_FromLong(proof == OX_YES) : NULL);
+        if (!answer || proof != OX_MAYBE)
+            return answer;
+        Py_DECREF(answer);
+    } else if (!PyFloat_Check(other) && !PyArray_IsScalar(other, Floating) && !PyArray_Check(other)) {
+        Py_RETURN_NOTIMPLEMENTED;
+    }
+    PyObject *args[] = {self, PyUnicode_FromString(signs[relation]), other};
+    PyObject *condition = args[1] ? oxpy_call_python("Condition", args, 3, NULL) : NULL;
+    Py_XDECREF(args[1]);
+    return condition;
+}
+
+static PyObject *extreme(sym_operation *operation, int relation, PyObject *const *args, Py_ssize_t count) {
+    if (!oxpy_expect_arguments(count, 2))
+        return NULL;
+    if (!is_dim(args[0]) && !is_dim(args[1])) {
+        int second_wins = PyObject_RichCompareBool(args[1], args[0], relation);
+        return second_wins < 0 ? NULL : Py_NewRef(args[second_wins]);
+    }
+    if (!is_size(args[0]) || !is_size(args[1]))
+        return PyErr_Format(oxpy.errors[OX_E_DTYPE], "expected ints or Dims, not %R and %R", args[0],
+                            args[1]);
+    return combine(operation, args[0], args[1]);
+}
+
+static PyObject *sym_min(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return extreme(ox_sym_min, Py_LT, args, count);
+}
+
+static PyObject *sym_max(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return extreme(ox_sym_max, Py_GT, args, count);
+}
+
+static ox_sym number_for(void *context, ox_sym symbol) {
+    PyObject *const *args = context;
+    PyObject *dim = PyErr_Occurred() ? NULL : oxpy_wrap_sym(((oxpy_dim *)args[0])->graph, symbol);
+    PyObject *number = dim ? PyObject_CallOneArg(args[1], dim) : NULL;
+    int64_t value = number ? PyLong_AsLongLong(number) : 0;
+    Py_XDECREF(dim);
+    Py_XDECREF(number);
+    return PyErr_Occurred() ? OX_UNKNOWN : ox_sym_of(value);
+}
+
+// evaluate(dim, function): its value, where the function gives an int for each of its symbols.
+static PyObject *evaluate(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    if (!oxpy_expect_arguments(count, 2))
+        return NULL;
+    if (!is_dim(args[0]))
+        return PyErr_Format(oxpy.errors[OX_E_DTYPE], "expected a Dim, not %R", args[0]);
+    const oxpy_dim *dim = (oxpy_dim *)args[0];
+    oxpy_call call = oxpy_begin_on(dim->graph);
+    ox_sym value = ox_sym_substitute(&call.g->syms, &call.g->syms, dim->sym, number_for, (void *)args);
+    if (!ox_sym_is_const(value) && !PyErr_Occurred())
+        PyErr_SetString(PyExc_ArithmeticError, "a size overflows, or is divided by zero");
+    return oxpy_end(&call, PyErr_Occurred() ? NULL : PyLong_FromLongLong(value));
+}
+
+PyMethodDef oxpy_dim_functions[] = {
+    {"evaluate", OXPY_METHOD(evaluate), METH_FASTCALL, NULL},
+    {"sym_min", OXPY_METHOD(sym_min), METH_FASTCALL, "sym_min(a, b, /)\n--\n\nThe smaller of two sizes."},
+    {"sym_max", OXPY_METHOD(sym_max), METH_FASTCALL, "sym_max(a, b, /)\n--\n\nThe larger of two sizes."},
+    {0},
+};

@@ -1,0 +1,282 @@
+"""Calls outside any trace. Each is traced alone and computed at once, so it means what it does inside."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oxtrace import _core
+from oxtrace._compute import engine, steps
+from oxtrace._compute.ndarray import Array, TorchArray
+from oxtrace._compute.run import owned, run
+from oxtrace._data.arrays import is_torch_tensor
+from oxtrace._data.feeds import conform, escaped, native_array
+from oxtrace._data.strides import View, dense, flattened, in_order, inverse, view_of
+from oxtrace._errors import TraceError
+from oxtrace._ops.base_graph import DEFAULT_OPSET, BaseGraph
+from oxtrace._tree import with_items
+from oxtrace._types import Value, ValueType
+
+# Up to this size an array is traced as a constant, so that its contents can decide shapes.
+_LARGEST_CONSTANT = 2048
+_PLAIN = frozenset({int, float, bool, str, type(None)})
+_READS_SEQUENCE = frozenset(
+    {"SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength", "SequenceMap", "ConcatFromSequence"}
+)
+
+
+class _Sequence(list[Value]):
+    """A result that is an ONNX sequence. It goes back into an op as one, even if it is empty."""
+
+    dtype: Any = None
+
+
+def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same tuples, lists, dicts, slices and dataclasses, with the function applied to all else."""
+    kind = type(tree)
+    if kind in _PLAIN:
+        return tree
+    if isinstance(tree, tuple | list) and kind is not _Sequence:
+        return with_items(tree, [_mapped(function, item) for item in tree])
+    if kind is slice:
+        return slice(*_mapped(function, (tree.start, tree.stop, tree.step)))
+    if isinstance(tree, dict):
+        return with_items(tree, [_mapped(function, item) for item in tree.values()])
+    if hasattr(kind, "__dataclass_fields__"):
+        fields = {name: getattr(tree, name) for name in kind.__dataclass_fields__ if hasattr(tree, name)}
+        changed = {name: new for name, old in fields.items() if (new := _mapped(function, old)) is not old}
+        tree = copy.copy(tree) if changed else tree
+        for name, item in changed.items():
+            object.__setattr__(tree, name, item)
+        return tree
+    return function(tree)
+
+
+def _as_kind(value: Value, kind: type[Array]) -> Value:
+    return value.view(kind) if isinstance(value, np.ndarray) else value
+
+
+class _StandIn(NamedTuple):
+    original: Any
+    array: NDArray[Any]
+    tensor: _core.Tensor
+    value: int  # that the tensor began with
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """For a copy that would be an alias in PyTorch, so that a write to it is not lost."""
+    array.flags.writeable = False
+    return array
+
+
+def _shareable(entry: _StandIn) -> Any:
+    """The argument as a result, unless it was converted, or is torch's, whose memory may move."""
+    if isinstance(entry.original, Array):
+        return entry.original
+    is_itself = isinstance(entry.original, np.ndarray) and entry.original.dtype == entry.array.dtype
+    return entry.original.view(TorchArray) if is_itself else None
+
+
+def _part_of(whole: Any, place: View) -> Any:
+    """A view of a parameter or of an array. None if there can be none."""
+    if hasattr(type(whole), "__oxtrace_tensor__"):
+        return whole._alias(place._replace(offset=whole._view.offset + place.offset))
+    if whole is None or whole.dtype.kind == "O" or (view := view_of(whole)) is None:
+        return None
+    flat, view = flattened(np.asarray(whole), view)
+    part = place.of(flat, -view.offset).view(TorchArray)
+    if isinstance(whole, TorchArray):
+        part._placeholder = whole._placeholder
+    return part
+
+
+def _laid_out_like(result: Any, operands: list[Any]) -> Any:
+    """PyTorch gives an elementwise result the order in memory that its first operand of that shape has."""
+    first = next((operand for operand in operands if operand.shape == result.shape), None)
+    view = view_of(first) if isinstance(first, np.ndarray) else getattr(first, "_view", None)
+    if view is None:
+        return result
+    if isinstance(result, np.ndarray):
+        return in_order(result, view.order).view(TorchArray)
+    return result._alias(dense(view.permuted(view.order).shape).permuted(inverse(view.order)))
+
+
+class _Call:
+    """The trace of one call, and the arrays behind its stand-ins."""
+
+    def __init__(self, opset: int) -> None:
+        self.graph = BaseGraph("eager", opset)
+        vars(self.graph)["_is_for_one_call"] = True
+        self.known: dict[int, Value] = {}
+        self.stand_ins: dict[int, _StandIn] = {}  # by the original's id
+        self.operands: list[Any] = []  # the arrays and parameters among the arguments, in order
+
+    def stand_in(self, value: Any) -> Any:
+        if hasattr(type(value), "__oxtrace_tensor__"):
+            self.operands += [value] * hasattr(type(value), "_alias")
+            return value.__oxtrace_tensor__()
+        if not isinstance(value, np.ndarray) and not is_torch_tensor(value):
+            if isinstance(value, _core.Tensor):
+                raise escaped(value)
+            return self.sequence(value) if type(value) is _Sequence else value
+        if id(value) not in self.stand_ins:
+            self.operands.append(array := native_array(value))
+            if array.nbytes <= _LARGEST_CONSTANT:
+                tensor = _core.as_tensor(array, None)
+            else:
+                tensor = self.graph._input(f"input.{len(self.stand_ins)}", array.dtype, array.shape)
+            if not array.flags.c_contiguous and (view := view_of(array)):
+                tensor = _core.in_memory(tensor, view.strides, False)
+            self.known[_core.value_id(tensor)] = array
+            self.stand_ins[id(value)] = _StandIn(value, array, tensor, _core.value_id(tensor))
+        return self.stand_ins[id(value)].tensor
+
+    def sequence(self, items: list[Any]) -> _core.Tensor:
+        dtype = native_array(items[0]).dtype if items else getattr(items, "dtype", None) or np.float32
+        declared = ValueType.sequence(ValueType.tensor(dtype))
+        tensor = self.graph._input(f"sequence.{len(self.known)}", declared, None)
+        self.known[_core.value_id(tensor)] = conform(items, tensor.value_type)
+        return tensor
+
+    def compute(self, tensors: list[_core.Tensor], kind: type[Array]) -> list[Value]:
+        for tensor in tensors:
+            if tensor.graph is not self.graph:
+                raise escaped(tensor)
+        wanted = list(map(_core.value_id, tensors))
+        results = steps.compute_checked(self.graph, wanted, self.known, engine.settings)
+        taken = list(self.known.values())
+        for tensor, result in zip(tensors, results, strict=True):
+            result = owned(result, taken)
+            if isinstance(result, list):
+                result = _Sequence(result)
+                result.dtype = tensor.dtype
+            taken.append(result)
+        return [_as_kind(result, kind) for result in taken[len(self.known) :]]
+
+    def trace(self, function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, list[_core.Tensor]]:
+        """The function's result, and the tensors in it."""
+        tensors: list[_core.Tensor] = []
+
+        def collect(leaf: Any) -> Any:
+            if hasattr(type(leaf), "__oxtrace_tensor__"):
+                leaf = leaf.__oxtrace_tensor__()
+            elif isinstance(leaf, _core.Dim):
+                leaf = _core.as_tensor(leaf, None)
+            if isinstance(leaf, _core.Tensor):
+                if leaf.graph is not self.graph:
+                    raise escaped(leaf)
+                tensors.append(leaf)
+            return leaf
+
+        with self.graph:
+            result = _mapped(
+                collect, function(*_mapped(self.stand_in, args), **_mapped(self.stand_in, kwargs))
+            )
+            for entry in self.stand_ins.values():
+                _core.as_tensor(entry.tensor, None)  # raises if a write may or may not have reached it
+        return result, tensors
+
+    def _write_back(self, entry: _StandIn, values: Any) -> None:
+        target = entry.original if isinstance(entry.original, np.ndarray) else entry.array
+        if values.shape != target.shape:
+            raise TraceError("outside a trace, the shape of an array cannot change in place")
+        if view := view_of(target):
+            view.check_distinct()
+        np.asarray(target)[...] = values
+
+    def finish(self, tensors: list[_core.Tensor], compute: Callable[[list[_core.Tensor]], list[Any]]) -> Any:
+        """The result for each tensor, by id.
+
+        As in PyTorch, a write in place reaches the argument, and a view shares the memory of its base.
+        """
+        names = vars(self.graph).get("_names")
+        weights = {id(entry.tensor): entry.parameter for entry in names.weights.values()} if names else {}
+        given = {id(entry.tensor): entry for entry in self.stand_ins.values()}
+        results = weights | {key: _shareable(entry) for key, entry in given.items()}
+        changed = [entry.tensor for entry in given.values() if _core.value_id(entry.tensor) != entry.value]
+        outside, returned = set(results), set(map(id, tensors))
+        wanted, inner_views, permuted = [], [], []
+        for tensor in tensors:
+            owner, (is_permuted, found) = _core.memory_owner(tensor), _core.place_in_memory(tensor)
+            place = View(found[0], tensor.shape, tuple(found[1])) if found else None
+            if place and id(owner) in outside:
+                results[id(tensor)] = _part_of(results[id(owner)], place)
+            if results.get(id(tensor)) is None:
+                wanted.append((tensor, id(owner) in outside))
+                if place and id(owner) in returned - outside:
+                    inner_views.append((tensor, owner, place))
+                elif is_permuted and owner is tensor:
+                    permuted.append(tensor)
+        arrays = compute([*(tensor for tensor, _ in wanted), *changed])
+        for tensor, array in zip(changed, arrays[len(wanted) :], strict=True):
+            self._write_back(given[id(tensor)], array)
+        for (tensor, would_share), array in zip(wanted, arrays, strict=False):
+            results[id(tensor)] = _read_only(array) if would_share and isinstance(array, Array) else array
+        for tensor in permuted:
+            results[id(tensor)] = _laid_out_like(results[id(tensor)], [*self.operands, *weights.values()])
+        for tensor, owner, place in inner_views:
+            if (part := _part_of(results[id(owner)], place)) is not None:
+                results[id(tensor)] = part
+        return results
+
+
+def _in_fitting_opset(attempt: Callable[[int], Any]) -> Any:
+    """A trace's default opset comes first, and the newest only for what that one lacks."""
+    try:
+        return attempt(DEFAULT_OPSET)
+    except TraceError as error:
+        if not error._needs_newer_opset:
+            raise
+    return attempt(_core.NEWEST_OPSET)
+
+
+def call_op(op: _core.Op, /, *inputs: Any, **attributes: Any) -> Any:
+    def attempt(opset: int) -> Any:
+        call = _Call(opset)
+        with call.graph:
+            operands = inputs
+            if inputs and type(inputs[0]) in (list, tuple) and op.__name__ in _READS_SEQUENCE:
+                operands = _Sequence(inputs[0]), *inputs[1:]
+            results = op(*_mapped(call.stand_in, operands), **attributes)
+        if isinstance(results, tuple):
+            return tuple(call.compute(list(results), Array))
+        return call.compute([results], Array)[0]
+
+    for value in attributes.values():
+        if isinstance(value, _core.Tensor):
+            raise escaped(value)
+    return attempt(op.version) if op.version and not op.domain else _in_fitting_opset(attempt)
+
+
+def call_graph(graph: BaseGraph, arguments: tuple[Any, ...]) -> Any:
+    pairs = zip(_core.parameters(graph), arguments, strict=True)
+    feeds = {name: value for (name, _, _), value in pairs if value is not None}
+    by_name = run(graph, feeds, engine.settings)
+    results = tuple(_as_kind(by_name[name], Array) for name in _core.output_names(graph))
+    return results[0] if len(results) == 1 else results
+
+
+def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Traces the function on stand-ins for the arrays in its arguments, and computes its results."""
+
+    def attempt(opset: int) -> Any:
+        call = _Call(opset)
+        result, tensors = call.trace(function, args, kwargs)
+        arrays = call.finish(tensors, lambda wanted: call.compute(wanted, TorchArray))
+        return _mapped(lambda leaf: arrays.get(id(leaf), leaf), result)
+
+    return _in_fitting_opset(attempt)
+
+
+def call_without_values(
+    stand_in: Callable[[_core.Tensor], Any], function: Callable[..., Any], *args: Any
+) -> Any:
+    """The same on unfilled parameters: views are views, and `stand_in` gives what would be computed."""
+    call = _Call(_core.NEWEST_OPSET)
+    result, tensors = call.trace(function, args, {})
+    results = call.finish(tensors, lambda wanted: list(map(stand_in, wanted)))
+    return _mapped(lambda leaf: results.get(id(leaf), leaf), result)

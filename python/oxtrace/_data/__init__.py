@@ -1,0 +1,1 @@
+"""Arrays and dtypes that come from outside."""

@@ -1,0 +1,1 @@
+"""A graph as text, as a table and as a picture."""

@@ -1,0 +1,1 @@
+"""Loading and saving, and models as onnx_ir has them."""

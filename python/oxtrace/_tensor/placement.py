@@ -1,0 +1,249 @@
+"""PyTorch's vocabulary for dtypes, devices and gradients. Only dtypes mean anything to a graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oxtrace import _core
+from oxtrace._core import Tensor
+from oxtrace._errors import ArgumentError, BadValueError, DTypeError, TraceError
+from oxtrace._tensor.lowering import as_returned, convert, elementwise, is_float, new, view
+
+TENSOR_KINDS = {
+    "BFloat16Tensor": "bfloat16",
+    "BoolTensor": "bool",
+    "ByteTensor": "uint8",
+    "CharTensor": "int8",
+    "DoubleTensor": "float64",
+    "FloatTensor": "float32",
+    "HalfTensor": "float16",
+    "IntTensor": "int32",
+    "LongTensor": "int64",
+    "ShortTensor": "int16",
+}
+
+
+class device:
+    """Accepted wherever PyTorch takes a device, and ignored: the runtime decides where a graph runs."""
+
+    def __init__(self, type: Any = "cpu", index: int | None = None) -> None:
+        self.type, _, number = str(type).partition(":")
+        self.index = int(number) if number else index
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+
+class no_grad:
+    """A context manager and a decorator that does nothing, since a trace has no gradients."""
+
+    def __new__(cls, mode: Any = True, **options: Any) -> Any:
+        return mode if callable(mode) else super().__new__(cls)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+
+def autocast(device_type: str, dtype: Any = None, enabled: bool = True) -> Any:
+    """Only `enabled=False` is accepted."""
+    if enabled:
+        raise BadValueError("a trace has no automatic mixed precision; cast with `.to(dtype)`")
+    return no_grad()
+
+
+class finfo:
+    """The limits of a float dtype, as Python numbers."""
+
+    def __init__(self, dtype: Any = np.float32) -> None:
+        self.dtype = _core.as_dtype(dtype)
+        if not is_float(self.dtype):
+            raise DTypeError(f"finfo takes a float dtype, not {self.dtype}; use iinfo")
+        if self.dtype.isbuiltin == 1:
+            limits: Any = np.finfo(self.dtype)
+        else:
+            import ml_dtypes
+
+            limits = ml_dtypes.finfo(self.dtype)  # type: ignore[no-untyped-call]
+        self.bits = int(limits.bits)
+        self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
+        self.tiny = self.smallest_normal = float(limits.smallest_normal)
+        self.resolution = float(limits.resolution)
+
+
+def iinfo(dtype: Any) -> np.iinfo[Any]:
+    """The limits of an integer dtype."""
+    return np.iinfo(_core.as_dtype(dtype))
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, Tensor | np.ndarray) or (
+        hasattr(type(value), "__oxtrace_tensor__") and hasattr(value, "shape")
+    )
+
+
+def is_floating_point(input: Any) -> bool:
+    return is_float(_core.as_dtype(input.dtype))
+
+
+def is_complex(input: Any) -> bool:
+    return _core.as_dtype(input.dtype).kind == "c"
+
+
+def get_default_dtype() -> np.dtype[np.float32]:
+    return np.dtype(np.float32)
+
+
+def is_grad_enabled() -> bool:
+    return False
+
+
+def is_autocast_enabled(device_type: str | None = None) -> bool:
+    return False
+
+
+def numel(input: Any) -> Any:
+    return functools.reduce(lambda count, size: count * size, input.shape, 1)
+
+
+@as_returned
+def result_type(tensor: Any, other: Any) -> np.dtype[Any]:
+    return _core.result_type(tensor, other)
+
+
+@as_returned
+def promote_types(type1: Any, type2: Any) -> np.dtype[Any]:
+    return _core.result_type(convert([0], type1), convert([0], type2))
+
+
+@as_returned
+def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """Without a dtype, gives PyTorch's old name of the tensor's."""
+    if dtype is None:
+        kind = next((kind for kind, name in TENSOR_KINDS.items() if name == input.dtype.name), None)
+        return f"torch.{kind}" if kind else input.dtype.name
+    if isinstance(dtype, str):
+        dtype = TENSOR_KINDS.get(dtype.rpartition(".")[2], dtype)
+    if dtype is Tensor:
+        dtype = np.float32
+    return input.to(dtype.dtype if isinstance(dtype, _TensorKind) else dtype)
+
+
+@elementwise
+def clone(input: Tensor) -> Tensor:
+    return input
+
+
+@view
+def detach(input: Tensor) -> Tensor:
+    return input[...] if input.shape is not None else _core.suspect(input, input)
+
+
+@as_returned
+def cpu(input: Tensor, *ignored: Any) -> Tensor:
+    return input
+
+
+@as_returned
+def is_contiguous(input: Tensor) -> bool:
+    return input.contiguous() is input
+
+
+@as_returned
+def element_size(input: Tensor) -> int:
+    return input.dtype.itemsize
+
+
+@as_returned
+def tolist(input: Tensor) -> Any:
+    """Elements are numbers or Dims. Raises unless all are known while tracing."""
+    elements = _core.followed_elements(input)
+    if elements is None or any(element is None for element in elements):
+        raise TraceError(
+            f"{input!r} has no elements until the model runs; keep it as a tensor, which also serves as "
+            "a shape, or use `.unbind()`"
+        )
+    nested = np.empty(len(elements), object)
+    for i, element in enumerate(elements):
+        nested[i] = element
+    return nested.reshape(input.shape).tolist()
+
+
+@new
+def fill(input: Tensor, value: Any) -> Tensor:
+    filled = input.clone()
+    filled[...] = value
+    return filled
+
+
+@as_returned
+def copy_(input: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+    input[...] = src
+    return input
+
+
+@as_returned
+def zero_(input: Tensor) -> Tensor:
+    return copy_(input, 0)
+
+
+def construct(kind: Any, /, *args: Any) -> Any:
+    """`Tensor(2, 3)`, `LongTensor([1, 2])` and `x.new(2, 3)`, PyTorch's old constructors."""
+    from oxtrace._tensor import namespace  # which holds this file's functions too
+
+    dtype = np.float32 if kind is Tensor else kind.dtype
+    if all(isinstance(size, int | _core.Dim) for size in args):
+        return namespace.empty(args or 0, dtype=dtype)
+    if len(args) != 1 or not isinstance(args[0], list | np.ndarray):
+        raise ArgumentError(
+            "PyTorch's old constructors take sizes, as in `x.new(*shape)`, or a list or an array"
+        )
+    return namespace.tensor(args[0], dtype)
+
+
+class _TensorKind(type):
+    _dtype: str
+    __call__ = construct
+
+    @property
+    def dtype(cls) -> np.dtype[Any]:
+        return _core.as_dtype(cls._dtype)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return is_tensor(value) and bool(value.dtype == cls.dtype)
+
+
+def tensor_kind(name: str, dtype: str) -> type:
+    return _TensorKind(name, (), {"_dtype": dtype, "__module__": "oxtrace"})
+
+
+class jit:
+    """The answers that make PyTorch code take its exportable path."""
+
+    is_tracing: Any = staticmethod(lambda: True)
+    is_scripting: Any = staticmethod(lambda: False)
+    export = ignore = script = script_if_tracing = unused = no_grad
+
+
+class compiler:
+    is_compiling: Any = jit.is_tracing
+    is_exporting: Any = jit.is_tracing
+    disable = no_grad

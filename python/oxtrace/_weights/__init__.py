@@ -1,0 +1,1 @@
+"""Weights: where their elements come from, how they are stored, and state dicts."""

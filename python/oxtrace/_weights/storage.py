@@ -1,0 +1,315 @@
+"""The flat memory behind a parameter and all its aliases, as in PyTorch.
+
+It is only allocated when it has to be. Until then it is some `Values`, such as a checkpoint's tensor or none
+at all, and a write to the whole of it only swaps those.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+from oxtrace import _core
+from oxtrace._compute.ndarray import Placeholder, TorchArray
+from oxtrace._data.arrays import as_array, is_torch_tensor
+from oxtrace._data.borrowed import PIECE_SIZE, Array, Borrowed, array_in
+from oxtrace._data.strides import View, dense, flattened, view_of
+from oxtrace._errors import DTypeError, TraceError
+from oxtrace._weights.sources import Owned, Unfilled, Values, Watched, part_of, sealed
+
+_MOST_READS = 16  # times its size; past that, reading in parts costs more than a copy would
+
+
+class _Patches:
+    """Writes to parts of unfilled values, which wait until they may cover something that is read."""
+
+    def __init__(self) -> None:
+        self.writes: list[tuple[View, Values | None]] = []  # None leaves the view unfilled again
+        self._count, self._start, self._stop = 0, math.inf, 0
+
+    def add(self, view: View, values: Values | None) -> None:
+        self.writes.append((view, values))
+        if values is not None and (span := view.span):
+            self._count += view.size
+            self._start, self._stop = min(self._start, span.start), max(self._stop, span.stop)
+
+    def may_cover(self, view: View) -> bool:
+        span = view.span
+        return (
+            self._count >= min(view.size, len(span)) and self._start <= span.start <= span.stop <= self._stop
+        )
+
+
+class Storage:
+    """Has either `_values` or `_memory`. In memory, `_written` tells which elements count, unless all do."""
+
+    _values: Values | None = None
+    _memory: Borrowed | None = None
+    _written: Array | None = None
+    _patches: _Patches | None = None
+    _released: tuple[weakref.ref[Array], int] | None = None  # memory that only others keep, and the offset
+    _placeholder: Placeholder | None = None  # of the array whose memory it is
+    _readers: list[tuple[weakref.ref[Values], View]] | None = None  # of values that were given out uncopied
+    _elements_read = 0
+    version = 0
+
+    def __init__(self, values: Values) -> None:
+        self._values, self.dtype, self.size = values, values.dtype, math.prod(values.shape)
+
+    @classmethod
+    def sharing(cls, array: Array, placeholder: Placeholder | None) -> tuple[Storage, View]:
+        """One that shares an array's memory. An array that cannot be written to is taken by value."""
+        dtype = _core.as_dtype(array.dtype)
+        if dtype.kind == "O":
+            raise DTypeError("a parameter or buffer holds numbers; declare strings with g.parameter")
+        view = view_of(array) if array.flags.writeable and array.dtype.isnative else None
+        if view is None:
+            is_unfilled = placeholder and placeholder.reason
+            return cls(Unfilled(array.shape, dtype) if is_unfilled else sealed(array)), dense(array.shape)
+        flat, view = flattened(array, view)
+        self = cls.__new__(cls)
+        self._memory, self.dtype, self.size = Borrowed(flat), dtype, flat.size
+        if placeholder is not None:
+            self._placeholder = placeholder
+            placeholder.watch(self._follow_array)
+            if placeholder.reason:
+                self._follow_array(is_filled=False)
+        return self, view
+
+    # ---- the memory
+
+    @property
+    def address(self) -> object:
+        """Equal for storages that begin at the same element."""
+        return self if self._memory is None else _core.address(self._flat())
+
+    def _release(self) -> None:
+        """Keeps the memory only for as long as someone else does."""
+        if (memory := self._memory) is not None and memory.can_be_held and self.size:
+            offset = _core.address(self._flat()) - _core.address(memory.owner)
+            self._released, self._memory = (weakref.ref(memory.owner), offset), None
+
+    def _reclaim(self) -> None:
+        if self._released and (owner := self._released[0]()) is not None:
+            self._memory = Borrowed(array_in(owner, self._released[1], (self.size,), None, self.dtype))
+        self._released = None
+
+    def _flat(self) -> Array:
+        assert self._memory is not None
+        try:
+            return self._memory.current()
+        except BufferError as error:
+            raise TraceError(f"a parameter has lost its values: {error}") from None
+
+    def _allocate(self, name: str) -> None:
+        if (values := self._values) is None:
+            return
+        self._reclaim()
+        if self._memory is None and isinstance(values, Unfilled):
+            self._memory = Borrowed(np.zeros(self.size, self.dtype))
+        elif self._memory is None:
+            self._memory = Borrowed(_core.copy_array(values.array(name)).reshape(-1))
+        self._written = np.zeros(self.size, bool) if isinstance(values, Unfilled) else None
+        patches, self._patches, self._values = self._patches, None, None
+        for view, patch in patches.writes if patches else ():
+            self._put(view, patch.array(name) if patch else None)
+
+    def _follow_array(self, is_filled: bool) -> None:
+        """The array whose memory it is was filled, or given random values."""
+        if not is_filled:
+            self.clear(dense((self.size,)))
+        elif self._memory or self._released:
+            self._allocate("")
+            self._written = None
+            self.version += 1
+
+    # ---- reading
+
+    def is_filled(self, view: View) -> bool:
+        if isinstance(self._values, Unfilled):
+            if not self._patches or not self._patches.may_cover(view):
+                return False
+            self._allocate("")
+        return self._written is None or bool(view.of(self._written).all())
+
+    def array(self, view: View, name: str) -> Array:
+        """The present values, to be read at once."""
+        if not self.is_filled(view):
+            return Unfilled(view.shape, self.dtype).array(name)
+        if self._values is not None and view.size < self.size:
+            self._elements_read += max(len(view.span), PIECE_SIZE // self.dtype.itemsize)
+            if self._elements_read > _MOST_READS * self.size:
+                self._allocate(name)
+        if self._values is not None:
+            return part_of(self._values, view).array(name)
+        try:
+            return Borrowed(view.of(self._flat())).lasting()
+        except BufferError as error:
+            raise TraceError(f"the parameter '{name}' has lost its values: {error}") from None
+
+    def values(self, view: View) -> Values:
+        """The present values, for good. Where there are none yet, they are the first that arrive."""
+        values: Values
+        if not self.is_filled(view):
+            values = Unfilled(view.shape, self.dtype)
+        elif self._values is not None:
+            return part_of(self._values, view)
+        elif not isinstance(values := sealed(view.of(self._flat())), Watched):
+            return values
+        readers = self._readers or []
+        if len(readers).bit_count() == 1:  # rarely enough that many readers cost no more than a few
+            readers = [pair for pair in readers if pair[0]() is not None]
+        readers.append((weakref.ref(values), view))
+        self._readers = readers
+        return values
+
+    def may_have_changed(self, view: View, values: Values) -> bool:
+        """Whether someone else has written to the memory. Large values tell that when they are read."""
+        if self._memory is None or type(values) is not Owned:
+            return False
+        return self.array(view, "").tobytes() != values.array("").tobytes()
+
+    # ---- writing
+
+    def _before_write(self) -> None:
+        """Whoever was given the present values without a copy gets one now."""
+        self.version += 1
+        waiting = []
+        for reference, view in self._readers or ():
+            if isinstance(reader := reference(), Watched):
+                reader.detach()
+            elif reader is not None:
+                waiting.append((reference, view))
+        self._readers = waiting
+
+    def _after_write(self) -> None:
+        readers, self._readers = self._readers or [], []
+        waiting = []
+        for reference, view in readers:
+            if isinstance(reader := reference(), Unfilled) and self.is_filled(view):
+                reader.filling = reader.filling or self.values(view)
+            elif reader is not None:
+                waiting.append((reference, view))
+        self._readers += waiting
+
+    def hand_over(self, view: View, other: Storage, other_view: View) -> None:
+        """Those who wait for the values of a view get the other's."""
+        if other_view.shape != view.shape or not self._readers or not other.is_filled(other_view):
+            return
+        for reference, awaited in self._readers:
+            if isinstance(reader := reference(), Unfilled) and awaited == view and not reader.filling:
+                reader.filling = other.values(other_view).astype(self.dtype)
+
+    def _put(self, view: View, array: Array | None) -> None:
+        if array is not None:
+            view.of(self._writable_flat())[...] = array
+        elif self._written is None:
+            self._written = np.ones(self.size, bool)
+        if self._written is not None:
+            view.of(self._written)[...] = array is not None
+
+    def _writable_flat(self) -> Array:
+        flat = self._flat()
+        if self._memory is not None and not self._memory.can_be_held:
+            sealed(flat[-1:])  # raises if a mapped file was cut short, where a write would crash
+        return flat
+
+    def is_whole(self, view: View) -> bool:
+        return view.size == self.size and view.is_contiguous
+
+    def write(self, view: View, values: Values, name: str) -> None:
+        """`values` have the view's shape and the storage's dtype."""
+        view.check_distinct()
+        self._before_write()
+        if is_whole := self.is_whole(view):
+            self._release()
+        self._reclaim()
+        if self._memory is None and is_whole:
+            self._values, self._written, self._patches, self._elements_read = values, None, None, 0
+        elif self._memory is None and isinstance(self._values, Unfilled):
+            self._patches = self._patches or _Patches()
+            self._patches.add(view, values)
+        else:
+            array = values.array(name)
+            self._allocate(name)
+            self._put(view, array)
+            if view.size == self.size and self._placeholder:
+                self._placeholder.note_write(self._flat())
+        if self._readers:
+            self._after_write()
+
+    def writable(self, view: View, name: str) -> Array:
+        """The memory of a filled view, to be changed at once."""
+        view.check_distinct()
+        self._allocate(name)
+        self._before_write()
+        return view.of(self._writable_flat())
+
+    def clear(self, view: View) -> None:
+        """Leaves these elements unfilled."""
+        if self._placeholder and not self._placeholder.reason:
+            self._placeholder.reason = "undrawn"
+        self.version += 1
+        if view.size == self.size == len(view.span):
+            self._release()
+            self._values, self._written, self._patches = Unfilled((self.size,), self.dtype), None, None
+        elif self._patches:
+            self._patches.add(view, None)
+        elif not isinstance(self._values, Unfilled):
+            self._allocate("")
+            self._put(view, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (self._copied(),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Storage:
+        if self._memory and self._memory.can_be_held:  # arrays and other storages may share it
+            return Storage.sharing(self._memory.copied(memo), copy.deepcopy(self._placeholder, memo))[0]
+        return Storage(self._copied())
+
+    def _copied(self) -> Values:
+        return self.copied(dense((self.size,)))
+
+    def copied(self, view: View) -> Values:
+        """Values that follow no later write, also not one by another owner of the memory."""
+        if not self.is_filled(view):
+            return Unfilled(view.shape, self.dtype)
+        return Owned(_core.copy_array(self.array(view, ""))) if self._values is None else self.values(view)
+
+
+class Present(Values):
+    """Whatever a view holds when it is read, for a call that computes at once."""
+
+    __slots__ = ("_storage", "_view")
+
+    def __init__(self, storage: Storage, view: View) -> None:
+        self._storage, self._view, self.dtype, self.shape = storage, view, storage.dtype, view.shape
+
+    def array(self, name: str) -> Array:
+        return self._storage.array(self._view, name)
+
+
+def storage_of(data: Any) -> tuple[Storage, View]:
+    """The memory of a parameter, an array or a torch tensor. Nothing is copied or read."""
+    if isinstance(data, Values):
+        return Storage(data), dense(data.shape)
+    if isinstance(storage := getattr(data, "_storage", None), Storage):
+        return storage, data._view
+    if isinstance(data, _core.Tensor):
+        raise TraceError(
+            f"a parameter or buffer outlives a trace, so it cannot hold {data!r}; give it an array, or keep "
+            "the tensor in a variable"
+        )
+    if is_torch_tensor(data) and data.is_meta:
+        return storage_of(Unfilled(tuple(data.shape), _core.as_dtype(data.dtype)))
+    return Storage.sharing(as_array(data), data._placeholder if isinstance(data, TorchArray) else None)
+
+
+def values_of(data: Any) -> Values:
+    """Its values as they are now. A large array is not copied."""
+    storage, view = storage_of(data)
+    return storage.values(view) if storage.is_filled(view) else Unfilled(view.shape, storage.dtype)

@@ -1,0 +1,1 @@
+"""Comparisons with plain torch: of a pass, of a lowering, and of a port."""

@@ -1,0 +1,1 @@
+"""What each of torch's functions and ops is recorded as."""

@@ -1,0 +1,1 @@
+"""The tensors and numbers that wrapped code gets in place of real ones."""

@@ -1,0 +1,215 @@
+"""Sizes, `.item()` results and comparisons as Python code sees them: torch's symbolic numbers."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from oxtrace import _core
+from oxtrace._core import Dim
+from oxtrace._errors import ArgumentError, TraceError
+from oxtrace.torch.proxies.formatting import is_only_shown
+from oxtrace.torch.proxies.path import LIBRARIES, OURS, Question, current, current_run, users_line
+from oxtrace.torch.proxies.sym_node import Node, operand
+
+_CACHE = type(functools.cache(abs))
+_ADDING = {"append", "add", "extend", "insert", "update", "setdefault"}
+_UFUNCS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow"}
+_UFUNCS |= {"floor_divide": "floordiv", "remainder": "mod", "minimum": "sym_min", "maximum": "sym_max"}
+_UFUNCS |= {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
+_UFUNCS |= {"greater": "gt", "greater_equal": "ge"}
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def node_of(number: Any) -> Node | None:
+    if isinstance(number, SYMBOLIC):
+        return number.node  # type: ignore[no-any-return]
+    if isinstance(number, np.generic):
+        number = number.item()
+    if isinstance(number, Dim):
+        return Node(int, number)
+    return next((Node(kind, kind(number)) for kind in (bool, int, float) if isinstance(number, kind)), None)
+
+
+def number_of(node: Node) -> Any:
+    return node.value if node.is_constant() else _CLASSES[node.kind](node)
+
+
+def note_text(what: str) -> None:
+    """Called by a `__repr__` or `__format__`, whose text is not what a real number or tensor would give."""
+    run, frame = current.get(), sys._getframe(2)
+    if run is None or run.depth or run is not run.run or frame.f_code.co_filename.startswith(OURS):
+        return
+    if not _ADDING.isdisjoint(frame.f_code.co_names):  # as in `keys.append(f"{n}")`
+        run.run.journal.suspicious.add(frame.f_code)
+    if not run.run.text_refusal and not is_only_shown(frame):
+        run.run.text_refusal = TraceError(
+            f"{users_line()} goes on with the text of {what}, which is not known until the model runs; "
+            "compare the number itself, or give the input a fixed size"
+        )
+
+
+def _binary(of_node: Callable[[Node, Node], Node], step: int = 1) -> Callable[..., Any]:
+    def apply(self: _Number, other: Any) -> Any:
+        node = node_of(other)
+        return NotImplemented if node is None else number_of(of_node(*(self.node, node)[::step]))
+
+    return apply
+
+
+def _both_ways(of_node: Callable[[Node, Node], Node]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _binary(of_node), _binary(of_node, -1)
+
+
+def _unary(of_node: Callable[[Node], Node]) -> Callable[..., Any]:
+    return lambda self: number_of(of_node(self.node))
+
+
+class _Number:
+    """The Python operators, without the sympy that torch's own import."""
+
+    node: Node
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        if node.kind is bool and (run := current.get()) is not None and run is run.run:
+            run.run.truths += [node] if run.depth <= (type(node.value) is not Question) else []
+
+    def __getattr__(self, name: str) -> Any:
+        is_pythons = not name.startswith("_") and hasattr(self.node.kind, name)
+        return getattr(self.node.int_(), name) if is_pythons else object.__getattribute__(self, name)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        nodes = list(map(node_of, operands))
+        if ufunc.__name__ in _UFUNCS and method == "__call__" and not options and all(nodes):
+            return number_of(getattr(Node, _UFUNCS[ufunc.__name__])(*nodes))
+        return getattr(ufunc, method)(
+            *(x.node.int_() if isinstance(x, _Number) else x for x in operands), **options
+        )
+
+    def __lshift__(self: Any, count: Any) -> Any:
+        return self * (1 << operator.index(count))
+
+    def __rshift__(self: Any, count: Any) -> Any:
+        return self // (1 << operator.index(count))
+
+    def __rlshift__(self, number: Any) -> Any:
+        return number << int(self)
+
+    def __rrshift__(self, number: Any) -> Any:
+        return number >> int(self)
+
+    def __xor__(self, other: Any) -> Any:
+        return self != other if self.node.kind is bool else int(self) ^ other
+
+    def __invert__(self: Any) -> Any:
+        return -1 - self
+
+    def __pos__(self: Any) -> Any:
+        return self + 0
+
+    def is_integer(self: Any) -> Any:
+        return self == self // 1
+
+    __rxor__ = __xor__
+
+    def __bool__(self) -> bool:
+        return self.node.bool_()
+
+    def __int__(self) -> int:
+        return int(self.node.bool_() if self.node.kind is bool else self.node.int_())
+
+    def __float__(self) -> float:
+        return float(self.node.bool_() if self.node.kind is bool else self.node.int_())
+
+    def __hash__(self) -> int:
+        if not isinstance(self.node.value, Dim):
+            return hash(float(self))
+        # Code may do without an lru_cache that refuses a size, as einops does. A table it needs.
+        frame = sys._getframe(1)
+        named = [*map(frame.f_globals.get, frame.f_code.co_names), *frame.f_locals.values()]
+        caches = [x for x in named if type(x) is _CACHE]
+        current_run().caches += caches
+        is_harmless = caches or "hash" in frame.f_code.co_names
+        if not caches:
+            current_run().journal.suspicious.add(frame.f_code)
+        raise (TypeError if is_harmless else ArgumentError)(
+            f"{users_line()} uses the size {self} as a key, but it is not known until the model runs; "
+            "compare it with ==, or give the input a fixed size"
+        )
+
+    def __abs__(self) -> Any:
+        return number_of(self.node.arithmetic("max", self.node.neg()))
+
+    def __round__(self, digits: None = None) -> Any:
+        return number_of(self.node.rounded("round")) if digits is None else round(float(self), digits)
+
+    def __divmod__(self: Any, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __repr__(self) -> str:
+        note_text(self.node.str())
+        return str(self.node.str())
+
+    def __format__(self, specification: str) -> str:
+        note_text(self.node.str())
+        return str(self.node.str())
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """To `isinstance` in the user's code, this is one of Python's numbers."""
+        return type(self) if sys._getframe(1).f_code.co_filename.startswith(LIBRARIES) else self.node.kind
+
+    def __deepcopy__(self, memo: Any) -> _Number:
+        return self
+
+    def __oxtrace_tensor__(self) -> _core.Tensor:
+        return _core.as_tensor(operand(self.node.value), None)
+
+    def __reduce__(self) -> NoReturn:
+        raise TraceError(f"the symbolic number {self} cannot be pickled")
+
+    __add__, __radd__ = _both_ways(Node.add)
+    __sub__, __rsub__ = _both_ways(Node.sub)
+    __mul__, __rmul__ = _both_ways(Node.mul)
+    __truediv__, __rtruediv__ = _both_ways(Node.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(Node.floordiv)
+    __mod__, __rmod__ = _both_ways(Node.mod)
+    __pow__, __rpow__ = _both_ways(Node.pow)
+    __sym_min__, __rsym_min__ = _both_ways(Node.sym_min)
+    __sym_max__, __rsym_max__ = _both_ways(Node.sym_max)
+    __and__, __rand__ = _both_ways(Node.sym_and)
+    __or__, __ror__ = _both_ways(Node.sym_or)
+    __eq__ = _binary(Node.eq)
+    __ne__ = _binary(Node.ne)
+    __lt__ = _binary(Node.lt)
+    __le__ = _binary(Node.le)
+    __gt__ = _binary(Node.gt)
+    __ge__ = _binary(Node.ge)
+    __floor__ = _unary(Node.floor)
+    __ceil__ = _unary(Node.ceil)
+    __trunc__ = _unary(Node.trunc)
+    __neg__ = _unary(Node.neg)
+    __sym_float__ = _unary(Node.sym_float)
+    __sym_not__ = _unary(Node.sym_not)
+
+
+class Size(_Number, torch.SymInt):
+    pass
+
+
+class Real(_Number, torch.SymFloat):
+    pass
+
+
+class Truth(_Number, torch.SymBool):
+    pass
+
+
+_CLASSES: dict[type, Any] = {int: Size, float: Real, bool: Truth}

@@ -1,0 +1,304 @@
+"""A symbolic number as torch's C++ calls it: a size, an `.item()` result, or a comparison of those."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oxtrace import _core
+from oxtrace._core import Dim
+from oxtrace._errors import TraceError
+from oxtrace.torch.proxies.facts import Claim
+from oxtrace.torch.proxies.path import Question, current_pass, current_run, users_line
+
+_DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}
+RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+
+
+class Formula(NamedTuple):
+    """Questions and bools under "any", "all" or "not"."""
+
+    kind: str
+    parts: tuple[Any, ...]
+
+
+def _formula(kind: str, *parts: Any) -> Any:
+    if kind == "not":
+        return not parts[0] if isinstance(parts[0], bool) else Formula(kind, parts)
+    if any(part is (kind == "any") for part in parts):
+        return kind == "any"
+    unknown = tuple(part for part in parts if not isinstance(part, bool))
+    return Formula(kind, unknown) if unknown else kind == "all"
+
+
+def _decide(condition: Any) -> bool:
+    if (replay := current_pass()) is not replay.run:  # it has met a size that an earlier call has left
+        return bool(replay.number(condition))  # type: ignore[union-attr]
+    if isinstance(condition, Question):
+        return current_run().path.decide(condition)
+    if not isinstance(condition, Formula):
+        return condition if isinstance(condition, bool) else condition.truth()
+    answers = map(_decide, condition.parts)
+    return all(answers) if condition.kind == "all" else any(answers) == (condition.kind == "any")
+
+
+def _require(condition: Any, answer: bool) -> bool:
+    """Like `_decide`, for code that fails on the other answer: that side needs no pass of its own."""
+    if current_pass() is not current_run():
+        return _decide(condition)
+    if isinstance(condition, Question):
+        return current_run().path.decide(condition, answer)
+    if isinstance(condition, Formula) and condition.kind == "not":
+        return not _require(condition.parts[0], not answer)
+    if isinstance(condition, Formula) and (condition.kind == "all") is answer:
+        return answer if all(_require(part, answer) is answer for part in condition.parts) else not answer
+    return condition.truth(answer) if hasattr(condition, "truth") else _decide(condition)
+
+
+def holds(difference: Dim, is_equality: bool) -> Any:
+    return _core.as_tensor(difference == 0 if is_equality else difference >= 0, None)
+
+
+def _compute(function: Callable[..., Any], dtype: Any, *operands: Any) -> Any:
+    return function(*(_core.as_tensor(x, dtype if type(x) in _DTYPES else None).to(dtype) for x in operands))
+
+
+def _at_run_time(function: Callable[..., Any], kind: type, *operands: Any) -> Any:
+    return current_run().record(_compute, _compute, (function, np.dtype(_DTYPES[kind]), *operands), {})
+
+
+def operand(value: Any) -> Any:
+    """A Node's value as a number, a Dim or a traced scalar."""
+    if isinstance(value, Question):
+        assert value.claim is not None
+        return current_run().record(holds, holds, tuple(value.claim), {})
+    if isinstance(value, Formula):
+        parts = [operand(part) for part in value.parts]
+        if value.kind == "not":
+            return _at_run_time(operator.invert, bool, parts[0])
+        function = operator.or_ if value.kind == "any" else operator.and_
+        return functools.reduce(functools.partial(_at_run_time, function, bool), parts)
+    return value
+
+
+def _compare_sizes(relation: str, a: Any, b: Any) -> Any:
+    answer = getattr(operator, relation)(a, b)
+    if isinstance(answer, bool):
+        return answer
+    difference = (b - a if relation in ("lt", "le") else a - b) - (relation in ("lt", "gt"))
+    claim = Claim(difference, relation in ("eq", "ne"))
+    asked = current_run().path.ask(claim, text=f"{a} {RELATIONS['eq' if relation == 'ne' else relation]} {b}")
+    return _formula("not", asked) if relation == "ne" else asked
+
+
+def _rounded(value: Any, how: str) -> Any:
+    return getattr(value, how)().to(np.int64)
+
+
+def _minimum(a: Any, b: Any) -> Any:
+    return a.minimum(b)
+
+
+def _maximum(a: Any, b: Any) -> Any:
+    return a.maximum(b)
+
+
+def python_function(
+    function: Any, args: tuple[Any, ...]
+) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
+    """For a call that computes a symbolic number, the function and operands that Python would have."""
+    if function is _compute:
+        pythons: dict[Any, Any] = {_minimum: min, _maximum: max, operator.invert: operator.not_}
+        return pythons.get(args[0], args[0]), args[2:]
+    if function is _rounded:
+        return getattr(math, args[1], round), args[:1]
+    if function is holds:
+        return operator.eq if args[1] else operator.ge, (args[0], 0)
+    return None
+
+
+class _Asked:
+    """Stands for torch's ShapeEnv. To `statically_known_true`, a size is known, as a real one would be."""
+
+    def _maybe_evaluate_static(self, node: Node) -> bool | None:
+        return node.bool_() if node.is_constant() or not current_run().depth else None
+
+    def evaluate_sym_node(self, node: Node, *options: Any, **keywords: Any) -> bool:
+        return node.bool_()
+
+
+def _of_kind(kind: type) -> tuple[Callable[..., bool], Callable[..., Node]]:
+    return (lambda self: self.kind is kind), (lambda self, value: Node(kind, value))
+
+
+def _delegate(method: Callable[..., Node], operation: str) -> Callable[..., Node]:
+    return lambda self, *other: method(self, operation, *other)
+
+
+class Node:
+    """`value` is a number, a Dim, a traced scalar, a Question or a Formula."""
+
+    __slots__ = ("factors", "is_decided", "kind", "ratio", "value")
+    shape_env = _Asked()
+    _hint = None
+
+    def __init__(self, kind: type, value: Any) -> None:
+        self.kind, self.value, self.is_decided = kind, value, False
+        self.factors: tuple[Any, ...] = ()  # of a numel, which is zero if one of them is
+        self.ratio: tuple[Any, ...] = ()  # of a quotient of sizes, which rounds to a size again
+
+    @property
+    def expr(self) -> Node:
+        return self
+
+    def _is_size(self) -> bool:
+        return isinstance(self.value, int | Dim)
+
+    def _fail_as_python(self, name: str, other: Node) -> None:
+        exponent = other.value if name == "pow" and other.is_constant() else 0
+        divisor = other if name in ("truediv", "floordiv", "mod") else self if exponent < 0 else None
+        if divisor and not divisor.is_constant() and not divisor.compare("ne", Node(int, 0)).expect_true():
+            raise ZeroDivisionError("division by zero")
+        if exponent % 1 and not self.is_constant() and not self.compare("ge", Node(int, 0)).expect_true():
+            raise TraceError(f"{users_line()} takes a root of a negative number")
+
+    def arithmetic(self, name: str, other: Node) -> Node:
+        if name in ("truediv", "floordiv", "mod", "pow") and not current_pass().depth:
+            self._fail_as_python(name, other)
+        a, b = operand(self.value), operand(other.value)
+        is_natural = name != "pow" or (type(b) is int and b >= 0)
+        kind = int if name != "truediv" and is_natural and float not in (self.kind, other.kind) else float
+        extreme = {"min": (_core.sym_min, _minimum), "max": (_core.sym_max, _maximum)}.get(name)
+        on_sizes, on_tensors = extreme or [getattr(operator, name)] * 2
+        are_sizes = isinstance(a, int | Dim) and isinstance(b, int | Dim)
+        if (are_sizes and kind is int) or (type(a) in _DTYPES and type(b) in _DTYPES):
+            return Node(kind, on_sizes(a, b))
+        result = Node(kind, _at_run_time(on_tensors, kind, a, b))
+        result.ratio = (a, b) if are_sizes and name == "truediv" else ()
+        return result
+
+    def compare(self, relation: str, other: Node) -> Node:
+        if (
+            self.factors
+            and other.value.__class__ is int
+            and not other.value
+            and relation in ("eq", "ne", "gt")
+        ):
+            is_empty = _formula("any", *(_compare_sizes("eq", factor, 0) for factor in self.factors))
+            return Node(bool, is_empty if relation == "eq" else _formula("not", is_empty))
+        if self._is_size() and other._is_size():
+            return Node(bool, _compare_sizes(relation, self.value, other.value))
+        a, b, function = operand(self.value), operand(other.value), getattr(operator, relation)
+        if type(a) in _DTYPES and type(b) in _DTYPES:
+            return Node(bool, function(a, b))
+        return Node(bool, _at_run_time(function, float if float in (self.kind, other.kind) else int, a, b))
+
+    def rounded(self, how: str) -> Node:
+        if self.kind is not float:
+            return self
+        if self.ratio and how in ("floor", "ceil"):
+            sign = 1 if how == "floor" else -1
+            return Node(int, sign * (sign * self.ratio[0] // self.ratio[1]))
+        if isinstance(self.value, float):
+            return Node(int, int(getattr(np, how)(self.value)))
+        return Node(int, current_run().record(_rounded, _rounded, (self.value, how), {}))
+
+    def neg(self) -> Node:
+        return self.arithmetic("mul", Node(int, -1))
+
+    def sym_float(self) -> Node:
+        return self.arithmetic("mul", Node(float, 1.0))
+
+    def sym_not(self) -> Node:
+        return Node(bool, _formula("not", self.value))
+
+    def _expect_bools(self, other: Node) -> None:
+        if self.kind is not bool or other.kind is not bool:
+            raise TraceError(f"{users_line()} works on the bits of a symbolic size; use // and % instead")
+
+    def sym_and(self, other: Node) -> Node:
+        self._expect_bools(other)
+        return Node(bool, _formula("all", self.value, other.value))
+
+    def sym_or(self, other: Node) -> Node:
+        self._expect_bools(other)
+        return Node(bool, _formula("any", self.value, other.value))
+
+    def sym_ite(self, if_true: Node, if_false: Node) -> Node:
+        return if_true if self.bool_() else if_false
+
+    def sym_sum(self, nodes: tuple[Node, ...]) -> Node:
+        return functools.reduce(lambda a, b: a.arithmetic("add", b), nodes)
+
+    def bool_(self, *where: Any) -> bool:
+        if self.is_constant():
+            return bool(self.value)
+        self.is_decided = True
+        return _decide(self.value if self.kind is bool else self.compare("ne", Node(int, 0)).value)
+
+    def expect_true(self, *where: Any) -> bool:
+        """`torch._check`: torch refuses the other case, so there is no need to follow it."""
+        self.is_decided = True
+        return _require(self.value, True)
+
+    def statically_known_true(self, *where: Any) -> bool:
+        return self.value is True
+
+    def int_(self, *where: Any) -> Any:
+        if self.is_constant():
+            return self.value
+        if isinstance(self.value, Dim):
+            raise TraceError(
+                f"{users_line()} needs the size {self.value} as a Python number, but it is not known until "
+                "the model runs; give the input a fixed size there, or swap that module with "
+                "wrap(..., replace=...)"
+            )
+        return current_run().concrete(operand(self.value)).item()
+
+    def maybe_as_int(self) -> int | None:
+        return self.value if isinstance(self.value, int) else None
+
+    def is_constant(self) -> bool:
+        return type(self.value) in _DTYPES
+
+    def str(self) -> Any:
+        return f"{self.value.text if isinstance(self.value, Question) else self.value}"
+
+    def is_nested_int(self) -> bool:
+        return False
+
+    def clone(self) -> Node:
+        return self
+
+    guard_bool = guard_size_oblivious = guard_or_false = guard_or_true = bool_
+    guard_int = guard_float = int_
+    _graph_repr = str
+    has_hint = is_constant
+
+    is_int, wrap_int = _of_kind(int)
+    is_float, wrap_float = _of_kind(float)
+    is_bool, wrap_bool = _of_kind(bool)
+    eq = _delegate(compare, "eq")
+    ne = _delegate(compare, "ne")
+    lt = _delegate(compare, "lt")
+    le = _delegate(compare, "le")
+    gt = _delegate(compare, "gt")
+    ge = _delegate(compare, "ge")
+    floor = _delegate(rounded, "floor")
+    ceil = _delegate(rounded, "ceil")
+    trunc = _delegate(rounded, "trunc")
+    add = int_add = float_add = sym_add = add_by_natural = _delegate(arithmetic, "add")
+    sub = int_sub = float_sub = sym_sub = sub_by_natural = _delegate(arithmetic, "sub")
+    mul = int_mul = float_mul = sym_mul = mul_by_natural = _delegate(arithmetic, "mul")
+    truediv = int_truediv = float_truediv = sym_truediv = _delegate(arithmetic, "truediv")
+    floordiv = int_floordiv = float_floordiv = sym_floordiv = _delegate(arithmetic, "floordiv")
+    truediv_by_natural, floordiv_by_natural = truediv, floordiv
+    mod = int_mod = float_mod = sym_mod = mod_by_natural = _delegate(arithmetic, "mod")
+    pow = int_pow = float_pow = sym_pow = pow_by_natural = _delegate(arithmetic, "pow")
+    min = int_min = float_min = sym_min = min_by_natural = _delegate(arithmetic, "min")
+    max = int_max = float_max = sym_max = max_by_natural = _delegate(arithmetic, "max")

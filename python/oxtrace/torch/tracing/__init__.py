@@ -1,0 +1,1 @@
+"""One symbolic pass through wrapped code."""

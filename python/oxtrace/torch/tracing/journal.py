@@ -1,0 +1,340 @@
+"""Takes back what one pass through the user's code changes, and keeps what other threads change meanwhile.
+
+A module is noted when the tracing thread first touches it, and one of its attributes when that is first read.
+So are the variables that the user's functions and hooks name.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import sys
+import threading
+import time
+import types
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from oxtrace import _core
+from oxtrace._core import Tensor
+from oxtrace._errors import TraceError
+from oxtrace.torch import _private
+from oxtrace.torch.proxies.objects import (
+    PLAIN,
+    Contents,
+    Fields,
+    Snapshot,
+    contents,
+    flat,
+    holders_of,
+    is_same,
+    refill,
+    values_in,
+)
+from oxtrace.torch.proxies.path import INSTALLED, LIBRARIES, OURS
+from oxtrace.torch.tracing.suspicion import codes_in, is_suspicious
+
+_FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
+_TORCHS = _private.MODULE_FIELDS | {"__dict__", "__class__"}
+_TABLES = {dict, OrderedDict, set}  # a TorchScript module has others
+_MOST_ITEMS = 100_000  # a variable that holds more is a data set, and no place to collect tensors in
+_LARGEST_ARRAY = 1 << 16  # bytes
+_FOR_THREADS = ("threading", "queue", "_queue", "_thread", "concurrent")
+MISSING = object()
+
+_recording: ContextVar[Journal | None] = ContextVar("oxtrace.torch.journal", default=None)
+_open: list[Journal] = []  # of all threads
+_get_attribute = object.__getattribute__
+
+
+def get_attribute(module: Any, name: str) -> Any:
+    """`Module.__getattribute__` while any thread traces."""
+    journal = _recording.get()
+    if journal is not None and id(module) not in journal.seen:
+        journal.note_module(module)
+    value = _get_attribute(module, name)
+    if name in _TORCHS:
+        if (
+            name == "__dict__"
+            and journal is None
+            and not sys._getframe(1).f_code.co_filename.startswith(LIBRARIES)
+        ):
+            _note_reading(None, value)
+        return value
+    kind = type(value)
+    if kind is types.MethodType:
+        if journal is not None and id(value.__func__) not in journal.seen:
+            journal.note_variables(value.__func__)
+        return journal.forward_of(module, value) if name == "forward" and journal else value
+    if kind not in PLAIN:
+        if journal is not None and id(value) not in journal.seen:
+            journal.note(value, module)
+        _note_reading(journal, value)
+    return value
+
+
+def _note_reading(journal: Journal | None, value: Any) -> None:
+    for other in _open:
+        if journal is None or other.outermost is not journal.outermost:
+            other.read_by_others[id(value)] = value
+
+
+def noting_others(setter: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that sets or deletes a module's attribute or hook, which tells other threads' journals."""
+
+    @functools.wraps(setter)
+    def set_attribute(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = setter(module, *args, **kwargs)
+        if isinstance(handle := module if result is None else result, torch.utils.hooks.RemovableHandle):
+            _tell_others(_recording.get(), None, handle.id)
+        else:
+            _tell_others(_recording.get(), module, args[0] if args else kwargs["name"])
+        return result
+
+    return set_attribute
+
+
+def _tell_others(journal: Journal | None, module: Any, key: Any) -> None:
+    for other in _open:
+        if journal is None or other.outermost is not journal.outermost:
+            other.set_by_others.setdefault(id(module), set()).add(key)
+
+
+def _is_users(value: Any) -> bool:
+    """Whether a Python module, class or function is from outside the installed packages."""
+    if type(value) is types.FunctionType:
+        return not value.__code__.co_filename.startswith(INSTALLED)
+    home = value if type(value) is types.ModuleType else sys.modules.get(value.__module__)
+    is_main = getattr(home, "__name__", "__main__") == "__main__"
+    return is_main or not str(vars(home).get("__file__") or OURS).startswith(INSTALLED)
+
+
+def _is_for_threads(value: Any) -> bool:
+    kind = value if issubclass(type(value), type) else type(value)
+    name = value.__name__ if kind is types.ModuleType else str(kind.__module__)
+    return value is time or value is time.sleep or name.partition(".")[0] in _FOR_THREADS
+
+
+def _variables(function: Any) -> list[Any]:
+    """Holders for all that a function can reach by name."""
+    if type(function) is types.MethodType:
+        return [[function.__func__, function.__self__]]
+    if type(function) is functools.partial:
+        return [[function.func, function.args], function.keywords]
+    holders: list[Any] = [Fields(cell, ("cell_contents",)) for cell in function.__closure__ or ()]
+    if not _is_users(function):
+        return holders
+    names = tuple(dict.fromkeys(name for code in codes_in(function.__code__) for name in code.co_names))
+    spaces = [function.__globals__]
+    closed_over = (x for cell in holders for x in values_in(contents(cell)))
+    for value in (*map(function.__globals__.get, names), *closed_over):  # as in `helpers.features.append(x)`
+        is_namespace = issubclass(type(value), (types.ModuleType, types.FunctionType, type)) and _is_users(
+            value
+        )
+        if is_namespace or type(value) is threading.local:
+            spaces.append(value if isinstance(value, type) else vars(value))
+    return [*holders, [function.__defaults__], *(Fields(space, names) for space in spaces)]
+
+
+def _methods(kind: type) -> list[Any]:
+    found = (x for base in kind.__mro__[:-1] if _is_users(base) for x in vars(base).values())
+    return [x for x in found if type(x) is types.FunctionType]
+
+
+def _identity(holder: Any) -> Any:
+    return (id(holder.owner), holder.names) if type(holder) is Fields else id(holder)
+
+
+class _Record(NamedTuple):
+    holder: Any
+    held: Contents
+    module: Any = None  # which holds it
+    is_variable: bool = False
+    has_hooks: bool = False
+
+
+def _table(table: Any, held: Any, module: Any) -> _Record:
+    return _Record(table, contents(held), module, has_hooks=type(next(iter(table))) is int)
+
+
+class Change(NamedTuple):
+    """What a pass did to a holder."""
+
+    holder: Any
+    before: Contents
+    module: Any
+    is_variable: bool
+    has_hooks: bool  # whose keys are numbers that differ from pass to pass
+    after: Contents
+
+    @property
+    def identity(self) -> Any:
+        return _identity(self.holder)
+
+
+def changed_keys(a: dict[Any, Any], b: dict[Any, Any]) -> list[Any]:
+    return [key for key in {**a, **b} if a.get(key, MISSING) is not b.get(key, MISSING)]
+
+
+def updated(held: dict[Any, Any], source: dict[Any, Any], keys: Iterable[Any]) -> dict[Any, Any]:
+    merged = held | {key: source.get(key, MISSING) for key in keys}
+    return {key: value for key, value in merged.items() if value is not MISSING}
+
+
+class Journal:
+    """Is open during one wrapped call, and undoes each of its passes.
+
+    `is_traced` tells the values that only tracing makes. `forward_of` stands in for a module's method.
+    """
+
+    def __init__(self, is_traced: Callable[[Any], bool], forward_of: Callable[..., Any]) -> None:
+        self._is_traced, self.forward_of = is_traced, forward_of
+        self._collectors: set[Any] = set()  # the variables that a pass has put traced values into
+        self._outer = _recording.get()  # of the wrapped call that this one is made in
+        self.outermost: Journal = self._outer.outermost if self._outer else self
+        self.seen: dict[int, Any] = {}
+        self.suspicious: set[types.CodeType] = set()
+        self._meets_threads = False  # so its variables may be how it does that
+        self._arrays: list[tuple[Any, Any]] = []
+        self.read_by_others: dict[int, Any] = {}
+        self.set_by_others: dict[int, set[Any]] = {}
+        self._records: list[_Record] = []
+        self._empty: list[tuple[Any, list[Any]]] = []  # each module's dozen empty tables of hooks
+        self._memory: dict[int, bool] = {}
+        self._memory_count = 0  # of the records that it covers
+        self._tensors: list[tuple[Tensor, Tensor]] = []  # oxtrace's own, and their values at first
+        self.written_tensors: list[tuple[Tensor, Tensor]] = []  # with their values at the end
+        self.changes: list[Change] = []
+
+    def __enter__(self) -> Journal:
+        self._token = _recording.set(self)
+        _open.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _recording.reset(self._token)
+        _open.remove(self)
+
+    def undo(self) -> None:
+        """Puts everything back, and lists what the pass had done in `written_tensors` and `changes`."""
+        self.written_tensors, self.changes, filled = [], [], []
+        for tensor, first in self._tensors:
+            if _core.value_id(tensor) != _core.value_id(first):
+                self.written_tensors.append((tensor, tensor.clone()))
+                tensor.copy_(first)
+        for array, first in self._arrays:
+            if array.shape == first.shape and array.tobytes() != first.tobytes():
+                array[...] = first
+        for module, tables in self._empty:
+            if any(tables):
+                filled += [_table(x, type(x)(), module) for x in tables if x and type(x) in _TABLES]
+        shared = {
+            id(holder)
+            for x in Snapshot(list(self.read_by_others.values())).objects
+            for holder in holders_of(x) or ()
+        }
+        for record in (*self._records, *filled):
+            holder, before = record[:2]
+            if not is_same(before, contents(holder) if type(holder) is Fields else holder):
+                self._undo(record, contents(holder), id(holder) in shared)
+
+    def _holds_traced(self, value: Any) -> bool:
+        return any(map(self._is_traced, Snapshot(value).leaves))
+
+    def _undo(self, record: _Record, now: Any, is_shared: bool) -> None:
+        holder, before, module, is_variable, has_hooks = record
+        if is_variable and self._meets_threads and _identity(holder) not in self._collectors:
+            old = set(map(id, values_in(before)))
+            if not self._holds_traced([x for x in values_in(now) if id(x) not in old]):
+                return
+            self._collectors.add(_identity(holder))
+        if isinstance(before, list):
+            ours = [x for x in now if self._holds_traced(x)] if is_shared else None
+            rest = before if ours is None else [x for x in now if not any(x is y for y in ours)]
+            refill(holder, rest)
+            self.changes.append(Change(holder, rest, *record[2:], now if ours is None else rest + ours))
+            return
+        changed = changed_keys(before, now)
+        theirs = self.set_by_others.get(id(None if has_hooks else module), ())
+        kept = [
+            key for key in changed if key in theirs or (is_shared and not self._holds_traced(now.get(key)))
+        ]
+        refill(holder, restored := updated(before, now, kept))
+        self.changes.append(Change(holder, restored, *record[2:], now))
+        for key in changed if module is not None else ():
+            _tell_others(self, None if has_hooks else module, key)
+
+    def note_module(self, module: Any) -> None:
+        self.seen[id(module)] = module
+        if self._outer and id(module) not in self._outer.seen:
+            self._outer.note_module(module)
+        attributes = _get_attribute(module, "__dict__")
+        if not attributes:
+            return  # it is being made, so there is nothing to go back to
+        self._records.append(_Record(attributes, attributes.copy(), module))
+        tables = list(map(attributes.get, _private.MODULE_TABLES))
+        self._empty.append((module, list(itertools.filterfalse(None, tables))))
+        for table in filter(None, tables):
+            self._records += [_table(table, table, module)] if type(table) in _TABLES else []
+        self.note_variables(*_private.hooks_of(attributes))
+
+    def note_variables(self, *functions: Any) -> None:
+        for function in functions:
+            if id(function) not in self.seen:
+                self.note(function, None)
+
+    def note(self, value: Any, module: Any) -> None:
+        """Notes all that can be reached from a module's attribute or a variable, short of other modules."""
+        if self._outer:
+            self._outer.note(value, module)
+        pending = [(value, module)]
+        while pending:
+            value, module = pending.pop()
+            if id(value) in self.seen or isinstance(value, torch.nn.Module):
+                continue
+            self.seen[id(value)] = value
+            self._meets_threads |= module is None and _is_for_threads(value)
+            if type(value) is Tensor and value.graph is _core.active_graph():
+                with contextlib.suppress(TraceError):  # it is of a body that has ended, or no tensor
+                    self._tensors.append((owner := _core.memory_owner(value), owner.clone()))
+            if type(value) is np.ndarray and value.flags.writeable and value.nbytes <= _LARGEST_ARRAY:
+                self._arrays.append((value, value.copy()))
+            if type(value) in _FUNCTIONS:
+                module, holders = None, _variables(value)
+                if type(value) is types.FunctionType and is_suspicious(value.__code__):
+                    self.suspicious.add(value.__code__)
+            else:
+                holders = [list(flat(value))] if isinstance(value, tuple) else holders_of(value) or []
+                pending += [(x, None) for x in _methods(type(value))] if holders else []
+            for holder in holders:
+                if len(holder) <= _MOST_ITEMS or module is not None:
+                    self._records.append(_Record(holder, held := contents(holder), module, module is None))
+                    pending += [(x, module) for x in values_in(held) if type(x) not in PLAIN]
+
+    def is_variable(self, memory: int) -> bool | None:
+        """Whether a variable's tensor or a module's has this memory; None if neither was seen to."""
+        for _, held, _, is_variable, _ in self._records[self._memory_count :]:
+            for value in values_in(held):
+                if isinstance(value, torch.Tensor) and not self._is_traced(value):
+                    key = _private.storage_id(value)
+                    self._memory[key] = is_variable and self._memory.get(key, True)
+        self._memory_count = len(self._records)
+        return self._memory.get(memory)
+
+    def rebound(self) -> Iterator[tuple[Any, Any, Any]]:
+        """The key, the old leaf and the new leaf, wherever a tensor has given way to something else."""
+        for holder, before, *_ in self._records:
+            now = contents(holder) if type(holder) is Fields else holder
+            if is_same(before, now):
+                continue
+            by_key = now if isinstance(now, dict) else dict(enumerate(now))
+            for key, value in before.items() if isinstance(before, dict) else enumerate(before):
+                for old, new in zip(flat([value]), flat([by_key.get(key)]), strict=False):
+                    if old is not new and isinstance(old, torch.Tensor):
+                        yield key, old, new

@@ -1,0 +1,154 @@
+"""Tensors with real data: weights, and what the user's code computes from neither inputs nor weights.
+
+They stay real until they meet a traced tensor. Then they are adopted: a traced twin takes all writes, so the
+real tensor never changes.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from oxtrace import _core
+from oxtrace._data.arrays import as_array
+from oxtrace._errors import TraceError
+from oxtrace._weights.sources import LARGEST_COPIED
+from oxtrace.torch import _private
+from oxtrace.torch.proxies.path import users_line
+from oxtrace.torch.proxies.traced import Call, Depends, Traced, ancestry, tensors_in
+
+if TYPE_CHECKING:
+    from oxtrace.torch.tracing.symbolic_pass import Run
+
+
+def _keeps_no_state(what: str) -> TraceError:
+    return TraceError(
+        f"the result depends on {what}, which each call changes, and a model keeps no state between runs; "
+        "pass it in as an input, and return its next value"
+    )
+
+
+def _fingerprint(tensor: torch.Tensor) -> int:
+    return _core.fingerprint(as_array(tensor))
+
+
+def computed(function: Any, args: Any, kwargs: Any) -> Any:
+    """torch's result, but with zeros where it would leave memory as it finds it."""
+    result = function(*args, **kwargs)
+    is_empty = getattr(function, "__name__", "").startswith(("empty", "new_empty"))
+    if is_empty and isinstance(result, torch.Tensor):
+        result.detach().zero_()
+    return result
+
+
+class RealTensors:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._twins: dict[int, Traced] = {}
+        self._fingerprints: dict[int, int] = {}  # of constants as they were adopted
+        self._adopted_memory: dict[int, list[Traced]] = {}
+        self._own_memory: dict[int, torch.Tensor] = {}  # what this run allocated
+        self._views: dict[int, tuple[torch.Tensor, Call, int]] = {}
+        self._written: dict[int, Traced] = {}  # twins, by their memory
+        self._exported: list[tuple[Traced, Any, int, str]] = []
+
+    def must_trace(self, tensor: torch.Tensor, is_written: bool) -> bool:
+        if self._run.session.names.is_weight(tensor) or _private.is_batched(tensor):
+            return True
+        memory = _private.storage_id(tensor)
+        if memory not in self._adopted_memory:
+            is_foreign = is_written and memory not in self._own_memory
+            return is_foreign and self._run.journal.is_variable(memory) is not None
+        return is_written or memory in self._written
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Lets torch compute it, and notes whose memory the results are in."""
+        result = computed(function, args, kwargs)
+        if results := list(tensors_in(result)):
+            given = list(tensors_in((args, kwargs)))
+            memories = set(map(_private.storage_id, given))
+            for position, tensor in enumerate(results):
+                if (memory := _private.storage_id(tensor)) not in memories:
+                    self._own_memory[memory] = tensor
+                elif all(tensor is not argument for argument in given):
+                    self._views[id(tensor)] = (tensor, Call(function, args, kwargs, 0), position)
+        return result
+
+    def twin(self, tensor: torch.Tensor) -> Traced:
+        if id(tensor) not in self._twins:
+            self._twins[id(tensor)] = self._adopt(tensor)
+            self._twins[id(tensor)].needs_gradient |= tensor.requires_grad
+        elif id(tensor) in self._fingerprints and self._fingerprints[id(tensor)] != _fingerprint(tensor):
+            raise TraceError(
+                f"{users_line()} uses a tensor that was changed without torch, as through a NumPy array, "
+                "since its first use; change it with torch's functions, or make a new one"
+            )
+        return self._twins[id(tensor)]
+
+    def root_of(self, tensor: Traced) -> Traced | None:
+        """The twin that a write to the tensor may change."""
+        return self._twins.get(tensor.root)
+
+    def _adopt(self, tensor: torch.Tensor) -> Traced:
+        run, names = self._run, self._run.session.names
+        if id(tensor) in self._views:  # made again from its base, so that a write to either shows in both
+            _, call, position = self._views[id(tensor)]
+            view: Traced = list(tensors_in(run.trace(call.function, call.args, call.kwargs)))[position]
+            if tuple(view.sizes) == tensor.shape:
+                return view
+        if torch.nn.parameter.is_lazy(tensor):
+            raise TraceError("a lazy module has no weights yet; call it once in torch before tracing it")
+        twin = Traced.of(run, tensor.dtype, tensor)
+        twin.depends_on, twin.root = Depends.WEIGHTS * names.is_weight(tensor), id(tensor)
+        if names.is_weight(tensor) and not tensor.is_complex():
+            twin.parameter = names.parameter(tensor)
+        else:
+            data = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+            run.has_complex |= tensor.is_complex()
+            twin.value = _core.as_tensor(data, None)
+            if tensor.nbytes <= LARGEST_COPIED and not tensor.is_complex():  # export checks the larger ones
+                self._fingerprints[id(tensor)] = _fingerprint(tensor)
+        self._adopted_memory.setdefault(_private.storage_id(tensor), []).append(twin)
+        return twin
+
+    def note_export(self, tensor: Traced, array: Any) -> None:
+        """In torch the array would be the tensor's own memory."""
+        self._exported.append((tensor, array, _core.fingerprint(array), users_line()))
+
+    def note_write(self, twin: Traced) -> None:
+        memory = _private.storage_id(twin.source)
+        if memory not in self._own_memory and self._run.journal.is_variable(memory) is not False:
+            raise TraceError(
+                f"{users_line()} writes traced values into a tensor that was not made by a torch function "
+                "within this call, and that has to stay as it is; write into a clone, and return that"
+            )
+        twin.parameter = None
+        self._written[memory] = twin
+
+    def check_state(self, results: list[Traced]) -> None:
+        """Refuses results that would be different in the module's next call."""
+        rebound = [
+            (key, old)
+            for key, old, new in self._run.journal.rebound()
+            if isinstance(new, Traced) and not new.is_constant
+        ]
+        changed = [x for x in self._exported if _core.fingerprint(x[1]) != x[2]]
+        if not rebound and not self._written and not changed:
+            return
+        sources = [x for call in self._run.writes for x in tensors_in((call.args[1:], call.kwargs))]
+        needed = ancestry([*results, *sources])
+        for tensor, _, _, line in changed:
+            owner = _core.memory_owner(tensor.value)
+            if any(_core.memory_owner(x.value) is owner for x in needed.values()):
+                raise TraceError(
+                    f"{line} takes an array through which a traced tensor is then changed; use torch for that"
+                )
+        for key, old in rebound:
+            if id(self._twins.get(id(old))) in needed:
+                raise _keeps_no_state(f"the attribute or variable {key!r}")
+        for memory, twin in self._written.items():
+            sharers = [other for other in self._adopted_memory[memory] if id(other) in needed]
+            if any(other is not twin or memory not in self._own_memory for other in sharers):
+                path, _ = self._run.session.names.paths.get(id(twin.source), ("", None))
+                raise _keeps_no_state(f"the module's {path!r}" if path else "a tensor that the module holds")
