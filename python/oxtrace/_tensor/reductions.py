@@ -67,23 +67,15 @@ def _floats(name: str, input: Tensor) -> Tensor:
     return precise(input)
 
 
-def _safe_scale(x: Tensor, dim: Dims) -> Tensor:
-    """A power of two that keeps the squares within float32, and is 1 for ordinary magnitudes."""
-    magnitude = _NORMS[1](x, dim, True)
-    return where(magnitude > 2.0**60, 2.0**-80, where(magnitude < 2.0**-30, 2.0**62, 1.0))
-
-
-def _spread_and_mean(
-    input: Tensor, dim: Any, unbiased: bool, keepdim: bool, correction: Any, *, takes_root: bool
+def _variance(
+    input: Tensor, dim: Any, unbiased: bool, keepdim: bool, correction: Any
 ) -> tuple[Tensor, Tensor]:
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     x = _floats("var", input)
+    if x.graph.guards and input.dtype != np.float16:  # as in PyTorch: squares may leave float32's range
+        x = x.double()
     correction = int(unbiased) if correction is None else correction
-    # PyTorch accumulates in float64, which takes over twice as long, and which some runtimes lack.
-    may_leave_range = x.graph.guards and x.dim() and input.dtype not in (np.float16, np.float64)
-    scale = _safe_scale(x, dim) if may_leave_range else None
-    x = x if scale is None else x * scale
     mean = x.mean(dim, True)
     deviation = x - mean
     squares = deviation * deviation
@@ -95,40 +87,37 @@ def _spread_and_mean(
         freedom = count - correction
         freedom = freedom.relu() if isinstance(freedom, Tensor) else _core.sym_max(freedom, 0)
         variance = squares.sum(dim, keepdim) / freedom
-    spread = variance.sqrt() if takes_root else variance
-    mean = mean if keepdim else mean.squeeze(axes)
-    if scale is not None:
-        scale = scale if keepdim else scale.squeeze(axes)
-        spread, mean = spread / scale if takes_root else spread / scale / scale, mean / scale
-    return spread.to(input.dtype), mean.to(input.dtype)
+    return variance, (mean if keepdim else mean.squeeze(axes)).to(input.dtype)
 
 
 @new
 def var(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: Any = None
 ) -> Tensor:
-    return _spread_and_mean(input, dim, unbiased, keepdim, correction, takes_root=False)[0]
+    return _variance(input, dim, unbiased, keepdim, correction)[0].to(input.dtype)
 
 
 @new
 def std(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: Any = None
 ) -> Tensor:
-    return _spread_and_mean(input, dim, unbiased, keepdim, correction, takes_root=True)[0]
+    return _variance(input, dim, unbiased, keepdim, correction)[0].sqrt().to(input.dtype)
 
 
 @as_returned
 def var_mean(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: Any = None
 ) -> tuple[Tensor, Tensor]:
-    return _spread_and_mean(input, dim, unbiased, keepdim, correction, takes_root=False)
+    variance, mean = _variance(input, dim, unbiased, keepdim, correction)
+    return variance.to(input.dtype), mean
 
 
 @as_returned
 def std_mean(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: Any = None
 ) -> tuple[Tensor, Tensor]:
-    return _spread_and_mean(input, dim, unbiased, keepdim, correction, takes_root=True)
+    variance, mean = _variance(input, dim, unbiased, keepdim, correction)
+    return variance.sqrt().to(input.dtype), mean
 
 
 @new
