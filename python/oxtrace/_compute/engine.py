@@ -224,7 +224,7 @@ class _Reference:
         try:
             import onnx.reference
 
-            from oxtrace._reference_ops import OPS
+            from oxtrace._compute.reference_ops import OPS
         except ModuleNotFoundError:
             require("onnxruntime", "run", "Computing values")
             require("onnx", "onnx", f"Computing what onnxruntime cannot ({why})")

@@ -7,7 +7,8 @@ from guard_support import fails, gives, sessions
 
 import oxtrace
 import oxtrace.torch
-from oxtrace import _engine, op
+from oxtrace import op
+from oxtrace._compute import engine
 
 BYTES = {"a": np.uint8([[255, 0, 2, 1], [0, 128, 0, 0]]), "b": np.uint8([[1, 255, 4, 0], [0, 1, 2, 0]])}
 MASKS = {name: value.view(bool) for name, value in BYTES.items()}
@@ -113,7 +114,7 @@ def test_the_median_of_nothing_is_nan(name):
 def test_the_reference_gives_what_onnxruntime_gives(function, x, opset):
     with oxtrace.trace(opset=opset) as g:
         g.output("y", function(g.input("x", x.dtype, ["n", "m"][: x.ndim])))
-    gives(g, {"x": x}, *_engine._Reference(g.to_bytes(), "not asked")([x]))
+    gives(g, {"x": x}, *engine._Reference(g.to_bytes(), "not asked")([x]))
 
 
 def test_the_reference_refuses_a_crop_that_keeps_its_size():
@@ -121,7 +122,7 @@ def test_the_reference_refuses_a_crop_that_keeps_its_size():
         with oxtrace.trace() as g:
             mode = {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"}
             g.output("y", op.Resize(g.input("x", x.dtype, x.shape), [0, 0.2, 1, 0.7], None, sizes, **mode))
-        return g, _engine._Reference(g.to_bytes(), "not asked")([x])[0]
+        return g, engine._Reference(g.to_bytes(), "not asked")([x])[0]
 
     x = np.float32([[0, 1, 4], [9, 16, 25]])
     g, result = crop(2, 4)
