@@ -65,7 +65,7 @@ def test_each_part_imports_only_those_above_it():
 def test_the_core_reaches_python_only_through_its_callbacks():
     source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("csrc/py/**/*.c"))
     assert set(re.findall(r'"oxtrace\.(_\w+)"', source)) <= {"_core", "_callbacks", "_errors", "_types"}
-    for name in _callbacks.CALLBACKS.keys() - {"wrap_torch"}:
+    for name in _callbacks.CALLBACKS.keys() - {"wrap_torch", "Parameter"}:
         assert f'"{name}"' in source and callable(getattr(_callbacks, name)), name
     assert set(re.findall(r'oxpy_call_python\("(\w+)"', source)) <= _callbacks.CALLBACKS.keys()
 

@@ -59,7 +59,8 @@ typedef struct oxpy_tensor {
     ox_id seen;                      // the base's value when a view's `value` was last right
     ox_id chain, origin;             // the part of the base: a view's value and the base's, joined by nodes
     const struct oxpy_write *writes; // to an owner; of a suspect, those to its base that came before it
-    const int64_t *strides;          // of an owner that stands for real memory; else NULL
+    const int64_t *strides;          // of an owner or a suspect whose place in memory is known; else NULL
+    int64_t offset;                  // of such a suspect in its base
 } oxpy_tensor;
 
 typedef struct {

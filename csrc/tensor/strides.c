@@ -168,23 +168,56 @@ static bool follow_offset(const ox_graph *g, ox_id link, const layout *from, int
     return ok;
 }
 
+// `diagonal` flattens matrices, whatever their strides, and slices them with a step of one row and one more.
+static bool follow_diagonal(const ox_graph *g, ox_id link, const layout *from, layout *to, int64_t *offset) {
+    const ox_node *node = ox_tensor_node_of(g, link);
+    const ox_id *inputs = ox_node_inputs(g, node);
+    int last = to->type->rank - 1;
+    if (node->schema->op != OX_OP_Slice || node->input_count < 5 || last < 0 ||
+        from->type->rank != last + 2 || number_at(g, inputs[3], 0) != last ||
+        number_at(g, inputs[3], 1) != OX_UNKNOWN)
+        return false;
+    ox_sym start = number_at(g, inputs[1], 0);
+    int64_t columns = (int64_t)from->sizes[last + 1];
+    if (!ox_sym_is_const(start) || start < 0 || !columns || number_at(g, inputs[4], 0) != columns + 1 ||
+        start % columns + (int64_t)to->sizes[last] > columns)
+        return false;
+    for (int i = 0; i < last; i++) {
+        if (to->sizes[i] != from->sizes[i])
+            return false;
+        to->strides[i] = from->strides[i];
+    }
+    to->strides[last] = from->strides[last] + from->strides[last + 1];
+    if (offset)
+        *offset += start / columns * (int64_t)from->strides[last] +
+                   start % columns * (int64_t)from->strides[last + 1];
+    return true;
+}
+
 // The view's layout, which is one of the two; NULL if it has none.
 static layout *walk(trial *t, const chain *c, layout layouts[2], int64_t *offset) {
-    layout *current = &layouts[c->length & 1];
+    layout *current = layouts;
     measure(t, current, c->base);
     uint64_t stride = 1;
     for (int i = c->base->rank - 1; (unsigned)i < OX_MAX_RANK; stride *= current->sizes[i--])
         current->strides[i] = t->strides ? (uint64_t)t->strides[i] : stride;
     for (int i = c->length; i--;) {
-        layout *next = &layouts[i & 1];
+        layout *next = &layouts[current == layouts];
         const ox_value *link = ox_value_at(t->g, c->links[i]);
         measure(t, next, link->type);
-        if (!follow(t, ox_node_at(t->g, link->origin), current, next) ||
-            (offset && (t->is_symbolic || !follow_offset(t->g, c->links[i], current, offset))))
+        const ox_node *node = ox_node_at(t->g, link->origin);
+        bool ok = follow(t, node, current, next);
+        if (!ok && i && node->schema->op == OX_OP_Reshape) {
+            measure(t, next, ox_type_of(t->g, c->links[--i]));
+            ok = !t->is_symbolic && follow_diagonal(t->g, c->links[i], current, next, offset);
+        } else if (ok && offset) {
+            ok = !t->is_symbolic && follow_offset(t->g, c->links[i], current, offset);
+        }
+        if (!ok)
             return NULL;
         current = next;
     }
-    return current;
+    return offset && t->is_symbolic ? NULL : current;
 }
 
 static ox_proof try_sizes(trial *t, const chain *c, const ox_type *reshaped) {
@@ -192,9 +225,10 @@ static ox_proof try_sizes(trial *t, const chain *c, const ox_type *reshaped) {
     const layout *view = walk(t, c, layouts, NULL);
     if (!view)
         return OX_MAYBE;
+    layout *other = &layouts[view == layouts];
     if (reshaped)
-        measure(t, &layouts[1], reshaped);
-    return (reshaped ? reshape(view, &layouts[1]) : is_contiguous(view)) ? OX_YES : OX_NO;
+        measure(t, other, reshaped);
+    return (reshaped ? reshape(view, other) : is_contiguous(view)) ? OX_YES : OX_NO;
 }
 
 ox_proof ox_tensor_shares_memory(ox_graph *g, ox_part_of_base part, const int64_t *strides,

@@ -35,6 +35,8 @@ CALLBACKS = {
     "shown": "_compute.examples",
     # Not for the core: `nn.Sequential` takes torch's modules, and their adapter is built on `nn`.
     "wrap_torch": "torch:wrap",
+    # Nor this: a call outside a trace gives a view of a torch tensor as a parameter's alias.
+    "Parameter": "nn._parameter",
 }
 
 

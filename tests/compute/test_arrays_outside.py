@@ -125,10 +125,10 @@ def test_a_traced_view_of_an_array_cannot_be_written_to():
         mask.narrow(0, 1, 2).zero_()
 
 
-def test_a_view_of_a_torch_tensor_is_a_read_only_copy():
+def test_a_view_of_a_torch_tensor_takes_a_write():
     for view in (oxtrace.as_tensor, oxtrace.flatten, lambda tensor: oxtrace.transpose(tensor, 0, 1)):
-        with pytest.raises(ValueError, match="read-only"):
-            view(torch.ones(2, 2)).zero_()
+        view(tensor := torch.ones(2, 2)).zero_()
+        assert not tensor.any()
 
 
 @pytest.mark.parametrize(

@@ -116,10 +116,18 @@ static void *fail_gone(void) {
     return PyErr_Format(PyExc_BufferError, "an array's memory was freed, or its file was cut short");
 }
 
-// An array that owns its memory needs no handlers, which cost more than reading a small one does.
+// Memory that NumPy owns needs no handlers, which cost more than reading a small array does.
 static bool read_memory(PyArrayObject *array, void (*read)(void *), void *context) {
     size_t size = (size_t)PyArray_NBYTES(array);
-    if (!PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA))
+    PyArrayObject *owner = array;
+    while (PyArray_BASE(owner) && PyArray_Check(PyArray_BASE(owner)))
+        owner = (PyArrayObject *)PyArray_BASE(owner);
+    uintptr_t offset = (uintptr_t)PyArray_DATA(array) - (uintptr_t)PyArray_DATA(owner);
+    size_t room = (size_t)PyArray_NBYTES(owner);
+    // `resize(refcheck=False)` leaves views behind.
+    bool is_inside =
+        owner == array || (PyArray_ISONESEGMENT(array) && offset <= room && size <= room - offset);
+    if (!is_inside || !PyArray_CHKFLAGS(owner, NPY_ARRAY_OWNDATA))
         return oxpy_try_reading(read, context, size);
     PyThreadState *thread = oxpy_release_gil_for(size);
     read(context);

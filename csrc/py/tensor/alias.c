@@ -226,26 +226,30 @@ bool oxpy_tensor_become(oxpy_tensor *tensor, const oxpy_tensor *view) {
     return true;
 }
 
-// in_memory(tensor, strides or None if contiguous, is_parameter): its value as a new owner with that layout.
-static PyObject *in_memory(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    oxpy_call call;
-    if (!oxpy_expect_arguments(count, 3) || !oxpy_begin(&call, "Making a view"))
-        return NULL;
-    oxpy_tensor *tensor = (oxpy_tensor *)oxpy_wrap(call.graph, oxpy_value(call.graph, args[0]));
-    int rank = tensor && args[1] != Py_None ? oxpy_tensor_type(tensor)->rank : 0;
-    int64_t *strides = rank > 0 ? ox_arena_array(&call.g->arena, int64_t, rank) : NULL;
+static void set_strides(oxpy_tensor *tensor, PyObject *tuple) {
+    int rank = tuple != Py_None ? oxpy_tensor_type(tensor)->rank : 0;
+    int64_t *strides = rank > 0 ? ox_arena_array(&tensor->graph->g.arena, int64_t, rank) : NULL;
     int64_t least = INT64_MAX;
     for (int i = 0; strides && i < rank && !PyErr_Occurred(); i++) {
-        PyObject *item = PyTuple_GetItem(args[1], i);
+        PyObject *item = PyTuple_GetItem(tuple, i);
         strides[i] = item ? PyLong_AsLongLong(item) : 0;
         if (strides[i] <= 0 || oxpy_tensor_type(tensor)->dims[i] == 1)
             continue;
         tensor->layout = strides[i] > least ? OXPY_PERMUTED : tensor->layout;
         least = strides[i];
     }
+    tensor->strides = strides;
+    tensor->layout = strides && !tensor->layout ? OXPY_STRIDED : tensor->layout;
+}
+
+// in_memory(tensor, strides or None if contiguous, is_parameter): its value as a new owner with that layout.
+static PyObject *in_memory(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    oxpy_call call;
+    if (!oxpy_expect_arguments(count, 3) || !oxpy_begin(&call, "Making a view"))
+        return NULL;
+    oxpy_tensor *tensor = (oxpy_tensor *)oxpy_wrap(call.graph, oxpy_value(call.graph, args[0]));
     if (tensor) {
-        tensor->strides = strides;
-        tensor->layout = strides && !tensor->layout ? OXPY_STRIDED : tensor->layout;
+        set_strides(tensor, args[1]);
         tensor->is_parameter = args[2] == Py_True;
     }
     if (PyErr_Occurred())
@@ -253,17 +257,38 @@ static PyObject *in_memory(PyObject *Py_UNUSED(module), PyObject *const *args, P
     return oxpy_end(&call, (PyObject *)tensor);
 }
 
-// place_in_memory(tensor): (whether its axes may be in any order in PyTorch's memory; and if it surely is a
-// view of its `memory_owner`, its offset and strides there, or else None).
+// place_suspect(suspect, offset, strides): says where it lies in its `memory_owner`.
+static PyObject *place_suspect(PyObject *Py_UNUSED(module), PyObject *args) {
+    oxpy_tensor *tensor;
+    PyObject *strides;
+    long long offset;
+    if (!PyArg_ParseTuple(args, "O!LO!", oxpy.tensor_type, &tensor, &offset, &PyTuple_Type, &strides))
+        return NULL;
+    tensor->offset = offset;
+    set_strides(tensor, strides);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+bool oxpy_tensor_locate(oxpy_tensor *tensor, ox_place *place) {
+    const oxpy_tensor *owner = owner_of(tensor);
+    ox_part_of_base part =
+        owner == tensor ? (ox_part_of_base){tensor->value, tensor->value} : part_of(tensor);
+    if (((owner->base || owner->layout) && !owner->strides) ||
+        !ox_tensor_locate(&tensor->graph->g, part, owner->strides, place))
+        return false;
+    place->offset += owner->base ? owner->offset : 0;
+    return true;
+}
+
+// place_in_memory(tensor): (whether its axes may be in any order in PyTorch's memory; and its offset and
+// strides in its `memory_owner`, or None if those are not known).
 static PyObject *place_in_memory(PyObject *Py_UNUSED(module), PyObject *object) {
     if (!oxpy_is_tensor(object))
         return PyErr_Format(PyExc_TypeError, "expected a Tensor");
     oxpy_tensor *tensor = (oxpy_tensor *)object;
-    const oxpy_tensor *owner = owner_of(tensor);
     PyObject *is_permuted = tensor->layout == OXPY_PERMUTED ? Py_True : Py_False;
     ox_place place;
-    if (owner == tensor || owner->base || (owner->layout && !owner->strides) ||
-        !ox_tensor_locate(&tensor->graph->g, part_of(tensor), owner->strides, &place))
+    if (!oxpy_tensor_locate(tensor, &place))
         return PyTuple_Pack(2, is_permuted, Py_None);
     PyObject *strides = PyList_New(0);
     for (int i = 0; strides && i < oxpy_tensor_type(tensor)->rank; i++)
@@ -273,6 +298,7 @@ static PyObject *place_in_memory(PyObject *Py_UNUSED(module), PyObject *object) 
 
 PyMethodDef oxpy_alias_functions[] = {
     OXPY_FAST("in_memory", in_memory),
+    {"place_suspect", place_suspect, METH_VARARGS, NULL},
     {"place_in_memory", place_in_memory, METH_O, NULL},
     {0},
 };

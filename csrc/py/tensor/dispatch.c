@@ -86,6 +86,16 @@ static PyObject *call_python(oxpy_function *self, oxpy_graph *graph, PyObject *c
     return oxpy_wrap_result(graph, value, self->relation, args, positional);
 }
 
+// Whether a write to a view of it would have to reach a parameter, an array or a torch tensor.
+static bool has_memory(PyObject *object) {
+    // Nobody could see a write to a temporary. From Python 3.14, a variable may have one reference too.
+    if (PyArray_Check(object))
+        return Py_REFCNT(object) > 1 || PyArray_BASE((PyArrayObject *)object) || Py_Version >= 0x030E0000;
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    return !PyList_CheckExact(object) && !PyTuple_CheckExact(object) &&
+           (PyObject_HasAttr(type, oxpy.tensor_protocol) || PyObject_HasAttrString(type, "__dlpack__"));
+}
+
 PyObject *oxpy_function_call(PyObject *object, PyObject *const *args, size_t flags, PyObject *keywords) {
     oxpy_function *self = (oxpy_function *)object;
     size_t positional = (size_t)PyVectorcall_NARGS(flags);
@@ -94,8 +104,7 @@ PyObject *oxpy_function_call(PyObject *object, PyObject *const *args, size_t fla
         return oxpy_delegate((PyObject *)self, "call_untraced", args, positional, keywords);
     if (self->in_place && !(positional && oxpy_is_tensor(args[0])))
         return PyErr_Format(oxpy.errors[OX_E_ARGUMENT], "%U can change only a Tensor in place", self->name);
-    if (self->relation >= OX_GIVES_CAST && positional && !oxpy_is_tensor(args[0]) &&
-        PyObject_HasAttr((PyObject *)Py_TYPE(args[0]), oxpy.tensor_protocol))
+    if (self->relation >= OX_GIVES_CAST && positional && !oxpy_is_tensor(args[0]) && has_memory(args[0]))
         return oxpy_delegate(object, "call_on_own_tensor", args, positional, keywords);
     if (positional == 2 && self->lowering && self->lowering->lower == ox_tensor_einsum) // it may give a view
         return oxpy_delegate(object, "einsum_of_one", args, positional, keywords);

@@ -5,20 +5,54 @@ static bool is_named(PyObject *keyword, const char *name) {
     return PyUnicode_CompareWithASCIIString(keyword, name) == 0;
 }
 
+// The format of anything else depends on the kernel that computed it.
+static bool is_given(const oxpy_tensor *tensor) {
+    while (tensor->base)
+        tensor = tensor->base;
+    return tensor->strides || ox_value_at(&tensor->graph->g, tensor->value)->kind != OX_VALUE_NODE;
+}
+
 // PyTorch copies for a format other than the usual one, unless the tensor has it already.
-static PyObject *in_format(oxpy_graph *graph, PyObject *tensor, PyObject *format) {
+static PyObject *in_format(oxpy_graph *graph, PyObject *tensor, PyObject *format, bool makes_contiguous) {
     PyObject *name = PyObject_Str(format);
     const char *text = name ? PyUnicode_AsUTF8(name) : NULL;
     bool may_copy = text && strstr(text, "channels_last");
     Py_XDECREF(name);
+    if (!text)
+        return NULL;
     if (!may_copy)
-        return text ? Py_NewRef(tensor) : NULL;
+        return makes_contiguous ? oxpy_tensor_contiguous(graph, tensor) : Py_NewRef(tensor);
     oxpy_tensor *copy = (oxpy_tensor *)oxpy_wrap(graph, oxpy_tensor_value(graph, (oxpy_tensor *)tensor));
-    if (copy) {
+    if (!copy)
+        return NULL;
+    copy->layout = OXPY_PERMUTED;
+    ox_place place;
+    const ox_type *type = oxpy_tensor_type(copy);
+    int64_t *strides =
+        type->rank > 2 && is_given((oxpy_tensor *)tensor) && oxpy_tensor_locate((oxpy_tensor *)tensor, &place)
+            ? ox_arena_array(&graph->g.arena, int64_t, type->rank)
+            : NULL;
+    if (!strides) {
         oxpy_tensor_suspect(copy, (oxpy_tensor *)tensor);
-        copy->layout = OXPY_PERMUTED;
+        return (PyObject *)copy;
     }
-    return (PyObject *)copy;
+    bool is_dense = true;                   // which `contiguous` asks for
+    bool is_ordered = place.strides[1] > 0; // and this `to`, which takes a tie for the usual format
+    int64_t least = 0;
+    uint64_t stride = 1;
+    for (int i = type->rank; i > 0; i--) { // the channels, then from the last axis back, then the batch
+        int axis = i == type->rank ? 1 : i == 1 ? 0 : i;
+        strides[axis] = (int64_t)stride;
+        is_dense &= type->dims[axis] == 1 || place.strides[axis] == strides[axis];
+        is_ordered &= place.strides[axis] >= least && (axis || least != place.strides[1]);
+        least = (int64_t)((uint64_t)place.strides[axis] * (uint64_t)type->dims[axis]);
+        stride *= (uint64_t)type->dims[axis];
+    }
+    copy->strides = strides;
+    if (!(makes_contiguous ? is_dense : is_ordered))
+        return (PyObject *)copy;
+    Py_DECREF(copy);
+    return Py_NewRef(tensor);
 }
 
 PyObject *oxpy_tensor_make_contiguous(PyObject *self, PyObject *const *args, Py_ssize_t count,
@@ -27,10 +61,8 @@ PyObject *oxpy_tensor_make_contiguous(PyObject *self, PyObject *const *args, Py_
     if (count + named > 1 || (named && !is_named(PyTuple_GET_ITEM(keywords, 0), "memory_format")))
         return PyErr_Format(oxpy.errors[OX_E_ARGUMENT], "contiguous takes only `memory_format`");
     oxpy_call call = oxpy_begin_on(((oxpy_tensor *)self)->graph);
-    PyObject *result = count + named ? in_format(call.graph, self, args[0]) : Py_NewRef(self);
-    if (result == self)
-        Py_SETREF(result, oxpy_tensor_contiguous(call.graph, self));
-    return oxpy_end(&call, result);
+    return oxpy_end(&call, count + named ? in_format(call.graph, self, args[0], true)
+                                         : oxpy_tensor_contiguous(call.graph, self));
 }
 
 // Also for the flag `non_blocking`.
@@ -75,7 +107,7 @@ static PyObject *moved(PyObject *self, PyObject *format, PyObject *copy) {
     if (copies)
         return copies < 0 ? NULL : PyObject_CallMethod(self, "clone", NULL);
     oxpy_call call = oxpy_begin_on(((oxpy_tensor *)self)->graph);
-    return oxpy_end(&call, format ? in_format(call.graph, self, format) : Py_NewRef(self));
+    return oxpy_end(&call, format ? in_format(call.graph, self, format, false) : Py_NewRef(self));
 }
 
 PyObject *oxpy_tensor_to(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {

@@ -31,6 +31,8 @@ PyObject *oxpy_tensor_contiguous(oxpy_graph *graph, PyObject *tensor);
 
 // Makes a new tensor one that PyTorch may or may not keep in the memory of `source`.
 void oxpy_tensor_suspect(oxpy_tensor *tensor, oxpy_tensor *source);
+// Where it lies in the tensor that owns its memory. False unless that is certain.
+bool oxpy_tensor_locate(oxpy_tensor *tensor, ox_place *place);
 
 // Gives a tensor that was just read new elements, and with it its base and all other views.
 bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value);

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oxtrace import _core
+from oxtrace import _callbacks, _core
 from oxtrace._compute import engine, steps
 from oxtrace._compute.ndarray import Array, TorchArray
 from oxtrace._compute.run import owned, run
@@ -74,9 +74,12 @@ def _read_only(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _shareable(entry: _StandIn) -> Any:
-    """The argument as a result, unless it was converted, or is torch's, whose memory may move."""
+    """The argument as a result, unless it was converted."""
     if isinstance(entry.original, Array):
         return entry.original
+    if is_torch_tensor(entry.original):  # no array may view memory that torch can move
+        alias = _callbacks.Parameter(entry.original).detach()
+        return alias if alias._view.strides == getattr(view_of(entry.array), "strides", None) else None
     is_itself = isinstance(entry.original, np.ndarray) and entry.original.dtype == entry.array.dtype
     return entry.original.view(TorchArray) if is_itself else None
 
@@ -94,10 +97,13 @@ def _part_of(whole: Any, place: View) -> Any:
     return part
 
 
-def _laid_out_like(result: Any, operands: list[Any]) -> Any:
+def _first_view(operands: list[Any], shape: Any) -> View | None:
     """PyTorch gives an elementwise result the order in memory that its first operand of that shape has."""
-    first = next((operand for operand in operands if operand.shape == result.shape), None)
-    view = view_of(first) if isinstance(first, np.ndarray) else getattr(first, "_view", None)
+    first = next((operand for operand in operands if operand.shape == shape), None)
+    return view_of(first) if isinstance(first, np.ndarray) else getattr(first, "_view", None)
+
+
+def _laid_out_like(result: Any, view: View | None) -> Any:
     if view is None:
         return result
     if isinstance(result, np.ndarray):
@@ -196,28 +202,30 @@ class _Call:
         names = vars(self.graph).get("_names")
         weights = {id(entry.tensor): entry.parameter for entry in names.weights.values()} if names else {}
         given = {id(entry.tensor): entry for entry in self.stand_ins.values()}
-        results = weights | {key: _shareable(entry) for key, entry in given.items()}
+        owners = {id(_core.memory_owner(tensor)) for tensor in tensors}
+        results = weights | {key: _shareable(entry) for key, entry in given.items() if key in owners}
         changed = [entry.tensor for entry in given.values() if _core.value_id(entry.tensor) != entry.value]
         outside, returned = set(results), set(map(id, tensors))
         wanted, inner_views, permuted = [], [], []
         for tensor in tensors:
             owner, (is_permuted, found) = _core.memory_owner(tensor), _core.place_in_memory(tensor)
             place = View(found[0], tensor.shape, tuple(found[1])) if found else None
-            if place and id(owner) in outside:
+            if place and id(owner) in outside and owner is not tensor:
                 results[id(tensor)] = _part_of(results[id(owner)], place)
             if results.get(id(tensor)) is None:
                 wanted.append((tensor, id(owner) in outside))
-                if place and id(owner) in returned - outside:
+                if place and owner is not tensor and id(owner) in returned - outside:
                     inner_views.append((tensor, owner, place))
                 elif is_permuted and owner is tensor:
-                    permuted.append(tensor)
+                    permuted.append((tensor, place))
         arrays = compute([*(tensor for tensor, _ in wanted), *changed])
         for tensor, array in zip(changed, arrays[len(wanted) :], strict=True):
             self._write_back(given[id(tensor)], array)
         for (tensor, would_share), array in zip(wanted, arrays, strict=False):
             results[id(tensor)] = _read_only(array) if would_share and isinstance(array, Array) else array
-        for tensor in permuted:
-            results[id(tensor)] = _laid_out_like(results[id(tensor)], [*self.operands, *weights.values()])
+        for tensor, place in permuted:
+            view = place or _first_view([*self.operands, *weights.values()], results[id(tensor)].shape)
+            results[id(tensor)] = _laid_out_like(results[id(tensor)], view)
         for tensor, owner, place in inner_views:
             if (part := _part_of(results[id(owner)], place)) is not None:
                 results[id(tensor)] = part

@@ -16,12 +16,22 @@ from oxtrace._core import Dim, Tensor
 from oxtrace._data.borrowed import Borrowed, owner_of
 from oxtrace._data.strides import in_order, view_of
 from oxtrace._errors import DTypeError, ShapeError, TraceError
+from oxtrace._tensor.lowering import own_tensor
 
 RESHAPES_IN_PLACE = frozenset({"squeeze_", "t_", "transpose_", "unsqueeze_"})
 _NUMPY_KEYWORDS = frozenset({"axis", "axes", "out", "keepdims", "ddof", "order", "kind", "type", "repeats"})
 _TORCH_KEYWORDS = frozenset(
     {"dim", "dim0", "keepdim", "unbiased", "correction", "start_dim", "end_dim", "descending", "as_tuple"}
 )
+_OPERATORS = {
+    np.add: "add",
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.true_divide: "truediv",
+    np.floor_divide: "floordiv",
+    np.remainder: "mod",
+    np.power: "pow",
+}
 _CASTS = {
     "float": "float32",
     "double": "float64",
@@ -97,10 +107,12 @@ class Placeholder:
     """
 
     reason = ""
-    _watchers: tuple[weakref.WeakMethod[Callable[[bool], None]], ...] = ()
+    watchers: weakref.WeakSet[Any] | None = None
 
-    def watch(self, watcher: Callable[[bool], None]) -> None:
-        self._watchers = (*(known for known in self._watchers if known()), weakref.WeakMethod(watcher))
+    def watch(self, storage: Any) -> None:
+        if self.watchers is None:
+            self.watchers = weakref.WeakSet()
+        self.watchers.add(storage)
 
     def __deepcopy__(self, memo: object) -> Placeholder:
         twin = Placeholder()
@@ -109,15 +121,14 @@ class Placeholder:
 
     def _set(self, reason: str) -> None:
         self.reason = reason
-        for reference in self._watchers:
-            if watcher := reference():
-                watcher(not reason)
+        for storage in list(self.watchers or ()):
+            storage.follow_array(is_filled=not reason)
 
     def note_random(self, reason: str = "random") -> None:
         self._set(reason)
 
     def note_write(self, part: Any) -> None:
-        if self.reason or self._watchers:
+        if self.reason or self.watchers:
             is_whole = part.nbytes == getattr(owner_of(part), "nbytes", None) and part.flags.forc
             if is_whole or self.reason == "empty":
                 self._set("")
@@ -137,9 +148,7 @@ def _as_tensor_does(array: Array, name: str, /, *args: Any, **kwargs: Any) -> An
         return found(*args, **kwargs) if callable(found) else found
 
     if _core.active_graph() is not None and (name == "__getitem__" or not name.endswith("_")):
-        # No write to a traced view could reach the array, so one is refused as for a weight.
-        place = None if array.flags.c_contiguous else view_of(array)
-        return use(_core.in_memory(array, place.strides if place else None, True), *args, **kwargs)
+        return use(own_tensor(array), *args, **kwargs)
     if name in RESHAPES_IN_PLACE and (view := getattr(array, name[:-1])(*args, **kwargs)) is not array:
         if (view.shape, view.strides) != (array.shape, array.strides):
             raise TraceError(
@@ -200,7 +209,7 @@ class Array(np.ndarray[Any, Any]):
         return super().__array_function__(function, types, _plain(args), plain_kwargs)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array.view(type(self))
+        return array[()] if return_scalar else _after_scalar(array, context).view(type(self))
 
     def __getitem__(self, key: Any) -> Any:
         return _as_tensor_does(self, "__getitem__", key) if _is_symbolic(key) else super().__getitem__(key)
@@ -260,6 +269,7 @@ class TorchArray(Array):
         return differs or super()._means_torch(name, args)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        array = _after_scalar(array, context)
         result = array if isinstance(array, TorchArray) else array.view(TorchArray)
         if not context:
             result._placeholder.reason = self._placeholder.reason
@@ -288,7 +298,7 @@ class TorchArray(Array):
             _as_tensor_does(self, "__setitem__", key, value)
         else:
             super().__setitem__(key, value)
-        if self._placeholder.reason or self._placeholder._watchers:
+        if self._placeholder.reason or self._placeholder.watchers:
             basic = basic_index(key)
             if _is_random(value):
                 self._placeholder.note_random(value._placeholder.reason)
@@ -356,6 +366,22 @@ def _kind(operand: Any) -> Any:
     return type(number) if type(number) in (bool, int, float) else None
 
 
+def _after_scalar(result: Any, context: Any) -> Any:
+    """In `np.log(10) * x`, NumPy's scalar calls no method of the array, and would make the result float64."""
+    name = _OPERATORS.get(context[0]) if context and len(context[1]) == 2 else None
+    if name is None or not isinstance(context[1][0], np.generic):
+        return result
+    return _promoted(result, name, *context[1])
+
+
+def _promoted(result: Any, name: str, *operands: Any) -> Any:
+    kinds = [*map(_kind, operands)]
+    try:
+        return result.astype(_traced_dtype(name, *kinds), copy=False) if all(kinds) else result
+    except DTypeError:  # a pair that only NumPy takes
+        return result
+
+
 def _in_first_order(result: TorchArray, first: Any, second: Any) -> Any:
     """Of its operands' two orders in memory, NumPy gives a result neither, and PyTorch the first."""
     if first.ndim < 2 or first.shape != second.shape or (view := view_of(first)) is None:
@@ -371,15 +397,11 @@ def _promoting_operator(name: str, special: str) -> Callable[..., Any]:
     @functools.wraps(numpy_operator)
     def apply(self: Array, other: Any, *modulus: Any) -> Any:
         result = numpy_operator(self, other, *modulus)
-        kinds = _kind(self), _kind(other)
-        if result is NotImplemented or not all(kinds):
+        if result is NotImplemented:
             return result
         if isinstance(result, TorchArray) and isinstance(other, np.ndarray) and other.strides != self.strides:
             result = _in_first_order(result, *((other, self) if special == f"__r{name}__" else (self, other)))
-        try:
-            return result.astype(_traced_dtype(name, *kinds), copy=False)
-        except DTypeError:  # a pair that only NumPy takes
-            return result
+        return _promoted(result, name, self, other)
 
     return apply
 
@@ -400,7 +422,7 @@ for _name in (
     *("nonzero", "prod", "repeat", "reshape", "sort", "squeeze", "std", "sum", "transpose", "var"),
 ):
     setattr(Array, _name, _shared_method(_name))
-for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow":
+for _name in _OPERATORS.values():
     setattr(Array, f"__i{_name}__", _in_place_operator(f"__i{_name}__"))
     for _special in f"__{_name}__", f"__r{_name}__":
         setattr(Array, _special, _promoting_operator(_name, _special))

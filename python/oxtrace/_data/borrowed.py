@@ -102,7 +102,7 @@ class Borrowed:
     __slots__ = ("_array", "_extent", "owner")
 
     def __init__(self, array: Array) -> None:
-        self._array, self.owner = array.view(), owner_of(array)
+        self._array, self.owner = array.view(), array if array.base is None else owner_of(array)
         self._extent = _extent(self.owner)
 
     @property
@@ -123,6 +123,15 @@ class Borrowed:
         """For the core to read at once."""
         extent = _extent(self.owner)
         return self._array if extent == self._extent else self._found(extent, not self._array.flags.writeable)
+
+    def weakly(self) -> Callable[[], Array | None]:
+        """Gives the array for as long as something else keeps its owner."""
+        array, extent = self.current(), _extent(self.owner)
+        if not extent or not type(self.owner).__weakrefoffset__:
+            return lambda: array
+        reference = weakref.ref(self.owner)
+        place = _core.address(array) - extent[0], array.shape, array.strides, array.dtype
+        return lambda: None if (owner := reference()) is None else array_in(owner, *place)
 
     def copied(self, memo: dict[int, Any]) -> Array:
         """For memory that can be held: the same place in a deep copy of all of it, as torch copies a view."""
@@ -149,6 +158,8 @@ def _in_order(array: Array, strides: tuple[int, ...] | None) -> Array:
 
 
 def _fingerprints(array: Array) -> list[int]:
+    if array.nbytes <= PIECE_SIZE:
+        return [_core.fingerprint(array)]
     return [*map(_core.fingerprint, in_pieces(array))]
 
 
@@ -165,7 +176,8 @@ class Snapshot:
     """
 
     def __init__(self, array: Array, name: str | None = None) -> None:
-        self.shape, self.dtype = array.shape, array.dtype.newbyteorder("=")
+        self.shape, dtype = array.shape, array.dtype
+        self.dtype = dtype if dtype.isnative else dtype.newbyteorder()
         self._memory, self._strides = Borrowed(array), None if array.flags.c_contiguous else array.strides
         try:
             self._fingerprints = _fingerprints(_in_order(array, self._strides))
@@ -275,4 +287,4 @@ class Constant(NamedTuple):
 
 
 def constant(array: Array, name: str | None) -> Constant:
-    return Constant(Snapshot(array, name), name)
+    return tuple.__new__(Constant, (Snapshot(array, name), name))

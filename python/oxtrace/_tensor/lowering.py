@@ -14,6 +14,8 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._core import Tensor
+from oxtrace._data.arrays import as_array
+from oxtrace._data.strides import view_of
 from oxtrace._errors import BadValueError, OutOfRangeError, ShapeError, TraceError
 
 Dims: TypeAlias = int | Sequence[int] | None
@@ -67,6 +69,17 @@ def view(lowering: Lowering) -> Lowering:
 
 def tensor_of(value: Any) -> Tensor:
     return value if type(value) is Tensor else _core.as_tensor(value, None)
+
+
+def own_tensor(value: Any) -> Tensor:
+    """Not a copy, which would hide a write in place. A write cannot reach an array, so it raises."""
+    if hasattr(type(value), "__oxtrace_tensor__"):
+        return tensor_of(value.__oxtrace_tensor__())
+    if not hasattr(type(value), "__dlpack__"):
+        return tensor_of(value)
+    array = as_array(value)
+    place = None if array.flags.c_contiguous else view_of(array)
+    return _core.in_memory(value, place.strides if place else None, True)
 
 
 def opset() -> int:

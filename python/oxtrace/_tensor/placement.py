@@ -216,7 +216,7 @@ def construct(kind: Any, /, *args: Any) -> Any:
         raise ArgumentError(
             "PyTorch's old constructors take sizes, as in `x.new(*shape)`, or a list or an array"
         )
-    return namespace.tensor(args[0], dtype)
+    return namespace.as_tensor(args[0], dtype)
 
 
 class _TensorKind(type):

@@ -16,6 +16,7 @@ from oxtrace._tensor.lowering import (
     needs,
     needs_shape,
     new,
+    own_tensor,
     promoted,
     same,
     stack,
@@ -31,7 +32,7 @@ def einsum_of_one(einsum: Any, equation: Any, operand: Any, /, **ignored: Any) -
     operands = operand if isinstance(operand, list | tuple) else [operand]
     if len(operands) == 1:
         (x,) = operands
-        x = tensor_of(x.__oxtrace_tensor__() if hasattr(type(x), "__oxtrace_tensor__") else x)
+        x = own_tensor(x)
         if (view := einsum_view(equation, x)) is not None:
             return view
     return einsum(equation, operands=operands, **ignored)

@@ -9,7 +9,7 @@ from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError, suggestion
 from oxtrace._tensor import pointwise, search
-from oxtrace._tensor.lowering import is_float, same, tensor_of
+from oxtrace._tensor.lowering import is_float, own_tensor, same, tensor_of
 
 if TYPE_CHECKING:
     import inspect
@@ -76,15 +76,15 @@ def call_respelled(function: _core.Function, /, *args: Any, **given: Any) -> Any
         if parameter not in keywords:
             raise ArgumentError(f"{function!r} needs the argument '{parameter}'")
     if function._python and function._required:
-        args = (tensor_of(args[0]), *args[1:])
+        args = (own_tensor(args[0]), *args[1:])
     elif not function._python and len(args) > function._positional and not function._collects:
         raise ArgumentError(f"{function!r} takes at most {len(parameters)} arguments, not {len(args)}")
     return function(*args, **keywords)
 
 
 def call_on_own_tensor(function: _core.Function, first: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A view of what stands for a Tensor, such as a parameter, is a view of that very Tensor."""
-    return function(tensor_of(first.__oxtrace_tensor__()), *args, **kwargs)
+    """A view of a parameter or an array is a view of the Tensor that stands for its memory."""
+    return function(own_tensor(first), *args, **kwargs)
 
 
 def signature(function: _core.Function) -> inspect.Signature:

@@ -6,6 +6,7 @@ at all, and a write to the whole of it only swaps those.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 import weakref
@@ -22,6 +23,13 @@ from oxtrace._errors import DTypeError, TraceError
 from oxtrace._weights.sources import Owned, Unfilled, Values, Watched, part_of, sealed
 
 _MOST_READS = 16  # times its size; past that, reading in parts costs more than a copy would
+
+
+def _numeric_dtype(array: Array) -> np.dtype[Any]:
+    dtype = _core.as_dtype(array.dtype)
+    if dtype.kind == "O":
+        raise DTypeError("a parameter or buffer holds numbers; declare strings with g.parameter")
+    return dtype
 
 
 class _Patches:
@@ -54,6 +62,7 @@ class Storage:
     _released: tuple[weakref.ref[Array], int] | None = None  # memory that only others keep, and the offset
     _placeholder: Placeholder | None = None  # of the array whose memory it is
     _readers: list[tuple[weakref.ref[Values], View]] | None = None  # of values that were given out uncopied
+    _is_foreign = False  # the memory is a plain array's or a torch tensor's, which cannot be marked unfilled
     _elements_read = 0
     version = 0
 
@@ -63,9 +72,7 @@ class Storage:
     @classmethod
     def sharing(cls, array: Array, placeholder: Placeholder | None) -> tuple[Storage, View]:
         """One that shares an array's memory. An array that cannot be written to is taken by value."""
-        dtype = _core.as_dtype(array.dtype)
-        if dtype.kind == "O":
-            raise DTypeError("a parameter or buffer holds numbers; declare strings with g.parameter")
+        dtype = _numeric_dtype(array)
         view = view_of(array) if array.flags.writeable and array.dtype.isnative else None
         if view is None:
             is_unfilled = placeholder and placeholder.reason
@@ -73,19 +80,27 @@ class Storage:
         flat, view = flattened(array, view)
         self = cls.__new__(cls)
         self._memory, self.dtype, self.size = Borrowed(flat), dtype, flat.size
+        self._is_foreign = placeholder is None
         if placeholder is not None:
             self._placeholder = placeholder
-            placeholder.watch(self._follow_array)
+            placeholder.watch(self)
             if placeholder.reason:
-                self._follow_array(is_filled=False)
+                self.follow_array(is_filled=False)
         return self, view
 
     # ---- the memory
 
-    @property
-    def address(self) -> object:
-        """Equal for storages that begin at the same element."""
-        return self if self._memory is None else _core.address(self._flat())
+    def located(self, view: View) -> tuple[object, View]:
+        """The view in a space that it has in common with all that may share its memory."""
+        address = None
+        if self._released and (owner := self._released[0]()) is not None:
+            address = _core.address(owner) + self._released[1]
+        elif self._memory is not None:
+            with contextlib.suppress(BufferError):
+                address = _core.address(self._memory.current())
+        if address is None:
+            return self, view
+        return self.dtype, view._replace(offset=view.offset + address // self.dtype.itemsize)
 
     def _release(self) -> None:
         """Keeps the memory only for as long as someone else does."""
@@ -97,6 +112,20 @@ class Storage:
         if self._released and (owner := self._released[0]()) is not None:
             self._memory = Borrowed(array_in(owner, self._released[1], (self.size,), None, self.dtype))
         self._released = None
+
+    def _take_over(self, view: View) -> None:
+        """Leaves foreign memory, of which all but `view` is kept. Raises if anyone else still has it."""
+        self._before_write()
+        assert self._memory is not None
+        kept = np.empty(self.size, self.dtype) if self.is_whole(view) else _core.copy_array(self._flat())
+        find, self._memory = self._memory.weakly(), Borrowed(kept)
+        if (array := find()) is not None:
+            self._memory = Borrowed(array)
+            raise TraceError(
+                "random values are never drawn, so they cannot reach the array or torch tensor whose memory "
+                "this parameter shares; make the parameter of a copy, or of oxtrace.empty"
+            )
+        self._is_foreign = False
 
     def _flat(self) -> Array:
         assert self._memory is not None
@@ -118,10 +147,10 @@ class Storage:
         for view, patch in patches.writes if patches else ():
             self._put(view, patch.array(name) if patch else None)
 
-    def _follow_array(self, is_filled: bool) -> None:
+    def follow_array(self, is_filled: bool) -> None:
         """The array whose memory it is was filled, or given random values."""
         if not is_filled:
-            self.clear(dense((self.size,)))
+            self._forget(dense((self.size,)))
         elif self._memory or self._released:
             self._allocate("")
             self._written = None
@@ -251,8 +280,20 @@ class Storage:
 
     def clear(self, view: View) -> None:
         """Leaves these elements unfilled."""
-        if self._placeholder and not self._placeholder.reason:
-            self._placeholder.reason = "undrawn"
+        if self._is_foreign and self._memory and view.size:
+            self._take_over(view)
+        if self._placeholder:
+            self._placeholder.reason = self._placeholder.reason or "undrawn"
+            for other in self._placeholder.watchers or ():
+                if other is not self and other._memory and self._may_overlap(view, other):
+                    other._forget(dense((other.size,)))
+        self._forget(view)
+
+    def _may_overlap(self, view: View, other: Storage) -> bool:
+        ours, theirs = self.located(view)[1].span, other.located(dense((other.size,)))[1].span
+        return other.dtype != self.dtype or (ours.start < theirs.stop and theirs.start < ours.stop)
+
+    def _forget(self, view: View) -> None:
         self.version += 1
         if view.size == self.size == len(view.span):
             self._release()
@@ -309,7 +350,17 @@ def storage_of(data: Any) -> tuple[Storage, View]:
     return Storage.sharing(as_array(data), data._placeholder if isinstance(data, TorchArray) else None)
 
 
+def plain_array(data: Any) -> Array | None:
+    """That of a NumPy array or a torch tensor, which is read faster without a storage."""
+    if type(data) is not np.ndarray and (not is_torch_tensor(data) or data.is_meta):
+        return None
+    _numeric_dtype(array := as_array(data))
+    return array
+
+
 def values_of(data: Any) -> Values:
     """Its values as they are now. A large array is not copied."""
+    if (array := plain_array(data)) is not None:
+        return sealed(array)
     storage, view = storage_of(data)
     return storage.values(view) if storage.is_filled(view) else Unfilled(view.shape, storage.dtype)

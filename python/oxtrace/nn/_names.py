@@ -13,6 +13,7 @@ from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._data.strides import View, inverse
 from oxtrace._weights.layouts import Layout, Weight
+from oxtrace._weights.overlap import load_overlapping
 from oxtrace._weights.storage import Present
 
 if TYPE_CHECKING:
@@ -149,7 +150,21 @@ class Names:
             known = self.weights.get(_identity(parameter)) if hasattr(parameter, "_storage") else None
             if name := self._weight_names.get(id(parameter), known and known.weight.name):
                 result.setdefault(name, value)
-        return result
+        return result | self._through_shared_memory(state, weights)
+
+    def _through_shared_memory(self, state: Mapping[str, Any], weights: Container[str]) -> dict[str, Any]:
+        places = {known.weight.name: identity[:2] for identity, known in self.weights.items()}
+        places = {name: place for name, place in places.items() if name in weights}
+        loaded = {}
+        for key in state:
+            member = self.keys.get(key)
+            parameter: Any = self.stand_ins.get(id(member), member)
+            name = key if key in weights else self._weight_names.get(id(parameter))
+            if name in places:
+                loaded[key] = places[name]
+            elif key not in weights and hasattr(parameter, "_storage"):
+                loaded[key] = _identity(parameter)[:2]
+        return load_overlapping(state, loaded, places)
 
 
 def names_of(graph: Graph) -> Names:

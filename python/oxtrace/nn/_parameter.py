@@ -19,7 +19,7 @@ from oxtrace._data.strides import View, dense, inverse
 from oxtrace._errors import ShapeError, TraceError
 from oxtrace._tensor.lowering import is_float
 from oxtrace._weights.layouts import TRANSPOSED, Layout
-from oxtrace._weights.sources import Array, Unfilled, Values, part_of
+from oxtrace._weights.sources import Array, Unfilled, Values, part_of, sealed
 from oxtrace._weights.storage import Storage, storage_of
 from oxtrace.nn._names import names_of
 from oxtrace.nn._tensor_like import TensorLike
@@ -249,6 +249,13 @@ class Parameter(TensorLike):
             return
         values = storage.values(view).astype(self.dtype)
         self._storage.write(self._view, part_of(values, spread) if spread else values, self._name or "source")
+
+    def _load(self, source: Parameter | Array) -> None:
+        """`source` has the same shape."""
+        if isinstance(source, Parameter):
+            self._copy(source._storage, source._view)
+        else:
+            self._storage.write(self._view, sealed(source).astype(self.dtype), self._name or "source")
 
     def copy_(self, source: Any, non_blocking: bool = False) -> Self:
         self._check_settable()

@@ -8,9 +8,8 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from oxtrace._data.strides import View
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
-from oxtrace._weights.storage import Storage, storage_of
+from oxtrace._weights.storage import plain_array, storage_of
 from oxtrace.nn._names import join
 from oxtrace.nn._parameter import Parameter
 
@@ -64,36 +63,41 @@ def _with_newer_keys(given: Mapping[str, Any], own: Mapping[str, Parameter]) -> 
     return {newer.get(key, key): value for key, value in given.items()} if newer else given
 
 
-def _assign(
-    module: Module, own: Mapping[str, Parameter], sources: Mapping[str, tuple[Storage, View]]
-) -> None:
-    """As in torch, weights that were tied are no longer if their keys get different tensors."""
-    places: dict[int, object] = {}
-    for key, (storage, view) in sources.items():
-        weight, place = own[key], (storage.address, view)
-        if places.setdefault(id(weight), place) != place:
-            path, _, name = key.rpartition(".")
-            holder, weight = module.get_submodule(path), copy.copy(weight)
-            holder._put("_buffers" if name in holder._buffers else "_parameters", name, weight)
-        weight._become(storage, view)
+def _assign(module: Module, own: Mapping[str, Parameter], sources: Mapping[str, Any]) -> None:
+    """As in torch, new parameters replace the old. Ties stay unless their keys get different tensors."""
+    by_place: dict[tuple[int, object], Parameter] = {}
+    by_old: dict[int, Parameter] = {}
+    new = {}
+    for key, data in sources.items():
+        old, (storage, view) = own[key], storage_of(data)
+        if (place := (id(old), storage.located(view))) not in by_place:
+            by_place[place] = copy.copy(old)
+            by_place[place]._become(storage, view)
+        new[key] = by_old[id(old)] = by_place[place]
+    for key in [*(key for key in own if key not in new and id(own[key]) in by_old), *new]:
+        path, _, name = key.rpartition(".")
+        holder = module.get_submodule(path)
+        table = "_buffers" if name in holder._buffers else "_parameters"
+        holder._put(table, name, new[key] if key in new else by_old[id(own[key])])
 
 
-def load_state(module: Module, source: Any, strict: bool, assign: bool) -> IncompatibleKeys:
+def load_state(module: Module, state: Any, strict: bool, assign: bool) -> IncompatibleKeys:
     own = state_of(module)
-    given = _with_newer_keys(_as_mapping(source), own)
-    loaded: dict[str, tuple[Storage, View]] = {}
+    given = _with_newer_keys(_as_mapping(state), own)
+    loaded: dict[str, Any] = {}
     problems = []
     for key, weight in own.items():
         if key not in given:
             continue
         try:
-            storage, view = storage_of(given[key])
+            source: Any = plain_array(given[key])
+            source = Parameter(given[key]) if source is None else source
         except TraceError as error:
             problems.append(f"unusable: '{key}': {error}")
             continue
-        if view.shape != weight.shape:
-            problems.append(f"misshapen: '{key}' is {list(view.shape)}, not {list(weight.shape)}")
-        loaded[key] = storage, view
+        if source.shape != weight.shape:
+            problems.append(f"misshapen: '{key}' is {list(source.shape)}, not {list(weight.shape)}")
+        loaded[key] = source
     filled = {id(own[key]) for key in loaded}
     # Safetensors files hold a tied weight under one of its keys, and older checkpoints count no batches.
     missing = [
@@ -113,5 +117,5 @@ def load_state(module: Module, source: Any, strict: bool, assign: bool) -> Incom
         _assign(module, own, loaded)
     else:
         for key, source in loaded.items():
-            own[key]._copy(*source)
+            own[key]._load(source)
     return IncompatibleKeys(missing, unexpected)

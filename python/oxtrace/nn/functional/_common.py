@@ -14,9 +14,8 @@ from oxtrace._compute import eager
 from oxtrace._core import Tensor, active_graph
 from oxtrace._errors import BadValueError, ShapeError, TraceError
 from oxtrace._ops import pure
-from oxtrace._tensor.lowering import tensor_of
+from oxtrace._tensor.lowering import own_tensor, tensor_of
 from oxtrace.nn._arguments import AnyFunction, Operand, Sizes, checked
-from oxtrace.nn._parameter import Parameter
 
 if TYPE_CHECKING:
     from oxtrace import op as op
@@ -28,11 +27,6 @@ HIGHEST_RANK = 64
 _MOST_STORED = 1 << 20  # elements of a constant that a function makes
 
 
-def _own_tensor(value: Any) -> Tensor:
-    """Not a copy, which would hide a write in place."""
-    return value.__oxtrace_tensor__() if isinstance(value, Parameter) else tensor_of(value)
-
-
 def lowering(function: AnyFunction) -> AnyFunction:
     """Reads the arguments, and makes the first a Tensor. Outside a trace, the function computes on arrays."""
     first, with_checks = function.__code__.co_varnames[0], checked(function)
@@ -42,9 +36,9 @@ def lowering(function: AnyFunction) -> AnyFunction:
         if active_graph() is None:
             return eager.call_traced(call, *args, **kwargs)
         if args and type(args[0]) is not Tensor:
-            args = (_own_tensor(args[0]), *args[1:])
+            args = (own_tensor(args[0]), *args[1:])
         elif not args and first in kwargs:
-            kwargs[first] = _own_tensor(kwargs[first])
+            kwargs[first] = own_tensor(kwargs[first])
         return with_checks(*args, **kwargs)
 
     return cast("AnyFunction", call)

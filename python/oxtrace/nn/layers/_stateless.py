@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from oxtrace._core import Tensor
-from oxtrace._tensor.lowering import tensor_of
+from oxtrace._tensor.lowering import own_tensor
 from oxtrace.nn import functional as F
 from oxtrace.nn._arguments import Operand, Sizes, checked
 from oxtrace.nn._module import Module
@@ -45,7 +45,7 @@ class Flatten(Module):
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: Operand) -> Tensor:
-        return tensor_of(input).flatten(self.start_dim, self.end_dim)
+        return own_tensor(input).flatten(self.start_dim, self.end_dim)
 
 
 class Unflatten(Module):
@@ -54,7 +54,7 @@ class Unflatten(Module):
         self.dim, self.unflattened_size = dim, unflattened_size
 
     def forward(self, input: Operand) -> Tensor:
-        return tensor_of(input).unflatten(self.dim, self.unflattened_size)
+        return own_tensor(input).unflatten(self.dim, self.unflattened_size)
 
 
 class CosineSimilarity(Module):
