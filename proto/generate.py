@@ -6,6 +6,7 @@ from pathlib import Path
 
 import op_stubs
 import package_stub
+import rule_index
 import schema_table
 import signatures
 import tensor_stubs
@@ -19,6 +20,7 @@ def generated_files() -> dict[Path, str]:
     return {
         ROOT / "csrc/schema/ops.gen.h": f"// {MARK}\n{schema_table.header(histories)}",
         ROOT / "csrc/schema/table.gen.c": f"// {MARK}\n{schema_table.source(histories)}",
+        ROOT / "csrc/infer/rules.gen.c": f"// {MARK}\n{rule_index.source()}",
         ROOT / "python/oxtrace/__init__.pyi": f"# {MARK}\n{package_stub.stub()}",
         ROOT / "python/oxtrace/op.pyi": f"# {MARK}\n{op_stubs.stub(histories)}",
         ROOT / "python/oxtrace/_tensor/_methods.pyi": f"# {MARK}\n{tensor_stubs.methods()}",

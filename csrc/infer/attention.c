@@ -1,5 +1,5 @@
 // Attention in its several forms, and rotary embeddings.
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 // The dims of a query, key or value, in the order that a cache has them.
 enum { BATCH, HEADS, LENGTH, WIDTH };
@@ -78,7 +78,7 @@ static void check_attention_arguments(ox_rule *r, int rank) {
         ox_refuse_as(r, OX_E_ARGUMENT, "'nonpad_kv_seqlen' does not go with 'past_key' or 'present_key'");
 }
 
-void ox_rule_attention(ox_rule *r) {
+OX_RULE(ox_rule_attention, Attention) {
     int rank = ox_in(r, 0)->rank;
     check_attention_arguments(r, rank);
     for (uint32_t i = 1; i <= 2 && (rank == 3 || rank == 4); i++)
@@ -114,7 +114,7 @@ static void check_modifier(ox_rule *r, const ox_attr *attr) {
         ox_type_both(r->g, ox_type_of(r->g, body->inputs.items[0]), ox_type_of(r->g, body->outputs.items[0]));
 }
 
-void ox_rule_flex_attention(ox_rule *r) {
+OX_RULE(ox_rule_flex_attention, FlexAttention) {
     heads parts[3];
     for (uint32_t i = 0; i < 3; i++)
         memcpy(parts[i].dims, ox_in_dims(r, i, 4), sizeof parts[i].dims);
@@ -127,7 +127,7 @@ void ox_rule_flex_attention(ox_rule *r) {
     ox_give(r, 0, 4, parts[0].dims);
 }
 
-void ox_rule_linear_attention(ox_rule *r) {
+OX_RULE(ox_rule_linear_attention, LinearAttention) {
     for (uint32_t i = 0; i < 3; i++)
         ox_in_dims(r, i, 3);
     ox_sym query_heads = ox_int_from(r, "q_num_heads", 1, 1);
@@ -161,7 +161,7 @@ void ox_rule_linear_attention(ox_rule *r) {
     ox_give(r, 2, OX_DIMS(state[0], q.dims[LENGTH], state[1], state[2], state[3]));
 }
 
-void ox_rule_rotary_embedding(ox_rule *r) {
+OX_RULE(ox_rule_rotary_embedding, RotaryEmbedding) {
     if (ox_in(r, 0)->rank == 3 && !ox_attrs_find(r->attrs, "num_heads"))
         ox_refuse_as(r, OX_E_ARGUMENT, "an input of rank 3 needs 'num_heads'");
     heads x = heads_of(r, 0, ox_int_from(r, "num_heads", OX_UNKNOWN, ox_in(r, 0)->rank == 3));
@@ -175,7 +175,7 @@ void ox_rule_rotary_embedding(ox_rule *r) {
     ox_rule_same_shape(r);
 }
 
-void ox_rule_ms_rotary_embedding(ox_rule *r) {
+OX_RULE(ox_rule_ms_rotary_embedding, MsRotaryEmbedding) {
     ox_in_rank(r, 0, 3, 4);
     ox_in_rank(r, 1, 0, 2);
     ox_expect(r, 3, 2, ox_in_dims(r, 2, 2));
@@ -187,7 +187,7 @@ static heads packed_heads(const ox_type *type) {
     return (heads){{type->dims[0], type->dims[2], type->dims[1], type->dims[4]}};
 }
 
-void ox_rule_ms_multi_head_attention(ox_rule *r) {
+OX_RULE(ox_rule_ms_multi_head_attention, MsMultiHeadAttention) {
     ox_sym count = ox_int_from(r, "num_heads", 1, 1);
     heads q = ox_in(r, 0)->rank == 5 ? packed_heads(ox_in(r, 0)) : heads_of(r, 0, count);
     heads k = ox_in(r, 1)->rank == 5 ? packed_heads(ox_in(r, 1)) : heads_of(r, 1, count);
@@ -203,7 +203,7 @@ void ox_rule_ms_multi_head_attention(ox_rule *r) {
     give_present(r, &q, &k, &v, ox_has(r, 8) && ox_has(r, 6) ? past : total, total);
 }
 
-void ox_rule_ms_group_query_attention(ox_rule *r) {
+OX_RULE(ox_rule_ms_group_query_attention, MsGroupQueryAttention) {
     ox_sym count = ox_int_from(r, "num_heads", 1, 1);
     ox_sym groups = ox_int_from(r, "kv_num_heads", 1, 1);
     ox_divide(r, count, groups, "'num_heads'");

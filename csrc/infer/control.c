@@ -1,7 +1,7 @@
 // If, Loop, Scan and SequenceMap. Their bodies are closed, and have been typed while they were traced.
 #include <inttypes.h>
 
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 // Whether a size means anything outside the body that it was worked out in.
 static bool is_visible(const ox_graph *g, ox_sym size) {
@@ -65,7 +65,7 @@ static const ox_content *visible_content(ox_rule *r, ox_id value) {
     return content;
 }
 
-void ox_rule_if(ox_rule *r) {
+OX_RULE(ox_rule_if, If) {
     if (ox_differ(r->g, ox_type_size(r->g, ox_in(r, 0)), 1))
         ox_refuse(r, "the condition must have one element");
     const ox_body *branches[] = {body_of(r, "else_branch", 0, r->output_count),
@@ -158,7 +158,7 @@ static ox_sym trip_count(ox_rule *r, const ox_body *body) {
                                                           : OX_UNKNOWN);
 }
 
-void ox_rule_loop(ox_rule *r) {
+OX_RULE(ox_rule_loop, Loop) {
     uint32_t carried = r->input_count > 2 ? r->input_count - 2 : 0;
     if (r->output_count < carried)
         ox_refuse_as(r, OX_E_ARGUMENT, "has %u outputs for %u carried values", r->output_count, carried);
@@ -189,7 +189,7 @@ static ox_list scan_list(ox_rule *r, const char *name, uint32_t count) {
 }
 
 // In opset 8 the first input is 'sequence_lens', and all the others lead with a batch axis.
-void ox_rule_scan(ox_rule *r) {
+OX_RULE(ox_rule_scan, Scan) {
     uint32_t first = r->since < 9;
     int64_t scanned = ox_int_from(r, "num_scan_inputs", 1, 1);
     if (scanned > r->input_count - first || r->output_count < r->input_count - first - scanned) {
@@ -221,7 +221,7 @@ void ox_rule_scan(ox_rule *r) {
     }
 }
 
-void ox_rule_sequence_map(ox_rule *r) {
+OX_RULE(ox_rule_sequence_map, SequenceMap) {
     const ox_body *body = body_of(r, "body", r->input_count, r->output_count);
     for (uint32_t i = 0; body && i < r->output_count; i++) {
         const ox_type *element = result_of(r, body, i);

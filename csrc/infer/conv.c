@@ -1,5 +1,5 @@
 // Convolutions.
-#include "infer/rules.h"
+#include "infer/rule.h"
 #include "infer/window.h"
 
 typedef struct {
@@ -40,7 +40,7 @@ static bool convolve(ox_rule *r, uint32_t weight, uint32_t bias, convolution *co
     return true;
 }
 
-void ox_rule_conv(ox_rule *r) {
+OX_RULE(ox_rule_conv, Conv, ConvInteger, QLinearConv) {
     convolution conv;
     if (r->op == OX_OP_QLinearConv)
         convolve(r, 3, 8, &conv);
@@ -48,7 +48,7 @@ void ox_rule_conv(ox_rule *r) {
         convolve(r, 1, r->op == OX_OP_Conv ? 2 : OX_NO_INPUT, &conv);
 }
 
-void ox_rule_deform_conv(ox_rule *r) {
+OX_RULE(ox_rule_deform_conv, DeformConv) {
     convolution conv;
     if (!convolve(r, 1, 3, &conv))
         return;
@@ -73,7 +73,7 @@ static ox_sym transposed_size(ox_rule *r, const ox_window *window, int axis, ox_
     return result;
 }
 
-void ox_rule_conv_transpose(ox_rule *r) {
+OX_RULE(ox_rule_conv_transpose, ConvTranspose) {
     convolution conv;
     if (!begin(r, 1, &conv))
         return;
@@ -96,7 +96,7 @@ void ox_rule_conv_transpose(ox_rule *r) {
     ox_give_shape(r, 0, &conv.result);
 }
 
-void ox_rule_col2im(ox_rule *r) {
+OX_RULE(ox_rule_col2im, Col2Im) {
     const ox_sym *columns = ox_in_dims(r, 0, 3);
     ox_sym count = ox_agree(r, ox_in_dims(r, 1, 1)[0], ox_in_dims(r, 2, 1)[0],
                             "the lengths of 'image_shape' and 'block_shape'");
@@ -121,7 +121,7 @@ void ox_rule_col2im(ox_rule *r) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_causal_conv_with_state(ox_rule *r) {
+OX_RULE(ox_rule_causal_conv_with_state, CausalConvWithState) {
     const ox_sym *x = ox_in_dims(r, 0, 3);
     const ox_sym *w = ox_in_dims(r, 1, 3);
     ox_expect(r, 1, OX_DIMS(x[1], 1, OX_UNKNOWN));

@@ -1,5 +1,5 @@
 // Einsum. Sizes under one letter broadcast, as they do in onnxruntime and NumPy.
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 enum { LETTERS = 128 };
 
@@ -98,7 +98,7 @@ static void give_output(ox_rule *r, equation *e, const term *t) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_einsum(ox_rule *r) {
+OX_RULE(ox_rule_einsum, Einsum) {
     const ox_attr *attr = ox_attrs_find(r->attrs, "equation");
     equation e = {.cursor = attr->string, .end = attr->string + attr->count};
     uint32_t count = 0;

@@ -2,18 +2,22 @@
 #include <math.h>
 
 #include "infer/content.h"
-#include "infer/rules.h"
+#include "infer/rule.h"
 
-void ox_rule_same_shape(ox_rule *r) {
+OX_RULE(ox_rule_same_shape, Acos, Acosh, Asin, Asinh, Atan, Atanh, BitwiseNot, Celu, Cos, Cosh, Elu, Erf, Exp,
+        Expm1, Gelu, HardSigmoid, HardSwish, IsInf, IsNaN, LeakyRelu, Log, Log1p, Mish, RegexFullMatch, Selu,
+        Shrink, Sigmoid, Sin, Sinh, Softplus, Softsign, Swish, Tan, Tanh, ThresholdedRelu, Binarizer, Imputer,
+        Normalizer, Scaler, MsGelu, MsQuickGelu) {
     ox_give_like(r, 0, ox_in(r, 0));
 }
 
-void ox_rule_unary(ox_rule *r) {
+OX_RULE(ox_rule_unary, Abs, Ceil, Floor, Neg, Not, Reciprocal, Relu, Round, Sign, Sqrt) {
     ox_rule_same_shape(r);
     ox_fold(r);
 }
 
-void ox_rule_broadcast(ox_rule *r) {
+OX_RULE(ox_rule_broadcast, Add, And, BitShift, BitwiseAnd, BitwiseOr, BitwiseXor, Div, Equal, Greater,
+        GreaterOrEqual, Less, LessOrEqual, Mod, Mul, Or, Pow, StringConcat, Sub, Where, Xor) {
     const ox_type *last = ox_in(r, r->input_count - 1);
     uint32_t first_other = 0;
     while (first_other < r->input_count && ox_in(r, first_other) == last)
@@ -30,26 +34,26 @@ void ox_rule_broadcast(ox_rule *r) {
     ox_fold(r);
 }
 
-void ox_rule_equal_shapes(ox_rule *r) {
+OX_RULE(ox_rule_equal_shapes, GeGLU, SwiGLU) {
     const ox_type *type = ox_in(r, 0);
     for (uint32_t i = 1; i < r->input_count; i++)
         type = ox_type_both(r->g, type, ox_in(r, i));
     ox_give_like(r, 0, type);
 }
 
-void ox_rule_variadic(ox_rule *r) {
+OX_RULE(ox_rule_variadic, Max, Mean, Min, Sum) {
     if (r->since < 8)
         ox_rule_equal_shapes(r);
     else
         ox_rule_broadcast(r);
 }
 
-void ox_rule_prelu(ox_rule *r) {
+OX_RULE(ox_rule_prelu, PRelu) {
     ox_expect_broadcast(r, 1, ox_in(r, 0)->rank, ox_in(r, 0)->dims);
     ox_rule_same_shape(r);
 }
 
-void ox_rule_clip(ox_rule *r) {
+OX_RULE(ox_rule_clip, Clip) {
     ox_in_scalar(r, 1);
     ox_in_scalar(r, 2);
     ox_rule_same_shape(r);
@@ -57,14 +61,14 @@ void ox_rule_clip(ox_rule *r) {
         ox_fold(r);
 }
 
-void ox_rule_dropout(ox_rule *r) {
+OX_RULE(ox_rule_dropout, Dropout) {
     ox_in_dims(r, 1, 0);
     ox_in_dims(r, 2, 0);
     ox_rule_same_shape(r);
     ox_give_like(r, 1, ox_in(r, 0));
 }
 
-void ox_rule_identity(ox_rule *r) {
+OX_RULE(ox_rule_identity, Identity) {
     const ox_type *type = ox_in(r, 0);
     if (type->kind == OX_TYPE_SPARSE)
         ox_give_like(r, 0, type);
@@ -95,14 +99,13 @@ static bool to_real(ox_dtype dtype, const ox_content *from, uint32_t index, doub
            ox_fit_real(dtype, value);
 }
 
-// An attribute that must name a dtype; unlike a dtype that is merely unknown, 0 is refused.
 void ox_set_dtype_from(ox_rule *r, const char *attribute, ox_dtype fallback) {
     if (ox_int(r, attribute, 1) == OX_UNDEFINED)
         ox_refuse_as(r, OX_E_DTYPE, "'%s' must name an element type", attribute);
     ox_set_dtype(r, 0, ox_int(r, attribute, fallback));
 }
 
-void ox_rule_cast(ox_rule *r) {
+OX_RULE(ox_rule_cast, Cast, CastLike) {
     if (r->op == OX_OP_Cast)
         ox_set_dtype_from(r, "to", OX_UNDEFINED);
     ox_rule_same_shape(r);
@@ -120,7 +123,7 @@ void ox_rule_cast(ox_rule *r) {
     ox_give_elements(r, 0, &elements);
 }
 
-void ox_rule_bit_cast(ox_rule *r) {
+OX_RULE(ox_rule_bit_cast, BitCast) {
     ox_set_dtype_from(r, "to", OX_UNDEFINED);
     const ox_dtype_traits *from = &ox_dtypes[ox_in(r, 0)->dtype];
     const ox_dtype_traits *to = &ox_dtypes[ox_out_dtype(r, 0)];
@@ -129,13 +132,13 @@ void ox_rule_bit_cast(ox_rule *r) {
     ox_rule_same_shape(r);
 }
 
-void ox_rule_ms_bias_gelu(ox_rule *r) {
+OX_RULE(ox_rule_ms_bias_gelu, MsBiasGelu, MsFastGelu) {
     ox_in_rank(r, 0, 1, OX_MAX_RANK);
     ox_expect(r, 1, OX_DIMS(ox_dim(ox_in(r, 0), -1)));
     ox_rule_same_shape(r);
 }
 
-void ox_rule_ms_bias_split_gelu(ox_rule *r) {
+OX_RULE(ox_rule_ms_bias_split_gelu, MsBiasSplitGelu) {
     const ox_sym *x = ox_in_dims(r, 0, 3);
     ox_sym width = ox_agree(r, x[2], ox_in_dims(r, 1, 1)[0], "the last sizes of 'X' and 'bias'");
     ox_give(r, 0, OX_DIMS(x[0], x[1], ox_divide(r, width, 2, "the last size")));

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "infer/content.h"
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 static void give_list(ox_rule *r, const ox_attr *attr) {
     bool is_list = attr->kind >= OX_ATTR_FLOATS;
@@ -21,7 +21,7 @@ static void give_list(ox_rule *r, const ox_attr *attr) {
     ox_give_elements(r, 0, &elements);
 }
 
-void ox_rule_constant(ox_rule *r) {
+OX_RULE(ox_rule_constant, Constant) {
     if (ox_attrs_count(r->attrs) != 1) {
         ox_refuse_as(r, OX_E_ARGUMENT, "takes exactly one attribute that holds its value");
     } else if (r->attrs->kind == OX_ATTR_TENSOR) {
@@ -33,7 +33,7 @@ void ox_rule_constant(ox_rule *r) {
     }
 }
 
-void ox_rule_constant_of_shape(ox_rule *r) {
+OX_RULE(ox_rule_constant_of_shape, ConstantOfShape) {
     const ox_attr *attr = ox_attrs_find(r->attrs, "value");
     const ox_value *value = attr ? ox_value_at(r->g, attr->id) : NULL;
     if (value && (value->type->rank != 1 || value->type->dims[0] != 1))
@@ -73,7 +73,7 @@ static ox_sym real_range_size(ox_rule *r) {
     return (ox_sym)size;
 }
 
-void ox_rule_range(ox_rule *r) {
+OX_RULE(ox_rule_range, Range) {
     // Exporters pass lists of one, which onnx refuses only where all three are stored in the model.
     bool are_stored = true;
     for (uint32_t i = 0; i < 3; i++)
@@ -101,21 +101,21 @@ void ox_rule_range(ox_rule *r) {
     ox_give_elements(r, 0, &elements);
 }
 
-void ox_rule_random(ox_rule *r) {
+OX_RULE(ox_rule_random, RandomNormal, RandomUniform) {
     ox_shape shape;
     ox_set_dtype_from(r, "dtype", OX_FLOAT32);
     ox_shape_from_list(r, &shape, ox_list_of(r, "shape", OX_NO_INPUT));
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_like(ox_rule *r) {
+OX_RULE(ox_rule_like, Bernoulli, EyeLike, RandomNormalLike, RandomUniformLike) {
     if (r->op == OX_OP_EyeLike)
         ox_in_dims(r, 0, 2);
     ox_set_dtype_from(r, "dtype", ox_in(r, 0)->dtype);
     ox_rule_same_shape(r);
 }
 
-void ox_rule_multinomial(ox_rule *r) {
+OX_RULE(ox_rule_multinomial, Multinomial) {
     ox_set_dtype_from(r, "dtype", OX_INT32);
     ox_give(r, 0, OX_DIMS(ox_in_dims(r, 0, 2)[0], ox_int_from(r, "sample_size", 1, 0)));
 }

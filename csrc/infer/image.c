@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "infer/content.h"
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 // Exporters pad lists of sizes.
 static void follow_pad(ox_rule *r, ox_sym before) {
@@ -18,7 +18,7 @@ static void follow_pad(ox_rule *r, ox_sym before) {
     ox_give_elements(r, 0, &elements);
 }
 
-void ox_rule_pad(ox_rule *r) {
+OX_RULE(ox_rule_pad, Pad) {
     ox_in_dims(r, 1, 1);
     ox_list pads = ox_list_of(r, "pads", 1);
     ox_shape shape;
@@ -40,7 +40,7 @@ void ox_rule_pad(ox_rule *r) {
         follow_pad(r, ox_list_item(pads, 0));
 }
 
-void ox_rule_center_crop_pad(ox_rule *r) {
+OX_RULE(ox_rule_center_crop_pad, CenterCropPad) {
     ox_shape shape;
     ox_shape_of(&shape, ox_in(r, 0));
     if (shape.rank == OX_NO_RANK)
@@ -54,14 +54,14 @@ void ox_rule_center_crop_pad(ox_rule *r) {
     ox_give(r, 0, shape.rank, count < 0 ? NULL : shape.dims);
 }
 
-void ox_rule_depth_to_space(ox_rule *r) {
+OX_RULE(ox_rule_depth_to_space, DepthToSpace) {
     const ox_sym *x = ox_in_dims(r, 0, 4);
     int64_t block = ox_int_from(r, "blocksize", 1, 1);
     ox_sym channels = ox_divide(r, x[1], ox_times(r, block, block), "the channel count");
     ox_give(r, 0, OX_DIMS(x[0], channels, ox_times(r, x[2], block), ox_times(r, x[3], block)));
 }
 
-void ox_rule_space_to_depth(ox_rule *r) {
+OX_RULE(ox_rule_space_to_depth, SpaceToDepth) {
     const ox_sym *x = ox_in_dims(r, 0, 4);
     int64_t block = ox_int_from(r, "blocksize", 1, 1);
     ox_sym height = ox_divide(r, x[2], block, "the height");
@@ -69,7 +69,7 @@ void ox_rule_space_to_depth(ox_rule *r) {
     ox_give(r, 0, OX_DIMS(x[0], ox_times(r, x[1], ox_times(r, block, block)), height, width));
 }
 
-void ox_rule_grid_sample(ox_rule *r) {
+OX_RULE(ox_rule_grid_sample, GridSample) {
     int rank = r->since < 20 ? 4 : ox_in(r, ox_in(r, 0)->rank == OX_NO_RANK)->rank;
     ox_in_rank(r, 0, 3, OX_MAX_RANK);
     ox_in_rank(r, 1, 3, OX_MAX_RANK);
@@ -85,7 +85,7 @@ void ox_rule_grid_sample(ox_rule *r) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_affine_grid(ox_rule *r) {
+OX_RULE(ox_rule_affine_grid, AffineGrid) {
     const ox_sym *theta = ox_in_dims(r, 0, 3);
     ox_sym count = ox_agree(r, ox_minus(r, ox_in_dims(r, 1, 1)[0], 2), theta[1],
                             "the spatial axes of 'size' and of 'theta'");
@@ -104,7 +104,7 @@ void ox_rule_affine_grid(ox_rule *r) {
     ox_give(r, 0, (int)count + 2, dims);
 }
 
-void ox_rule_image_decoder(ox_rule *r) {
+OX_RULE(ox_rule_image_decoder, ImageDecoder) {
     ox_in_dims(r, 0, 1);
     ox_give(r, 0, OX_DIMS(OX_UNKNOWN, OX_UNKNOWN, ox_attr_is(r, "pixel_format", "Grayscale") ? 1 : 3));
 }

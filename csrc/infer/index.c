@@ -1,6 +1,6 @@
 // Ops that read or write at indices.
 #include "infer/content.h"
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 static void check_indices(ox_rule *r, ox_sym size) {
     const ox_content *indices = ox_in_content(r, 1);
@@ -34,7 +34,7 @@ static void follow_gather(ox_rule *r, int axis) {
     ox_give_elements(r, 0, &elements);
 }
 
-void ox_rule_gather(ox_rule *r) {
+OX_RULE(ox_rule_gather, Gather) {
     const ox_type *data = ox_in(r, 0);
     const ox_type *indices = ox_in(r, 1);
     if (!ox_in_rank(r, 0, 1, OX_MAX_RANK))
@@ -65,7 +65,7 @@ static void check_element_indices(ox_rule *r) {
     check_indices(r, data->dims[axis]);
 }
 
-void ox_rule_gather_elements(ox_rule *r) {
+OX_RULE(ox_rule_gather_elements, GatherElements) {
     check_element_indices(r);
     if (ox_in(r, 1)->rank == OX_NO_RANK) {
         ox_give(r, 0, ox_in(r, 0)->rank, NULL);
@@ -83,7 +83,7 @@ static void check_reduction(ox_rule *r) {
         ox_refuse_as(r, OX_E_DTYPE, "there is no mean of %s", ox_dtypes[dtype].name);
 }
 
-void ox_rule_scatter_elements(ox_rule *r) {
+OX_RULE(ox_rule_scatter_elements, Scatter, ScatterElements) {
     check_reduction(r);
     check_element_indices(r);
     ox_expect(r, 2, ox_in(r, 1)->rank, ox_in(r, 1)->dims);
@@ -114,13 +114,13 @@ static void picked_shape(ox_rule *r, int64_t batch, ox_shape *shape) {
             ox_agree(r, data->dims[i], indices->dims[i], "the batch sizes");
 }
 
-void ox_rule_gather_nd(ox_rule *r) {
+OX_RULE(ox_rule_gather_nd, GatherND) {
     ox_shape shape;
     picked_shape(r, ox_int_from(r, "batch_dims", 0, 0), &shape);
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_scatter_nd(ox_rule *r) {
+OX_RULE(ox_rule_scatter_nd, ScatterND) {
     check_reduction(r);
     ox_shape shape;
     picked_shape(r, 0, &shape);
@@ -128,7 +128,7 @@ void ox_rule_scatter_nd(ox_rule *r) {
     ox_rule_same_shape(r);
 }
 
-void ox_rule_tensor_scatter(ox_rule *r) {
+OX_RULE(ox_rule_tensor_scatter, TensorScatter) {
     const ox_type *cache = ox_in(r, 0);
     if (ox_in_rank(r, 0, 2, OX_MAX_RANK)) {
         int axis = ox_axis(r, ox_int(r, "axis", -2), cache->rank);
@@ -145,7 +145,7 @@ void ox_rule_tensor_scatter(ox_rule *r) {
     ox_rule_same_shape(r);
 }
 
-void ox_rule_one_hot(ox_rule *r) {
+OX_RULE(ox_rule_one_hot, OneHot) {
     ox_in_scalar(r, 1);
     ox_sym depth = ox_list_item(ox_list_of(r, NULL, 1), 0);
     const ox_content *content = ox_in_content(r, 1);
@@ -170,7 +170,7 @@ void ox_rule_one_hot(ox_rule *r) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_reverse_sequence(ox_rule *r) {
+OX_RULE(ox_rule_reverse_sequence, ReverseSequence) {
     int64_t batch_axis = ox_int(r, "batch_axis", 1);
     if ((batch_axis != 0 && batch_axis != 1) || ox_int(r, "time_axis", 0) != 1 - batch_axis)
         ox_refuse_as(r, OX_E_VALUE, "of 'batch_axis' and 'time_axis', one must be 0 and the other 1");
@@ -179,7 +179,7 @@ void ox_rule_reverse_sequence(ox_rule *r) {
     ox_rule_same_shape(r);
 }
 
-void ox_rule_trilu(ox_rule *r) {
+OX_RULE(ox_rule_trilu, Trilu) {
     ox_in_rank(r, 0, 2, OX_MAX_RANK);
     ox_in_scalar(r, 1);
     ox_rule_same_shape(r);

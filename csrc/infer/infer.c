@@ -1,6 +1,6 @@
 // The driver. A model repeats its layers, so most calls are answered from a memo of earlier ones.
 #include "base/hash.h"
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 enum { MEMO_AFTER_NODES = 32, MEMO_INPUTS = 5, MEMO_OUTPUTS = 4, MEMO_SLOT_BITS = 12, MEMO_ENTRIES = 512 };
 

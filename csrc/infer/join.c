@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "infer/content.h"
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 static void follow_concat(ox_rule *r, int axis) {
     ox_elements elements;
@@ -25,7 +25,7 @@ static void follow_concat(ox_rule *r, int axis) {
     ox_give_elements(r, 0, &elements);
 }
 
-void ox_rule_concat(ox_rule *r) {
+OX_RULE(ox_rule_concat, Concat) {
     int rank = OX_NO_RANK;
     for (uint32_t i = 0; i < r->input_count && rank == OX_NO_RANK; i++)
         rank = ox_in(r, i)->rank;
@@ -47,7 +47,6 @@ void ox_rule_concat(ox_rule *r) {
     follow_concat(r, axis);
 }
 
-// Fails unless the sizes can be the parts of `whole`.
 void ox_check_parts(ox_rule *r, ox_list sizes, ox_sym whole) {
     ox_sym sum = sizes.items || sizes.count == 0 ? 0 : OX_UNKNOWN;
     for (int64_t i = 0; sizes.items && i < sizes.count; i++) {
@@ -70,7 +69,7 @@ static ox_list split_sizes(ox_rule *r) {
     return sizes;
 }
 
-void ox_rule_split(ox_rule *r) {
+OX_RULE(ox_rule_split, Split) {
     const ox_type *data = ox_in(r, 0);
     ox_list sizes = split_sizes(r);
     if (data->rank == OX_NO_RANK)

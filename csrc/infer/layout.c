@@ -2,13 +2,13 @@
 #include <inttypes.h>
 
 #include "infer/content.h"
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 static int clamp_axis(int64_t axis, int rank) {
     return (int)(axis < -rank ? 0 : axis < 0 ? axis + rank : axis > rank ? rank : axis);
 }
 
-void ox_rule_shape(ox_rule *r) {
+OX_RULE(ox_rule_shape, Shape) {
     const ox_type *data = ox_in(r, 0);
     if (data->rank == OX_NO_RANK) {
         ox_give(r, 0, 1, NULL);
@@ -21,7 +21,7 @@ void ox_rule_shape(ox_rule *r) {
     r->call->outputs[0].content = ox_content_of_syms(r->g, data->dims + start, (size_t)count);
 }
 
-void ox_rule_size(ox_rule *r) {
+OX_RULE(ox_rule_size, Size) {
     ox_sym size = ox_type_size(r->g, ox_in(r, 0));
     ox_give(r, 0, 0, NULL);
     if (size != OX_UNKNOWN)
@@ -37,7 +37,7 @@ static void check_early_axes(ox_rule *r, ox_list axes) {
     }
 }
 
-void ox_rule_flatten(ox_rule *r) {
+OX_RULE(ox_rule_flatten, Flatten) {
     const ox_type *data = ox_in(r, 0);
     int64_t wanted = ox_int(r, "axis", 1);
     check_early_axes(r, (ox_list){1, &wanted});
@@ -53,7 +53,6 @@ void ox_rule_flatten(ox_rule *r) {
     ox_pass_content(r);
 }
 
-// The axes that a list names, as bits; naming one twice is harmless. False unless all are known and valid.
 bool ox_axis_mask(ox_rule *r, ox_list list, int rank, uint64_t *mask) {
     *mask = 0;
     for (int64_t i = 0; i < list.count; i++) {
@@ -64,7 +63,7 @@ bool ox_axis_mask(ox_rule *r, ox_list list, int rank, uint64_t *mask) {
     return list.count >= 0 && !ox_failed(r);
 }
 
-void ox_rule_squeeze(ox_rule *r) {
+OX_RULE(ox_rule_squeeze, Squeeze) {
     const ox_type *data = ox_in(r, 0);
     ox_list axes = ox_list_of(r, "axes", 1);
     check_early_axes(r, axes);
@@ -96,7 +95,7 @@ void ox_rule_squeeze(ox_rule *r) {
     ox_pass_content(r);
 }
 
-void ox_rule_unsqueeze(ox_rule *r) {
+OX_RULE(ox_rule_unsqueeze, Unsqueeze) {
     const ox_type *data = ox_in(r, 0);
     ox_list list = ox_list_of(r, "axes", 1);
     check_early_axes(r, list);
@@ -117,7 +116,7 @@ void ox_rule_unsqueeze(ox_rule *r) {
     ox_pass_content(r);
 }
 
-void ox_rule_transpose(ox_rule *r) {
+OX_RULE(ox_rule_transpose, Transpose) {
     const ox_type *data = ox_in(r, 0);
     ox_list perm = ox_list_of(r, "perm", OX_NO_INPUT);
     int rank = data->rank;
@@ -151,7 +150,7 @@ void ox_rule_transpose(ox_rule *r) {
     ox_give_strided(r, 0, 0, after);
 }
 
-void ox_rule_expand(ox_rule *r) {
+OX_RULE(ox_rule_expand, Expand) {
     ox_shape target;
     ox_shape shape;
     ox_in_dims(r, 1, 1);
@@ -191,7 +190,7 @@ static void follow_tile(ox_rule *r) {
     ox_give_elements(r, 0, &elements);
 }
 
-void ox_rule_tile(ox_rule *r) {
+OX_RULE(ox_rule_tile, Tile) {
     const ox_type *data = ox_in(r, 0);
     ox_expect(r, 1, OX_DIMS(data->rank == OX_NO_RANK ? OX_UNKNOWN : data->rank));
     ox_list repeats = ox_list_of(r, NULL, 1);

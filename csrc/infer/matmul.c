@@ -1,5 +1,5 @@
 // Matrix products.
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 static void multiply(ox_rule *r, uint32_t left, uint32_t right) {
     const ox_type *a = ox_in(r, left);
@@ -19,11 +19,11 @@ static void multiply(ox_rule *r, uint32_t left, uint32_t right) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_matmul(ox_rule *r) {
+OX_RULE(ox_rule_matmul, MatMul, MatMulInteger, QLinearMatMul) {
     multiply(r, 0, r->op == OX_OP_QLinearMatMul ? 3 : 1);
 }
 
-void ox_rule_gemm(ox_rule *r) {
+OX_RULE(ox_rule_gemm, Gemm) {
     const ox_sym *b = ox_in_dims(r, 1, 2);
     bool flips_b = ox_int(r, "transB", 0);
     ox_shape shape;
@@ -41,7 +41,7 @@ void ox_rule_gemm(ox_rule *r) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_det(ox_rule *r) {
+OX_RULE(ox_rule_det, Det) {
     const ox_type *x = ox_in(r, 0);
     if (!ox_in_rank(r, 0, 2, OX_MAX_RANK))
         return;
@@ -49,7 +49,7 @@ void ox_rule_det(ox_rule *r) {
     ox_give(r, 0, x->rank - 2, x->dims);
 }
 
-void ox_rule_grouped_matmul(ox_rule *r) {
+OX_RULE(ox_rule_grouped_matmul, GroupedMatMul) {
     const ox_sym *tokens = ox_in_dims(r, 0, 2);
     const ox_sym *weights = ox_in_dims(r, 1, 3);
     const ox_sym *choices = ox_in_dims(r, 2, 2);
@@ -92,7 +92,7 @@ static void check_packed_weights(ox_rule *r, ox_sym columns) {
                     ox_in(r, 3)->dtype == OX_UINT8 ? ox_ceil_over(r, ox_times(r, blocks, bits), 8) : blocks);
 }
 
-void ox_rule_ms_matmul_n_bits(ox_rule *r) {
+OX_RULE(ox_rule_ms_matmul_n_bits, MsMatMulNBits) {
     ox_sym columns = ox_int_from(r, "N", 0, 0);
     check_packed_weights(r, columns);
     ox_expect(r, 5, 1, &columns);

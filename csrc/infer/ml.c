@@ -1,5 +1,5 @@
 // The operators of ai.onnx.ml. Most take a batch of feature rows, or a single row.
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 static ox_sym row_count(ox_rule *r) {
     const ox_type *x = ox_in(r, 0);
@@ -17,7 +17,7 @@ static ox_dtype label_dtype(const ox_rule *r) {
     return ox_attr_length(r, "classlabels_strings") ? OX_STRING : OX_INT64;
 }
 
-void ox_rule_array_feature_extractor(ox_rule *r) {
+OX_RULE(ox_rule_array_feature_extractor, ArrayFeatureExtractor) {
     if (!ox_in_rank(r, 0, 1, OX_MAX_RANK))
         return;
     ox_shape shape;
@@ -29,7 +29,7 @@ void ox_rule_array_feature_extractor(ox_rule *r) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_cast_map(ox_rule *r) {
+OX_RULE(ox_rule_cast_map, CastMap) {
     ox_set_dtype(r, 0,
                  ox_attr_is(r, "cast_to", "TO_STRING")  ? OX_STRING
                  : ox_attr_is(r, "cast_to", "TO_INT64") ? OX_INT64
@@ -38,7 +38,7 @@ void ox_rule_cast_map(ox_rule *r) {
             OX_DIMS(1, ox_attr_is(r, "map_form", "SPARSE") ? ox_int_from(r, "max_map", 1, 1) : OX_UNKNOWN));
 }
 
-void ox_rule_category_mapper(ox_rule *r) {
+OX_RULE(ox_rule_category_mapper, CategoryMapper) {
     ox_dtype from = ox_in(r, 0)->dtype;
     if (r->op == OX_OP_CategoryMapper &&
         (!ox_attrs_find(r->attrs, "cats_int64s") || !ox_attrs_find(r->attrs, "cats_strings") ||
@@ -48,13 +48,13 @@ void ox_rule_category_mapper(ox_rule *r) {
     ox_rule_same_shape(r);
 }
 
-void ox_rule_dict_vectorizer(ox_rule *r) {
+OX_RULE(ox_rule_dict_vectorizer, DictVectorizer) {
     const ox_type *values = ox_in(r, 0)->element;
     ox_set_dtype(r, 0, values ? values->dtype : OX_UNDEFINED);
     ox_give(r, 0, OX_DIMS(1, either_length(r, "string_vocabulary", "int64_vocabulary")));
 }
 
-void ox_rule_feature_vectorizer(ox_rule *r) {
+OX_RULE(ox_rule_feature_vectorizer, FeatureVectorizer) {
     ox_list widths = ox_list_of(r, "inputdimensions", OX_NO_INPUT);
     if (widths.count != r->input_count)
         ox_refuse_as(r, OX_E_ARGUMENT, "'inputdimensions' must have an item for each input");
@@ -117,7 +117,7 @@ static ox_dtype mapping_side(ox_rule *r, const char *prefix, ox_sym *length) {
     return dtype;
 }
 
-void ox_rule_label_encoder(ox_rule *r) {
+OX_RULE(ox_rule_label_encoder, LabelEncoder) {
     if (r->since < 2) {
         ox_rule_category_mapper(r);
         return;
@@ -137,7 +137,7 @@ void ox_rule_label_encoder(ox_rule *r) {
     ox_rule_same_shape(r);
 }
 
-void ox_rule_one_hot_encoder(ox_rule *r) {
+OX_RULE(ox_rule_one_hot_encoder, OneHotEncoder) {
     ox_sym count = either_length(r, "cats_int64s", "cats_strings");
     if (ox_attrs_find(r->attrs, "cats_int64s") && ox_attrs_find(r->attrs, "cats_strings"))
         ox_refuse_as(r, OX_E_ARGUMENT,
@@ -162,7 +162,7 @@ static ox_sym score_count(ox_rule *r) {
     return scores_pairs ? ox_over(r, ox_times(r, labels, labels - 1), 2) : labels;
 }
 
-void ox_rule_classifier(ox_rule *r) {
+OX_RULE(ox_rule_classifier, LinearClassifier, SVMClassifier, TreeEnsembleClassifier) {
     if (r->op == OX_OP_TreeEnsembleClassifier && r->since >= 3)
         ox_in_dims(r, 0, 2);
     check_single_spelling(r);
@@ -172,7 +172,7 @@ void ox_rule_classifier(ox_rule *r) {
     ox_give(r, 1, OX_DIMS(rows, score_count(r)));
 }
 
-void ox_rule_regressor(ox_rule *r) {
+OX_RULE(ox_rule_regressor, LinearRegressor, SVMRegressor, TreeEnsemble, TreeEnsembleRegressor) {
     bool is_tree = r->op == OX_OP_TreeEnsemble || r->op == OX_OP_TreeEnsembleRegressor;
     if (is_tree && r->since >= 3)
         ox_in_dims(r, 0, 2);
@@ -190,7 +190,7 @@ void ox_rule_regressor(ox_rule *r) {
     ox_give(r, 0, OX_DIMS(row_count(r), targets));
 }
 
-void ox_rule_zip_map(ox_rule *r) {
+OX_RULE(ox_rule_zip_map, ZipMap) {
     ox_in_rank(r, 0, 1, 2);
     ox_agree(r, ox_dim(ox_in(r, 0), -1), either_length(r, "classlabels_strings", "classlabels_int64s"),
              "the numbers of scores and labels");

@@ -1,5 +1,5 @@
 // Attributes that name one of a few modes.
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 #define ANY_OP OX_OP_COUNT
 #define COORDINATES "half_pixel, pytorch_half_pixel, align_corners, asymmetric, tf_crop_and_resize"

@@ -1,7 +1,7 @@
 // Normalizations, and other ops that keep the shape but work along an axis.
-#include "infer/rules.h"
+#include "infer/rule.h"
 
-void ox_rule_along_axis(ox_rule *r) {
+OX_RULE(ox_rule_along_axis, Hardmax, LogCumSumExp, LogSoftmax, LpNormalization, Softmax) {
     bool is_softmax = r->op == OX_OP_Softmax || r->op == OX_OP_LogSoftmax || r->op == OX_OP_Hardmax;
     int rank = ox_in(r, 0)->rank;
     if (rank != OX_NO_RANK)
@@ -9,14 +9,14 @@ void ox_rule_along_axis(ox_rule *r) {
     ox_rule_same_shape(r);
 }
 
-void ox_rule_cumulative(ox_rule *r) {
+OX_RULE(ox_rule_cumulative, CumProd, CumSum) {
     ox_sym axis = ox_in_scalar(r, 1);
     if (ox_in_rank(r, 0, 1, OX_MAX_RANK) && ox_sym_is_const(axis))
         ox_axis(r, axis, ox_in(r, 0)->rank);
     ox_rule_same_shape(r);
 }
 
-void ox_rule_batch_norm(ox_rule *r) {
+OX_RULE(ox_rule_batch_norm, BatchNormalization) {
     const ox_type *x = ox_in(r, 0);
     ox_in_rank(r, 0, 1, OX_MAX_RANK);
     if (r->since >= 14 && r->output_count != (ox_int(r, "training_mode", 0) ? 3 : 1))
@@ -37,7 +37,7 @@ void ox_rule_batch_norm(ox_rule *r) {
     }
 }
 
-void ox_rule_channel_norm(ox_rule *r) {
+OX_RULE(ox_rule_channel_norm, GroupNormalization, InstanceNormalization, LRN) {
     ox_sym channels = ox_dim(ox_in(r, 0), 1);
     ox_in_rank(r, 0, 2, OX_MAX_RANK);
     ox_int_from(r, "size", 1, 1);
@@ -51,7 +51,7 @@ void ox_rule_channel_norm(ox_rule *r) {
     ox_rule_same_shape(r);
 }
 
-void ox_rule_mean_variance_norm(ox_rule *r) {
+OX_RULE(ox_rule_mean_variance_norm, MeanVarianceNormalization) {
     ox_list axes = ox_list_of(r, "axes", OX_NO_INPUT);
     uint64_t mask;
     if (ox_in_rank(r, 0, axes.count == OX_LIST_ABSENT ? 4 : 0, OX_MAX_RANK))
@@ -59,7 +59,7 @@ void ox_rule_mean_variance_norm(ox_rule *r) {
     ox_rule_same_shape(r);
 }
 
-void ox_rule_layer_norm(ox_rule *r) {
+OX_RULE(ox_rule_layer_norm, LayerNormalization, RMSNormalization, SimplifiedLayerNormalization) {
     const ox_type *x = ox_in(r, 0);
     if (r->output_count > 1)
         ox_set_dtype(r, 1, ox_int_from(r, "stash_type", OX_FLOAT32, 1));
@@ -76,7 +76,7 @@ void ox_rule_layer_norm(ox_rule *r) {
     ox_give(r, 2, x->rank, dims);
 }
 
-void ox_rule_ms_skip_norm(ox_rule *r) {
+OX_RULE(ox_rule_ms_skip_norm, MsSkipLayerNormalization, MsSkipSimplifiedLayerNormalization) {
     const ox_type *x = ox_in(r, 0);
     ox_set_dtype(r, 1, OX_FLOAT32);
     if (!ox_in_rank(r, 0, 2, 3))

@@ -1,5 +1,5 @@
 // Pools.
-#include "infer/rules.h"
+#include "infer/rule.h"
 #include "infer/window.h"
 
 static ox_sym pooled_size(ox_rule *r, const ox_window *window, int axis, ox_sym size) {
@@ -37,7 +37,7 @@ static bool begin(ox_rule *r, ox_window *window, ox_shape *shape) {
     return !ox_failed(r) && ox_window_read(r, shape->rank - 2, NULL, window);
 }
 
-void ox_rule_pool(ox_rule *r) {
+OX_RULE(ox_rule_pool, AveragePool, LpPool, MaxPool) {
     ox_window window;
     ox_shape shape;
     if (!begin(r, &window, &shape))
@@ -48,7 +48,7 @@ void ox_rule_pool(ox_rule *r) {
     ox_give_shape(r, 1, &shape);
 }
 
-void ox_rule_max_unpool(ox_rule *r) {
+OX_RULE(ox_rule_max_unpool, MaxUnpool) {
     ox_window window;
     ox_shape shape;
     if (!begin(r, &window, &shape))
@@ -65,7 +65,7 @@ void ox_rule_max_unpool(ox_rule *r) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_global_pool(ox_rule *r) {
+OX_RULE(ox_rule_global_pool, GlobalAveragePool, GlobalLpPool, GlobalMaxPool) {
     if (!ox_in_rank(r, 0, 2, OX_MAX_RANK))
         return;
     ox_shape shape;
@@ -75,7 +75,7 @@ void ox_rule_global_pool(ox_rule *r) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_max_roi_pool(ox_rule *r) {
+OX_RULE(ox_rule_max_roi_pool, MaxRoiPool) {
     ox_list pooled = ox_window_list(r, "pooled_shape", 2, 1);
     ox_expect(r, 1, OX_DIMS(OX_UNKNOWN, 5));
     ox_give(r, 0,
@@ -83,7 +83,7 @@ void ox_rule_max_roi_pool(ox_rule *r) {
                     ox_list_item(pooled, 1)));
 }
 
-void ox_rule_roi_align(ox_rule *r) {
+OX_RULE(ox_rule_roi_align, RoiAlign) {
     ox_sym count = ox_agree(r, ox_in_dims(r, 1, 2)[0], ox_in_dims(r, 2, 1)[0],
                             "the lengths of 'rois' and 'batch_indices'");
     ox_expect(r, 1, OX_DIMS(OX_UNKNOWN, 4));

@@ -1,7 +1,7 @@
 // Quantization and bit packing.
 #include <inttypes.h>
 
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 // The scale and the zero point hold one number for the tensor, for each slice along 'axis', or for each
 // block.
@@ -21,7 +21,7 @@ static void check_parameters(ox_rule *r) {
     }
 }
 
-void ox_rule_quantize_linear(ox_rule *r) {
+OX_RULE(ox_rule_quantize_linear, QuantizeLinear) {
     int64_t named = ox_int(r, "output_dtype", OX_UNDEFINED);
     ox_dtype zero_point = ox_in(r, 2)->dtype;
     if (named && zero_point && named != zero_point)
@@ -31,20 +31,20 @@ void ox_rule_quantize_linear(ox_rule *r) {
     ox_rule_same_shape(r);
 }
 
-void ox_rule_dequantize_linear(ox_rule *r) {
+OX_RULE(ox_rule_dequantize_linear, DequantizeLinear) {
     int64_t named = ox_int(r, "output_dtype", OX_UNDEFINED);
     ox_set_dtype(r, 0, named ? named : ox_in(r, 1)->dtype);
     check_parameters(r);
     ox_rule_same_shape(r);
 }
 
-void ox_rule_dynamic_quantize_linear(ox_rule *r) {
+OX_RULE(ox_rule_dynamic_quantize_linear, DynamicQuantizeLinear) {
     ox_rule_same_shape(r);
     ox_give(r, 1, 0, NULL);
     ox_give(r, 2, 0, NULL);
 }
 
-void ox_rule_dequantize_packed(ox_rule *r) {
+OX_RULE(ox_rule_dequantize_packed, DequantizePacked) {
     static const struct {
         const char *name;
         int16_t elements, bytes; // of a block
@@ -102,7 +102,7 @@ static ox_sym *packed_dim(ox_rule *r, ox_shape *shape, ox_sym *spare) {
                                             : spare;
 }
 
-void ox_rule_pack(ox_rule *r) {
+OX_RULE(ox_rule_pack, Pack) {
     ox_set_dtype_from(r, "output_type", OX_UINT8);
     ox_shape shape;
     ox_sym *dim = packed_dim(r, &shape, &(ox_sym){OX_UNKNOWN});
@@ -110,7 +110,7 @@ void ox_rule_pack(ox_rule *r) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_unpack(ox_rule *r) {
+OX_RULE(ox_rule_unpack, Unpack) {
     ox_in_dims(r, 1, 0);
     ox_shape shape;
     ox_sym *dim = packed_dim(r, &shape, &(ox_sym){OX_UNKNOWN});

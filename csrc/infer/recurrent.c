@@ -1,9 +1,9 @@
 // RNN, GRU and LSTM.
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 enum { X, WEIGHT, RECURRENCE, BIAS, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES };
 
-void ox_rule_recurrent(ox_rule *r) {
+OX_RULE(ox_rule_recurrent, GRU, LSTM, RNN) {
     int gates = r->op == OX_OP_LSTM ? 4 : r->op == OX_OP_GRU ? 3 : 1;
     ox_sym directions = ox_attr_is(r, "direction", "bidirectional") ? 2 : 1;
     bool batch_first = ox_int(r, "layout", 0);

@@ -1,6 +1,6 @@
 // Reductions, and the losses.
 #include "infer/content.h"
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 static void give_reduced(ox_rule *r, uint64_t mask) {
     const ox_type *data = ox_in(r, 0);
@@ -33,7 +33,8 @@ static void follow_reduction(ox_rule *r) {
     ox_give_elements(r, 0, &elements);
 }
 
-void ox_rule_reduce(ox_rule *r) {
+OX_RULE(ox_rule_reduce, ReduceL1, ReduceL2, ReduceLogSum, ReduceLogSumExp, ReduceMax, ReduceMean, ReduceMin,
+        ReduceProd, ReduceSum, ReduceSumSquare) {
     const ox_type *data = ox_in(r, 0);
     ox_list axes = ox_list_of(r, "axes", 1);
     bool keeps = ox_int(r, "keepdims", 1);
@@ -55,12 +56,12 @@ void ox_rule_reduce(ox_rule *r) {
     }
 }
 
-void ox_rule_arg_reduce(ox_rule *r) {
+OX_RULE(ox_rule_arg_reduce, ArgMax, ArgMin) {
     if (ox_in(r, 0)->rank != OX_NO_RANK)
         give_reduced(r, (uint64_t)1 << ox_axis(r, ox_int(r, "axis", 0), ox_in(r, 0)->rank));
 }
 
-void ox_rule_loss(ox_rule *r) {
+OX_RULE(ox_rule_loss, NegativeLogLikelihoodLoss, SoftmaxCrossEntropyLoss) {
     const ox_type *scores = ox_in(r, 0);
     ox_shape shape;
     ox_shape_of(&shape, ox_in(r, 1));

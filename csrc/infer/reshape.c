@@ -1,7 +1,7 @@
 // Reshape. An entry of the target that is 0 copies the input's dim unless `allowzero` is set, and one that
 // is -1 takes what is left, so a symbolic entry is the result's dim only if it cannot play either part.
 #include "infer/content.h"
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 static bool is_run_of_dims(const ox_rule *r, const ox_type *data, ox_sym size) {
     for (int first = 0; first < data->rank; first++)
@@ -145,7 +145,7 @@ static void resolve(ox_rule *r, ox_shape *target) {
         settle(r, target, open_axis);
 }
 
-void ox_rule_reshape(ox_rule *r) {
+OX_RULE(ox_rule_reshape, Reshape) {
     ox_shape target;
     ox_in_dims(r, 1, 1);
     ox_shape_from_list(r, &target, ox_list_of(r, NULL, 1));

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 enum { MAX_RATIO_TERM = 64 };
 
@@ -80,7 +80,7 @@ static bool is_given(const ox_rule *r, uint32_t input) {
     return ox_has(r, input) && ox_dim(ox_in(r, input), 0) != 0;
 }
 
-void ox_rule_resize(ox_rule *r) {
+OX_RULE(ox_rule_resize, Resize, Upsample) {
     uint32_t scales = r->since >= 11 ? 2 : 1;
     bool has_sizes = is_given(r, 3);
     ox_in_dims(r, scales, 1);

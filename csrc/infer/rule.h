@@ -18,6 +18,18 @@ typedef struct {
     uint16_t dtypes[OX_MAX_TYPE_VARIABLES]; // by type variable
 } ox_rule;
 
+// Defines the rule `function` of the ops that follow it, named as in ops.gen.h without OX_OP_:
+//     OX_RULE(ox_rule_matmul, MatMul, MatMulInteger) { ... }
+// The body gets the node as `r`. `make generate` gathers these lines into `ox_rules`.
+#define OX_RULE(function, ...) void function(ox_rule *r)
+
+typedef void ox_rule_function(ox_rule *r);
+extern ox_rule_function *const ox_rules[OX_OP_COUNT];
+
+// These run before the rule, and bind the type variables.
+bool ox_check_signature(ox_rule *r);
+bool ox_check_modes(ox_rule *r);
+
 #define ox_refuse(r, ...) ox_fail(&(r)->g->error, OX_E_SHAPE, __VA_ARGS__)
 #define ox_refuse_as(r, status, ...) ox_fail(&(r)->g->error, status, __VA_ARGS__)
 #define ox_show(r, sym) ox_sym_text((r)->g, sym)
@@ -212,5 +224,16 @@ static inline void ox_dispute(ox_rule *r, ox_sym ours, ox_sym theirs) {
     if (ours != theirs && ox_sym_is_const(theirs))
         r->call->node_flags |= OX_NODE_DISPUTED;
 }
+
+// What one family of rules lends to another.
+
+// Output 0 has the shape of input 0.
+void ox_rule_same_shape(ox_rule *r);
+// An attribute that must name a dtype; unlike a dtype that is merely unknown, 0 is refused.
+void ox_set_dtype_from(ox_rule *r, const char *attribute, ox_dtype fallback);
+// Fails unless the sizes can be the parts of `whole`.
+void ox_check_parts(ox_rule *r, ox_list sizes, ox_sym whole);
+// The axes that a list names, as bits; naming one twice is harmless. False unless all are known and valid.
+bool ox_axis_mask(ox_rule *r, ox_list list, int rank, uint64_t *mask);
 
 #endif

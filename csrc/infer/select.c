@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "infer/content.h"
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 // How many elements of an input are not zero, or OX_UNKNOWN.
 static ox_sym count_set(const ox_rule *r, uint32_t input) {
@@ -18,7 +18,7 @@ static ox_sym count_set(const ox_rule *r, uint32_t input) {
     return count;
 }
 
-void ox_rule_non_zero(ox_rule *r) {
+OX_RULE(ox_rule_non_zero, NonZero) {
     int rank = ox_in(r, 0)->rank;
     // For a scalar, onnxruntime gives one row and the specification none.
     if (rank == 0)
@@ -46,7 +46,7 @@ static ox_sym size_along_axis(ox_rule *r, ox_sym fallback) {
                                     : ox_dim(data, ox_axis(r, ox_int(r, "axis", -1), data->rank));
 }
 
-void ox_rule_compress(ox_rule *r) {
+OX_RULE(ox_rule_compress, Compress) {
     ox_in_rank(r, 0, 1, OX_MAX_RANK);
     ox_sym length = ox_in_dims(r, 1, 1)[0];
     ox_sym available = size_along_axis(r, ox_type_size(r->g, ox_in(r, 0)));
@@ -72,7 +72,7 @@ static ox_sym count_distinct(const ox_rule *r) {
     return count;
 }
 
-void ox_rule_unique(ox_rule *r) {
+OX_RULE(ox_rule_unique, Unique) {
     ox_sym count = ox_symbol_if_unknown(r, count_distinct(r));
     give_along_axis(r, count);
     ox_give(r, 1, 1, &count);
@@ -80,7 +80,7 @@ void ox_rule_unique(ox_rule *r) {
     ox_give(r, 3, 1, &count);
 }
 
-void ox_rule_top_k(ox_rule *r) {
+OX_RULE(ox_rule_top_k, TopK) {
     ox_expect(r, 1, OX_DIMS(1));
     ox_sym k = r->since < 10 ? ox_int_from(r, "k", 1, 1) : ox_list_item(ox_list_of(r, NULL, 1), 0);
     ox_sym size = size_along_axis(r, OX_UNKNOWN);
@@ -93,7 +93,7 @@ void ox_rule_top_k(ox_rule *r) {
         ox_give_like(r, 1, r->call->outputs[0].type);
 }
 
-void ox_rule_non_max_suppression(ox_rule *r) {
+OX_RULE(ox_rule_non_max_suppression, NonMaxSuppression) {
     const ox_sym *scores = ox_in_dims(r, 1, 3);
     ox_expect(r, 0, OX_DIMS(scores[0], scores[2], 4));
     ox_give(r, 0, OX_DIMS(OX_UNKNOWN, 3));

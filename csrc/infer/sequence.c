@@ -4,7 +4,7 @@
 // the rank of its element type. So a tensor taken out at a known position has its own shape.
 #include <inttypes.h>
 
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 typedef struct {
     const ox_type *element;
@@ -72,7 +72,7 @@ static void start_members(ox_rule *r, members *m, ox_dtype dtype) {
     m->count = 0;
 }
 
-void ox_rule_sequence_empty(ox_rule *r) {
+OX_RULE(ox_rule_sequence_empty, SequenceEmpty) {
     int64_t dtype = ox_int(r, "dtype", OX_FLOAT32);
     uint32_t allowed = ox_type_sets[r->call->schema->outputs[0].types].sequence;
     if (dtype < 0 || dtype >= OX_DTYPE_COUNT || !(allowed >> dtype & 1)) {
@@ -84,7 +84,7 @@ void ox_rule_sequence_empty(ox_rule *r) {
     give_members(r, &m);
 }
 
-void ox_rule_sequence_construct(ox_rule *r) {
+OX_RULE(ox_rule_sequence_construct, SequenceConstruct) {
     members m;
     start_members(r, &m, OX_UNDEFINED);
     for (uint32_t i = 0; i < r->input_count; i++)
@@ -92,14 +92,14 @@ void ox_rule_sequence_construct(ox_rule *r) {
     give_members(r, &m);
 }
 
-void ox_rule_sequence_insert(ox_rule *r) {
+OX_RULE(ox_rule_sequence_insert, SequenceInsert) {
     members m;
     read_members(r, &m);
     insert(r, &m, position_of(r, &m, 2, m.count), ox_in(r, 1));
     give_members(r, &m);
 }
 
-void ox_rule_sequence_erase(ox_rule *r) {
+OX_RULE(ox_rule_sequence_erase, SequenceErase) {
     members m;
     read_members(r, &m);
     ox_sym position = position_of(r, &m, 1, m.count - 1);
@@ -110,7 +110,7 @@ void ox_rule_sequence_erase(ox_rule *r) {
     give_members(r, &m);
 }
 
-void ox_rule_sequence_at(ox_rule *r) {
+OX_RULE(ox_rule_sequence_at, SequenceAt) {
     members m;
     read_members(r, &m);
     ox_sym position = position_of(r, &m, 1, m.count - 1);
@@ -120,13 +120,13 @@ void ox_rule_sequence_at(ox_rule *r) {
     r->call->has_new_symbols = true;
 }
 
-void ox_rule_sequence_length(ox_rule *r) {
+OX_RULE(ox_rule_sequence_length, SequenceLength) {
     ox_give(r, 0, 0, NULL);
     if (ox_in_content(r, 0))
         r->call->outputs[0].content = ox_content_of_syms(r->g, ox_content_syms(ox_in_content(r, 0)), 1);
 }
 
-void ox_rule_concat_from_sequence(ox_rule *r) {
+OX_RULE(ox_rule_concat_from_sequence, ConcatFromSequence) {
     members m;
     read_members(r, &m);
     ox_set_dtype(r, 0, m.element->dtype);
@@ -192,7 +192,7 @@ static void split_members(ox_rule *r, members *m) {
     }
 }
 
-void ox_rule_split_to_sequence(ox_rule *r) {
+OX_RULE(ox_rule_split_to_sequence, SplitToSequence) {
     members m;
     start_members(r, &m, ox_in(r, 0)->dtype);
     if (ox_in_rank(r, 0, 1, OX_MAX_RANK))
@@ -202,7 +202,7 @@ void ox_rule_split_to_sequence(ox_rule *r) {
     give_members(r, &m);
 }
 
-void ox_rule_optional(ox_rule *r) {
+OX_RULE(ox_rule_optional, Optional) {
     const ox_attr *declared = ox_attrs_find(r->attrs, "type");
     if (!ox_has(r, 0) && !declared) {
         ox_refuse_as(r, OX_E_ARGUMENT, "needs an input or a 'type'");
@@ -214,12 +214,12 @@ void ox_rule_optional(ox_rule *r) {
     ox_give_type(r, 0, ox_type_container(r->g, OX_TYPE_OPTIONAL, OX_UNDEFINED, element));
 }
 
-void ox_rule_optional_get_element(ox_rule *r) {
+OX_RULE(ox_rule_optional_get_element, OptionalGetElement) {
     const ox_type *type = ox_in(r, 0);
     ox_give_type(r, 0, type->kind == OX_TYPE_OPTIONAL ? type->element : type);
     r->call->has_new_symbols = true;
 }
 
-void ox_rule_optional_has_element(ox_rule *r) {
+OX_RULE(ox_rule_optional_has_element, OptionalHasElement) {
     ox_give(r, 0, 0, NULL);
 }

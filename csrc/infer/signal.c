@@ -1,5 +1,5 @@
 // Fourier transforms and their windows.
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 // For an input that onnx wants at rank 0.
 static ox_sym positive_scalar(ox_rule *r, uint32_t input) {
@@ -23,7 +23,7 @@ static void check_components(ox_rule *r, ox_sym wanted) {
         ox_refuse(r, "this one-sided transform takes a %s input", wanted == 1 ? "real" : "complex");
 }
 
-void ox_rule_dft(ox_rule *r) {
+OX_RULE(ox_rule_dft, DFT) {
     bool is_one_sided = ox_int(r, "onesided", 0);
     bool gives_reals = is_one_sided && ox_int(r, "inverse", 0);
     ox_sym length = positive_scalar(r, 1);
@@ -48,7 +48,7 @@ void ox_rule_dft(ox_rule *r) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_stft(ox_rule *r) {
+OX_RULE(ox_rule_stft, STFT) {
     const ox_sym *signal = ox_in_dims(r, 0, 3);
     bool is_one_sided = ox_int(r, "onesided", 1);
     check_components(r, is_one_sided ? 1 : OX_UNKNOWN);
@@ -69,12 +69,12 @@ void ox_rule_stft(ox_rule *r) {
     ox_give(r, 0, OX_DIMS(signal[0], frames, is_one_sided ? half_spectrum(r, length) : length, 2));
 }
 
-void ox_rule_window(ox_rule *r) {
+OX_RULE(ox_rule_window, BlackmanWindow, HammingWindow, HannWindow) {
     ox_set_dtype_from(r, "output_datatype", OX_FLOAT32);
     ox_give(r, 0, OX_DIMS(positive_scalar(r, 0)));
 }
 
-void ox_rule_mel_weight_matrix(ox_rule *r) {
+OX_RULE(ox_rule_mel_weight_matrix, MelWeightMatrix) {
     ox_set_dtype_from(r, "output_datatype", OX_FLOAT32);
     ox_give(r, 0, OX_DIMS(half_spectrum(r, positive_scalar(r, 1)), positive_scalar(r, 0)));
 }

@@ -1,5 +1,5 @@
 // Checks a node against its signature: arity, type constraints, and attributes that name one of a few modes.
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 static bool check_arity(ox_rule *r) {
     const ox_schema *schema = r->call->schema;

@@ -1,6 +1,6 @@
 // Slice. Its bounds count from the end when negative, and are then clamped to the axis.
 #include "infer/content.h"
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 // A bound this far out is taken to lie past the end of any symbolic axis; onnxruntime reads it so too.
 #define FAR INT32_MAX
@@ -78,7 +78,7 @@ static int64_t common_count(ox_rule *r, const ox_list *lists, uint32_t list_coun
     return count;
 }
 
-void ox_rule_slice(ox_rule *r) {
+OX_RULE(ox_rule_slice, Slice) {
     const ox_type *data = ox_in(r, 0);
     enum { STARTS, ENDS, AXES, STEPS };
     ox_list lists[] = {ox_list_of(r, "starts", 1), ox_list_of(r, "ends", 2), ox_list_of(r, "axes", 3),

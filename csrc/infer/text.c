@@ -1,5 +1,5 @@
 // Ops on strings and tokens.
-#include "infer/rules.h"
+#include "infer/rule.h"
 
 // The shape of input 0, a list or a batch of them, with another last size.
 static void give_rows(ox_rule *r, ox_sym last) {
@@ -9,7 +9,7 @@ static void give_rows(ox_rule *r, ox_sym last) {
     ox_give(r, 0, rank, (ox_sym[]){ox_in(r, 0)->dims[0], last} + 2 - rank);
 }
 
-void ox_rule_string_normalizer(ox_rule *r) {
+OX_RULE(ox_rule_string_normalizer, StringNormalizer) {
     const ox_type *x = ox_in(r, 0);
     if (x->rank == 2)
         ox_expect(r, 0, OX_DIMS(1, OX_UNKNOWN));
@@ -17,7 +17,7 @@ void ox_rule_string_normalizer(ox_rule *r) {
     give_rows(r, keeps_all ? ox_dim(x, -1) : OX_UNKNOWN);
 }
 
-void ox_rule_string_split(ox_rule *r) {
+OX_RULE(ox_rule_string_split, StringSplit) {
     ox_shape shape;
     ox_shape_of(&shape, ox_in(r, 0));
     if (shape.rank == OX_NO_RANK)
@@ -27,7 +27,7 @@ void ox_rule_string_split(ox_rule *r) {
     ox_give_shape(r, 0, &shape);
 }
 
-void ox_rule_tf_idf_vectorizer(ox_rule *r) {
+OX_RULE(ox_rule_tf_idf_vectorizer, TfIdfVectorizer) {
     const ox_attr *indexes = ox_attrs_find(r->attrs, "ngram_indexes");
     int64_t lowest = indexes->count ? INT64_MAX : -1;
     int64_t highest = 0;

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx
 import pytest
+import rule_index
 import shape_accuracy
 
 
@@ -37,7 +38,7 @@ def test_written_types_pass_the_checker(cases, symbolic):
     assert failures == {}
 
 
-def test_every_operator_has_a_rule():
-    source = Path(__file__).parents[2] / "csrc"
-    operators = set(re.findall(r"OX_OP_\w+", (source / "schema/ops.gen.h").read_text())) - {"OX_OP_COUNT"}
-    assert set(re.findall(r"\[(OX_OP_\w+)\] = ox_rule_", (source / "infer/rules.c").read_text())) == operators
+def test_every_operator_has_one_rule():
+    header = (Path(__file__).parents[2] / "csrc/schema/ops.gen.h").read_text()
+    operators = set(re.findall(r"OX_OP_(\w+)", header)) - {"COUNT"}
+    assert sorted(op for ops in rule_index.rules().values() for op in ops) == sorted(operators)
