@@ -97,7 +97,7 @@ OX_RULE(ox_rule_attention, Attention) {
     const ox_type *value = ox_in(r, 2);
     if ((rank == 3 && value->rank == 3 && !ox_sym_is_const(value->dims[2])) ||
         (r->output_count > 3 && (ox_dim(value, -2) <= 0 || (ox_has(r, 4) && ox_dim(ox_in(r, 4), 2) < 0))))
-        r->call->node_flags |= OX_NODE_DISPUTED;
+        r->call->node_flags |= OX_NODE_MISINFERRED;
     if (rank == 3)
         give_merged(r, &q, q.dims[HEADS], v.dims[WIDTH]);
     else if (rank == 4)

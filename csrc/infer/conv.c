@@ -69,7 +69,7 @@ static ox_sym transposed_size(ox_rule *r, const ox_window *window, int axis, ox_
     // Padding only takes away, so a kernel shorter than its stride falls short of size * stride.
     ox_sym overhang = ox_minus(r, window->axes[axis].reach, stride);
     ox_sym result = ox_minus(r, full, ox_most(r, ox_plus(r, overhang, extra), 0));
-    ox_dispute(r, result, ox_minus(r, full, ox_most(r, overhang, 0)));
+    ox_note_onnx_size(r, result, ox_minus(r, full, ox_most(r, overhang, 0)));
     return result;
 }
 

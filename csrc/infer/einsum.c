@@ -45,7 +45,7 @@ static void bind_ellipsis(ox_rule *r, equation *e, int rank, const ox_sym *dims)
     // onnx lets a 1 give way only to a larger number.
     for (int i = 0; i < rank && i < e->ellipsis.rank; i++)
         if (e->ellipsis.dims[i] == 1 && dims[i] < 1)
-            ox_dispute(r, dims[i], 1);
+            ox_note_onnx_size(r, dims[i], 1);
     e->has_ellipsis = true;
     ox_shape_broadcast(r, &e->ellipsis, rank, dims);
 }
@@ -63,7 +63,7 @@ static void bind(ox_rule *r, equation *e, const term *t, uint32_t input) {
         ox_sym known = e->uses[letter]++ ? e->sizes[letter] : size;
         e->sizes[letter] = ox_broadcast_dim(r->g, known, size);
         // onnx keeps the size that a letter has first.
-        ox_dispute(r, e->sizes[letter], known);
+        ox_note_onnx_size(r, e->sizes[letter], known);
         r->call->has_new_symbols |= e->sizes[letter] != known && e->sizes[letter] != size;
     }
 }

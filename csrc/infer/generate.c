@@ -69,7 +69,7 @@ static ox_sym real_range_size(ox_rule *r) {
     // onnx subtracts in the inputs' own precision.
     if (ox_out_dtype(r, 0) != OX_FLOAT64 &&
         size != fmax(ceil((float)(numbers[1] - numbers[0]) / numbers[2]), 0))
-        r->call->node_flags |= OX_NODE_DISPUTED;
+        r->call->node_flags |= OX_NODE_MISINFERRED;
     return (ox_sym)size;
 }
 

@@ -87,7 +87,7 @@ OX_RULE(ox_rule_split, Split) {
         last = ox_minus(r, whole, ox_times(r, part, r->output_count - 1));
     }
     if (sizes.count == OX_LIST_ABSENT && whole > INT32_MAX) { // onnx divides in 32 bits
-        r->call->node_flags |= OX_NODE_DISPUTED;
+        r->call->node_flags |= OX_NODE_MISINFERRED;
     }
     ox_shape shape;
     ox_shape_of(&shape, data);

@@ -7,7 +7,7 @@ static ox_sym pooled_size(ox_rule *r, const ox_window *window, int axis, ox_sym 
     ox_sym before = window->axes[axis].before;
     if (window->is_same) {
         if (ox_int(r, "ceil_mode", 0))
-            r->call->node_flags |= OX_NODE_DISPUTED;
+            r->call->node_flags |= OX_NODE_MISINFERRED;
         return ox_ceil_over(r, size, stride);
     }
     // Each size below is (size + offset) // stride + 1.
@@ -24,7 +24,7 @@ static ox_sym pooled_size(ox_rule *r, const ox_window *window, int axis, ox_sym 
         // onnx keeps it before opset 22, and in every opset divides towards zero.
         ox_sym room = ox_plus(r, size, rounded);
         if (ox_sym_is_const(room) && (r->since < 22 || room < 0))
-            ox_dispute(r, ox_over(r, ox_plus(r, size, offset), stride), room / stride);
+            ox_note_onnx_size(r, ox_over(r, ox_plus(r, size, offset), stride), room / stride);
     }
     return ox_over(r, ox_plus(r, size, ox_plus(r, offset, stride)), stride);
 }

@@ -17,7 +17,7 @@ static ox_sym scaled_size(ox_rule *r, ox_sym size, float scale) {
     }
     if (ox_sym_is_const(size)) {
         ox_sym result = from_real((float)size * scale);
-        ox_dispute(r, result, from_real((double)size * scale));
+        ox_note_onnx_size(r, result, from_real((double)size * scale));
         return result;
     }
     // A scale that is the float32 of a simple ratio acts as that ratio on sizes up to 2^16 at least, unless
@@ -70,7 +70,7 @@ static void apply_sizes(ox_rule *r, const int *axes, int count, ox_shape *shape)
         ox_sym *dim = &shape->dims[axes[i]];
         ox_sym result = is_known ? from_real(roundf((float)scale * (float)*dim)) : OX_UNKNOWN;
         if (is_known)
-            ox_dispute(r, result, from_real(round(scale * (double)*dim)));
+            ox_note_onnx_size(r, result, from_real(round(scale * (double)*dim)));
         *dim = result;
     }
 }

@@ -220,9 +220,9 @@ static inline void ox_give_shape(ox_rule *r, uint32_t output, const ox_shape *sh
 }
 
 // Notes that onnx's own inference gives the size `theirs` where the true one is `ours`.
-static inline void ox_dispute(ox_rule *r, ox_sym ours, ox_sym theirs) {
+static inline void ox_note_onnx_size(ox_rule *r, ox_sym ours, ox_sym theirs) {
     if (ours != theirs && ox_sym_is_const(theirs))
-        r->call->node_flags |= OX_NODE_DISPUTED;
+        r->call->node_flags |= OX_NODE_MISINFERRED;
 }
 
 // What one family of rules lends to another.

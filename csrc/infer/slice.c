@@ -46,7 +46,7 @@ static ox_sym sliced_size(ox_rule *r, ox_sym size, ox_sym start, ox_sym end, ox_
         span = ox_minus(r, *first, last);
         // onnxruntime reads the largest integer as "to the end", whichever way the step goes.
         if (end == INT32_MAX || end == INT64_MAX) {
-            ox_dispute(r, ox_sym_add(r->syms, *first, 1), span);
+            ox_note_onnx_size(r, ox_sym_add(r->syms, *first, 1), span);
             span = ox_sym_add(r->syms, *first, 1);
         }
         step = step == INT64_MIN ? INT64_MAX : ox_minus(r, 0, step);
@@ -106,7 +106,7 @@ OX_RULE(ox_rule_slice, Slice) {
         ox_sym size = sliced_size(r, data->dims[axes[i]], ox_list_item(lists[STARTS], i),
                                   ox_list_item(lists[ENDS], i), step, &first);
         if (data->dims[axes[i]] > (ox_sym)1 << 53) // onnx counts in float64
-            r->call->node_flags |= OX_NODE_DISPUTED;
+            r->call->node_flags |= OX_NODE_MISINFERRED;
         shape.dims[axes[i]] = size;
         follows &= ox_sym_is_const(first) && ox_sym_is_const(step) && ox_sym_is_const(size);
         if (follows) {

@@ -40,7 +40,7 @@ bool ox_window_read(ox_rule *r, int count, const ox_sym *kernel, ox_window *wind
     }
     // onnx lets a list of zeros override auto_pad; onnxruntime does not.
     if (window->is_same && pads)
-        r->call->node_flags |= OX_NODE_DISPUTED;
+        r->call->node_flags |= OX_NODE_MISINFERRED;
     return !ox_failed(r);
 }
 

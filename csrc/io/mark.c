@@ -1,7 +1,7 @@
 // Decides what a written model holds.
 #include "io/writer.h"
 
-// Follows a disputed size through the root. It is not followed through bodies: all of them are blurred.
+// Follows a misinferred size through the root. It is not followed through bodies: all of them are blurred.
 static void blur_from(ox_writer *w, ox_id first) {
     const ox_graph *g = w->g;
     for (ox_id value = ox_node_at(g, first)->first_output; value < g->values.count; value++)
@@ -9,7 +9,7 @@ static void blur_from(ox_writer *w, ox_id first) {
             w->value_marks[value] |= OX_BLURRED;
     for (ox_id id = first; id < g->nodes.count; id++) {
         const ox_node *node = ox_node_at(g, id);
-        bool is_blurred = node->flags & OX_NODE_DISPUTED;
+        bool is_blurred = node->flags & OX_NODE_MISINFERRED;
         for (uint32_t i = 0; i < node->input_count; i++)
             is_blurred |= (w->value_marks[ox_node_inputs(g, node)[i]] & OX_BLURRED) != 0;
         for (uint32_t i = 0; i < ox_attrs_count(node->attrs); i++)
@@ -23,7 +23,7 @@ void ox_writer_mark(ox_writer *w) {
     for (ox_id id = 1; w->options->keeps_unused && id < w->g->nodes.count; id++)
         if (ox_node_at(w->g, id)->body == OX_ROOT)
             w->value_marks[ox_node_at(w->g, id)->first_output] |= OX_LIVE;
-    ox_id first_disputed = ox_mark_live(w->g, OX_ROOT, (ox_marks){w->value_marks, w->node_marks, 0, 0});
-    if (first_disputed)
-        blur_from(w, first_disputed);
+    ox_id first_misinferred = ox_mark_live(w->g, OX_ROOT, (ox_marks){w->value_marks, w->node_marks, 0, 0});
+    if (first_misinferred)
+        blur_from(w, first_misinferred);
 }

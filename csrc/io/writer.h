@@ -13,7 +13,7 @@ typedef struct {
 
 // Further marks, after those of live.h.
 enum {
-    OX_BLURRED = 4,     // its constant sizes are left out, because onnx's inference would dispute them
+    OX_BLURRED = 4,     // its constant sizes are left out, because onnx's inference would contradict them
     OX_NAME_CLASHES = 8 // a node whose generated names may be ones that the user chose
 };
 

@@ -34,7 +34,7 @@ typedef struct {
 } ox_value;
 
 enum {
-    OX_NODE_DISPUTED = 1, // onnx's own inference gets a size wrong here, so later sizes are not written
+    OX_NODE_MISINFERRED = 1, // onnx's own inference gets a size wrong here, so later sizes are not written
     OX_NODE_GUARD = 2, // it is a guard or has one inside, and is live whenever its body is; see trace/guard.h
 };
 
@@ -98,11 +98,11 @@ struct ox_graph {
     OX_VEC(ox_domain) domains; // other than the default one
     ox_id name;
     int opset;
-    bool has_disputes;  // whether any node has had OX_NODE_DISPUTED
-    bool has_guards;    // the same for OX_NODE_GUARD
-    bool has_fed_bools; // the same for values with `is_fed_bool`
-    bool is_recording;  // so its assumptions are not guarded yet
-    bool omits_guards;  // the user vouches for the inputs
+    bool has_misinferred; // whether any node has had OX_NODE_MISINFERRED
+    bool has_guards;      // the same for OX_NODE_GUARD
+    bool has_fed_bools;   // the same for values with `is_fed_bool`
+    bool is_recording;    // so its assumptions are not guarded yet
+    bool omits_guards;    // the user vouches for the inputs
 
     // Where the next node goes. A scope is the string of its whole path, "encoder/layer.0".
     ox_id body, scope;

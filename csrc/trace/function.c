@@ -145,7 +145,7 @@ static const ox_schema *define(definition *self, const char *name) {
 
 static ox_results record_call(definition *self, const char *name) {
     ox_graph *g = self->g;
-    bool is_disputed = ox_mark_live(g, self->body, self->marks) != 0;
+    bool is_misinferred = ox_mark_live(g, self->body, self->marks) != 0;
     ox_id_vec outputs = ox_body_at(g, self->body)->outputs;
     ox_value *traced = ox_arena_array(&g->scratch, ox_value, outputs.count);
     for (uint32_t i = 0; traced && i < outputs.count; i++)
@@ -159,7 +159,7 @@ static ox_results record_call(definition *self, const char *name) {
         ox_value *result = ox_value_at(g, results.ids[i]);
         result->type = traced[i].type;
         result->content = traced[i].content;
-        ox_node_at(g, result->origin)->flags |= is_disputed ? OX_NODE_DISPUTED : 0;
+        ox_node_at(g, result->origin)->flags |= is_misinferred ? OX_NODE_MISINFERRED : 0;
         ox_graph_offer_dims(g, results.ids[i]);
     }
     return results;

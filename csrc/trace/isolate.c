@@ -143,7 +143,7 @@ static void copy_node(copier *c, ox_id id) {
                     .attrs = copy_attrs(c, node),
                     .input_count = node->input_count,
                     .output_count = node->output_count,
-                    .flags = node->flags & OX_NODE_DISPUTED,
+                    .flags = node->flags & OX_NODE_MISINFERRED,
                     .body = to->body};
     copy.first_input = to->operands.count;
     for (uint32_t i = 0; i < node->input_count; i++) {

@@ -32,7 +32,7 @@ ox_id ox_mark_live(const ox_graph *g, ox_id body, ox_marks marks) {
 }
 
 ox_id ox_mark_needed(const ox_graph *g, ox_id body, ox_marks marks) {
-    ox_id first_disputed = 0;
+    ox_id first_misinferred = 0;
     for (ox_id id = ox_body_end(g, body); id-- > ox_body_at(g, body)->first_node;) {
         const ox_node *node = ox_node_at(g, id);
         uint8_t used = 0;
@@ -46,8 +46,8 @@ ox_id ox_mark_needed(const ox_graph *g, ox_id body, ox_marks marks) {
             mark(marks, inputs[i], OX_LIVE);
         if (node->schema->flags & OX_SCHEMA_RANDOM) // as is every op that has a body
             mark_bodies(g, node, marks);
-        if (node->flags & OX_NODE_DISPUTED)
-            first_disputed = id;
+        if (node->flags & OX_NODE_MISINFERRED)
+            first_misinferred = id;
     }
-    return first_disputed;
+    return first_misinferred;
 }

@@ -16,7 +16,7 @@ typedef struct {
     ox_id first_value, first_node;
 } ox_marks;
 
-// Marks through subgraphs and called functions. Returns the first live node that is disputed, or 0.
+// Marks through subgraphs and called functions. Returns the first live node that is misinferred, or 0.
 ox_id ox_mark_live(const ox_graph *g, ox_id body, ox_marks marks);
 // The same, from the values that are marked already, and not from the body's own outputs and guards.
 ox_id ox_mark_needed(const ox_graph *g, ox_id body, ox_marks marks);

@@ -139,7 +139,7 @@ static ox_id append_node(ox_graph *g, const ox_node_spec *spec) {
         !ox_vec_reserve(&g->error, &g->operands, spec->input_count) ||
         !ox_vec_reserve(&g->error, &g->values, spec->output_count))
         return 0;
-    g->has_disputes |= inference.node_flags & OX_NODE_DISPUTED;
+    g->has_misinferred |= inference.node_flags & OX_NODE_MISINFERRED;
     ox_id node = g->nodes.count++;
     ox_id first_output = g->values.count;
     g->nodes.items[node] = (ox_node){.schema = schema,
@@ -240,12 +240,12 @@ ox_results ox_append(ox_graph *g, const ox_node_spec *spec) {
             return results;
     }
     ox_node_spec local;
-    if (OX_UNLIKELY(g->first_local || g->has_disputes || g->has_fed_bools)) {
+    if (OX_UNLIKELY(g->first_local || g->has_misinferred || g->has_fed_bools)) {
         local = *spec;
         if (g->has_fed_bools)
             local.inputs = ox_normal_inputs(g, &local);
-        if (g->has_disputes && !g->error.status)
-            local.inputs = ox_settle_disputes(g, &local);
+        if (g->has_misinferred && !g->error.status)
+            local.inputs = ox_reshape_misinferred(g, &local);
         if (g->first_local && !g->error.status)
             local.inputs = with_constant_nodes(g, &local);
         spec = &local;

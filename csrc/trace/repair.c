@@ -236,13 +236,13 @@ static ox_id with_true_sizes(ox_graph *g, const ox_node_spec *user, ox_id value)
     return is_that_reshape ? value : OX_EMIT(g, Reshape, ox_arg(value), ox_arg(shape));
 }
 
-const ox_id *ox_settle_disputes(ox_graph *g, const ox_node_spec *spec) {
+const ox_id *ox_reshape_misinferred(ox_graph *g, const ox_node_spec *spec) {
     ox_id *inputs = ox_arena_array(&g->scratch, ox_id, spec->input_count);
     for (uint32_t i = 0; inputs && i < spec->input_count; i++) {
         const ox_value *value = ox_spec_value(g, spec, i);
-        bool is_disputed =
-            value->kind == OX_VALUE_NODE && ox_node_at(g, value->origin)->flags & OX_NODE_DISPUTED;
-        inputs[i] = is_disputed ? with_true_sizes(g, spec, spec->inputs[i]) : spec->inputs[i];
+        bool is_misinferred =
+            value->kind == OX_VALUE_NODE && ox_node_at(g, value->origin)->flags & OX_NODE_MISINFERRED;
+        inputs[i] = is_misinferred ? with_true_sizes(g, spec, spec->inputs[i]) : spec->inputs[i];
     }
     return inputs;
 }

@@ -14,7 +14,7 @@ extern ox_repair *const ox_repairs[OX_OP_COUNT + 1];
 
 // The node's inputs, with a Reshape after each whose size onnx gets wrong. Without it the checker, and
 // onnxruntime as it loads, would refuse the nodes that rely on the true size.
-const ox_id *ox_settle_disputes(ox_graph *g, const ox_node_spec *spec);
+const ox_id *ox_reshape_misinferred(ox_graph *g, const ox_node_spec *spec);
 
 // ---- What repairs are written with
 
