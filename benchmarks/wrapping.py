@@ -7,6 +7,7 @@ import io
 import logging
 import warnings
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -16,6 +17,7 @@ from onnxscript import FLOAT, opset18, script
 from timing import best_times, costs, faster, heading
 
 import oxtrace
+from oxtrace.torch._session import Session
 
 Inputs = dict[str, torch.Tensor]
 
@@ -91,6 +93,9 @@ def llama() -> None:
     )
     faster("module to bytes, against the legacy mode", times["ours"], times["legacy"], at_least=10)
     faster("module to bytes, against the default mode", times["ours"], times["default"], at_least=100)
+    unchecked = mock.patch.multiple(Session, check=lambda *_: None, fails_in_torch=lambda *_: True)
+    times = best_times({"checked": lambda: ours(*given), "unchecked": unchecked(lambda: ours(*given))})
+    costs("with the check on real sizes, over without", times["checked"], times["unchecked"], at_most=2)
     for shape in (1, 8), (2, 128):
         compare_latency(models, module, tokens(*shape))
 
@@ -140,6 +145,25 @@ def small_parts(count: int) -> None:
     costs("a @script of three nodes, over those by hand", each["script"], each["by hand"])
 
 
+class Stack(torch.nn.Module):
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.layers = torch.nn.ModuleList(torch.nn.Linear(4, 4) for _ in range(count))
+
+    def step(self, x: torch.Tensor, index: int) -> torch.Tensor:
+        return self.layers[index](x)
+
+    def trace_by_layer(self) -> None:
+        indices, step = iter(range(len(self.layers))), oxtrace.torch.wrap(self.step)
+        record(lambda x: step(x, next(indices)), len(self.layers))
+
+
+def method_for_each_layer() -> None:
+    heading("A wrapped method, called for each layer")
+    times = best_times({"small": Stack(50).trace_by_layer, "large": Stack(500).trace_by_layer})
+    costs("a call among 500, over one among 50", times["large"] / 500, times["small"] / 50, at_most=2)
+
+
 def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -149,6 +173,7 @@ def main() -> None:
         resnet()
         for count in 100, 10_000:
             small_parts(count)
+        method_for_each_layer()
 
 
 if __name__ == "__main__":

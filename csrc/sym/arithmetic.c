@@ -103,17 +103,19 @@ ox_sym ox_sym_product(ox_syms *syms, const ox_sym *factors, size_t count) {
     return ox_sym_mul(syms, number, rest);
 }
 
-ox_sym ox_sym_substitute(ox_syms *to, const ox_syms *from, ox_sym sym, ox_sym_replacer *replace,
-                         void *context) {
+ox_sym ox_sym_settle(ox_syms *to, const ox_syms *from, ox_sym sym, ox_sym_replacer *replace,
+                     ox_sym_chooser *choose, void *context) {
     if (!ox_sym_is_expr(sym))
         return sym;
     const ox_expr *expr = ox_sym_expr(from, sym);
     if (expr->kind == OX_SYM_SYMBOL)
         return replace(context, sym);
-    ox_sym result = ox_sym_substitute(to, from, expr->args[0], replace, context);
+    ox_sym result = ox_sym_settle(to, from, expr->args[0], replace, choose, context);
     for (uint32_t i = 1; i < expr->count && result != OX_UNKNOWN; i++) {
         int64_t scale = expr->kind == OX_SYM_SUM ? expr->args[i++] : 1;
-        ox_sym part = ox_sym_substitute(to, from, expr->args[i], replace, context);
+        ox_sym part = ox_sym_settle(to, from, expr->args[i], replace, choose, context);
+        if (choose && expr->kind >= OX_SYM_MIN)
+            return choose(context, expr->kind, result, part);
         switch (expr->kind) {
         case OX_SYM_SUM: result = ox_sym_add_scaled(to, result, scale, part); break;
         case OX_SYM_PRODUCT: result = ox_sym_expand(to, result, part); break;

@@ -132,8 +132,14 @@ ox_proof ox_sym_at_most(ox_syms *syms, ox_sym a, ox_sym b);
 
 // Rebuilds an expression of `from` in `to`, which may be the same set, with each symbol replaced.
 typedef ox_sym ox_sym_replacer(void *context, ox_sym symbol);
-ox_sym ox_sym_substitute(ox_syms *to, const ox_syms *from, ox_sym sym, ox_sym_replacer *replace,
-                         void *context);
+// The same, but `choose` gives each min and max from its rebuilt operands.
+typedef ox_sym ox_sym_chooser(void *context, ox_sym_kind kind, ox_sym a, ox_sym b);
+ox_sym ox_sym_settle(ox_syms *to, const ox_syms *from, ox_sym sym, ox_sym_replacer *replace,
+                     ox_sym_chooser *choose, void *context);
+static inline ox_sym ox_sym_substitute(ox_syms *to, const ox_syms *from, ox_sym sym, ox_sym_replacer *replace,
+                                       void *context) {
+    return ox_sym_settle(to, from, sym, replace, NULL, context);
+}
 
 // Python syntax with `min` and `max`: "past + seq", "(h + 1) // 2", "2*n". OX_UNKNOWN prints as "?".
 // Inside a larger expression, a name that is not one word is quoted: "2*'batch-size'".

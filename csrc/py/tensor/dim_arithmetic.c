@@ -188,32 +188,62 @@ static PyObject *sym_max(PyObject *Py_UNUSED(module), PyObject *const *args, Py_
     return extreme(ox_sym_max, Py_GT, args, count);
 }
 
-static ox_sym number_for(void *context, ox_sym symbol) {
-    PyObject *const *args = context;
-    PyObject *dim = PyErr_Occurred() ? NULL : oxpy_wrap_sym(((oxpy_dim *)args[0])->graph, symbol);
-    PyObject *number = dim ? PyObject_CallOneArg(args[1], dim) : NULL;
-    int64_t value = number ? PyLong_AsLongLong(number) : 0;
-    Py_XDECREF(dim);
-    Py_XDECREF(number);
-    return PyErr_Occurred() ? OX_UNKNOWN : ox_sym_of(value);
+typedef struct {
+    oxpy_graph *from, *to;
+    PyObject *value_of, *choose;
+} substitution;
+
+// Takes over the reference.
+static ox_sym sym_of_result(oxpy_graph *graph, PyObject *result) {
+    ox_sym sym = OX_UNKNOWN;
+    if (result && !read_size(graph, result, &sym))
+        sym = OX_UNKNOWN;
+    Py_XDECREF(result);
+    return sym;
 }
 
-// evaluate(dim, function): its value, where the function gives an int for each of its symbols.
-static PyObject *evaluate(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    if (!oxpy_expect_arguments(count, 2))
+static ox_sym replace_symbol(void *context, ox_sym symbol) {
+    const substitution *self = context;
+    const ox_expr_info *info = ox_sym_info(&self->from->g.syms, symbol);
+    PyObject *result = PyErr_Occurred()
+                           ? NULL
+                           : PyObject_CallFunction(self->value_of, "sLLN", info->name, (long long)info->min,
+                                                   (long long)info->max, PyBool_FromLong(info->is_fresh));
+    return sym_of_result(self->to, result);
+}
+
+static ox_sym choose_operand(void *context, ox_sym_kind kind, ox_sym a, ox_sym b) {
+    const substitution *self = context;
+    if (a == OX_UNKNOWN || b == OX_UNKNOWN)
+        return OX_UNKNOWN;
+    return sym_of_result(self->to,
+                         PyObject_CallFunction(self->choose, "iNN", kind == OX_SYM_MAX ? 1 : -1,
+                                               oxpy_wrap_sym(self->to, a), oxpy_wrap_sym(self->to, b)));
+}
+
+// substitute(dim, value_of, choose=None). `value_of(name, min, max, is_fresh)` gives an int for each symbol.
+// With `choose(sign, a, b)`, which gives each min (-1) and max (1), it may give Dims too.
+static PyObject *substitute(PyObject *Py_UNUSED(module), PyObject *args) {
+    oxpy_dim *dim;
+    substitution self = {0};
+    if (!PyArg_ParseTuple(args, "O!O|O", oxpy.dim_type, &dim, &self.value_of, &self.choose))
         return NULL;
-    if (!is_dim(args[0]))
-        return PyErr_Format(oxpy.errors[OX_E_DTYPE], "expected a Dim, not %R", args[0]);
-    const oxpy_dim *dim = (oxpy_dim *)args[0];
-    oxpy_call call = oxpy_begin_on(dim->graph);
-    ox_sym value = ox_sym_substitute(&call.g->syms, &call.g->syms, dim->sym, number_for, (void *)args);
-    if (!ox_sym_is_const(value) && !PyErr_Occurred())
+    self.from = dim->graph;
+    self.to = self.choose ? oxpy_graph_new(oxpy.graph_type, OX_NEWEST_OPSET, OXPY_DIMS_ONLY)
+                          : (oxpy_graph *)Py_NewRef(self.from);
+    if (!self.to)
+        return NULL;
+    oxpy_call call = oxpy_begin_on(self.to);
+    Py_DECREF(self.to);
+    ox_sym result = ox_sym_settle(&call.g->syms, &self.from->g.syms, dim->sym, replace_symbol,
+                                  self.choose ? choose_operand : NULL, &self);
+    if (result == OX_UNKNOWN && !PyErr_Occurred())
         PyErr_SetString(PyExc_ArithmeticError, "a size overflows, or is divided by zero");
-    return oxpy_end(&call, PyErr_Occurred() ? NULL : PyLong_FromLongLong(value));
+    return oxpy_end(&call, PyErr_Occurred() ? NULL : oxpy_wrap_sym(self.to, result));
 }
 
 PyMethodDef oxpy_dim_functions[] = {
-    {"evaluate", OXPY_METHOD(evaluate), METH_FASTCALL, NULL},
+    {"substitute", substitute, METH_VARARGS, NULL},
     {"sym_min", OXPY_METHOD(sym_min), METH_FASTCALL, "sym_min(a, b, /)\n--\n\nThe smaller of two sizes."},
     {"sym_max", OXPY_METHOD(sym_max), METH_FASTCALL, "sym_max(a, b, /)\n--\n\nThe larger of two sizes."},
     {0},

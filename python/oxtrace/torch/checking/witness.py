@@ -14,7 +14,7 @@ import torch
 
 from oxtrace import _core
 from oxtrace._core import Dim
-from oxtrace.torch.proxies.facts import Facts
+from oxtrace.torch.proxies.facts import Facts, Span
 from oxtrace.torch.proxies.path import Answer, Question
 from oxtrace.torch.proxies.sym_node import Formula, python_function
 from oxtrace.torch.proxies.traced import Call, Traced
@@ -41,18 +41,17 @@ class Witness:
         self._read[key] = None
         return self._values[key]
 
-    def _symbol(self, symbol: Dim) -> Any:
-        name = str(symbol)
+    def _symbol(self, name: str, low: int, high: int, is_fresh: bool) -> Any:
         if name in self._values:
             self._read[name] = None
             return self._values[name]
-        return self._variable(name, int, *self._facts.span(symbol)[:2])
+        return self._variable(name, int, *(self._facts.of_symbol(name) & Span(low, high))[:2])
 
     def number(self, value: Any) -> Any:
         """The Python number for a Dim, or for the value of any symbolic number."""
         kind = type(value)
         if kind is Dim:
-            return _core.evaluate(value, self._symbol)
+            return _core.substitute(value, self._symbol)
         if kind is Question:
             if value.claim is None:
                 return bool(self.number(value.tensor))

@@ -2,50 +2,35 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import math
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from oxtrace._cache import cached
-from oxtrace._core import Dim, sym_max, sym_min
-
-_SYMBOL = re.compile(
-    r"""'(?:[^'\\]|\\.)*'|(?<!\w)(?!min\(|max\()[A-Za-z_\x80-\U0010ffff][\w\x80-\U0010ffff]*"""
-)
-_MADE_UP = "unk_"
+from oxtrace._core import Dim, substitute, sym_max, sym_min
 
 
-@cached(most=1024)
-def _parse(text: str) -> tuple[tuple[str, ...], Any]:
-    names = tuple(dict.fromkeys(_SYMBOL.findall(text)))
-    # With the users' names replaced, only numbers, arithmetic, min and max are left to evaluate.
-    return names, compile(_SYMBOL.sub(lambda found: f"s[{names.index(found[0])}]", text), "<size>", "eval")
+def symbols(size: Dim) -> dict[str, bool]:
+    """The names in it, and for each whether the tracer made it up, as for a size that depends on data."""
+    found: dict[str, bool] = {}
 
+    def note(name: str, low: int, high: int, is_fresh: bool) -> Any:
+        found[name] = is_fresh
+        return Dim(name, min=0) - Dim(f"-{name}", min=0)  # of any sign, so that nothing cancels
 
-def symbols(size: Dim) -> tuple[str, ...]:
-    return _parse(str(2 * size))[0]  # a symbol is quoted only inside a larger expression
+    _rebuilt(size, note)
+    return found
 
 
 def is_made_up(size: Dim) -> bool:
-    """Whether it has a symbol that the tracer made up, as for a size that depends on data."""
-    return any(name.startswith(_MADE_UP) for name in symbols(size))
-
-
-def substitute(size: Dim, value_of: Callable[[str], Any], least: Any = sym_min, most: Any = sym_max) -> Any:
-    names, code = _parse(str(2 * size))
-    extremes = {"min": lambda *x: functools.reduce(least, x), "max": lambda *x: functools.reduce(most, x)}
-    try:
-        return eval(code, {"s": [value_of(name) for name in names], **extremes}) // 2
-    except ZeroDivisionError:  # torch fails on such sizes too
-        return Dim(f"{size} undefined", min=0) - Dim("undefined", min=0)
+    return any(symbols(size).values())
 
 
 def sample(size: int | Dim, value: int) -> int:
     """Its value when every symbol has that one."""
-    result = size if isinstance(size, int) else substitute(size, lambda _: value)
-    return result if isinstance(result, int) else value
+    with contextlib.suppress(ArithmeticError):
+        return size if isinstance(size, int) else int(substitute(size, lambda *symbol: value))
+    return value
 
 
 class Span(NamedTuple):
@@ -102,10 +87,22 @@ def _related(size: int | Dim, spans: list[tuple[Any, Span]]) -> Span:
     return span
 
 
+def _extreme(sign: int, a: Any, b: Any) -> Any:
+    return (sym_max if sign > 0 else sym_min)(a, b)
+
+
+def _rebuilt(size: Dim, value_of: Any, choose: Any = _extreme) -> Any:
+    try:
+        return substitute(size, value_of, choose)
+    except ArithmeticError:  # torch fails on such sizes too
+        return Dim(f"{size} undefined", min=0) - Dim("undefined", min=0)
+
+
 class Facts:
     def __init__(self) -> None:
         self._spans: list[tuple[Dim, Span]] = []
         self._symbols: dict[str, Span] = {}
+        self._bounded_spans: list[tuple[Any, Span]] | None = None
         self._zeros: dict[str, bool] = {}  # what `equal` has found since the last assumption
 
     def __bool__(self) -> bool:
@@ -123,37 +120,34 @@ class Facts:
         self._spans = [known for known in self._spans if not any(_offsets(difference, known[0]))]
         self._spans.append((difference, span))
         self._zeros.clear()
-        names = symbols(difference)
-        if len(names) == 1:
+        if len(names := symbols(difference)) == 1:
             symbol = Dim("s")
-            for sign, offset in _offsets(symbol, substitute(difference, lambda _: symbol)):
-                self._symbols[names[0]] = span.mapped(sign, offset)
+            for sign, offset in _offsets(symbol, _rebuilt(difference, lambda *_: symbol)):
+                self._symbols[next(iter(names))] = span.mapped(sign, offset)
+        self._bounded_spans = None
 
     def span(self, size: int | Dim) -> Span:
         if isinstance(size, int) or not self._spans:
             return Span.of(size)
-        span = _related(size, self._spans)
-        if self._symbols.keys().isdisjoint(symbols(size)) and "(" not in str(size):
-            return span
         # Again with the symbols' bounds, and with each min and max that the facts settle.
-        bounded = [(substitute(known, self._bounded), known_span) for known, known_span in self._spans]
+        if self._bounded_spans is None:
+            self._bounded_spans = [(_rebuilt(known, self._bounded), span) for known, span in self._spans]
+        bounded = self._bounded_spans
 
-        def extreme(sign: int, undecided: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-            def pick(a: Any, b: Any) -> Any:
-                low, high, _ = _related(sign * (a - b), bounded)
-                return a if low >= 0 else b if high <= 0 else undecided(a, b)
+        def choose(sign: int, a: Any, b: Any) -> Any:
+            low, high, _ = _related(sign * (a - b), bounded)
+            return a if low >= 0 else b if high <= 0 else _extreme(sign, a, b)
 
-            return pick
+        return _related(size, self._spans) & _related(_rebuilt(size, self._bounded, choose), bounded)
 
-        return span & _related(
-            substitute(size, self._bounded, extreme(-1, sym_min), extreme(1, sym_max)), bounded
-        )
+    def of_symbol(self, name: str) -> Span:
+        return self._symbols.get(name, Span())
 
-    def _bounded(self, name: str) -> Any:
-        low, high, _ = self._symbols.get(name, Span())
+    def _bounded(self, name: str, declared_low: int, declared_high: int, is_fresh: bool) -> Any:
+        low, high, _ = self.of_symbol(name)
         if low >= high:
             return int(low)
-        if low < 0 and name.startswith(_MADE_UP):  # it may be any integer that the model computes
+        if low < 0 and declared_low < 0:  # it may be any integer that the model computes
             return Dim(name, min=0) - Dim(f"-{name}", min=0)
         return Dim(name, min=int(max(low, 0)), max=None if high == math.inf else int(max(high, 0)))
 

@@ -135,7 +135,7 @@ class Question(NamedTuple):
         if self.claim is None:
             remedy = "use torch.cond, torch.where or torch.while_loop there, as oxtrace.cond and its kin do"
         else:
-            name = symbols(self.claim.difference)[0].strip("'")
+            name = next(iter(symbols(self.claim.difference)))
             remedy = f"give the input a fixed size, or settle it with oxtrace.Dim({name!r}, min=..., max=...)"
         return TraceError(
             f"{self.line} branches on whether {self.text}, which is not known until the model runs, and "
