@@ -61,6 +61,7 @@ class Storage:
     _patches: _Patches | None = None
     _released: tuple[weakref.ref[Array], int] | None = None  # memory that only others keep, and the offset
     _placeholder: Placeholder | None = None  # of the array whose memory it is
+    _start = _stop = 0  # its addresses in that array
     _readers: list[tuple[weakref.ref[Values], View]] | None = None  # of values that were given out uncopied
     _is_foreign = False  # the memory is a plain array's or a torch tensor's, which cannot be marked unfilled
     _elements_read = 0
@@ -82,7 +83,8 @@ class Storage:
         self._memory, self.dtype, self.size = Borrowed(flat), dtype, flat.size
         self._is_foreign = placeholder is None
         if placeholder is not None:
-            self._placeholder = placeholder
+            self._placeholder, self._start = placeholder, _core.address(flat)
+            self._stop = self._start + flat.nbytes
             placeholder.watch(self)
             if placeholder.reason:
                 self.follow_array(is_filled=False)
@@ -284,14 +286,12 @@ class Storage:
             self._take_over(view)
         if self._placeholder:
             self._placeholder.reason = self._placeholder.reason or "undrawn"
+            span, size = view.span, self.dtype.itemsize
+            start, stop = self._start + span.start * size, self._start + span.stop * size
             for other in self._placeholder.watchers or ():
-                if other is not self and other._memory and self._may_overlap(view, other):
+                if other._start < stop and start < other._stop and other is not self and other._memory:
                     other._forget(dense((other.size,)))
         self._forget(view)
-
-    def _may_overlap(self, view: View, other: Storage) -> bool:
-        ours, theirs = self.located(view)[1].span, other.located(dense((other.size,)))[1].span
-        return other.dtype != self.dtype or (ours.start < theirs.stop and theirs.start < ours.stop)
 
     def _forget(self, view: View) -> None:
         self.version += 1
