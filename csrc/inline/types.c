@@ -89,9 +89,9 @@ static bool has_input_of_size(const ox_inliner *in, const ox_node *node, ox_sym 
                 return true;
         // The op that they come from may be further back.
         const ox_value *value = ox_value_at(in->callee, input);
-        if (type->rank == OX_NO_RANK && value->kind == OX_VALUE_NODE && node->input_count == 1 &&
-            depth < FARTHEST)
-            return has_input_of_size(in, ox_node_at(in->callee, value->origin), size, depth + 1);
+        if (!i && type->rank == OX_NO_RANK && value->kind == OX_VALUE_NODE && depth < FARTHEST &&
+            has_input_of_size(in, ox_node_at(in->callee, value->origin), size, depth + 1))
+            return true;
     }
     return false;
 }
