@@ -18,8 +18,7 @@ static bool is_named(const ox_graph *g, ox_sym size) {
 
 // Shape lags behind the dtypes, but so does every op that could rely on the sizes of such a tensor.
 static bool can_measure(ox_graph *g, ox_id value) {
-    return ox_type_set_allows(&ox_type_sets[ox_trace_schema(g, OX_OP_Shape)->inputs->types],
-                              ox_type_of(g, value));
+    return ox_op_takes(g, OX_OP_Shape, value);
 }
 
 // Unlike other guards, these cannot be left out when proved, since the proof may rest on the very bound.

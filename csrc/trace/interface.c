@@ -76,7 +76,8 @@ ox_id ox_add_input(ox_graph *g, ox_bytes name, const ox_type *type) {
     if (value) {
         inputs->items[inputs->count++] = value;
         ox_mark_fed(g, value);
-        ox_graph_offer_dims(g, value);
+        if (ox_op_takes(g, OX_OP_Shape, value)) // else a later input may show the same sizes
+            ox_graph_offer_dims(g, value);
     }
     return value;
 }
@@ -94,8 +95,7 @@ static ox_id nameless(ox_graph *g, ox_id id) {
     if (value.kind == OX_VALUE_NODE && !value.name)
         return id;
     // Identity lags behind the dtypes, and a constant can be an output as it is.
-    const ox_formal *formal = ox_trace_schema(g, OX_OP_Identity)->inputs;
-    if (value.kind == OX_VALUE_DATA && !ox_type_set_allows(&ox_type_sets[formal->types], value.type))
+    if (value.kind == OX_VALUE_DATA && !ox_op_takes(g, OX_OP_Identity, id))
         return ox_graph_add_data(g, value.type, *ox_data_of(g, id));
     return ox_identity(g, id);
 }

@@ -128,6 +128,11 @@ const ox_schema *ox_trace_schema(ox_graph *g, ox_op op) {
     return NULL;
 }
 
+bool ox_op_takes(ox_graph *g, ox_op op, ox_id value) {
+    const ox_schema *schema = ox_trace_schema(g, op);
+    return schema && ox_type_set_allows(&ox_type_sets[schema->inputs->types], ox_type_of(g, value));
+}
+
 static ox_id append_node(ox_graph *g, const ox_node_spec *spec) {
     ox_fact *facts = ox_arena_array(&g->scratch, ox_fact, spec->output_count);
     ox_inference inference = {

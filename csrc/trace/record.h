@@ -58,6 +58,9 @@ ox_results ox_call(ox_graph *g, const ox_schema *schema, const ox_operand *opera
 // The signature that `op.X` means in this trace. Fails, naming the opset that has the op, if there is none.
 const ox_schema *ox_trace_schema(ox_graph *g, ox_op op);
 
+// Whether the op, in this trace's opset, takes the value as its first input. Ops lag behind the dtypes.
+bool ox_op_takes(ox_graph *g, ox_op op, ox_id value);
+
 // NULL if the model does not import it.
 ox_domain *ox_find_domain(const ox_graph *g, const char *name);
 

@@ -1,8 +1,9 @@
 // Turns symbolic sizes into the nodes that compute them at run time.
 #include "trace/assumptions.h"
 
-static bool has_source(const ox_graph *g, ox_sym sym) {
-    return ox_value_is_visible(g, ox_sym_info(&g->syms, sym)->source);
+static bool has_source(ox_graph *g, ox_sym sym) {
+    ox_id source = ox_sym_info(&g->syms, sym)->source;
+    return ox_value_is_visible(g, source) && ox_op_takes(g, OX_OP_Shape, source);
 }
 
 // A size in view from which a symbol can be worked out: sum = coefficient*symbol + rest.
@@ -165,10 +166,10 @@ ox_id ox_sym_value(ox_graph *g, ox_sym sym, bool as_vector) {
     if (ox_value_is_reusable(g, info->as_value[as_vector]))
         return info->as_value[as_vector];
     if (!can_compute(g, sym, true))
-        return ox_fail(
-            &g->error, OX_E_TRACE,
-            "the size '%s' cannot be computed here: no input or tensor in view has it in its shape",
-            ox_sym_text(g, sym));
+        return ox_fail(&g->error, OX_E_TRACE,
+                       "the size '%s' cannot be computed here: no input or tensor in view has it in its "
+                       "shape, and a dtype that Shape takes",
+                       ox_sym_text(g, sym));
     // Arithmetic is preferred to the shape of a result, which would have to be computed for its shape alone.
     bool is_read = has_source(g, sym) && (ox_value_at(g, info->source)->kind == OX_VALUE_INPUT ||
                                           !can_compute_parts(g, sym, false));

@@ -51,9 +51,8 @@ bool ox_is_tie(const ox_graph *g, const ox_node *node) {
 
 static bool can_tie(ox_graph *g, ox_id value) {
     const ox_type *type = ox_type_of(g, value);
-    const ox_formal *data = ox_trace_schema(g, OX_OP_Reshape)->inputs;
     return type->kind == OX_TYPE_TENSOR && type->dtype && ox_dtypes[type->dtype].bits != 4 &&
-           ox_dtypes[type->dtype].bits != 2 && ox_type_set_allows(&ox_type_sets[data->types], type);
+           ox_dtypes[type->dtype].bits != 2 && ox_op_takes(g, OX_OP_Reshape, value);
 }
 
 // Roughly its number of elements.
@@ -77,10 +76,13 @@ static ox_marks new_marks(ox_graph *g) {
 // A guard that waits for a result of the node, and reads none of its elements.
 static void await_node(ox_graph *g, ox_node node) {
     ox_id result = node.first_output;
-    while (result < node.first_output + node.output_count && !can_tie(g, result))
+    while (result < node.first_output + node.output_count &&
+           !(can_tie(g, result) && ox_op_takes(g, OX_OP_Cast, result)))
         result++;
     if (result == node.first_output + node.output_count)
         return;
+    if (!ox_op_takes(g, OX_OP_Gather, result))
+        result = ox_cast(g, result, OX_INT32);
     ox_id flat = OX_EMIT(g, Reshape, ox_arg(result), ox_arg_syms(&(ox_sym){-1}, 1));
     ox_id nothing = OX_EMIT(g, Gather, ox_arg(flat), ox_arg_syms(&(ox_sym){0}, 0));
     ox_id count = ox_cast(g, nothing, OX_INT32);

@@ -175,3 +175,24 @@ def test_scan_checks_its_lengths_also_as_a_loop():
     g = model(lambda x, y: oxtrace.scan(grow, x[:0], (x, y))[0], ["p"], ["q"])
     gives(g, {"x": ones(2), "y": ones(2)}, ones(2) * 2)
     fails(g, {"x": ones(2), "y": ones(3)}, "one length")
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_a_bound_is_read_from_an_input_whose_dtype_has_a_shape_op(extra):
+    with oxtrace.trace(opset=7) as g:
+        n = Dim("n", max=4)
+        g.input("narrow", oxtrace.bfloat16, [n + extra])
+        x = g.input("x", np.float32, [n])
+        assert x.shape[0] < 9
+        g.output("y", op.Neg(x))
+    assert [node.input[0] for node in g.to_proto().graph.node if node.op_type == "Shape"] == ["x"]
+
+
+@pytest.mark.parametrize(("opset", "dtype"), [(7, str), (21, np.complex64), (21, "float8_e4m3fn")])
+def test_a_guarded_branch_may_give_any_dtype(opset, dtype):
+    with oxtrace.trace(opset=opset) as g:
+        x, other = g.input("x", np.float32, ["n"]), g.input("other", np.dtype(dtype), [2])
+        branches = lambda: (oxtrace.annotate(x, np.float32, [2]), other)[1], lambda: other
+        oxtrace.cond(g.input("p", bool, []), *branches)
+        g.output("y", op.Neg(x))
+    assert "If" in op_types(g)
