@@ -50,7 +50,7 @@ setup(
         Extension(
             "oxtrace._core",
             sources=files("**/*.c"),
-            depends=files("**/*.h"),
+            depends=files("**/*.h") + files("**/*.def"),
             include_dirs=["csrc", numpy.get_include(), *(f"{prefix}/include" for prefix in PREFIXES)],
             library_dirs=[f"{prefix}/lib" for prefix in PREFIXES],
             runtime_library_dirs=[f"{prefix}/lib" for prefix in PREFIXES],

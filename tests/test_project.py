@@ -12,7 +12,20 @@ import pytest
 from oxtrace import _callbacks
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["base", "sym", "ir", "schema", "infer", "trace", "convert", "inline", "tensor", "io", "py"]
+LAYERS = [
+    "base",
+    "sym",
+    "ir",
+    "schema",
+    "target",
+    "infer",
+    "trace",
+    "convert",
+    "inline",
+    "tensor",
+    "io",
+    "py",
+]
 LIBRARY_USERS = {"protobuf-c/": "io", "Python.h": "py", "numpy/": "py"}
 
 

@@ -41,10 +41,11 @@ void ox_expand_resize(ox_draft *d) {
     ox_draft_give(d, 0, call_with_scales(d, OX_OP_Upsample, 9));
 }
 
-// Shrinks some axes, then grows the others. onnxruntime skips a Resize that changes no size, though a scale
-// just over 1 moves elements. So wherever an axis shrinks, the second one also doubles an axis of its own.
+// Shrinks some axes, then grows the others. A scale just over 1 moves elements, so wherever an axis shrinks,
+// the second Resize also doubles an axis of its own.
 static ox_id resize_both_ways(const ox_draft *d, ox_id x, ox_id scales) {
     ox_id shrunk = resize_asymmetric(d, x, OX_WRITE(d, Min, ox_arg(scales), ox_arg_real(1)), "ceil");
+    OX_BECAUSE(resize_skips_equal_sizes);
     ox_id shrinks = OX_WRITE(d, Less, ox_arg(OX_APPLY(d, ReduceMin, scales)), ox_arg_real(1));
     ox_id extra = OX_WRITE(d, Where, ox_arg(shrinks), ox_arg_real(2), ox_arg_real(1));
     ox_id growth =
@@ -119,8 +120,9 @@ void ox_down_resize_18(ox_draft *d) {
     }
 }
 
-// tf2onnx writes tf_half_pixel_for_nn up to opset 18, and onnxruntime runs it.
+// tf2onnx writes tf_half_pixel_for_nn up to opset 18.
 void ox_up_resize_19(ox_draft *d) {
+    OX_BECAUSE(retired_modes_run);
     if (!ox_draft_is(d, COORDINATES, "", "tf_half_pixel_for_nn") ||
         !ox_draft_is(d, "keep_aspect_ratio_policy", "stretch", "stretch"))
         return;

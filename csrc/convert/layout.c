@@ -37,7 +37,7 @@ void ox_down_reshape(ox_draft *d) {
     ox_id ones = OX_WRITE(d, Add, ox_arg(OX_WRITE(d, Mul, ox_arg(is_nonzero), ox_arg_int(0))), ox_arg_int(1));
     ox_id column =
         OX_COMBINE(d, Reshape, d->inputs[0], OX_WRITE(d, Concat, OX_INTS(-1), ox_arg(ones), along));
-    // onnxruntime optimizes away an Expand to a size of 0, but not a Tile.
+    OX_BECAUSE(expand_to_zero_dropped);
     d->inputs[0] = OX_COMBINE(d, Tile, column, OX_WRITE(d, Concat, ox_arg(is_nonzero), OX_INTS(1), along));
 }
 
@@ -101,7 +101,7 @@ void ox_expand_trilu(ox_draft *d) {
         diagonal = OX_COMBINE(d, Add, diagonal, d->inputs[1]);
     ox_id is_cleared = ox_draft_write(d, ox_draft_int(d, "upper", 1) ? OX_OP_Less : OX_OP_Greater,
                                       OX_OPERANDS(ox_arg(positions(d, -1)), ox_arg(diagonal)));
-    // Runtimes have no Where for booleans.
+    OX_BECAUSE(kernels_missing);
     ox_draft_give(d, 0,
                   ox_draft_dtype(d, 0) == OX_BOOL
                       ? OX_COMBINE(d, And, OX_APPLY(d, Not, is_cleared), x)

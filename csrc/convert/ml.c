@@ -6,11 +6,11 @@
 // The last version with TreeEnsembleClassifier and TreeEnsembleRegressor.
 enum { WITH_OLDER_TREES = 4 };
 
-// Whether the node stays in its version. onnxruntime finds a NaN key from version 4 on, but not before, and
-// from version 3 on the trees take only a matrix.
+// Whether the node stays in its version. From version 3 on, the trees take only a matrix.
 static bool must_stay(const ox_graph *g, const ox_node_spec *spec) {
     if (spec->schema->op != OX_OP_LabelEncoder)
         return spec->input_count && ox_type_of(g, spec->inputs[0])->rank == 1;
+    OX_BECAUSE(nan_key_found_from_version_4);
     const ox_attr *keys = ox_attrs_find(spec->attrs, "keys_floats");
     for (uint32_t i = 0; keys && i < keys->count; i++)
         if (isnan(keys->reals[i]))

@@ -5,7 +5,7 @@
 
 enum { SCALES = 2, SIZES = 3 };
 
-// How near to a half onnxruntime takes a coordinate to be one.
+OX_BECAUSE(resize_ties_are_approximate);
 static const double TIE_TOLERANCE = 1e-6;
 
 // NaN if it is not known while tracing.

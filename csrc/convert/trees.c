@@ -19,7 +19,7 @@ static const char *const column_names[COLUMNS] = {
 static const char *const modes[] = {"BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE",
                                     "BRANCH_GT",  "BRANCH_EQ", "BRANCH_NEQ"};
 static const char *const aggregates[] = {"AVERAGE", "SUM", "MIN", "MAX"};
-// onnxruntime takes softmax and logistic the other way round from the specification, so neither is safe.
+OX_BECAUSE(tree_transforms_swapped); // so neither is safe
 static const char *const transforms[] = {"NONE", NULL, NULL, "SOFTMAX_ZERO", "PROBIT"};
 
 typedef struct {

@@ -1,6 +1,7 @@
-// Einsum. Sizes under one letter broadcast, as they do in onnxruntime and NumPy.
+// Einsum. Sizes under one letter broadcast, as they do in NumPy.
 #include "infer/rule.h"
 
+OX_BECAUSE(einsum_broadcasts_letters);
 enum { LETTERS = 128 };
 
 typedef struct {

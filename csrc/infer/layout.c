@@ -80,9 +80,9 @@ OX_RULE(ox_rule_squeeze, Squeeze) {
     shape.rank = 0;
     for (int i = 0; i < data->rank; i++) {
         bool is_not_one = ox_differ(r->g, data->dims[i], 1);
-        if (axes.count == 0 && data->dims[i] == 1)
+        if (OX_TARGET(empty_axes_squeeze_all) && axes.count == 0 && data->dims[i] == 1)
             ox_refuse_as(r, OX_E_VALUE,
-                         "an empty 'axes' means every 1 to onnxruntime and none to onnx; name the axes or "
+                         "an empty 'axes' means every 1 to a runtime and none to onnx; name the axes or "
                          "leave it out");
         if (takes_all_ones && !is_not_one && data->dims[i] != 1)
             return;

@@ -23,8 +23,7 @@ OX_RULE(ox_rule_array_feature_extractor, ArrayFeatureExtractor) {
     ox_shape shape;
     ox_shape_of(&shape, ox_in(r, 0));
     shape.dims[shape.rank - 1] = ox_type_size(r->g, ox_in(r, 1));
-    // onnxruntime makes a single row a batch of one, and onnx's reference does too.
-    if (shape.rank == 1)
+    if (OX_TARGET(extractor_batches_a_row) && shape.rank == 1)
         ox_shape_insert(r, &shape, 0, 1);
     ox_give_shape(r, 0, &shape);
 }

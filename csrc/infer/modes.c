@@ -5,7 +5,8 @@
 #define COORDINATES "half_pixel, pytorch_half_pixel, align_corners, asymmetric, tf_crop_and_resize"
 
 // The first row that fits counts, so an op's newer versions come first. A mode is allowed before its
-// opset where exporters write it there and onnxruntime runs it.
+// opset where exporters write it there and runtimes run it.
+OX_BECAUSE(retired_modes_run);
 static const struct {
     const char *attribute;
     ox_op op;

@@ -74,7 +74,7 @@ ox_list ox_list_of(ox_rule *r, const char *attribute, uint32_t input) {
         return (ox_list){OX_LIST_ABSENT, NULL};
     const ox_type *type = ox_in(r, input);
     const ox_content *content = ox_in_content(r, input);
-    // Exporters write a scalar for a list of one, and onnxruntime takes it for some ops.
+    OX_BECAUSE(ranks_are_loose); // exporters write a scalar for a list of one
     ox_sym count = ox_in_rank(r, input, 0, 1) && type->rank == 0 ? 1 : ox_dim(type, 0);
     if (ox_failed(r) || !ox_sym_is_const(count))
         return (ox_list){OX_LIST_UNKNOWN, NULL};

@@ -57,7 +57,7 @@ static void apply_sizes(ox_rule *r, const int *axes, int count, ox_shape *shape)
         return;
     }
     double scale = shrinks ? INFINITY : 0;
-    // onnxruntime does not resolve a negative axis here, and so may not keep the ratio.
+    OX_BECAUSE(resize_ignores_negative_axes);
     ox_list listed = ox_list_of(r, "axes", OX_NO_INPUT);
     bool is_known = true;
     for (int i = 0; i < count; i++) {

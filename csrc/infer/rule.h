@@ -6,6 +6,7 @@
 #define OX_INFER_RULE_H
 
 #include "infer/infer.h"
+#include "target/facts.h"
 
 typedef struct {
     ox_graph *g;

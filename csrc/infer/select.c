@@ -20,7 +20,7 @@ static ox_sym count_set(const ox_rule *r, uint32_t input) {
 
 OX_RULE(ox_rule_non_zero, NonZero) {
     int rank = ox_in(r, 0)->rank;
-    // For a scalar, onnxruntime gives one row and the specification none.
+    OX_BECAUSE(nonzero_of_scalar_has_a_row);
     if (rank == 0)
         r->call->node_flags |= OX_NODE_MISINFERRED;
     ox_give(r, 0, OX_DIMS(rank == OX_NO_RANK ? OX_UNKNOWN : rank ? rank : 1, count_set(r, 0)));

@@ -2,7 +2,7 @@
 #include "infer/content.h"
 #include "infer/rule.h"
 
-// A bound this far out is taken to lie past the end of any symbolic axis; onnxruntime reads it so too.
+// A bound this far out is taken to lie past the end of any symbolic axis.
 #define FAR INT32_MAX
 
 // A bound as a position from `low` up to `size + low`, where `low` is 0 going forwards and -1 backwards.
@@ -44,8 +44,7 @@ static ox_sym sliced_size(ox_rule *r, ox_sym size, ox_sym start, ox_sym end, ox_
             *first = ox_minus(r, size, 1);
         ox_sym last = position(r, end, size, -1);
         span = ox_minus(r, *first, last);
-        // onnxruntime reads the largest integer as "to the end", whichever way the step goes.
-        if (end == INT32_MAX || end == INT64_MAX) {
+        if (OX_TARGET(slice_takes_largest_end_as_open) && (end == INT32_MAX || end == INT64_MAX)) {
             ox_note_onnx_size(r, ox_sym_add(r->syms, *first, 1), span);
             span = ox_sym_add(r->syms, *first, 1);
         }

@@ -38,8 +38,7 @@ bool ox_window_read(ox_rule *r, int count, const ox_sym *kernel, ox_window *wind
         window->axes[i].before = pads ? pads[i] : 0;
         window->axes[i].after = pads ? pads[count + i] : 0;
     }
-    // onnx lets a list of zeros override auto_pad; onnxruntime does not.
-    if (window->is_same && pads)
+    if (OX_TARGET(auto_pad_overrides_pads) && window->is_same && pads)
         r->call->node_flags |= OX_NODE_MISINFERRED;
     return !ox_failed(r);
 }

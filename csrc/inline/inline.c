@@ -104,7 +104,7 @@ static ox_results record(ox_inliner *in, const ox_frame *frame, const ox_node *n
             return (ox_results){ox_arena_copy(&g->scratch, &constant, sizeof constant), 1};
         spec.is_shared = true; // it may be a sparse weight
     }
-    ox_inline_mend(in, node, version, inputs);
+    ox_inline_legalize(in, node, version, inputs);
     ox_id first_node = g->nodes.count;
     ox_results results = ox_convert(g, &spec, version);
     if (OX_UNLIKELY(g->error.status) && ox_inline_defer_mismatch(in, inputs, spec.input_count))

@@ -91,8 +91,8 @@ bool ox_inline_defer_mismatch(ox_inliner *in, ox_id *inputs, uint32_t count);
 // Records one of the callee's guards, unless the arguments prove it. Returns the 1 that it gives.
 ox_id ox_inline_guard(ox_inliner *in, const ox_node *node, ox_id violations);
 
-// mend.c: may give a node other inputs that mean the same.
-void ox_inline_mend(ox_inliner *in, const ox_node *node, int version, ox_id *inputs);
+// legalize.c: may give a node other inputs that mean the same.
+void ox_inline_legalize(ox_inliner *in, const ox_node *node, int version, ox_id *inputs);
 
 // types.c
 typedef enum { OX_WITH_DTYPE, OX_WITH_RANK, OX_WITH_NAMED_SIZES, OX_WITH_ALL } ox_type_detail;

@@ -61,9 +61,8 @@ static void bind_size(ox_inliner *in, ox_sym symbol, ox_sym size) {
     *bound = (ox_bound_size){!bound->is_bound || bound->size == size ? size : OX_UNKNOWN, true};
 }
 
-// onnxruntime takes an input that is declared without dims in any shape.
 static bool declares_shape(const ox_inliner *in, const ox_type *declared) {
-    return declared->rank != 0 || !in->callee->loaded;
+    return !(OX_TARGET(declared_shapes_are_loose) && declared->rank == 0 && in->callee->loaded);
 }
 
 static ox_id bind_argument(ox_inliner *in, const ox_operand *argument, const ox_type *declared) {

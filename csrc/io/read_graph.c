@@ -96,8 +96,7 @@ static void read_initializer(ox_reader *r, const ox_field *field) {
         ox_attr sparse = ox_read_sparse(r, field->bytes, &name);
         value = ox_read_implied_node(r, OX_OP_Constant, ox_attrs_intern(r->g, &sparse, 1), 0);
     }
-    // Of two with one name, onnxruntime takes the last.
-    if (own_holder(r, name))
+    if (OX_TARGET(last_initializer_counts) && own_holder(r, name))
         ox_value_at(r->g, own_holder(r, name))->name = 0;
     bind(r, name, value);
 }

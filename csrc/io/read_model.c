@@ -29,8 +29,8 @@ static int imported_version(const ox_reader *r, ox_id function, ox_id domain) {
                                  : imported_version(r, OX_ROOT, domain);
 }
 
-// A model that imports other domains, but not this one of ONNX's, has its newest version in onnxruntime.
 static int implied_version(ox_reader *r, const char *domain, const char *op) {
+    OX_BECAUSE(missing_opset_is_newest);
     if (!r->versions.keys.count && !domain[0])
         ox_refuse_model(r, "it imports no opset for its operator '%s'; it may be truncated", op);
     if (domain[0])
@@ -52,8 +52,7 @@ static ox_known_op find_op(ox_reader *r, const ox_id names[3]) {
     ox_op op = ox_op_find(domain, name);
     bool is_known = op != OX_OP_COUNT && version <= (names[0] ? OX_NEWEST_ML_OPSET : OX_NEWEST_OPSET);
     const ox_schema *schema = is_known ? ox_schema_at(op, version) : NULL;
-    // onnxruntime had this op in the default domain, with the same meaning, before ONNX did.
-    if (is_known && !schema && op == OX_OP_LayerNormalization) {
+    if (OX_TARGET(early_layer_norm) && is_known && !schema && op == OX_OP_LayerNormalization) {
         schema = &ox_schemas[ox_ops[op].first];
         version = schema->since;
     }
@@ -96,7 +95,7 @@ static void declare_function(ox_reader *r, ox_bytes message) {
     if (!entry || !ox_vec_push(&g->error, &g->bodies, (ox_body){0}))
         return;
     schema->function = body;
-    *ox_key_payload(entry, ox_schema *) = schema; // of two with one name, onnxruntime runs the last
+    *ox_key_payload(entry, ox_schema *) = schema; // of two with one name, the last counts
 }
 
 static void read_function(ox_reader *r, ox_bytes message) {

@@ -67,9 +67,9 @@ static const ox_attr *read_attrs(ox_reader *r, ox_bytes message) {
     return set;
 }
 
-// onnxruntime extends its ops without raising their version. What is new may change their types and shapes,
-// so such a node is carried along as a custom op.
+// New operands may change an op's types and shapes, so such a node is carried along as a custom op.
 static bool outgrows_signature(const ox_graph *g, const ox_node *node) {
+    OX_BECAUSE(own_ops_grow_unversioned);
     const ox_schema *schema = node->schema;
     if (!schema || schema->op == OX_OP_COUNT || !schema->domain[0] ||
         strcmp(schema->domain, "com.microsoft") != 0)

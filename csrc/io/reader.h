@@ -7,6 +7,7 @@
 #include "io/scan.h"
 #include "ir/loaded.h"
 #include "schema/schema.h"
+#include "target/facts.h"
 
 // Data that was left in the model's file.
 typedef struct {

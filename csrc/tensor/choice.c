@@ -18,12 +18,10 @@ ox_id ox_tensor_clamp(ox_graph *g, int variant, const ox_operand *args) {
     for (int i = 0; i < 3; i++)
         values[i] = ox_tensor_cast(g, ox_tensor_as(g, &all[i], dtype), working);
     bool are_scalars = ox_type_of(g, values[1])->rank == 0 && ox_type_of(g, values[2])->rank == 0;
-    // onnxruntime fails as it merges a float64 Clip with a Relu.
-    bool is_merged = working == OX_FLOAT64 && ox_producer(g, values[0], OX_OP_Relu);
     // Clip passes over a bound that is NaN.
     are_scalars &= !ox_tensor_may_be_nan(g, values[1]) && !ox_tensor_may_be_nan(g, values[2]);
     ox_id result =
-        are_scalars && !is_merged
+        are_scalars
             ? OX_EMIT(g, Clip, ox_arg(values[0]), ox_arg(values[1]), ox_arg(values[2]))
             : ox_tensor_apply(g, OX_OP_Min, ox_tensor_apply(g, OX_OP_Max, values[0], values[1]), values[2]);
     return ox_tensor_cast(g, result, dtype);

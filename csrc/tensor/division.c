@@ -46,8 +46,9 @@ static ox_id integer_floor_quotient(ox_graph *g, division d) {
     return ox_tensor_apply(g, OX_OP_Sub, quotient, ox_cast(g, is_too_high, ox_type_of(g, quotient)->dtype));
 }
 
-// The lowest integer over -1 overflows, which ends onnxruntime's process. The negated integer over 1 wraps.
+// The negated integer over 1 wraps around, where the lowest one over -1 overflows.
 static division without_minus_one(ox_graph *g, division d) {
+    OX_BECAUSE(division_overflow_crashes);
     const ox_dtype_traits *traits = &ox_dtypes[ox_type_of(g, d.dividend)->dtype];
     if (!traits->is_signed || traits->bits < 32 || !(isnan(d.number) || d.number == -1) ||
         ox_value_at(g, d.dividend)->content || is_natural(g, d.dividend) || is_natural(g, d.divisor))
@@ -71,7 +72,7 @@ static ox_id divide_integers(ox_graph *g, int variant, division d) {
     ox_id quotient = ox_tensor_apply(g, OX_OP_Div, d.dividend, d.divisor);
     if (variant == OX_TENSOR_TRUNC_DIVIDE)
         return quotient;
-    // onnxruntime computes Mod with `fmod` in float64.
+    OX_BECAUSE(fmod_goes_through_float64);
     return ox_tensor_apply(g, OX_OP_Sub, d.dividend, ox_tensor_apply(g, OX_OP_Mul, quotient, d.divisor));
 }
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "tensor/tensor.h"
+#include "trace/repair.h"
 
 enum { MOST_EFFORT = 300 }; // operands to look at before folding
 
@@ -89,24 +90,13 @@ ox_id ox_tensor_fold(ox_graph *g, ox_id value) {
     return ox_graph_constant(g, computed->type, data, ox_dtype_bytes(dtype, content->count));
 }
 
-// The permutation, if it only moves the first of three or more axes to one of the last two places.
-static const int64_t *moves_batch_back(const ox_node *transpose) {
-    const ox_attr *order = transpose ? ox_attrs_find(transpose->attrs, "perm") : NULL;
-    if (!order || order->count < 3)
-        return NULL;
-    for (uint32_t i = 0; i + 2 < order->count; i++)
-        if (order->integers[i] != i + 1)
-            return NULL;
-    return order->integers;
-}
-
 ox_id ox_tensor_convert(ox_graph *g, ox_id value, ox_dtype dtype) {
     const ox_node *transpose = ox_producer(g, value, OX_OP_Transpose);
-    const int64_t *order = moves_batch_back(transpose);
+    const int64_t *order = ox_moves_batch_back(transpose);
     if (!order || !ox_dtype_is_float(dtype) || ox_type_of(g, value)->rank < 0 ||
         !ox_value_is_visible(g, value))
         return ox_tensor_fold(g, ox_cast(g, value, dtype));
-    // onnxruntime crashes as it loads such a Transpose, a Cast and a MatMul in a row. So the Cast goes first.
+    OX_BECAUSE(batch_transpose_cast_crashes); // so the Cast goes first
     const ox_type *type = ox_type_of(g, value);
     value = ox_tensor_permute_by(g, ox_cast(g, ox_node_inputs(g, transpose)[0], dtype), type->rank, order);
     return ox_tensor_fold(g, ox_tensor_retype(g, value, ox_type_tensor(g, dtype, type->rank, type->dims)));

@@ -1,8 +1,8 @@
-// onnxruntime cannot sum over an ellipsis, broadcast one against a shorter one, or work out an output that
-// has capital letters. So an einsum equation is spelt out: letters for each ellipsis, and the output after an
-// arrow. A faulty equation stays faulty, for inference to refuse.
+// An einsum equation is spelt out: letters for each ellipsis, and the output after an arrow. A faulty
+// equation stays faulty, for inference to refuse.
 #include "tensor/tensor.h"
 
+OX_BECAUSE(einsum_needs_plain_equation);
 enum { CHARACTERS = 256, LETTERS = 52 };
 static const char letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 
@@ -75,9 +75,10 @@ static bool may_be_empty(const ox_graph *g, const ox_type *type) {
     return false;
 }
 
-// onnxruntime transposes each operand to the order in which the equation first names its letters, and crashes
-// there if it is empty. So that is done beforehand: the second of "btc,bsc->bts" becomes "bcs".
+// Transposes each operand as the kernel would, to the order in which the equation first names its letters:
+// the second of "btc,bsc->bts" becomes "bcs".
 static ox_operand in_first_order(ox_graph *g, char *text, ox_operand *operands, uint32_t count) {
+    OX_BECAUSE(empty_einsum_crashes);
     const char *named = ox_arena_copy(&g->scratch, text, strlen(text) + 1);
     char *term = text;
     for (uint32_t i = 0; named && i < count && strspn(term, letters) < strlen(term); i++) {

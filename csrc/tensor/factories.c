@@ -3,7 +3,7 @@
 
 #include "tensor/checks.h"
 
-// A scalar, in a dtype that onnxruntime can expand.
+// A scalar, in a dtype that Expand has a kernel for.
 static ox_id element_of(ox_graph *g, const ox_operand *number, ox_dtype dtype) {
     ox_id value = ox_tensor_as(g, number, dtype);
     const ox_type *type = ox_type_of(g, value);

@@ -1,44 +1,5 @@
-// The dtypes that onnxruntime's CPU provider has kernels for.
+// The dtype that an op is computed in, where it has no kernel for the wanted one.
 #include "tensor/tensor.h"
-
-#define BIT(dtype) (1U << OX_##dtype)
-// onnxruntime itself runs float16 through float32 wherever it has no kernel for it.
-#define FLOATS (BIT(FLOAT16) | BIT(FLOAT32) | BIT(FLOAT64))
-#define COMMON (FLOATS | BIT(INT32) | BIT(INT64))
-#define BYTES (BIT(INT8) | BIT(UINT8))
-#define WIDE_UNSIGNED (BIT(UINT32) | BIT(UINT64))
-
-static uint32_t kernels(ox_op op) {
-    switch (op) {
-    case OX_OP_Neg: return COMMON | BIT(INT8) | BIT(INT16);
-    case OX_OP_Min:
-    case OX_OP_Max:
-    case OX_OP_Clip: return COMMON | BYTES | WIDE_UNSIGNED;
-    case OX_OP_Where: return COMMON | BIT(UINT8) | BIT(STRING);
-    case OX_OP_ReduceMax:
-    case OX_OP_ReduceMin:
-    case OX_OP_ArgMax:
-    case OX_OP_ArgMin: return COMMON | BYTES | BIT(BOOL);
-    case OX_OP_Trilu: return COMMON | BIT(BOOL);
-    case OX_OP_NonZero: return (COMMON & ~BIT(FLOAT64)) | BIT(BOOL) | BIT(UINT8);
-    case OX_OP_Pow:
-    case OX_OP_MatMul:
-    case OX_OP_Einsum:
-    case OX_OP_ReduceSum:
-    case OX_OP_ReduceProd:
-    case OX_OP_CumSum:
-    case OX_OP_CumProd:
-    case OX_OP_TopK:
-    case OX_OP_Range: return COMMON;
-    case OX_OP_Relu: return FLOATS;
-    default: return ~BIT(BFLOAT16);
-    }
-}
-
-bool ox_tensor_lacks_float64(ox_op op) {
-    return op == OX_OP_Tan || op == OX_OP_Asin || op == OX_OP_Acos || op == OX_OP_Atan || op == OX_OP_Sinh ||
-           op == OX_OP_Cosh || op == OX_OP_Asinh || op == OX_OP_Acosh || op == OX_OP_Atanh || op == OX_OP_Erf;
-}
 
 // Whether the op treats the bits of a uint64 as it does those of an int64.
 static bool ignores_sign(ox_op op) {
@@ -50,11 +11,11 @@ ox_dtype ox_tensor_working_dtype(const ox_graph *g, ox_op op, ox_dtype dtype) {
     const ox_schema *schema = dtype == OX_FLOAT32 ? NULL : ox_schema_at(op, g->opset);
     if (!schema || !schema->input_count)
         return dtype;
-    uint32_t usable = kernels(op) & ox_type_sets[schema->inputs[op == OX_OP_Where].types].tensor;
+    uint32_t usable = ox_target_kernels(op) & ox_type_sets[schema->inputs[op == OX_OP_Where].types].tensor;
     const ox_dtype_traits *traits = &ox_dtypes[dtype];
     if (usable >> dtype & 1 || traits->category > OX_IS_FLOAT)
         return dtype;
-    if (dtype == OX_BOOL && usable & BIT(UINT8))
+    if (dtype == OX_BOOL && usable >> OX_UINT8 & 1)
         return OX_UINT8;
     ox_dtype wider = traits->category == OX_IS_FLOAT ? OX_FLOAT32 : traits->bits < 32 ? OX_INT32 : OX_INT64;
     bool is_exact = traits->bits < 64 || (dtype == OX_UINT64 && ignores_sign(op));

@@ -99,8 +99,7 @@ ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims
             !ox_tensor_is_one(g, own)) // Expand would keep a larger size, where this must fail
             return ox_fail(&g->error, OX_E_SHAPE, "the size %s cannot be broadcast to 1",
                            ox_sym_text(g, own));
-        if (dims[i] == 0 && own == 1 &&
-            i >= added) { // onnxruntime's optimizer drops an Expand that only empties
+        if (OX_TARGET(expand_to_zero_dropped) && dims[i] == 0 && own == 1 && i >= added) {
             value = ox_tensor_slice(g, value, i - added, 0, 0, 1);
             own = 0;
         }

@@ -37,8 +37,8 @@ static bool may_be_empty(const ox_graph *g, const ox_type *type) {
     return false;
 }
 
-// onnxruntime does not compare the sizes of an empty tensor, and may leave a part of the result unwritten.
 static void guard_join(ox_graph *g, const ox_type *a, const ox_type *b, int axis) {
+    OX_BECAUSE(concat_skips_empty_inputs);
     for (int i = 0; a != b && i < a->rank; i++)
         if (i != axis && a->dims[i] != b->dims[i] && (may_be_empty(g, a) || may_be_empty(g, b)))
             ox_guard_equal(g, a->dims[i], b->dims[i], "joining tensors");

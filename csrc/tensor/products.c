@@ -52,7 +52,7 @@ ox_id ox_tensor_einsum(ox_graph *g, int variant, const ox_operand *args) {
     ox_id result = ox_emit(g, OX_OP_Einsum, operands, list.count + 1);
     const ox_type *type = ox_type_of(g, result);
     ox_operand zero = ox_arg_int(0);
-    if (is_empty && type->rank != OX_NO_RANK) // onnxruntime's kernel may divide by that size
+    if (OX_TARGET(empty_einsum_crashes) && is_empty && type->rank != OX_NO_RANK)
         return ox_tensor_filled(g, &zero, dtype, type->rank, type->dims);
     return ox_tensor_cast(g, result, dtype);
 }

@@ -36,7 +36,7 @@ static bool has_elements(ox_graph *g, const reduction *r) {
 static ox_id emit_reduction(ox_graph *g, ox_op op, ox_id value, const reduction *r) {
     if (!r->count)
         return value;
-    // The axes count from 0, since onnxruntime ignores a negative one when the tensor is empty.
+    OX_BECAUSE(empty_reduction_skips_negative_axis); // these count from 0
     return ox_emit(g, op,
                    OX_OPERANDS(ox_arg(ox_tensor_runnable(g, op, value)),
                                r->is_total ? ox_arg(0) : ox_arg_syms(r->axes, (size_t)r->count),
@@ -74,8 +74,9 @@ static bool may_be_large(const ox_graph *g, ox_id value) {
     return is_large && (ox_dtypes[source].bits >= 32 || ox_dtype_is_float(source));
 }
 
-// onnxruntime adds integers up in float64. That is exact for the low 16 bits of each, and for the rest.
+// Sums the low 16 bits of each integer apart from the rest, since float64 is exact for both.
 static ox_id exact_sum(ox_graph *g, ox_id value, const reduction *r) {
+    OX_BECAUSE(integers_go_through_float64);
     ox_id low = OX_EMIT(g, Mod, ox_arg(value), ox_arg_int(1 << 16));
     // Shifted down, the rest cannot overflow until it is shifted back, where it wraps as in PyTorch.
     ox_id high = OX_EMIT(g, Div, ox_arg(ox_tensor_apply(g, OX_OP_Sub, value, low)), ox_arg_int(1 << 16));
@@ -84,8 +85,8 @@ static ox_id exact_sum(ox_graph *g, ox_id value, const reduction *r) {
     return ox_tensor_apply(g, OX_OP_Add, high_sum, emit_reduction(g, OX_OP_ReduceSum, low, r));
 }
 
-// ONNX leaves the mean of no elements undefined, and onnxruntime gives 0.
 static ox_id nan_if_empty(ox_graph *g, ox_id mean, ox_id input, const reduction *r) {
+    OX_BECAUSE(mean_of_nothing_is_zero);
     int doubtful = 0;
     ox_sym size = 0;
     for (int i = 0; i < r->count; i++) {
@@ -118,9 +119,8 @@ static ox_id extreme(ox_graph *g, ox_op op, ox_id value, const reduction *r) {
     return OX_EMIT(g, Where, ox_arg(finds_nan(g, value, r)), ox_arg_real(NAN), ox_arg(result));
 }
 
-// onnxruntime adds float32 up one by one, or in a few lanes along the last axes, and so loses most of a long
-// sum.
 static bool is_long_sum(const reduction *r) {
+    OX_BECAUSE(long_sums_drift);
     enum { LONGEST = 1 << 16, LONGEST_IN_LANES = 1 << 20 };
     double count = 1;
     uint64_t reduced = 0;
@@ -164,7 +164,7 @@ ox_id ox_tensor_truth(ox_graph *g, int variant, const ox_operand *args) {
     ox_id bits = ox_tensor_cast(g, r.value, OX_BOOL);
     if (r.count && !(ox_operand_is_list(&args[1]) && !args[1].count)) { // here an empty list means none
         for (int i = 0; i < r.type->rank; i++)
-            if (ox_sym_lower(&g->syms, r.type->dims[i]) < 1) // onnxruntime refuses bools if there are none
+            if (OX_TARGET(empty_bool_reduction_refused) && ox_sym_lower(&g->syms, r.type->dims[i]) < 1)
                 bits = ox_tensor_cast(g, bits, OX_UINT8);
         bits = ox_tensor_cast(g, emit_reduction(g, (ox_op)variant, bits, &r), OX_BOOL);
     }
@@ -229,7 +229,7 @@ ox_id ox_tensor_softmax(ox_graph *g, int variant, const ox_operand *args) {
         value = ox_tensor_reshape_to(g, value, 1, (ox_sym[]){1});
     ox_id input = value;
     value = ox_emit(g, op, OX_OPERANDS(ox_arg(value), ox_named("axis", ox_arg_int(axis))));
-    // In float64 onnxruntime lets a NaN or an infinity spoil only its own place, and not the row.
+    OX_BECAUSE(float64_log_softmax_confines_nan);
     if (op == OX_OP_LogSoftmax && dtype == OX_FLOAT64 && ox_tensor_may_be_nan(g, input)) {
         reduction row = {.keeps_dims = true, .count = 1, .axes[0] = axis};
         value = OX_EMIT(g, Where, ox_arg(finds_nan(g, value, &row)), ox_arg_real(NAN), ox_arg(value));

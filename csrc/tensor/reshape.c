@@ -123,8 +123,8 @@ static ox_id emit_reshape(ox_graph *g, ox_id value, const ox_shape *target, int 
         entries[computed] = -1;
         computed_count = 0;
     }
-    // onnxruntime's optimizer puts -1 in place of a lone computed size, so no copied size may be 0 either.
-    // That would also let counts that do not agree pass.
+    OX_BECAUSE(computed_size_becomes_minus_one);
+    // So no copied size may be 0 either, and counts that do not agree would pass.
     bool may_misfit = computed_count == 1 && open < 0 && !fits && !g->omits_guards;
     if (may_misfit && g->opset < 14 && type->rank != OX_NO_RANK)
         ox_guard_equal(g, ox_type_size(g, type), ox_sym_product(&g->syms, target->dims, (size_t)target->rank),

@@ -1,9 +1,10 @@
-// The sigmoid and tanh. onnxruntime's are only within 2e-7 of them: its Sigmoid is 0 from -18 down, and both
-// are at times above 1. That makes `log(p)`, `log(1 - p)` or `atanh` infinite or NaN. So they take more
-// nodes, except inside a SiLU or a GELU, which runtimes fuse.
+// The sigmoid and tanh take several nodes, so that `log(p)`, `log(1 - p)` and `atanh` stay finite. Inside a
+// SiLU or a GELU, which runtimes fuse, they take one.
 #include <math.h>
 
 #include "tensor/tensor.h"
+
+OX_BECAUSE(sigmoid_and_tanh_inexact);
 
 // Whether it is a product with the square root of 2 / pi, within that many products.
 static bool is_inside_gelu(const ox_graph *g, ox_id value, int depth) {

@@ -256,7 +256,7 @@ static bool count_outputs(binding *call, const ox_id *ids) {
 
 static bool check_required_attrs(binding *call) {
     const ox_schema *schema = call->schema;
-    // onnx's checker cannot expand this op with the default left unsaid.
+    OX_BECAUSE(mean_variance_norm_needs_axes);
     if (OX_UNLIKELY(schema->op == OX_OP_MeanVarianceNormalization) && !bound_attr(call, "axes")) {
         static const ox_sym usual[] = {0, 2, 3};
         ox_operand axes = ox_arg_syms(usual, OX_COUNT(usual));

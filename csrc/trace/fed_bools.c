@@ -4,7 +4,8 @@ void ox_mark_fed(ox_graph *g, ox_id value) {
     const ox_type *type = ox_type_of(g, value);
     while (type->kind == OX_TYPE_SEQUENCE || type->kind == OX_TYPE_OPTIONAL)
         type = type->element;
-    if (type->kind == OX_TYPE_TENSOR && type->dtype == OX_BOOL && !g->omits_guards)
+    if (OX_TARGET(bool_bytes_misread) && type->kind == OX_TYPE_TENSOR && type->dtype == OX_BOOL &&
+        !g->omits_guards)
         ox_value_at(g, value)->is_fed_bool = g->has_fed_bools = true;
 }
 

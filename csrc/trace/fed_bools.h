@@ -1,5 +1,5 @@
-// NumPy takes any byte but 0 as true, and Pillow's masks hold 255. onnxruntime gets such a bool wrong in
-// Cast, Not, Equal, Where and more. So lowerings read a bool that was fed through a comparison with 0.
+// NumPy takes any byte but 0 as true, and Pillow's masks hold 255. So lowerings read a bool that was fed
+// through a comparison with 0.
 #ifndef OX_TRACE_FED_BOOLS_H
 #define OX_TRACE_FED_BOOLS_H
 

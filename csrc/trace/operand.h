@@ -4,6 +4,7 @@
 #define OX_TRACE_OPERAND_H
 
 #include "schema/schema.h"
+#include "target/facts.h"
 
 typedef enum {
     OX_ARG_ABSENT,

@@ -1,4 +1,4 @@
-// Nodes that the specification allows and onnx's own inference, or onnxruntime, trips over.
+// Nodes that the specification allows and the checker or a runtime trips over (target/facts.def).
 // Each is recorded in a form with the same meaning that they get right.
 #ifndef OX_TRACE_REPAIR_H
 #define OX_TRACE_REPAIR_H
@@ -12,9 +12,12 @@ typedef ox_results ox_repair(ox_graph *g, const ox_node_spec *spec);
 // By op, with NULL for most, and for an open signature.
 extern ox_repair *const ox_repairs[OX_OP_COUNT + 1];
 
-// The node's inputs, with a Reshape after each whose size onnx gets wrong. Without it the checker, and
-// onnxruntime as it loads, would refuse the nodes that rely on the true size.
+// The node's inputs, with a Reshape after each whose size onnx gets wrong. Without it the checker would
+// refuse the nodes that rely on the true size.
 const ox_id *ox_reshape_misinferred(ox_graph *g, const ox_node_spec *spec);
+
+// The permutation, if it only moves the first of three or more axes to one of the last two places.
+const int64_t *ox_moves_batch_back(const ox_node *transpose);
 
 // ---- What repairs are written with
 
@@ -34,7 +37,10 @@ ox_results ox_append_with(ox_graph *g, const ox_node_spec *spec, uint32_t input,
 
 ox_results ox_only_result(ox_graph *g, ox_id value);
 
-ox_repair ox_repair_auto_pad;                                                // auto_pad.c
-ox_repair ox_repair_clip, ox_repair_gather, ox_repair_matmul, ox_repair_mul; // fusion.c
+// repair_checker.c
+ox_repair ox_repair_attention, ox_repair_if, ox_repair_mean_variance_norm, ox_repair_one_hot, ox_repair_pad,
+    ox_repair_resize, ox_repair_split, ox_repair_stft, ox_repair_string_normalizer, ox_repair_top_k;
+ox_repair ox_repair_auto_pad, ox_repair_bernoulli, ox_repair_clip, ox_repair_log_of_exp; // repair_kernels.c
+ox_repair ox_repair_gather, ox_repair_matmul, ox_repair_mul, ox_repair_relu_clip;        // repair_optimizer.c
 
 #endif

@@ -166,7 +166,7 @@ static PyObject *match_size(ox_graph *g, ox_sym dim, PyObject *number, PyObject 
 }
 
 static PyObject *match_type(ox_graph *g, const ox_type *type, PyObject *shape, PyObject *sizes) {
-    // Files use one name for different sizes, or no dims for any shape, and onnxruntime runs them.
+    OX_BECAUSE(declared_shapes_are_loose);
     if (g->loaded && type->rank == 0)
         Py_RETURN_NONE;
     if (type->rank != OX_NO_RANK && type->rank != PyTuple_GET_SIZE(shape))

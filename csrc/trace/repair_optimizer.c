@@ -1,6 +1,5 @@
-// Patterns that onnxruntime's optimizer fuses to another value, or to a model that does not load. The node
+// Patterns that a runtime's optimizer fuses to another value, or to a model that does not load. The node
 // that completes one is recorded in a form that the optimizer leaves alone. Sound patterns still fuse.
-#include <float.h>
 #include <math.h>
 
 #include "trace/repair.h"
@@ -79,6 +78,7 @@ static const ox_node *mean_power(const ox_graph *g, const ox_node *quotient) {
 // norm. It looks neither at the power, nor at the order of the Sub, nor at shapes, and it drops the casts
 // around a layer norm. `last_cast` lies between the quotient and the product, or is NULL.
 static bool is_false_norm(const ox_graph *g, const ox_node *quotient, const ox_node *last_cast) {
+    OX_BECAUSE(false_norm_fused);
     const ox_node *mean = mean_power(g, quotient);
     if (!mean)
         return false;
@@ -110,7 +110,6 @@ static bool may_be_quotient(const ox_graph *g, ox_id id) {
     return node && (node->schema->op == OX_OP_Div || node->schema->op == OX_OP_Cast || passed_on(g, node));
 }
 
-// The optimizer also makes `y / x` of `1 / x * y`. That loses the shape of the 1, and sometimes y's node.
 ox_results ox_repair_mul(ox_graph *g, const ox_node_spec *spec) {
     for (uint32_t i = 0; i < spec->input_count; i++) {
         ox_id factor = spec->inputs[i];
@@ -120,7 +119,8 @@ ox_results ox_repair_mul(ox_graph *g, const ox_node_spec *spec) {
         const ox_node *quotient = source(g, cast ? input_of(g, cast, 0) : factor, OX_OP_Div);
         if (!quotient || !ox_dtype_is_float(ox_type_of(g, factor)->dtype))
             continue;
-        bool is_inverse = !cast && number_of(g, input_of(g, quotient, 0)) == 1;
+        bool is_inverse =
+            OX_TARGET(inverse_product_loses_shape) && !cast && number_of(g, input_of(g, quotient, 0)) == 1;
         ox_id divisor = input_of(g, quotient, 1);
         if (is_inverse && ox_type_of(g, divisor) == ox_type_of(g, factor))
             return ox_append_with(g, spec, i, OX_EMIT(g, Reciprocal, ox_arg(divisor)));
@@ -130,23 +130,16 @@ ox_results ox_repair_mul(ox_graph *g, const ox_node_spec *spec) {
     return untouched;
 }
 
-// The optimizer fails as it merges a float64 Relu into a Clip. And where the bounds are attributes, the
-// kernel refuses a `min` above `max`, which makes every result `max`.
-ox_results ox_repair_clip(ox_graph *g, const ox_node_spec *spec) {
-    float max = ox_attrs_float(spec->attrs, "max", FLT_MAX);
-    if (ox_attrs_float(spec->attrs, "min", -FLT_MAX) > max) {
-        ox_node_spec ordered = *spec;
-        ordered.attrs = ox_attrs_with(g, spec->attrs, "min", ox_arg_real(max));
-        return ox_append(g, &ordered);
-    }
+ox_results ox_repair_relu_clip(ox_graph *g, const ox_node_spec *spec) {
+    OX_BECAUSE(float64_relu_clip_fails);
     if (ox_spec_value(g, spec, 0)->type->dtype != OX_FLOAT64 || !source(g, spec->inputs[0], OX_OP_Relu))
         return untouched;
     return ox_append_with(g, spec, 0, fenced(g, spec->inputs[0]));
 }
 
-// onnxruntime's optimizer makes a Slice of a Range and a Gather, and there a negative bound means something
-// else. A Cast keeps the two apart.
+// A Cast keeps the Range and the Gather apart.
 ox_results ox_repair_gather(ox_graph *g, const ox_node_spec *spec) {
+    OX_BECAUSE(range_gather_becomes_slice);
     const ox_value *index = ox_spec_value(g, spec, 1);
     const ox_node *range = ox_producer(g, ox_spec_input(spec, 1), OX_OP_Range);
     if (!range || (index->type->dtype != OX_INT64 && index->type->dtype != OX_INT32))
@@ -161,24 +154,23 @@ ox_results ox_repair_gather(ox_graph *g, const ox_node_spec *spec) {
     return untouched;
 }
 
-// Whether a Transpose has moved its first axis, and no other, to one of the last two places.
-static bool has_moved_batch(const ox_graph *g, ox_id value) {
-    const ox_node *node = ox_producer(g, value, OX_OP_Transpose);
-    const ox_attr *order = node ? ox_attrs_find(node->attrs, "perm") : NULL;
+const int64_t *ox_moves_batch_back(const ox_node *transpose) {
+    const ox_attr *order = transpose ? ox_attrs_find(transpose->attrs, "perm") : NULL;
     if (!order || order->count < 3)
-        return false;
-    for (uint32_t i = 0; i < order->count - 2; i++)
+        return NULL;
+    for (uint32_t i = 0; i + 2 < order->count; i++)
         if (order->integers[i] != i + 1)
-            return false;
-    return true;
+            return NULL;
+    return order->integers;
 }
 
-// onnxruntime's CPU provider crashes as it fuses such a Transpose into a float16 product of unequal ranks.
 static ox_results unfused_batch_move(ox_graph *g, const ox_node_spec *spec) {
+    OX_BECAUSE(batch_transpose_float16_crashes);
     for (uint32_t i = 0; i < 2 && ox_spec_value(g, spec, i)->type->dtype == OX_FLOAT16; i++) {
         int rank = ox_spec_value(g, spec, i)->type->rank;
         int other_rank = ox_spec_value(g, spec, !i)->type->rank;
-        if (other_rank < 1 || rank == other_rank || !has_moved_batch(g, ox_spec_input(spec, i)))
+        if (other_rank < 1 || rank == other_rank ||
+            !ox_moves_batch_back(ox_producer(g, spec->inputs[i], OX_OP_Transpose)))
             continue;
         ox_operand front = ox_named("axes", ox_arg_int(0));
         ox_results product =
@@ -208,8 +200,7 @@ ox_results ox_repair_matmul(ox_graph *g, const ox_node_spec *spec) {
     const ox_value *left = ox_spec_value(g, spec, 0);
     if (spec->input_count != 2 || !ox_dtype_is_float(left->type->dtype))
         return untouched;
-    // Fused with a Transpose of the matrix, which the optimizer may bring from afar, a product with a vector
-    // is wrong.
+    OX_BECAUSE(transpose_times_vector_wrong); // and the optimizer may bring the Transpose from afar
     if (left->kind == OX_VALUE_NODE && left->type->rank > 1 && ox_spec_value(g, spec, 1)->type->rank == 1 &&
         ox_spec_facts(g, spec)) {
         ox_operand last = ox_named("axes", ox_arg_int(ox_spec_value(g, spec, 0)->type->rank - 1));
@@ -217,10 +208,8 @@ ox_results ox_repair_matmul(ox_graph *g, const ox_node_spec *spec) {
         ox_id product = ox_result(ox_append_with(g, spec, 1, column), 0);
         return ox_only_result(g, OX_EMIT(g, Squeeze, ox_arg(product), last));
     }
-    // Of two scalings in a row, it fuses the second into this product. If it then fuses the first into
-    // another, it removes that one, which this still reads.
     for (uint32_t i = 0; i < 2; i++)
-        if (unscaled(g, unscaled(g, spec->inputs[i])))
+        if (OX_TARGET(double_scaling_loses_node) && unscaled(g, unscaled(g, spec->inputs[i])))
             return ox_append_with(g, spec, i, fenced(g, spec->inputs[i]));
     return unfused_batch_move(g, spec);
 }

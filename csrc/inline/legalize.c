@@ -1,10 +1,10 @@
-// Published models are tested on onnxruntime only. These keep such a model running there once it is called.
+// Published models may rely on what their runtime lets pass. These keep such a model running once it is
+// called.
 #include "inline/inliner.h"
 
 enum { FIRST_WITH_OUTPUT_DTYPE = 21 };
 
-// onnxruntime's optimizer carries a DequantizeLinear past ops that only move elements, unless their result
-// is quantized again. From opset 21 on, that breaks the model for int8. Plain arithmetic gives the same bits.
+// Plain arithmetic gives the same bits as a DequantizeLinear.
 static ox_id dequantized_plainly(ox_graph *g, ox_id value) {
     const ox_node *node = ox_producer(g, value, OX_OP_DequantizeLinear);
     if (!node || node->input_count != 3)
@@ -21,17 +21,17 @@ static ox_id dequantized_plainly(ox_graph *g, ox_id value) {
     return OX_EMIT(g, Mul, ox_arg(steps), ox_arg(scale));
 }
 
-void ox_inline_mend(ox_inliner *in, const ox_node *node, int version, ox_id *inputs) {
+void ox_inline_legalize(ox_inliner *in, const ox_node *node, int version, ox_id *inputs) {
     ox_graph *g = in->g;
     uint32_t count = node->input_count;
     switch (count ? node->schema->op : OX_OP_COUNT) {
-    case OX_OP_STFT: // onnxruntime takes a real signal without its last axis
-        if (ox_type_of(g, inputs[0])->rank == 2)
+    case OX_OP_STFT: // a real signal without its last axis
+        if (OX_TARGET(ranks_are_loose) && ox_type_of(g, inputs[0])->rank == 2)
             inputs[0] = OX_EMIT(g, Unsqueeze, ox_arg(inputs[0]), ox_named("axes", ox_arg_int(2)));
         break;
-    case OX_OP_Range: // it takes vectors of one element, unless it can fold them into constants
+    case OX_OP_Range: // vectors of one element, which fail once they are constants
         for (uint32_t i = 0; i < count; i++)
-            if (ox_type_of(g, inputs[i])->rank == 1)
+            if (OX_TARGET(ranks_are_loose) && ox_type_of(g, inputs[i])->rank == 1)
                 inputs[i] = OX_EMIT(g, Squeeze, ox_arg(inputs[i]), ox_named("axes", ox_arg_int(0)));
         break;
     case OX_OP_MaxPool:
@@ -39,9 +39,9 @@ void ox_inline_mend(ox_inliner *in, const ox_node *node, int version, ox_id *inp
     case OX_OP_Slice:
     case OX_OP_Squeeze:
     case OX_OP_Transpose:
-    case OX_OP_Unsqueeze:
-        if (version < FIRST_WITH_OUTPUT_DTYPE && g->opset >= FIRST_WITH_OUTPUT_DTYPE &&
-            !(in->value_marks[node->first_output] & OX_IS_QUANTIZED))
+    case OX_OP_Unsqueeze: // it is moved past these, unless their result is quantized again
+        if (OX_TARGET(int8_dequantize_moved) && version < FIRST_WITH_OUTPUT_DTYPE &&
+            g->opset >= FIRST_WITH_OUTPUT_DTYPE && !(in->value_marks[node->first_output] & OX_IS_QUANTIZED))
             inputs[0] = dequantized_plainly(g, inputs[0]);
         break;
     default: break;

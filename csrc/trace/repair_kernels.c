@@ -1,10 +1,45 @@
-// With `auto_pad` SAME_UPPER or SAME_LOWER, onnxruntime refuses a dilated convolution, and pads a pool as if
-// it were not dilated. So such a window gets its pads spelt out.
+// Valid nodes that a runtime's kernel refuses or gets wrong.
+#include <float.h>
 #include <math.h>
 
 #include "trace/repair.h"
 
 static const ox_results untouched;
+
+ox_results ox_repair_bernoulli(ox_graph *g, const ox_node_spec *spec) {
+    OX_BECAUSE(bernoulli_inverted);
+    ox_dtype own = ox_spec_value(g, spec, 0)->type->dtype;
+    if (!ox_dtype_is_float(own) || !ox_spec_facts(g, spec))
+        return untouched;
+    ox_id p = ox_cast(g, spec->inputs[0], own == OX_FLOAT64 ? own : OX_FLOAT32);
+    ox_node_spec draw = {ox_trace_schema(g, OX_OP_RandomUniformLike),
+                         ox_attrs_with(g, spec->attrs, "dtype", ox_arg(0)),
+                         &p,
+                         1,
+                         1,
+                         false};
+    ox_id is_hit = OX_EMIT(g, Less, ox_arg(ox_result(ox_append(g, &draw), 0)), ox_arg(p));
+    return ox_only_result(g, ox_cast(g, is_hit, (ox_dtype)ox_attrs_int(spec->attrs, "dtype", own)));
+}
+
+// A `min` above `max` makes every result `max`.
+ox_results ox_repair_clip(ox_graph *g, const ox_node_spec *spec) {
+    float max = ox_attrs_float(spec->attrs, "max", FLT_MAX);
+    if (OX_TARGET(clip_needs_ordered_bounds) && ox_attrs_float(spec->attrs, "min", -FLT_MAX) > max) {
+        ox_node_spec ordered = *spec;
+        ordered.attrs = ox_attrs_with(g, spec->attrs, "min", ox_arg_real(max));
+        return ox_append(g, &ordered);
+    }
+    return ox_repair_relu_clip(g, spec);
+}
+
+ox_results ox_repair_log_of_exp(ox_graph *g, const ox_node_spec *spec) {
+    OX_BECAUSE(float16_exp_overflows);
+    if (g->opset != 18 || ox_spec_value(g, spec, 0)->type->dtype != OX_FLOAT16)
+        return untouched;
+    ox_results wide = ox_append_with(g, spec, 0, ox_cast(g, spec->inputs[0], OX_FLOAT32));
+    return ox_only_result(g, ox_cast(g, ox_result(wide, 0), OX_FLOAT16));
+}
 
 static bool is_dilated(const ox_attr *dilations) {
     for (uint32_t i = 0; dilations && i < dilations->count; i++)
@@ -30,7 +65,7 @@ static ox_operand padding_value(ox_graph *g, const ox_node_spec *spec) {
 static ox_results with_pad_node(ox_graph *g, const ox_node_spec *spec, ox_operand pads) {
     if (spec->output_count > 1)
         ox_fail(&g->error, OX_E_TRACE,
-                "onnxruntime cannot give the indices of this dilated window with 'auto_pad'; pad the input");
+                "this dilated window with 'auto_pad' cannot give its indices; pad the input");
     ox_operand x = ox_arg(spec->inputs[0]);
     ox_results results = ox_append_with(g, spec, 0, OX_EMIT(g, Pad, x, pads, padding_value(g, spec)));
     if (spec->schema->op != OX_OP_AveragePool || ox_attrs_int(spec->attrs, "count_include_pad", 0))
@@ -43,7 +78,9 @@ static ox_results with_pad_node(ox_graph *g, const ox_node_spec *spec, ox_operan
     return ox_only_result(g, OX_EMIT(g, Div, ox_arg(ox_result(results, 0)), ox_arg(share)));
 }
 
+// Spells out the pads of a dilated window.
 ox_results ox_repair_auto_pad(ox_graph *g, const ox_node_spec *spec) {
+    OX_BECAUSE(same_padding_ignores_dilations);
     const char *mode = ox_attrs_string(spec->attrs, "auto_pad", "");
     const ox_attr *dilations = mode[0] == 'S' ? ox_attrs_find(spec->attrs, "dilations") : NULL;
     const ox_fact *facts = is_dilated(dilations) ? ox_spec_facts(g, spec) : NULL;
@@ -74,7 +111,7 @@ ox_results ox_repair_auto_pad(ox_graph *g, const ox_node_spec *spec) {
         spatial_pads[i] = pads[axis] = is_upper ? less : more;
         spatial_pads[rank - 2 + i] = pads[rank + axis] = is_upper ? more : less;
         is_known &= more != OX_UNKNOWN;
-        // onnxruntime wants the pads of a pool, which has no weight, below its kernel's size.
+        OX_BECAUSE(pool_pads_below_kernel); // only a pool has no weight
         fits_attribute &= ox_sym_is_const(total) && (spec->input_count > 1 || more < width);
     }
     if (!is_known) {
