@@ -27,7 +27,7 @@ CALLBACKS = {
     "call_on_own_tensor": "_tensor.spelling",
     "call_respelled": "_tensor.spelling",
     "function_signature": "_tensor.spelling:signature",
-    "function_docstring": "_tensor.spelling:docstring",
+    "function_docstring": "_tensor.docstrings:docstring",
     "call_untraced": "_compute.constants",
     "call_op": "_compute.eager",
     "check_declared": "_compute.examples",

@@ -15,12 +15,14 @@ matmul = oxtrace.matmul
 
 
 def vector_norm(x: Any, ord: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """The `ord`-norm over `dim`, or over all elements. `keepdim` keeps those dims, with the size 1."""
     return oxtrace.norm(x, ord, dim, keepdim, dtype=dtype)
 
 
 def matrix_norm(
     A: Any, ord: Any = "fro", dim: Sequence[int] = (-2, -1), keepdim: bool = False, *, dtype: Any = None
 ) -> Any:
+    """The norm of the matrices in `dim`. `ord` is "fro", ±1 or ±inf; the others need singular values."""
     if ord == "fro":
         return vector_norm(A, 2, dim, keepdim, dtype=dtype)
     if ord not in (1, -1, math.inf, -math.inf):
@@ -30,6 +32,7 @@ def matrix_norm(
 
 
 def norm(A: Any, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    """`vector_norm` over one dim or without an `ord`, and `matrix_norm` over two."""
     if ord is None:
         return vector_norm(A, 2, dim, keepdim, dtype=dtype)
     dims = tuple(range(len(A.shape))) if dim is None else dim if isinstance(dim, list | tuple) else (dim,)
@@ -39,12 +42,15 @@ def norm(A: Any, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dty
 
 
 def vecdot(x: Any, y: Any, *, dim: int = -1) -> Any:
+    """The dot products of `x` and `y` along `dim`, after broadcasting."""
     return oxtrace.sum(oxtrace.mul(x, y), dim)
 
 
 def cross(input: Any, other: Any, *, dim: int = -1) -> Any:
+    """The cross product of the vectors of 3 elements along `dim`."""
     return oxtrace.cross(input, other, dim)
 
 
 def diagonal(A: Any, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Any:
+    """A view of the diagonal of `dim1` and `dim2` that lies `offset` above the main one."""
     return oxtrace.diagonal(A, offset, dim1, dim2)

@@ -29,7 +29,7 @@ LAZY_DTYPES = (
     "int4",
     "uint4",
 )
-_HABITS = """
+_FROM_PLACEMENT = """
     autocast compiler device finfo get_default_dtype iinfo is_autocast_enabled is_complex is_floating_point
     is_grad_enabled is_tensor jit no_grad numel
 """
@@ -37,7 +37,7 @@ _HABITS = """
 _NAMES = {
     **TOP_LEVEL,
     **{name: np.dtype(dtype) for name, dtype in _DTYPES.items()},
-    **{name: getattr(placement, name) for name in _HABITS.split()},
+    **{name: getattr(placement, name) for name in _FROM_PLACEMENT.split()},
     **dict.fromkeys(("compile", "enable_grad", "inference_mode", "set_grad_enabled"), placement.no_grad),
     **{kind: placement.tensor_kind(kind, dtype) for kind, dtype in placement.TENSOR_KINDS.items()},
     **dict.fromkeys(("contiguous_format", "legacy_contiguous_format", "newaxis", "preserve_format")),

@@ -48,7 +48,7 @@ class device:
 
 
 class no_grad:
-    """A context manager and a decorator that does nothing, since a trace has no gradients."""
+    """A context manager and a decorator that does nothing: a trace has no gradients and no compiler."""
 
     def __new__(cls, mode: Any = True, **options: Any) -> Any:
         return mode if callable(mode) else super().__new__(cls)
@@ -64,7 +64,7 @@ class no_grad:
 
 
 def autocast(device_type: str, dtype: Any = None, enabled: bool = True) -> Any:
-    """Only `enabled=False` is accepted."""
+    """A context manager that does nothing. Only `enabled=False` is accepted; cast with `.to(dtype)`."""
     if enabled:
         raise BadValueError("a trace has no automatic mixed precision; cast with `.to(dtype)`")
     return no_grad()
@@ -95,32 +95,39 @@ def iinfo(dtype: Any) -> np.iinfo[Any]:
 
 
 def is_tensor(value: object) -> bool:
+    """Whether the value is a Tensor, an array, or what stands for a Tensor, such as a parameter."""
     return isinstance(value, Tensor | np.ndarray) or (
         hasattr(type(value), "__oxtrace_tensor__") and hasattr(value, "shape")
     )
 
 
 def is_floating_point(input: Any) -> bool:
+    """Whether the dtype of the elements is a real floating-point one."""
     return is_float(_core.as_dtype(input.dtype))
 
 
 def is_complex(input: Any) -> bool:
+    """Whether the dtype of the elements is a complex one."""
     return _core.as_dtype(input.dtype).kind == "c"
 
 
 def get_default_dtype() -> np.dtype[np.float32]:
+    """The dtype that Python's floats become, which is always float32."""
     return np.dtype(np.float32)
 
 
 def is_grad_enabled() -> bool:
+    """Always False, since a trace has no gradients."""
     return False
 
 
 def is_autocast_enabled(device_type: str | None = None) -> bool:
+    """Always False, since a trace has no automatic mixed precision."""
     return False
 
 
 def numel(input: Any) -> Any:
+    """The number of elements, an int or a Dim."""
     return functools.reduce(lambda count, size: count * size, input.shape, 1)
 
 
@@ -232,7 +239,10 @@ class _TensorKind(type):
 
 
 def tensor_kind(name: str, dtype: str) -> type:
-    return _TensorKind(name, (), {"_dtype": dtype, "__module__": "oxtrace"})
+    doc = (
+        f"PyTorch's old type of {dtype} tensors, for `isinstance` and `type`. Call it on sizes or on a list."
+    )
+    return _TensorKind(name, (), {"_dtype": dtype, "__module__": "oxtrace", "__doc__": doc})
 
 
 class jit:
@@ -244,6 +254,8 @@ class jit:
 
 
 class compiler:
+    """Makes PyTorch code take its exportable path: `is_compiling()` and `is_exporting()` are true."""
+
     is_compiling: Any = jit.is_tracing
     is_exporting: Any = jit.is_tracing
     disable = no_grad

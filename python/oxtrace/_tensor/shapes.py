@@ -126,7 +126,7 @@ def _broadcast_size(a: Any, b: Any) -> Any:
 
 
 def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
-    """The shape that these broadcast to."""
+    """The shape that tensors of these shapes broadcast to. A size may be a Dim."""
     result = []
     for sizes in itertools.zip_longest(*(reversed(listed(shape)) for shape in shapes), fillvalue=1):
         size = 1

@@ -1,4 +1,4 @@
-"""Calls that do not fit a function's parameters as they stand, and how a function describes itself."""
+"""Calls that do not fit a function's parameters as they stand, and a function's signature."""
 
 from __future__ import annotations
 
@@ -111,9 +111,3 @@ def _own_signature(function: _core.Function) -> inspect.Signature:
                 parameter(name, kind, default=parameter.empty if i < function._required else None)
             )
     return inspect.Signature(parameters)
-
-
-def docstring(function: _core.Function) -> str:
-    owner = "torch.Tensor" if function._is_method else "torch"
-    lowering = function._python
-    return f"Records `{owner}.{function.__name__}`. {(lowering and lowering.__doc__) or ''}".rstrip()

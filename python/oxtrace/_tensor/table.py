@@ -21,7 +21,7 @@ from oxtrace._tensor.lowering import FUNCTIONS
 
 _REGISTERED = (factories, placement, indexing, pointwise, products, reductions, scatter, search, shapes)
 
-_SYNONYMS = {
+SYNONYMS = {
     "abs": "absolute",
     "acos": "arccos",
     "acosh": "arccosh",
@@ -82,7 +82,7 @@ def _spell() -> tuple[dict[str, _core.Function], dict[str, _core.Function]]:
     only_methods, in_place = set(_ONLY_METHODS.split()), set(_IN_PLACE.split())
     for own_name, function in FUNCTIONS.items():
         is_method = function._parameters[:1] == ("input",) or own_name in _ALSO_METHODS
-        for name in (own_name, *_SYNONYMS.get(own_name, "").split()):
+        for name in (own_name, *SYNONYMS.get(own_name, "").split()):
             if name not in only_methods:
                 functions[name] = function if name == own_name else function._variant(name, False, False)
             if is_method and not name.endswith("_like"):
@@ -99,21 +99,29 @@ TOP_LEVEL, METHODS = _spell()
 _CPU = placement.device()
 
 
+def _new(self: Tensor, *args: Any) -> Any:
+    """A tensor of this one's dtype: zeros of the given sizes, or the elements of a list or an array."""
+    return placement.construct(self, *args)
+
+
+# Without a `doc`, a property would read its getter's, and so import all the docstrings.
 _OTHER_ATTRIBUTES: dict[str, Any] = {
-    "T": property(METHODS.pop("T")),
-    "mT": property(lambda tensor: tensor.transpose(-2, -1) if tensor.dim() else tensor),
-    "data": property(METHODS["detach"]),
-    "device": property(lambda _: _CPU),
+    "T": property(METHODS.pop("T"), doc="A view with the dims in reverse order."),
+    "mT": property(
+        lambda x: x.transpose(-2, -1) if x.dim() else x, doc="A view with the last two dims swapped."
+    ),
+    "data": property(METHODS["detach"], doc="A view of the whole tensor, as `detach` gives."),
+    "device": property(lambda _: _CPU, doc="Always the CPU; the runtime decides where a graph runs."),
     "is_cpu": True,
     "is_cuda": False,
     "is_meta": False,
     "is_nested": False,
     "is_sparse": False,
-    "requires_grad": property(lambda _: False, lambda _, wanted: None),
-    "itemsize": property(METHODS["element_size"]),
-    "new": lambda self, *args: placement.construct(self, *args),
-    "is_complex": lambda self: placement.is_complex(self),
-    "is_floating_point": lambda self: placement.is_floating_point(self),
+    "requires_grad": property(lambda _: False, lambda _, wanted: None, doc="False, even if set."),
+    "itemsize": property(METHODS["element_size"], doc="The bytes of one element."),
+    "new": _new,
+    "is_complex": placement.is_complex,
+    "is_floating_point": placement.is_floating_point,
     "ndimension": Tensor.dim,
     "nelement": Tensor.numel,
     "__lshift__": METHODS["bitwise_left_shift"],

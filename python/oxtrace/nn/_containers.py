@@ -69,10 +69,12 @@ class _List(_Container):
         self.extend(items)
 
     def append(self, item: Any) -> Self:
+        """Adds the item at the end, and returns the container."""
         self._set(str(len(self)), item)
         return self
 
     def extend(self, items: Iterable[Any]) -> Self:
+        """Adds each item at the end, and returns the container."""
         for item in list(items):
             self.append(item)
         return self
@@ -80,12 +82,14 @@ class _List(_Container):
     __iadd__ = extend
 
     def insert(self, index: int, item: Any) -> Self:
+        """Puts the item before `index`, and numbers the keys anew."""
         items = list(self)
         items.insert(index, self._convert(item))
         self._renumber(items)
         return self
 
     def pop(self, index: int | slice = -1) -> Any:
+        """Removes and returns the item or the slice at `index`, and numbers the keys anew."""
         item = self[index]
         del self[index]
         return item
@@ -108,29 +112,37 @@ class _Dict(_Container):
         return key in self._items
 
     def keys(self) -> Iterable[str]:
+        """The keys, in order."""
         return self._items.keys()
 
     def values(self) -> Iterable[Any]:
+        """The members, in order."""
         return self._items.values()
 
     def items(self) -> Iterable[tuple[str, Any]]:
+        """The pairs of key and member, in order."""
         return self._items.items()
 
     def pop(self, key: str) -> Any:
+        """Removes and returns the member under `key`."""
         item = self._items[key]
         delattr(self, key)
         return item
 
     def clear(self) -> None:
+        """Removes every member."""
         for key in list(self):
             delattr(self, key)
 
     def update(self, items: Any) -> None:
+        """Adds the members of a mapping, or of pairs of key and member."""
         for key, item in dict(items).items():
             self._set(key, item)
 
 
 class ModuleList(_List):
+    """A list of submodules, whose keys in the state dict are their positions."""
+
     def __init__(self, modules: Iterable[Any] | None = None) -> None:
         self.extend(() if modules is None else modules)
 
@@ -158,15 +170,20 @@ class Sequential(_List):
         return Sequential(*self, *other)
 
     def forward(self, input: Any, *more: Any) -> Any:
+        """Calls the first step on the arguments, and each later one on the result before it."""
         return chained(self._modules.values(), (input, *more) if more else input, bool(more))
 
 
 class ModuleDict(_Dict):
+    """A dict of submodules, from a mapping or from pairs of key and module."""
+
     def __init__(self, modules: Any = None) -> None:
         self.update(() if modules is None else modules)
 
 
 class ParameterList(_List):
+    """A list of parameters, whose keys in the state dict are their positions. An array becomes one."""
+
     _table = "_parameters"
     _convert: Callable[[Any], Any] = staticmethod(_as_parameter)
 
@@ -175,6 +192,8 @@ class ParameterList(_List):
 
 
 class ParameterDict(_Dict):
+    """A dict of parameters, from a mapping or from pairs of key and value. An array becomes one."""
+
     _table = "_parameters"
     _convert: Callable[[Any], Any] = staticmethod(_as_parameter)
 
@@ -182,7 +201,9 @@ class ParameterDict(_Dict):
         self.update(() if parameters is None else parameters)
 
     def update(self, items: Any) -> None:
+        """Adds the values of a mapping or of pairs. As in torch, a plain dict's keys are sorted."""
         super().update(sorted(items.items()) if type(items) is dict else items)  # torch's order of keys
 
     def get(self, key: str, default: Any = None) -> Any:
+        """The parameter under `key`, or else `default`."""
         return self._items.get(key, default)

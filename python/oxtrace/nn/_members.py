@@ -53,15 +53,18 @@ class Members:
         self._put(table, name, member)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Adds a parameter under `name`, as assigning one does. None only reserves the name."""
         if param is not None and not isinstance(param, Parameter):
             raise TypeError(f"the parameter {name!r} must be an nn.Parameter or None, not {type(param)}")
         self._register("_parameters", name, Parameter(param) if isinstance(param, Alias) else param)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Adds a weight that is no parameter. Unless it is `persistent`, the state dict leaves it out."""
         self._register("_buffers", name, _as_buffer(tensor, persistent))
         self.__dict__.setdefault("_persistence", {})[name] = persistent  # also for one that is None as yet
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Adds a submodule under `name`, as assigning one does."""
         if module is not None and not isinstance(module, Members):
             raise TypeError(f"the submodule {name!r} must be an nn.Module or None, not {type(module)}")
         self._register("_modules", name, module)
@@ -117,11 +120,13 @@ class Members:
                         yield f"{path}.{name}" if path else name, weight
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """Each direct submodule once, with its name."""
         return _distinct((name, child) for name, child in self._modules.items() if child is not None)
 
     def named_modules(
         self, memo: set[Any] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, but for those in `memo`, with their paths after `prefix`."""
         seen = {id(module) for module in memo or ()}
         pending: list[tuple[str, Any, tuple[int, ...]]] = [(prefix, self, ())]
         while pending:
@@ -148,23 +153,29 @@ class Members:
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters with their keys after `prefix`. A tied one comes once if `remove_duplicate`."""
         return self._named("_parameters", prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Buffer]]:
+        """The buffers with their keys after `prefix`. A tied one comes once if `remove_duplicate`."""
         return self._named("_buffers", prefix, recurse, remove_duplicate)
 
     def children(self) -> Iterator[Module]:
+        """Each direct submodule once."""
         return (child for _, child in self.named_children())
 
     def modules(self) -> Iterator[Module]:
+        """This module and each one below it, once."""
         return (module for _, module in self.named_modules())
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Each parameter once; with `recurse`, those of the submodules too."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Buffer]:
+        """Each buffer once; with `recurse`, those of the submodules too."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def _find(self, target: str, table: str) -> Any:
@@ -176,15 +187,19 @@ class Members:
         return members[name]
 
     def get_submodule(self, target: str) -> Any:
+        """The module at a dotted path such as "layers.0". The empty path is this module."""
         return self._find(target, "_modules") if target else self
 
     def get_parameter(self, target: str) -> Any:
+        """The parameter with a key such as "layers.0.weight"."""
         return self._find(target, "_parameters")
 
     def get_buffer(self, target: str) -> Any:
+        """The buffer with a key such as "norm.running_mean"."""
         return self._find(target, "_buffers")
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Puts `module` at the dotted path `target`. With `strict`, one must be there already."""
         if strict:
             self.get_submodule(target)
         path, _, name = target.rpartition(".")

@@ -76,6 +76,7 @@ class Module(Members):
             cls.__init__ = _untraced(cls.__init__)  # type: ignore[method-assign]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[no-redef]
+        """What calling the module computes. Each subclass defines it."""
         raise NotImplementedError(f"the module {type(self).__name__} has no `forward`")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -114,11 +115,19 @@ class Module(Members):
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
+        """Calls `hook(module, args)` before each `forward`. Unless None, its result replaces the args.
+
+        With `with_kwargs` it takes and returns the keywords too. `prepend` puts it before other hooks.
+        """
         return self._add_hook(_Hook(hook, True, with_kwargs), prepend)
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
+        """Calls `hook(module, args, output)` after each `forward`. Unless None, its result is the output.
+
+        With `with_kwargs` it takes the keywords after `args`. `prepend` puts it before other hooks.
+        """
         return self._add_hook(_Hook(hook, False, with_kwargs), prepend)
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Parameter]:
@@ -135,20 +144,24 @@ class Module(Members):
         return load_state(self, state_dict, strict, assign)
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Calls `fn` on every module from here down, children first, and outside any trace."""
         for child in self.children():
             child.apply(fn)
         outside_trace(fn, self)
         return self
 
     def train(self, mode: bool = True) -> Self:
+        """Raises unless `mode` is False, since a module is always in inference mode."""
         if mode:
             raise TraceError("modules are always in inference mode; to train, use oxtrace.torch.to_module")
         return self
 
     def eval(self) -> Self:
+        """Returns the module, which is always in inference mode."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Sets the attribute on every parameter. It has no effect on a model."""
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
         return self
@@ -169,21 +182,27 @@ class Module(Members):
         return self
 
     def half(self) -> Self:
+        """Casts the floating-point weights to float16."""
         return self.to(np.float16)
 
     def bfloat16(self) -> Self:
+        """Casts the floating-point weights to bfloat16."""
         return self.to("bfloat16")
 
     def float(self) -> Self:
+        """Casts the floating-point weights to float32."""
         return self.to(np.float32)
 
     def double(self) -> Self:
+        """Casts the floating-point weights to float64."""
         return self.to(np.float64)
 
     def cpu(self) -> Self:
+        """Returns the module, which is on no device."""
         return self
 
     def extra_repr(self) -> str:
+        """What `repr` shows besides the children: by default, the public attributes with plain values."""
         return ", ".join(
             f"{name}={value!r}"
             for name, value in vars(self).items()

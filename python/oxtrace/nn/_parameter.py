@@ -92,32 +92,41 @@ class Parameter(TensorLike):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The sizes, as a tuple of ints."""
         return self._view.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of the elements."""
         return self._storage.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of dims."""
         return len(self._view.shape)
 
     def dim(self) -> int:
+        """The number of dims."""
         return self.ndim
 
     def size(self, dim: int | None = None) -> Any:
+        """The shape, or the size of one dim."""
         return self.shape if dim is None else self.shape[dim]
 
     def numel(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def element_size(self) -> int:
+        """The bytes of one element."""
         return self.dtype.itemsize
 
     def is_floating_point(self) -> bool:
+        """Whether the dtype is a real floating-point one."""
         return is_float(self.dtype)
 
     def is_contiguous(self) -> bool:
+        """Whether the elements lie in memory in row-major order, without gaps."""
         return self._view.is_contiguous
 
     def __len__(self) -> int:
@@ -143,9 +152,11 @@ class Parameter(TensorLike):
         return self.numpy()
 
     def item(self) -> Any:
+        """The only element, as a Python number. Raises inside a trace."""
         return self._python_values().item()
 
     def tolist(self) -> Any:
+        """The present values, as nested lists. Raises inside a trace."""
         return self._python_values().tolist()
 
     def __bool__(self) -> bool:
@@ -164,6 +175,7 @@ class Parameter(TensorLike):
 
     @property
     def data(self) -> Parameter:
+        """An alias of the same memory. Assigning to it makes the parameter share the new value's."""
         return self.detach()
 
     @data.setter
@@ -188,22 +200,27 @@ class Parameter(TensorLike):
             self._storage, self._view = self._laid_out_anew(lambda v: self._storage.values(v).astype(dtype))
 
     def detach(self) -> Parameter:
+        """An alias of the same memory, which a module does not take for a parameter."""
         return self._alias(self._view)
 
     def cpu(self) -> Self:
+        """Returns the parameter, which is on no device."""
         return self
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Sets the attribute, which has no effect on a model."""
         self.requires_grad = requires_grad
         return self
 
     @property
     def T(self) -> Any:
+        """A view with the dims reversed. In a trace a matrix is stored that way, so it takes no node."""
         if self.ndim == 2 and active_graph() is not None:
             return _core.in_memory(self._tensor(TRANSPOSED), self._view.strides[::-1], True)
         return self._use(operator.attrgetter("T"))
 
     def t(self) -> Any:
+        """A view of a matrix with its two dims swapped; see `T`."""
         return self.T if self.ndim == 2 else self._use(Tensor.t)
 
     def _strided(self, name: str, function: Callable[..., Array], /, *args: Any, **kwargs: Any) -> Any:
@@ -212,9 +229,11 @@ class Parameter(TensorLike):
         return self._alias(self._view.through(lambda array: function(array, *args, **kwargs)))
 
     def diagonal(self, *args: Any, **kwargs: Any) -> Any:
+        """A view of a diagonal, with the arguments of `Tensor.diagonal`."""
         return self._strided("diagonal", diagonal, *args, **kwargs)
 
     def unfold(self, *args: Any, **kwargs: Any) -> Any:
+        """A view of sliding windows, with the arguments of `Tensor.unfold`."""
         return self._strided("unfold", unfold, *args, **kwargs)
 
     def _part(self, index: Any) -> Alias | None:
@@ -258,15 +277,18 @@ class Parameter(TensorLike):
             self._storage.write(self._view, sealed(source).astype(self.dtype), self._name or "source")
 
     def copy_(self, source: Any, non_blocking: bool = False) -> Self:
+        """Sets the values to those of `source`, broadcast and cast. Raises inside a traced `forward`."""
         self._check_settable()
         is_number = isinstance(source, int | float | complex)  # which must not be rounded to float32 first
         self._copy(*storage_of(np.asarray(source) if is_number else source))
         return self
 
     def fill_(self, value: Any) -> Self:
+        """Sets every element to `value`."""
         return self.copy_(value)
 
     def zero_(self) -> Self:
+        """Sets every element to 0."""
         return self.fill_(0)
 
     def normal_(self, *args: Any, **kwargs: Any) -> Self:

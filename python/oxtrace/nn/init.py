@@ -14,24 +14,29 @@ from oxtrace.nn._parameter import Parameter
 
 
 def constant_(tensor: Any, val: float) -> Any:
+    """Fills the tensor with `val`, and returns it."""
     return tensor.fill_(val)
 
 
 def zeros_(tensor: Any) -> Any:
+    """Fills the tensor with 0, and returns it."""
     return constant_(tensor, 0)
 
 
 def ones_(tensor: Any) -> Any:
+    """Fills the tensor with 1, and returns it."""
     return constant_(tensor, 1)
 
 
 def eye_(tensor: Any) -> Any:
+    """Makes the matrix the identity, and returns it."""
     if tensor.ndim != 2:
         raise BadValueError(f"eye_ takes a matrix, not a tensor of the shape {list(tensor.shape)}")
     return tensor.copy_(np.eye(*tensor.shape, dtype=tensor.dtype))
 
 
 def _random(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """Leaves the tensor unfilled, whatever the distribution: its values are to come from a checkpoint."""
     if isinstance(tensor, Parameter):
         return tensor.normal_()
     if not isinstance(tensor, TorchArray):
@@ -48,6 +53,7 @@ xavier_uniform_ = xavier_normal_ = kaiming_uniform_ = kaiming_normal_ = normal_
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor by which torch scales initial weights for a nonlinearity. `param` is a leaky slope."""
     if nonlinearity == "leaky_relu":
         return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
     if nonlinearity in ("linear", "sigmoid") or nonlinearity.startswith("conv"):

@@ -84,6 +84,11 @@ def _conv(spatial: int) -> Callable[..., Tensor]:
         dilation: Sizes = 1,
         groups: int = 1,
     ) -> Tensor:
+        """Convolves `[batch, channels, *sizes]` with `weight`, `[out, channels / groups, *kernel]`.
+
+        `stride`, `padding` and `dilation` are one int, or one for each spatial dim. `padding` may also be
+        "same" or "valid".
+        """
         return convolve(spatial, input, weight, bias, stride, padding, dilation, groups)
 
     return named(conv, f"conv{spatial}d")
@@ -102,6 +107,11 @@ def _conv_transpose(spatial: int) -> Callable[..., Tensor]:
         groups: int = 1,
         dilation: Sizes = 1,
     ) -> Any:
+        """The transpose of a convolution, with a `weight` of `[channels, out / groups, *kernel]`.
+
+        `stride` spreads the input out, `padding` is cut off both ends of the result, and `output_padding` is
+        added at the far one.
+        """
         strides = per_axis("stride", stride, spatial, 1)
         dilations = per_axis("dilation", dilation, spatial, 1)
         extras = per_axis("output_padding", output_padding, spatial)
@@ -136,6 +146,7 @@ conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_conv_transpose, (1, 
 def unfold(
     input: Operand, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Any:
+    """The sliding blocks of `kernel_size` in images, as `[batch, channels * kernel elements, blocks]`."""
     kernels, dilations = per_axis("kernel_size", kernel_size, 2, 1), per_axis("dilation", dilation, 2, 1)
     pads, strides = per_axis("padding", padding, 2), per_axis("stride", stride, 2, 1)
 
@@ -164,6 +175,7 @@ def fold(
     padding: Sizes = 0,
     stride: Sizes = 1,
 ) -> Any:
+    """Sums sliding blocks of `kernel_size`, as `unfold` lays them out, into images of `output_size`."""
     size = list(output_size) if isinstance(output_size, tuple) else [output_size] * 2
     attributes: dict[str, Any] = {
         "dilations": per_axis("dilation", dilation, 2, 1),

@@ -97,6 +97,10 @@ def padded(x: Tensor, pads: list[Any], mode: str, value: Any = None) -> Tensor:
 
 @lowering
 def pad(input: Operand, pad: Sizes, mode: str = "constant", value: float | None = None) -> Tensor:
+    """Pads by `pad`, which has a pair of amounts for each dim from the last. A negative amount crops.
+
+    `mode` is "constant", which fills with `value`, "reflect", "replicate" or "circular".
+    """
     one_of("mode", mode, _ONNX_MODES)
     if mode != "constant" and value:
         raise BadValueError(f"padding in the mode {mode!r} takes no value")

@@ -122,6 +122,11 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
+        """The maximum of each window of `kernel_size`, `stride` apart, and with `return_indices` where.
+
+        `padding` extends both ends, `dilation` spreads a window, and `ceil_mode` keeps a partial last one.
+        """
+
         def compute(x: Tensor) -> Any:
             is_integer = x.dtype.kind in "iu"  # which GlobalMaxPool does not take
             if not (return_indices or is_integer) and _covers(x, kernel_size, stride, padding, dilation):
@@ -145,6 +150,11 @@ def _avg_pool(spatial: int) -> Callable[..., Any]:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Any:
+        """The mean of each window of `kernel_size`, `stride` apart. `ceil_mode` keeps a partial last one.
+
+        The zeros of `padding` count if `count_include_pad`. `divisor_override` replaces the count.
+        """
+
         def compute(x: Tensor) -> Tensor:
             if divisor_override is None and _covers(x, kernel_size, stride, padding, 1):
                 return op.GlobalAveragePool(x)
@@ -199,6 +209,7 @@ def _adaptive_avg_pool(spatial: int) -> Callable[..., Any]:
     name = f"adaptive_avg_pool{spatial}d"
 
     def adaptive_avg_pool(input: Operand, output_size: SizesOrNones) -> Any:
+        """The means of windows that are chosen to give `output_size`, in which None keeps a size."""
         return batched(name, input, spatial, lambda x: adaptive_pool(x, output_size, False))
 
     return named(adaptive_avg_pool, name)
@@ -208,6 +219,7 @@ def _adaptive_max_pool(spatial: int) -> Callable[..., Any]:
     name = f"adaptive_max_pool{spatial}d"
 
     def adaptive_max_pool(input: Operand, output_size: SizesOrNones, return_indices: bool = False) -> Any:
+        """The maxima of windows that are chosen to give `output_size`. `return_indices` raises."""
         if return_indices:
             raise unsupported(f"{name}'s `return_indices`")
         return batched(name, input, spatial, lambda x: adaptive_pool(x, output_size, True))

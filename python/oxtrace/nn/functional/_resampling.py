@@ -150,6 +150,11 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
+    """Resizes the dims after batch and channels to `size`, or by `scale_factor`, in the given `mode`.
+
+    `align_corners` lines up the centres of the corner elements rather than their edges. `antialias` smooths
+    when shrinking, and raises together with `align_corners`.
+    """
     one_of("mode", mode, (*_NEAREST, *_SPATIAL_DIMS, "area"))
     ranks = (_SPATIAL_DIMS[mode] + 2,) * 2 if mode in _SPATIAL_DIMS else (3, 5)
     spatial = rank(f"interpolate in the mode {mode!r}", input, *ranks) - 2
@@ -198,6 +203,7 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Tensor:
+    """Samples the input at `grid`'s coordinates, from -1 to 1. `padding_mode` says what lies outside."""
     one_of("mode", mode, ("bilinear", "nearest", "bicubic"))
     one_of("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     is_new = input.graph.opset >= 20
@@ -209,6 +215,7 @@ def grid_sample(
 
 @lowering
 def affine_grid(theta: Operand, size: Sizes, align_corners: bool | None = None) -> Tensor:
+    """The grid for `grid_sample` that applies the affine matrices `theta`, for an output of `size`."""
     return op.AffineGrid(theta, listed(size), align_corners=bool(align_corners))
 
 
@@ -225,6 +232,7 @@ def _permute_last(x: Tensor, *order: int) -> Tensor:
 
 @lowering
 def pixel_shuffle(input: Operand, upscale_factor: int) -> Tensor:
+    """Moves channels into space: `[C * r * r, H, W]` to `[C, H * r, W * r]`, for the factor r."""
     ndim, factor = rank("pixel_shuffle", input, 3), upscale_factor
     *batch, channels, height, width = input.shape
     channels = _divided("pixel_shuffle", input, channels, factor * abs(factor))
@@ -236,6 +244,7 @@ def pixel_shuffle(input: Operand, upscale_factor: int) -> Tensor:
 
 @lowering
 def pixel_unshuffle(input: Operand, downscale_factor: int) -> Tensor:
+    """Moves space into channels: `[C, H * r, W * r]` to `[C * r * r, H, W]`, for the factor r."""
     rank("pixel_unshuffle", input, 3)
     factor = downscale_factor
     *batch, channels = input.shape[:-2]
@@ -246,6 +255,7 @@ def pixel_unshuffle(input: Operand, downscale_factor: int) -> Tensor:
 
 @lowering
 def channel_shuffle(input: Operand, groups: int) -> Tensor:
+    """Cuts the channels into `groups`, and interleaves those."""
     rank("channel_shuffle", input, 3)
     batch, channels, *spatial = input.shape
     grouped = input.reshape(batch, groups, _divided("channel_shuffle", input, channels, groups), *spatial)

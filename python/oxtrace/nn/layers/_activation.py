@@ -33,6 +33,8 @@ class _Exponential(Function):
 
 
 class _Dropout(Function, function=F.dropout):
+    """Returns its input, whatever the probability `p`, since a module is always in inference mode."""
+
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         self._keep(p=p, inplace=inplace)
 
@@ -148,11 +150,15 @@ class Threshold(Function, function=F.threshold):
 
 
 class Softmax2d(Function, function=F.softmax):
+    """The softmax over the channels at each position of an image."""
+
     def __init__(self) -> None:
         self._keep(dim=-3)
 
 
 class PReLU(Module):
+    """A leaky ReLU whose slope is a weight: one in all, or `num_parameters`, one for each channel."""
+
     @checked
     def __init__(
         self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None

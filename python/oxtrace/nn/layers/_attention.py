@@ -12,6 +12,12 @@ from oxtrace.nn.layers._linear import Layer, Linear
 
 
 class MultiheadAttention(Layer):
+    """Projects queries, keys and values to `num_heads` heads, attends, and projects the result.
+
+    Tensors are `[length, batch, embed_dim]`, or with `batch_first` `[batch, length, embed_dim]`. A call gives
+    the result and the attention weights. In a bool mask, True marks where one may not look.
+    """
+
     @checked
     def __init__(
         self,

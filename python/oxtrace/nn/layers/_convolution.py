@@ -33,6 +33,8 @@ class _Windowed(Layer):
 
 
 class _Conv(_Windowed):
+    """A {0._spatial}-d convolution from `in_channels` to `out_channels`, as `F.conv{0._spatial}d`."""
+
     @checked
     def __init__(
         self,
@@ -64,6 +66,8 @@ class _Conv(_Windowed):
 
 
 class _ConvTranspose(_Windowed):
+    """A transposed {0._spatial}-d convolution, with the options of `F.conv_transpose{0._spatial}d`."""
+
     @checked
     def __init__(
         self,

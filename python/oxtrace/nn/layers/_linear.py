@@ -32,6 +32,8 @@ class Layer(Module):
 
 
 class Linear(Layer):
+    """`input @ weight.T + bias`, from `in_features` to `out_features`. The weight is stored transposed."""
+
     @checked
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
@@ -45,6 +47,8 @@ class Linear(Layer):
 
 
 class Bilinear(Layer):
+    """`input1 @ weight[i] @ input2 + bias[i]` for each of the `out_features`."""
+
     @checked
     def __init__(
         self,
@@ -64,6 +68,8 @@ class Bilinear(Layer):
 
 
 class Embedding(Layer):
+    """Looks indices up in a table of `num_embeddings` rows of `embedding_dim`. `max_norm` raises."""
+
     @checked
     def __init__(
         self,

@@ -21,6 +21,8 @@ from oxtrace.nn.layers._linear import Layer
 
 
 class LayerNorm(Layer):
+    """Standardizes the last dims, `normalized_shape`; with `elementwise_affine`, then scales and shifts."""
+
     @checked
     def __init__(
         self,
@@ -41,6 +43,8 @@ class LayerNorm(Layer):
 
 
 class RMSNorm(Layer):
+    """Divides the last dims, `normalized_shape`, by their root mean square, and scales by the weight."""
+
     @checked
     def __init__(
         self,
@@ -59,6 +63,8 @@ class RMSNorm(Layer):
 
 
 class GroupNorm(Layer):
+    """Standardizes each of `num_groups` groups of channels; with `affine`, then scales and shifts them."""
+
     @checked
     def __init__(
         self,
@@ -111,6 +117,8 @@ class _ChannelNorm(Layer):
 
 
 class _BatchNorm(_ChannelNorm):
+    """Standardizes each of `num_features` channels by its running statistics, or else by the batch's."""
+
     _ranks: ClassVar[tuple[int, int]]
 
     def forward(self, input: Operand) -> Tensor:
@@ -119,6 +127,8 @@ class _BatchNorm(_ChannelNorm):
 
 
 class _InstanceNorm(_ChannelNorm):
+    """Standardizes each of `num_features` channels of each sample, or by running statistics."""
+
     _spatial: ClassVar[int]
 
     @checked

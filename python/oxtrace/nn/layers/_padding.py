@@ -11,6 +11,8 @@ from oxtrace.nn._module import Module
 
 
 class _Pad(Module):
+    """Pads {0._spatial}-d data by `padding`, one amount or `F.pad`'s pairs, in its mode "{0._mode}"."""
+
     _spatial: ClassVar[int]
     _mode: ClassVar[str] = "constant"
     value: float | None = 0.0
@@ -24,6 +26,8 @@ class _Pad(Module):
 
 
 class _ConstantPad(_Pad):
+    """Pads {0._spatial}-d data with `value`. `padding` is one amount, or pairs from the last dim."""
+
     @checked
     def __init__(self, padding: Sizes, value: float | None) -> None:
         super().__init__(padding)

@@ -43,6 +43,11 @@ class _Gated(Layer):
 
 
 class _Network(_Gated):
+    """`num_layers` stacked {0.__name__} layers over a sequence. A call gives all outputs and the last state.
+
+    Sequences are `[length, batch, features]` unless `batch_first`. Packed ones and `proj_size` raise.
+    """
+
     @checked
     def __init__(
         self,
@@ -102,6 +107,8 @@ class RNN(_Network):
 
 
 class _Cell(_Gated):
+    """One step of a recurrent layer: from `input_size` features and a state of `hidden_size` to the next."""
+
     @checked
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None

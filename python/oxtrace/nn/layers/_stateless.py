@@ -21,6 +21,7 @@ class Function(Module):
         super().__init_subclass__(**kwargs)
         if function is not None:
             cls._function = staticmethod(function)
+            cls.__doc__ = cls.__doc__ or f"`F.{function.__name__}` as a layer. {function.__doc__ or ''}"
 
     def _keep(self, **keywords: Any) -> None:
         self.__dict__.update(keywords, _keywords=tuple(keywords))
@@ -32,6 +33,8 @@ class Function(Module):
 
 
 class Identity(Module):
+    """Returns its input. The constructor takes any arguments, and ignores them."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
 
@@ -40,6 +43,8 @@ class Identity(Module):
 
 
 class Flatten(Module):
+    """Merges the dims from `start_dim` to `end_dim` into one."""
+
     @checked
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = start_dim, end_dim
@@ -49,6 +54,8 @@ class Flatten(Module):
 
 
 class Unflatten(Module):
+    """Splits `dim` into dims of the sizes `unflattened_size`."""
+
     @checked
     def __init__(self, dim: int, unflattened_size: Sizes) -> None:
         self.dim, self.unflattened_size = dim, unflattened_size
@@ -58,6 +65,8 @@ class Unflatten(Module):
 
 
 class CosineSimilarity(Module):
+    """The cosine of the angle between two inputs along `dim`. A norm counts as at least `eps`."""
+
     def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
         self.dim, self.eps = dim, eps
 
@@ -66,6 +75,8 @@ class CosineSimilarity(Module):
 
 
 class PairwiseDistance(Module):
+    """The `p`-norm of `x1 - x2 + eps` over the last dim, which `keepdim` keeps."""
+
     def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
         self.norm, self.eps, self.keepdim = p, eps, keepdim
 
@@ -92,11 +103,15 @@ class Upsample(Function, function=F.interpolate):
 
 
 class UpsamplingNearest2d(Upsample):
+    """Resizes images to `size`, or by `scale_factor`, taking the nearest element."""
+
     def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
         super().__init__(size, scale_factor)
 
 
 class UpsamplingBilinear2d(Upsample):
+    """Resizes images to `size`, or by `scale_factor`, bilinearly and with the corners aligned."""
+
     def __init__(self, size: Any = None, scale_factor: Any = None) -> None:
         super().__init__(size, scale_factor, "bilinear", True)
 

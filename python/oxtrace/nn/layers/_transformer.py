@@ -73,6 +73,8 @@ class _Layer(Module):
 
 
 class TransformerEncoderLayer(_Layer):
+    """Self-attention with `nhead` heads, then a feed-forward block, each with a residual and a norm."""
+
     _attentions = ("self_attn",)
 
     def forward(
@@ -83,6 +85,8 @@ class TransformerEncoderLayer(_Layer):
 
 
 class TransformerDecoderLayer(_Layer):
+    """Self-attention, attention to `memory` and a feed-forward block, each with a residual and a norm."""
+
     _attentions = ("self_attn", "multihead_attn")
 
     def _mha_block(
@@ -151,6 +155,8 @@ def _skips_padding(layer: Any) -> bool:
 
 
 class TransformerEncoder(_Stack):
+    """`num_layers` copies of `encoder_layer` in a row, and then `norm`, if there is one."""
+
     @checked
     def __init__(
         self,
@@ -178,6 +184,8 @@ class TransformerEncoder(_Stack):
 
 
 class TransformerDecoder(_Stack):
+    """`num_layers` copies of `decoder_layer` in a row, and then `norm`, if there is one."""
+
     @checked
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         self._stack(decoder_layer, num_layers, norm)
@@ -214,6 +222,8 @@ def _subsequent_mask(sz: Size, dtype: Any) -> Any:
 
 
 class Transformer(Module):
+    """An encoder of `src`, and a decoder of `tgt` that attends to it, both of the width `d_model`."""
+
     @checked
     def __init__(
         self,

@@ -34,6 +34,7 @@ def normalized(module: Module, name: str, dim: int | None, parts: Callable[[Any]
 
 
 def weight_norm(module: AnyModule, name: str = "weight", dim: int | None = 0) -> AnyModule:
+    """Splits the parameter `name` into `name_g`, a length for each slice along `dim`, and `name_v`."""
     keys = f"{name}_g", f"{name}_v"
     parts = normalized(module, name, dim, lambda module: [getattr(module, key) for key in keys])
     for key, part in zip(keys, parts, strict=True):

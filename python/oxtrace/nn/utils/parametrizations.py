@@ -7,6 +7,7 @@ from oxtrace.nn.utils._weight_norm import AnyModule, normalized
 
 
 def weight_norm(module: AnyModule, name: str = "weight", dim: int | None = 0) -> AnyModule:
+    """As `nn.utils.weight_norm`, under the keys `parametrizations.<name>.original0` and `original1`."""
     parts = normalized(module, name, dim, lambda module: module.parametrizations[name].values())
     if "parametrizations" not in module._modules:
         module.parametrizations = ModuleDict()
