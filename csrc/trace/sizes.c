@@ -1,5 +1,6 @@
 // Turns symbolic sizes into the nodes that compute them at run time.
 #include "trace/assumptions.h"
+#include "trace/guard.h"
 
 static bool has_source(ox_graph *g, ox_sym sym) {
     ox_id source = ox_sym_info(&g->syms, sym)->source;
@@ -142,8 +143,11 @@ static ox_operand compute(ox_graph *g, ox_sym sym, bool as_vector) {
     }
     if (g->opset >= 12) // before it, Min and Max take no integers
         return binary(g, expr->kind == OX_SYM_MIN ? OX_OP_Min : OX_OP_Max, a, b);
-    ox_operand a_wins = binary(g, expr->kind == OX_SYM_MIN ? OX_OP_Less : OX_OP_Greater, a, b);
-    return ox_arg(OX_EMIT(g, Where, a_wins, a, b));
+    ox_id a_wins = expr->kind == OX_SYM_MIN ? ox_integer_less(g, a, b) : ox_integer_less(g, b, a);
+    if (g->opset >= 9) // the first with Where
+        return ox_arg(OX_EMIT(g, Where, ox_arg(a_wins), a, b));
+    ox_operand lead = binary(g, OX_OP_Mul, binary(g, OX_OP_Sub, a, b), ox_arg(ox_cast(g, a_wins, OX_INT64)));
+    return binary(g, OX_OP_Add, b, lead);
 }
 
 bool ox_sym_is_in_view(ox_graph *g, ox_sym sym) {

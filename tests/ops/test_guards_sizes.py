@@ -196,3 +196,12 @@ def test_a_guarded_branch_may_give_any_dtype(opset, dtype):
         oxtrace.cond(g.input("p", bool, []), *branches)
         g.output("y", op.Neg(x))
     assert "If" in op_types(g)
+
+
+@pytest.mark.parametrize("opset", [7, 9])
+def test_an_old_opset_computes_the_smaller_and_the_larger_of_sizes(opset):
+    with oxtrace.trace(opset=opset) as g:
+        (n,) = g.input("x", np.float32, ["n"]).shape
+        g.output("y", op.Identity(10 * oxtrace.sym_min(n, 3) + oxtrace.sym_max(n, 3)))
+    gives(g, {"x": np.ones(2, np.float32)}, 23)
+    gives(g, {"x": np.ones(5, np.float32)}, 35)
