@@ -20,6 +20,8 @@ LINK := -shared -lprotobuf-c -lm $(if $(filter Darwin,$(shell uname)),-undefined
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 DEBUG_FLAGS := -O1 -g -fno-omit-frame-pointer -DOX_DEBUG $(SANITIZERS)
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
+# Each worker holds torch, and some tests take a few GB.
+IN_PARALLEL ?= --numprocesses auto --maxprocesses 2 --dist loadfile
 FUZZ_SECONDS ?= 1200
 NEWEST_VERSION := 3.15
 NEWEST := build/python-$(NEWEST_VERSION)
@@ -41,7 +43,7 @@ build: $(VENV)/.has-base
 
 test: build $(VENV)/.has-test
 	@tools/system-package graphviz
-	$(PY) -m pytest -q -m "not models" $(TESTS)
+	$(PY) -m pytest -q $(IN_PARALLEL) -m "not models" $(TESTS)
 
 test-models: build $(VENV)/.has-test
 	$(PY) -m pytest -q -m models $(TESTS)
@@ -56,13 +58,13 @@ test-sanitized: build $(VENV)/.has-test
 	PYTHONPATH=$(CURDIR)/$(OBJECTS)/debug PYTHONMALLOC=malloc UBSAN_OPTIONS=print_stacktrace=1 \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=8:alloc_dealloc_mismatch=0 \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-		$(PY) -m pytest -q --capture=sys -m "not models and not unsanitized" $(TESTS)
+		$(PY) -m pytest -q $(IN_PARALLEL) --capture=sys -m "not models and not unsanitized" $(TESTS)
 
 # For another Python, for which torch would be a download of several GB:
 #     make test-without-torch PYTHON=python3.14 VENV=.venv-3.14
 test-without-torch: build $(VENV)/.has-test-core
 	@tools/system-package graphviz
-	$(PY) -m pytest -q -m "not models" --without-torch $(TESTS)
+	$(PY) -m pytest -q $(IN_PARALLEL) -m "not models" --without-torch $(TESTS)
 
 # onnxruntime has no build for the newest Python yet, so the tests ask the one in the usual environment.
 test-newest-python: $(NEWEST)/bin/python $(VENV)/.has-test
