@@ -62,7 +62,7 @@ def test_looking_inside_torchs_python_without_its_help(monkeypatch):
 
 def test_this_torch_has_every_hook():
     values = [x for value in vars(_private).values() for x in (value if type(value) is tuple else [value])]
-    hooks = [x.hook if isinstance(x, _private.Place) else x for x in values]
+    hooks = [x.hook if isinstance(x, _private.HookSite) else x for x in values]
     assert [x._name for x in hooks if isinstance(x, _private._Missing)] == []
     assert len(_private.ANSWERS) == 6
 

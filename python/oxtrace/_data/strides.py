@@ -17,7 +17,7 @@ _NOTHING = np.zeros(1, np.uint8)
 
 
 class View(NamedTuple):
-    """In elements."""
+    """An offset, a shape and strides, all counted in elements."""
 
     offset: int
     shape: tuple[int, ...]
@@ -76,7 +76,7 @@ class View(NamedTuple):
         return np.ndarray(self.shape, flat.dtype, flat.view(np.uint8), (self.offset - start) * size, strides)
 
     def through(self, function: Callable[[Array], Array]) -> View:
-        """What a function makes of it that gives a view of an array, and reads no element."""
+        """Applies a NumPy function that gives a view and reads no element, such as `lambda a: a[1:].T`."""
         result = function(memory_around(_NOTHING, 0, self.shape, self.strides))
         return View(
             self.offset + _core.address(result) - _core.address(_NOTHING), result.shape, result.strides
@@ -89,7 +89,7 @@ def dense(shape: tuple[int, ...]) -> View:
 
 
 def view_of(array: Array) -> View | None:
-    """From its first element. None if its strides are no whole elements."""
+    """The array's shape and strides in elements, at offset 0. None if a stride is no whole element."""
     if array.flags.c_contiguous:
         return dense(array.shape)
     if any(stride % array.itemsize for stride in array.strides):

@@ -62,7 +62,9 @@ def summary(graph: BaseGraph, depth: int | None) -> Summary:
     table: list[tuple[str, ...]] = [("scope", "output", "nodes", "parameters", "bytes")]
     for scope, row in sorted(rows.items(), key=lambda pair: pair[1].order):
         name = "  " * len(scope) + (scope[-1] if scope else printable(graph.name))
-        shapes = ", ".join(types[value] for value in row.results) + f" and {row.more} more" * (row.more > 0)
+        shapes = ", ".join(types[value] for value in row.results) + (
+            f" and {row.more} more" if row.more > 0 else ""
+        )
         table.append((name, shapes, *(f"{count:,}" for count in row.counts)))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, tuple("-" * width for width in widths))

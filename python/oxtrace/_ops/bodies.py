@@ -22,7 +22,7 @@ _nested_retraces = ContextVar("oxtrace.nested_retraces", default=0)
 
 
 def again(trace: Callable[..., T], *arguments: Any) -> T:
-    """Each body that is traced again doubles the work for all those inside it."""
+    """Traces a body a second time. Nesting is limited, since each level doubles the work inside it."""
     if _nested_retraces.get() == _MOST_NESTED_RETRACES:
         raise TraceError(
             f"more than {_MOST_NESTED_RETRACES} bodies inside one another have to be traced again; give them "

@@ -46,7 +46,9 @@ def einsum_view(equation: Any, x: Any) -> Any:
     term, output = parts[1], parts[2]
     if output is None:
         letters = term.replace("...", "")
-        output = "..." * ("..." in term) + "".join(sorted(c for c in letters if letters.count(c) == 1))
+        output = ("..." if "..." in term else "") + "".join(
+            sorted(c for c in letters if letters.count(c) == 1)
+        )
     # Each axis of an ellipsis gets a character that is no letter of an equation.
     dots = "".join(chr(256 + i) for i in range(len(x.shape) - len(term) + 3)) * ("..." in term)
     have, wanted = list(term.replace("...", dots)), list(output.replace("...", dots))

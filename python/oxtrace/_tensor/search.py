@@ -193,8 +193,12 @@ def unique(
             x = guarded(x, lambda: ~input.isnan(), "there is no NaN, for unique along a dim")
         values, _, inverse, counts = pure.Unique(x.flatten() if dim is None else x, axis=axis, _outputs=4)
     inverse = inverse.view(input.shape) if dim is None else inverse
-    results = (values.to(input.dtype), *[inverse] * bool(return_inverse), *[counts] * bool(return_counts))
-    return results if len(results) > 1 else results[0]
+    return _with_requested(values.to(input.dtype), (inverse, return_inverse), (counts, return_counts))
+
+
+def _with_requested(values: Tensor, *extras: tuple[Tensor, bool]) -> Any:
+    requested = [extra for extra, is_requested in extras if is_requested]
+    return (values, *requested) if requested else values
 
 
 @new
@@ -250,8 +254,7 @@ def unique_consecutive(input: Tensor, return_inverse: bool = False, return_count
     is_first = (x != x.roll(1, 0)) | (places == 0)
     values, inverse = x[is_first], is_first.cumsum(0) - 1
     counts = values.new_zeros(values.shape, dtype=np.int64).scatter_add(0, inverse, 1)
-    results = (values, *[inverse.view(input.shape)] * bool(return_inverse), *[counts] * bool(return_counts))
-    return results if len(results) > 1 else values
+    return _with_requested(values, (inverse.view(input.shape), return_inverse), (counts, return_counts))
 
 
 @new

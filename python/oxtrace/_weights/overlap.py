@@ -13,17 +13,17 @@ from oxtrace._errors import ShapeError, TraceError
 from oxtrace._weights.sources import Unfilled, Values
 from oxtrace._weights.storage import Storage, values_of
 
-Place: TypeAlias = tuple[Storage, View]
+StorageView: TypeAlias = tuple[Storage, View]
 
 
-def _groups(places: list[Place]) -> Iterator[dict[Place, View]]:
-    """Those that reach into each other's span, with their views of the memory that they span together."""
+def _groups(places: list[StorageView]) -> Iterator[dict[StorageView, View]]:
+    """Groups the views whose spans overlap, each with its offset from the start of its group's memory."""
     spaces = collections.defaultdict(list)
     for storage, view in places:
         space, located = storage.located(view)
         spaces[space].append((located, (storage, view)))
     for members in spaces.values():
-        group: dict[Place, View] = {}
+        group: dict[StorageView, View] = {}
         start = stop = 0
         spans = [(view.span, view, place) for view, place in members if view.size] if members[1:] else []
         for span, view, place in sorted(spans, key=lambda member: member[0].start):
@@ -35,7 +35,7 @@ def _groups(places: list[Place]) -> Iterator[dict[Place, View]]:
 
 
 def load_overlapping(
-    state: Mapping[str, Any], loaded: Mapping[str, Place], weights: Mapping[str, Place]
+    state: Mapping[str, Any], loaded: Mapping[str, StorageView], weights: Mapping[str, StorageView]
 ) -> dict[str, Values]:
     """The values of the weights that overlap something that is loaded. As in torch, the last key wins."""
     result = {}

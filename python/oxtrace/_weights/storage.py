@@ -93,7 +93,7 @@ class Storage:
     # ---- the memory
 
     def located(self, view: View) -> tuple[object, View]:
-        """The view in a space that it has in common with all that may share its memory."""
+        """A key for its address space, and the view in that. Only views with equal keys can overlap."""
         address = None
         if self._released and (owner := self._released[0]()) is not None:
             address = _core.address(owner) + self._released[1]
@@ -116,7 +116,7 @@ class Storage:
         self._released = None
 
     def _take_over(self, view: View) -> None:
-        """Leaves foreign memory, of which all but `view` is kept. Raises if anyone else still has it."""
+        """Moves from the user's memory to a copy, before `view` is cleared. Raises if that is still held."""
         self._before_write()
         assert self._memory is not None
         kept = np.empty(self.size, self.dtype) if self.is_whole(view) else _core.copy_array(self._flat())
@@ -150,7 +150,7 @@ class Storage:
             self._put(view, patch.array(name) if patch else None)
 
     def follow_array(self, is_filled: bool) -> None:
-        """The array whose memory it is was filled, or given random values."""
+        """Notes that the user's array, whose memory this is, was filled, or else given random values."""
         if not is_filled:
             self._forget(dense((self.size,)))
         elif self._memory or self._released:
@@ -183,7 +183,7 @@ class Storage:
             raise TraceError(f"the parameter '{name}' has lost its values: {error}") from None
 
     def values(self, view: View) -> Values:
-        """The present values, for good. Where there are none yet, they are the first that arrive."""
+        """Values that no later write changes. Where there are none yet, they are the first that arrive."""
         values: Values
         if not self.is_filled(view):
             values = Unfilled(view.shape, self.dtype)
@@ -228,7 +228,7 @@ class Storage:
         self._readers += waiting
 
     def hand_over(self, view: View, other: Storage, other_view: View) -> None:
-        """Those who wait for the values of a view get the other's."""
+        """After `p.data = other`, graphs traced while the view was unfilled get the other's values."""
         if other_view.shape != view.shape or not self._readers or not other.is_filled(other_view):
             return
         for reference, awaited in self._readers:
@@ -351,7 +351,7 @@ def storage_of(data: Any) -> tuple[Storage, View]:
 
 
 def plain_array(data: Any) -> Array | None:
-    """That of a NumPy array or a torch tensor, which is read faster without a storage."""
+    """The array behind a NumPy array or a torch tensor, else None. It reads faster than a Storage."""
     if type(data) is not np.ndarray and (not is_torch_tensor(data) or data.is_meta):
         return None
     _numeric_dtype(array := as_array(data))

@@ -104,7 +104,8 @@ class Module(Members):
         result = self.forward(*args, **kwargs)
         for hook in hooks:
             if not hook.runs_before:
-                changed = hook.function(self, args, *[kwargs] * hook.with_kwargs, result)
+                given = (args, kwargs) if hook.with_kwargs else (args,)
+                changed = hook.function(self, *given, result)
                 result = result if changed is None else changed
         return result
 

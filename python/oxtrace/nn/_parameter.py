@@ -135,7 +135,8 @@ class Parameter(TensorLike):
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.dtype}{list(self.shape)}{', unfilled' * self._is_unfilled})"
+        state = ", unfilled" if self._is_unfilled else ""
+        return f"{type(self).__name__}({self.dtype}{list(self.shape)}{state})"
 
     # ---- reading the values
 

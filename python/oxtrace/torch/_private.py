@@ -306,10 +306,10 @@ def _check_exported_size(declared: Any, size: Any, ranges: Any, known: dict[Any,
 def export_checks() -> list[tuple[Any, str, Callable[..., Any]]]:
     """Importing torch.export takes seconds, and no module comes from it until that is done."""
     is_loaded = "torch._export.utils" in sys.modules
-    return Place("torch._export.utils._check_symint").gets(_check_exported_size) if is_loaded else []
+    return HookSite("torch._export.utils._check_symint").gets(_check_exported_size) if is_loaded else []
 
 
-class Place:
+class HookSite:
     """Where a hook is replaced. If it is missing, the public functions that lead to it raise instead."""
 
     def __init__(self, name: str, *entrances: str, needs: Any = True) -> None:
@@ -323,27 +323,27 @@ class Place:
 
 # What torch's own code gets in place of these while it is traced, so that it keeps to its general paths.
 ANSWERS = [
-    *Place("torch.compiler.is_compiling").gets(lambda: True),
-    *Place("torch.compiler.is_exporting").gets(lambda: True),
-    *Place("torch.backends.mha.get_fastpath_enabled").gets(lambda: False),
+    *HookSite("torch.compiler.is_compiling").gets(lambda: True),
+    *HookSite("torch.compiler.is_exporting").gets(lambda: True),
+    *HookSite("torch.backends.mha.get_fastpath_enabled").gets(lambda: False),
     # These need a packed batch's size as a number, and the lowering makes the same checks.
-    *Place("torch.nn.RNNBase.check_forward_args").gets(lambda *args: None),
-    *Place("torch.nn.LSTM.check_forward_args").gets(lambda *args: None),
-    *Place("torch.nn.modules.transformer._detect_is_causal_mask").gets(_says_what_it_was_told),
+    *HookSite("torch.nn.RNNBase.check_forward_args").gets(lambda *args: None),
+    *HookSite("torch.nn.LSTM.check_forward_args").gets(lambda *args: None),
+    *HookSite("torch.nn.modules.transformer._detect_is_causal_mask").gets(_says_what_it_was_told),
 ]
 # What each function that `torch.vmap` makes calls.
-VMAP = Place("torch._functorch.vmap.vmap_impl", "torch.vmap", needs=_is_wrapped)
+VMAP = HookSite("torch._functorch.vmap.vmap_impl", "torch.vmap", needs=_is_wrapped)
 # Every transform of torch.func that takes gradients starts with one of these.
-REVERSE_MODE = Place(
+REVERSE_MODE = HookSite(
     "torch._functorch.eager_transforms.grad_increment_nesting",
     *(f"torch.func.{name}" for name in ("grad", "grad_and_value", "vjp", "jacrev")),
 )
-FORWARD_MODE = Place(
+FORWARD_MODE = HookSite(
     "torch._functorch.eager_transforms.jvp_increment_nesting",
     *(f"torch.func.{name}" for name in ("jvp", "jacfwd", "linearize")),
 )
-SCRIPT_CALL = Place("torch.jit.ScriptFunction.__call__")
-COND, WHILE_LOOP = Place("torch.cond"), Place("torch.while_loop")
+SCRIPT_CALL = HookSite("torch.jit.ScriptFunction.__call__")
+COND, WHILE_LOOP = HookSite("torch.cond"), HookSite("torch.while_loop")
 # Before 2.14, an int64 `arange` cuts off the fractions of its bounds before it counts its elements.
 ARANGE_TRUNCATES = torch.__version__ < (2, 14)  # type: ignore[operator]
 optimized_script: Any = _hook("torch.jit._fuser.optimized_execution")

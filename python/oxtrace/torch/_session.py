@@ -30,7 +30,7 @@ from oxtrace.torch.proxies.traced import Traced
 from oxtrace.torch.tracing.builtins import shadow_for
 from oxtrace.torch.tracing.draws import Seeded
 from oxtrace.torch.tracing.journal import Journal
-from oxtrace.torch.tracing.paths import Names, modules_of
+from oxtrace.torch.tracing.paths import TorchNames, modules_of
 from oxtrace.torch.tracing.suspicion import sizes_to_try
 from oxtrace.torch.tracing.symbolic_pass import Run
 
@@ -66,7 +66,7 @@ def _origin(error: BaseException) -> tuple[Any, int] | None:
 class Session:
     def __init__(self, wrapped: Wrapped, graph: Graph, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.wrapped, self.function, self.graph = wrapped, wrapped.function, graph
-        self.names = Names(graph)
+        self.names = TorchNames(graph)
         self.lowerings = registry.registered | wrapped.replacements
         self.aten_stems = registry.aten_stems(self.lowerings)
         self.checker = Checker(wrapped.report) if wrapped.report is not None else None

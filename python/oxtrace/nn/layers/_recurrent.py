@@ -32,7 +32,7 @@ class _Gated(Layer):
     ) -> None:
         at_least("hidden_size", hidden, 1)
         rows = self._gates * hidden
-        shapes = [(rows, inputs), (rows, hidden), *[(rows,), (rows,)] * bool(bias)]
+        shapes = [(rows, inputs), (rows, hidden)] + ([(rows,), (rows,)] if bias else [])
         for name, shape in zip(_WEIGHTS, shapes, strict=False):
             self._weight(name + suffix, shape, device, dtype)
             vars(self).setdefault("_keys", []).append(name + suffix)

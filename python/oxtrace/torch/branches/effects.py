@@ -42,7 +42,7 @@ class _Entry(NamedTuple):
             refill(holder, now + value[len(before) :] if is_same(before, value[: len(before)]) else value)
 
     def revert(self, value: Any) -> None:
-        """Unless someone has changed it since."""
+        """Puts the old value back in place of `value`, but keeps what someone else has changed since."""
         holder, now = self.change.holder, contents(self.change.holder)
         before: Any = self.change.before
         if isinstance(now, dict):

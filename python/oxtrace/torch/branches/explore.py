@@ -14,9 +14,9 @@ import oxtrace
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
-from oxtrace.torch.branches import guards
+from oxtrace.torch.branches import failure_guards
 from oxtrace.torch.branches.equivalence import Outcome
-from oxtrace.torch.branches.guards import Failure
+from oxtrace.torch.branches.failure_guards import Failure
 from oxtrace.torch.proxies.path import Answer, Path, Place, Question
 from oxtrace.torch.proxies.sym_node import holds
 from oxtrace.torch.tracing.draws import Seeded
@@ -37,7 +37,7 @@ class _TakeBack(BaseException):
 
 
 class _StartAgain(BaseException):
-    """A question has turned out to be an assertion in a body, whose guard has to be in that body."""
+    """Restarts tracing: a branch in a body has turned out to be an assertion, to be guarded in that body."""
 
 
 class _Retry(BaseException):
@@ -152,8 +152,8 @@ class Explorer:
         outcomes, failures = self._outcomes(given)
         if not self._session.graph.guards:
             failures = []
-        failures = guards.simplified(failures, [outcome.run.path for outcome in outcomes])
-        checked = guards.computed_places(failures)
+        failures = failure_guards.simplified(failures, [outcome.run.path for outcome in outcomes])
+        checked = failure_guards.computed_places(failures)
         for candidate in outcomes:
             if all(candidate.covers(other, checked) for other in outcomes):
                 return _Choice(outcomes, failures, candidate)
@@ -167,7 +167,7 @@ class Explorer:
         except _StartAgain:
             return self.outcome(given)
         if chosen is None:
-            question = _deciding_question(outcomes, guards.computed_places(failures))
+            question = _deciding_question(outcomes, failure_guards.computed_places(failures))
             is_deepest = len(given) == _DEEPEST_IF
             if question.claim is None or is_deepest or any(x.written_tensors for x in outcomes):
                 raise question.error("its sides compute different things")
@@ -180,7 +180,7 @@ class Explorer:
             if isinstance(chosen, Exception):
                 raise chosen
         for failure in failures:
-            guards.guard_against(failure, chosen.run.path)
+            failure_guards.guard_against(failure, chosen.run.path)
         return chosen._replace(others=others)
 
     def _only_side(self, given: Given, question: Question) -> Outcome:
@@ -188,7 +188,7 @@ class Explorer:
             outcome = self.outcome(given)
         except _OneSided:
             raise question.error("both sides raise") from None
-        guards.guard_against(((question, not given[-1][1]),), outcome.run.path)
+        failure_guards.guard_against(((question, not given[-1][1]),), outcome.run.path)
         return outcome
 
     def _branch(self, question: Question, given: Given) -> Outcome:
@@ -225,7 +225,7 @@ class Explorer:
 
 
 def _deciding_question(outcomes: Sequence[Outcome], checked: set[Place]) -> Question:
-    """Of the pass that the first does not cover and that is most like it, the last answer that differs."""
+    """The condition for the If: where the first pass parts from the nearest one that it does not cover."""
     first = {question.place: answer for question, answer in outcomes[0].run.path.answers}
     turns = [
         [question for question, answer in other.run.path.answers if first.get(question.place) is (not answer)]

@@ -71,7 +71,7 @@ class Comparison:
 
 
 @dataclasses.dataclass
-class _Call:
+class _ModuleCall:
     path: str
     inputs: Any
     outputs: Any
@@ -86,15 +86,15 @@ def _snapshot(tree: Any, keep: Callable[[Any], Any]) -> dict[Any, Any]:
     return {place: kept for place, leaf in parts.items() if (kept := keep(leaf)) is not None}
 
 
-def _calls(module: Any, run: Callable[[], Any], keep: Callable[[Any], Any]) -> list[_Call]:
-    calls: list[_Call] = []
+def _calls(module: Any, run: Callable[[], Any], keep: Callable[[Any], Any]) -> list[_ModuleCall]:
+    calls: list[_ModuleCall] = []
     running: list[Any] = []
 
     def enter(_: Any, args: Any) -> None:
         running.append(_snapshot(args, keep))
 
     def leave(path: str, _: Any, args: Any, result: Any) -> None:
-        calls.append(_Call(path, running.pop(), _snapshot(result, keep)))
+        calls.append(_ModuleCall(path, running.pop(), _snapshot(result, keep)))
 
     with contextlib.ExitStack() as hooks:
         for path, child in module.named_modules() if isinstance(module, nn.Module | torch.nn.Module) else ():
@@ -102,7 +102,7 @@ def _calls(module: Any, run: Callable[[], Any], keep: Callable[[Any], Any]) -> l
                 hooks.enter_context(child.register_forward_pre_hook(enter))
                 hooks.enter_context(child.register_forward_hook(functools.partial(leave, path)))
         result = run()
-    return [*calls, _Call("", {}, _snapshot(result, keep))]
+    return [*calls, _ModuleCall("", {}, _snapshot(result, keep))]
 
 
 @contextlib.contextmanager
@@ -126,7 +126,7 @@ def _is_data(value: Any) -> bool:
     return isinstance(value, np.ndarray | torch.Tensor)
 
 
-def _run_reference(reference: Any, examples: Any) -> list[_Call]:
+def _run_reference(reference: Any, examples: Any) -> list[_ModuleCall]:
     def copied(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             return as_torch(value)
@@ -140,7 +140,7 @@ def _run_reference(reference: Any, examples: Any) -> list[_Call]:
         return _calls(reference, lambda: reference(*args, **kwargs), keep)
 
 
-def _run_port(port: Any, examples: Any, opset: int) -> list[_Call]:
+def _run_port(port: Any, examples: Any, opset: int) -> list[_ModuleCall]:
     feeds: dict[str, Any] = {}
     kept: list[Tensor] = []
 

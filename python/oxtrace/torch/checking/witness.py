@@ -141,7 +141,7 @@ class Witness:
         return not keys and not wrong
 
     def _descend(self, answers: list[Answer], variables: list[dict[Any, None]]) -> bool:
-        """Moves one variable at a time."""
+        """A local search for numbers that give all the answers, which changes one variable at a time."""
         chance = random.Random(0)
         for step in range(_MOST_STEPS + len(answers)):
             wrong = [index for index, answer in enumerate(answers) if not self._gives(answer)]
@@ -165,7 +165,7 @@ class Witness:
         return False
 
     def _moves(self, key: Any, wrong: Answer, affected: list[Answer]) -> list[tuple[Any, Any, Any]]:
-        """Each is a cost, the variable and its value. It stops at a value that harms no other answer."""
+        """Values of one variable that fix the wrong answer, as (change in wrong answers, variable, value)."""
         start, moves = self._values[key], []
         before = sum(not self._gives(answer) for answer in affected)
         for value in self._candidates(key, wrong):

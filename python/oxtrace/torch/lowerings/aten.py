@@ -126,9 +126,11 @@ def _attempts(run: Run, op: Any, args: Any, kwargs: Any) -> list[Callable[..., A
     leads_on = stem(plan.name) in run.session.aten_stems
     if _private.schema(op).is_mutable:
         is_ours = plan.is_in_place and (not leads_on or plan.name == "copy_")
-        return [try_own] * is_ours + [_write_results] * (op is not aten.copy_.default) + [_decompose]
+        others = [_decompose] if op is aten.copy_.default else [_write_results, _decompose]
+        return [try_own, *others] if is_ours else others
     ours = _in_parts if complex_numbers.involves_complex((args, kwargs)) else try_own
-    return [_decompose] * (leads_on and _private.is_composite(op)) + [ours, torchlib, _decompose]
+    usual = [ours, torchlib, _decompose]
+    return [_decompose, *usual] if leads_on and _private.is_composite(op) else usual
 
 
 def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -165,7 +165,7 @@ def _without_cropping(run: Run, x: Traced, pad: Any, **keywords: Any) -> tuple[A
 
 
 def _refuse_ambiguous(run: Run, sizes: Any) -> None:
-    """Ends a pass for an empty input where torch would, which is early in most models."""
+    """Raises as torch does for `x.view(0, -1)`, which ends the pass for an empty input early."""
     sizes = sizes[0] if isinstance(sizes[0], tuple | list) else sizes
     dims = [size.node.value for size in sizes if isinstance(size, Size)]
     if any(type(size) is int and size == -1 for size in sizes) and any(

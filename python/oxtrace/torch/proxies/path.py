@@ -49,7 +49,7 @@ def current_pass() -> Run | Replay:
 
 @contextlib.contextmanager
 def as_current(run: Run | Replay | None) -> Iterator[None]:
-    """With None, what runs meanwhile is not wrapped code."""
+    """Makes this the pass that torch's calls go to. With None, what runs meanwhile is not wrapped code."""
     token, listing = current.set(run), made_errors.set(getattr(run, "refusals", None))
     try:
         yield
@@ -116,7 +116,7 @@ class Question(NamedTuple):
     is_in_body: bool = False  # of torch.cond or torch.while_loop
 
     def condition(self, holds: bool) -> Any:
-        """That it has this answer, as `guard` takes it."""
+        """For `guard`: a comparison or a bool tensor that is true if the answer is `holds`."""
         if self.claim is None:
             truth = self.elements.reshape(()).bool()
             return truth if holds else ~truth
@@ -168,7 +168,7 @@ class Path:
         self.checks: Counter[Any] = Counter()  # what has recorded a guard on the spot
 
     def ask(self, claim: Claim | None, **details: Any) -> bool | Question:
-        """A plain bool if the answer is settled already: torch's arguments accept no other."""
+        """The question that the user's code is asking, or a bool if the script or the facts settle it."""
         frame = frame_outside(OURS)
         site = (frame.f_code, _expression_at(frame))
         self.asked[site] += 1
@@ -183,7 +183,7 @@ class Path:
         return self.last_question
 
     def decide(self, question: Question, required: bool | None = None) -> bool:
-        """`required` is the answer without which the code fails."""
+        """Chooses an answer for this pass. `required` is the one without which the code fails, if any."""
         claim = question.claim
         if claim is None:
             known = next((answer for asked, answer in self.answers if asked is question), None)

@@ -40,7 +40,7 @@ class Draws:
         return generator is not None or position in self._seeded
 
     def note(self, position: int, generator: Any) -> None:
-        """Call it before the draw."""
+        """Remembers the generator's state just before the draw at this position in the log."""
         if position in self._states:
             return
         state = _state(generator)

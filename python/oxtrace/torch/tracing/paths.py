@@ -48,7 +48,7 @@ def modules_of(function: Any) -> list[torch.nn.Module]:
     return sorted(modules, key=lambda module: -sum(1 for _ in module.modules())) if modules[1:] else modules
 
 
-class Names:
+class TorchNames:
     """torch's side of the graph's names, which oxtrace.nn keeps."""
 
     def __init__(self, graph: Graph) -> None:

@@ -49,7 +49,7 @@ class ModuleView:
 
 
 class Port(NamedTuple):
-    """What the record of a port's call has for its function."""
+    """Stands in the record of a call for oxtrace code that ran in place of `replaced`."""
 
     replaced: Any
 

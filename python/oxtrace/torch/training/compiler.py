@@ -11,8 +11,8 @@ import onnx_ir as ir
 from oxtrace._errors import TraceError
 from oxtrace.torch.training.dtypes import COMPUTED, HELD, held
 from oxtrace.torch.training.gradients import Caller, callers
-from oxtrace.torch.training.program import ABSENT, UNUSED, Body, Program, Step
-from oxtrace.torch.training.table import KERNELS, op_of, signature_of, to_number_if_literal
+from oxtrace.torch.training.kernel_table import KERNELS, op_of, signature_of, to_number_if_literal
+from oxtrace.torch.training.program import ABSENT, UNUSED, Body, Instruction, Program
 
 _signature_of = functools.cache(signature_of)
 
@@ -101,7 +101,7 @@ class _Compiler:
                 return None
         return list(attribute.value) if isinstance(attribute.value, tuple) else attribute.value
 
-    def _step(self, node: ir.Node, caller: Caller | None) -> Step:
+    def _step(self, node: ir.Node, caller: Caller | None) -> Instruction:
         signature = _signature_of(KERNELS[op_of(node)].function)
         inputs, conversions = list(map(self._read, _trimmed(list(node.inputs)))), []
         for position, (slot, (_, convert)) in enumerate(zip(inputs, signature.inputs, strict=False)):
@@ -115,7 +115,7 @@ class _Compiler:
         keywords |= {name: fact for name, fact in facts.items() if name in signature.keywords}
         takes_frame = "frame" in signature.keywords
         name = node.name or node.outputs[0].name or ""
-        return Step(op_of(node), name, inputs, outputs, keywords, conversions, takes_frame, caller, [])
+        return Instruction(op_of(node), name, inputs, outputs, keywords, conversions, takes_frame, caller, [])
 
     def body(self, graph: ir.Graph) -> Body:
         inputs = list(map(self._define, graph.inputs))
@@ -123,7 +123,7 @@ class _Compiler:
             if value.const_value is not None:
                 self._define(value, held(value.const_value.numpy()))
         steps, caller_of = [], callers(graph)
-        last_reader: dict[int, Step] = {}
+        last_reader: dict[int, Instruction] = {}
         for node in graph:
             reads = self._reads[graph] = []
             steps.append(step := self._step(node, caller_of.get(node)))

@@ -15,7 +15,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from oxtrace.torch.training.table import KERNELS, op_of
+from oxtrace.torch.training.kernel_table import KERNELS, op_of
 
 Caller = Callable[[Callable[..., Tensor], list[Any], dict[str, Any]], Tensor]
 # Their gradients do not depend on their inputs' values.

@@ -18,8 +18,8 @@ from oxtrace.torch import _private
 from oxtrace.torch.training import weights
 from oxtrace.torch.training.compiler import compiled
 from oxtrace.torch.training.dtypes import HELD, held, is_sub_byte
+from oxtrace.torch.training.kernel_table import OPSET
 from oxtrace.torch.training.program import Frame
-from oxtrace.torch.training.table import OPSET
 
 
 class _Input(NamedTuple):

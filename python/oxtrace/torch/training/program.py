@@ -10,13 +10,13 @@ from torch import Tensor
 
 from oxtrace.torch.training.dtypes import narrowed
 from oxtrace.torch.training.gradients import Caller
-from oxtrace.torch.training.table import KERNELS
+from oxtrace.torch.training.kernel_table import KERNELS
 
 ABSENT = 0  # the slot of an input that is left out
 UNUSED = 1  # and of an output
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     op: str
     name: str
     inputs: list[int]
@@ -30,7 +30,7 @@ class Step(NamedTuple):
 
 class Body(NamedTuple):
     inputs: list[int]
-    steps: list[Step]
+    steps: list[Instruction]
     outputs: list[int]
     output_types: list[tuple[torch.dtype | None, list[int]]]  # for the results of a loop that never ran
 

@@ -5,6 +5,7 @@ from oxtrace.torch.training.kernels import (  # noqa: F401
     control,
     detection,
     elementwise,
+    generators,
     indexing,
     layers,
     layout,
@@ -13,6 +14,5 @@ from oxtrace.torch.training.kernels import (  # noqa: F401
     reductions,
     resampling,
     signal,
-    sources,
     windows,
 )

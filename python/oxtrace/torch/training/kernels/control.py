@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oxtrace.torch.training.kernel_table import Int, kernel
 from oxtrace.torch.training.program import Body, Frame
-from oxtrace.torch.training.table import Int, kernel
 
 
 def _stacked(rows: list[list[Tensor]], count: int, body: Body, frame: Frame) -> list[Tensor]:

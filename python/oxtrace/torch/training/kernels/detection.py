@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from oxtrace.torch.training.table import Float, Int, Ints, kernel
+from oxtrace.torch.training.kernel_table import Float, Int, Ints, kernel
 
 
 @kernel("NonMaxSuppression")

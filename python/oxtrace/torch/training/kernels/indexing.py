@@ -6,8 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from oxtrace.torch.training.kernel_table import Float, TensorOrNumber, kernel
 from oxtrace.torch.training.kernels.layout import along, from_front
-from oxtrace.torch.training.table import Float, TensorOrNumber, kernel
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}

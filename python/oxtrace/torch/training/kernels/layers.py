@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oxtrace.torch.training.dtypes import HELD, widened
+from oxtrace.torch.training.kernel_table import MICROSOFT, kernel
 from oxtrace.torch.training.kernels.layout import along, from_front
-from oxtrace.torch.training.table import MICROSOFT, kernel
 
 LossReduction = Literal["none", "sum", "mean"]
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oxtrace.torch.training.table import Int, Ints, TensorOrNumber, kernel
+from oxtrace.torch.training.kernel_table import Int, Ints, TensorOrNumber, kernel
 
 _FARTHEST = 2**61  # torch warns of bounds that are much larger
 _ENDLESS = (2**31 - 1, _FARTHEST)  # as an end, onnxruntime takes these so in either direction

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oxtrace.torch.training.dtypes import HELD, limits
+from oxtrace.torch.training.kernel_table import MICROSOFT, kernel
 from oxtrace.torch.training.kernels.layout import along
 from oxtrace.torch.training.kernels.windows import AutoPad, conv
-from oxtrace.torch.training.table import MICROSOFT, kernel
 
 _UINT8 = 2
 

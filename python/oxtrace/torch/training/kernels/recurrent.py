@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from oxtrace.torch.training.kernel_table import KERNELS, kernel
 from oxtrace.torch.training.kernels.indexing import reverse_sequence
-from oxtrace.torch.training.table import KERNELS, kernel
 
 Activation = Literal["Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"]
 Direction = Literal["forward", "reverse", "bidirectional"]
@@ -17,7 +17,7 @@ Function = Callable[[Tensor], Tensor]
 Cell = Callable[[Tensor, list[Tensor], int, list[Function]], list[Tensor]]
 
 
-class _Layer(NamedTuple):
+class _Recurrence(NamedTuple):
     x: Tensor
     w: Tensor
     r: Tensor
@@ -106,7 +106,7 @@ def rnn(
     layout: Literal[0, 1] = 0,
 ) -> list[Tensor]:
     names = list(activations or ["Tanh"] * 2)[: len(w)]
-    layer = _Layer(x, w, r, bias, lengths, [hidden], direction, layout, clip, names)
+    layer = _Recurrence(x, w, r, bias, lengths, [hidden], direction, layout, clip, names)
 
     def cell(projected: Tensor, states: list[Tensor], way: int, functions: list[Function]) -> list[Tensor]:
         return [functions[0](layer.clipped(projected + F.linear(states[0], r[way], layer.biases(way)[1])))]
@@ -132,7 +132,7 @@ def gru(
     linear_before_reset: int = 0,
 ) -> list[Tensor]:
     usual = ["Sigmoid", "Tanh"] * len(w)
-    layer = _Layer(x, w, r, bias, lengths, [hidden], direction, layout, clip, activations or usual)
+    layer = _Recurrence(x, w, r, bias, lengths, [hidden], direction, layout, clip, activations or usual)
 
     def cell(projected: Tensor, states: list[Tensor], way: int, functions: list[Function]) -> list[Tensor]:
         (h,), (gate, squash), size = states, functions, r.shape[2]
@@ -170,7 +170,9 @@ def lstm(
     layout: Literal[0, 1] = 0,
 ) -> list[Tensor]:
     usual = ["Sigmoid", "Tanh", "Tanh"] * len(w)
-    layer = _Layer(x, w, r, bias, lengths, [hidden, memory], direction, layout, clip, activations or usual)
+    layer = _Recurrence(
+        x, w, r, bias, lengths, [hidden, memory], direction, layout, clip, activations or usual
+    )
 
     def cell(projected: Tensor, states: list[Tensor], way: int, functions: list[Function]) -> list[Tensor]:
         (h, c), (gate, squash, emit) = states, functions

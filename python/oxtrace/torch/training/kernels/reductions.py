@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from oxtrace.torch.training.dtypes import widened
-from oxtrace.torch.training.table import Int, Ints, kernel
+from oxtrace.torch.training.kernel_table import Int, Ints, kernel
 
 Reduction = Callable[[Tensor, list[int]], Tensor]  # keeps the dims
 

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from oxtrace.torch.training.kernel_table import Ints, kernel
 from oxtrace.torch.training.kernels.layout import along, torch_pads
 from oxtrace.torch.training.kernels.reductions import extremes
-from oxtrace.torch.training.table import Ints, kernel
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Sizes = Sequence[int]

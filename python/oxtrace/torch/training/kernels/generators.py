@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from oxtrace.torch.training.dtypes import HELD
+from oxtrace.torch.training.kernel_table import Float, Ints, kernel
 from oxtrace.torch.training.program import Frame
-from oxtrace.torch.training.table import Float, Ints, kernel
 
 
 @kernel("ConstantOfShape", any_dtype=True)
