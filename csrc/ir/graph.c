@@ -41,7 +41,7 @@ void ox_graph_free(ox_graph *g) {
     }
     void *blocks[] = {g->values.items,      g->nodes.items,   g->operands.items, g->bodies.items,
                       g->data.items,        g->domains.items, g->memo,           g->shared,
-                      g->first_users.items, g->precedents};
+                      g->first_users.items, g->cached_calls};
     for (uint32_t i = 0; i < OX_COUNT(blocks); i++)
         ox_free(blocks[i]);
     ox_table *tables[] = {&g->strings,   &g->types,   &g->blobs,      &g->attr_sets, &g->constants,

@@ -112,7 +112,7 @@ struct ox_graph {
     struct ox_memo *memo;
     struct ox_shared *shared;
     ox_id_vec first_users;
-    struct ox_precedent *precedents;
+    struct ox_cached_call *cached_calls;
 };
 
 // A graph may not move. Free it also if `init` fails.

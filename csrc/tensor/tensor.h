@@ -209,7 +209,7 @@ ox_lowering ox_tensor_select, ox_tensor_narrow;
 // A Slice of one axis, with ONNX's meaning.
 ox_id ox_tensor_slice(ox_graph *g, ox_id value, ox_sym axis, ox_sym start, ox_sym stop, ox_sym step);
 
-// ---- precedent.c
+// ---- cache.c
 
 // Whether the function's nodes depend on nothing of its first argument but the type, which has this dtype.
 static inline bool ox_tensor_goes_by_type(const ox_tensor_function *function, ox_dtype dtype) {
@@ -232,7 +232,7 @@ typedef struct {
 void ox_tensor_key_start(ox_tensor_key *key, const ox_graph *g, ox_id input, const void *function);
 // `tag`, from 0 to 3, tells apart arguments that play different parts.
 void ox_tensor_key_add(ox_tensor_key *key, uint32_t tag, const ox_operand *argument);
-// No results if there is no precedent.
+// No results if the cache has no such call.
 ox_results ox_tensor_recall(ox_graph *g, const ox_tensor_key *key, ox_id input);
 void ox_tensor_remember(ox_graph *g, const ox_tensor_key *key, ox_id input, ox_results results);
 

@@ -3,9 +3,9 @@
 #include "base/hash.h"
 #include "tensor/tensor.h"
 
-enum { REMEMBER_AFTER_NODES = 32, PRECEDENT_BITS = 7 };
+enum { REMEMBER_AFTER_NODES = 32, CACHE_BITS = 7 };
 
-struct ox_precedent {
+struct ox_cached_call {
     ox_tensor_key key;
     ox_id first, result; // `first` is 0 unless it took two nodes
     const ox_type *type; // of the result, before any later declaration
@@ -46,8 +46,8 @@ void ox_tensor_key_add(ox_tensor_key *key, uint32_t tag, const ox_operand *argum
     key->kinds = key->kinds << KIND_BITS | tag << 2 | kind;
 }
 
-static struct ox_precedent *entry_for(const ox_graph *g, const ox_tensor_key *key) {
-    return &g->precedents[(key->hash + key->kinds) * OX_HASH_MULTIPLIER >> (64 - PRECEDENT_BITS)];
+static struct ox_cached_call *entry_for(const ox_graph *g, const ox_tensor_key *key) {
+    return &g->cached_calls[(key->hash + key->kinds) * OX_HASH_MULTIPLIER >> (64 - CACHE_BITS)];
 }
 
 ox_results ox_tensor_repeat_node(ox_graph *g, ox_id model, ox_id input) {
@@ -61,8 +61,8 @@ ox_results ox_tensor_repeat_node(ox_graph *g, ox_id model, ox_id input) {
 }
 
 ox_results ox_tensor_recall(ox_graph *g, const ox_tensor_key *key, ox_id input) {
-    const struct ox_precedent *entry =
-        g->precedents && key->count <= OX_COUNT(key->words) ? entry_for(g, key) : NULL;
+    const struct ox_cached_call *entry =
+        g->cached_calls && key->count <= OX_COUNT(key->words) ? entry_for(g, key) : NULL;
     bool matches = entry && entry->key.count == key->count && entry->key.kinds == key->kinds;
     for (uint32_t i = 0; matches && i < key->count; i++)
         matches = entry->key.words[i] == key->words[i];
@@ -90,10 +90,10 @@ void ox_tensor_remember(ox_graph *g, const ox_tensor_key *key, ox_id input, ox_r
     const ox_node *before = adds_axes ? ox_tensor_node_of(g, first) : NULL;
     if (first && !(before && before->input_count && ox_node_inputs(g, before)[0] == input))
         return;
-    if (!g->precedents)
-        g->precedents = ox_zeroed(&g->error, 1 << PRECEDENT_BITS, sizeof *g->precedents);
-    if (g->precedents)
-        *entry_for(g, key) = (struct ox_precedent){*key, first, ox_result(results, 0), result->type};
+    if (!g->cached_calls)
+        g->cached_calls = ox_zeroed(&g->error, 1 << CACHE_BITS, sizeof *g->cached_calls);
+    if (g->cached_calls)
+        *entry_for(g, key) = (struct ox_cached_call){*key, first, ox_result(results, 0), result->type};
 }
 
 ox_results ox_tensor_lower_or_repeat(ox_graph *g, const ox_tensor_function *function, const ox_operand *args,
