@@ -39,7 +39,7 @@ typedef struct {
 
 // A file keeps a weight's layout as its doc string, so that its state dict stays PyTorch's. The first is
 // empty.
-enum { OX_LAYOUT_COUNT = 5 };
+enum { OX_LAYOUT_TRANSPOSED = 1, OX_LAYOUT_RNN, OX_LAYOUT_GRU, OX_LAYOUT_LSTM, OX_LAYOUT_COUNT };
 extern const char *const ox_layout_notes[OX_LAYOUT_COUNT];
 
 bool ox_data_stream(const ox_data *data, ox_sink *sink);

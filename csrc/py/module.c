@@ -55,6 +55,21 @@ static PyMethodDef functions[] = {
     {0},
 };
 
+// What Python needs of the core's enums, named without their prefix.
+#define CONSTANT(prefix, name) {#name, prefix##_##name}
+static const struct {
+    const char *name;
+    long value;
+} constants[] = {
+    CONSTANT(OX, NEWEST_OPSET),      CONSTANT(OX, NEWEST_ML_OPSET), CONSTANT(OX, MAX_OUTPUTS),
+    CONSTANT(OX, MAX_RANK),          CONSTANT(OX, GIVES_NEW),       CONSTANT(OX, GIVES_ELEMENTWISE),
+    CONSTANT(OX, GIVES_CAST),        CONSTANT(OX, GIVES_VIEW),      CONSTANT(OX, VALUE_NONE),
+    CONSTANT(OX, VALUE_INPUT),       CONSTANT(OX, VALUE_DATA),      CONSTANT(OX, VALUE_NODE),
+    CONSTANT(OX, LAYOUT_TRANSPOSED), CONSTANT(OX, LAYOUT_RNN),      CONSTANT(OX, LAYOUT_GRU),
+    CONSTANT(OX, LAYOUT_LSTM),       CONSTANT(OXPY, ITEM_NODE),     CONSTANT(OXPY, ITEM_INPUT),
+    CONSTANT(OXPY, ITEM_OUTPUT),     CONSTANT(OXPY, ITEM_ARGUMENT), CONSTANT(OXPY, LARGEST_COPIED),
+};
+
 static int execute(PyObject *module) {
     if (PyArray_ImportNumPyAPI() < 0 || (!oxpy.active && !create_state()))
         return -1;
@@ -87,7 +102,6 @@ static int execute(PyObject *module) {
         oxpy_compose_functions,
         oxpy_deferred_functions,
         oxpy_nest_functions,
-        oxpy_tree_functions,
         oxpy_alias_functions,
     };
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
@@ -97,12 +111,10 @@ static int execute(PyObject *module) {
     if (PyObject_SetAttrString((PyObject *)oxpy.tensor_type, "__array_ufunc__", Py_None) < 0 ||
         PyObject_SetAttrString((PyObject *)oxpy.dim_type, "__array_ufunc__", Py_None) < 0)
         return -1;
-    if (!oxpy_add_function_types(module) ||
-        PyModule_AddIntConstant(module, "NEWEST_ML_OPSET", OX_NEWEST_ML_OPSET) < 0)
-        return -1;
-    if (PyModule_AddIntConstant(module, "MAX_OUTPUTS", OX_MAX_OUTPUTS) < 0)
-        return -1;
-    return PyModule_AddIntConstant(module, "NEWEST_OPSET", OX_NEWEST_OPSET);
+    for (uint32_t i = 0; i < OX_COUNT(constants); i++)
+        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
+            return -1;
+    return oxpy_add_function_types(module) ? 0 : -1;
 }
 
 static PyModuleDef_Slot slots[] = {

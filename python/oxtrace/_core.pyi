@@ -12,6 +12,24 @@ from oxtrace import _graph
 from oxtrace._tensor._methods import Methods
 from oxtrace._types import ShapeLike, ValueType
 
+GIVES_NEW: int
+GIVES_ELEMENTWISE: int
+GIVES_CAST: int
+GIVES_VIEW: int
+VALUE_NONE: int
+VALUE_INPUT: int
+VALUE_DATA: int
+VALUE_NODE: int
+LAYOUT_TRANSPOSED: int
+LAYOUT_RNN: int
+LAYOUT_GRU: int
+LAYOUT_LSTM: int
+ITEM_NODE: int
+ITEM_INPUT: int
+ITEM_OUTPUT: int
+ITEM_ARGUMENT: int
+LARGEST_COPIED: int
+MAX_RANK: int
 MAX_OUTPUTS: int
 NEWEST_OPSET: int
 NEWEST_ML_OPSET: int
@@ -293,6 +311,9 @@ def leaves_like(model: Any, tree: Any, /) -> list[Any] | None:
 
 def map_leaves(function: Callable[[Any], Any], tree: Any, /) -> Any: ...
 def map_operands(value: Any, function: Callable[[Any], Any], /) -> Any: ...
+def operands_in(value: Any, /) -> list[Any]:
+    """All that `map_operands` would convert."""
+
 def with_leaves(tree: Any, leaves: Iterable[Any], /) -> Any:
     """A nest like `tree` with other leaves, of which it takes as many as it needs."""
 

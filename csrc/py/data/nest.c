@@ -1,75 +1,176 @@
-// Measures arguments before anything reads them. Lists that share their rows, ranges and broadcast arrays can
-// stand for far more than the memory holds. No Python code runs here, so nothing changes meanwhile.
+// Nests of tuples, lists and dicts, taken apart into their leaves and put together again. None is an empty
+// nest. Each walk reads a copy of a nest's items, because the Python code that it calls could change them.
 #include "py/data/nest.h"
 
-enum { MOST_ITEMS = 10000000, BYTES_PER_ITEM = 32, MOST_REPEATED_GIB = 16 };
-
-// Whether it spans less memory than its elements take, as a broadcast does.
-static bool repeats_elements(PyArrayObject *array) {
-    double span = (double)PyArray_ITEMSIZE(array);
-    for (int i = 0; i < PyArray_NDIM(array); i++)
-        span += (double)(PyArray_DIM(array, i) - 1) * fabs((double)PyArray_STRIDE(array, i));
-    return span < (double)PyArray_NBYTES(array);
+static bool is_sequence(PyObject *tree) {
+    return PyTuple_Check(tree) || PyList_Check(tree);
 }
 
-bool oxpy_check_repeats(PyArrayObject *array) {
-    if (PyArray_NBYTES(array) <= (npy_intp)MOST_REPEATED_GIB << 30 || !repeats_elements(array))
-        return true;
-    PyErr_Format(oxpy.errors[OX_E_VALUE],
-                 "a broadcast array is past the limit of %d GiB; pass its elements once, and expand them",
-                 MOST_REPEATED_GIB);
-    return false;
+static bool is_leaf(PyObject *tree) {
+    return !is_sequence(tree) && !PyDict_Check(tree) && tree != Py_None;
 }
 
-static bool spend(Py_ssize_t *left, Py_ssize_t items) {
-    if (items > *left) {
-        PyErr_Format(oxpy.errors[OX_E_VALUE], "a list or range is past the limit of %d items; use an array",
-                     MOST_ITEMS);
-        return false;
+// A new list. On success the walk is one level deeper, until `leave`.
+static PyObject *enter(PyObject *nest) {
+    const PySliceObject *slice = PySlice_Check(nest) ? (PySliceObject *)nest : NULL;
+    PyObject *items = nest == Py_None     ? PyList_New(0)
+                      : slice             ? Py_BuildValue("[OOO]", slice->start, slice->stop, slice->step)
+                      : is_sequence(nest) ? PySequence_List(nest)
+                                          : PyMapping_Values(nest);
+    if (items && Py_EnterRecursiveCall(" in a nest"))
+        Py_CLEAR(items);
+    return items;
+}
+
+static void leave(PyObject *items) {
+    Py_LeaveRecursiveCall();
+    Py_DECREF(items);
+}
+
+typedef PyObject *mapper(PyObject *context, PyObject *tree);
+
+static PyObject *with_items(PyObject *nest, PyObject *items) {
+    if (nest == Py_None || PyList_CheckExact(nest))
+        return Py_NewRef(nest == Py_None ? nest : items);
+    if (PyTuple_CheckExact(nest))
+        return PyList_AsTuple(items);
+    if (PySlice_Check(nest))
+        return PySlice_New(PyList_GET_ITEM(items, 0), PyList_GET_ITEM(items, 1), PyList_GET_ITEM(items, 2));
+    if (!PyDict_CheckExact(nest))
+        return oxpy_call_python("with_items", (PyObject *[]){nest, items}, 2, NULL);
+    PyObject *dict = PyDict_New();
+    PyObject *key;
+    for (Py_ssize_t i = 0, at = 0; dict && i < PyList_GET_SIZE(items) && PyDict_Next(nest, &at, &key, NULL);
+         i++)
+        if (PyDict_SetItem(dict, key, PyList_GET_ITEM(items, i)) < 0)
+            Py_CLEAR(dict);
+    return dict;
+}
+
+static PyObject *map_items(mapper *map, PyObject *context, PyObject *nest) {
+    PyObject *items = enter(nest);
+    if (!items)
+        return NULL;
+    bool ok = true;
+    for (Py_ssize_t i = 0; ok && i < PyList_GET_SIZE(items); i++) {
+        PyObject *item = map(context, PyList_GET_ITEM(items, i));
+        ok = item && PyList_SetItem(items, i, item) == 0;
     }
-    *left -= items;
-    return true;
+    PyObject *mapped = ok ? with_items(nest, items) : NULL;
+    leave(items);
+    return mapped;
 }
 
-static Py_ssize_t range_length(PyObject *range) {
-    Py_ssize_t length = PyObject_Size(range);
-    if (length < 0)
-        PyErr_Clear(); // it overflows
-    return length < 0 ? PY_SSIZE_T_MAX : length;
+static PyObject *call_on_leaves(PyObject *function, PyObject *tree) {
+    return is_leaf(tree) ? PyObject_CallOneArg(function, tree) : map_items(call_on_leaves, function, tree);
 }
 
-// What reading it copies, in items.
-static Py_ssize_t weight_of(PyObject *leaf) {
-    if (PyUnicode_Check(leaf))
-        return PyUnicode_GET_LENGTH(leaf) / BYTES_PER_ITEM;
-    if (PyBytes_Check(leaf))
-        return PyBytes_GET_SIZE(leaf) / BYTES_PER_ITEM;
-    Py_ssize_t size = PyArray_CheckExact(leaf) ? PyArray_NBYTES((PyArrayObject *)leaf) : 0;
-    return size <= OXPY_LARGEST_COPIED ? size / BYTES_PER_ITEM : 0;
+// map_leaves(function, tree)
+static PyObject *map_leaves(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return oxpy_expect_arguments(count, 2) && oxpy_check_nest(args[1]) ? call_on_leaves(args[0], args[1])
+                                                                       : NULL;
 }
 
-static bool measure(PyObject *object, int depth, Py_ssize_t *left) {
-    bool is_list = PyList_Check(object) || PyTuple_Check(object);
-    if (PyArray_CheckExact(object) && !oxpy_check_repeats((PyArrayObject *)object))
+static bool is_atom(PyObject *object) {
+    return object == Py_None || PyLong_CheckExact(object) || PyFloat_CheckExact(object) ||
+           PyBool_Check(object) || PyUnicode_CheckExact(object) || object == Py_Ellipsis;
+}
+
+// The arguments of a call are a nest too. There a slice has three items, a subclass of dict is a leaf, and
+// Python's numbers and strings are passed over.
+static bool holds_operands(PyObject *value) {
+    return is_sequence(value) || PyDict_CheckExact(value) || PySlice_Check(value);
+}
+
+static PyObject *map_argument(PyObject *function, PyObject *value) {
+    if (is_atom(value))
+        return Py_NewRef(value);
+    return holds_operands(value) ? map_items(map_argument, function, value)
+                                 : PyObject_CallOneArg(function, value);
+}
+
+// map_operands(value, function)
+static PyObject *map_operands(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return oxpy_expect_arguments(count, 2) ? map_argument(args[1], args[0]) : NULL;
+}
+
+static bool add_operands(PyObject *found, PyObject *value) {
+    if (!holds_operands(value))
+        return is_atom(value) || PyList_Append(found, value) == 0;
+    PyObject *items = enter(value);
+    if (!items)
         return false;
-    if (!is_list && !PyDict_Check(object))
-        return spend(left, PyRange_Check(object) ? range_length(object) : depth ? weight_of(object) : 0);
-    if (depth == OX_MAX_RANK) {
-        PyErr_Format(oxpy.errors[OX_E_SHAPE], "a list is nested more than %d deep", OX_MAX_RANK);
-        return false;
-    }
-    bool ok = spend(left, is_list ? PySequence_Fast_GET_SIZE(object) : PyDict_GET_SIZE(object));
-    for (Py_ssize_t i = 0; ok && is_list && i < PySequence_Fast_GET_SIZE(object); i++)
-        ok = measure(PySequence_Fast_GET_ITEM(object, i), depth + 1, left);
-    PyObject *item;
-    for (Py_ssize_t position = 0; ok && !is_list && PyDict_Next(object, &position, NULL, &item);)
-        ok = measure(item, depth + 1, left);
+    bool ok = true;
+    for (Py_ssize_t i = 0; ok && i < PyList_GET_SIZE(items); i++)
+        ok = add_operands(found, PyList_GET_ITEM(items, i));
+    leave(items);
     return ok;
 }
 
-bool oxpy_check_nest(PyObject *object) {
-    Py_ssize_t left = MOST_ITEMS;
-    return measure(object, 0, &left);
+static PyObject *operands_in(PyObject *Py_UNUSED(module), PyObject *value) {
+    PyObject *found = PyList_New(0);
+    if (found && !add_operands(found, value))
+        Py_CLEAR(found);
+    return found;
+}
+
+static PyObject *take_leaves(PyObject *iterator, PyObject *tree) {
+    if (!is_leaf(tree))
+        return map_items(take_leaves, iterator, tree);
+    PyObject *next = PyIter_Next(iterator);
+    if (!next && !PyErr_Occurred())
+        PyErr_SetString(oxpy.errors[OX_E_TRACE], "a list or dict grew while its tensors were being traced");
+    return next;
+}
+
+// with_leaves(tree, leaves)
+static PyObject *with_leaves(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    PyObject *iterator =
+        oxpy_expect_arguments(count, 2) && oxpy_check_nest(args[0]) ? PyObject_GetIter(args[1]) : NULL;
+    PyObject *tree = iterator ? take_leaves(iterator, args[0]) : NULL;
+    Py_XDECREF(iterator);
+    return tree;
+}
+
+// The items of `tree` in the order of `model`'s; None if the two are not nests of one kind.
+static PyObject *items_like(PyObject *model, PyObject *tree) {
+    if (PyDict_Check(model) && PyDict_Check(tree))
+        return oxpy_call_python("values_like", (PyObject *[]){model, tree}, 2, NULL);
+    return is_sequence(model) && is_sequence(tree) ? PySequence_List(tree) : Py_NewRef(Py_None);
+}
+
+// Appends the leaves of `tree`. Returns whether it is nested as `model` is, or -1 on failure.
+static int collect(PyObject *model, PyObject *tree, PyObject *found) {
+    if (is_leaf(model) || is_leaf(tree))
+        return !is_leaf(model) || !is_leaf(tree) ? 0 : PyList_Append(found, tree) < 0 ? -1 : 1;
+    PyObject *models = enter(model);
+    if (!models)
+        return -1;
+    PyObject *items = model == tree ? Py_NewRef(models) : items_like(model, tree);
+    int is_like = !items ? -1 : PyList_Check(items) && PyList_GET_SIZE(items) == PyList_GET_SIZE(models);
+    for (Py_ssize_t i = 0; is_like == 1 && i < PyList_GET_SIZE(items); i++)
+        is_like = collect(PyList_GET_ITEM(models, i), PyList_GET_ITEM(items, i), found);
+    Py_XDECREF(items);
+    leave(models);
+    return is_like;
+}
+
+static PyObject *collected(PyObject *model, PyObject *tree) {
+    PyObject *found = oxpy_check_nest(tree) ? PyList_New(0) : NULL;
+    int is_like = found ? collect(model, tree, found) : -1;
+    if (is_like != 1)
+        Py_XSETREF(found, is_like ? NULL : Py_NewRef(Py_None));
+    return found;
+}
+
+// leaves(tree)
+static PyObject *leaves(PyObject *Py_UNUSED(module), PyObject *tree) {
+    return collected(tree, tree);
+}
+
+// leaves_like(model, tree)
+static PyObject *leaves_like(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return oxpy_expect_arguments(count, 2) ? collected(args[0], args[1]) : NULL;
 }
 
 // check_nest(object): returns it.
@@ -77,4 +178,9 @@ static PyObject *check_nest(PyObject *Py_UNUSED(module), PyObject *object) {
     return oxpy_check_nest(object) ? Py_NewRef(object) : NULL;
 }
 
-PyMethodDef oxpy_nest_functions[] = {{"check_nest", check_nest, METH_O, NULL}, {0}};
+PyMethodDef oxpy_nest_functions[] = {
+    {"check_nest", check_nest, METH_O, NULL}, {"operands_in", operands_in, METH_O, NULL},
+    {"leaves", leaves, METH_O, NULL},         OXPY_FAST("leaves_like", leaves_like),
+    OXPY_FAST("map_leaves", map_leaves),      OXPY_FAST("map_operands", map_operands),
+    OXPY_FAST("with_leaves", with_leaves),    {0},
+};

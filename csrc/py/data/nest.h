@@ -9,6 +9,6 @@ bool oxpy_check_repeats(PyArrayObject *array);
 // Raises if lists, tuples, dicts and ranges hold too many items or such an array, or are nested too deep.
 bool oxpy_check_nest(PyObject *object);
 
-extern PyMethodDef oxpy_nest_functions[], oxpy_tree_functions[];
+extern PyMethodDef oxpy_nest_functions[];
 
 #endif

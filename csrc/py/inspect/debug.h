@@ -6,6 +6,8 @@
 
 extern PyMethodDef oxpy_debug_functions[];
 
+// The kinds of item in an outline. An argument is an input of a body.
+enum { OXPY_ITEM_NODE, OXPY_ITEM_INPUT, OXPY_ITEM_OUTPUT, OXPY_ITEM_ARGUMENT };
 PyObject *oxpy_outline(PyObject *module, PyObject *object);
 
 // (code object, offset of the instruction), or None.

@@ -1,11 +1,9 @@
-// A graph as the tables that _outline.py describes, for its summary and its picture.
+// A graph as the tables that _display/outline.py describes, for its summary and its picture.
 #include "io/encoding.h"
 #include "ir/loaded.h"
 #include "py/inspect/debug.h"
 #include "trace/live.h"
 #include "trace/tie.h"
-
-enum { NODE, INPUT, OUTPUT, ARGUMENT }; // the kinds of item
 
 typedef struct {
     ox_graph *g;
@@ -113,7 +111,7 @@ static void add_node(outliner *o, ox_id id, ox_bytes scope) {
                 add_read(o, ox_body_at(g, *body)->outputs.items[j]);
     }
     ox_text_add(&o->text, node->schema->name);
-    add_item(o, NODE, index_of(take_text(o, &o->labels)), scope);
+    add_item(o, OXPY_ITEM_NODE, index_of(take_text(o, &o->labels)), scope);
     for (uint32_t i = 0; i < node->output_count; i++)
         o->makers[node->first_output + i] = o->item_count;
 }
@@ -130,7 +128,8 @@ static void add_body(outliner *o, ox_id id, box place) {
     for (uint32_t i = 0; i < body->inputs.count; i++) {
         if (id == OX_ROOT && ox_input_default(g, i))
             continue;
-        add_item(o, id == OX_ROOT ? INPUT : ARGUMENT, name_label(o, body->inputs.items[i]), path);
+        add_item(o, id == OX_ROOT ? OXPY_ITEM_INPUT : OXPY_ITEM_ARGUMENT,
+                 name_label(o, body->inputs.items[i]), path);
         o->makers[body->inputs.items[i]] = o->item_count;
     }
     for (ox_id n = body->first_node; n < ox_body_end(g, id) && !g->error.status; n++) {
@@ -151,7 +150,7 @@ static void fill(outliner *o) {
     add_body(o, OX_ROOT, root);
     for (uint32_t i = 0; i < outputs->count; i++) {
         add_read(o, outputs->items[i]);
-        add_item(o, OUTPUT, name_label(o, outputs->items[i]), scope_in(o, root, 0));
+        add_item(o, OXPY_ITEM_OUTPUT, name_label(o, outputs->items[i]), scope_in(o, root, 0));
     }
 }
 

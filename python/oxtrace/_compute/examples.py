@@ -11,7 +11,7 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._compute import engine, steps
-from oxtrace._data.feeds import DATA, Sizes, checked_inputs, describe, native_array, shape_mismatch
+from oxtrace._data.feeds import Sizes, checked_inputs, describe, native_array, shape_mismatch
 from oxtrace._errors import DTypeError, ShapeError, TraceError
 from oxtrace._ops.base_graph import BaseGraph
 from oxtrace._types import ShapeLike, Value, ValueType
@@ -21,9 +21,7 @@ _MOST_SHOWN_CONSTANT = 4096  # elements; a larger one may have to be read from a
 
 
 def _arrays_in(value: Value) -> list[Any]:
-    if isinstance(value, list):
-        return [array for item in value for array in _arrays_in(item)]
-    return [value] if isinstance(value, np.ndarray) else []
+    return [item for item in _core.operands_in(value) if isinstance(item, np.ndarray)]
 
 
 def _copied(value: Value) -> Value:
@@ -128,7 +126,7 @@ def numpy(tensor: _core.Tensor) -> Value:
 
 def _small_constant(tensor: _core.Tensor) -> Value:
     graph, value = tensor.graph, _core.value_id(tensor)
-    if _core.value_origin(graph, value)[0] != DATA or tensor.dtype is None:
+    if _core.value_origin(graph, value)[0] != _core.VALUE_DATA or tensor.dtype is None:
         return None
     with contextlib.suppress(TraceError):  # a parameter may have no values yet
         return graph._array(value) if math.prod(tensor.shape) <= _MOST_SHOWN_CONSTANT else None

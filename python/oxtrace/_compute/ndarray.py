@@ -43,11 +43,8 @@ _CASTS = {
 
 
 def _is_symbolic(value: Any) -> bool:
-    if isinstance(value, slice):
-        value = value.start, value.stop, value.step
-    if isinstance(value, tuple | list):
-        return any(map(_is_symbolic, value))
-    return isinstance(value, Dim | Tensor) or hasattr(type(value), "__oxtrace_tensor__")
+    found = _core.operands_in(value)
+    return any(isinstance(x, Dim | Tensor) or hasattr(type(x), "__oxtrace_tensor__") for x in found)
 
 
 def _indexes_otherwise(key: Any) -> bool:

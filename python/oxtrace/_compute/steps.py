@@ -12,7 +12,7 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._compute import engine
-from oxtrace._data.feeds import DATA, FAILED, NODE, describe, shape_mismatch
+from oxtrace._data.feeds import describe, shape_mismatch
 from oxtrace._errors import TraceError
 from oxtrace._types import Value
 
@@ -42,7 +42,7 @@ def isolate(graph: _core.Graph, node: int, real: dict[int, Value] | None = None)
 
 
 def _unavailable(graph: _core.Graph, value: int, kind: int, is_in_body: bool) -> TraceError:
-    if kind == FAILED:
+    if kind == _core.VALUE_NONE:
         return TraceError("this tensor was made by a call that failed, and has no value")
     if is_in_body:
         return TraceError(
@@ -65,9 +65,9 @@ def plan(graph: _core.Graph, wanted: Iterable[int], known: Container[int]) -> li
         if value in known:
             continue
         kind, node, is_in_body = _core.value_origin(graph, value)
-        if kind < DATA:
+        if kind in (_core.VALUE_NONE, _core.VALUE_INPUT):
             raise _unavailable(graph, value, kind, is_in_body)
-        if kind == NODE and node not in steps:
+        if kind == _core.VALUE_NODE and node not in steps:
             step = steps[node] = isolate(graph, node)
             if step.is_random and is_in_body:
                 raise TraceError(

@@ -157,6 +157,13 @@ def _in_order(array: Array, strides: tuple[int, ...] | None) -> Array:
     return array.transpose(sorted(range(array.ndim), key=lambda axis: -abs(strides[axis])))
 
 
+def same_bytes(a: Array, b: Array) -> bool:
+    """Tells whether an array has changed, where a copy was kept. Without one, `Snapshot` does."""
+    if a.nbytes <= PIECE_SIZE:
+        return a.tobytes() == b.tobytes()
+    return all(x.tobytes() == y.tobytes() for x, y in zip(in_pieces(a), in_pieces(b), strict=True))
+
+
 def _fingerprints(array: Array) -> list[int]:
     if array.nbytes <= PIECE_SIZE:
         return [_core.fingerprint(array)]
@@ -200,11 +207,15 @@ class Snapshot:
         if _fingerprints(_in_order(array, self._strides)) != self._fingerprints:
             raise BufferError
 
-    def check(self, name: str | None) -> None:
-        try:
+    def has_changed(self) -> bool:
+        with contextlib.suppress(BufferError):
             self._check(self._memory.current())
-        except BufferError:
-            raise self._changed(name) from None
+            return False
+        return True
+
+    def check(self, name: str | None) -> None:
+        if self.has_changed():
+            raise self._changed(name)
 
     def array(self, name: str | None) -> Array:
         try:
@@ -277,9 +288,7 @@ class Constant(NamedTuple):
         """Compares with an array or a provider of the same dtype and shape, bit by bit."""
         if isinstance(other, Constant) and self._place() == other._place():
             return True
-        theirs = other if isinstance(other, np.ndarray) else other.array()
-        pairs = zip(in_pieces(self.array()), in_pieces(theirs), strict=True)
-        return all(a.tobytes() == b.tobytes() for a, b in pairs)
+        return same_bytes(self.array(), other if isinstance(other, np.ndarray) else other.array())
 
     def _place(self) -> tuple[Any, ...]:
         array = self.values._memory._array

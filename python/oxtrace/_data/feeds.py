@@ -13,8 +13,6 @@ from oxtrace._data.arrays import as_array
 from oxtrace._errors import DTypeError, ShapeError, TraceError
 from oxtrace._types import Value, ValueType
 
-FAILED, INPUT, DATA, NODE = range(4)  # where a value comes from
-
 Sizes = dict[int, int]  # of the symbols that have been seen
 
 
@@ -53,7 +51,7 @@ def _literal(value: Any, dtype: Any) -> Any:
     """Python numbers take the declared dtype if they fit it, by the recorder's own rules."""
     with _core.Graph("literal", _core.NEWEST_OPSET) as graph:
         constant = _core.value_id(_core.as_tensor(value, dtype))
-        return graph._array(constant) if _core.value_origin(graph, constant)[0] == DATA else value
+        return graph._array(constant) if _core.value_origin(graph, constant)[0] == _core.VALUE_DATA else value
 
 
 def conform(value: Any, declared: ValueType) -> Value:

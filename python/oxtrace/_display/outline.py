@@ -19,8 +19,6 @@ from oxtrace._ops.call import fitting_trace
 Scope = tuple[str, ...]
 Indices = NDArray[np.int64]
 
-NODE, INPUT, OUTPUT, ARGUMENT = range(4)  # the kinds of item; an argument is an input of a body
-
 
 def printable(text: str) -> str:
     """With line breaks, terminal codes and the like spelled out."""
@@ -72,7 +70,7 @@ class Outline:
     def totals(self, group: Indices, count: int) -> list[list[int]]:
         """The nodes, parameters and bytes of each of `count` groups. A shared weight counts once in each."""
         sums = np.zeros((count, 3), np.int64)
-        sums[:, 0] = np.bincount(group[self.items["kind"] == NODE], minlength=count)
+        sums[:, 0] = np.bincount(group[self.items["kind"] == _core.ITEM_NODE], minlength=count)
         users = group[self.uses["reader"]]
         _, once = np.unique(users << 32 | self.uses["value"], return_index=True)
         np.add.at(sums[:, 1], users[once], self.uses["count"][once])
@@ -83,7 +81,7 @@ class Outline:
         """The reads that take a value out of its group, or out of the graph."""
         readers, makers = self.reads["reader"], self.reads["maker"]
         return self.reads.compress(
-            (group[readers] != group[makers]) | (self.items["kind"][readers] == OUTPUT)
+            (group[readers] != group[makers]) | (self.items["kind"][readers] == _core.ITEM_OUTPUT)
         )
 
     def weight_type(self, value: int) -> str:

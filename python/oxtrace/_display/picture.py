@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oxtrace._display.outline import ARGUMENT, INPUT, NODE, OUTPUT, Indices, Outline, Scope
+from oxtrace._core import ITEM_ARGUMENT, ITEM_INPUT, ITEM_NODE, ITEM_OUTPUT
+from oxtrace._display.outline import Indices, Outline, Scope
 from oxtrace._display.picture_parts import parts_of, too_long
 from oxtrace._errors import TraceError
 from oxtrace._ops.base_graph import BaseGraph
@@ -26,10 +27,10 @@ _MOST_LINES, _LONGEST_LINE = 4, 80
 _AMPERSAND = "\ue000"
 
 _STYLES = {
-    NODE: 'shape=box, style="rounded,filled", fillcolor="#ffffff"',
-    INPUT: 'shape=ellipse, style=filled, fillcolor="#d8ecd5"',
-    ARGUMENT: 'shape=ellipse, style=filled, fillcolor="#ffffff"',
-    OUTPUT: 'shape=ellipse, style=filled, fillcolor="#d6e4f7"',
+    ITEM_NODE: 'shape=box, style="rounded,filled", fillcolor="#ffffff"',
+    ITEM_INPUT: 'shape=ellipse, style=filled, fillcolor="#d8ecd5"',
+    ITEM_ARGUMENT: 'shape=ellipse, style=filled, fillcolor="#ffffff"',
+    ITEM_OUTPUT: 'shape=ellipse, style=filled, fillcolor="#d6e4f7"',
 }
 _GROUP_STYLE = 'shape=box3d, style=filled, fillcolor="#fdf0d5"'
 _STUB_STYLE = 'shape=box, style="rounded,dashed", fontsize=9, height=0.2'
@@ -55,7 +56,7 @@ def _boxes(outline: Outline, depth: int, most: int | None = None) -> _Boxes:
     is_collapsed = np.array([len(scope) > depth for scope in scopes])
     leaders = np.where(is_collapsed[group], first_items[group], items)
     of_item, ends = np.empty_like(items), [0]
-    inputs, outputs = kinds == INPUT, kinds == OUTPUT
+    inputs, outputs = kinds == ITEM_INPUT, kinds == ITEM_OUTPUT
     for part, limit in (inputs, _MOST_ENDS), (~inputs & ~outputs, most), (outputs, _MOST_ENDS):
         distinct, places = np.unique(leaders[part], return_inverse=True)
         length = math.ceil(len(distinct) / limit) if limit and len(distinct) else 1
@@ -105,14 +106,14 @@ def _box_attributes(outline: Outline, boxes: _Boxes) -> Iterator[tuple[Scope, li
         items = outline.items[members]
         kind, first, last = items["kind"][0], *(outline.scopes[i] for i in items["scope"][[0, -1]])
         titles = [scope[boxes.depth] for scope in (first, last) if len(scope) > boxes.depth]
-        if kind in (INPUT, OUTPUT) or (len(items) == 1 and not titles):
+        if kind in (ITEM_INPUT, ITEM_OUTPUT) or (len(items) == 1 and not titles):
             lines, style = list(map(outline.label, items["label"])), _STYLES[kind]
             for use in outline.uses[uses[box]]:
                 name = outline.label(use["label"]).removeprefix(".".join(first) + ".")
                 lines.append(f"{name}: {outline.weight_type(int(use['value']))}")
         else:
             nodes, parameters, _ = totals[box]
-            usual = collections.Counter(items["label"][items["kind"] == NODE].tolist()).most_common(3)
+            usual = collections.Counter(items["label"][items["kind"] == ITEM_NODE].tolist()).most_common(3)
             title = " ... ".join(dict.fromkeys(titles)) or ", ".join(outline.label(op) for op, _ in usual)
             counts = f"{nodes:,} node{'s' * (nodes != 1)}" + f", {parameters:,} parameters" * (parameters > 0)
             lines, style = [title, counts], _GROUP_STYLE

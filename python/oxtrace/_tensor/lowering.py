@@ -38,8 +38,6 @@ element_index: Callable[[Tensor, int, Any], Tensor] = _core.LOWERED["_element_in
 
 SEQUENCES = (list, tuple, range)  # a union would be built anew at each call
 
-_NEW, _ELEMENTWISE, _AS_RETURNED, _VIEW = range(4)
-
 
 def _register(lowering: Lowering, relation: int) -> Lowering:
     code = lowering.__code__
@@ -51,20 +49,20 @@ def _register(lowering: Lowering, relation: int) -> Lowering:
 
 def new(lowering: Lowering) -> Lowering:
     """The result never is an alias."""
-    return _register(lowering, _NEW)
+    return _register(lowering, _core.GIVES_NEW)
 
 
 def elementwise(lowering: Lowering) -> Lowering:
     """The result never is an alias, and PyTorch lays it out as the operands are."""
-    return _register(lowering, _ELEMENTWISE)
+    return _register(lowering, _core.GIVES_ELEMENTWISE)
 
 
 def as_returned(lowering: Lowering) -> Lowering:
-    return _register(lowering, _AS_RETURNED)
+    return _register(lowering, _core.GIVES_CAST)
 
 
 def view(lowering: Lowering) -> Lowering:
-    return _register(lowering, _VIEW)
+    return _register(lowering, _core.GIVES_VIEW)
 
 
 def tensor_of(value: Any) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from oxtrace import _core
 from oxtrace._data.borrowed import in_pieces
 from oxtrace._errors import DTypeError, ShapeError
 from oxtrace._tensor.lowering import is_float
@@ -15,10 +16,10 @@ from oxtrace._weights.storage import values_of
 class Layout:
     """How a model stores a weight whose torch layout ONNX cannot use; this one transposes.
 
-    Both ways take arrays and Tensors. `number` is the index of its note in csrc/ir/data.c.
+    Both ways take arrays and Tensors. `number` is what the core knows it by.
     """
 
-    number = 1
+    number = _core.LAYOUT_TRANSPOSED
 
     def store(self, weight: Any) -> Any:
         return weight.T
@@ -53,7 +54,9 @@ class Gates(Layout):
         return len(shape) > 1 and shape[0] == 1 and all(shape) and shape[1] % len(self._order) == 0
 
 
-LAYOUTS = TRANSPOSED, RNN, GRU, LSTM = Layout(), Gates(2, [0]), Gates(3, [1, 0, 2]), Gates(4, [0, 3, 1, 2])
+TRANSPOSED, RNN = Layout(), Gates(_core.LAYOUT_RNN, [0])
+GRU, LSTM = Gates(_core.LAYOUT_GRU, [1, 0, 2]), Gates(_core.LAYOUT_LSTM, [0, 3, 1, 2])
+LAYOUTS = {layout.number: layout for layout in (TRANSPOSED, RNN, GRU, LSTM)}
 
 
 class Weight(NamedTuple):

@@ -20,7 +20,6 @@ from oxtrace._io.files import LFS_POINTER, File
 from oxtrace._weights.sources import Arrange, Array, Values
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
-_MOST_DIMS = 64
 _LARGEST = 1 << 56
 # A variant such as "fp16" is named after "index" or, by older writers, before it.
 _INDEX = re.compile(r".*\.safetensors(\.[^.]+)?\.index(\..+)?\.json")
@@ -117,8 +116,8 @@ def _tensor(file: File, path: Path, start: int, key: str, entry: Any) -> tuple[r
     dtype, shape, offsets = fields.get("dtype"), fields.get("shape", ()), fields.get("data_offsets", ())
     if not (isinstance(dtype, str) and _is_sizes(shape) and _is_sizes(offsets) and len(offsets) == 2):
         raise broken("lacks a valid dtype, shape or data_offsets")
-    if len(shape) > _MOST_DIMS:
-        raise broken(f"has more than {_MOST_DIMS} dims")
+    if len(shape) > _core.MAX_RANK:
+        raise broken(f"has more than {_core.MAX_RANK} dims")
     span = range(start + offsets[0], start + offsets[1])
     values: Values
     if dtype in _DTYPES:

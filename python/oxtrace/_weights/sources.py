@@ -16,8 +16,6 @@ from oxtrace._errors import TraceError
 Array: TypeAlias = NDArray[Any]
 Arrange: TypeAlias = Callable[[Any], Any] | None
 
-LARGEST_COPIED = 16 << 10
-
 
 class Values:
     """Immutable. The `name` that the methods take is only for their errors."""
@@ -74,7 +72,7 @@ class Watched(Snapshot, Values):
 
 def sealed(array: Array) -> Values:
     """The array's values as they are now. A large one is not copied."""
-    if array.nbytes > LARGEST_COPIED:
+    if array.nbytes > _core.LARGEST_COPIED:
         return Watched(array)
     try:
         return Owned(_core.copy_array(array))

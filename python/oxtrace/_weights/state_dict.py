@@ -44,9 +44,8 @@ def provider_of(graph: BaseGraph, value: int) -> Any:
 def layout_of(graph: BaseGraph, value: int) -> Any:
     """How a weight is stored, if not as its torch original is. A model's file remembers that."""
     tensor = _core.tensor_at(graph, value)
-    if not (number := _core.weight_layout(tensor)):
-        return None
-    return layout if (layout := LAYOUTS[number - 1]).can_restore(tensor.shape) else None
+    layout = LAYOUTS.get(_core.weight_layout(tensor))
+    return layout if layout and layout.can_restore(tensor.shape) else None
 
 
 def _torch_array(graph: BaseGraph, value: int) -> Any:

@@ -43,8 +43,7 @@ def _output_count(schema: Any, attributes: Mapping[str, Any]) -> int | None:
 
 
 def _inlined(script: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    keywords = {name: unwrapped(value) for name, value in kwargs.items()}
-    return wrapped(call_script(script, unwrapped(args), keywords))
+    return wrapped(call_script(script, unwrapped(args), unwrapped(dict(kwargs))))
 
 
 class _Evaluator:
@@ -62,7 +61,7 @@ class _Evaluator:
         inputs = unwrapped(list(args))
         if schema is not None:
             inputs[: len(schema.inputs)] = map(_input, inputs, schema.inputs)
-        attributes = {name: unwrapped(value) for name, value in kwargs.items()}
+        attributes = unwrapped(dict(kwargs))
         count = _output_count(schema, attributes)
         return wrapped(record(op.domain, op.opset.version, op.name, inputs, attributes, count))
 
@@ -76,8 +75,6 @@ _installed = Shared(lambda: evaluator.default_as(_Evaluator()))
 
 
 def _result(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_result, value))
     if not isinstance(value, Value):
         return value
     tensor = _core.as_tensor(value.tensor, None)
@@ -120,7 +117,7 @@ def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
             raise TraceError("a wrapped function records into a trace; call it inside `with oxtrace.trace()`")
         args, kwargs = wrapped(args), {name: wrapped(value) for name, value in kwargs.items()}
         if isinstance(function, onnxscript.OnnxFunction):  # runs no Python, and so needs no evaluator
-            return _result(_inlined(function, args, kwargs))
-        return _result(_run_python(function, args, kwargs))
+            return _core.map_operands(_inlined(function, args, kwargs), _result)
+        return _core.map_operands(_run_python(function, args, kwargs), _result)
 
     return call

@@ -163,9 +163,11 @@ def wrapped(value: Any) -> Any:
     return value
 
 
-def unwrapped(value: Any) -> Any:
+def _unwrapped_leaf(value: Any) -> Any:
     if isinstance(value, Value):
         return value.tensor
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(unwrapped, value))
     return int(value) if isinstance(value, _DType) else plain(value)
+
+
+def unwrapped(value: Any) -> Any:
+    return _core.map_operands(value, _unwrapped_leaf)

@@ -11,7 +11,7 @@ import numpy as np
 
 import oxtrace
 from oxtrace._compute import eager
-from oxtrace._core import Tensor, active_graph
+from oxtrace._core import MAX_RANK, Tensor, active_graph
 from oxtrace._errors import BadValueError, ShapeError, TraceError
 from oxtrace._ops import pure
 from oxtrace._tensor.lowering import own_tensor, tensor_of
@@ -23,7 +23,7 @@ else:
     op = pure  # records equal nodes once
 
 _R = TypeVar("_R")
-HIGHEST_RANK = 64
+HIGHEST_RANK = MAX_RANK
 _MOST_STORED = 1 << 20  # elements of a constant that a function makes
 
 

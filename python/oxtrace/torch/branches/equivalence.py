@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from oxtrace._core import Dim, Tensor, memory_owner
+from oxtrace._core import Dim, Tensor, memory_owner, operands_in
 from oxtrace.torch.lowerings.dispatch import plan_for
 from oxtrace.torch.proxies.facts import Claim
 from oxtrace.torch.proxies.numbers import SYMBOLIC, Real, Size, Truth
-from oxtrace.torch.proxies.objects import Snapshot, operands_in
+from oxtrace.torch.proxies.objects import Snapshot
 from oxtrace.torch.proxies.path import Place, Question
 from oxtrace.torch.proxies.sym_node import Formula
 from oxtrace.torch.proxies.traced import Call, Depends, Traced, evaluated

@@ -19,13 +19,13 @@ from torch.overrides import TorchFunctionMode
 
 from oxtrace import _core
 from oxtrace._cache import cached
-from oxtrace._core import map_operands
+from oxtrace._core import map_operands, operands_in
 from oxtrace._errors import ShapeError
 from oxtrace.torch import _private
 from oxtrace.torch.checking.witness import Witness
 from oxtrace.torch.lowerings.dispatch import Plan, plan_for, query
 from oxtrace.torch.proxies.numbers import SYMBOLIC, Size
-from oxtrace.torch.proxies.objects import Snapshot, operands_in
+from oxtrace.torch.proxies.objects import Snapshot
 from oxtrace.torch.proxies.path import LIBRARIES, frame_outside, users_line
 from oxtrace.torch.proxies.traced import Depends, Discarded, Traced, evaluated
 from oxtrace.torch.tracing.real_tensors import computed

@@ -9,9 +9,8 @@ import torch
 
 import oxtrace
 from oxtrace import _core
-from oxtrace._core import map_operands
+from oxtrace._core import map_operands, operands_in
 from oxtrace.torch.lowerings import namesakes
-from oxtrace.torch.proxies.objects import operands_in
 from oxtrace.torch.proxies.traced import Traced, tensors_in
 
 if TYPE_CHECKING:

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 
 from oxtrace._cache import cached_by_class
-from oxtrace._core import map_operands
 from oxtrace._tree import with_items
 
 PLAIN = frozenset([type(None), bool, int, float, str, torch.Tensor, torch.nn.Parameter])
@@ -122,13 +121,6 @@ def flat(values: Iterable[Any]) -> Iterator[Any]:
             yield from flat(value)
         else:
             yield value
-
-
-def operands_in(value: Any) -> list[Any]:
-    """All that `map_operands` would convert."""
-    found: list[Any] = []
-    map_operands(value, found.append)
-    return found
 
 
 def _replaced(value: Any, leaves: Iterator[Any]) -> Any:

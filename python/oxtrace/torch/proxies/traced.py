@@ -325,17 +325,13 @@ class Traced(torch.Tensor):
 
 def tensors_in(value: Any) -> Iterator[Any]:
     """The torch tensors in an argument, and those behind its symbolic numbers."""
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from tensors_in(item)
-    elif isinstance(value, dict):
-        yield from tensors_in(list(value.values()))
-    elif isinstance(value, slice):
-        yield from tensors_in((value.start, value.stop, value.step))
-    elif isinstance(getattr(value, "node", None), Node):
-        yield from tensors_in(value.node.value)
+    for item in _core.operands_in(value):
+        if isinstance(item, torch.Tensor):
+            yield item
+        elif isinstance(item, dict):  # a subclass
+            yield from tensors_in(list(item.values()))
+        elif isinstance(getattr(item, "node", None), Node):
+            yield from tensors_in(item.node.value)
 
 
 def ancestry(

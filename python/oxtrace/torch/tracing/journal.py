@@ -23,6 +23,7 @@ import torch
 
 from oxtrace import _core
 from oxtrace._core import Tensor
+from oxtrace._data.borrowed import same_bytes
 from oxtrace._errors import TraceError
 from oxtrace.torch import _private
 from oxtrace.torch.proxies.objects import (
@@ -229,7 +230,7 @@ class Journal:
                 self.written_tensors.append((tensor, tensor.clone()))
                 tensor.copy_(first)
         for array, first in self._arrays:
-            if array.shape == first.shape and array.tobytes() != first.tobytes():
+            if array.shape == first.shape and not same_bytes(array, first):
                 array[...] = first
         for module, tables in self._empty:
             if any(tables):

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from oxtrace import _core
+from oxtrace._core import LARGEST_COPIED
 from oxtrace._data.arrays import as_array
+from oxtrace._data.borrowed import Snapshot, same_bytes
 from oxtrace._errors import TraceError
-from oxtrace._weights.sources import LARGEST_COPIED
 from oxtrace.torch import _private
 from oxtrace.torch.proxies.path import users_line
 from oxtrace.torch.proxies.traced import Call, Depends, Traced, ancestry, tensors_in
@@ -29,10 +30,6 @@ def _keeps_no_state(what: str) -> TraceError:
     )
 
 
-def _fingerprint(tensor: torch.Tensor) -> int:
-    return _core.fingerprint(as_array(tensor))
-
-
 def computed(function: Any, args: Any, kwargs: Any) -> Any:
     """torch's result, but with zeros where it would leave memory as it finds it."""
     result = function(*args, **kwargs)
@@ -46,12 +43,12 @@ class RealTensors:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._twins: dict[int, Traced] = {}
-        self._fingerprints: dict[int, int] = {}  # of constants as they were adopted
+        self._copies: dict[int, Any] = {}  # of small constants as they were adopted
         self._adopted_memory: dict[int, list[Traced]] = {}
         self._own_memory: dict[int, torch.Tensor] = {}  # what this run allocated
         self._views: dict[int, tuple[torch.Tensor, Call, int]] = {}
         self._written: dict[int, Traced] = {}  # twins, by their memory
-        self._exported: list[tuple[Traced, Any, int, str]] = []
+        self._exported: list[tuple[Traced, Snapshot, str]] = []
 
     def must_trace(self, tensor: torch.Tensor, is_written: bool) -> bool:
         if self._run.session.names.is_weight(tensor) or _private.is_batched(tensor):
@@ -79,7 +76,7 @@ class RealTensors:
         if id(tensor) not in self._twins:
             self._twins[id(tensor)] = self._adopt(tensor)
             self._twins[id(tensor)].needs_gradient |= tensor.requires_grad
-        elif id(tensor) in self._fingerprints and self._fingerprints[id(tensor)] != _fingerprint(tensor):
+        elif id(tensor) in self._copies and not same_bytes(self._copies[id(tensor)], as_array(tensor)):
             raise TraceError(
                 f"{users_line()} uses a tensor that was changed without torch, as through a NumPy array, "
                 "since its first use; change it with torch's functions, or make a new one"
@@ -108,13 +105,13 @@ class RealTensors:
             run.has_complex |= tensor.is_complex()
             twin.value = _core.as_tensor(data, None)
             if tensor.nbytes <= LARGEST_COPIED and not tensor.is_complex():  # export checks the larger ones
-                self._fingerprints[id(tensor)] = _fingerprint(tensor)
+                self._copies[id(tensor)] = as_array(tensor).copy()
         self._adopted_memory.setdefault(_private.storage_id(tensor), []).append(twin)
         return twin
 
     def note_export(self, tensor: Traced, array: Any) -> None:
         """In torch the array would be the tensor's own memory."""
-        self._exported.append((tensor, array, _core.fingerprint(array), users_line()))
+        self._exported.append((tensor, Snapshot(array), users_line()))
 
     def note_write(self, twin: Traced) -> None:
         memory = _private.storage_id(twin.source)
@@ -133,12 +130,12 @@ class RealTensors:
             for key, old, new in self._run.journal.rebound()
             if isinstance(new, Traced) and not new.is_constant
         ]
-        changed = [x for x in self._exported if _core.fingerprint(x[1]) != x[2]]
+        changed = [(tensor, line) for tensor, array, line in self._exported if array.has_changed()]
         if not rebound and not self._written and not changed:
             return
         sources = [x for call in self._run.writes for x in tensors_in((call.args[1:], call.kwargs))]
         needed = ancestry([*results, *sources])
-        for tensor, _, _, line in changed:
+        for tensor, line in changed:
             owner = _core.memory_owner(tensor.value)
             if any(_core.memory_owner(x.value) is owner for x in needed.values()):
                 raise TraceError(

@@ -16,12 +16,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from oxtrace import _core
-from oxtrace._core import Dim, Tensor, map_operands
+from oxtrace._core import Dim, Tensor, map_operands, operands_in
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace.torch import _private
 from oxtrace.torch.lowerings import aten, dispatch
 from oxtrace.torch.proxies.numbers import SYMBOLIC, number_of
-from oxtrace.torch.proxies.objects import operands_in
 from oxtrace.torch.proxies.path import LIBRARIES, Path, as_current, frame_outside, users_line
 from oxtrace.torch.proxies.sym_node import Node, operand
 from oxtrace.torch.proxies.traced import (
