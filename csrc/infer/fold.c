@@ -26,7 +26,7 @@ static ox_sym power(const ox_rule *r, ox_sym base, ox_sym exponent) {
     ox_sym result = exponent >= 0 && exponent < 64 ? 1 : OX_UNKNOWN;
     for (int i = 0; i < exponent && result != OX_UNKNOWN; i++)
         result = ox_sym_mul(r->syms, result, base);
-    // Runtimes go through float64.
+    OX_BECAUSE(integers_go_through_float64);
     bool is_exact = !ox_sym_is_const(result) || fabs((double)result) < 0x1p53;
     return is_exact ? result : OX_UNKNOWN;
 }

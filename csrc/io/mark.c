@@ -1,8 +1,10 @@
 // Decides what a written model holds.
 #include "io/writer.h"
+#include "target/facts.h"
 
 // Follows a misinferred size through the root. It is not followed through bodies: all of them are blurred.
 static void blur_from(ox_writer *w, ox_id first) {
+    OX_BECAUSE(sizes_misinferred);
     const ox_graph *g = w->g;
     for (ox_id value = ox_node_at(g, first)->first_output; value < g->values.count; value++)
         if (ox_value_at(g, value)->body != OX_ROOT)

@@ -3,6 +3,7 @@
 
 #include "io/writer.h"
 #include "ir/loaded.h"
+#include "target/facts.h"
 #include "trace/record.h"
 
 enum { SMALLEST_EXTERNAL = 1024, NUMBER_ROOM = 24 };
@@ -53,7 +54,7 @@ void ox_mark_inside(ox_graph *g) {
     }
 }
 
-// Shapes and the like stay inside, because inference cannot read them elsewhere, and runtimes then fail.
+OX_BECAUSE(external_data_unread); // so shapes and the like stay inside
 bool ox_goes_outside(const ox_graph *g, const ox_encode_options *options, ox_id value) {
     ox_dtype dtype = ox_type_of(g, value)->dtype;
     const ox_data *data = ox_data_of(g, value);

@@ -18,7 +18,7 @@ ox_id ox_tensor_clamp(ox_graph *g, int variant, const ox_operand *args) {
     for (int i = 0; i < 3; i++)
         values[i] = ox_tensor_cast(g, ox_tensor_as(g, &all[i], dtype), working);
     bool are_scalars = ox_type_of(g, values[1])->rank == 0 && ox_type_of(g, values[2])->rank == 0;
-    // Clip passes over a bound that is NaN.
+    OX_BECAUSE(extremes_skip_nan);
     are_scalars &= !ox_tensor_may_be_nan(g, values[1]) && !ox_tensor_may_be_nan(g, values[2]);
     ox_id result =
         are_scalars

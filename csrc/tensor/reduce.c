@@ -110,8 +110,8 @@ static ox_id finds_nan(ox_graph *g, ox_id value, const reduction *r) {
     return OX_EMIT(g, IsNaN, ox_arg(emit_reduction(g, OX_OP_ReduceL1, value, r)));
 }
 
-// ReduceMax and ReduceMin pass over a NaN.
 static ox_id extreme(ox_graph *g, ox_op op, ox_id value, const reduction *r) {
+    OX_BECAUSE(extremes_skip_nan);
     value = ox_tensor_runnable(g, op, value);
     ox_id result = emit_reduction(g, op, value, r);
     if (!r->count || !ox_tensor_may_be_nan(g, value))

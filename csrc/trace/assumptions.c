@@ -135,8 +135,9 @@ static void guard_expression(ox_graph *g, ox_sym size) {
 }
 
 // Inference takes a pool's window to fit its input, and Resize's product to be exact in float32. Where that
-// is not so, onnxruntime gives another size.
+// is not so, the run gives another size.
 static bool may_be_misinferred(ox_graph *g, const ox_node *node, int axis) {
+    OX_BECAUSE(pool_takes_short_input);
     ox_op op = node->schema->op;
     const ox_type *input = ox_type_of(g, ox_node_inputs(g, node)[0]);
     ox_sym size = ox_type_of(g, node->first_output)->dims[axis];

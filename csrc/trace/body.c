@@ -52,7 +52,7 @@ ox_id ox_body_close(ox_graph *g, const ox_id *outputs, size_t count) {
             ox_tie_body(g, tied, count);
         outputs = tied;
     }
-    // Runtimes need each output to come from its own node in the body.
+    OX_BECAUSE(body_outputs_need_nodes); // so each comes from its own node in the body
     ox_table taken;
     ox_table_init(&taken, &g->scratch, 0);
     for (size_t i = 0; i < count && !g->error.status; i++) {

@@ -115,8 +115,9 @@ static uint64_t *find_waiting_outputs(ox_graph *g, const ox_id *outputs, size_t 
 }
 
 // An If, Loop or call has tied its own results to the guards inside it. That is not enough for an output that
-// uses none of them, or only a shape, which onnxruntime folds.
+// uses none of them, or only a shape.
 static void await_unused_holders(ox_graph *g, const ox_id *outputs, size_t count) {
+    OX_BECAUSE(shapes_are_folded);
     uint64_t *waiting = NULL;
     uint64_t all = count && count <= 64 ? UINT64_MAX >> (64 - count) : 0;
     for (ox_id id = ox_body_at(g, g->body)->first_node, end = g->nodes.count; id < end; id++) {
