@@ -70,6 +70,23 @@ static const struct {
     CONSTANT(OXPY, ITEM_OUTPUT),     CONSTANT(OXPY, ITEM_ARGUMENT), CONSTANT(OXPY, LARGEST_COPIED),
 };
 
+static int add_facts(PyObject *module) {
+    static const char *const rows[][4] = {
+#define FACT(name, who, versions, sentence) {#name, #who, versions, sentence},
+#include "target/facts.def"
+    };
+    PyObject *facts = PyDict_New();
+    for (uint32_t i = 0; facts && i < OX_COUNT(rows); i++) {
+        PyObject *fact = Py_BuildValue("sss", rows[i][1], rows[i][2], rows[i][3]);
+        if (!fact || PyDict_SetItemString(facts, rows[i][0], fact) < 0)
+            Py_CLEAR(facts);
+        Py_XDECREF(fact);
+    }
+    int status = PyModule_AddObjectRef(module, "FACTS", facts);
+    Py_XDECREF(facts);
+    return status;
+}
+
 static int execute(PyObject *module) {
     if (PyArray_ImportNumPyAPI() < 0 || (!oxpy.active && !create_state()))
         return -1;
@@ -114,7 +131,7 @@ static int execute(PyObject *module) {
     for (uint32_t i = 0; i < OX_COUNT(constants); i++)
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
             return -1;
-    return oxpy_add_function_types(module) ? 0 : -1;
+    return oxpy_add_function_types(module) ? add_facts(module) : -1;
 }
 
 static PyModuleDef_Slot slots[] = {

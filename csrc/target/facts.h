@@ -20,6 +20,6 @@ enum {
 uint32_t ox_target_kernels(ox_op op);
 
 // Whether an elementwise op has a kernel for float32 but none for float64.
-bool ox_tensor_lacks_float64(ox_op op);
+bool ox_target_lacks_float64(ox_op op);
 
 #endif

@@ -36,7 +36,7 @@ uint32_t ox_target_kernels(ox_op op) {
     }
 }
 
-bool ox_tensor_lacks_float64(ox_op op) {
+bool ox_target_lacks_float64(ox_op op) {
     OX_BECAUSE(float64_kernels_missing);
     return op == OX_OP_Tan || op == OX_OP_Asin || op == OX_OP_Acos || op == OX_OP_Atan || op == OX_OP_Sinh ||
            op == OX_OP_Cosh || op == OX_OP_Asinh || op == OX_OP_Acosh || op == OX_OP_Atanh || op == OX_OP_Erf;

@@ -1,4 +1,4 @@
-// PyTorch's operators, indexing and common methods, lowered to shared nodes that onnxruntime has kernels for.
+// PyTorch's operators, indexing and common methods, lowered to shared nodes that have kernels.
 // Like the recorder's calls, each does nothing while an error is pending, and returns value 0 on failure.
 //
 // A view is a chain of nodes, each of which only moves the elements of its first input. Nothing else
@@ -75,11 +75,8 @@ static inline const ox_node *ox_tensor_node_of(const ox_graph *g, ox_id value) {
 // The dtype of an elementwise result. Lists among the operands must have been made values.
 ox_dtype ox_tensor_promote(ox_graph *g, const ox_operand *operands, size_t count);
 
-// `dtype`, or a wider one if onnxruntime cannot run the op on it and the wider one gives the same result.
+// `dtype`, or a wider one if the op has no kernel for it and the wider one gives the same result.
 ox_dtype ox_tensor_working_dtype(const ox_graph *g, ox_op op, ox_dtype dtype);
-
-// Whether onnxruntime has the op for float32 but not for float64.
-bool ox_tensor_lacks_float64(ox_op op);
 
 // A constant in place of a computed value whose elements all follow from literals; else the value.
 ox_id ox_tensor_fold(ox_graph *g, ox_id value);
@@ -174,7 +171,7 @@ ox_id ox_tensor_reshape_to(ox_graph *g, ox_id value, int rank, const ox_sym *dim
 ox_id ox_tensor_before_reshape(const ox_graph *g, const ox_node *reshape, ox_id base);
 
 ox_id ox_tensor_permute_by(ox_graph *g, ox_id value, int rank, const ox_sym *order);
-// An Expand, also of bfloat16, for which onnxruntime has none.
+// An Expand, also of bfloat16, for which it has no kernel.
 ox_id ox_tensor_emit_expand(ox_graph *g, ox_id value, ox_operand sizes);
 // Broadcasts to exactly this shape, or fails.
 ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims);

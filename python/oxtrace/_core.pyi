@@ -30,6 +30,7 @@ ITEM_OUTPUT: int
 ITEM_ARGUMENT: int
 LARGEST_COPIED: int
 MAX_RANK: int
+FACTS: dict[str, tuple[str, str, str]]  # of csrc/target/facts.def: who, versions and sentence
 MAX_OUTPUTS: int
 NEWEST_OPSET: int
 NEWEST_ML_OPSET: int

@@ -67,7 +67,7 @@ static ox_id lower(oxpy_graph *graph, const ox_tensor_function *function, const 
     if (ox_tensor_goes_by_type(function, dtype))
         return ox_result(ox_tensor_lower_or_repeat(g, function, operands, count), 0);
     if (dtype == OX_FLOAT64 && function->lower == ox_tensor_unary &&
-        ox_tensor_lacks_float64((ox_op)function->variant))
+        ox_target_lacks_float64((ox_op)function->variant))
         return lower_by_formula(graph, function->name, operands[0].id, 0);
     if (function->lower == ox_tensor_power && ox_tensor_is_integer_power(g, operands))
         return lower_integer_power(graph, operands);

@@ -42,7 +42,7 @@ def owner_of(array: Array) -> Any:
     owner: Any = array
     while (base := owner.obj if type(owner) is memoryview else getattr(owner, "base", None)) is not None:
         if type(base).__name__ == "PyCapsule" and "dltensor" not in repr(base):
-            break  # memory that was made over to the array, as onnxruntime's results are
+            break  # memory that was made over to the array, as a runtime's results are
         owner = base
     return owner.untyped_storage() if hasattr(owner, "untyped_storage") else owner
 

@@ -1,4 +1,4 @@
-"""What the core lowers by a formula, because onnxruntime computes it only in a dtype that is too narrow.
+"""What the core lowers by a formula, because its kernel computes in a dtype that is too narrow.
 
 All but `integer_power` take float64.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxtrace._cache import cached
-from oxtrace._core import Tensor, followed_elements
+from oxtrace._core import FACTS, Tensor, followed_elements
 from oxtrace._tensor.lowering import where, with_shape
 
 
@@ -79,7 +79,8 @@ def erf(x: Tensor) -> Tensor:
 
 
 def integer_power(base: Tensor, exponent: Tensor) -> Tensor:
-    """Of two int64 tensors, wrapped around as in PyTorch. onnxruntime's Pow goes through float64."""
+    """Of two int64 tensors, wrapped around as in PyTorch."""
+    assert FACTS["integers_go_through_float64"]
     if base.shape == () and list(followed_elements(base) or ()) == [2]:
         return base.new_ones(()) << exponent
 

@@ -179,7 +179,7 @@ def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, dtype: Any = No
     x = _accumulated(input, dtype)
     if is_float(x.dtype) or input.dtype == np.bool_:
         return _prod(x, dim, keepdim)
-    # onnxruntime multiplies integers in float64.
+    assert _core.FACTS["integers_go_through_float64"]
     for axis in sorted(axes_of(dim, x.dim()), reverse=True):
         if isinstance(x.size(axis), int) and 0 < x.size(axis) <= _MOST_FACTORS:
             x = functools.reduce(Tensor.mul, x.unbind(axis))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oxtrace._core import Tensor
+from oxtrace._core import FACTS, Tensor
 from oxtrace._errors import BadValueError, ShapeError
 from oxtrace._ops import pure
 from oxtrace._tensor.lowering import (
@@ -97,7 +97,8 @@ def _scatter(input: Tensor, dim: int, index: Any, src: Any, reduce: str | None) 
     if opset() >= since:
         wide = input.float() if is_float(input.dtype) and input.dtype.itemsize < 4 else runnable(input, "Max")
         result = pure.ScatterElements(wide, index, values.to(wide.dtype), axis=axis, reduction=reduction)
-        if reduce in ("amax", "amin") and is_float(wide.dtype) and wide.graph.guards:  # these pass over a NaN
+        if reduce in ("amax", "amin") and is_float(wide.dtype) and wide.graph.guards:
+            assert FACTS["extremes_skip_nan"]
             own, sent = (where(x.isnan(), x, 0) for x in (wide, values.to(wide.dtype)))
             result = result - pure.ScatterElements(own, index, sent, axis=axis, reduction="add")
         return tensor_of(result).to(input.dtype)

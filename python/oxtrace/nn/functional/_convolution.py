@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import oxtrace
-from oxtrace._core import Tensor
+from oxtrace._core import FACTS, Tensor
 from oxtrace._errors import BadValueError, ShapeError
 from oxtrace._tensor.lowering import needs, tensor_of
 from oxtrace.nn._arguments import Operand, Sizes
@@ -117,7 +117,7 @@ def _conv_transpose(spatial: int) -> Callable[..., Tensor]:
         extras = per_axis("output_padding", output_padding, spatial)
         if any(map(operator.ge, extras, map(max, strides, dilations))):
             raise BadValueError(f"{name}: output_padding must be below the stride or the dilation")
-        # onnxruntime wants it below the stride, so each whole stride of it becomes a zero after the input.
+        assert FACTS["output_padding_below_stride"]  # so each whole stride becomes a zero after the input
         zeros, extras = map(list, zip(*map(divmod, extras, strides), strict=True))
 
         def compute(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""MaxPool and GlobalMaxPool with PyTorch's results for NaN and -inf, which onnxruntime passes over."""
+"""MaxPool and GlobalMaxPool with PyTorch's results for NaN and -inf."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _max(x: Tensor, window: dict[str, Any]) -> Tensor:
 
 
 def _nan_or_zero(natural: Tensor, window: dict[str, Any]) -> Tensor:
-    """NaN for each window that has one, else 0. onnxruntime runs these ops in its convolutions' layout."""
+    """NaN for each window that has one, else 0. These ops can stay in a convolution's layout."""
     plain = {name: value for name, value in window.items() if name != "dilations"}
     mean = op.AveragePool(natural, **plain, count_include_pad=1) if window else op.GlobalAveragePool(natural)
     return op.HardSigmoid(mean, alpha=-1.0, beta=0.0)
@@ -30,12 +30,12 @@ def _nan_or_zero(natural: Tensor, window: dict[str, Any]) -> Tensor:
 
 def max_values(x: Tensor, **window: Any) -> Tensor:
     """`window` has MaxPool's attributes. Without any, the pooling is global."""
-    if not window and x.dtype == np.float64:  # for which onnxruntime has no GlobalMaxPool
+    if not window and x.dtype == np.float64 and _core.FACTS["float64_kernels_missing"]:
         return x.amax(tuple(range(2, x.ndim)), keepdim=True)
     if not _is_guarded(x):
         return _max(x, window)
     is_natural = _core.is_natural(x)
-    # onnxruntime gives the lowest float32 for a window of nothing but -inf. Twice that is -inf again.
+    assert _core.FACTS["max_pool_skips_nan_and_infinity"]  # twice the lowest float32 is -inf again
     values = _max(x, window) if is_natural or x.dtype != np.float32 else _max(x * 0.5, window) * 2
     if x.dtype == np.float32 and max(window.get("dilations", [1])) == 1:
         return op.Add(values, _nan_or_zero(x if is_natural else op.Relu(x), window))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import oxtrace
-from oxtrace._core import Tensor
+from oxtrace._core import FACTS, Tensor
 from oxtrace._errors import BadValueError, ShapeError
 from oxtrace._tensor.lowering import listed, needs, same
 from oxtrace.nn._arguments import Operand, Sizes, SizesOrNones
@@ -50,7 +50,7 @@ def _window(
         extra = min(step - 1, reach - 1 - pad) if ceil_mode else 0
         if (size + 2 * pad + extra < reach) is True:
             raise ShapeError(f"a pooling window of {kernel} does not fit in {x!r}")
-        if reach - 2 * pad - extra > 1:  # onnxruntime refuses only an empty dim
+        if reach - 2 * pad - extra > 1 and FACTS["pool_takes_short_input"]:
             needs(size >= reach - 2 * pad - extra, "a pooling window")
         if type(size) is int:
             extra = max(extra - (size + 2 * pad + extra - reach) % step, 0)
@@ -79,7 +79,7 @@ def _sums(a: list[int], b: list[int]) -> list[int]:
 def _max(x: Tensor, window: _Window, return_indices: bool) -> Any:
     kernel, strides, dilations, pads, overhang = window
     ends = _sums(pads, overhang)
-    if any(end >= width for end, width in zip(ends, kernel, strict=True)):  # onnxruntime refuses such pads
+    if FACTS["pool_pads_below_kernel"] and any(end >= width for end, width in zip(ends, kernel, strict=True)):
         if return_indices:
             raise unsupported("max pooling with indices, ceil_mode and this dilation")
         lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -math.inf

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import oxtrace
-from oxtrace._core import Tensor, annotate
+from oxtrace._core import FACTS, Tensor, annotate
 from oxtrace._errors import ArgumentError, BadValueError, ShapeError
 from oxtrace._tensor.lowering import differ, listed, same, tensor_of
 from oxtrace.nn._arguments import Floats, Operand, Sizes
@@ -94,8 +94,9 @@ def _nearest(x: Tensor, counts: list[Any], factors: list[Any], offset: float) ->
     scales = [1.0, 1.0]
     for axis, (count, factor) in enumerate(zip(counts, factors, strict=True), 2):
         whole = _whole_factor(x.shape[axis], count, factor)
-        # torch's step for a factor such as 41 falls short, and onnxruntime cannot resize float64.
-        if whole and whole > 1 and (np.float32(1 / whole) * np.float32(whole) < 1 or x.dtype == np.float64):
+        lacks_kernel = FACTS["float64_kernels_missing"] and x.dtype == np.float64
+        # torch's step for a factor such as 41 falls short.
+        if whole and whole > 1 and (np.float32(1 / whole) * np.float32(whole) < 1 or lacks_kernel):
             whole = None
         scales.append(whole or 1.0)
         if not whole:
@@ -126,8 +127,8 @@ def _resize_by_factors(
     if keeps_size is False:
         x = op.Resize(x, None, scales, **attributes)
     else:
-        # onnxruntime would copy the image, and torch does not. At three times the width, the middle one
-        # of each three columns lies where the wanted one does.
+        assert FACTS["resize_skips_equal_sizes"]
+        # At three times the width, the middle one of each three columns lies where the wanted one does.
         stride = _either(keeps_size, 3, 1)
         wide = op.Resize(x, None, [*scales[:3], _either(keeps_size, 3 * scales[3], scales[3])], **attributes)
         ends = [counts[0], counts[1] * stride]
@@ -187,7 +188,7 @@ def interpolate(
     }
     if antialias:  # torch follows Pillow here
         attributes |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
-    x = input.float() if input.dtype == np.uint8 else input  # onnxruntime would cut the fractions off
+    x = input.float() if input.dtype == np.uint8 and FACTS["resize_truncates_integers"] else input
     if factors[0] is None:
         result: Tensor = op.Resize(x, None, None, [*x.shape[:2], *counts], **attributes)
     else:

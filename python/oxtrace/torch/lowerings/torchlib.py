@@ -165,7 +165,7 @@ def _for_torchlib(value: Any) -> Any:
 
 
 def _with_checked_classes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    """onnxruntime's losses count a negative class from the end, where torch fails."""
+    assert _core.FACTS["loss_wraps_negative_class"]  # where torch fails
     scores, target, *rest = args
     classes = tensor_of(target)
     if classes.dtype.kind != "i":
