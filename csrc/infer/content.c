@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-bool ox_follow(ox_rule *r, uint32_t output, ox_elements *elements) {
+bool ox_track(ox_rule *r, uint32_t output, ox_elements *elements) {
     const ox_type *type = output < r->output_count ? r->call->outputs[output].type : NULL;
     if (!type || type->rank == OX_NO_RANK || ox_failed(r))
         return false;
@@ -30,7 +30,7 @@ void ox_give_elements(ox_rule *r, uint32_t output, const ox_elements *elements) 
 void ox_pass_content(ox_rule *r) {
     const ox_content *content = ox_in_content(r, 0);
     ox_elements elements;
-    if (content && ox_follow(r, 0, &elements) && elements.count == content->count)
+    if (content && ox_track(r, 0, &elements) && elements.count == content->count)
         r->call->outputs[0].content = content;
 }
 
@@ -53,7 +53,7 @@ int64_t ox_offset(const ox_type *shape, const int64_t *strides, int64_t index) {
 void ox_give_strided(ox_rule *r, uint32_t output, int64_t start, const int64_t *strides) {
     const ox_content *content = ox_in_content(r, 0);
     ox_elements elements;
-    if (!content || !ox_follow(r, output, &elements))
+    if (!content || !ox_track(r, output, &elements))
         return;
     for (uint32_t i = 0; i < elements.count; i++)
         elements.syms[i] = content->items[start + ox_offset(r->call->outputs[output].type, strides, i)].sym;

@@ -1,4 +1,4 @@
-// Following the elements of small tensors. Rules move elements as ox_sym words, whatever they hold.
+// Tracking the elements of small tensors. Rules move elements as ox_sym words, whatever they hold.
 #ifndef OX_INFER_CONTENT_H
 #define OX_INFER_CONTENT_H
 
@@ -13,16 +13,16 @@ typedef struct {
     };
 } ox_elements;
 
-// Sizes `elements` for an output whose type has been given. False if that output cannot be followed.
-bool ox_follow(ox_rule *r, uint32_t output, ox_elements *elements);
+// Sizes `elements` for an output whose type has been given. False if that output cannot be tracked.
+bool ox_track(ox_rule *r, uint32_t output, ox_elements *elements);
 void ox_give_elements(ox_rule *r, uint32_t output, const ox_elements *elements);
 
 // Gives output 0 the content of input 0, if it has the same elements in the same order.
 void ox_pass_content(ox_rule *r);
 
-// The row-major strides of a followed tensor, aligned to the last of `rank` axes; 0 where it broadcasts.
+// The row-major strides of a tracked tensor, aligned to the last of `rank` axes; 0 where it broadcasts.
 void ox_strides(const ox_type *type, int rank, int64_t *strides);
-// Where element `index` of the followed `shape` lies under these strides.
+// Where element `index` of the tracked `shape` lies under these strides.
 int64_t ox_offset(const ox_type *shape, const int64_t *strides, int64_t index);
 // Gives an output the elements of input 0 that lie at these strides from `start`.
 void ox_give_strided(ox_rule *r, uint32_t output, int64_t start, const int64_t *strides);

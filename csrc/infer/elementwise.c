@@ -111,7 +111,7 @@ OX_RULE(ox_rule_cast, Cast, CastLike) {
     ox_rule_same_shape(r);
     const ox_content *content = ox_in_content(r, 0);
     ox_elements elements;
-    if (!content || !ox_follow(r, 0, &elements))
+    if (!content || !ox_track(r, 0, &elements))
         return;
     ox_dtype dtype = ox_out_dtype(r, 0);
     for (uint32_t i = 0; i < elements.count; i++) {

@@ -1,4 +1,4 @@
-// The elements that elementwise ops give on followed inputs.
+// The elements that elementwise ops give on tracked inputs.
 #include <math.h>
 
 #include "infer/content.h"
@@ -91,7 +91,7 @@ static double fold_reals(ox_op op, double a, double b) {
     }
 }
 
-// An input's elements, broadcast to the output. False if they are floats that are not followed.
+// An input's elements, broadcast to the output. False if they are floats that are not tracked.
 static bool spread(ox_rule *r, uint32_t input, uint32_t count, ox_elements *elements) {
     const ox_type *out = r->call->outputs[0].type;
     const ox_content *content = ox_in_content(r, input);
@@ -162,7 +162,7 @@ static bool compute(ox_rule *r, ox_elements *result) {
 
 void ox_fold(ox_rule *r) {
     ox_elements result;
-    if (!ox_follow(r, 0, &result))
+    if (!ox_track(r, 0, &result))
         return;
     bool has_content = false;
     for (uint32_t i = 0; i < r->input_count; i++)

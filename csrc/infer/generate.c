@@ -10,7 +10,7 @@ static void give_list(ox_rule *r, const ox_attr *attr) {
     ox_set_dtype(r, 0, kind == OX_ATTR_FLOAT ? OX_FLOAT32 : kind == OX_ATTR_INT ? OX_INT64 : OX_STRING);
     ox_give(r, 0, is_list, &(ox_sym){attr->count});
     ox_elements elements;
-    if (!ox_follow(r, 0, &elements))
+    if (!ox_track(r, 0, &elements))
         return;
     for (uint32_t i = 0; i < elements.count; i++) {
         if (elements.is_real)
@@ -44,7 +44,7 @@ OX_RULE(ox_rule_constant_of_shape, ConstantOfShape) {
     ox_shape_from_list(r, &shape, ox_list_of(r, NULL, 0));
     ox_give_shape(r, 0, &shape);
     ox_elements elements;
-    if ((value && !value->content) || !ox_follow(r, 0, &elements))
+    if ((value && !value->content) || !ox_track(r, 0, &elements))
         return;
     for (uint32_t i = 0; i < elements.count; i++)
         elements.syms[i] = value ? value->content->items[0].sym : 0;
@@ -94,7 +94,7 @@ OX_RULE(ox_rule_range, Range) {
         size = ox_most(r, ox_ceil_over(r, ox_minus(r, 0, span), ox_minus(r, 0, delta)), 0);
     ox_give(r, 0, 1, &size);
     ox_elements elements;
-    if (!ox_follow(r, 0, &elements) || elements.is_real)
+    if (!ox_track(r, 0, &elements) || elements.is_real)
         return;
     for (uint32_t i = 0; i < elements.count; i++)
         elements.syms[i] = ox_sym_add(r->syms, start, ox_sym_mul(r->syms, i, delta));

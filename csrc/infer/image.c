@@ -5,10 +5,10 @@
 #include "infer/rule.h"
 
 // Exporters pad lists of sizes.
-static void follow_pad(ox_rule *r, ox_sym before) {
+static void track_pad(ox_rule *r, ox_sym before) {
     const ox_content *content = ox_in_content(r, 0);
     ox_elements elements;
-    if (!content || ox_in(r, 0)->rank != 1 || !ox_follow(r, 0, &elements) || elements.is_real ||
+    if (!content || ox_in(r, 0)->rank != 1 || !ox_track(r, 0, &elements) || elements.is_real ||
         before < INT32_MIN || before > INT32_MAX ||
         strcmp(ox_attrs_string(r->attrs, "mode", "constant"), "constant") != 0)
         return;
@@ -37,7 +37,7 @@ OX_RULE(ox_rule_pad, Pad) {
             ox_plus(r, shape.dims[axes[i]], ox_plus(r, ox_list_item(pads, i), ox_list_item(pads, count + i)));
     ox_give(r, 0, shape.rank, count < 0 ? NULL : shape.dims);
     if (count == 1)
-        follow_pad(r, ox_list_item(pads, 0));
+        track_pad(r, ox_list_item(pads, 0));
 }
 
 OX_RULE(ox_rule_center_crop_pad, CenterCropPad) {

@@ -15,12 +15,12 @@ static void check_indices(ox_rule *r, ox_sym size) {
     }
 }
 
-static void follow_gather(ox_rule *r, int axis) {
+static void track_gather(ox_rule *r, int axis) {
     const ox_type *data = ox_in(r, 0);
     const ox_content *content = ox_in_content(r, 0);
     const ox_content *indices = ox_in_content(r, 1);
     ox_elements elements;
-    if (!content || !indices || !ox_follow(r, 0, &elements))
+    if (!content || !indices || !ox_track(r, 0, &elements))
         return;
     int64_t size = data->dims[axis];
     int64_t inner = ox_sym_product(r->syms, data->dims + axis + 1, (size_t)(data->rank - axis - 1));
@@ -49,7 +49,7 @@ OX_RULE(ox_rule_gather, Gather) {
     ox_shape_append(r, &shape, indices->rank, indices->dims);
     ox_shape_append(r, &shape, data->rank - axis - 1, data->dims + axis + 1);
     ox_give_shape(r, 0, &shape);
-    follow_gather(r, axis);
+    track_gather(r, axis);
 }
 
 static void check_element_indices(ox_rule *r) {
@@ -73,7 +73,7 @@ OX_RULE(ox_rule_gather_elements, GatherElements) {
     }
     ox_give_like(r, 0, ox_in(r, 1));
     if (ox_in(r, 0)->rank == 1)
-        follow_gather(r, 0);
+        track_gather(r, 0);
 }
 
 static void check_reduction(ox_rule *r) {

@@ -4,9 +4,9 @@
 #include "infer/content.h"
 #include "infer/rule.h"
 
-static void follow_concat(ox_rule *r, int axis) {
+static void track_concat(ox_rule *r, int axis) {
     ox_elements elements;
-    if (!ox_follow(r, 0, &elements))
+    if (!ox_track(r, 0, &elements))
         return;
     const ox_type *out = r->call->outputs[0].type;
     int64_t rows = elements.count ? ox_sym_product(r->syms, out->dims, (size_t)axis) : 0;
@@ -44,7 +44,7 @@ OX_RULE(ox_rule_concat, Concat) {
                                 : ox_agree(r, dims[j], part[j], "the sizes off the joined axis");
     }
     ox_give(r, 0, rank, dims);
-    follow_concat(r, axis);
+    track_concat(r, axis);
 }
 
 void ox_check_parts(ox_rule *r, ox_list sizes, ox_sym whole) {

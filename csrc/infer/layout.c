@@ -169,11 +169,11 @@ OX_RULE(ox_rule_expand, Expand) {
     ox_give_strided(r, 0, 0, strides);
 }
 
-static void follow_tile(ox_rule *r) {
+static void track_tile(ox_rule *r) {
     const ox_type *data = ox_in(r, 0);
     const ox_content *content = ox_in_content(r, 0);
     ox_elements elements;
-    if (!content || !ox_follow(r, 0, &elements))
+    if (!content || !ox_track(r, 0, &elements))
         return;
     const ox_sym *tiled = r->call->outputs[0].type->dims;
     for (uint32_t i = 0; i < elements.count; i++) {
@@ -202,5 +202,5 @@ OX_RULE(ox_rule_tile, Tile) {
         shape.dims[i] = ox_times(r, ox_dim(data, i), ox_list_item(repeats, i));
     }
     ox_give_shape(r, 0, &shape);
-    follow_tile(r);
+    track_tile(r);
 }

@@ -13,8 +13,8 @@ static void give_reduced(ox_rule *r, uint64_t mask) {
     ox_give_shape(r, 0, &shape);
 }
 
-// Follows integers that are reduced to one element.
-static void follow_reduction(ox_rule *r) {
+// Tracks integers that are reduced to one element.
+static void track_reduction(ox_rule *r) {
     const ox_content *content = ox_in_content(r, 0);
     ox_op step = r->op == OX_OP_ReduceProd  ? OX_OP_Mul
                  : r->op == OX_OP_ReduceSum ? OX_OP_Add
@@ -22,7 +22,7 @@ static void follow_reduction(ox_rule *r) {
                  : r->op == OX_OP_ReduceMax ? OX_OP_Max
                                             : OX_OP_COUNT;
     ox_elements elements;
-    if (!content || content->is_real || step == OX_OP_COUNT || !ox_follow(r, 0, &elements) ||
+    if (!content || content->is_real || step == OX_OP_COUNT || !ox_track(r, 0, &elements) ||
         elements.count != 1)
         return;
     ox_sym empty = step == OX_OP_Mul ? 1 : step == OX_OP_Add ? 0 : OX_UNKNOWN;
@@ -45,7 +45,7 @@ OX_RULE(ox_rule_reduce, ReduceL1, ReduceL2, ReduceLogSum, ReduceLogSumExp, Reduc
             ox_give(r, 0, 0, NULL);
     } else if (!has_axes || ox_axis_mask(r, axes, data->rank, &mask)) {
         give_reduced(r, mask);
-        follow_reduction(r);
+        track_reduction(r);
     } else if (keeps) {
         ox_sym dims[OX_MAX_RANK];
         for (int i = 0; i < data->rank; i++)

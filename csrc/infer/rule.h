@@ -86,7 +86,7 @@ const ox_sym *ox_in_dims(ox_rule *r, uint32_t input, int rank);
 // Fails unless the input can have these dims, or can be broadcast to them.
 void ox_expect(ox_rule *r, uint32_t input, int rank, const ox_sym *dims);
 void ox_expect_broadcast(ox_rule *r, uint32_t input, int rank, const ox_sym *dims);
-// Fails unless the input can have just one element, and returns that element if it is a followed integer.
+// Fails unless the input can have just one element, and returns that element if it is a tracked integer.
 ox_sym ox_in_scalar(ox_rule *r, uint32_t input);
 
 // Spells out the last two arguments, `rank` and `dims`, of many functions here.

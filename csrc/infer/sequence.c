@@ -1,6 +1,6 @@
 // Sequences and optionals.
 //
-// The content of a followed sequence is its length and then the dims of each tensor in turn, which all have
+// The content of a tracked sequence is its length and then the dims of each tensor in turn, which all have
 // the rank of its element type. So a tensor taken out at a known position has its own shape.
 #include <inttypes.h>
 
@@ -8,7 +8,7 @@
 
 typedef struct {
     const ox_type *element;
-    int64_t count; // negative if not followed
+    int64_t count; // negative if not tracked
     ox_sym items[OX_MAX_FOLLOWED_INTEGERS];
 } members;
 
@@ -29,7 +29,7 @@ static ox_sym *dims_at(members *m, int64_t position) {
     return m->items + 1 + (position ? position * m->element->rank : 0);
 }
 
-// `position` is OX_UNKNOWN, or within the members followed so far.
+// `position` is OX_UNKNOWN, or within the members tracked so far.
 static void insert(ox_rule *r, members *m, ox_sym position, const ox_type *type) {
     const ox_type *element = ox_type_either(r->g, m->element, type);
     if (m->count == 0)
@@ -55,7 +55,7 @@ static void give_members(ox_rule *r, members *m) {
             ox_content_of_syms(r->g, m->items, (size_t)(dims_at(m, m->count) - m->items));
 }
 
-// The position that an input names, counted from the front; OX_UNKNOWN unless the sequence is followed.
+// The position that an input names, counted from the front; OX_UNKNOWN unless the sequence is tracked.
 static ox_sym position_of(ox_rule *r, const members *m, uint32_t input, int64_t last) {
     ox_sym position = ox_has(r, input) ? ox_in_scalar(r, input) : last;
     if (m->count < 0 || !ox_sym_is_const(position))
@@ -153,14 +153,14 @@ OX_RULE(ox_rule_concat_from_sequence, ConcatFromSequence) {
     ox_give_shape(r, 0, &shape);
 }
 
-// Adds `count` parts of one size. Past the first, that changes nothing once they are no longer followed.
+// Adds `count` parts of one size. Past the first, that changes nothing once they are no longer tracked.
 static void add_parts(ox_rule *r, members *m, ox_shape *shape, int axis, ox_sym size, ox_sym count) {
     if (axis >= 0)
         shape->dims[axis] = size;
     const ox_type *type = ox_type_tensor(r->g, ox_in(r, 0)->dtype, shape->rank, shape->dims);
-    bool is_followed = count >= 0 && count < OX_MAX_FOLLOWED_INTEGERS;
-    for (int i = 0; i < (is_followed ? count : 1); i++)
-        insert(r, m, is_followed ? m->count : OX_UNKNOWN, type);
+    bool is_tracked = count >= 0 && count < OX_MAX_FOLLOWED_INTEGERS;
+    for (int i = 0; i < (is_tracked ? count : 1); i++)
+        insert(r, m, is_tracked ? m->count : OX_UNKNOWN, type);
 }
 
 static void split_members(ox_rule *r, members *m) {

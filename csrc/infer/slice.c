@@ -95,10 +95,10 @@ OX_RULE(ox_rule_slice, Slice) {
     ox_shape shape;
     ox_shape_of(&shape, data);
     const ox_content *content = ox_in_content(r, 0);
-    bool follows = content && content->count;
+    bool is_tracked = content && content->count;
     int64_t strides[OX_MAX_RANK];
     int64_t offset = 0;
-    ox_strides(data, follows ? data->rank : 0, strides);
+    ox_strides(data, is_tracked ? data->rank : 0, strides);
     for (int i = 0; i < count; i++) {
         ox_sym step = lists[STEPS].count == OX_LIST_ABSENT ? 1 : ox_list_item(lists[STEPS], i);
         ox_sym first;
@@ -107,13 +107,13 @@ OX_RULE(ox_rule_slice, Slice) {
         if (data->dims[axes[i]] > (ox_sym)1 << 53) // onnx counts in float64
             r->call->node_flags |= OX_NODE_MISINFERRED;
         shape.dims[axes[i]] = size;
-        follows &= ox_sym_is_const(first) && ox_sym_is_const(step) && ox_sym_is_const(size);
-        if (follows) {
+        is_tracked &= ox_sym_is_const(first) && ox_sym_is_const(step) && ox_sym_is_const(size);
+        if (is_tracked) {
             offset += first * strides[axes[i]];
             strides[axes[i]] *= size > 1 ? step : 0;
         }
     }
     ox_give_shape(r, 0, &shape);
-    if (follows)
+    if (is_tracked)
         ox_give_strided(r, 0, offset, strides);
 }

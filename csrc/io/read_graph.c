@@ -162,7 +162,7 @@ void ox_read_body(ox_reader *r, ox_id body, ox_part part, ox_bytes message) {
     ox_body_at(g, body)->first_node = g->nodes.count;
     read_fields(r, part, message);
     ox_body_at(g, body)->end_node = g->nodes.count;
-    ox_place *place =
+    ox_message_place *place =
         !g->error.status && settle_waiting(r, first_waiting) ? ox_reader_place(r, message) : NULL;
     if (place && !g->error.status) {
         place->sorted_body = body;

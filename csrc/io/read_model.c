@@ -173,7 +173,7 @@ bool ox_read_model(ox_graph *g, ox_model_files *files, ox_metadata *metadata) {
     if (!(g->loaded = ox_zeroed(&g->error, 1, sizeof *g->loaded)))
         return false;
     g->loaded->encoded.error = &g->error;
-    ox_table_init(&g->loaded->places, &g->arena, sizeof(ox_place));
+    ox_table_init(&g->loaded->places, &g->arena, sizeof(ox_message_place));
     ox_reader r = {.g = g, .loaded = g->loaded, .files = files, .arena.error = &g->error};
     r.sparse_room = 2 * files->model->size;
     const struct {

@@ -16,7 +16,7 @@ typedef struct {
     ox_bytes raw;
     const ox_extent *extent;
     bool has_typed_fields;
-    ox_place place;
+    ox_message_place place;
     ox_data data;
 } tensor;
 
@@ -199,8 +199,8 @@ ox_id ox_read_tensor(ox_reader *r, ox_bytes message, ox_id *name) {
     scan_fields(&t, name);
     if (read_header(&t))
         read_data(&t);
-    ox_place *place = g->error.status ? NULL : ox_reader_place(r, message);
-    // Contents are followed only once the data is part of a trace.
+    ox_message_place *place = g->error.status ? NULL : ox_reader_place(r, message);
+    // Contents are tracked only once the data is part of a trace.
     if (place && ox_vec_push(&g->error, &g->data, t.data)) {
         t.place.value = ox_graph_add_value(
             g,

@@ -57,11 +57,11 @@ static inline const char *ox_reader_text(const ox_reader *r, ox_id string) {
     return ox_graph_string(r->g, string).data;
 }
 
-// Makes the note on a message. NULL if memory runs out.
-static inline ox_place *ox_reader_place(ox_reader *r, ox_bytes message) {
+// Adds an entry that remembers where a message lies in the model's bytes. NULL if memory runs out.
+static inline ox_message_place *ox_reader_place(ox_reader *r, ox_bytes message) {
     uint32_t offset = ox_reader_offset(r, message);
     const void *key = ox_table_intern(&r->loaded->places, &offset, sizeof offset);
-    return key ? ox_key_payload(key, ox_place) : NULL;
+    return key ? ox_key_payload(key, ox_message_place) : NULL;
 }
 
 #define ox_refuse_model(r, ...) ox_fail(&(r)->g->error, OX_E_MODEL, __VA_ARGS__)

@@ -69,7 +69,7 @@ static void write_node(ox_writer *w, uint32_t field, ox_id id) {
 }
 
 static void write_value_info(ox_writer *w, uint32_t field, ox_id value) {
-    ox_span type = ox_writer_type(w, ox_type_of(w->g, value), w->value_marks[value] & OX_BLURRED);
+    ox_span type = ox_writer_type(w, ox_type_of(w->g, value), w->value_marks[value] & OX_SIZES_OMITTED);
     ox_span name = w->value_names[value];
     size_t size = ox_wire_field_size(name.size) + (type.size ? ox_wire_field_size(type.size) : 0);
     ox_text *bytes = &w->out->bytes;

@@ -15,10 +15,10 @@ typedef struct {
     bool renames; // not in a function, which has names of its own
 } rewriter;
 
-static const ox_place *place_of(const rewriter *w, ox_bytes message) {
+static const ox_message_place *place_of(const rewriter *w, ox_bytes message) {
     uint32_t offset = (uint32_t)(message.data - w->g->loaded->encoded.data);
     const void *key = ox_table_find(&w->g->loaded->places, &offset, sizeof offset);
-    return key ? ox_key_payload(key, ox_place) : NULL;
+    return key ? ox_key_payload(key, ox_message_place) : NULL;
 }
 
 static void copy(const rewriter *w, const ox_field *field) {
@@ -51,7 +51,7 @@ static void rewrite_field(const rewriter *w, ox_part part, const ox_field *field
     }
 }
 
-static void rewrite_tensor(const rewriter *w, ox_bytes message, const ox_place *place) {
+static void rewrite_tensor(const rewriter *w, ox_bytes message, const ox_message_place *place) {
     const ox_data *data = ox_data_of(w->g, place->value);
     bool goes_outside = ox_goes_outside(w->g, w->options, place->value);
     bool is_as_read = !place->is_external && !data->is_replaced && !goes_outside;
@@ -104,7 +104,7 @@ static bool is_plain_node(const rewriter *w, ox_bytes node) {
 
 static void rewrite_fields(const rewriter *w, ox_part part, ox_bytes message) {
     bool has_place = part == OX_PART_TENSOR || part == OX_PART_GRAPH || part == OX_PART_FUNCTION;
-    const ox_place *place = has_place ? place_of(w, message) : NULL;
+    const ox_message_place *place = has_place ? place_of(w, message) : NULL;
     ox_field field;
     if (place && part == OX_PART_TENSOR) {
         rewrite_tensor(w, message, place);

@@ -1,6 +1,6 @@
 #include "io/writer.h"
 
-static void pack_tensor_type(ox_writer *w, const ox_type *type, bool is_blurred, ox_text *out) {
+static void pack_tensor_type(ox_writer *w, const ox_type *type, bool omits_sizes, ox_text *out) {
     Pb__TensorShapeProto__Dimension dims[OX_MAX_RANK];
     Pb__TensorShapeProto__Dimension *pointers[OX_MAX_RANK];
     for (int i = 0; i < type->rank; i++) {
@@ -9,7 +9,7 @@ static void pack_tensor_type(ox_writer *w, const ox_type *type, bool is_blurred,
         pointers[i] = &dims[i];
         if (!ox_sym_is_const(size) && size != OX_UNKNOWN)
             OX_WIRE_SET(dims[i], dim_param, ox_wire_binary(ox_wire_text(ox_sym_text(w->g, size))));
-        else if (size != OX_UNKNOWN && !is_blurred)
+        else if (size != OX_UNKNOWN && !omits_sizes)
             OX_WIRE_SET(dims[i], dim_value, size);
     }
     Pb__TensorShapeProto shape = PB__TENSOR_SHAPE_PROTO__INIT;
@@ -37,8 +37,8 @@ static void pack_container_type(const ox_type *type, ox_bytes element, ox_text *
     ox_wire_pack(out, 0, &message.base);
 }
 
-ox_span ox_writer_encode_type(ox_writer *w, const ox_type *type, bool is_blurred) {
-    ox_span element = type->element ? ox_writer_type(w, type->element, is_blurred) : (ox_span){0};
+ox_span ox_writer_encode_type(ox_writer *w, const ox_type *type, bool omits_sizes) {
+    ox_span element = type->element ? ox_writer_type(w, type->element, omits_sizes) : (ox_span){0};
     // Reserving first keeps the element's bytes in place while they are packed after themselves.
     if ((type->element ? !element.size : !type->dtype) ||
         !ox_text_reserve(&w->pieces, element.size + 4 * (size_t)OX_WIRE_HEADER))
@@ -51,7 +51,7 @@ ox_span ox_writer_encode_type(ox_writer *w, const ox_type *type, bool is_blurred
     if (type->element)
         pack_container_type(type, ox_writer_piece(w, element), &w->pieces);
     else
-        pack_tensor_type(w, type, is_blurred, &w->pieces);
+        pack_tensor_type(w, type, omits_sizes, &w->pieces);
     ox_arena_release(&w->g->scratch, mark);
     return ox_writer_end_piece(w, start);
 }

@@ -13,8 +13,8 @@ typedef struct {
 
 // Further marks, after those of live.h.
 enum {
-    OX_BLURRED = 4,     // its constant sizes are left out, because onnx's inference would contradict them
-    OX_NAME_CLASHES = 8 // a node whose generated names may be ones that the user chose
+    OX_SIZES_OMITTED = 4, // the constant ones, because onnx's inference would contradict them
+    OX_NAME_CLASHES = 8   // a node whose generated names may be ones that the user chose
 };
 
 enum { OX_USUAL_NODE_SIZE = 128 }; // with its value_info
@@ -27,7 +27,7 @@ typedef struct {
     ox_text pieces; // names, and the encodings that are made once; followed by OX_WIRE_SLACK spare bytes
     uint8_t *value_marks, *node_marks;
     ox_span *value_names, *node_names;
-    ox_span *types; // by 2 * id + blurred
+    ox_span *types; // by 2 * id + omits_sizes
     ox_span *attrs; // by the id of the set
     int ir_version; // that the content written so far needs
 } ox_writer;
@@ -49,17 +49,17 @@ static inline void ox_writer_needs_ir(ox_writer *w, int version) {
         w->ir_version = version;
 }
 
-// Marks what is live and what is blurred.
+// Marks what is live, and the values whose sizes are omitted.
 void ox_writer_mark(ox_writer *w);
 // Names all that is live.
 void ox_writer_name(ox_writer *w);
 
 // The TypeProto, encoded on first use; empty if too little is known.
-ox_span ox_writer_encode_type(ox_writer *w, const ox_type *type, bool is_blurred);
-static inline ox_span ox_writer_type(ox_writer *w, const ox_type *type, bool is_blurred) {
-    ox_span *span = &w->types[2 * (size_t)ox_key_id(type) + is_blurred];
+ox_span ox_writer_encode_type(ox_writer *w, const ox_type *type, bool omits_sizes);
+static inline ox_span ox_writer_type(ox_writer *w, const ox_type *type, bool omits_sizes) {
+    ox_span *span = &w->types[2 * (size_t)ox_key_id(type) + omits_sizes];
     if (!span->size)
-        *span = ox_writer_encode_type(w, type, is_blurred);
+        *span = ox_writer_encode_type(w, type, omits_sizes);
     return *span;
 }
 

@@ -78,7 +78,7 @@ bool ox_is_literal_name(ox_bytes name);
 // A new constant value. `data.bytes` must outlive the graph; a reference to `data.source` is added.
 ox_id ox_graph_add_data(ox_graph *g, const ox_type *type, ox_data data);
 
-// The followed contents of data in memory, or NULL.
+// The tracked contents of data in memory, or NULL.
 const ox_content *ox_data_content(ox_graph *g, const ox_type *type, const ox_data *data);
 
 #endif

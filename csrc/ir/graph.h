@@ -22,7 +22,7 @@ typedef enum {
 
 typedef struct {
     const ox_type *type;
-    const ox_content *content; // NULL if not followed
+    const ox_content *content; // NULL if not tracked
     ox_id origin;
     ox_id body;
     ox_id name; // a string; 0 until written, unless the user chose one
@@ -67,7 +67,8 @@ typedef struct {
     bool is_used; // by the model that is being written
 } ox_domain;
 
-// Under what a function computes, its signature; under a name, how many definitions have it.
+// The table of local functions has two kinds of key: what a function computes gives its `schema`, and a name
+// gives how many definitions have taken it.
 typedef struct {
     ox_schema *schema;
     uint32_t names_taken;
@@ -162,7 +163,8 @@ static inline ox_id ox_graph_add_value(ox_graph *g, ox_value value) {
     return ox_vec_push(&g->error, &g->values, value) ? g->values.count - 1 : 0;
 }
 
-// Makes `value` the place to read each of its dims from that has no such place in view.
+// A symbolic size is read from a tensor that has it. Makes `value` that tensor for each of its dims that has
+// no visible one yet.
 void ox_graph_offer_dims(ox_graph *g, ox_id value);
 
 ox_id ox_graph_intern(ox_graph *g, const char *string, size_t size);

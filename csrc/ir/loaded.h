@@ -20,11 +20,11 @@ typedef struct {
     uint8_t left_field; // the field of a tensor whose contents were left in the file, or 0
     bool is_external;
     ox_id sorted_body; // of a graph or function whose nodes were out of order
-} ox_place;
+} ox_message_place;
 
 struct ox_loaded {
     ox_text encoded;              // the model's own bytes, less the large data
-    ox_table places;              // by the uint32 offset of a message's contents; payload: ox_place
+    ox_table places;              // by the uint32 offset of a message's contents; payload: ox_message_place
     OX_VEC(ox_loaded_node) nodes; // by id
     ox_id_vec defaults;           // by position: the value that an input of the root has if left out, or 0
     OX_VEC(const ox_attr *) default_attrs; // of each function

@@ -1,4 +1,4 @@
-// Types of values, and the followed contents of small tensors. Both are interned in their graph: they never
+// Types of values, and the tracked contents of small tensors. Both are interned in their graph: they never
 // change or move, and equal ones are the same pointer. No constructor returns NULL for a type: on failure it
 // sets the graph's error and returns the type of which nothing is known.
 #ifndef OX_IR_TYPE_H
@@ -53,7 +53,8 @@ const char *ox_sym_text(ox_graph *g, ox_sym sym);
 
 enum { OX_MAX_FOLLOWED_INTEGERS = 256, OX_MAX_FOLLOWED_REALS = 16 };
 
-// All the elements of a small tensor of static shape, in row-major order. A sequence's content is private to
+// All the elements of a small tensor of static shape, in row-major order. Inference tracks them from node to
+// node: the Shape of a float32[n, 3] has the content {n, 3}. A sequence's content is private to
 // infer/sequence.c, so check the value's kind of type before reading it as elements.
 typedef struct {
     uint32_t count;
@@ -64,7 +65,7 @@ typedef struct {
     } items[];
 } ox_content;
 
-// Both return NULL, which means "not followed", past the limits above.
+// Both return NULL, which means "not tracked", past the limits above.
 const ox_content *ox_content_of_syms(ox_graph *g, const ox_sym *items, size_t count);
 const ox_content *ox_content_of_reals(ox_graph *g, const double *items, size_t count);
 

@@ -74,7 +74,7 @@ static inline bool ox_sym_is_extremum(const ox_syms *syms, ox_sym sym) {
     return ox_sym_is(syms, sym, OX_SYM_MIN) || ox_sym_is(syms, sym, OX_SYM_MAX);
 }
 
-// What rewrites try to lower. Nothing is worse than OX_UNKNOWN.
+// How often symbols occur in it, which rewrites try to lower. OX_UNKNOWN counts as the most.
 static inline uint32_t ox_sym_mentions(const ox_syms *syms, ox_sym sym) {
     if (ox_sym_is_const(sym))
         return 0;

@@ -24,7 +24,7 @@ static inline bool ox_sym_is_const(ox_sym sym) {
     return (uint64_t)sym >> 32 != OX_SYM_TAG;
 }
 
-// A number from outside. The few that look like a tagged index are not followed.
+// A number from outside. The few that look like a tagged index become OX_UNKNOWN.
 static inline ox_sym ox_sym_of(int64_t number) {
     return ox_sym_is_const(number) ? number : OX_UNKNOWN;
 }
@@ -48,7 +48,8 @@ typedef struct {
 
 enum { OX_SYM_SAMPLES = 4 };
 
-// What the graph's nodes may have been chosen by. An expression hands it down to its parts.
+// What tracing has relied on, and so must guard: dropping the Slice of `x[:8]` relies on the maximum of its
+// size. An expression hands its marks down to its parts.
 enum {
     OX_RELIES_ON_MIN = 1,
     OX_RELIES_ON_MAX = 2,

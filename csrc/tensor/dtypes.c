@@ -53,7 +53,7 @@ ox_dtype ox_tensor_promote(ox_graph *g, const ox_operand *operands, size_t count
     return result;
 }
 
-// Whether a followed value owes nothing to a weight, which must stay one. False also if `effort` runs out.
+// Whether a tracked value owes nothing to a weight, which must stay one. False also if `effort` runs out.
 static bool is_of_literals(const ox_graph *g, ox_id id, int *effort) {
     const ox_value *value = ox_value_at(g, id);
     if (value->kind != OX_VALUE_NODE)

@@ -16,7 +16,7 @@ ox_id ox_annotate_checked(ox_graph *g, ox_id value, const ox_type *declared);
 
 // sizes.c
 
-// Whether nodes can compute it here.
+// Whether nodes in the current body can compute it, from the shapes of visible tensors.
 bool ox_sym_is_in_view(ox_graph *g, ox_sym sym);
 
 // An int64 scalar that computes an expression from its parts, though a tensor may have it as a size; 0 if the

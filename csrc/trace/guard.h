@@ -23,12 +23,12 @@ void ox_guard_equal(ox_graph *g, ox_sym a, ox_sym b, const char *purpose);
 // "guarded: " and the need. To everything else these are plain nodes.
 ox_id ox_guarded(ox_graph *g, ox_id value, ox_id condition, const char *need);
 
-// Both kinds, for an integer scalar that must be 0. They are recorded whatever is known of it.
+// ox_guard and ox_guarded for an integer scalar that must be 0. They are recorded whatever is known of it.
 void ox_guard_zero(ox_graph *g, ox_id violations, const char *need);
 ox_id ox_guarded_zero(ox_graph *g, ox_id value, ox_id violations, const char *need);
 ox_id ox_count_true(ox_graph *g, ox_id flags);
 
-// The text, in the scratch arena.
+// Formats the `need` of a guard, in the scratch arena.
 const char *ox_need(ox_graph *g, const char *format, ...) OX_PRINTF(2, 3);
 
 // What a node needs, going by its op and scope as for a loaded one; NULL if it is no guard.

@@ -11,7 +11,7 @@ ox_id ox_unused_name(ox_graph *g, ox_id name);
 
 // Gives a called graph's weight its name, or one like it if that is taken.
 void ox_borrow_name(ox_graph *g, ox_id weight, ox_bytes name);
-// After a call has failed, takes the names of the weights that it brought.
+// After a call of a graph has failed, frees the names that its weights had taken.
 void ox_return_borrowed_names(ox_graph *g, ox_id first_value);
 
 // The string for a name that no input, weight or output holds yet; otherwise 0, with an error.

@@ -18,7 +18,7 @@ typedef struct {
     bool is_random, is_untyped;
 } ox_isolation;
 
-// Start from the first four fields. A failure is on the error record of `to`. Free it in either case.
+// The caller sets the fields before `to`. A failure is on the error record of `to`. Free it in either case.
 bool ox_isolate(ox_isolation *self, ox_id node);
 void ox_isolation_free(ox_isolation *self);
 

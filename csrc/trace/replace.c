@@ -1,4 +1,4 @@
-// Replaces the data of weights. The contents of small ones have been followed through the graph, so each node
+// Replaces the data of weights. The contents of small ones have been tracked through the graph, so each node
 // that they reach is inferred with the old contents and with the new, and must come out with the same types.
 #include "infer/infer.h"
 #include "trace/edit.h"

@@ -29,7 +29,7 @@ typedef struct {
     OX_VEC(ox_tied_value) handed_on, outputs;
 } ox_ties;
 
-// Undo it also if it fails.
+// Ties the root's outputs to its guards, for writing. The caller undoes that, also after a failure.
 void ox_tie_root(ox_graph *g, ox_ties *ties);
 void ox_untie_root(ox_graph *g, ox_ties *ties);
 

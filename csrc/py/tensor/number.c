@@ -10,7 +10,7 @@ static PyObject *element(oxpy_graph *graph, const ox_value *value, uint32_t inde
     return sym == OX_UNKNOWN ? Py_NewRef(Py_None) : oxpy_wrap_sym(graph, sym);
 }
 
-// A flat tuple with None for each element that is not followed; or None if none is.
+// A flat tuple with None for each element that is not tracked; or None if none is.
 PyObject *oxpy_tensor_elements(PyObject *Py_UNUSED(module), PyObject *tensor) {
     if (!oxpy_is_tensor(tensor))
         Py_RETURN_NONE;

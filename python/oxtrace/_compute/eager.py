@@ -74,7 +74,7 @@ def _read_only(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _shareable(entry: _StandIn) -> Any:
-    """The argument as a result, unless it was converted."""
+    """An alias of the argument's memory, to return as a result. None if the call worked on a copy."""
     if isinstance(entry.original, Array):
         return entry.original
     if is_torch_tensor(entry.original):  # no array may view memory that torch can move
@@ -123,7 +123,8 @@ class _Call:
 
     def stand_in(self, value: Any) -> Any:
         if hasattr(type(value), "__oxtrace_tensor__"):
-            self.operands += [value] * hasattr(type(value), "_alias")
+            if hasattr(type(value), "_alias"):  # a parameter
+                self.operands.append(value)
             return value.__oxtrace_tensor__()
         if not isinstance(value, np.ndarray) and not is_torch_tensor(value):
             if isinstance(value, _core.Tensor):

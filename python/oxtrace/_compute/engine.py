@@ -128,7 +128,7 @@ def _from_ort_value(value: Any) -> NDArray[Any]:
     return array
 
 
-class Session:
+class RuntimeSession:
     """A model in onnxruntime, called on its inputs in order."""
 
     def __init__(
@@ -275,7 +275,7 @@ class Refusal:
 def _program(model: bytes, settings: Settings, threads: int) -> Program:
     """Prepares the model of one node."""
     try:
-        return Session(model, settings, is_one_node=True, threads=threads)
+        return RuntimeSession(model, settings, is_one_node=True, threads=threads)
     except NoKernelError as error:
         if _REFUSALS.search(str(error)):
             return Refusal(str(error))

@@ -28,7 +28,7 @@ def _copied(value: Value) -> Value:
     return list(map(_copied, value)) if isinstance(value, list) else None if value is None else value.copy()
 
 
-class Values:
+class ExampleValues:
     """What is known of one graph. It does not refer to the graph, which so dies as soon as it is dropped."""
 
     def __init__(self, revision: int) -> None:
@@ -56,12 +56,12 @@ class Values:
             self._kept_bytes -= size
 
 
-def _values_of(graph: BaseGraph) -> Values:
+def _values_of(graph: BaseGraph) -> ExampleValues:
     if graph._values is None:
-        graph._values = Values(graph._revision)
+        graph._values = ExampleValues(graph._revision)
     if graph._values.revision != graph._revision:
         graph._values.forget_results(graph._revision)
-    values: Values = graph._values
+    values: ExampleValues = graph._values
     return values
 
 

@@ -24,27 +24,27 @@ from oxtrace._types import Value
 MOST_GRAPHS = 8  # a session holds its own copy of the weights
 
 # By the id of the graph, the last used at the end: what the session was made from, and the session.
-_sessions: dict[int, tuple[object, engine.Session | None, weakref.ref[BaseGraph]]] = {}
+_sessions: dict[int, tuple[object, engine.RuntimeSession | None, weakref.ref[BaseGraph]]] = {}
 
 
-def _new_session(graph: BaseGraph, settings: engine.Settings) -> engine.Session | None:
+def _new_session(graph: BaseGraph, settings: engine.Settings) -> engine.RuntimeSession | None:
     """None if onnxruntime does not take the graph whole."""
     encoding = graph._encode({}, None)
     try:
         if encoding.size <= LARGEST_MODEL:
-            return engine.Session(encoding.to_bytes(), settings, is_one_node=False)
+            return engine.RuntimeSession(encoding.to_bytes(), settings, is_one_node=False)
         # onnxruntime maps the data, which so outlives the folder.
         with tempfile.TemporaryDirectory(prefix="oxtrace-") as folder:
             encoding = graph._encode({}, "weights")
             for name, stream in ("model.onnx", encoding.write_model), ("weights", encoding.write_external):
                 with open(os.path.join(folder, name), "wb") as file:
                     stream(file.write)
-            return engine.Session(os.path.join(folder, "model.onnx"), settings, is_one_node=False)
+            return engine.RuntimeSession(os.path.join(folder, "model.onnx"), settings, is_one_node=False)
     except engine.NoKernelError:
         return None
 
 
-def _session(graph: BaseGraph, settings: engine.Settings, interface: object) -> engine.Session | None:
+def _session(graph: BaseGraph, settings: engine.Settings, interface: object) -> engine.RuntimeSession | None:
     key, made_from = id(graph), (settings, interface, graph._revision)
     entry = _sessions.pop(key, None)
     if entry is None or entry[0] != made_from:

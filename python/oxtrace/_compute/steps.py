@@ -129,7 +129,7 @@ def run_step(graph: _core.Graph, step: Step, inputs: list[Value], settings: engi
             program = prepare(step.model, settings)
         results = program(inputs)
         if (
-            type(program) is not engine.Session
+            type(program) is not engine.RuntimeSession
         ):  # onnx.reference rounds the sizes of Resize and Slice otherwise
             for value, result in zip(step.writes, results, strict=True):
                 if mismatch := shape_mismatch(graph, value, result, {}):

@@ -62,7 +62,7 @@ class Outline:
         return "constant" if index < 0 else printable(self._labels[index])
 
     def grouped(self, depth: int) -> tuple[list[Scope], Indices]:
-        """The scopes cut off at that depth, as they first appear, and which of them each item is in."""
+        """The distinct scopes when cut off at `depth`, in order, and for each item the index of its own."""
         numbers: dict[Scope, int] = {}
         cut = np.array([numbers.setdefault(scope[:depth], len(numbers)) for scope in self.scopes])
         return list(numbers), cut[self.items["scope"]]

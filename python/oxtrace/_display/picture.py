@@ -115,7 +115,8 @@ def _box_attributes(outline: Outline, boxes: _Boxes) -> Iterator[tuple[Scope, li
             nodes, parameters, _ = totals[box]
             usual = collections.Counter(items["label"][items["kind"] == ITEM_NODE].tolist()).most_common(3)
             title = " ... ".join(dict.fromkeys(titles)) or ", ".join(outline.label(op) for op, _ in usual)
-            counts = f"{nodes:,} node{'s' * (nodes != 1)}" + f", {parameters:,} parameters" * (parameters > 0)
+            counts = "1 node" if nodes == 1 else f"{nodes:,} nodes"
+            counts += f", {parameters:,} parameters" if parameters else ""
             lines, style = [title, counts], _GROUP_STYLE
         yield first[: boxes.depth], lines, style
 
@@ -159,7 +160,7 @@ def _sources(outline: Outline, boxes: _Boxes) -> list[str]:
 
 
 def _stacked(pictures: list[str]) -> str:
-    """One below the other."""
+    """Joins the SVGs of the parts into one picture, one below the other."""
     placed, widest, top = [], 0, 0
     for picture in pictures:
         size, rest = picture.split("viewBox", 1)

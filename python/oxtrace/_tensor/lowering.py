@@ -48,20 +48,22 @@ def _register(lowering: Lowering, relation: int) -> Lowering:
 
 
 def new(lowering: Lowering) -> Lowering:
-    """The result never is an alias."""
+    """Registers a lowering whose result never shares memory with an argument."""
     return _register(lowering, _core.GIVES_NEW)
 
 
 def elementwise(lowering: Lowering) -> Lowering:
-    """The result never is an alias, and PyTorch lays it out as the operands are."""
+    """Registers a lowering whose result is new, and laid out in memory as the operands are."""
     return _register(lowering, _core.GIVES_ELEMENTWISE)
 
 
 def as_returned(lowering: Lowering) -> Lowering:
+    """Registers a lowering whose result is passed on untouched: an alias, a tuple or no tensor at all."""
     return _register(lowering, _core.GIVES_CAST)
 
 
 def view(lowering: Lowering) -> Lowering:
+    """Registers a lowering whose result is a view of its first argument, so that writes reach both."""
     return _register(lowering, _core.GIVES_VIEW)
 
 

@@ -9,7 +9,7 @@ from oxtrace import _core
 from oxtrace._data.borrowed import in_pieces
 from oxtrace._errors import DTypeError, ShapeError
 from oxtrace._tensor.lowering import is_float
-from oxtrace._weights.sources import Array, Values
+from oxtrace._weights.sources import Array, LazyValues
 from oxtrace._weights.storage import values_of
 
 
@@ -63,7 +63,7 @@ class Weight(NamedTuple):
     """What the core asks for a weight's data, and what `g.state_dict` asks for its torch layout."""
 
     name: str
-    values: Values
+    values: LazyValues
     layout: Layout | None
     is_buffer: bool
     is_persistent: bool

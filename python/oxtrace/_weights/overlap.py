@@ -10,7 +10,7 @@ import numpy as np
 
 from oxtrace._data.strides import View
 from oxtrace._errors import ShapeError, TraceError
-from oxtrace._weights.sources import Unfilled, Values
+from oxtrace._weights.sources import LazyValues, Unfilled
 from oxtrace._weights.storage import Storage, values_of
 
 StorageView: TypeAlias = tuple[Storage, View]
@@ -36,7 +36,7 @@ def _groups(places: list[StorageView]) -> Iterator[dict[StorageView, View]]:
 
 def load_overlapping(
     state: Mapping[str, Any], loaded: Mapping[str, StorageView], weights: Mapping[str, StorageView]
-) -> dict[str, Values]:
+) -> dict[str, LazyValues]:
     """The values of the weights that overlap something that is loaded. As in torch, the last key wins."""
     result = {}
     groups = [group for group in _groups([*{*loaded.values(), *weights.values()}]) if len(group) > 1]

@@ -17,7 +17,7 @@ from oxtrace._data.borrowed import PIECE_SIZE
 from oxtrace._errors import ModelError
 from oxtrace._io.data_folder import spellings_of
 from oxtrace._io.files import LFS_POINTER, File
-from oxtrace._weights.sources import Arrange, Array, Values
+from oxtrace._weights.sources import Arrange, Array, LazyValues
 
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 _LARGEST = 1 << 56
@@ -39,7 +39,7 @@ _DTYPES = {
 }
 
 
-class Stored(Values):
+class Stored(LazyValues):
     __slots__ = ("_file", "_span")
 
     def __init__(self, file: File, span: range, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
@@ -70,7 +70,7 @@ class Stored(Values):
         return (self._read(name, self._span[start : start + PIECE_SIZE]) for start in starts)
 
 
-class Unreadable(Values):
+class Unreadable(LazyValues):
     """A tensor of a dtype that we do not know. It raises when it is used, and is no obstacle otherwise."""
 
     __slots__ = ("_problem",)
@@ -108,7 +108,7 @@ def _is_sizes(value: object) -> bool:
     return isinstance(value, list) and all(type(size) is int and 0 <= size < _LARGEST for size in value)
 
 
-def _tensor(file: File, path: Path, start: int, key: str, entry: Any) -> tuple[range, Values]:
+def _tensor(file: File, path: Path, start: int, key: str, entry: Any) -> tuple[range, LazyValues]:
     def broken(problem: str) -> ModelError:
         return ModelError(f"the tensor {key!r} of '{path}' {problem}")
 
@@ -119,7 +119,7 @@ def _tensor(file: File, path: Path, start: int, key: str, entry: Any) -> tuple[r
     if len(shape) > _core.MAX_RANK:
         raise broken(f"has more than {_core.MAX_RANK} dims")
     span = range(start + offsets[0], start + offsets[1])
-    values: Values
+    values: LazyValues
     if dtype in _DTYPES:
         values = Stored(file, span, tuple(shape), _core.as_dtype(_DTYPES[dtype]))
         size, spare_bits = divmod(math.prod(shape) * (4 if dtype == "F4" else 8 * values.dtype.itemsize), 8)
@@ -134,7 +134,7 @@ def _tensor(file: File, path: Path, start: int, key: str, entry: Any) -> tuple[r
     return span, values
 
 
-def _read_file(path: Path) -> dict[str, Values]:
+def _read_file(path: Path) -> dict[str, LazyValues]:
     file = File(os.path.realpath(path)).keep()
     opening = file.start(len(LFS_POINTER))
     length = int.from_bytes(opening[:8], "little")
@@ -167,8 +167,8 @@ def _places(path: Path) -> dict[str, str]:
     return places
 
 
-def _read_index(path: Path) -> Iterator[tuple[str, Values]]:
-    shards: dict[str, dict[str, Values]] = {}
+def _read_index(path: Path) -> Iterator[tuple[str, LazyValues]]:
+    shards: dict[str, dict[str, LazyValues]] = {}
     for key, place in _places(path).items():
         if place not in shards:
             # Judged by name only: in a hub's cache, every shard is a link to a file elsewhere.
@@ -203,7 +203,7 @@ def _checkpoint_in(folder: Path) -> Path:
     return folder / found[0]
 
 
-def read_checkpoint(location: str | bytes | os.PathLike[str]) -> dict[str, Values]:
+def read_checkpoint(location: str | bytes | os.PathLike[str]) -> dict[str, LazyValues]:
     """The tensors of a file, of the set that an index lists, or of either in a folder."""
     path = Path(os.fsdecode(location))
     if path.is_dir():

@@ -17,7 +17,7 @@ Array: TypeAlias = NDArray[Any]
 Arrange: TypeAlias = Callable[[Any], Any] | None
 
 
-class Values:
+class LazyValues:
     """Immutable. The `name` that the methods take is only for their errors."""
 
     __slots__ = ("__weakref__", "dtype", "shape")
@@ -44,14 +44,14 @@ class Values:
         array.flags.writeable = False
         return array
 
-    def astype(self, dtype: np.dtype[Any]) -> Values:
+    def astype(self, dtype: np.dtype[Any]) -> LazyValues:
         return self if dtype == self.dtype else Converted(self, dtype)
 
-    def __deepcopy__(self, memo: object) -> Values:
+    def __deepcopy__(self, memo: object) -> LazyValues:
         return self
 
 
-class Owned(Values):
+class Owned(LazyValues):
     """An array that nobody else can write to."""
 
     __slots__ = ("_array",)
@@ -63,14 +63,14 @@ class Owned(Values):
         return self._array
 
 
-class Watched(Snapshot, Values):
+class Watched(Snapshot, LazyValues):
     """A large array of someone else's."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Owned, (self.array("of a pickled module"),)
 
 
-def sealed(array: Array) -> Values:
+def sealed(array: Array) -> LazyValues:
     """The array's values as they are now. A large one is not copied."""
     if array.nbytes > _core.LARGEST_COPIED:
         return Watched(array)
@@ -80,12 +80,12 @@ def sealed(array: Array) -> Values:
         raise TraceError(f"cannot read a weight: {error}") from None
 
 
-class Part(Values):
+class Part(LazyValues):
     """Some elements of other values, in any order and any number of times."""
 
     __slots__ = ("_view", "_whole")
 
-    def __init__(self, whole: Values, view: View) -> None:
+    def __init__(self, whole: LazyValues, view: View) -> None:
         self._whole, self._view, self.dtype, self.shape = whole, view, whole.dtype, view.shape
 
     def array(self, name: str) -> Array:
@@ -98,7 +98,7 @@ class Part(Values):
         return super().read(name, span)
 
 
-def part_of(values: Values, view: View) -> Values:
+def part_of(values: LazyValues, view: View) -> LazyValues:
     if view.shape == values.shape and view.is_contiguous:
         return values
     if isinstance(values, Part) and values._view.is_contiguous:  # so that parts of parts do not pile up
@@ -111,10 +111,10 @@ def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
         return array.astype(dtype)
 
 
-class Converted(Values):
+class Converted(LazyValues):
     __slots__ = ("_original",)
 
-    def __init__(self, original: Values, dtype: np.dtype[Any]) -> None:
+    def __init__(self, original: LazyValues, dtype: np.dtype[Any]) -> None:
         self._original, self.dtype, self.shape = original, dtype, original.shape
 
     def array(self, name: str) -> Array:
@@ -129,16 +129,16 @@ class Converted(Values):
                 yield _cast(part, self.dtype)
 
 
-class Unfilled(Values):
+class Unfilled(LazyValues):
     """No values yet. A graph that was traced meanwhile gets the first ones that arrive, as `filling`."""
 
     __slots__ = ("filling",)
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape, self.dtype = shape, dtype
-        self.filling: Values | None = None
+        self.filling: LazyValues | None = None
 
-    def _filled(self, name: str) -> Values:
+    def _filled(self, name: str) -> LazyValues:
         if self.filling is None:
             raise TraceError(
                 f"the parameter '{name}' has no values (a layer's own, empty and random ones do not count); "
@@ -152,5 +152,5 @@ class Unfilled(Values):
     def pieces(self, name: str, arrange: Arrange) -> Iterable[Array]:
         return self._filled(name).pieces(name, arrange)
 
-    def astype(self, dtype: np.dtype[Any]) -> Values:
+    def astype(self, dtype: np.dtype[Any]) -> LazyValues:
         return self if dtype == self.dtype else Unfilled(self.shape, dtype)

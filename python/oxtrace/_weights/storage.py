@@ -1,6 +1,6 @@
 """The flat memory behind a parameter and all its aliases, as in PyTorch.
 
-It is only allocated when it has to be. Until then it is some `Values`, such as a checkpoint's tensor or none
+It is only allocated when it has to be. Until then it is `LazyValues`, such as a checkpoint's tensor or none
 at all, and a write to the whole of it only swaps those.
 """
 
@@ -20,7 +20,7 @@ from oxtrace._data.arrays import as_array, is_torch_tensor
 from oxtrace._data.borrowed import PIECE_SIZE, Array, Borrowed, array_in
 from oxtrace._data.strides import View, dense, flattened, view_of
 from oxtrace._errors import DTypeError, TraceError
-from oxtrace._weights.sources import Owned, Unfilled, Values, Watched, part_of, sealed
+from oxtrace._weights.sources import LazyValues, Owned, Unfilled, Watched, part_of, sealed
 
 _MOST_READS = 16  # times its size; past that, reading in parts costs more than a copy would
 
@@ -36,10 +36,10 @@ class _Patches:
     """Writes to parts of unfilled values, which wait until they may cover something that is read."""
 
     def __init__(self) -> None:
-        self.writes: list[tuple[View, Values | None]] = []  # None leaves the view unfilled again
+        self.writes: list[tuple[View, LazyValues | None]] = []  # None leaves the view unfilled again
         self._count, self._start, self._stop = 0, math.inf, 0
 
-    def add(self, view: View, values: Values | None) -> None:
+    def add(self, view: View, values: LazyValues | None) -> None:
         self.writes.append((view, values))
         if values is not None and (span := view.span):
             self._count += view.size
@@ -55,19 +55,21 @@ class _Patches:
 class Storage:
     """Has either `_values` or `_memory`. In memory, `_written` tells which elements count, unless all do."""
 
-    _values: Values | None = None
+    _values: LazyValues | None = None
     _memory: Borrowed | None = None
     _written: Array | None = None
     _patches: _Patches | None = None
     _released: tuple[weakref.ref[Array], int] | None = None  # memory that only others keep, and the offset
     _placeholder: Placeholder | None = None  # of the array whose memory it is
     _start = _stop = 0  # its addresses in that array
-    _readers: list[tuple[weakref.ref[Values], View]] | None = None  # of values that were given out uncopied
+    _readers: list[tuple[weakref.ref[LazyValues], View]] | None = (
+        None  # of values that were given out uncopied
+    )
     _is_foreign = False  # the memory is a plain array's or a torch tensor's, which cannot be marked unfilled
     _elements_read = 0
     version = 0
 
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: LazyValues) -> None:
         self._values, self.dtype, self.size = values, values.dtype, math.prod(values.shape)
 
     @classmethod
@@ -182,9 +184,9 @@ class Storage:
         except BufferError as error:
             raise TraceError(f"the parameter '{name}' has lost its values: {error}") from None
 
-    def values(self, view: View) -> Values:
+    def values(self, view: View) -> LazyValues:
         """Values that no later write changes. Where there are none yet, they are the first that arrive."""
-        values: Values
+        values: LazyValues
         if not self.is_filled(view):
             values = Unfilled(view.shape, self.dtype)
         elif self._values is not None:
@@ -198,7 +200,7 @@ class Storage:
         self._readers = readers
         return values
 
-    def may_have_changed(self, view: View, values: Values) -> bool:
+    def may_have_changed(self, view: View, values: LazyValues) -> bool:
         """Whether someone else has written to the memory. Large values tell that when they are read."""
         if self._memory is None or type(values) is not Owned:
             return False
@@ -252,7 +254,7 @@ class Storage:
     def is_whole(self, view: View) -> bool:
         return view.size == self.size and view.is_contiguous
 
-    def write(self, view: View, values: Values, name: str) -> None:
+    def write(self, view: View, values: LazyValues, name: str) -> None:
         """`values` have the view's shape and the storage's dtype."""
         view.check_distinct()
         self._before_write()
@@ -312,17 +314,17 @@ class Storage:
             return Storage.sharing(self._memory.copied(memo), copy.deepcopy(self._placeholder, memo))[0]
         return Storage(self._copied())
 
-    def _copied(self) -> Values:
+    def _copied(self) -> LazyValues:
         return self.copied(dense((self.size,)))
 
-    def copied(self, view: View) -> Values:
+    def copied(self, view: View) -> LazyValues:
         """Values that follow no later write, also not one by another owner of the memory."""
         if not self.is_filled(view):
             return Unfilled(view.shape, self.dtype)
         return Owned(_core.copy_array(self.array(view, ""))) if self._values is None else self.values(view)
 
 
-class Present(Values):
+class Present(LazyValues):
     """Whatever a view holds when it is read, for a call that computes at once."""
 
     __slots__ = ("_storage", "_view")
@@ -336,7 +338,7 @@ class Present(Values):
 
 def storage_of(data: Any) -> tuple[Storage, View]:
     """The memory of a parameter, an array or a torch tensor. Nothing is copied or read."""
-    if isinstance(data, Values):
+    if isinstance(data, LazyValues):
         return Storage(data), dense(data.shape)
     if isinstance(storage := getattr(data, "_storage", None), Storage):
         return storage, data._view
@@ -358,7 +360,7 @@ def plain_array(data: Any) -> Array | None:
     return array
 
 
-def values_of(data: Any) -> Values:
+def values_of(data: Any) -> LazyValues:
     """Its values as they are now. A large array is not copied."""
     if (array := plain_array(data)) is not None:
         return sealed(array)

@@ -27,7 +27,7 @@ def join(prefix: str, name: str) -> str:
 
 
 def _outermost(member: Module | Parameter) -> Any:
-    """The last of the modules that hold one another, starting from the one that first held the member."""
+    """The root of the member's module tree, found by following each one's first owner upwards."""
     seen = {id(member)}
     while member._owner and (owner := member._owner()) is not None:
         if id(owner) in seen or not owner._holds(member):
@@ -49,7 +49,7 @@ def _identity(parameter: Parameter) -> tuple[Any, ...]:
 
 
 def _traced_view(whole: Tensor, view: View) -> Tensor:
-    """In nodes, so that it follows when the graph's weight is replaced."""
+    """A strided view of a weight, recorded as nodes so that it follows when the weight is replaced."""
     flat, order = whole.reshape(-1), view.order
     if (ordered := view.permuted(order)).is_contiguous:
         part = flat[view.offset : view.offset + view.size].reshape(ordered.shape).permute(inverse(order))
@@ -58,7 +58,7 @@ def _traced_view(whole: Tensor, view: View) -> Tensor:
     return _core.in_memory(part, None if view.is_contiguous else view.strides, True)
 
 
-class Names:
+class GraphNames:
     """The paths and weights go by id, and keep the object so that no other can get its id."""
 
     def __init__(self, is_for_one_call: bool) -> None:
@@ -140,7 +140,7 @@ class Names:
         return tuple.__new__(Declared, (tensor, weight, parameter, storage.version))
 
     def by_weight_name(self, state: Mapping[str, Any], weights: Container[str]) -> dict[str, Any]:
-        """A module's state dict has keys that are no weight's name: those of tied and of unused ones."""
+        """A module's state dict under the graph's names: tied keys merge, and unused ones are dropped."""
         result = {}
         for key, value in state.items():
             if key in weights or key not in self.keys:
@@ -167,11 +167,11 @@ class Names:
         return load_overlapping(state, loaded, places)
 
 
-def names_of(graph: Graph) -> Names:
+def names_of(graph: Graph) -> GraphNames:
     try:
-        names: Names = graph.__dict__["_names"]
+        names: GraphNames = graph.__dict__["_names"]
     except KeyError:
-        names = graph.__dict__["_names"] = Names("_is_for_one_call" in graph.__dict__)
+        names = graph.__dict__["_names"] = GraphNames("_is_for_one_call" in graph.__dict__)
     return names
 
 

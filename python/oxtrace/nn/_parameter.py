@@ -19,7 +19,7 @@ from oxtrace._data.strides import View, dense, inverse
 from oxtrace._errors import ShapeError, TraceError
 from oxtrace._tensor.lowering import is_float
 from oxtrace._weights.layouts import TRANSPOSED, Layout
-from oxtrace._weights.sources import Array, Unfilled, Values, part_of, sealed
+from oxtrace._weights.sources import Array, LazyValues, Unfilled, part_of, sealed
 from oxtrace._weights.storage import Storage, storage_of
 from oxtrace.nn._names import names_of
 from oxtrace.nn._tensor_like import TensorLike
@@ -190,7 +190,7 @@ class Parameter(TensorLike):
         self._storage.hand_over(self._view, storage, view)
         self._storage, self._view = storage, view
 
-    def _laid_out_anew(self, values: Callable[[View], Values]) -> tuple[Storage, View]:
+    def _laid_out_anew(self, values: Callable[[View], LazyValues]) -> tuple[Storage, View]:
         """A storage of its own, in which the axes keep their order in memory."""
         order = self._view.order
         ordered = self._view.permuted(order)

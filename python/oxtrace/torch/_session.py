@@ -24,14 +24,14 @@ from oxtrace.torch.checking.replay import Diverged, Replay, is_placeholder
 from oxtrace.torch.checking.witness import Witness
 from oxtrace.torch.lowerings import registry
 from oxtrace.torch.proxies.numbers import SYMBOLIC
-from oxtrace.torch.proxies.objects import Snapshot
+from oxtrace.torch.proxies.objects import ObjectSnapshot
 from oxtrace.torch.proxies.path import LIBRARIES, OURS, Answer, Question, as_current, call_wrapped
 from oxtrace.torch.proxies.traced import Traced
 from oxtrace.torch.tracing.builtins import shadow_for
 from oxtrace.torch.tracing.draws import Seeded
 from oxtrace.torch.tracing.journal import Journal
+from oxtrace.torch.tracing.more_witnesses import sizes_to_try
 from oxtrace.torch.tracing.paths import TorchNames, modules_of
-from oxtrace.torch.tracing.suspicion import sizes_to_try
 from oxtrace.torch.tracing.symbolic_pass import Run
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Session:
         keywords = {key: _argument(value) for key, value in kwargs.items()}
         # A method's object is an argument like any other.
         owner = self.function.__self__ if inspect.ismethod(self.function) else None
-        self._arguments = Snapshot((tuple(map(_argument, args)), keywords, owner))
+        self._arguments = ObjectSnapshot((tuple(map(_argument, args)), keywords, owner))
         self._given = self._arguments.leaves
         self.inputs = [x for x in self._given if isinstance(x, Tensor) and x.value_type.kind == "tensor"]
         self.journal = Journal(_is_traced, _hooks.forward_of)
@@ -103,10 +103,10 @@ class Session:
             self._arguments.restore()
             self.journal.undo()
 
-    def _call(self, run: Run | Replay, arguments: Any) -> Snapshot:
+    def _call(self, run: Run | Replay, arguments: Any) -> ObjectSnapshot:
         with torch.no_grad(), run:
             result = call_wrapped(self.function, *arguments[:2])
-        return Snapshot((result, arguments))
+        return ObjectSnapshot((result, arguments))
 
     def trace(self, run: Run) -> Outcome:
         with self._entered(run) as arguments:
@@ -155,7 +155,7 @@ class Session:
             yield (found := self._replay(run, outcome, _SCALES[0], also=turned))
             for answer in turned[:_MOST_TURNED] if found is False and turned[1:] else ():
                 yield self._replay(run, outcome, _SCALES[0], also=[answer])
-        for size in sizes_to_try(run.journal.suspicious):
+        for size in sizes_to_try(run.journal.code_to_recheck):
             yield self._replay(run, outcome, size, step=0)
 
     def check(self, outcome: Outcome) -> None:

@@ -14,9 +14,9 @@ import torch
 
 from oxtrace._core import Dim, Tensor
 from oxtrace._graph import Graph
-from oxtrace.torch.branches.equivalence import Comparison, Outcome
+from oxtrace.torch.branches.equivalence import Outcome, PassComparison
 from oxtrace.torch.proxies.numbers import SYMBOLIC
-from oxtrace.torch.proxies.objects import PLAIN, Snapshot, contents, is_same, refill
+from oxtrace.torch.proxies.objects import PLAIN, ObjectSnapshot, contents, is_same, refill
 from oxtrace.torch.proxies.traced import Depends, Traced, discarded
 from oxtrace.torch.tracing.journal import MISSING, Change, changed_keys, updated
 
@@ -31,7 +31,7 @@ class _Entry(NamedTuple):
     value: Any
 
     def leaves(self) -> list[Any]:
-        return Snapshot(self.value).leaves
+        return ObjectSnapshot(self.value).leaves
 
     def apply(self, value: Any) -> None:
         holder, before = self.change.holder, self.change.before
@@ -69,7 +69,7 @@ def _entries(outcome: Outcome) -> dict[Any, _Entry]:
 
 def _agree(keys: Sequence[Any], passes: Sequence[tuple[Outcome, dict[Any, _Entry]]], is_whole: bool) -> bool:
     def described(outcome: Outcome, entries: dict[Any, _Entry]) -> tuple[Any, list[Any]]:
-        snapshot = Snapshot([entries[key].value for key in keys])
+        snapshot = ObjectSnapshot([entries[key].value for key in keys])
         leaves = [x for x in snapshot.leaves if id(x) not in snapshot.order]
         kinds = (torch.Tensor, Dim, *SYMBOLIC)
         values = [x if type(x) in PLAIN or issubclass(type(x), kinds) else type(x) for x in leaves]
@@ -82,7 +82,7 @@ def _agree(keys: Sequence[Any], passes: Sequence[tuple[Outcome, dict[Any, _Entry
     if not is_whole and any(type(x) is Traced or x is Tensor for x in values):
         return False  # those are inside an If
     return all(
-        outline == other[0] and Comparison(passes[0][0].run, outcome.run).agrees(values, other[1])
+        outline == other[0] and PassComparison(passes[0][0].run, outcome.run).agrees(values, other[1])
         for (outcome, _), other in zip(passes[1:], others, strict=True)
     )
 

@@ -14,8 +14,8 @@ import torch
 from oxtrace._core import Dim, Tensor, memory_owner, operands_in
 from oxtrace.torch.lowerings.dispatch import plan_for
 from oxtrace.torch.proxies.facts import Claim
-from oxtrace.torch.proxies.numbers import SYMBOLIC, Real, Size, Truth
-from oxtrace.torch.proxies.objects import Snapshot
+from oxtrace.torch.proxies.numbers import SYMBOLIC, SymbolicBool, SymbolicFloat, SymbolicInt
+from oxtrace.torch.proxies.objects import ObjectSnapshot
 from oxtrace.torch.proxies.path import Place, Question
 from oxtrace.torch.proxies.sym_node import Formula
 from oxtrace.torch.proxies.traced import Call, Depends, Traced, evaluated
@@ -32,7 +32,7 @@ _BY_VALUE = (type(None), str, bytes, complex, enum.Enum, np.generic, np.dtype, t
 
 
 def _number(value: Any) -> Any:
-    return value.node.value if type(value) in (Size, Real, Truth) else value
+    return value.node.value if type(value) in (SymbolicInt, SymbolicFloat, SymbolicBool) else value
 
 
 def _is_slicing(index: Any) -> bool:
@@ -59,12 +59,12 @@ def _fails_no_sooner(usual: Run, special: Run) -> bool:
 
 
 class _Matched(NamedTuple):
-    """The sizes of a tensor. They come up when all behind it has been found equal, so they are too."""
+    """A tensor's sizes, queued behind its operands: once those are found equal, these are equal too."""
 
     sizes: tuple[Any, ...]
 
 
-class Comparison:
+class PassComparison:
     """Compares the calls behind two sets of results, given what the special pass knows about sizes."""
 
     def __init__(self, usual: Run, special: Run) -> None:
@@ -91,7 +91,7 @@ class Comparison:
         return True
 
     def _queue(self, a: Any, b: Any) -> None:
-        """So that the first items come up first."""
+        """Adds pairs to the stack of what is still to compare, reversed so that the first is popped first."""
         self._pending += [pair for pair in zip(a[::-1], b[::-1], strict=False) if pair[0] is not pair[1]]
 
     def _sizes_match(self, a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
@@ -206,7 +206,7 @@ class Outcome(NamedTuple):
     """What a pass that did not fail has given."""
 
     run: Run
-    snapshot: Snapshot  # of the result and the arguments
+    snapshot: ObjectSnapshot  # of the result and the arguments
     traced: list[Any]  # its leaves as torch code sees them
     leaves: list[Any]  # and as oxtrace code does
     written_tensors: list[tuple[Tensor, Tensor]]  # the caller's, with their values at the end
@@ -231,6 +231,6 @@ class Outcome(NamedTuple):
             return False  # oxtrace's own writes are not compared
         if self.run.path.checks != other.run.path.checks:
             return False
-        return self.snapshot.outline == other.snapshot.outline and Comparison(self.run, other.run).agrees(
+        return self.snapshot.outline == other.snapshot.outline and PassComparison(self.run, other.run).agrees(
             self._results(places), other._results(places)
         )

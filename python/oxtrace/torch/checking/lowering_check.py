@@ -15,7 +15,7 @@ from oxtrace.torch import _private
 from oxtrace.torch._from_numpy import as_torch
 from oxtrace.torch.lowerings.dispatch import plan_for
 from oxtrace.torch.proxies.numbers import SYMBOLIC
-from oxtrace.torch.proxies.objects import Snapshot
+from oxtrace.torch.proxies.objects import ObjectSnapshot
 from oxtrace.torch.proxies.path import as_current, users_line
 from oxtrace.torch.proxies.sym_node import holds
 from oxtrace.torch.proxies.traced import Call, Traced
@@ -64,7 +64,7 @@ def _example(value: Any) -> Any:
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in Snapshot(value).leaves if isinstance(leaf, torch.Tensor)]
+    return [leaf for leaf in ObjectSnapshot(value).leaves if isinstance(leaf, torch.Tensor)]
 
 
 def _problem(ours: torch.Tensor, theirs: torch.Tensor) -> str | None:
@@ -117,7 +117,7 @@ class Checker:
         return self._against(run.running or type(replaced).__name__, replaced, args, kwargs)
 
     def _against(self, name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> Compare:
-        given = Snapshot((args, kwargs))
+        given = ObjectSnapshot((args, kwargs))
         try:
             with as_current(None), _private.without_modes(), _private.without_torch_function():
                 args, kwargs = given.converted(_example)

@@ -24,8 +24,8 @@ from oxtrace._errors import ShapeError
 from oxtrace.torch import _private
 from oxtrace.torch.checking.witness import Witness
 from oxtrace.torch.lowerings.dispatch import Plan, plan_for, query
-from oxtrace.torch.proxies.numbers import SYMBOLIC, Size
-from oxtrace.torch.proxies.objects import Snapshot
+from oxtrace.torch.proxies.numbers import SYMBOLIC, SymbolicInt
+from oxtrace.torch.proxies.objects import ObjectSnapshot
 from oxtrace.torch.proxies.path import LIBRARIES, frame_outside, users_line
 from oxtrace.torch.proxies.traced import Depends, Discarded, Traced, evaluated
 from oxtrace.torch.tracing.real_tensors import computed
@@ -145,7 +145,7 @@ class Replay(TorchFunctionMode):
         kind, logged_kind = type(ours), type(logged)
         if kind in _ATOMS and logged_kind in _ATOMS:
             return kind is logged_kind and (ours == logged or (ours != ours and logged != logged))
-        if logged_kind is Size and kind is int:
+        if logged_kind is SymbolicInt and kind is int:
             return bool(ours == self.number(logged.node.value))
         if issubclass(kind, _SEQUENCES):
             is_alike = issubclass(logged_kind, _SEQUENCES) and len(ours) == len(logged)
@@ -298,7 +298,7 @@ class Replay(TorchFunctionMode):
             self.opaque(Mark.LEAVES, (bodies[index](*body_args, **body_kwargs),), {}, compute)
         self.diverge(f"{users_line()} does not fail")
 
-    def expect_end(self, ours: Snapshot, logged: Snapshot | None) -> None:
+    def expect_end(self, ours: ObjectSnapshot, logged: ObjectSnapshot | None) -> None:
         if logged is None or any(call.has_effect for call in self._log[self._position :]):
             self.diverge("it leaves out a write or a call")
         with _private.without_torch_function():

@@ -16,7 +16,7 @@ from oxtrace.torch import _private
 from oxtrace.torch.lowerings import namesakes
 from oxtrace.torch.lowerings.complex_numbers import involves_complex
 from oxtrace.torch.lowerings.registry import stem
-from oxtrace.torch.proxies.numbers import Real, Size
+from oxtrace.torch.proxies.numbers import SymbolicFloat, SymbolicInt
 from oxtrace.torch.proxies.path import LIBRARIES, frame_outside, may_be_caught, users_line
 from oxtrace.torch.proxies.traced import Call, Traced, no_layout, symbolic, tensors_in
 
@@ -157,7 +157,7 @@ def try_own(run: Run, function: Any, args: Any, kwargs: Any, refusals: list[Exce
 def _without_cropping(run: Run, x: Traced, pad: Any, **keywords: Any) -> tuple[Any, ...]:
     """`if n > 0: x = F.pad(x, (0, n))` needs no branch once n is clamped, which is no change here."""
     facts = run.path.facts
-    amounts = [n.node.value if isinstance(n, Size) else n for n in pad]
+    amounts = [n.node.value if isinstance(n, SymbolicInt) else n for n in pad]
     return x, [
         symbolic(_core.sym_max(n, 0)) if isinstance(n, _core.Dim) and facts.span(n).low >= 0 else original
         for n, original in zip(amounts, pad, strict=True)
@@ -167,7 +167,7 @@ def _without_cropping(run: Run, x: Traced, pad: Any, **keywords: Any) -> tuple[A
 def _refuse_ambiguous(run: Run, sizes: Any) -> None:
     """Raises as torch does for `x.view(0, -1)`, which ends the pass for an empty input early."""
     sizes = sizes[0] if isinstance(sizes[0], tuple | list) else sizes
-    dims = [size.node.value for size in sizes if isinstance(size, Size)]
+    dims = [size.node.value for size in sizes if isinstance(size, SymbolicInt)]
     if any(type(size) is int and size == -1 for size in sizes) and any(
         isinstance(size, _core.Dim) and run.path.facts.equal(size, 0) for size in dims
     ):
@@ -192,9 +192,11 @@ def _arange_of_reals(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     dtype = kwargs.get("dtype") or torch.float32
 
     def bound(x: Any) -> Any:
-        if dtype == torch.int64 and _private.ARANGE_TRUNCATES and isinstance(x, Real | float):
+        if dtype == torch.int64 and _private.ARANGE_TRUNCATES and isinstance(x, SymbolicFloat | float):
             return math.trunc(x)
-        return run.trace(torch.scalar_tensor, (x,), {"dtype": torch.float64}) if type(x) is Real else x
+        return (
+            run.trace(torch.scalar_tensor, (x,), {"dtype": torch.float64}) if type(x) is SymbolicFloat else x
+        )
 
     keywords = {name: bound(x) for name, x in kwargs.items()} | {"dtype": dtype}
     return try_own(run, torch.arange, tuple(map(bound, args)), keywords, [])
@@ -238,7 +240,9 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         _refuse_ambiguous(run, args[1:])
     elif function is torch.nn.functional.pad and run.path.facts:
         args = _without_cropping(run, *args, **kwargs)
-    elif function is torch.arange and any(type(x) in (Real, float) for x in (*args, *kwargs.values())):
+    elif function is torch.arange and any(
+        type(x) in (SymbolicFloat, float) for x in (*args, *kwargs.values())
+    ):
         return _arange_of_reals(run, args, kwargs)
     elif kwargs and inspect.isfunction(function):
         given = dict(zip(function.__code__.co_varnames, args, strict=False))

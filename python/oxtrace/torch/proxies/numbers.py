@@ -47,7 +47,7 @@ def note_text(what: str) -> None:
     if run is None or run.depth or run is not run.run or frame.f_code.co_filename.startswith(OURS):
         return
     if not _ADDING.isdisjoint(frame.f_code.co_names):  # as in `keys.append(f"{n}")`
-        run.run.journal.suspicious.add(frame.f_code)
+        run.run.journal.code_to_recheck.add(frame.f_code)
     if not run.run.text_refusal and not is_only_shown(frame):
         run.run.text_refusal = TraceError(
             f"{users_line()} goes on with the text of {what}, which is not known until the model runs; "
@@ -138,7 +138,7 @@ class _Number:
         current_run().caches += caches
         is_harmless = caches or "hash" in frame.f_code.co_names
         if not caches:
-            current_run().journal.suspicious.add(frame.f_code)
+            current_run().journal.code_to_recheck.add(frame.f_code)
         raise (TypeError if is_harmless else ArgumentError)(
             f"{users_line()} uses the size {self} as a key, but it is not known until the model runs; "
             "compare it with ==, or give the input a fixed size"
@@ -200,16 +200,16 @@ class _Number:
     __sym_not__ = _unary(Node.sym_not)
 
 
-class Size(_Number, torch.SymInt):
+class SymbolicInt(_Number, torch.SymInt):
     pass
 
 
-class Real(_Number, torch.SymFloat):
+class SymbolicFloat(_Number, torch.SymFloat):
     pass
 
 
-class Truth(_Number, torch.SymBool):
+class SymbolicBool(_Number, torch.SymBool):
     pass
 
 
-_CLASSES: dict[type, Any] = {int: Size, float: Real, bool: Truth}
+_CLASSES: dict[type, Any] = {int: SymbolicInt, float: SymbolicFloat, bool: SymbolicBool}

@@ -135,7 +135,7 @@ def _with_leaves(held: Contents, leaves: Iterator[Any]) -> Contents:
     return dict(zip(held, values, strict=True)) if isinstance(held, dict) else values
 
 
-class Snapshot:
+class ObjectSnapshot:
     """What each mutable object that can be reached from a value holds now. Objects keep their identity."""
 
     def __init__(self, value: Any) -> None:

@@ -15,7 +15,7 @@ from oxtrace._cache import cached
 from oxtrace._core import map_operands
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace.torch import _private
-from oxtrace.torch.proxies.numbers import SYMBOLIC, Size, note_text, number_of
+from oxtrace.torch.proxies.numbers import SYMBOLIC, SymbolicInt, note_text, number_of
 from oxtrace.torch.proxies.path import current, current_pass, current_run, users_line
 from oxtrace.torch.proxies.sym_node import Node
 
@@ -47,7 +47,7 @@ def torch_dtype(dtype: np.dtype[Any] | None) -> torch.dtype:
 
 
 def symbolic(size: Any) -> Any:
-    return size if type(size) is int else Size(Node(int, size))
+    return size if type(size) is int else SymbolicInt(Node(int, size))
 
 
 class _cached_property:
@@ -64,7 +64,7 @@ class _cached_property:
 
 
 def _announced(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A method that the user's code reaches through the log, as it reaches those of torch's own."""
+    """Makes a call of this method show in the pass's log, as calls of torch's own methods do."""
     torchs = getattr(torch.Tensor, method.__name__)
 
     @functools.wraps(method)
@@ -231,7 +231,7 @@ class Traced(torch.Tensor):
 
     def numel(self) -> Any:
         count = symbolic(math.prod(self.sizes))
-        if isinstance(count, Size):
+        if isinstance(count, SymbolicInt):
             count.node.factors = self.sizes
         return count
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from oxtrace.torch.proxies.numbers import Size
+from oxtrace.torch.proxies.numbers import SymbolicInt
 from oxtrace.torch.proxies.path import OURS
 from oxtrace.torch.proxies.traced import Traced
 
@@ -22,7 +22,12 @@ def _extreme(python: Callable[..., Any], symbolic: Callable[[Any, Any], Any]) ->
     def extreme(*args: Any, **kwargs: Any) -> Any:
         items = args[0] if len(args) == 1 and type(args[0]) in (list, tuple, torch.Size) else args
         kinds = set(map(type, items))
-        if Size in kinds and kinds <= {Size, int} and not kwargs and (args[1:] or items is not args):
+        if (
+            SymbolicInt in kinds
+            and kinds <= {SymbolicInt, int}
+            and not kwargs
+            and (args[1:] or items is not args)
+        ):
             return functools.reduce(symbolic, items)
         return python(*args, **kwargs)
 

@@ -30,7 +30,7 @@ from oxtrace.torch.proxies.objects import (
     PLAIN,
     Contents,
     Fields,
-    Snapshot,
+    ObjectSnapshot,
     contents,
     flat,
     holders_of,
@@ -39,7 +39,7 @@ from oxtrace.torch.proxies.objects import (
     values_in,
 )
 from oxtrace.torch.proxies.path import INSTALLED, LIBRARIES, OURS
-from oxtrace.torch.tracing.suspicion import codes_in, is_suspicious
+from oxtrace.torch.tracing.more_witnesses import codes_in, needs_more_witnesses
 
 _FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
 _TORCHS = _private.MODULE_FIELDS | {"__dict__", "__class__"}
@@ -200,7 +200,7 @@ class Journal:
         self._outer = _recording.get()  # of the wrapped call that this one is made in
         self.outermost: Journal = self._outer.outermost if self._outer else self
         self.seen: dict[int, Any] = {}
-        self.suspicious: set[types.CodeType] = set()
+        self.code_to_recheck: set[types.CodeType] = set()
         self._meets_threads = False  # so its variables may be how it does that
         self._arrays: list[tuple[Any, Any]] = []
         self.read_by_others: dict[int, Any] = {}
@@ -237,7 +237,7 @@ class Journal:
                 filled += [_table(x, type(x)(), module) for x in tables if x and type(x) in _TABLES]
         shared = {
             id(holder)
-            for x in Snapshot(list(self.read_by_others.values())).objects
+            for x in ObjectSnapshot(list(self.read_by_others.values())).objects
             for holder in holders_of(x) or ()
         }
         for record in (*self._records, *filled):
@@ -246,7 +246,7 @@ class Journal:
                 self._undo(record, contents(holder), id(holder) in shared)
 
     def _holds_traced(self, value: Any) -> bool:
-        return any(map(self._is_traced, Snapshot(value).leaves))
+        return any(map(self._is_traced, ObjectSnapshot(value).leaves))
 
     def _undo(self, record: _Record, now: Any, is_shared: bool) -> None:
         holder, before, module, is_variable, has_hooks = record
@@ -308,8 +308,8 @@ class Journal:
                 self._arrays.append((value, value.copy()))
             if type(value) in _FUNCTIONS:
                 module, holders = None, _variables(value)
-                if type(value) is types.FunctionType and is_suspicious(value.__code__):
-                    self.suspicious.add(value.__code__)
+                if type(value) is types.FunctionType and needs_more_witnesses(value.__code__):
+                    self.code_to_recheck.add(value.__code__)
             else:
                 holders = [list(flat(value))] if isinstance(value, tuple) else holders_of(value) or []
                 pending += [(x, None) for x in _methods(type(value))] if holders else []
@@ -319,7 +319,7 @@ class Journal:
                     pending += [(x, module) for x in values_in(held) if type(x) not in PLAIN]
 
     def is_variable(self, memory: int) -> bool | None:
-        """Whether a variable's tensor or a module's has this memory; None if neither was seen to."""
+        """True if only variables hold this memory, False if a module does, and None if neither."""
         for _, held, _, is_variable, _ in self._records[self._memory_count :]:
             for value in values_in(held):
                 if isinstance(value, torch.Tensor) and not self._is_traced(value):

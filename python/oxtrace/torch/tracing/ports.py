@@ -11,7 +11,7 @@ import torch
 from oxtrace import _core
 from oxtrace.torch import _private
 from oxtrace.torch.proxies.numbers import SYMBOLIC
-from oxtrace.torch.proxies.objects import Snapshot
+from oxtrace.torch.proxies.objects import ObjectSnapshot
 
 if TYPE_CHECKING:
     from oxtrace.torch._session import Session
@@ -58,11 +58,11 @@ def _is_operand(leaf: Any) -> bool:
     return isinstance(leaf, _OPERANDS) or hasattr(type(leaf), "__oxtrace_tensor__")
 
 
-def _operands(snapshot: Snapshot) -> list[Any]:
+def _operands(snapshot: ObjectSnapshot) -> list[Any]:
     return list(filter(_is_operand, snapshot.leaves))
 
 
-def _with_operands(snapshot: Snapshot, operands: list[Any]) -> Any:
+def _with_operands(snapshot: ObjectSnapshot, operands: list[Any]) -> Any:
     remaining = iter(operands)
     return snapshot.restore([next(remaining) if _is_operand(leaf) else leaf for leaf in snapshot.leaves])
 
@@ -70,8 +70,8 @@ def _with_operands(snapshot: Snapshot, operands: list[Any]) -> Any:
 class _Called:
     """The objects that a port was given, and what those and its result held afterwards."""
 
-    def __init__(self, before: Snapshot, result: Any, arguments: Any) -> None:
-        self.before, self.result, self.after = before, result, Snapshot((result, arguments))
+    def __init__(self, before: ObjectSnapshot, result: Any, arguments: Any) -> None:
+        self.before, self.result, self.after = before, result, ObjectSnapshot((result, arguments))
 
 
 def _identity(key: Any, lowerings: Any) -> Any:
@@ -81,13 +81,13 @@ def _identity(key: Any, lowerings: Any) -> Any:
     return key.__code__ if inspect.isfunction(key) else key
 
 
-def _record(run: Run, key: Any, port: Callable[..., Any], before: Snapshot) -> _Called:
-    after: list[Snapshot] = []
+def _record(run: Run, key: Any, port: Callable[..., Any], before: ObjectSnapshot) -> _Called:
+    after: list[ObjectSnapshot] = []
     arguments = before.restore()
 
     def lowering(operands: list[Any]) -> list[Any]:
         args, kwargs = _with_operands(before, operands)
-        after.append(Snapshot((port(*args, **kwargs), args, kwargs)))
+        after.append(ObjectSnapshot((port(*args, **kwargs), args, kwargs)))
         return _operands(after[0])
 
     with _private.without_modes():
@@ -105,7 +105,7 @@ def call_port(
     run: Run | Replay, key: Any, port: Callable[..., Any], args: Any, kwargs: dict[str, Any]
 ) -> Any:
     """Calls oxtrace code with Tensors, also where those are inside other objects, such as a cache."""
-    before = Snapshot((args, kwargs))
+    before = ObjectSnapshot((args, kwargs))
     function = Port(_identity(key, run.session.lowerings))
     called = run.opaque(function, (_operands(before),), {}, lambda: _record(run.run, key, port, before))
     if run is run.run:

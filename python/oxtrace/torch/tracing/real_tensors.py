@@ -84,7 +84,7 @@ class RealTensors:
         return self._twins[id(tensor)]
 
     def root_of(self, tensor: Traced) -> Traced | None:
-        """The twin that a write to the tensor may change."""
+        """The Traced stand-in of the real tensor whose memory this one shares, which a write would change."""
         return self._twins.get(tensor.root)
 
     def _adopt(self, tensor: torch.Tensor) -> Traced:
@@ -110,7 +110,7 @@ class RealTensors:
         return twin
 
     def note_export(self, tensor: Traced, array: Any) -> None:
-        """In torch the array would be the tensor's own memory."""
+        """Remembers the hash of an array made from the tensor: in torch, a write to it would change both."""
         self._exported.append((tensor, Snapshot(array), users_line()))
 
     def note_write(self, twin: Traced) -> None:

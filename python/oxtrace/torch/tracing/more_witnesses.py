@@ -23,7 +23,7 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
 
 
 @cached(most=4096)
-def is_suspicious(code: CodeType) -> bool:
+def needs_more_witnesses(code: CodeType) -> bool:
     names = {name for inner in codes_in(code) for name in inner.co_names}
     if "type" in names and not names.isdisjoint(("int", "float", "bool")):
         loads = {
