@@ -15,11 +15,10 @@ static bool have_ranks(ox_graph *g, const ox_operand *pair, int left_rank, int r
     return true;
 }
 
-// For `mm` and its kin, the variant's two digits are the ranks of the factors.
 ox_id ox_tensor_matmul(ox_graph *g, int variant, const ox_operand *args) {
     ox_operand pair[2];
     ox_dtype dtype = ox_tensor_operands(g, args, 2, pair);
-    if (variant && !have_ranks(g, pair, variant / 10, variant % 10))
+    if (variant && !have_ranks(g, pair, variant / OX_MAX_RANK, variant % OX_MAX_RANK))
         return 0;
     if (pair[0].kind == OX_ARG_VALUE && pair[1].kind == OX_ARG_VALUE &&
         ox_type_of(g, pair[0].id)->dtype != ox_type_of(g, pair[1].id)->dtype)

@@ -51,7 +51,7 @@ int ox_tensor_axis(ox_graph *g, const ox_operand *arg, int rank);
 int ox_tensor_axes(ox_graph *g, const ox_operand *arg, int rank, ox_sym *axes);
 bool ox_tensor_flag(ox_graph *g, const ox_operand *arg);
 
-// An integer. A tensor of one element that is not followed becomes the source of a fresh symbol.
+// An integer. A tensor of one element that is not tracked becomes the source of a fresh symbol.
 ox_sym ox_tensor_integer(ox_graph *g, const ox_operand *arg);
 // A list of sizes, a lone size, or a vector. Constants may be negative.
 bool ox_tensor_sizes(ox_graph *g, const ox_operand *arg, ox_shape *shape);
@@ -110,6 +110,9 @@ enum {
     OX_TENSOR_RSQRT,
 };
 
+// The variant of `mm` and its kin: the ranks that the two factors must have. That of `matmul` is 0.
+#define OX_TENSOR_RANKS(left, right) ((left) * OX_MAX_RANK + (right))
+
 // An op without attributes on values, which leaves nothing to bind.
 static inline ox_id ox_tensor_node(ox_graph *g, ox_op op, const ox_id *inputs, uint32_t count) {
     const ox_schema *schema = ox_trace_schema(g, op);
@@ -162,7 +165,7 @@ ox_lowering ox_tensor_positions, ox_tensor_index_vector, ox_tensor_element_index
 
 ox_lowering ox_tensor_index_select, ox_tensor_gather, ox_tensor_flip, ox_tensor_repeat, ox_tensor_triangle;
 
-// ---- reshape.c, axes.c, layout.c and parts.c
+// ---- reshape.c, axes.c, permute.c and parts.c
 
 // Zero means zero, and one size may be -1.
 ox_id ox_tensor_reshape_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims);

@@ -170,7 +170,9 @@ static PyMethodDef methods[] = {
 };
 
 static PyType_Slot slots[] = {
-    {Py_tp_doc, "Dim(name, min=None, max=None)\n--\n\nA size that is known when the model runs."},
+    {Py_tp_doc,
+     "Dim(name, min=None, max=None)\n--\n\nA size that is known when the model runs. Equal names are "
+     "one size. `min` and `max` are bounds that tracing may rely on, and that the model then checks."},
     {Py_tp_new, dim_new},
     {Py_tp_dealloc, dim_dealloc},
     {Py_tp_traverse, dim_traverse},

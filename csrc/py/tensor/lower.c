@@ -9,7 +9,8 @@ const ox_tensor_function *oxpy_function_named(const char *name) {
 }
 
 static bool read_argument(oxpy_graph *graph, const char *parameter, PyObject *object, ox_operand *operand) {
-    if (parameter[0] != 'd' || parameter[1] != 't' || object == Py_None)
+    bool is_dtype = parameter[0] == 'd' && strcmp(parameter, "dtype") == 0; // most are spared the call
+    if (!is_dtype || object == Py_None)
         return oxpy_operand(graph, object, operand);
     *operand = ox_arg_int(oxpy_dtype(object));
     return operand->integer != 0;

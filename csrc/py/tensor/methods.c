@@ -45,7 +45,8 @@ PyMethodDef oxpy_tensor_methods[] = {
     {"numpy", numpy, METH_NOARGS, "numpy($self, /)\n--\n\nThe value on the examples of the inputs."},
     WITH_KEYWORDS(size, "size($self, /, dim=None)\n--\n\nThe shape, or the size of one dim."),
     {"contiguous", OXPY_METHOD(oxpy_tensor_make_contiguous), METH_FASTCALL | METH_KEYWORDS,
-     "contiguous($self, /, memory_format=None)\n--\n\nRecords nothing."},
+     "contiguous($self, /, memory_format=None)\n--\n\nThe tensor itself where PyTorch's is contiguous, else "
+     "a copy. Records nothing."},
     {"to", OXPY_METHOD(oxpy_tensor_to), METH_FASTCALL | METH_KEYWORDS,
      "to($self, /, *args, **kwargs)\n--\n\nCasts to a dtype or a tensor's; a device is ignored."},
     {"dim", rank, METH_NOARGS, "dim($self, /)\n--\n\nThe rank."},

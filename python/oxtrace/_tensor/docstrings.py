@@ -92,7 +92,7 @@ _SECTIONS = {
         take_along_dim: the elements at `indices`, which broadcast; without a dim, of the flattened tensor
         repeat_interleave: each slice `repeats` times in a row; without a dim, each element
     """,
-    "The tensor with {}.": """
+    "A copy of the tensor with {}.": """
         fill: `value` in every element | fill_diagonal: `fill_value` on its main diagonal
         tril: zeros above the given `diagonal` | triu: zeros below the given `diagonal`
         flip: the order along `dims` reversed | fliplr: dim 1 reversed | flipud: dim 0 reversed
@@ -160,7 +160,7 @@ _SECTIONS = {
         bernoulli: 1 with the probability in each element, or with `p`, and otherwise 0
         multinomial: `num_samples` indices for each row of weights, which may repeat with `replacement`
         uniform_: Fills the tensor uniformly from `a` to `b`
-        normal_: Fills the tensor normally: `mean`, `std`
+        normal_: Fills the tensor from the normal distribution with the given `mean` and `std`
         exponential_: Fills the tensor from the exponential distribution of the rate `lambd`
     """,
     "{}.": """
