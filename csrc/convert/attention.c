@@ -1,20 +1,39 @@
-// Attention and RotaryEmbedding. Both are worked out on [batch, heads, length, width].
+// Attention and RotaryEmbedding. Both are worked out on [..., heads, length, width].
 #include <float.h>
 #include <math.h>
 
 #include "convert/rules.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, VALID_KEYS };
-enum { BATCH, HEADS, LENGTH, WIDTH };
+enum { HEADS = -3, LENGTH, WIDTH };
+enum { MOST_STORED_PLACES = 1024 };
 
+// The axis is counted from the back. One that the value lacks has the size 1, as in broadcasting.
 static ox_sym dim(const ox_draft *d, ox_id value, int axis) {
     const ox_type *type = ox_type_of(d->g, value);
-    return axis < type->rank ? type->dims[axis] : OX_UNKNOWN;
+    return type->rank == OX_NO_RANK ? OX_UNKNOWN : type->rank + axis < 0 ? 1 : type->dims[type->rank + axis];
 }
 
-// A 0 copies the size of the same axis.
-static ox_id reshaped(const ox_draft *d, ox_id x, ox_operand shape) {
-    return OX_WRITE(d, Reshape, ox_arg(x), shape);
+// Replaces `count` axes, from `axis` on, with axes of these sizes.
+static ox_id with_axes(const ox_draft *d, ox_id x, int axis, int count, const ox_sym *sizes, int size_count) {
+    const ox_type *type = ox_type_of(d->g, x);
+    if (type->rank < -axis || type->rank >= OX_MAX_RANK)
+        return ox_fail(&d->g->error, OX_E_TRACE, "a rank is not known, or is too high");
+    ox_sym dims[OX_MAX_RANK];
+    int rank = 0;
+    for (int i = -type->rank; i < 0; i++) {
+        for (int j = 0; i == axis && j < size_count; j++)
+            dims[rank++] = sizes[j];
+        if (i < axis || i >= axis + count)
+            dims[rank++] = dim(d, x, i);
+    }
+    return ox_draft_reshape(d, x, rank, dims);
+}
+
+// Makes one axis of this one and the one before it.
+static ox_id merged(const ox_draft *d, ox_id x, int axis) {
+    ox_sym size = ox_sym_mul(&d->g->syms, dim(d, x, axis - 1), dim(d, x, axis));
+    return with_axes(d, x, axis - 1, 2, &size, 1);
 }
 
 static ox_id transposed(const ox_draft *d, ox_id x, ox_operand order) {
@@ -32,39 +51,52 @@ static ox_id joined(const ox_draft *d, ox_id first, ox_id second, int axis) {
 
 static ox_id split_heads(const ox_draft *d, uint32_t input, const char *count_name) {
     ox_id x = d->inputs[input];
-    if (ox_draft_rank(d, input) == 4)
+    if (d->is_formula || ox_draft_rank(d, input) == 4)
         return x;
     ox_sym count = ox_sym_of(ox_draft_int(d, count_name, 1));
-    ox_sym width = ox_sym_floordiv(&d->g->syms, dim(d, x, 2), count);
-    return transposed(d, reshaped(d, x, OX_INTS(0, 0, count, width)), OX_INTS(0, 2, 1, 3));
+    ox_sym sizes[] = {count, ox_sym_floordiv(&d->g->syms, dim(d, x, WIDTH), count)};
+    return transposed(d, with_axes(d, x, WIDTH, 1, sizes, 2), OX_INTS(0, 2, 1, 3));
 }
 
 // Back to the layout of the first input.
 static ox_id merge_heads(const ox_draft *d, ox_id x) {
-    if (ox_draft_rank(d, 0) == 4)
-        return x;
-    ox_sym hidden = ox_sym_mul(&d->g->syms, dim(d, x, HEADS), dim(d, x, WIDTH));
-    return reshaped(d, transposed(d, x, OX_INTS(0, 2, 1, 3)), OX_INTS(0, 0, hidden));
+    bool is_split = d->is_formula || ox_draft_rank(d, 0) == 4;
+    return is_split ? x : merged(d, transposed(d, x, OX_INTS(0, 2, 1, 3)), WIDTH);
 }
 
-// Repeats each head for the query heads that share it.
-static ox_id shared_out(const ox_draft *d, ox_id x, ox_sym heads) {
-    if (dim(d, x, HEADS) == heads)
-        return x;
-    ox_sym repeats = ox_sym_floordiv(&d->g->syms, heads, dim(d, x, HEADS));
-    ox_id copies = OX_WRITE(d, Expand, ox_arg(unsqueezed(d, x, OX_INTS(2))), OX_INTS(repeats, 1, 1));
-    return OX_WRITE(d, Reshape, ox_arg(copies),
-                    OX_INTS(dim(d, x, BATCH), heads, dim(d, x, LENGTH), dim(d, x, WIDTH)),
-                    ox_named("allowzero", ox_arg_int(1)));
+// Splits the heads into a group for each head of the keys, against which it then broadcasts.
+static ox_id in_groups(const ox_draft *d, ox_id x, ox_id query, ox_id keys) {
+    ox_sym heads = dim(d, query, HEADS);
+    ox_sym sizes[] = {dim(d, keys, HEADS), ox_sym_floordiv(&d->g->syms, heads, dim(d, keys, HEADS))};
+    if (dim(d, x, HEADS) == 1) {
+        const ox_type *type = ox_type_of(d->g, x);
+        bool is_shared =
+            type->rank < 4 || ox_sym_product(&d->g->syms, type->dims, (size_t)type->rank - 3) == 1;
+        return is_shared ? x : unsqueezed(d, x, OX_INTS(HEADS));
+    }
+    if (dim(d, x, HEADS) != heads) // a mask that may have one head
+        x = OX_WRITE(d, Expand, ox_arg(x), OX_INTS(heads, 1, 1));
+    return with_axes(d, x, HEADS, 1, sizes, 2);
 }
 
-static ox_id root_of_scale(const ox_draft *d, ox_id query) {
-    const ox_attr *scale = ox_attrs_find(d->attrs, "scale");
+static ox_id as_columns(const ox_draft *d, ox_id keys) {
+    int rank = ox_type_of(d->g, keys)->rank;
+    ox_sym order[OX_MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        order[i] = i < rank - 2 ? i : i == rank - 2 ? i + 1 : i - 1;
+    return transposed(d, keys, ox_arg_syms(order, rank < 0 ? 0 : (size_t)rank));
+}
+
+static ox_id scaled(const ox_draft *d, ox_id query) {
+    const ox_attr *given = ox_attrs_find(d->attrs, "scale");
     ox_sym width = dim(d, query, WIDTH);
-    if (scale || ox_sym_is_const(width))
-        return ox_draft_number(d, scale ? sqrt((double)scale->real) : pow((double)width, -0.25), query);
-    ox_id real = ox_cast(d->g, ox_sym_value(d->g, width, false), OX_FLOAT32);
-    return ox_cast(d->g, OX_WRITE(d, Pow, ox_arg(real), ox_arg_real(-0.25)), ox_draft_dtype(d, QUERY));
+    if (given || ox_sym_is_const(width)) {
+        double scale = given ? given->real : width ? pow((double)width, -0.5) : 1;
+        return scale == 1 ? query : OX_COMBINE(d, Mul, query, ox_draft_number(d, scale, query));
+    }
+    ox_id real = ox_cast(d->g, ox_sym_value(d->g, width, false), OX_FLOAT64);
+    ox_id scale = OX_WRITE(d, Pow, ox_arg(real), ox_arg_real(-0.5));
+    return OX_COMBINE(d, Mul, query, ox_cast(d->g, scale, ox_draft_dtype(d, QUERY)));
 }
 
 static ox_id as_bias(const ox_draft *d, ox_id is_seen) {
@@ -81,8 +113,10 @@ static ox_id both(const ox_draft *d, ox_id first, ox_id second) {
     return first ? OX_COMBINE(d, And, first, second) : second;
 }
 
-static ox_id at_most(const ox_draft *d, ox_id x, int64_t limit) {
-    return OX_WRITE(d, LessOrEqual, ox_arg(x), ox_arg_int(limit));
+// Whether `x` is at most `lead` past `y`.
+static ox_id is_within(const ox_draft *d, ox_id x, ox_id y, int64_t lead) {
+    return lead ? OX_WRITE(d, LessOrEqual, ox_arg(OX_COMBINE(d, Sub, x, y)), ox_arg_int(lead))
+                : OX_COMBINE(d, LessOrEqual, x, y);
 }
 
 // Which keys each query sees, going by their positions alone. 0 if it sees all.
@@ -103,8 +137,8 @@ static ox_id visibility(const ox_draft *d, ox_id query, ox_id keys) {
             rows = OX_COMBINE(d, Add, rows, OX_WRITE(d, Sub, ox_arg(valid), ox_arg_sym(length)));
     }
     if (ahead >= 0)
-        is_seen = both(d, is_seen, at_most(d, OX_COMBINE(d, Sub, columns, rows), ahead));
-    return behind < 0 ? is_seen : both(d, is_seen, at_most(d, OX_COMBINE(d, Sub, rows, columns), behind));
+        is_seen = both(d, is_seen, is_within(d, columns, rows, ahead));
+    return behind < 0 ? is_seen : both(d, is_seen, is_within(d, rows, columns, behind));
 }
 
 // What the mask and the positions add to the scores, or 0 if nothing.
@@ -119,43 +153,72 @@ static ox_id bias_of(const ox_draft *d, ox_id query, ox_id keys) {
     return bias ? OX_COMBINE(d, Add, bias, as_bias(d, is_seen)) : as_bias(d, is_seen);
 }
 
-static ox_id weights_of(const ox_draft *d, ox_id scores, ox_id bias) {
+static ox_id weights_of(const ox_draft *d, ox_id scores) {
     ox_dtype dtype = ox_draft_dtype(d, QUERY);
     ox_operand precision = ox_named("to", ox_arg_int(ox_draft_int(d, "softmax_precision", dtype)));
     ox_id precise = precision.integer == dtype ? scores : OX_WRITE(d, Cast, ox_arg(scores), precision);
-    ox_id weights = ox_cast(d->g, OX_APPLY(d, Softmax, precise), dtype);
-    if (!d->inputs[MASK] && !d->inputs[VALID_KEYS] && ox_draft_int(d, "left_window_size", -1) < 0)
-        return weights;
-    // A query that may see nothing gives zeros, not NaN. To onnxruntime, the lowest float hides a key too.
-    ox_id most = OX_WRITE(d, ReduceMax, ox_arg(bias), OX_INTS(-1));
-    double lowest = dtype == OX_FLOAT32 ? -FLT_MAX : dtype == OX_FLOAT16 ? -65504 : -INFINITY;
-    ox_id sees = OX_COMBINE(d, Greater, most, ox_draft_number(d, lowest, most));
-    return OX_WRITE(d, Where, ox_arg(sees), ox_arg(weights), ox_arg_int(0));
+    return ox_cast(d->g, OX_WRITE(d, Softmax, ox_arg(precise), ox_named("axis", ox_arg_int(-1))), dtype);
 }
 
+static ox_id any_in_row(const ox_draft *d, ox_id flags) {
+    if (!ox_type_of(d->g, flags)->rank)
+        return flags;
+    if (ox_sym_equal(&d->g->syms, dim(d, flags, -1), 0) != OX_NO) // onnxruntime cannot reduce no bools
+        flags = ox_cast(d->g, flags, OX_UINT8);
+    ox_id most = OX_WRITE(d, ReduceMax, ox_arg(flags), OX_INTS(-1));
+    return ox_cast(d->g, most, OX_BOOL);
+}
+
+// A query that may see nothing gives zeros, not NaN.
+static ox_id without_blind_rows(const ox_draft *d, ox_id x, ox_id bias) {
+    if (!d->inputs[MASK] && !d->inputs[VALID_KEYS] && ox_draft_int(d, "left_window_size", -1) < 0)
+        return x;
+    ox_id is_seen = d->inputs[MASK];
+    if (!is_seen || ox_draft_dtype(d, MASK) != OX_BOOL || bias != as_bias(d, is_seen)) {
+        // To onnxruntime's kernel the lowest float hides a key too. To torch it is a number.
+        ox_dtype dtype = d->is_formula ? OX_UNDEFINED : ox_draft_dtype(d, QUERY);
+        double lowest = dtype == OX_FLOAT32 ? -FLT_MAX : dtype == OX_FLOAT16 ? -65504 : -INFINITY;
+        is_seen = OX_APPLY(d, Not, OX_COMBINE(d, LessOrEqual, bias, ox_draft_number(d, lowest, bias)));
+    }
+    return OX_WRITE(d, Where, ox_arg(any_in_row(d, is_seen)), ox_arg(x), ox_arg_int(0));
+}
+
+// As a formula it takes any rank from 2 on, and the leading axes broadcast. Heads then share keys only if
+// `kv_num_heads` is given, whatever its value.
 void ox_expand_attention(ox_draft *d) {
     ox_id query = split_heads(d, QUERY, "q_num_heads");
     ox_id keys = joined(d, d->inputs[PAST_KEY], split_heads(d, KEY, "kv_num_heads"), LENGTH);
     ox_id values = joined(d, d->inputs[PAST_VALUE], split_heads(d, VALUE, "kv_num_heads"), LENGTH);
-    ox_sym heads = dim(d, query, HEADS);
-    ox_id root = root_of_scale(d, query);
-    ox_id columns = transposed(d, shared_out(d, OX_COMBINE(d, Mul, keys, root), heads), OX_INTS(0, 1, 3, 2));
+    ox_draft_give(d, 1, keys);
+    ox_draft_give(d, 2, values);
+    ox_id bias = bias_of(d, query, keys);
+    ox_id addend = bias;
+    bool is_grouped = (!d->is_formula || ox_attrs_find(d->attrs, "kv_num_heads")) &&
+                      dim(d, keys, HEADS) != dim(d, query, HEADS) && dim(d, keys, HEADS) != 1;
+    if (is_grouped) {
+        addend = bias ? in_groups(d, bias, query, keys) : 0;
+        query = in_groups(d, query, query, keys);
+        keys = unsqueezed(d, keys, OX_INTS(HEADS));
+        values = unsqueezed(d, values, OX_INTS(HEADS));
+    }
     ox_id stages[4]; // as `qk_matmul_output_mode` numbers them
-    stages[0] = stages[1] = OX_COMBINE(d, MatMul, OX_COMBINE(d, Mul, query, root), columns);
+    query = scaled(d, query);
+    stages[0] = stages[1] = OX_COMBINE(d, MatMul, query, as_columns(d, keys));
     if (ox_attrs_float(d->attrs, "softcap", 0) > 0) {
         ox_id cap = ox_draft_number(d, ox_attrs_float(d->attrs, "softcap", 0), query);
         stages[1] = OX_COMBINE(d, Mul, OX_APPLY(d, Tanh, OX_COMBINE(d, Div, stages[0], cap)), cap);
     }
-    ox_id bias = bias_of(d, query, keys);
-    stages[2] = bias ? OX_COMBINE(d, Add, stages[1], bias) : stages[1];
-    stages[3] = weights_of(d, stages[2], bias);
-    uint64_t shown = (uint64_t)ox_draft_int(d, "qk_matmul_output_mode", 0);
-    ox_id mixed = OX_COMBINE(d, MatMul, stages[3],
-                             ox_cast(d->g, shared_out(d, values, heads), ox_draft_dtype(d, QUERY)));
-    ox_draft_give(d, 0, merge_heads(d, mixed));
-    ox_draft_give(d, 1, keys);
-    ox_draft_give(d, 2, values);
-    ox_draft_give(d, 3, stages[shown < OX_COUNT(stages) ? shown : 0]);
+    stages[2] = addend ? OX_COMBINE(d, Add, stages[1], addend) : stages[1];
+    stages[3] = weights_of(d, stages[2]);
+    ox_id y = OX_COMBINE(d, MatMul, stages[3],
+                         d->is_formula ? values : ox_cast(d->g, values, ox_draft_dtype(d, QUERY)));
+    ox_draft_give(d, 0, merge_heads(d, without_blind_rows(d, is_grouped ? merged(d, y, HEADS) : y, bias)));
+    if (d->output_count < 4)
+        return;
+    uint64_t mode = (uint64_t)ox_draft_int(d, "qk_matmul_output_mode", 0);
+    ox_id shown = stages[mode < OX_COUNT(stages) ? mode : 0];
+    shown = is_grouped ? merged(d, shown, HEADS) : shown;
+    ox_draft_give(d, 3, mode == 3 ? without_blind_rows(d, shown, bias) : shown);
 }
 
 // The number of keys, of shape [1], unless there is no mask or it is known to cover just those.
@@ -215,38 +278,55 @@ void ox_up_attention_25(ox_draft *d) {
         ox_draft_give(d, i, ox_result(results, i));
 }
 
-static ox_id columns_of(const ox_draft *d, ox_id x, ox_sym start, ox_sym end, int step) {
-    return OX_WRITE(d, Slice, ox_arg(x), ox_arg_sym(start), ox_arg_sym(end), ox_arg_int(WIDTH),
-                    ox_arg_int(step));
+static ox_id columns_of(const ox_draft *d, ox_id x, ox_sym start, ox_sym end) {
+    return OX_WRITE(d, Slice, ox_arg(x), ox_arg_sym(start), ox_arg_sym(end), ox_arg_int(3));
 }
 
-// A cache's row for each position, to broadcast over the heads.
-static ox_id angles_of(const ox_draft *d, uint32_t cache) {
-    ox_id rows = d->inputs[3] ? OX_COMBINE(d, Gather, d->inputs[cache], d->inputs[3]) : d->inputs[cache];
-    return unsqueezed(d, rows, OX_INTS(HEADS));
+// A cache's row for each position.
+static ox_id rows_of(const ox_draft *d, uint32_t cache) {
+    return d->inputs[3] ? OX_COMBINE(d, Gather, d->inputs[cache], d->inputs[3]) : d->inputs[cache];
 }
 
+// The factors for the first and the second feature of each pair, in the features' order, for all heads.
+static ox_id paired(const ox_draft *d, ox_id first, ox_id second) {
+    if (!ox_draft_int(d, "interleaved", 0))
+        return unsqueezed(d, joined(d, first, second, -1), OX_INTS(HEADS));
+    first = unsqueezed(d, first, OX_INTS(-1));
+    ox_id pairs = joined(d, first, unsqueezed(d, second, OX_INTS(-1)), -1);
+    return unsqueezed(d, merged(d, pairs, -1), OX_INTS(HEADS));
+}
+
+// Each feature's partner, in its place.
+static ox_id swapped(const ox_draft *d, ox_id x, ox_sym width) {
+    ox_operand along = ox_named("axis", ox_arg_int(-1));
+    bool is_interleaved = ox_draft_int(d, "interleaved", 0);
+    if (is_interleaved && ox_sym_is_const(width) && width <= MOST_STORED_PLACES) {
+        ox_sym places[MOST_STORED_PLACES];
+        for (ox_sym i = 0; i < width; i++)
+            places[i] = i % 2 ? i - 1 : i + 1;
+        return OX_WRITE(d, Gather, ox_arg(x), ox_arg_syms(places, (size_t)width), along);
+    }
+    if (is_interleaved)
+        x = with_axes(d, x, WIDTH, 1, (ox_sym[]){ox_sym_floordiv(&d->g->syms, width, 2), 2}, 2);
+    const ox_schema *even_split = ox_schema_at(OX_OP_Split, 13); // later ones allow a shorter last part
+    ox_results halves = ox_convert_call(d->g, even_split, OX_OPERANDS(ox_arg(x), along), 2, true);
+    ox_id y = joined(d, ox_result(halves, 1), ox_result(halves, 0), -1);
+    return is_interleaved ? merged(d, y, -1) : y;
+}
+
+// With the signs in the tables, which all layers share, a rotation is one swap and a multiply-add.
 void ox_expand_rotary_embedding(ox_draft *d) {
-    ox_id x = split_heads(d, 0, "num_heads");
-    ox_sym width = dim(d, x, WIDTH);
+    ox_id whole = split_heads(d, 0, "num_heads");
+    ox_sym width = dim(d, whole, WIDTH);
     ox_sym turned = ox_sym_of(ox_draft_int(d, "rotary_embedding_dim", 0));
     turned = turned ? turned : width;
-    ox_sym half = ox_sym_floordiv(&d->g->syms, turned, 2);
-    bool is_interleaved = ox_draft_int(d, "interleaved", 0);
-    ox_id a = is_interleaved ? columns_of(d, x, 0, turned, 2) : columns_of(d, x, 0, half, 1);
-    ox_id b = is_interleaved ? columns_of(d, x, 1, turned, 2) : columns_of(d, x, half, turned, 1);
-    ox_id cosine = angles_of(d, 1);
-    ox_id sine = angles_of(d, 2);
-    ox_id first = OX_COMBINE(d, Sub, OX_COMBINE(d, Mul, a, cosine), OX_COMBINE(d, Mul, b, sine));
-    ox_id second = OX_COMBINE(d, Add, OX_COMBINE(d, Mul, a, sine), OX_COMBINE(d, Mul, b, cosine));
-    ox_id y;
-    if (is_interleaved) {
-        ox_id pairs = joined(d, unsqueezed(d, first, OX_INTS(4)), unsqueezed(d, second, OX_INTS(4)), 4);
-        y = reshaped(d, pairs, OX_INTS(0, 0, 0, turned));
-    } else {
-        y = joined(d, first, second, WIDTH);
-    }
+    ox_id x = turned == width ? whole : columns_of(d, whole, 0, turned);
+    ox_id cosine = rows_of(d, 1);
+    ox_id sine = rows_of(d, 2);
+    ox_id own = OX_COMBINE(d, Mul, x, paired(d, cosine, cosine));
+    ox_id signed_sine = paired(d, OX_APPLY(d, Neg, sine), sine);
+    ox_id y = OX_COMBINE(d, Add, own, OX_COMBINE(d, Mul, swapped(d, x, turned), signed_sine));
     if (turned != width)
-        y = joined(d, y, columns_of(d, x, turned, INT64_MAX, 1), WIDTH);
+        y = joined(d, y, columns_of(d, whole, turned, INT64_MAX), WIDTH);
     ox_draft_give(d, 0, merge_heads(d, y));
 }

@@ -19,6 +19,16 @@ static bool own_inputs(ox_draft *d, const ox_id *inputs) {
     return true;
 }
 
+static ox_draft draft_of(ox_graph *g, const ox_node_spec *spec, int target) {
+    return (ox_draft){.g = g,
+                      .schema = spec->schema,
+                      .target = target,
+                      .attrs = spec->attrs,
+                      .input_count = spec->input_count,
+                      .output_count = spec->output_count,
+                      .is_shared = spec->is_shared};
+}
+
 static ox_results walk(ox_draft *d) {
     ox_graph *g = d->g;
     while (!g->error.status && !has_arrived(d->schema, d->target)) {
@@ -129,6 +139,12 @@ static int target_of(ox_graph *g, const ox_node_spec *spec) {
     return from->until < INT32_MAX ? from->until + 1 : from->since;
 }
 
+ox_results ox_convert_formula(ox_graph *g, const ox_node_spec *spec) {
+    ox_draft draft = draft_of(g, spec, spec->schema->since - 1);
+    draft.is_formula = true;
+    return own_inputs(&draft, spec->inputs) ? walk(&draft) : (ox_results){0};
+}
+
 ox_results ox_convert_foreign(ox_graph *g, const ox_node_spec *spec, int version) {
     const ox_schema *from = spec->schema;
     if (g->error.status || from->flags & OX_SCHEMA_OPEN || spec->output_count > OX_MAX_OUTPUTS ||
@@ -145,13 +161,7 @@ ox_results ox_convert_foreign(ox_graph *g, const ox_node_spec *spec, int version
             return results;
         g->error.status = OX_OK; // the long way tells a faulty node from one that does not fit this opset
     }
-    ox_draft draft = {.g = g,
-                      .schema = from,
-                      .target = target,
-                      .attrs = spec->attrs,
-                      .input_count = spec->input_count,
-                      .output_count = spec->output_count,
-                      .is_shared = spec->is_shared};
+    ox_draft draft = draft_of(g, spec, target);
     drop_empty_lists(&draft);
     const ox_fact *facts = own_inputs(&draft, spec->inputs) ? check(&draft) : NULL;
     if (!facts)

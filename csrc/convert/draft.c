@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "tensor/tensor.h"
+
 void ox_draft_give(ox_draft *d, uint32_t output, ox_id value) {
     if (!d->results && (d->results = ox_arena_array(&d->g->scratch, ox_id, d->output_count)))
         memset(d->results, 0, d->output_count * sizeof(ox_id));
@@ -106,6 +108,13 @@ ox_id ox_draft_number(const ox_draft *d, double number, ox_id like) {
     if (dtype)
         return ox_operand_value(d->g, &literal, dtype);
     return OX_COMBINE(d, CastLike, ox_operand_value(d->g, &literal, OX_FLOAT64), like);
+}
+
+ox_id ox_draft_reshape(const ox_draft *d, ox_id value, int rank, const ox_sym *dims) {
+    if (d->g->opset >= 13) // this takes fewer nodes, but newer ones
+        return ox_tensor_reshape_to(d->g, value, rank, dims);
+    return OX_WRITE(d, Reshape, ox_arg(value), ox_arg_syms(dims, (size_t)rank),
+                    ox_named("allowzero", ox_arg_int(1)));
 }
 
 ox_id ox_draft_reshape_like(const ox_draft *d, ox_id value, ox_id like) {

@@ -16,7 +16,8 @@ typedef struct {
     ox_id *inputs; // zeros follow, up to OX_MAX_FORMAL_INPUTS
     uint32_t input_count, output_count;
     bool is_shared;
-    ox_id *results; // set by a rule that has recorded something in the node's place
+    bool is_formula; // see `ox_convert_formula`
+    ox_id *results;  // set by a rule that has recorded something in the node's place
 } ox_draft;
 
 // Records the node as it stands, past the current step. The draft is left as it is.
@@ -82,6 +83,9 @@ ox_id ox_draft_size(const ox_draft *d, ox_id value, int64_t axis);
 
 // A scalar of the dtype of `like`, rounded as a Cast would: to infinity if it is too large.
 ox_id ox_draft_number(const ox_draft *d, double number, ox_id like);
+
+// Zero means zero.
+ox_id ox_draft_reshape(const ox_draft *d, ox_id value, int rank, const ox_sym *dims);
 
 // `value` in the shape of `like`.
 ox_id ox_draft_reshape_like(const ox_draft *d, ox_id value, ox_id like);

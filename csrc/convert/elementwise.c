@@ -1,7 +1,7 @@
 // Newer elementwise ops, written with older ones.
 #include "convert/rules.h"
 
-static const double ROOT_OF_HALF = 0.70710678118654752, ROOT_OF_TWO_OVER_PI = 0.79788456080286536;
+static const double ROOT_OF_TWO = 1.4142135623730951, ROOT_OF_TWO_OVER_PI = 0.79788456080286536;
 
 static ox_id times(const ox_draft *d, ox_id x, double factor) {
     return factor == 1 ? x : OX_COMBINE(d, Mul, x, ox_draft_number(d, factor, x));
@@ -25,20 +25,22 @@ static void give_activation(ox_draft *d, ox_id y) {
     ox_draft_give(d, 0, dtype ? ox_cast(d->g, y, dtype) : y);
 }
 
+// onnxruntime fuses both kinds only in these very forms.
 void ox_expand_gelu(ox_draft *d) {
     ox_id x = widened(d, 0);
-    ox_id curve;
     if (ox_draft_is(d, "approximate", "none", "tanh")) {
-        ox_id cubic = times(d, OX_COMBINE(d, Mul, OX_COMBINE(d, Mul, x, x), x), 0.044715);
-        curve = OX_APPLY(d, Tanh, times(d, OX_COMBINE(d, Add, x, cubic), ROOT_OF_TWO_OVER_PI));
+        ox_id cubic = times(d, OX_COMBINE(d, Pow, x, ox_draft_number(d, 3, x)), 0.044715);
+        ox_id curve = OX_APPLY(d, Tanh, times(d, OX_COMBINE(d, Add, x, cubic), ROOT_OF_TWO_OVER_PI));
+        ox_id half = times(d, x, 0.5);
+        give_activation(d, OX_COMBINE(d, Mul, half, plus_one(d, curve)));
     } else {
-        curve = OX_APPLY(d, Erf, times(d, x, ROOT_OF_HALF));
+        ox_id curve = OX_APPLY(d, Erf, OX_COMBINE(d, Div, x, ox_draft_number(d, ROOT_OF_TWO, x)));
+        give_activation(d, times(d, OX_COMBINE(d, Mul, x, plus_one(d, curve)), 0.5));
     }
-    give_activation(d, OX_COMBINE(d, Mul, times(d, x, 0.5), plus_one(d, curve)));
 }
 
 void ox_expand_swish(ox_draft *d) {
-    ox_id x = widened(d, 0);
+    ox_id x = d->inputs[1] ? widened(d, 0) : d->inputs[0]; // a plain SiLU is too short to lose much
     ox_id gate = OX_APPLY(d, Sigmoid, times(d, x, ox_attrs_float(d->attrs, "alpha", 1)));
     give_activation(d, OX_COMBINE(d, Mul, x, gate));
 }

@@ -1,15 +1,17 @@
 // Normalizations, and Dropout.
 #include "convert/rules.h"
 
+enum { MOST_STORED_GROUPS = 1 << 20 };
+
 static ox_id mean_over(const ox_draft *d, ox_id x, ox_operand axes) {
     return OX_WRITE(d, ReduceMean, ox_arg(x), axes);
 }
 
-// One over the root of the mean square.
-static ox_id inverse_deviation(const ox_draft *d, ox_id centred, ox_operand axes) {
-    ox_id variance = mean_over(d, OX_COMBINE(d, Mul, centred, centred), axes);
-    ox_id epsilon = ox_draft_number(d, ox_attrs_float(d->attrs, "epsilon", 1e-5F), variance);
-    return OX_APPLY(d, Reciprocal, OX_APPLY(d, Sqrt, OX_COMBINE(d, Add, variance, epsilon)));
+// onnxruntime fuses a norm only if it squares with Pow, and divides by this.
+static ox_id root_mean_square(const ox_draft *d, ox_id x, ox_operand axes) {
+    ox_id mean = mean_over(d, OX_COMBINE(d, Pow, x, ox_draft_number(d, 2, x)), axes);
+    ox_id epsilon = ox_draft_number(d, ox_attrs_float(d->attrs, "epsilon", 1e-5F), mean);
+    return OX_APPLY(d, Sqrt, OX_COMBINE(d, Add, mean, epsilon));
 }
 
 static ox_id flattened(const ox_draft *d, ox_id x) {
@@ -47,7 +49,8 @@ void ox_up_batch_norm_14(ox_draft *d) {
     ox_id x = OX_WRITE(d, Reshape, ox_arg(d->inputs[0]), OX_INTS(0, 0, -1));
     ox_id mean = mean_over(d, x, OX_INTS(0, 2));
     ox_draft_give(d, 3, flattened(d, mean));
-    ox_draft_give(d, 4, flattened(d, inverse_deviation(d, OX_COMBINE(d, Sub, x, mean), OX_INTS(0, 2))));
+    ox_id deviation = root_mean_square(d, OX_COMBINE(d, Sub, x, mean), OX_INTS(0, 2));
+    ox_draft_give(d, 4, flattened(d, OX_APPLY(d, Reciprocal, deviation)));
 }
 
 void ox_down_batch_norm(ox_draft *d) {
@@ -84,23 +87,62 @@ static ox_id stashed(const ox_draft *d, ox_id x) {
                : OX_WRITE(d, Cast, ox_arg(x), ox_named("to", ox_arg_int(dtype)));
 }
 
-// Multiplies by the second input, and adds the third if there is one.
-static ox_id scaled(const ox_draft *d, ox_id normal, ox_id scale, ox_id bias) {
-    ox_id y = OX_COMBINE(d, Mul, ox_cast(d->g, normal, ox_draft_dtype(d, 1)), scale);
+// In the dtype of the scale. Either may be absent.
+static ox_id scaled(const ox_draft *d, ox_id y, ox_id scale, ox_id bias) {
+    if (scale || bias)
+        y = ox_cast(d->g, y, ox_draft_dtype(d, scale ? 1 : 2));
+    y = scale ? OX_COMBINE(d, Mul, y, scale) : y;
     return bias ? OX_COMBINE(d, Add, y, bias) : y;
 }
 
+static ox_id filled(const ox_draft *d, int number, ox_sym count, ox_dtype dtype) {
+    ox_sym *items = ox_arena_array(&d->g->scratch, ox_sym, (size_t)count);
+    for (ox_sym i = 0; items && i < count; i++)
+        items[i] = number;
+    ox_operand list = ox_arg_syms(items, (size_t)count);
+    return items ? ox_operand_value(d->g, &list, dtype) : 0;
+}
+
+// An input that is a vector, shaped to broadcast along axis 1.
+static ox_id per_channel(const ox_draft *d, uint32_t input, int rank) {
+    ox_sym dims[OX_MAX_RANK] = {-1};
+    for (int i = 1; i < rank - 1; i++)
+        dims[i] = 1;
+    return d->inputs[input] ? ox_draft_reshape(d, d->inputs[input], rank - 1, dims) : 0;
+}
+
+// Normalizes each row of [batch, groups, size]. InstanceNormalization has kernels only for these two dtypes.
+static ox_id normalized_groups(const ox_draft *d, ox_id groups, ox_sym count) {
+    if (ox_draft_dtype(d, 0) != OX_FLOAT16)
+        groups = stashed(d, groups);
+    ox_dtype dtype = ox_type_of(d->g, groups)->dtype;
+    if ((dtype != OX_FLOAT16 && dtype != OX_FLOAT32) || count > MOST_STORED_GROUPS) {
+        ox_id centred = OX_COMBINE(d, Sub, groups, mean_over(d, groups, OX_INTS(2)));
+        return OX_COMBINE(d, Div, centred, root_mean_square(d, centred, OX_INTS(2)));
+    }
+    ox_id ones = filled(d, 1, count, dtype);
+    ox_id zeros = filled(d, 0, count, dtype);
+    return OX_WRITE(d, InstanceNormalization, ox_arg(groups), ox_arg(ones), ox_arg(zeros),
+                    ox_named("epsilon", ox_arg_real(ox_attrs_float(d->attrs, "epsilon", 1e-5F))));
+}
+
 void ox_expand_group_norm(ox_draft *d) {
+    ox_graph *g = d->g;
+    ox_sym count = ox_sym_of(ox_draft_int(d, "num_groups", 1));
     ox_id x = d->inputs[0];
-    ox_operand to_groups = OX_INTS(0, ox_sym_of(ox_draft_int(d, "num_groups", 1)), -1);
-    ox_id groups = stashed(d, OX_WRITE(d, Reshape, ox_arg(x), to_groups));
-    ox_id centred = OX_COMBINE(d, Sub, groups, mean_over(d, groups, OX_INTS(2)));
-    ox_id normal = OX_COMBINE(d, Mul, centred, inverse_deviation(d, centred, OX_INTS(2)));
-    ox_operand to_channels[] = {ox_arg_int(0), ox_arg(ox_draft_size(d, x, 1)), ox_arg_int(-1)};
-    ox_id y = scaled(d, OX_WRITE(d, Reshape, ox_arg(normal), ox_arg_list(to_channels, 3)),
-                     OX_WRITE(d, Unsqueeze, ox_arg(d->inputs[1]), OX_INTS(1)),
-                     OX_WRITE(d, Unsqueeze, ox_arg(d->inputs[2]), OX_INTS(1)));
-    ox_draft_give(d, 0, ox_draft_reshape_like(d, y, x));
+    if (ox_draft_type(d, 0)->rank == OX_NO_RANK) {
+        ox_operand by_channel[] = {ox_arg_int(0), ox_arg(ox_draft_size(d, x, 1)), ox_arg_int(-1)};
+        x = OX_WRITE(d, Reshape, ox_arg(x), ox_arg_list(by_channel, 3));
+    }
+    const ox_type *type = ox_type_of(g, x);
+    if (g->error.status)
+        return;
+    ox_sym size = ox_sym_mul(&g->syms, ox_sym_floordiv(&g->syms, type->dims[1], count),
+                             ox_sym_product(&g->syms, type->dims + 2, (size_t)type->rank - 2));
+    ox_id y = normalized_groups(d, ox_draft_reshape(d, x, 3, (ox_sym[]){type->dims[0], count, size}), count);
+    y = ox_draft_reshape(d, y, type->rank, type->dims);
+    y = scaled(d, y, per_channel(d, 1, type->rank), per_channel(d, 2, type->rank));
+    ox_draft_give(d, 0, x == d->inputs[0] ? y : ox_draft_reshape_like(d, y, d->inputs[0]));
 }
 
 // All the axes from `axis` on, counted from the back.
@@ -122,17 +164,22 @@ void ox_expand_layer_norm(ox_draft *d) {
     ox_id x = stashed(d, d->inputs[0]);
     ox_id mean = mean_over(d, x, axes);
     ox_id centred = OX_COMBINE(d, Sub, x, mean);
-    ox_id statistics[] = {mean, inverse_deviation(d, centred, axes)};
-    ox_draft_give(d, 0, scaled(d, OX_COMBINE(d, Mul, centred, statistics[1]), d->inputs[1], d->inputs[2]));
+    ox_id deviation = root_mean_square(d, centred, axes);
+    ox_id scale = d->inputs[1];
+    ox_id bias = d->inputs[2];
+    if (!bias && d->g->opset >= 8) // onnxruntime fuses it only with one; opset 7 has no Expand
+        bias = OX_COMBINE(d, Expand, ox_draft_number(d, 0, scale), OX_APPLY(d, Shape, scale));
+    ox_draft_give(d, 0, scaled(d, OX_COMBINE(d, Div, centred, deviation), scale, bias));
     for (uint32_t i = 1; i < d->output_count; i++)
         ox_draft_give(d, i,
-                      ox_cast(d->g, statistics[i - 1], (ox_dtype)ox_draft_int(d, "stash_type", OX_FLOAT32)));
+                      ox_cast(d->g, i == 1 ? mean : OX_APPLY(d, Reciprocal, deviation),
+                              (ox_dtype)ox_draft_int(d, "stash_type", OX_FLOAT32)));
 }
 
 void ox_expand_rms_norm(ox_draft *d) {
     ox_sym room[OX_MAX_RANK];
     ox_id x = stashed(d, d->inputs[0]);
-    ox_id normal = OX_COMBINE(d, Mul, x, inverse_deviation(d, x, trailing_axes(d, room)));
+    ox_id normal = OX_COMBINE(d, Div, x, root_mean_square(d, x, trailing_axes(d, room)));
     ox_draft_give(d, 0, scaled(d, normal, d->inputs[1], 0));
 }
 

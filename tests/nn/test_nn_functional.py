@@ -115,7 +115,7 @@ def test_pad_helpers():
 
 
 # onnxruntime's Attention raises on a symbolic length that turns out to be 0.
-@pytest.mark.parametrize(("opset", "free"), [(18, ()), (18, (2,)), (23, ())])
+@pytest.mark.parametrize(("opset", "free"), [(13, (2,)), (18, ()), (18, (2,)), (21, (2,)), (23, ())])
 @pytest.mark.parametrize(("queries", "keys"), [(2, 0), (0, 3), (0, 0)])
 @pytest.mark.parametrize(
     "options", ["", "is_causal=True", "attn_mask=torch.ones(q.shape[2], k.shape[2]) > 0"]

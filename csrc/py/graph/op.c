@@ -11,7 +11,8 @@ typedef struct {
     ox_op op;    // OX_OP_COUNT for one without a signature
     int version; // of its domain; 0 for the trace's
     bool takes_bodies;
-    bool is_shared; // for lowerings: an equal node that is in view stands in for a new one
+    bool is_shared;  // for lowerings: an equal node that is in view stands in for a new one
+    bool is_formula; // for lowerings: it is always expanded
     PyObject *domain, *name;
     // The signature in the opset that it was last called in; only for the default domain.
     int last_opset;
@@ -114,7 +115,9 @@ static PyObject *record(op_object *self, oxpy_graph *graph, PyObject *const *arg
         oxpy_blame_call(g, schema->name, operands, count);
         return NULL;
     }
-    ox_results results = ox_convert_call(g, schema, operands, count, output_count, self->is_shared);
+    ox_node_spec spec = {.schema = schema, .output_count = output_count, .is_shared = self->is_shared};
+    ox_results results =
+        ox_call_through(g, self->is_formula ? ox_convert_formula : ox_convert_bound, &spec, operands, count);
     if (results.count > 1)
         return oxpy_wrap_all(graph, results.ids, results.count);
     return oxpy_wrap(graph, ox_result(results, 0));
@@ -139,13 +142,14 @@ static PyObject *op_call(PyObject *object, PyObject *const *args, size_t flags, 
     return oxpy_end(&call, record(self, graph, args, positional, keywords));
 }
 
-// Op(domain, name, version, is_shared=False)
+// Op(domain, name, version, is_shared=False, is_formula=False)
 static PyObject *op_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     const char *domain;
     const char *name;
     int version;
     int is_shared = 0;
-    if (!PyArg_ParseTuple(args, "ssi|p", &domain, &name, &version, &is_shared))
+    int is_formula = 0;
+    if (!PyArg_ParseTuple(args, "ssi|pp", &domain, &name, &version, &is_shared, &is_formula))
         return NULL;
     ox_op op = ox_op_find(domain, name);
     if (version < 0 || (op == OX_OP_COUNT && !(version && domain[0] && name[0])))
@@ -158,6 +162,7 @@ static PyObject *op_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(
     self->op = op;
     self->version = version;
     self->is_shared = is_shared;
+    self->is_formula = is_formula;
     self->takes_bodies = op == OX_OP_If || op == OX_OP_Loop || op == OX_OP_Scan || op == OX_OP_SequenceMap ||
                          op == OX_OP_FlexAttention;
     self->domain = PyUnicode_FromString(domain);

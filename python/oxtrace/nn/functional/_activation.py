@@ -7,6 +7,7 @@ from typing import Any
 
 from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, DTypeError, ShapeError, TraceError
+from oxtrace._ops.pure import converted
 from oxtrace._tensor.lowering import differ, is_float, needs, precise, tensor_of
 from oxtrace.nn._arguments import Operand, checked
 from oxtrace.nn.functional._common import (
@@ -100,27 +101,22 @@ def celu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 @lowering
 def gelu(input: Operand, approximate: str = "none") -> Tensor:
     one_of("approximate", approximate, ("none", "tanh"))
-    if input.graph.opset >= 20 and not _is_double(input):
-        return op.Gelu(input) if approximate == "none" else op.Gelu(input, approximate=approximate)
-    # onnxruntime fuses both only in these very shapes.
-    if approximate == "none":
+    if approximate == "tanh":
+        return tensor_of(converted("Gelu", 20, as_formula=_is_double(input))(input, approximate="tanh"))
+    if _is_double(input):
         return tensor_of(input * ((input / math.sqrt(2)).erf() + 1) * 0.5)
-    inner = (input + op.Pow(input, 3.0) * 0.044715) * math.sqrt(2 / math.pi)
-    return tensor_of(input * 0.5 * (op.Tanh(inner) + 1))
+    return tensor_of(converted("Gelu")(input))
 
 
 @lowering
 def silu(input: Operand, inplace: bool = False) -> Tensor:
-    return _result(input, op.Mul(input, input.sigmoid() if _is_double(input) else op.Sigmoid(input)), inplace)
+    swish = converted("Swish", 24, as_formula=True)  # onnxruntime lacks the op in most opsets
+    return _result(input, input * input.sigmoid() if _is_double(input) else swish(input), inplace)
 
 
 @lowering
 def mish(input: Operand, inplace: bool = False) -> Tensor:
-    result = (
-        op.Mish(input)
-        if input.graph.opset >= 18 and not _is_double(input)
-        else input * _softplus(input).tanh()
-    )
+    result = input * _softplus(input).tanh() if _is_double(input) else converted("Mish")(input)
     return _result(input, result, inplace)
 
 
@@ -132,11 +128,7 @@ def hardsigmoid(input: Operand, inplace: bool = False) -> Tensor:
 
 @lowering
 def hardswish(input: Operand, inplace: bool = False) -> Tensor:
-    result = (
-        op.HardSwish(input)
-        if input.graph.opset >= 14 and not _is_double(input)
-        else input * hardsigmoid(input)
-    )
+    result = input * hardsigmoid(input) if _is_double(input) else converted("HardSwish")(input)
     return _result(input, result, inplace)
 
 

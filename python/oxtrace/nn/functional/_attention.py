@@ -8,15 +8,13 @@ from typing import Any
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
+from oxtrace._ops.pure import converted
 from oxtrace._tensor.lowering import differ, is_float, same, tensor_of
 from oxtrace.nn._arguments import Operand
 from oxtrace.nn.functional._activation import check_probability
-from oxtrace.nn.functional._common import (
-    counting,
-    lowering,
-    op,
-    rank,
-)
+from oxtrace.nn.functional._common import lowering, op, rank
+
+_ATTENTION_FORMULA = converted("Attention", 23, as_formula=True)
 
 
 def causal_mask(queries: Any, keys: Any) -> Tensor:
@@ -31,17 +29,10 @@ def as_bias(mask: Tensor, dtype: Any) -> Tensor:
     return oxtrace.where(mask, oxtrace.zeros((), dtype=dtype), -math.inf)
 
 
-def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: Any) -> Tensor:
-    if scale is None:
-        scale = 1 if same(query.shape[-1], 0) else query.shape[-1] ** -0.5
-    scores = op.MatMul(query if same(scale, 1) else query * scale, key.transpose(-2, -1))
-    return op.Softmax(scores if mask is None else op.Add(scores, as_bias(mask, query.dtype)), axis=-1)
-
-
-def _without_blind_rows(result: Tensor, mask: Tensor) -> Tensor:
-    """A query that may look nowhere gets zeros from torch, and NaN from a softmax."""
-    sees = mask if mask.dtype.kind == "b" else mask != -math.inf
-    return op.Where(sees.any(-1, keepdim=True), result, 0)
+def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None) -> Tensor:
+    """As in torch's `need_weights`, they are NaN for a query that may look nowhere."""
+    *_, scores = _ATTENTION_FORMULA(query, key, key, mask, qk_matmul_output_mode=2, _outputs=4)
+    return op.Softmax(scores, axis=-1)
 
 
 def _fits_the_op(query: Tensor, key: Tensor, value: Tensor, scale: Any) -> bool:
@@ -68,7 +59,9 @@ def _fused(
         bias = bias.masked_fill(bias == float(limits.min), float(limits.min) * (1 - float(limits.eps)))
     # The op pads a short last dim instead of broadcasting it, and onnxruntime wants every query's row.
     bias = bias.expand(*bias.shape[:-2], query.shape[2], key.shape[2])
-    return tensor_of(op.Attention(query, key, value, bias, scale=scale))
+    # A query that may look nowhere gets zeros from torch.
+    sees = mask if mask.dtype.kind == "b" else mask != -math.inf
+    return op.Where(sees.any(-1, keepdim=True), op.Attention(query, key, value, bias, scale=scale), 0)
 
 
 def _group_size(query: Tensor, shared: Tensor) -> Any:
@@ -107,19 +100,11 @@ def scaled_dot_product_attention(
         key = key.repeat_interleave(groups, -3)
         value, groups = value.repeat_interleave(_group_size(query, value), -3), 1
     if _fits_the_op(query, key, value, scale) and same(query.shape[1], key.shape[1] * groups):
-        result = _fused(query, key, value, mask, is_causal, scale)
-        return result if mask is None else _without_blind_rows(result, mask)
-    visible = causal_mask(query.shape[-2], key.shape[-2]) if is_causal else mask
-    if same(groups, 1):
-        result = op.MatMul(attention_weights(query, key, visible, scale), value)
-    else:
-        # Each group of queries broadcasts against its one key and value, which are not repeated.
-        split = (key.shape[-3], groups)
-        if visible is not None and visible.ndim > 2:
-            visible = visible.unflatten(-3, (1, 1) if same(visible.shape[-3], 1) else split)
-        weights = attention_weights(query.unflatten(-3, split), key.unsqueeze(-3), visible, scale)
-        result = op.MatMul(weights, value.unsqueeze(-3)).flatten(-4, -3)
-    return result if mask is None else _without_blind_rows(result, mask)
+        return _fused(query, key, value, mask, is_causal, scale)
+    if scale is not None:  # an attribute would round it to float32
+        query, scale = query if same(scale, 1) else query * scale, 1.0
+    attributes = {"is_causal": is_causal, "scale": scale, "kv_num_heads": None if same(groups, 1) else -1}
+    return tensor_of(_ATTENTION_FORMULA(query, key, value, mask, **attributes))
 
 
 @lowering
@@ -141,29 +126,14 @@ def rotary_embedding(
         raise ShapeError(
             f"{cos!r} must have a fixed number of angles, at most half the features of {input!r}"
         )
-    is_whole = same(2 * pairs, features)
-    if input.graph.opset >= 23 and input.dtype.itemsize < 8:
-        if position_ids is None:
-            cos, sin = cos.expand(batch, length, pairs), sin.expand(batch, length, pairs)
-        else:
-            position_ids = tensor_of(position_ids).long().expand(batch, length)
-        attributes = {
-            "interleaved": interleaved or None,
-            "rotary_embedding_dim": None if is_whole else 2 * pairs,
-        }
-        return op.RotaryEmbedding(input, cos, sin, position_ids, **attributes)
-    if position_ids is not None:
-        cos, sin = cos[position_ids], sin[position_ids]
-    # With the signs in the table, which all layers share, a rotation is one swap and a multiply-add.
-    cos, sin = (
-        (oxtrace.stack(parts, -1).flatten(-2) if interleaved else oxtrace.cat(parts, -1)).unsqueeze(-3)
-        for parts in ([cos, cos], [-sin, sin])
+    ids = None if position_ids is None else tensor_of(position_ids).long()
+    is_node = input.graph.opset >= 23 and input.dtype.itemsize < 8
+    if is_node and ids is None:  # the op does not broadcast
+        cos, sin = cos.expand(batch, length, pairs), sin.expand(batch, length, pairs)
+    elif is_node and ids is not None:
+        ids = ids.expand(batch, length)
+    turned = None if same(2 * pairs, features) else 2 * pairs
+    rotate = converted("RotaryEmbedding", 23, as_formula=not is_node)
+    return tensor_of(
+        rotate(input, cos, sin, ids, interleaved=interleaved or None, rotary_embedding_dim=turned)
     )
-    x = input if is_whole else input[..., : 2 * pairs]
-    if interleaved:
-        places = counting(2 * pairs)
-        swapped = op.Gather(x, places + 1 - 2 * (places % 2), axis=-1)
-    else:
-        swapped = op.Concat(*op.Split(x, axis=-1, _outputs=2)[::-1], axis=-1)
-    rotated = op.Add(op.Mul(x, cos), op.Mul(swapped, sin))
-    return rotated if is_whole else oxtrace.cat([rotated, input[..., 2 * pairs :]], -1)

@@ -119,8 +119,7 @@ def normalize(
 @lowering
 def cosine_similarity(x1: Operand, x2: Operand, dim: int = 1, eps: float = 1e-8) -> Tensor:
     rank("cosine_similarity", x1)
-    x1, x2 = oxtrace.broadcast_tensors(x1, tensor_of(x2))
-    return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)
+    return oxtrace.cosine_similarity(x1, x2, dim, eps)
 
 
 @lowering

@@ -126,7 +126,7 @@ def multi_head_attention_forward(
         mask = pad(mask, (0, added))
     probabilities = None
     if need_weights:
-        probabilities = attention_weights(q, k, mask, None)
+        probabilities = attention_weights(q, k, mask)
         result = op.MatMul(probabilities, v)
         probabilities = probabilities.mean(1) if average_attn_weights else probabilities
         probabilities = probabilities.squeeze(0) if ndim == 2 else probabilities

@@ -11,6 +11,7 @@ import numpy as np
 import oxtrace
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
+from oxtrace._ops.pure import converted
 from oxtrace._tensor.lowering import differ, needs_shape, precise, tensor_of
 from oxtrace.nn._arguments import Operand, Sizes
 from oxtrace.nn.functional._common import (
@@ -49,16 +50,14 @@ def _affine(x: Tensor, weight: Operand | None, bias: Operand | None) -> Tensor:
     return x if bias is None else x + bias
 
 
-def _affine_by_channel(x: Tensor, weight: Operand | None, bias: Operand | None) -> Tensor:
-    weight, bias = (None if part is None else per_channel(part, x.ndim) for part in (weight, bias))
-    return _affine(x, weight, bias).to(x.dtype)
+def _over_root_mean_square(x: Tensor, axes: list[int], eps: float) -> Tensor:
+    """For what no op computes: a batch's own statistics, and float64, since an op's epsilon is a float32."""
+    return op.Div(x, op.Sqrt(op.Add(op.ReduceMean(op.Pow(x, 2.0), axes=axes), eps)))
 
 
 def _standardized(x: Tensor, axes: list[int], eps: float) -> Tensor:
-    """In the shape that onnxruntime fuses."""
     wide = precise(x)
-    centred = op.Sub(wide, op.ReduceMean(wide, axes=axes))
-    return op.Div(centred, op.Sqrt(op.Add(op.ReduceMean(op.Pow(centred, 2.0), axes=axes), eps))).to(x.dtype)
+    return _over_root_mean_square(op.Sub(wide, op.ReduceMean(wide, axes=axes)), axes, eps).to(x.dtype)
 
 
 def _matched(x: Tensor, *weights: Operand | None) -> Tensor:
@@ -87,10 +86,11 @@ def layer_norm(
 ) -> Tensor:
     axes = _last_axes("layer_norm", input, normalized_shape, weight, bias)
     x = _matched(input, weight, bias)
-    if x.graph.opset < 17 or x.dtype == np.float64:  # the op's epsilon is a float32
+    if x.dtype == np.float64:
         return _affine(_standardized(x, axes, eps), weight, bias).to(input.dtype)
     scale = _or_constant(weight, 1, x.shape[axes[0] :], x)
-    return tensor_of(op.LayerNormalization(x, scale, bias, axis=axes[0], epsilon=eps)).to(input.dtype)
+    result = converted("LayerNormalization")(x, scale, bias, axis=axes[0], epsilon=eps)
+    return tensor_of(result).to(input.dtype)
 
 
 @lowering
@@ -101,12 +101,10 @@ def rms_norm(
     weight = None if weight is None else tensor_of(weight).to(input.dtype)
     if eps is None:
         eps = float(np.finfo(np.float64 if input.dtype.itemsize == 8 else np.float32).eps)
-    if input.graph.opset >= 23 and input.dtype != np.float64:
-        scale = _or_constant(weight, 1, input.shape[axes[0] :], input)
-        return op.RMSNormalization(input, scale, axis=axes[0], epsilon=eps)
-    wide = precise(input)
-    root = op.Sqrt(op.Add(op.ReduceMean(op.Pow(wide, 2.0), axes=axes), eps))
-    return _affine(op.Div(wide, root).to(input.dtype), weight, None)
+    if input.dtype == np.float64:
+        return _affine(_over_root_mean_square(input, axes, eps), weight, None)
+    scale = _or_constant(weight, 1, input.shape[axes[0] :], input)
+    return tensor_of(converted("RMSNormalization")(input, scale, axis=axes[0], epsilon=eps))
 
 
 @lowering
@@ -124,7 +122,8 @@ def batch_norm(
     if running_mean is None or running_var is None:
         if not training:
             raise ArgumentError("batch_norm needs running statistics, or training=True for the batch's own")
-        return _affine_by_channel(_standardized(input, [0, *range(2, ndim)], eps), weight, bias)
+        weight, bias = (None if part is None else per_channel(part, ndim) for part in (weight, bias))
+        return _affine(_standardized(input, [0, *range(2, ndim)], eps), weight, bias).to(input.dtype)
     if training:
         raise TraceError("a model cannot update its running statistics; pass training=False")
     return _by_channel(op.BatchNormalization, input, weight, bias, eps, running_mean, running_var)
@@ -155,14 +154,13 @@ def group_norm(
     bias: Operand | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    # Runtimes expand GroupNormalization to E[x²] - E[x]², which loses the variance beside a large mean.
     rank("group_norm", input, 2)
-    batch, channels, *spatial = input.shape
-    if num_groups < 1 or differ(channels % num_groups, 0):
+    if num_groups < 1 or differ(input.shape[1] % num_groups, 0):
         raise ShapeError(f"group_norm cannot split the channels of {input!r} into {num_groups} groups")
-    size = channels // num_groups * math.prod(spatial)
-    normalized = instance_norm(input.reshape(batch, num_groups, size), eps=eps).reshape(input.shape)
-    return _affine_by_channel(normalized, weight, bias)
+    # Runtimes expand the op to E[x²] - E[x]², which loses the variance beside a large mean.
+    formula = converted("GroupNormalization", 21, as_formula=True)
+    weights = (None if part is None else tensor_of(part) for part in (weight, bias))
+    return tensor_of(formula(input, *weights, num_groups=num_groups, epsilon=eps)).to(input.dtype)
 
 
 @lowering
