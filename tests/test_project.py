@@ -20,9 +20,9 @@ LAYERS = [
     "target",
     "infer",
     "trace",
+    "tensor",
     "convert",
     "inline",
-    "tensor",
     "io",
     "py",
 ]

@@ -163,7 +163,8 @@ static ox_id weights_of(const ox_draft *d, ox_id scores) {
 static ox_id any_in_row(const ox_draft *d, ox_id flags) {
     if (!ox_type_of(d->g, flags)->rank)
         return flags;
-    if (ox_sym_equal(&d->g->syms, dim(d, flags, -1), 0) != OX_NO) // onnxruntime cannot reduce no bools
+    OX_BECAUSE(empty_bool_reduction_refused);
+    if (ox_sym_equal(&d->g->syms, dim(d, flags, -1), 0) != OX_NO)
         flags = ox_cast(d->g, flags, OX_UINT8);
     ox_id most = OX_WRITE(d, ReduceMax, ox_arg(flags), OX_INTS(-1));
     return ox_cast(d->g, most, OX_BOOL);
@@ -175,7 +176,7 @@ static ox_id without_blind_rows(const ox_draft *d, ox_id x, ox_id bias) {
         return x;
     ox_id is_seen = d->inputs[MASK];
     if (!is_seen || ox_draft_dtype(d, MASK) != OX_BOOL || bias != as_bias(d, is_seen)) {
-        // To onnxruntime's kernel the lowest float hides a key too. To torch it is a number.
+        OX_BECAUSE(attention_hides_lowest_float); // but to torch, and so to a formula, it is a number
         ox_dtype dtype = d->is_formula ? OX_UNDEFINED : ox_draft_dtype(d, QUERY);
         double lowest = dtype == OX_FLOAT32 ? -FLT_MAX : dtype == OX_FLOAT16 ? -65504 : -INFINITY;
         is_seen = OX_APPLY(d, Not, OX_COMBINE(d, LessOrEqual, bias, ox_draft_number(d, lowest, bias)));

@@ -108,6 +108,15 @@ def test_a_fused_norm_still_broadcasts_its_scale(name, axis, shape):
     np.testing.assert_allclose(run(traced(norm, 16), x=X), run(traced(norm, 24), x=X), atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("scale_dtype", ["float16", "float32", "float64"])
+def test_a_fused_rms_norm_keeps_both_dtypes(dtype, scale_dtype):
+    x, scale = (X * 300).astype(dtype), WEIGHT.astype(scale_dtype)
+    g = traced(lambda x: NEW.RMSNormalization((x * 300).to(np.dtype(dtype)), scale), 21)
+    expected = x / np.sqrt(np.mean(np.square(x, dtype=np.float64), -1, keepdims=True)) * scale
+    np.testing.assert_allclose(run(g, x=X), expected.astype(scale_dtype), atol=1e-2, strict=True)
+
+
 @pytest.mark.parametrize("function", [F.cosine_similarity, oxtrace.cosine_similarity])
 @pytest.mark.parametrize("dtypes", [("float16", "float32"), ("float32", "float64"), ("int64", "float32")])
 def test_cosine_similarity_promotes_as_torch_does(function, dtypes):
