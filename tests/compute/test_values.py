@@ -222,6 +222,7 @@ def test_a_failure_in_a_body_names_the_line_in_the_body():
     assert lines[0] in str(info.value)
 
 
+@pytest.mark.onnxruntime
 def test_eager_checks_declared_shapes():
     with oxtrace.trace(eager=True) as g:
         found = op.NonZero(g.input("x", example=X))

@@ -19,6 +19,7 @@ def parsed(imports, nodes):
     )
 
 
+@pytest.mark.onnxruntime
 @pytest.mark.parametrize("node", ["Identity(h)", "Softmax<axis = 0>(h)", "ai.onnx.ml.Binarizer(h)"])
 def test_a_domain_that_is_not_imported_has_its_newest_version(node):
     proto = parsed('"com.microsoft": 1', f"h = com.microsoft.Gelu(x) y = {node}")
