@@ -13,6 +13,13 @@ bool ox_tensor_is_natural(const ox_graph *g, ox_id value);
 // The integers, after a check that none is negative. ONNX counts a negative index from the end.
 ox_id ox_tensor_natural(ox_graph *g, ox_id value, const char *need);
 
+static inline bool ox_tensor_may_be_empty(const ox_graph *g, const ox_type *type) {
+    for (int i = 0; i < type->rank; i++)
+        if (ox_sym_lower(&g->syms, type->dims[i]) < 1)
+            return true;
+    return false;
+}
+
 // False without guards.
 bool ox_tensor_may_be_nan(const ox_graph *g, ox_id value);
 

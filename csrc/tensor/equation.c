@@ -1,6 +1,6 @@
 // An einsum equation is spelt out: letters for each ellipsis, and the output after an arrow. A faulty
 // equation stays faulty, for inference to refuse.
-#include "tensor/tensor.h"
+#include "tensor/checks.h"
 
 OX_BECAUSE(einsum_needs_plain_equation);
 enum { CHARACTERS = 256, LETTERS = 52 };
@@ -68,13 +68,6 @@ static bool spell(ox_graph *g, speller *s, const char *text, const ox_operand *o
     return true;
 }
 
-static bool may_be_empty(const ox_graph *g, const ox_type *type) {
-    for (int i = 0; i < type->rank; i++)
-        if (ox_sym_lower(&g->syms, type->dims[i]) < 1)
-            return true;
-    return false;
-}
-
 // Transposes each operand as the kernel would, to the order in which the equation first names its letters:
 // the second of "btc,bsc->bts" becomes "bcs".
 static ox_operand in_first_order(ox_graph *g, char *text, ox_operand *operands, uint32_t count) {
@@ -88,7 +81,7 @@ static ox_operand in_first_order(ox_graph *g, char *text, ox_operand *operands, 
             break;
         ox_sym order[OX_MAX_RANK];
         const char *old = named + (term - text);
-        for (int axis = 0; axis < rank && may_be_empty(g, type); axis++) {
+        for (int axis = 0; axis < rank && ox_tensor_may_be_empty(g, type); axis++) {
             int place = axis;
             for (; place && strchr(named, term[place - 1]) > strchr(named, old[axis]); place--) {
                 order[place] = order[place - 1];

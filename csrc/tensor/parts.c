@@ -30,17 +30,11 @@ static bool can_join(ox_graph *g, const ox_type *a, const ox_type *b, int axis) 
                             ox_type_text(g, b));
 }
 
-static bool may_be_empty(const ox_graph *g, const ox_type *type) {
-    for (int i = 0; i < type->rank; i++)
-        if (ox_sym_lower(&g->syms, type->dims[i]) < 1)
-            return true;
-    return false;
-}
-
 static void guard_join(ox_graph *g, const ox_type *a, const ox_type *b, int axis) {
     OX_BECAUSE(concat_skips_empty_inputs);
     for (int i = 0; a != b && i < a->rank; i++)
-        if (i != axis && a->dims[i] != b->dims[i] && (may_be_empty(g, a) || may_be_empty(g, b)))
+        if (i != axis && a->dims[i] != b->dims[i] &&
+            (ox_tensor_may_be_empty(g, a) || ox_tensor_may_be_empty(g, b)))
             ox_guard_equal(g, a->dims[i], b->dims[i], "joining tensors");
 }
 
