@@ -91,7 +91,8 @@ ox_id ox_draft_reshape(const ox_draft *d, ox_id value, int rank, const ox_sym *d
 ox_id ox_draft_reshape_like(const ox_draft *d, ox_id value, ox_id like);
 
 // Puts the items of `values`, which stand for `axes`, into a list with one item for each axis of the first
-// input, `runs` times over. The others are taken from the same places in `filling`.
+// input, `runs` times over. The others are taken from the same places in `filling`. Pads {1, 2} for axis 1
+// of a matrix, in 2 runs over zeros, give {0, 1, 0, 2}.
 ox_id ox_draft_spread(const ox_draft *d, ox_id values, const ox_sym *axes, uint32_t count, uint32_t runs,
                       ox_id filling);
 

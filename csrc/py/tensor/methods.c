@@ -116,7 +116,7 @@ static PyObject *atomically(PyObject *Py_UNUSED(module), PyObject *const *args, 
 }
 
 PyMethodDef oxpy_tensor_functions[] = {
-    {"followed_elements", oxpy_tensor_elements, METH_O, NULL},
+    {"tracked_elements", oxpy_tensor_elements, METH_O, NULL},
     {"as_integer", as_integer, METH_O, NULL},
     {"as_shape", as_shape, METH_O, NULL},
     OXPY_FAST("result_type", result_type),

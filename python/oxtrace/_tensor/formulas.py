@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxtrace._cache import cached
-from oxtrace._core import FACTS, Tensor, followed_elements
+from oxtrace._core import FACTS, Tensor, tracked_elements
 from oxtrace._tensor.lowering import where, with_shape
 
 
@@ -81,7 +81,7 @@ def erf(x: Tensor) -> Tensor:
 def integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     """Of two int64 tensors, wrapped around as in PyTorch."""
     assert FACTS["integers_go_through_float64"]
-    if base.shape == () and list(followed_elements(base) or ()) == [2]:
+    if base.shape == () and list(tracked_elements(base) or ()) == [2]:
         return base.new_ones(()) << exponent
 
     def step(product: Tensor, square: Tensor, bits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -91,7 +91,7 @@ def integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     is_negative = exponent < 0
     first = where(is_negative & (base.abs() != 1), 0, 1)
     carried: Any = first, base, where(is_negative, exponent % 2, exponent)
-    known = followed_elements(exponent)
+    known = tracked_elements(exponent)
     if known is not None and all(type(power) is int for power in known):
         for _ in range(max([1, *known]).bit_length()):
             carried = step(*carried)

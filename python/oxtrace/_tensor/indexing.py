@@ -55,7 +55,7 @@ def _read_item(item: Any) -> Any:
     tensor = tensor_of(item)
     if tensor.dtype.char not in "?B":  # bool and uint8
         return positions(tensor) if tensor.dim() else _core.as_integer(tensor)
-    elements = _core.followed_elements(tensor)
+    elements = _core.tracked_elements(tensor)
     if elements is not None and all(isinstance(element, int) for element in elements):
         return _Mask(np.array(elements, bool).reshape(tensor.shape))
     return _Mask(as_array(item).astype(bool) if isinstance(item, np.ndarray) else tensor.bool())

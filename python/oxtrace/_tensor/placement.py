@@ -182,7 +182,7 @@ def element_size(input: Tensor) -> int:
 @as_returned
 def tolist(input: Tensor) -> Any:
     """Elements are numbers or Dims. Raises unless all are known while tracing."""
-    elements = _core.followed_elements(input)
+    elements = _core.tracked_elements(input)
     if elements is None or any(element is None for element in elements):
         raise TraceError(
             f"{input!r} has no elements until the model runs; keep it as a tensor, which also serves as "

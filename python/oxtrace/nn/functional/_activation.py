@@ -30,11 +30,13 @@ def _is_double(x: Operand) -> bool:
 
 @lowering
 def relu(input: Operand, inplace: bool = False) -> Tensor:
+    """`max(x, 0)` for each element x."""
     return _result(input, op.Relu(input) if input.dtype.kind not in "iu" else input.clamp(min=0), inplace)
 
 
 @lowering
 def hardtanh(input: Operand, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """Each element, limited to the range from `min_val` to `max_val`."""
     if min_val > max_val:
         raise BadValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
     is_integer = input.dtype.kind in "iu"  # onnxruntime cannot clip all of these
@@ -43,11 +45,13 @@ def hardtanh(input: Operand, min_val: float = -1.0, max_val: float = 1.0, inplac
 
 
 def relu6(input: Operand, inplace: bool = False) -> Tensor:
+    """Each element, limited to the range from 0 to 6."""
     return hardtanh(input, 0, 6, inplace)
 
 
 @lowering
 def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """Multiplies the negative elements by `negative_slope`."""
     if _is_double(input):
         return _result(input, op.Where(input > 0, input, input * negative_slope), inplace)
     return _result(input, op.LeakyRelu(input, alpha=negative_slope), inplace)
@@ -55,6 +59,7 @@ def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = Fal
 
 @lowering
 def prelu(input: Operand, weight: Operand) -> Tensor:
+    """Multiplies the negative elements by `weight`, which has one slope, or one for each channel."""
     ndim = rank("prelu", input)
     if differ(count := tensor_of(weight).numel(), 1):
         needs(ndim > 1 and input.shape[1] == count, "the slopes of prelu")
@@ -65,6 +70,7 @@ def prelu(input: Operand, weight: Operand) -> Tensor:
 def rrelu(
     input: Operand, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
 ) -> Tensor:
+    """Multiplies the negative elements by the mean of `lower` and `upper`, as torch does in inference."""
     if training:
         raise TraceError("rrelu is random while training; pass training=False")
     return leaky_relu(input, (lower + upper) / 2, inplace)
@@ -83,16 +89,19 @@ def exponential_linear(x: Tensor, alpha: float, scale: float = 1.0, input_scale:
 
 @lowering
 def elu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Replaces each negative element x by `alpha * (exp(x) - 1)`."""
     return _result(input, exponential_linear(input, alpha), inplace)
 
 
 @lowering
 def selu(input: Operand, inplace: bool = False) -> Tensor:
+    """`elu` with the fixed alpha and scale that keep a network's activations standardized."""
     return _result(input, exponential_linear(input, 1.6732632423543772, 1.0507009873554805), inplace)
 
 
 @lowering
 def celu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Replaces each negative element x by `alpha * (exp(x / alpha) - 1)`."""
     if alpha == 0:
         raise BadValueError("celu: alpha must not be 0")
     return _result(input, exponential_linear(input, alpha, input_scale=1 / alpha), inplace)
@@ -100,6 +109,7 @@ def celu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 @lowering
 def gelu(input: Operand, approximate: str = "none") -> Tensor:
+    """Each element times the standard normal CDF of it, or with `approximate="tanh"` an estimate of that."""
     one_of("approximate", approximate, ("none", "tanh"))
     if approximate == "tanh":
         return tensor_of(converted("Gelu", 20, as_formula=_is_double(input))(input, approximate="tanh"))
@@ -110,24 +120,28 @@ def gelu(input: Operand, approximate: str = "none") -> Tensor:
 
 @lowering
 def silu(input: Operand, inplace: bool = False) -> Tensor:
+    """`x * sigmoid(x)` for each element x."""
     swish = converted("Swish", 24, as_formula=True)  # onnxruntime lacks the op in most opsets
     return _result(input, input * input.sigmoid() if _is_double(input) else swish(input), inplace)
 
 
 @lowering
 def mish(input: Operand, inplace: bool = False) -> Tensor:
+    """`x * tanh(softplus(x))` for each element x."""
     result = input * _softplus(input).tanh() if _is_double(input) else converted("Mish")(input)
     return _result(input, result, inplace)
 
 
 @lowering
 def hardsigmoid(input: Operand, inplace: bool = False) -> Tensor:
+    """`clamp(x / 6 + 1 / 2, 0, 1)` for each element x."""
     result = (input + 3).clamp(0, 6) / 6 if _is_double(input) else op.HardSigmoid(input, alpha=1 / 6)
     return _result(input, result, inplace)
 
 
 @lowering
 def hardswish(input: Operand, inplace: bool = False) -> Tensor:
+    """`x * hardsigmoid(x)` for each element x."""
     result = input * hardsigmoid(input) if _is_double(input) else converted("HardSwish")(input)
     return _result(input, result, inplace)
 
@@ -138,6 +152,7 @@ def _softplus(x: Tensor) -> Tensor:
 
 @lowering
 def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta` for each element x, or x itself where `beta * x > threshold`."""
     scaled = input if beta == 1 else input * beta
     result = _softplus(scaled) / beta
     # From 20 on, the two sides are the same float32.
@@ -148,36 +163,43 @@ def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Tens
 
 @lowering
 def softsign(input: Operand) -> Tensor:
+    """`x / (1 + abs(x))` for each element x."""
     return input / (input.abs() + 1) if _is_double(input) else op.Softsign(input)
 
 
 @lowering
 def sigmoid(input: Operand) -> Tensor:
+    """`1 / (1 + exp(-x))` for each element x."""
     return tensor_of(input).sigmoid()
 
 
 @lowering
 def tanh(input: Operand) -> Tensor:
+    """The hyperbolic tangent of each element."""
     return tensor_of(input).tanh()
 
 
 @lowering
 def logsigmoid(input: Operand) -> Tensor:
+    """`log(sigmoid(x))` for each element x."""
     return -_softplus(-input)
 
 
 @lowering
 def tanhshrink(input: Operand) -> Tensor:
+    """`x - tanh(x)` for each element x."""
     return tensor_of(input - input.tanh())
 
 
 @lowering
 def hardshrink(input: Operand, lambd: float = 0.5) -> Tensor:
+    """Replaces the elements within `lambd` of 0 by 0."""
     return op.Where(input.abs() <= lambd, 0, input)
 
 
 @lowering
 def softshrink(input: Operand, lambd: float = 0.5) -> Tensor:
+    """Moves each element towards 0 by `lambd`, and no further than 0."""
     if lambd < 0:
         raise BadValueError(f"softshrink: lambd must not be negative, but is {lambd}")
     return tensor_of(input - op.Clip(input, -lambd, lambd))
@@ -185,11 +207,13 @@ def softshrink(input: Operand, lambd: float = 0.5) -> Tensor:
 
 @lowering
 def threshold(input: Operand, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """Replaces the elements up to and including `threshold` by `value`."""
     return _result(input, op.Where(input <= threshold, value, input), inplace)
 
 
 @lowering
 def glu(input: Operand, dim: int = -1) -> Tensor:
+    """Halves the input along `dim`, and multiplies the first half by the sigmoid of the second."""
     rank("glu", input, 1)
     if (input.size(dim) % 2 == 1) is True:
         raise ShapeError(f"glu cannot halve dim {dim} of {input!r}")
@@ -205,16 +229,19 @@ def _along(x: Tensor, dim: int | None) -> int:
 
 @lowering
 def softmax(input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    """The exponentials divided by their sum along `dim`, after a cast to `dtype` if that is given."""
     return tensor_of((input if dtype is None else input.to(dtype)).softmax(_along(input, dim)))
 
 
 @lowering
 def log_softmax(input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    """The logarithm of the softmax along `dim`, after a cast to `dtype` if that is given."""
     return tensor_of((input if dtype is None else input.to(dtype)).log_softmax(_along(input, dim)))
 
 
 @lowering
 def softmin(input: Operand, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    """The softmax of the negated input along `dim`, after a cast to `dtype` if that is given."""
     return softmax(-input, dim, dtype=dtype)
 
 
@@ -231,6 +258,7 @@ def dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = F
 
 
 def alpha_dropout(input: Any, p: float = 0.5, training: bool = False, inplace: bool = False) -> Any:
+    """The input itself: a model is always in inference mode."""
     return dropout(input, p)
 
 
@@ -239,7 +267,12 @@ feature_alpha_dropout = alpha_dropout
 
 
 def _in_place(function: Any) -> Any:
-    return lambda input, *args, **kwargs: function(input, *args, **kwargs, inplace=True)
+    def update(input: Operand, *args: Any, **kwargs: Any) -> Any:
+        return function(input, *args, **kwargs, inplace=True)
+
+    update.__name__ = update.__qualname__ = f"{function.__name__}_"
+    update.__doc__ = f"{function.__doc__} The result is written into the input, which is returned."
+    return update
 
 
 relu_, hardtanh_, leaky_relu_, elu_, selu_, celu_, threshold_ = map(

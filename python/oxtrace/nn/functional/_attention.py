@@ -83,6 +83,11 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
+    """`softmax(query @ key.mT * scale) @ value`, where `scale` defaults to `1 / sqrt(features)`.
+
+    A bool `attn_mask` is True where a query may look; a float one is added to the scores. `is_causal` hides
+    later keys, and `enable_gqa` lets groups of query heads share a key head.
+    """
     key, value, mask = tensor_of(key), tensor_of(value), None if attn_mask is None else tensor_of(attn_mask)
     check_probability(dropout_p)
     for operand in (query, key, value):

@@ -21,6 +21,7 @@ from oxtrace.nn.functional._common import (
 
 @lowering
 def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+    """`input @ weight.T + bias`. A parameter for `weight` is stored transposed."""
     is_matrix = rank("linear's `weight`", weight, 1, 2) == 2
     if is_matrix and input.ndim == 2 and input.dtype.kind == "f" and (bias is None or bias.ndim == 1):
         return op.Gemm(input, weight, bias, transB=1)
@@ -30,6 +31,7 @@ def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tens
 
 @lowering
 def bilinear(input1: Operand, input2: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+    """`input1 @ weight[i] @ input2 + bias[i]` for each output feature i."""
     for x, axis in (input1, 1), (input2, 2):  # Einsum would broadcast a 1
         if x.ndim and weight.ndim == 3:
             needs(x.shape[-1] == weight.shape[axis], "bilinear")
@@ -47,6 +49,7 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
+    """The rows of `weight` at the indices in `input`. `max_norm` raises."""
     if max_norm is not None:
         raise unsupported("embedding's `max_norm`, which rewrites the weight on each call,")
     return op.Gather(weight, _core.natural(input, "no id of an embedding is negative"))
@@ -66,6 +69,7 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor:
+    """The sum, mean or maximum, by `mode`, of the rows of `weight` for each bag of indices in `input`."""
     one_of("mode", mode, ("sum", "mean", "max"))
     rank("embedding_bag's `weight`", weight, 2, 2)
     ids = input.flatten()
@@ -97,6 +101,7 @@ def embedding_bag(
 
 @lowering
 def one_hot(tensor: Operand, num_classes: Size = -1) -> Tensor:
+    """Adds a last dim of `num_classes`, which is 1 at each element's value and otherwise 0."""
     if tensor.dtype.kind not in "iu":
         raise DTypeError(f"one_hot takes integers, not {tensor!r}")
     classes = _core.natural(tensor, "no class of one_hot is negative")
@@ -113,11 +118,13 @@ def one_hot(tensor: Operand, num_classes: Size = -1) -> Tensor:
 def normalize(
     input: Operand, p: float | str | None = 2.0, dim: Sizes | None = 1, eps: float = 1e-12
 ) -> Tensor:
+    """Divides by the `p`-norm along `dim`, or by `eps` if that is larger."""
     return tensor_of(input / input.norm(p=p, dim=dim, keepdim=True).clamp(min=eps))
 
 
 @lowering
 def cosine_similarity(x1: Operand, x2: Operand, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between `x1` and `x2` along `dim`. A norm counts as at least `eps`."""
     rank("cosine_similarity", x1)
     return oxtrace.cosine_similarity(x1, x2, dim, eps)
 
@@ -126,4 +133,5 @@ def cosine_similarity(x1: Operand, x2: Operand, dim: int = 1, eps: float = 1e-8)
 def pairwise_distance(
     x1: Operand, x2: Operand, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` over the last dim, which `keepdim` keeps."""
     return tensor_of(x1 - x2 + eps).norm(p=p, dim=-1, keepdim=keepdim)

@@ -89,6 +89,7 @@ def multi_head_attention_forward(
     *,
     batch_first: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
+    """What `nn.MultiheadAttention` computes, with the weights as arguments and the length as dim 0."""
     ndim = rank("multi-head attention", query, 2, 3)
     inputs = [query, tensor_of(key), tensor_of(value)]
     for operand in inputs:

@@ -84,6 +84,7 @@ def layer_norm(
     bias: Operand | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
+    """Standardizes the last dims, `normalized_shape`, then applies `weight` and `bias`."""
     axes = _last_axes("layer_norm", input, normalized_shape, weight, bias)
     x = _matched(input, weight, bias)
     if x.dtype == np.float64:
@@ -97,6 +98,7 @@ def layer_norm(
 def rms_norm(
     input: Operand, normalized_shape: Sizes, weight: Operand | None = None, eps: float | None = None
 ) -> Tensor:
+    """Divides the last dims, `normalized_shape`, by `sqrt(mean(x * x) + eps)`, then applies `weight`."""
     axes = _last_axes("rms_norm", input, normalized_shape, weight)
     weight = None if weight is None else tensor_of(weight).to(input.dtype)
     if eps is None:
@@ -118,6 +120,7 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
+    """Standardizes each channel by the running statistics, or else the batch's; then scales and shifts."""
     ndim = rank("batch_norm", input, 2)
     if running_mean is None or running_var is None:
         if not training:
@@ -140,6 +143,7 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
+    """Standardizes each channel of each sample; by the running statistics unless `use_input_stats`."""
     if not use_input_stats or running_mean is not None:
         return batch_norm(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps)
     rank("instance_norm", input, 3)
@@ -154,6 +158,7 @@ def group_norm(
     bias: Operand | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
+    """Standardizes each of `num_groups` groups of channels, then applies `weight` and `bias`."""
     rank("group_norm", input, 2)
     if num_groups < 1 or differ(input.shape[1] % num_groups, 0):
         raise ShapeError(f"group_norm cannot split the channels of {input!r} into {num_groups} groups")
@@ -167,6 +172,7 @@ def group_norm(
 def local_response_norm(
     input: Operand, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
+    """Divides by `(k + alpha * m) ** beta`, where m is the mean square of `size` neighbouring channels."""
     ndim = rank("local_response_norm", input, 3)
     at_least("size", size, 1)
     if ndim == 4 and size % 2 and alpha > 0 and beta > 0:  # all that onnxruntime's LRN takes

@@ -21,7 +21,7 @@ class Function(Module):
         super().__init_subclass__(**kwargs)
         if function is not None:
             cls._function = staticmethod(function)
-            cls.__doc__ = cls.__doc__ or f"`F.{function.__name__}` as a layer. {function.__doc__ or ''}"
+            cls.__doc__ = cls.__doc__ or f"`F.{function.__name__}` as a layer. {function.__doc__}"
 
     def _keep(self, **keywords: Any) -> None:
         self.__dict__.update(keywords, _keywords=tuple(keywords))
