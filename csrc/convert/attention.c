@@ -178,6 +178,7 @@ static ox_id without_blind_rows(const ox_draft *d, ox_id x, ox_id bias) {
     if (!is_seen || ox_draft_dtype(d, MASK) != OX_BOOL || bias != as_bias(d, is_seen)) {
         OX_BECAUSE(attention_hides_lowest_float); // but to torch, and so to a formula, it is a number
         ox_dtype dtype = d->is_formula ? OX_UNDEFINED : ox_draft_dtype(d, QUERY);
+        OX_BECAUSE(attention_hides_lowest_float);
         double lowest = dtype == OX_FLOAT32 ? -FLT_MAX : dtype == OX_FLOAT16 ? -65504 : -INFINITY;
         is_seen = OX_APPLY(d, Not, OX_COMBINE(d, LessOrEqual, bias, ox_draft_number(d, lowest, bias)));
     }

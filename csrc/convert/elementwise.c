@@ -25,7 +25,7 @@ static void give_activation(ox_draft *d, ox_id y) {
     ox_draft_give(d, 0, dtype ? ox_cast(d->g, y, dtype) : y);
 }
 
-// onnxruntime fuses both kinds only in these very forms.
+OX_BECAUSE(fusions_need_exact_forms);
 void ox_expand_gelu(ox_draft *d) {
     ox_id x = widened(d, 0);
     if (ox_draft_is(d, "approximate", "none", "tanh")) {

@@ -7,7 +7,7 @@ static ox_id mean_over(const ox_draft *d, ox_id x, ox_operand axes) {
     return OX_WRITE(d, ReduceMean, ox_arg(x), axes);
 }
 
-// onnxruntime fuses a norm only if it squares with Pow, and divides by this.
+OX_BECAUSE(fusions_need_exact_forms); // a norm must square with Pow, and divide by this
 static ox_id root_mean_square(const ox_draft *d, ox_id x, ox_operand axes) {
     ox_id mean = mean_over(d, OX_COMBINE(d, Pow, x, ox_draft_number(d, 2, x)), axes);
     ox_id epsilon = ox_draft_number(d, ox_attrs_float(d->attrs, "epsilon", 1e-5F), mean);
@@ -167,7 +167,7 @@ void ox_expand_layer_norm(ox_draft *d) {
     ox_id deviation = root_mean_square(d, centred, axes);
     ox_id scale = d->inputs[1];
     ox_id bias = d->inputs[2];
-    if (!bias && d->g->opset >= 8) // onnxruntime fuses it only with one; opset 7 has no Expand
+    if (OX_TARGET(fusions_need_exact_forms) && !bias && d->g->opset >= 8) // opset 7 has no Expand
         bias = OX_COMBINE(d, Expand, ox_draft_number(d, 0, scale), OX_APPLY(d, Shape, scale));
     ox_draft_give(d, 0, scaled(d, OX_COMBINE(d, Div, centred, deviation), scale, bias));
     for (uint32_t i = 1; i < d->output_count; i++)
@@ -203,9 +203,9 @@ void ox_down_dropout_10(ox_draft *d) {
     change_mask(d, OX_OP_Cast, OX_BOOL);
 }
 
-// Outside training the mask is all true from opset 12 on. Before, it is unspecified, and onnxruntime clears
-// it.
+// Outside training the mask is all true from opset 12 on. Before, it is unspecified.
 void ox_up_dropout_12(ox_draft *d) {
+    OX_BECAUSE(old_dropout_mask_is_false);
     change_mask(d, OX_OP_Not, OX_BOOL);
 }
 

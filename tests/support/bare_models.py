@@ -6,6 +6,7 @@ Each keyword is an operand: an initializer if its name is a capital, else an inp
 import pickle
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import onnx
@@ -29,9 +30,10 @@ def build(nodes, opset=21, shapes=None, ml=None, **operands):
     return model, feeds
 
 
-def execute(model, feeds, optimizes=False):
+def execute(model, feeds, optimizes=False, saves_to=""):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
+    options.optimized_model_filepath = saves_to
     if not optimizes:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)[0]
@@ -43,6 +45,12 @@ def run(nodes, **arguments):
 
 def optimized(nodes, **arguments):
     return execute(*build(nodes, **arguments), optimizes=True)
+
+
+def ops_that_run(nodes, **arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        execute(*build(nodes, **arguments), optimizes=True, saves_to=f"{folder}/model.onnx")
+        return [node.op_type for node in onnx.load(f"{folder}/model.onnx").graph.node]
 
 
 def inferred(nodes, **arguments):

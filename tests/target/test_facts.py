@@ -11,6 +11,7 @@ from bare_models import (
     error,
     execute,
     inferred,
+    ops_that_run,
     optimized,
     optimizer_changes,
     optimizer_fails,
@@ -369,6 +370,19 @@ def float64_kernels_missing():
 
 
 @shows
+def fusions_need_exact_forms():
+    def fuses(square, last):
+        nodes = f"""u = ReduceMean <axes = [-1]> (x) c = Sub(x, u) p = {square}
+                    m = ReduceMean <axes = [-1]> (p)
+                    a = Add(m, E) r = Sqrt(a) q = Div(c, r) z = Mul(q, W) y = {last}"""
+        ops = ops_that_run(nodes, opset=17, x=ramp(2, 3), P=f32(2), E=f32(1e-5), W=ramp(3))
+        return "LayerNormalization" in ops
+
+    assert fuses("Pow(c, P)", "Add(z, W)")
+    assert not fuses("Mul(c, c)", "Add(z, W)") and not fuses("Pow(c, P)", "Neg(z)")
+
+
+@shows
 def kernels_missing():
     assert lacks("y = Expand(X, s)", X=ramp(1, dtype=ml_dtypes.bfloat16), s=[2])
     assert lacks("y = Where(c, c, c)", c=[True])
@@ -392,6 +406,14 @@ def output_padding_below_stride():
 def pool_pads_below_kernel():
     nodes = "y = MaxPool <kernel_shape = [2], dilations = [3], pads = [0, 2]> (x)"
     assert "smaller than kernel" in error(run, nodes, x=ramp(1, 1, 5))
+
+
+@shows
+def swish_kernel_missing():
+    nodes, x = "y = Swish(x)", ramp(2)
+    assert any(
+        error(run, nodes, opset=n, x=x) or ops_that_run(nodes, opset=n, x=x) != ["Swish"] for n in (24, 25)
+    )
 
 
 # ---- What it decides where the specification is silent
