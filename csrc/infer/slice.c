@@ -2,8 +2,8 @@
 #include "infer/content.h"
 #include "infer/rule.h"
 
-// A bound this far out is taken to lie past the end of any symbolic axis.
-#define FAR INT32_MAX
+// A bound this far out lies past the end of any axis that fits in memory.
+#define FAR ((ox_sym)1 << 62)
 
 // A bound as a position from `low` up to `size + low`, where `low` is 0 going forwards and -1 backwards.
 static ox_sym position(const ox_rule *r, ox_sym bound, ox_sym size, ox_sym low) {
@@ -51,7 +51,9 @@ static ox_sym sliced_size(ox_rule *r, ox_sym size, ox_sym start, ox_sym end, ox_
         step = step == INT64_MIN ? INT64_MAX : ox_minus(r, 0, step);
     } else {
         *first = position(r, start, size, 0);
-        ox_sym last = position(r, end, size, 0);
+        bool is_open =
+            OX_TARGET(slice_takes_largest_end_as_open) && end == INT32_MAX && !ox_sym_is_const(size);
+        ox_sym last = is_open ? size : position(r, end, size, 0);
         if (last == size && ox_sym_lower(r->syms, start) >= 0)
             span = ox_minus(r, size, start);
         else if (last == size && ox_sym_upper(r->syms, start) < 0 && start != INT64_MIN && *first != 0)

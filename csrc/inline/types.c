@@ -2,7 +2,7 @@
 //
 // A trace's types are proved, and are taken whole. Those of a loaded model are often stale, or use one name
 // for different sizes. So after a standard op only the dtype and the rank are taken. After a custom op, so
-// are the sizes that it seems to hand on from its inputs, behind a guard.
+// are the sizes that it seems to hand on from its inputs, and a guard checks those and the rank.
 #include "infer/infer.h"
 #include "inline/inliner.h"
 #include "trace/assumptions.h"
@@ -49,16 +49,23 @@ static bool lacks_a_size(const ox_graph *g, const ox_type *type) {
     return lacks_rank(type);
 }
 
+static bool follows_custom_op(const ox_inliner *in, const ox_node *node) {
+    bool follows = node->schema->flags & OX_SCHEMA_OPEN;
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        ox_id input = in->values[ox_node_inputs(in->callee, node)[i]];
+        follows |= input && lacks_rank(ox_type_of(in->g, input));
+    }
+    return follows && in->has_custom_op;
+}
+
 // How far the declarations around a node can be believed, judging by those of its inputs.
 static ox_type_detail credible_detail(ox_inliner *in, const ox_node *node, const ox_type *output) {
     bool is_custom = node->schema->flags & OX_SCHEMA_OPEN;
-    bool follows_custom = false;
     ox_type_detail detail = OX_WITH_ALL;
     for (uint32_t i = 0; i < node->input_count; i++) {
         ox_id input = ox_node_inputs(in->callee, node)[i];
         const ox_type *declared = ox_type_of(in->callee, input);
         const ox_type *actual = ox_type_of(in->g, in->values[input]);
-        follows_custom |= in->values[input] && lacks_rank(actual);
         if (declared->rank != actual->rank && declared->rank != OX_NO_RANK && actual->rank != OX_NO_RANK)
             return OX_WITH_DTYPE;
         for (int axis = 0; axis < declared->rank && axis < actual->rank; axis++) {
@@ -76,7 +83,7 @@ static ox_type_detail credible_detail(ox_inliner *in, const ox_node *node, const
     }
     if (is_custom && output->rank == 0) // often written for "not known"
         return OX_WITH_DTYPE;
-    return in->has_custom_op && (is_custom || follows_custom) ? detail : OX_WITH_RANK;
+    return follows_custom_op(in, node) ? detail : OX_WITH_RANK;
 }
 
 static bool has_input_of_size(const ox_inliner *in, const ox_node *node, ox_sym size, int depth) {
@@ -131,9 +138,10 @@ void ox_inline_declared(ox_inliner *in, const ox_frame *frame, const ox_node *no
         if (frame && detail > OX_WITH_RANK)
             detail = OX_WITH_RANK;
         const ox_type *sized = NULL;
-        if (!is_traced && detail > OX_WITH_RANK) {
+        if (!is_traced && detail >= OX_WITH_RANK && follows_custom_op(in, node)) {
             sized = with_handed_on_sizes(in, node, ox_inline_type(in, declared, detail));
-            detail = OX_WITH_RANK;
+            detail =
+                sized && sized->rank > 0 && value->type->rank == OX_NO_RANK ? OX_WITH_DTYPE : OX_WITH_RANK;
         }
         const ox_type *type = ox_type_both(g, value->type, ox_inline_type(in, declared, detail));
         if (g->error.status) {
@@ -145,6 +153,6 @@ void ox_inline_declared(ox_inliner *in, const ox_frame *frame, const ox_node *no
         if (is_traced && in->depth == 1)
             bind_new_symbols(in, declared, value->type);
         if (sized)
-            in->values[output] = ox_annotate_checked(g, id, sized);
+            in->values[output] = ox_annotate_checked(g, id, sized, true);
     }
 }

@@ -53,8 +53,9 @@ enum { OX_SYM_SAMPLES = 4 };
 enum {
     OX_RELIES_ON_MIN = 1,
     OX_RELIES_ON_MAX = 2,
-    OX_RELIES_ON_VALUE = 4, // it was used as a number, which is read from one of the tensors that have it
-    OX_IS_COMPARED = 8,     // private to trace/assumptions.c
+    OX_RELIES_ON_VALUE = 4,   // it was used as a number, which is read from one of the tensors that have it
+    OX_IS_COMPARED = 8,       // private to trace/assumptions.c
+    OX_IS_COMPUTED_WITH = 16, // private to trace/inferred.c
 };
 
 // What is known about an expression. The last four fields belong to the layers above.

@@ -5,7 +5,6 @@
 #include "infer/infer.h"
 #include "trace/guard.h"
 #include "trace/interface.h"
-#include "trace/live.h"
 
 static bool is_expression(ox_sym size) {
     return !ox_sym_is_const(size) && size != OX_UNKNOWN;
@@ -44,17 +43,12 @@ void ox_guard_bounds(ox_graph *g, ox_sym size, const ox_expr_info *symbol) {
         ox_guard_at_most(g, size, symbol->max, ox_need(g, "the bounds of '%s'", symbol->name));
 }
 
-static void guard_unequal(ox_graph *g, ox_id a, ox_id b, const char *need) {
-    ox_id violated = OX_EMIT(g, Not, ox_arg(OX_EMIT(g, Equal, ox_arg(a), ox_arg(b))));
-    ox_guard_zero(g, ox_count_true(g, violated), need);
-}
-
-static bool is_relied_on(const ox_graph *g, ox_sym size) {
+bool ox_sym_is_relied_on(const ox_graph *g, ox_sym size, uint8_t how) {
     const ox_expr *expr = ox_sym_expr(&g->syms, size);
     const ox_expr_info *info = ox_sym_info(&g->syms, size);
-    bool is_relied = info->relied & OX_RELIES_ON_VALUE;
+    bool is_relied = info->relied & how;
     for (uint32_t i = 0; info->depth && i < expr->count; i++)
-        is_relied |= is_expression(expr->args[i]) && is_relied_on(g, expr->args[i]);
+        is_relied |= is_expression(expr->args[i]) && ox_sym_is_relied_on(g, expr->args[i], how);
     return is_relied;
 }
 
@@ -62,7 +56,8 @@ static bool is_relied_on(const ox_graph *g, ox_sym size) {
 static bool is_repeated(const ox_graph *g, ox_id input, int axis) {
     ox_sym size = ox_type_of(g, input)->dims[axis];
     const ox_expr_info *info = is_expression(size) ? ox_sym_info(&g->syms, size) : NULL;
-    return info && (info->source != input || info->axis != axis) && is_relied_on(g, size);
+    return info && (info->source != input || info->axis != axis) &&
+           ox_sym_is_relied_on(g, size, OX_RELIES_ON_VALUE);
 }
 
 // The shapes of the inputs, one after the other, and for each of their sizes the place that it must equal.
@@ -117,7 +112,7 @@ static void guard_shared_sizes(ox_graph *g) {
         list.shapes[list.shape_count] = ox_named("axis", ox_arg_int(0));
         ox_id sizes = ox_emit(g, OX_OP_Concat, list.shapes, list.shape_count + 1);
         ox_id firsts = OX_EMIT(g, Gather, ox_arg(sizes), ox_arg_syms(list.places.items, list.places.count));
-        guard_unequal(g, sizes, firsts, ox_need(g, "the inputs agree on %s", names));
+        ox_guard_same(g, sizes, firsts, ox_need(g, "the inputs agree on %s", names));
     }
     ox_free(list.places.items);
     ox_free(list.starts);
@@ -127,56 +122,11 @@ static void guard_shared_sizes(ox_graph *g) {
 static void guard_expression(ox_graph *g, ox_sym size) {
     ox_id computed = ox_sym_from_parts(g, size);
     if (computed)
-        guard_unequal(
+        ox_guard_same(
             g, ox_sym_value(g, size, false), computed,
             ox_need(g, "the input '%s' has the size %s",
                     ox_graph_string(g, ox_value_at(g, ox_sym_info(&g->syms, size)->source)->name).data,
                     ox_sym_text(g, size)));
-}
-
-// Inference takes a pool's window to fit its input, and Resize's product to be exact in float32. Where that
-// is not so, the run gives another size.
-static bool may_be_misinferred(ox_graph *g, const ox_node *node, int axis) {
-    OX_BECAUSE(pool_takes_short_input);
-    ox_op op = node->schema->op;
-    const ox_type *input = ox_type_of(g, ox_node_inputs(g, node)[0]);
-    ox_sym size = ox_type_of(g, node->first_output)->dims[axis];
-    const ox_expr_info *info = is_expression(size) ? ox_sym_info(&g->syms, size) : NULL;
-    if (!info || !info->depth || !(info->relied & OX_RELIES_ON_VALUE) || axis >= input->rank ||
-        size == input->dims[axis])
-        return false;
-    if (op == OX_OP_Resize || op == OX_OP_Upsample)
-        return node->input_count < 4 && !ox_sym_is_below(&g->syms, input->dims[axis], (1 << 16) + 1);
-    return ox_sym_at_most(&g->syms, ox_sym_min(&g->syms, input->dims[axis], 1), size) != OX_YES;
-}
-
-static void guard_inferred_sizes(ox_graph *g) {
-    uint8_t *marks = NULL;
-    for (ox_id id = 1, nodes = g->nodes.count, values = g->values.count; id < nodes && !g->error.status;
-         id++) {
-        ox_node node = *ox_node_at(g, id);
-        ox_op op = node.schema->op;
-        if (node.body != OX_ROOT || !(op == OX_OP_Resize || op == OX_OP_Upsample || op == OX_OP_MaxPool ||
-                                      op == OX_OP_AveragePool || op == OX_OP_LpPool))
-            continue;
-        const ox_type *type = ox_type_of(g, node.first_output);
-        for (int axis = 0; axis < type->rank; axis++) {
-            if (!may_be_misinferred(g, &node, axis))
-                continue;
-            if (!marks && (marks = ox_zeroed(&g->error, (size_t)values + nodes, 1)))
-                ox_mark_live(g, OX_ROOT, (ox_marks){marks, marks + values, 0, 0});
-            if (!marks || !marks[values + id])
-                break;
-            ox_id actual =
-                OX_EMIT(g, Gather, ox_arg(OX_EMIT(g, Shape, ox_arg(node.first_output))), ox_arg_int(axis));
-            ox_id inferred = ox_sym_from_parts(g, type->dims[axis]);
-            if (inferred)
-                guard_unequal(
-                    g, actual, inferred,
-                    ox_need(g, "%s gives the size %s", node.schema->name, ox_sym_text(g, type->dims[axis])));
-        }
-    }
-    ox_free(marks);
 }
 
 static bool uses_a_size(const ox_graph *g) {
@@ -192,7 +142,8 @@ void ox_guard_assumptions(ox_graph *g) {
     ox_id outer_scope = g->scope;
     g->scope = 0;
     if (uses_a_size(g))
-        guard_inferred_sizes(g);
+        ox_guard_inferred_sizes(g, ox_body_at(g, OX_ROOT)->outputs.items,
+                                ox_body_at(g, OX_ROOT)->outputs.count);
     for (ox_id id = 1, count = g->syms.exprs.keys.count; id <= count && !g->error.status; id++) {
         ox_sym size = OX_UNKNOWN | id;
         const ox_expr_info *info = ox_sym_info(&g->syms, size);
@@ -201,7 +152,7 @@ void ox_guard_assumptions(ox_graph *g) {
         if (info->relied && is_named(g, size) && ox_sym_is_in_view(g, size))
             guard_own_bounds(g, size, info->relied);
         else if (info->depth && ox_value_at(g, info->source)->kind == OX_VALUE_INPUT &&
-                 ox_value_is_visible(g, info->source) && is_relied_on(g, size))
+                 ox_value_is_visible(g, info->source) && ox_sym_is_relied_on(g, size, OX_RELIES_ON_VALUE))
             guard_expression(g, size);
     }
     if (uses_a_size(g))
@@ -229,15 +180,16 @@ static void guard_shape(ox_graph *g, ox_id value, const ox_type *type) {
         shape = OX_EMIT(g, Concat, ox_arg(shape), ox_arg_syms(&sizes[type->rank], 1),
                         ox_named("axis", ox_arg_int(0)));
     ox_operand expected = ox_arg_syms(sizes, (size_t)type->rank + !has_rank);
-    guard_unequal(g, shape, ox_operand_value(g, &expected, OX_INT64),
+    ox_guard_same(g, shape, ox_operand_value(g, &expected, OX_INT64),
                   ox_need(g, "a value is %s, as declared", ox_type_text(g, type)));
 }
 
-ox_id ox_annotate_checked(ox_graph *g, ox_id value, const ox_type *declared) {
+ox_id ox_annotate_checked(ox_graph *g, ox_id value, const ox_type *declared, bool checks_rank) {
     if (g->omits_guards || g->error.status || declared->kind != OX_TYPE_TENSOR || declared->rank < 1 ||
         !ox_check_visible(g, value))
         return ox_annotate(g, value, declared);
     const ox_type *known = ox_type_of(g, value);
+    bool claims_rank = checks_rank && known->rank == OX_NO_RANK;
     bool claims = false;
     uint64_t new_names = 0;
     for (int i = 0; i < declared->rank; i++) {
@@ -249,13 +201,17 @@ ox_id ox_annotate_checked(ox_graph *g, ox_id value, const ox_type *declared) {
     }
     ox_id result = value;
     // On a copy, since runtimes take a declared shape for granted, and would fold the guard away.
-    if (claims) {
+    if (claims || claims_rank) {
         value = ox_annotate(g, value, ox_type_tensor(g, declared->dtype, OX_NO_RANK, NULL));
         result = ox_identity(g, value);
     }
     result = ox_annotate(g, result, declared);
     if (claims && result)
         guard_shape(g, value, ox_type_of(g, result));
+    else if (claims_rank)
+        ox_guard_same(g, OX_EMIT(g, Size, ox_arg(OX_EMIT(g, Shape, ox_arg(value)))),
+                      ox_sym_value(g, declared->rank, false),
+                      ox_need(g, "a value has the rank %d, as declared", declared->rank));
     // A name that a body introduces is out of view when the trace ends.
     for (int i = 0; result && g->body != OX_ROOT && i < declared->rank; i++)
         if (new_names >> i & 1)

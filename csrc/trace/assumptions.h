@@ -5,14 +5,24 @@
 #include "trace/record.h"
 
 // For the end of a trace. Guards each declared bound that was relied on, and that inputs agree on each size
-// that they share and that was used as a number, and the sizes of pools and Resize that were so used.
+// that they share and that was used as a number, and the inferred sizes of the root.
 void ox_guard_assumptions(ox_graph *g);
 
 // Guards that `size` keeps to those bounds of a symbol, which may be another graph's, that were relied on.
 void ox_guard_bounds(ox_graph *g, ox_sym size, const ox_expr_info *symbol);
 
-// ox_annotate, with a guard for each size that the declaration adds to what is known.
-ox_id ox_annotate_checked(ox_graph *g, ox_id value, const ox_type *declared);
+// ox_annotate, with a guard for each size that the declaration adds to what is known, and if asked, for a
+// rank.
+ox_id ox_annotate_checked(ox_graph *g, ox_id value, const ox_type *declared, bool checks_rank);
+
+// Whether an expression, or a part of it, has one of these marks.
+bool ox_sym_is_relied_on(const ox_graph *g, ox_sym size, uint8_t how);
+
+// inferred.c
+
+// For the end of the present body, which has these outputs. Guards the used sizes that inference had to
+// assume.
+void ox_guard_inferred_sizes(ox_graph *g, const ox_id *outputs, size_t count);
 
 // sizes.c
 

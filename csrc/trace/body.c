@@ -1,5 +1,6 @@
 #include "trace/body.h"
 
+#include "trace/assumptions.h"
 #include "trace/fed_bools.h"
 #include "trace/tie.h"
 
@@ -46,6 +47,7 @@ static ox_id leave(ox_graph *g) {
 }
 
 ox_id ox_body_close(ox_graph *g, const ox_id *outputs, size_t count) {
+    ox_guard_inferred_sizes(g, outputs, count);
     if (OX_UNLIKELY(ox_body_at(g, g->body)->has_guards) && !g->error.status) {
         ox_id *tied = ox_arena_copy(&g->scratch, outputs, count * sizeof *outputs);
         if (tied)

@@ -97,6 +97,11 @@ void ox_guard(ox_graph *g, ox_id condition, const char *need) {
         ox_guard_zero(g, count_violations(g, condition), need);
 }
 
+void ox_guard_same(ox_graph *g, ox_id a, ox_id b, const char *need) {
+    ox_id violated = OX_EMIT(g, Not, ox_arg(OX_EMIT(g, Equal, ox_arg(a), ox_arg(b))));
+    ox_guard_zero(g, ox_count_true(g, violated), need);
+}
+
 ox_id ox_guarded_zero(ox_graph *g, ox_id value, ox_id violations, const char *need) {
     ox_id tied = ox_tie(g, value, check(g, violations, OX_INT64, "guarded: ", need));
     ox_value_at(g, tied)->content = NULL; // else it would be folded into a constant

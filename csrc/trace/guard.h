@@ -28,6 +28,9 @@ void ox_guard_zero(ox_graph *g, ox_id violations, const char *need);
 ox_id ox_guarded_zero(ox_graph *g, ox_id value, ox_id violations, const char *need);
 ox_id ox_count_true(ox_graph *g, ox_id flags);
 
+// Two tensors must be equal. This too is recorded whatever is known of them.
+void ox_guard_same(ox_graph *g, ox_id a, ox_id b, const char *need);
+
 // Formats the `need` of a guard, in the scratch arena.
 const char *ox_need(ox_graph *g, const char *format, ...) OX_PRINTF(2, 3);
 

@@ -178,6 +178,9 @@ def scan(fn: Callable[[Any, Any], Any], init: Any, xs: Any) -> tuple[Any, Any]:
         carry, stacked = _loop(
             count, lambda _: True, init, lambda i, now: step(now, [op.Gather(x, i) for x in sequences])
         )
+        # A Loop that makes no pass gives 0 for each size that is not fixed.
+        if any(not isinstance(size, int) for y in stacked for size in (y.shape or ())[1:]):
+            _core.guard(count > 0, "scan makes a step, to learn the shape of its results")
         return carry, with_leaves(ys[-1], stacked)
     results = as_tuple(op.Scan(*carried.initial, *sequences, body=traced, num_scan_inputs=len(sequences)))
     return with_leaves(init, results), with_leaves(ys[-1], results[len(carried.types) :])
