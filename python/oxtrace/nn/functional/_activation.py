@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from oxtrace._core import Tensor
+from oxtrace._core import FACTS, Tensor
 from oxtrace._errors import BadValueError, DTypeError, ShapeError, TraceError
 from oxtrace._ops.pure import converted
 from oxtrace._tensor.lowering import differ, is_float, needs, precise, tensor_of
@@ -24,7 +24,8 @@ def _result(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
 
 
 def _is_double(x: Operand) -> bool:
-    """onnxruntime has few activations for float64, and an op's attributes are float32."""
+    """Such an input takes a formula, also because an op's attributes are float32."""
+    assert FACTS["float64_kernels_missing"]
     return bool(x.dtype.name == "float64")
 
 
@@ -39,7 +40,7 @@ def hardtanh(input: Operand, min_val: float = -1.0, max_val: float = 1.0, inplac
     """Each element, limited to the range from `min_val` to `max_val`."""
     if min_val > max_val:
         raise BadValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
-    is_integer = input.dtype.kind in "iu"  # onnxruntime cannot clip all of these
+    is_integer = input.dtype.kind in "iu" and FACTS["kernels_missing"]
     result = input.clamp(min_val, max_val).to(input.dtype) if is_integer else op.Clip(input, min_val, max_val)
     return _result(input, result, inplace)
 
@@ -77,7 +78,7 @@ def rrelu(
 
 
 def exponential_linear(x: Tensor, alpha: float, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
-    """ONNX's three ops of this kind compute exp(x) - 1, which loses a small x. This goes by tanh(x / 2)."""
+    assert FACTS["elu_loses_small_results"]  # so this goes by tanh(x / 2)
     if not is_float(x.dtype):
         raise DTypeError(f"an exponential linear unit takes floats, not {x!r}")
     wide = precise(x)
@@ -121,7 +122,7 @@ def gelu(input: Operand, approximate: str = "none") -> Tensor:
 @lowering
 def silu(input: Operand, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)` for each element x."""
-    swish = converted("Swish", 24, as_formula=True)  # onnxruntime lacks the op in most opsets
+    swish = converted("Swish", 24, as_formula=bool(FACTS["swish_kernel_missing"]))
     return _result(input, input * input.sigmoid() if _is_double(input) else swish(input), inplace)
 
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import oxtrace
-from oxtrace._core import Tensor
+from oxtrace._core import FACTS, Tensor
 from oxtrace._errors import ArgumentError, DTypeError, ShapeError
 from oxtrace._ops.pure import converted
 from oxtrace._tensor.lowering import differ, is_float, same, tensor_of
@@ -36,12 +36,13 @@ def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None) -> Tensor
 
 
 def _fits_the_op(query: Tensor, key: Tensor, value: Tensor, scale: Any) -> bool:
+    assert FACTS["attention_needs_full_operands"]  # so no size may be 0
     return (
         query.graph.opset >= 23
         and query.ndim == key.ndim == value.ndim == 4
         and query.dtype.itemsize < 8
         and (scale is None or (isinstance(scale, int | float) and scale > 0))
-        and not any(same(size, 0) for size in (query.shape[2], *key.shape[1:]))  # onnxruntime refuses these
+        and not any(same(size, 0) for size in (query.shape[2], *key.shape[1:]))
         and same(query.shape[0], key.shape[0])
         and all(map(same, key.shape[:2], value.shape[:2]))
         and same(query.shape[1] % key.shape[1], 0)
@@ -54,10 +55,10 @@ def _fused(
     if mask is None:
         return tensor_of(op.Attention(query, key, value, is_causal=is_causal or None, scale=scale))
     bias = as_bias(mask, query.dtype)
-    if mask.dtype.kind != "b":  # onnxruntime takes the lowest float for -inf, but torch for a number
+    if mask.dtype.kind != "b" and FACTS["attention_hides_lowest_float"]:  # to torch it is a number
         limits = oxtrace.finfo(query.dtype)
         bias = bias.masked_fill(bias == float(limits.min), float(limits.min) * (1 - float(limits.eps)))
-    # The op pads a short last dim instead of broadcasting it, and onnxruntime wants every query's row.
+    assert FACTS["attention_needs_full_operands"]  # and a short last dim is padded, not broadcast
     bias = bias.expand(*bias.shape[:-2], query.shape[2], key.shape[2])
     # A query that may look nowhere gets zeros from torch.
     sees = mask if mask.dtype.kind == "b" else mask != -math.inf

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import oxtrace
-from oxtrace._core import Tensor
+from oxtrace._core import FACTS, Tensor
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
 from oxtrace._ops.pure import converted
 from oxtrace._tensor.lowering import differ, needs_shape, precise, tensor_of
@@ -175,7 +175,8 @@ def local_response_norm(
     """Divides by `(k + alpha * m) ** beta`, where m is the mean square of `size` neighbouring channels."""
     ndim = rank("local_response_norm", input, 3)
     at_least("size", size, 1)
-    if ndim == 4 and size % 2 and alpha > 0 and beta > 0:  # all that onnxruntime's LRN takes
+    assert FACTS["lrn_needs_odd_size_on_images"]
+    if ndim == 4 and size % 2 and alpha > 0 and beta > 0:
         return op.LRN(input, size=size, alpha=alpha, beta=beta, bias=k)
     squares = pad(input * input, [0, 0] * (ndim - 2) + [size // 2, (size - 1) // 2])
     total = squares.unfold(1, size, 1).sum(-1)
