@@ -3,7 +3,7 @@
 #include "trace/guard.h"
 #include "trace/live.h"
 
-// Why onnxruntime may give another size.
+// Why the run may give another size.
 enum {
     MAY_ROUND = 1,   // a pool's window may not fit its input, or Resize's product not be exact in float32
     MAY_REPLACE = 2, // a Reshape may copy a dim for a 0, a Loop make no pass, or a custom op's rule be wrong
