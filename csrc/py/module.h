@@ -45,7 +45,7 @@ typedef struct {
 } oxpy_graph;
 
 // See tensor_alias.c.
-enum { OXPY_OWNER, OXPY_VIEW, OXPY_SUSPECT, OXPY_LOST };
+enum { OXPY_OWNER, OXPY_VIEW, OXPY_SUSPECT, OXPY_LOST, OXPY_WATCHED };
 
 typedef struct oxpy_tensor {
     PyObject_HEAD
@@ -61,6 +61,7 @@ typedef struct oxpy_tensor {
     const struct oxpy_write *writes; // to an owner; of a suspect, those to its base that came before it
     const int64_t *strides;          // of an owner or a suspect whose place in memory is known; else NULL
     int64_t offset;                  // of such a suspect in its base
+    PyObject *check;                 // of a watched owner: raises if the array that it stands for has changed
 } oxpy_tensor;
 
 typedef struct {

@@ -51,6 +51,10 @@ bool ox_is_tie(const ox_graph *g, const ox_node *node) {
 
 static bool can_tie(ox_graph *g, ox_id value) {
     const ox_type *type = ox_type_of(g, value);
+    int64_t size = 1;
+    for (int i = 0; i < type->rank; i++) // no run gives such a tensor, and Reshape refuses it
+        if (type->dims[i] > 0 && __builtin_mul_overflow(size, type->dims[i], &size))
+            return false;
     return type->kind == OX_TYPE_TENSOR && type->dtype && ox_dtypes[type->dtype].bits != 4 &&
            ox_dtypes[type->dtype].bits != 2 && ox_op_takes(g, OX_OP_Reshape, value);
 }

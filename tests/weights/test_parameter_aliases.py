@@ -143,6 +143,11 @@ class Program:
         filled = re.sub(r"\b[IJNXYP]\b", lambda blank: blanks[blank[0]], form)
         return filled, blanks.get("P" if re.search(r"\bP\b", form) else "X")
 
+    def may_refuse_reading(self, error):
+        """`copy_` does not copy a large array, so any step that reads the result can find it changed."""
+        changed = "was changed after" in str(error) and self.has_large_arrays
+        return changed or (self.may_be_unfilled and "has no values" in str(error))
+
     def step(self, text):
         """False once ours has refused something, which it may only for the reasons here."""
         line, subject = self.line(text)
@@ -160,7 +165,7 @@ class Program:
         try:
             exec(line, self.ours.names)
         except TraceError as error:
-            assert (self.may_be_unfilled and "has no values" in str(error)) or (
+            assert self.may_refuse_reading(error) or (
                 "share memory" in str(error) and has_overlap(self.theirs.names[subject])
             )
             return False
@@ -174,8 +179,7 @@ class Program:
         try:
             actual = read()
         except TraceError as error:
-            changed = "was changed after" in str(error) and self.has_large_arrays
-            assert changed or (self.may_be_unfilled and "has no values" in str(error)), name
+            assert self.may_refuse_reading(error), name
             return
         assert actual.shape == expected.shape and actual.dtype == expected.dtype, name
         assert ((actual == expected) | (np.isnan(expected) & self.has_random_array)).all(), name

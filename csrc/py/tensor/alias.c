@@ -55,10 +55,23 @@ static bool note_write(const oxpy_tensor *tensor, oxpy_tensor *owner) {
     return true;
 }
 
+static bool check_array(ox_graph *g, const oxpy_tensor *tensor) {
+    while (tensor->base)
+        tensor = tensor->base;
+    if (!tensor->check)
+        return true;
+    PyObject *result = PyErr_Occurred() ? NULL : PyObject_CallNoArgs(tensor->check);
+    bool is_unchanged = result != NULL;
+    Py_XDECREF(result);
+    return is_unchanged || ox_fail(&g->error, OX_E_HOST, "an array has changed");
+}
+
 ox_id oxpy_alias_value(oxpy_graph *graph, oxpy_tensor *tensor) {
     ox_graph *g = &graph->g;
     if (tensor->graph != graph)
         return oxpy_fail_foreign(graph, tensor->graph, "tensor");
+    if (!check_array(g, tensor))
+        return 0;
     const oxpy_tensor *owner = owner_of(tensor);
     if (is_stale(g, tensor))
         return fail_stale(g, tensor);
@@ -242,15 +255,18 @@ static void set_strides(oxpy_tensor *tensor, PyObject *tuple) {
     tensor->layout = strides && !tensor->layout ? OXPY_STRIDED : tensor->layout;
 }
 
-// in_memory(tensor, strides or None if contiguous, is_parameter): its value as a new owner with that layout.
+// in_memory(tensor, strides or None if contiguous, is_parameter, check or None): its value as a new owner
+// with that layout. Each use of it or of a view calls `check`.
 static PyObject *in_memory(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     oxpy_call call;
-    if (!oxpy_expect_arguments(count, 3) || !oxpy_begin(&call, "Making a view"))
+    if (!oxpy_expect_arguments(count, count < 4 ? 3 : 4) || !oxpy_begin(&call, "Making a view"))
         return NULL;
     oxpy_tensor *tensor = (oxpy_tensor *)oxpy_wrap(call.graph, oxpy_value(call.graph, args[0]));
     if (tensor) {
         set_strides(tensor, args[1]);
         tensor->is_parameter = args[2] == Py_True;
+        tensor->check = count == 4 && args[3] != Py_None ? Py_NewRef(args[3]) : NULL;
+        tensor->alias = tensor->check ? OXPY_WATCHED : OXPY_OWNER;
     }
     if (PyErr_Occurred())
         Py_CLEAR(tensor);

@@ -30,6 +30,7 @@ PyObject *oxpy_wrap(oxpy_graph *graph, ox_id value) {
     tensor->base = NULL;
     tensor->writes = NULL;
     tensor->strides = NULL;
+    tensor->check = NULL;
     PyObject_GC_Track(tensor);
     return (PyObject *)tensor;
 }
@@ -51,6 +52,7 @@ static void tensor_dealloc(oxpy_tensor *self) {
     if (self->alias == OXPY_VIEW)
         self->base->view_count--;
     Py_XDECREF(self->base);
+    Py_XDECREF(self->check);
     Py_DECREF(self->graph);
     if (spare_count < MOST_SPARE)
         spare[spare_count++] = self;
@@ -63,6 +65,7 @@ static int tensor_traverse(oxpy_tensor *self, visitproc visit, void *arg) {
     Py_VISIT(Py_TYPE(self));
     Py_VISIT(self->graph);
     Py_VISIT(self->base);
+    Py_VISIT(self->check);
     return 0;
 }
 
@@ -104,7 +107,8 @@ static PyObject *tensor_repr(oxpy_tensor *self) {
     if (!name)
         return NULL;
     oxpy_call call = oxpy_begin_on(self->graph);
-    bool is_current = !self->alias || (self->alias == OXPY_VIEW && self->seen == self->base->value);
+    bool is_current =
+        !self->alias || self->check || (self->alias == OXPY_VIEW && self->seen == self->base->value);
     PyObject *plain = is_current ? oxpy_wrap(self->graph, self->value) : NULL;
     PyObject *elements = plain        ? oxpy_call_python("shown", &plain, 1, NULL)
                          : is_current ? NULL

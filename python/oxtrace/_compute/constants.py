@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from oxtrace import _core
 from oxtrace._compute.eager import call_traced
-from oxtrace._compute.ndarray import TorchArray
+from oxtrace._compute.ndarray import TorchArray, as_torch_array
 from oxtrace._errors import TraceError
 from oxtrace._tensor import factories, products
 
@@ -95,7 +95,7 @@ def _computed(function: _core.Function, args: tuple[Any, ...], kwargs: dict[str,
 
 def _viewable(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return value.view(TorchArray)
+        return as_torch_array(value)
     return value if hasattr(type(value), "_alias") else None
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from oxtrace import _callbacks, _core
 from oxtrace._compute import engine, steps
-from oxtrace._compute.ndarray import Array, TorchArray
+from oxtrace._compute.ndarray import Array, TorchArray, as_torch_array
 from oxtrace._compute.run import owned, run
 from oxtrace._data.arrays import is_torch_tensor
 from oxtrace._data.feeds import conform, escaped, native_array
@@ -67,12 +67,6 @@ class _StandIn(NamedTuple):
     value: int  # that the tensor began with
 
 
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """For a copy that would be an alias in PyTorch, so that a write to it is not lost."""
-    array.flags.writeable = False
-    return array
-
-
 def _shareable(entry: _StandIn) -> Any:
     """An alias of the argument's memory, to return as a result. None if the call worked on a copy."""
     if isinstance(entry.original, Array):
@@ -81,7 +75,7 @@ def _shareable(entry: _StandIn) -> Any:
         alias = _callbacks.Parameter(entry.original).detach()
         return alias if alias._view.strides == getattr(view_of(entry.array), "strides", None) else None
     is_itself = isinstance(entry.original, np.ndarray) and entry.original.dtype == entry.array.dtype
-    return entry.original.view(TorchArray) if is_itself else None
+    return as_torch_array(entry.original) if is_itself else None
 
 
 def _part_of(whole: Any, place: View) -> Any:
@@ -92,8 +86,7 @@ def _part_of(whole: Any, place: View) -> Any:
         return None
     flat, view = flattened(np.asarray(whole), view)
     part = place.of(flat, -view.offset).view(TorchArray)
-    if isinstance(whole, TorchArray):
-        part._placeholder = whole._placeholder
+    part._placeholder = as_torch_array(whole)._placeholder
     return part
 
 
@@ -220,10 +213,15 @@ class _Call:
                 elif is_permuted and owner is tensor:
                     permuted.append((tensor, place))
         arrays = compute([*(tensor for tensor, _ in wanted), *changed])
+        for (_, would_share), array in zip(wanted, arrays, strict=False):
+            if would_share and isinstance(array, Array) and array.size and array.dtype.kind != "O":
+                raise TraceError(
+                    "outside a trace, this result cannot share the memory of the argument or weight that it "
+                    "is a view of, as it would in PyTorch; return a `.clone()` of it"
+                )
         for tensor, array in zip(changed, arrays[len(wanted) :], strict=True):
             self._write_back(given[id(tensor)], array)
-        for (tensor, would_share), array in zip(wanted, arrays, strict=False):
-            results[id(tensor)] = _read_only(array) if would_share and isinstance(array, Array) else array
+        results |= {id(tensor): array for (tensor, _), array in zip(wanted, arrays, strict=False)}
         for tensor, place in permuted:
             view = place or _first_view([*self.operands, *weights.values()], results[id(tensor)].shape)
             results[id(tensor)] = _laid_out_like(results[id(tensor)], view)
@@ -269,12 +267,30 @@ def call_graph(graph: BaseGraph, arguments: tuple[Any, ...]) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def _attributes(function: Any) -> list[Any]:
+    """A copy of what a module and those in it hold in Python, in a form that compares."""
+
+    def summary(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray | np.generic) and leaf.nbytes <= _LARGEST_CONSTANT:
+            return leaf.tobytes()
+        return None if isinstance(leaf, _core.Tensor | _core.Dim) else id(leaf)
+
+    modules = function.modules() if getattr(function, "_is_module", False) else ()
+    return [_mapped(summary, vars(module)) for module in modules]
+
+
 def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Traces the function on stand-ins for the arrays in its arguments, and computes its results."""
 
     def attempt(opset: int) -> Any:
         call = _Call(opset)
+        before = _attributes(function) if opset != DEFAULT_OPSET else []
         result, tensors = call.trace(function, args, kwargs)
+        if before and before != _attributes(function):
+            raise TraceError(
+                f"this module needs an opset above {DEFAULT_OPSET}, so outside a trace its `forward` runs "
+                f"twice, but that changes its attributes; call it in oxtrace.trace(opset={opset})"
+            )
         arrays = call.finish(tensors, lambda wanted: call.compute(wanted, TorchArray))
         return _mapped(lambda leaf: arrays.get(id(leaf), leaf), result)
 

@@ -104,6 +104,7 @@ class Placeholder:
     """
 
     reason = ""
+    is_foreign = False  # the memory is also that of a plain array, which knows of no reason
     watchers: weakref.WeakSet[Any] | None = None
 
     def watch(self, storage: Any) -> None:
@@ -325,6 +326,13 @@ class TorchArray(Array):
 
     def diagonal(self, *args: Any, **kwargs: Any) -> Any:
         return diagonal(self, *args, **{key.replace("axis", "dim"): item for key, item in kwargs.items()})
+
+
+def as_torch_array(array: np.ndarray[Any, Any]) -> TorchArray:
+    """A view of an array that the caller keeps."""
+    view = array.view(TorchArray)
+    view._placeholder.is_foreign |= not isinstance(array, TorchArray)
+    return view
 
 
 def _shared_method(name: str) -> Callable[..., Any]:

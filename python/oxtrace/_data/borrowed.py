@@ -217,6 +217,16 @@ class Snapshot:
         if self.has_changed():
             raise self._changed(name)
 
+    def check_unchanged(self) -> None:
+        """For each use of a tensor that stands for the array's memory."""
+        try:
+            self._check(self._memory.current())
+        except BufferError:
+            raise TraceError(
+                f"{self._title(None)} was changed, which a tensor that was made of it cannot follow; make "
+                "the tensor again, or make it with oxtrace.tensor, which copies"
+            ) from None
+
     def array(self, name: str | None) -> Array:
         try:
             array = self._memory.lasting()

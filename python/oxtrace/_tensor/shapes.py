@@ -22,6 +22,7 @@ from oxtrace._tensor.lowering import (
     listed,
     needs,
     new,
+    own_tensor,
     same,
     stack,
     tensor_of,
@@ -140,7 +141,7 @@ def broadcast_shapes(*shapes: Any) -> tuple[Any, ...]:
 
 @as_returned
 def broadcast_tensors(*tensors: Any) -> tuple[Tensor, ...]:
-    operands = list(map(tensor_of, tensors))
+    operands = list(map(own_tensor, tensors))
     shape = broadcast_shapes(*(operand.size() for operand in operands))
     return tuple(operand.expand(shape) for operand in operands)
 
@@ -170,7 +171,7 @@ def cartesian_prod(*tensors: Any) -> Tensor:
 
 
 def _at_least(rank: int, value: Any) -> Tensor:
-    tensor = tensor_of(value)
+    tensor = own_tensor(value)
     return tensor[(None,) * (rank - tensor.dim())] if tensor.dim() < rank else tensor
 
 

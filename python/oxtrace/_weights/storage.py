@@ -83,7 +83,7 @@ class Storage:
         flat, view = flattened(array, view)
         self = cls.__new__(cls)
         self._memory, self.dtype, self.size = Borrowed(flat), dtype, flat.size
-        self._is_foreign = placeholder is None
+        self._is_foreign = placeholder is None or placeholder.is_foreign
         if placeholder is not None:
             self._placeholder, self._start = placeholder, _core.address(flat)
             self._stop = self._start + flat.nbytes
@@ -183,6 +183,20 @@ class Storage:
             return Borrowed(view.of(self._flat())).lasting()
         except BufferError as error:
             raise TraceError(f"the parameter '{name}' has lost its values: {error}") from None
+
+    def shared(self, view: View, name: str) -> Array:
+        """A read-only array that follows later writes, unless NumPy cannot hold the memory in place."""
+        if not self.is_filled(view):
+            return self.array(view, name)  # which raises
+        values = self._values
+        self._allocate(name)
+        array = self.array(view, name)
+        array.flags.writeable = False
+        self._is_foreign |= self._placeholder is None
+        if values is not None and view.size == self.size:  # the memory then lasts no longer than the array
+            self._release()
+            self._values = values
+        return array
 
     def values(self, view: View) -> LazyValues:
         """Values that no later write changes. Where there are none yet, they are the first that arrive."""
@@ -284,6 +298,8 @@ class Storage:
 
     def clear(self, view: View) -> None:
         """Leaves these elements unfilled."""
+        if self._is_foreign:
+            self._reclaim()
         if self._is_foreign and self._memory and view.size:
             self._take_over(view)
         if self._placeholder:

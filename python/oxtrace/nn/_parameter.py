@@ -141,16 +141,17 @@ class Parameter(TensorLike):
     # ---- reading the values
 
     def numpy(self) -> Array:
-        """The present values, read-only. They do not follow later writes."""
-        return self._storage.copied(self._view).read_only(self._title)
+        """A read-only array that shares the memory. Of a torch tensor's memory it is a copy."""
+        return self._storage.shared(self._view, self._title)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.numpy(), dtype, copy=copy)
+        array = self._storage.array(self._view, self._title) if copy else self.numpy()
+        return np.array(array, dtype, copy=copy)
 
     def _python_values(self) -> Array:
         if active_graph() is not None:  # they would stay in the model when its weights are replaced
             raise TraceError(f"{self!r} is a tensor while tracing; for its present values, use .numpy()")
-        return self.numpy()
+        return self._storage.array(self._view, self._title)
 
     def item(self) -> Any:
         """The only element, as a Python number. Raises inside a trace."""

@@ -43,6 +43,8 @@ def _random(tensor: Any, *args: Any, **kwargs: Any) -> Any:
         raise ArgumentError(
             f"nn.init takes a parameter or the result of oxtrace.empty, not {type(tensor).__name__}"
         )
+    if tensor._placeholder.is_foreign:
+        raise ArgumentError("nn.init draws no values, so none can reach the NumPy array that this one shares")
     tensor._placeholder.note_random("undrawn")
     return tensor
 

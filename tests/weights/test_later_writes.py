@@ -1,0 +1,112 @@
+"""What shares memory in torch sees a later write to it, or something raises."""
+
+import numpy as np
+import pytest
+import torch
+from support import run
+
+import oxtrace
+from oxtrace import TraceError, nn, op
+
+SIZES = pytest.mark.parametrize("size", [2, 100])
+
+
+@SIZES
+@pytest.mark.parametrize("ones", [np.ones, torch.ones])
+@pytest.mark.parametrize("view", ["t", "t[0]", "t.reshape(-1)", "t.unfold(0, 1, 1)"])
+def test_a_tensor_of_an_array_that_has_changed_raises(view, ones, size):
+    with pytest.raises(TraceError, match="was changed"):
+        with oxtrace.trace() as g:
+            tensor = eval(view, {"t": oxtrace.from_numpy(array := ones((size, size)))})
+            array[0] = 5
+            g.output("y", tensor + g.input("x", np.float32, [1]))
+        g.to_bytes()
+
+
+def test_a_small_array_may_change_once_its_tensor_has_been_used():
+    array = np.zeros(2, np.float32)
+    with oxtrace.trace() as g:
+        total, copy = 0, oxtrace.tensor(array)
+        for array[0] in (1, 2, 4):
+            total = total + oxtrace.from_numpy(array)
+        g.output("y", total + copy)
+    assert run(g).tolist() == [7, 0]
+
+
+@pytest.mark.parametrize("function", [oxtrace.meshgrid, oxtrace.broadcast_tensors])
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_write_through_any_result_to_an_array_raises(function, place):
+    with oxtrace.trace(), pytest.raises(TraceError, match="changed in place"):
+        function(np.ones(1, np.float32), np.ones(1, np.float32))[place].add_(1)
+
+
+def loaded(values):
+    layer = nn.Linear(*values.shape, bias=False)
+    layer.load_state_dict({"weight": values})
+    return layer.weight
+
+
+@SIZES
+@pytest.mark.parametrize("make", [loaded, nn.Parameter, lambda a: nn.Parameter(oxtrace.tensor(a))])
+@pytest.mark.parametrize("read", ["p.detach().numpy()", "np.asarray(p.data.T)", "p.data[0].numpy()"])
+@pytest.mark.parametrize("write", ["p.fill_(3)", "p.add_(2)", "p[0] = 3", "p.copy_(p.numpy().T * 3)"])
+def test_the_array_of_a_parameter_follows_it(write, read, make, size):
+    names = {"p": make(np.ones((size, size), np.float32)), "np": np}
+    array, copy = eval(read, names), np.array(names["p"])
+    exec(write, names)
+    assert (array.flat[0], copy.max()) == (3, 1)
+
+
+def test_randomising_raises_for_as_long_as_the_array_of_a_parameter_is_held():
+    array = (p := loaded(np.ones((2, 2), np.float32))).numpy()
+    with pytest.raises(TraceError, match="never drawn"):
+        p.normal_()
+    assert p.add_(1).tolist() == array.tolist() == [[2, 2], [2, 2]]
+    del array
+    assert "unfilled" in repr(p.normal_())
+
+
+@pytest.mark.parametrize("share", [oxtrace.from_numpy, oxtrace.t, oxtrace.diagonal])
+def test_randomising_raises_where_it_would_miss_a_plain_array(share):
+    p = nn.Parameter(share(array := np.ones((2, 2), np.float32)))
+    with pytest.raises(TraceError, match="never drawn"):
+        nn.init.normal_(p)
+    with pytest.raises(TypeError, match="draws no values"):
+        nn.init.normal_(share(array))
+    del array
+    assert "unfilled" in repr(p.normal_())
+
+
+class Head(nn.Module):
+    def forward(self, x, clones):
+        head = x[: (x > 0).sum()]
+        return head.clone() if clones else head
+
+
+def test_a_returned_view_that_cannot_share_its_base_raises():
+    x = np.arange(1000, dtype=np.float32)
+    assert Head()(x, True).shape == (999,)
+    with pytest.raises(TraceError, match="cannot share"):
+        Head()(x, False)
+
+
+class Counting(nn.Module):
+    calls = 0
+
+    def forward(self, x, step):
+        self.calls += step
+        return op.RMSNormalization(x, x) * self.calls
+
+
+def test_a_forward_that_runs_twice_may_not_change_its_module():
+    x = np.ones(2, np.float32)
+    assert Counting()(x, 0).tolist() == [0, 0]
+    with pytest.raises(TraceError, match="runs twice"):
+        Counting()(x, 1)
+
+
+def test_a_guarded_model_may_have_an_output_of_uncountable_size():
+    with oxtrace.trace() as g:
+        g.output("head", g.input("x", np.float32, [oxtrace.Dim("n", max=2)])[:2])
+        g.output("y", g.input("huge", np.uint8, [2**63 - 1] * 2))
+    assert len(g.to_proto().graph.node) > 2  # those of the guard
