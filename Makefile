@@ -120,8 +120,10 @@ format: $(VENV)/.has-lint
 	$(VENV)/bin/ruff format --quiet .
 	$(VENV)/bin/clang-format -i $(OWN_C)
 
-generate: build $(VENV)/.has-test
+generate: $(VENV)/.has-test
 	tools/system-package protobuf-c-compiler
+	$(PY) proto/generate.py core
+	@$(MAKE) --no-print-directory build
 	$(PY) proto/generate.py
 	$(PY) tools/porting_table.py
 	protoc-c --proto_path=proto --c_out=csrc/io proto/onnx.proto

@@ -12,7 +12,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 OLDEST_OPSET = 7
 NO_END = 2**31 - 1
 
-# The onnxruntime operators that language models use. It keeps the last one in the default domain.
+# The onnxruntime operators that language models use. It has SimplifiedLayerNormalization in ai.onnx.
 RUNTIME_OPS = {
     ("com.microsoft", "BiasGelu"),
     ("com.microsoft", "BiasSplitGelu"),

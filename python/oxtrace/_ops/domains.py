@@ -27,6 +27,8 @@ _rules: dict[tuple[str, str], Callable[..., Any]] = {}
 
 def no_such_op(owner: str, name: str, candidates: list[str]) -> AttributeError:
     hint = "" if name.startswith("_") else suggestion(name, candidates)
+    if owner == "op" and (_RUNTIME_DOMAIN, name) in _KNOWN_OPS:
+        hint = f'; it is oxtrace.opset("{_RUNTIME_DOMAIN}", 1).{name}'
     return AttributeError(f"{owner} has no operator '{name}'{hint}")
 
 
