@@ -56,7 +56,7 @@ void ox_down_slice_axes(ox_draft *d) {
     const ox_content *axes = d->inputs[3] ? ox_draft_require(d, 3) : NULL;
     if (!axes)
         return;
-    ox_sym items[OX_MAX_FOLLOWED_INTEGERS];
+    ox_sym items[OX_MAX_TRACKED_INTEGERS];
     for (uint32_t i = 0; i < axes->count; i++)
         items[i] = ox_draft_axis(d, axes->items[i].sym);
     ox_operand list = ox_arg_syms(items, axes->count);

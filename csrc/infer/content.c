@@ -8,7 +8,7 @@ bool ox_track(ox_rule *r, uint32_t output, ox_elements *elements) {
         return false;
     ox_category category = ox_dtypes[type->dtype].category;
     elements->is_real = category == OX_IS_FLOAT;
-    int64_t limit = elements->is_real ? OX_MAX_FOLLOWED_REALS : OX_MAX_FOLLOWED_INTEGERS;
+    int64_t limit = elements->is_real ? OX_MAX_TRACKED_REALS : OX_MAX_TRACKED_INTEGERS;
     int64_t count = 1;
     for (int i = 0; i < type->rank; i++)
         if (type->dims[i] < 0 || type->dims[i] > limit || (count *= type->dims[i]) > limit)

@@ -8,8 +8,8 @@ typedef struct {
     uint32_t count;
     bool is_real;
     union {
-        ox_sym syms[OX_MAX_FOLLOWED_INTEGERS];
-        double reals[OX_MAX_FOLLOWED_INTEGERS];
+        ox_sym syms[OX_MAX_TRACKED_INTEGERS];
+        double reals[OX_MAX_TRACKED_INTEGERS];
     };
 } ox_elements;
 

@@ -9,7 +9,7 @@
 typedef struct {
     const ox_type *element;
     int64_t count; // negative if not tracked
-    ox_sym items[OX_MAX_FOLLOWED_INTEGERS];
+    ox_sym items[OX_MAX_TRACKED_INTEGERS];
 } members;
 
 static const ox_type *element_of(ox_rule *r) {
@@ -37,7 +37,7 @@ static void insert(ox_rule *r, members *m, ox_sym position, const ox_type *type)
     m->element = element;
     int rank = element->rank;
     if (m->count < 0 || position < 0 || rank == OX_NO_RANK ||
-        (m->count + 1) * rank >= OX_MAX_FOLLOWED_INTEGERS) {
+        (m->count + 1) * rank >= OX_MAX_TRACKED_INTEGERS) {
         m->count = -1;
         return;
     }
@@ -158,7 +158,7 @@ static void add_parts(ox_rule *r, members *m, ox_shape *shape, int axis, ox_sym 
     if (axis >= 0)
         shape->dims[axis] = size;
     const ox_type *type = ox_type_tensor(r->g, ox_in(r, 0)->dtype, shape->rank, shape->dims);
-    bool is_tracked = count >= 0 && count < OX_MAX_FOLLOWED_INTEGERS;
+    bool is_tracked = count >= 0 && count < OX_MAX_TRACKED_INTEGERS;
     for (int i = 0; i < (is_tracked ? count : 1); i++)
         insert(r, m, is_tracked ? m->count : OX_UNKNOWN, type);
 }

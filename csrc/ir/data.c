@@ -53,15 +53,15 @@ const ox_content *ox_data_content(ox_graph *g, const ox_type *type, const ox_dat
     ox_sym count = ox_type_size(g, type);
     if (!data->bytes || type->kind != OX_TYPE_TENSOR || category > OX_IS_FLOAT || count < 0)
         return NULL;
-    if (category == OX_IS_FLOAT && count <= OX_MAX_FOLLOWED_REALS) {
-        double reals[OX_MAX_FOLLOWED_REALS];
+    if (category == OX_IS_FLOAT && count <= OX_MAX_TRACKED_REALS) {
+        double reals[OX_MAX_TRACKED_REALS];
         for (size_t i = 0; i < (size_t)count; i++)
             reals[i] = ox_float_decode(dtype, ox_element_load(dtype, data->bytes, i));
         return ox_content_of_reals(g, reals, (size_t)count);
     }
-    if (category == OX_IS_FLOAT || count > OX_MAX_FOLLOWED_INTEGERS)
+    if (category == OX_IS_FLOAT || count > OX_MAX_TRACKED_INTEGERS)
         return NULL;
-    ox_sym syms[OX_MAX_FOLLOWED_INTEGERS];
+    ox_sym syms[OX_MAX_TRACKED_INTEGERS];
     for (size_t i = 0; i < (size_t)count; i++) {
         int64_t number = ox_element_load_integer(dtype, data->bytes, i);
         syms[i] = dtype == OX_UINT64 && number < 0 ? OX_UNKNOWN : ox_sym_of(number);

@@ -77,9 +77,9 @@ const char *ox_sym_text(ox_graph *g, ox_sym sym) {
 }
 
 static const ox_content *intern_content(ox_graph *g, const void *items, size_t count, bool is_real) {
-    if (count > (is_real ? OX_MAX_FOLLOWED_REALS : OX_MAX_FOLLOWED_INTEGERS))
+    if (count > (is_real ? OX_MAX_TRACKED_REALS : OX_MAX_TRACKED_INTEGERS))
         return NULL;
-    uint64_t key[1 + OX_MAX_FOLLOWED_INTEGERS];
+    uint64_t key[1 + OX_MAX_TRACKED_INTEGERS];
     memcpy(key, &(ox_content){(uint32_t)count, is_real}, sizeof(ox_content));
     if (count)
         memcpy(key + 1, items, count * sizeof key[0]);

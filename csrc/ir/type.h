@@ -51,7 +51,7 @@ ox_sym ox_type_size(ox_graph *g, const ox_type *type);
 const char *ox_type_text(ox_graph *g, const ox_type *type);
 const char *ox_sym_text(ox_graph *g, ox_sym sym);
 
-enum { OX_MAX_FOLLOWED_INTEGERS = 256, OX_MAX_FOLLOWED_REALS = 16 };
+enum { OX_MAX_TRACKED_INTEGERS = 256, OX_MAX_TRACKED_REALS = 16 };
 
 // All the elements of a small tensor of static shape, in row-major order. Inference tracks them from node to
 // node: the Shape of a float32[n, 3] has the content {n, 3}. A sequence's content is private to

@@ -44,8 +44,9 @@ typedef struct {
     oxpy_sites sites;
 } oxpy_graph;
 
-// See tensor_alias.c.
-enum { OXPY_OWNER, OXPY_VIEW, OXPY_SUSPECT, OXPY_LOST, OXPY_WATCHED };
+// How a tensor shares memory in PyTorch; see tensor/alias.c. A stale owner has missed a write, which went to
+// a possible alias of it.
+enum { OXPY_OWNER, OXPY_VIEW, OXPY_POSSIBLE_ALIAS, OXPY_STALE_OWNER, OXPY_WATCHED };
 
 typedef struct oxpy_tensor {
     PyObject_HEAD
@@ -55,12 +56,12 @@ typedef struct oxpy_tensor {
     uint8_t alias, layout;
     bool is_parameter; // of a module, which a write would have to outlast the run to reach
     uint32_t view_count;
-    struct oxpy_tensor *base;        // of a view or a suspect
+    struct oxpy_tensor *base;        // of a view or a possible alias
     ox_id seen;                      // the base's value when a view's `value` was last right
     ox_id chain, origin;             // the part of the base: a view's value and the base's, joined by nodes
-    const struct oxpy_write *writes; // to an owner; of a suspect, those to its base that came before it
-    const int64_t *strides;          // of an owner or a suspect whose place in memory is known; else NULL
-    int64_t offset;                  // of such a suspect in its base
+    const struct oxpy_write *writes; // to an owner; of a possible alias, the earlier ones to its base
+    const int64_t *strides;          // of what is no view, if its place in memory is known; else NULL
+    int64_t offset;                  // of such a possible alias in its base
     PyObject *check;                 // of a watched owner: raises if the array that it stands for has changed
 } oxpy_tensor;
 

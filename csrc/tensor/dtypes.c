@@ -74,7 +74,7 @@ ox_id ox_tensor_fold(ox_graph *g, ox_id value) {
         g->error.status)
         return value;
     ox_dtype dtype = computed->type->dtype;
-    uint64_t data[OX_MAX_FOLLOWED_INTEGERS];
+    uint64_t data[OX_MAX_TRACKED_INTEGERS];
     memset(data, 0, content->count * sizeof *data);
     for (uint32_t i = 0; i < content->count; i++) {
         uint64_t bits = (uint64_t)content->items[i].sym;

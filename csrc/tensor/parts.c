@@ -108,7 +108,7 @@ static ox_results split_into(ox_graph *g, const cut *c, const ox_sym *sizes, ox_
                                        (uint32_t)count);
     // Inference follows no longer list of sizes.
     const ox_type *type = ox_type_of(g, c->value);
-    for (uint32_t i = 0; count > OX_MAX_FOLLOWED_INTEGERS && i < parts.count; i++) {
+    for (uint32_t i = 0; count > OX_MAX_TRACKED_INTEGERS && i < parts.count; i++) {
         ox_sym dims[OX_MAX_RANK];
         memcpy(dims, type->dims, (size_t)type->rank * sizeof *dims);
         dims[c->axis] = sizes[i];

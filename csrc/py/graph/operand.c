@@ -78,11 +78,11 @@ static bool read_sizes(oxpy_graph *graph, PyObject *const *items, size_t count, 
 static bool read_list(oxpy_graph *graph, PyObject *list, ox_operand *operand, int depth) {
     ox_graph *g = &graph->g;
     Py_ssize_t count = PySequence_Fast_GET_SIZE(list);
-    if (count > OX_MAX_FOLLOWED_INTEGERS && !oxpy_check_nest(list))
+    if (count > OX_MAX_TRACKED_INTEGERS && !oxpy_check_nest(list))
         return false;
     if (read_sizes(graph, PySequence_Fast_ITEMS(list), (size_t)count, operand))
         return true;
-    if (count <= OX_MAX_FOLLOWED_INTEGERS && !oxpy_check_nest(list))
+    if (count <= OX_MAX_TRACKED_INTEGERS && !oxpy_check_nest(list))
         return false;
     ox_operand *items = g->error.status ? NULL : ox_arena_array(&g->scratch, ox_operand, count);
     for (Py_ssize_t i = 0; items && i < count; i++) {

@@ -2,8 +2,8 @@
 //
 // A view refers straight to the tensor that owns the memory. A write goes to that owner, and a view notices
 // on its next use that the owner's value has changed. Where only the layout of real memory could tell an
-// alias from a copy, the tensor is a suspect: a write to it or to its part of the base makes the other
-// unusable.
+// alias from a copy, the tensor is a possible alias: a write to it or to its part of the base makes the other
+// unusable. For an x of [n, 3], `x.t().contiguous()` is an alias if n is 1, and otherwise a copy.
 #include "py/tensor/tensor.h"
 
 enum { MOST_WRITES_COMPARED = 64 };
@@ -11,7 +11,7 @@ enum { MOST_WRITES_COMPARED = 64 };
 typedef struct oxpy_write {
     const struct oxpy_write *earlier;
     ox_part_of_base part;
-    bool is_lost; // it went to a suspect, so the base's value does not show it
+    bool is_lost; // it went to a possible alias, so the base's value does not show it
 } oxpy_write;
 
 static ox_id fail_stale(ox_graph *g, const oxpy_tensor *tensor) {
@@ -33,14 +33,14 @@ static ox_part_of_base part_of(const oxpy_tensor *tensor) {
 
 static bool is_stale(ox_graph *g, oxpy_tensor *tensor) {
     const oxpy_tensor *owner = owner_of(tensor);
-    bool is_suspect = owner->alias == OXPY_SUSPECT;
-    if (!is_suspect && owner->alias != OXPY_LOST)
+    bool may_alias = owner->alias == OXPY_POSSIBLE_ALIAS;
+    if (!may_alias && owner->alias != OXPY_STALE_OWNER)
         return false;
-    const oxpy_write *write = is_suspect ? owner->base->writes : owner->writes;
-    for (int count = 0; write != (is_suspect ? owner->writes : NULL); write = write->earlier)
+    const oxpy_write *write = may_alias ? owner->base->writes : owner->writes;
+    for (int count = 0; write != (may_alias ? owner->writes : NULL); write = write->earlier)
         if (++count > MOST_WRITES_COMPARED ||
-            ((is_suspect || write->is_lost) &&
-             ox_tensor_may_overlap(g, write->part, part_of(is_suspect ? owner : tensor))))
+            ((may_alias || write->is_lost) &&
+             ox_tensor_may_overlap(g, write->part, part_of(may_alias ? owner : tensor))))
             return true;
     return false;
 }
@@ -50,7 +50,7 @@ static bool note_write(const oxpy_tensor *tensor, oxpy_tensor *owner) {
     oxpy_write *write = ox_arena_array(&tensor->graph->g.arena, oxpy_write, 1);
     if (!write)
         return false;
-    *write = (oxpy_write){owner->writes, part_of(tensor), tensor->alias == OXPY_SUSPECT};
+    *write = (oxpy_write){owner->writes, part_of(tensor), tensor->alias == OXPY_POSSIBLE_ALIAS};
     owner->writes = write;
     return true;
 }
@@ -108,11 +108,11 @@ static PyObject *wrap_view(oxpy_graph *graph, ox_id value, oxpy_tensor *parent, 
     return (PyObject *)view;
 }
 
-void oxpy_tensor_suspect(oxpy_tensor *tensor, oxpy_tensor *source) {
+void oxpy_tensor_mark_possible_alias(oxpy_tensor *tensor, oxpy_tensor *source) {
     oxpy_tensor *owner = owner_of(source);
-    ox_part_of_base part = part_of(owner->alias == OXPY_SUSPECT ? owner : source);
-    tensor->alias = OXPY_SUSPECT;
-    tensor->base = (oxpy_tensor *)Py_NewRef(owner->alias == OXPY_SUSPECT ? owner->base : owner);
+    ox_part_of_base part = part_of(owner->alias == OXPY_POSSIBLE_ALIAS ? owner : source);
+    tensor->alias = OXPY_POSSIBLE_ALIAS;
+    tensor->base = (oxpy_tensor *)Py_NewRef(owner->alias == OXPY_POSSIBLE_ALIAS ? owner->base : owner);
     tensor->chain = part.view;
     tensor->origin = part.base;
     tensor->writes = tensor->base->writes;
@@ -132,7 +132,7 @@ static ox_proof shares_memory(oxpy_tensor *tensor, const ox_type *reshaped) {
 static PyObject *wrap_copy(oxpy_graph *graph, ox_id value, oxpy_tensor *source, ox_proof is_alias) {
     PyObject *copy = oxpy_wrap(graph, ox_tensor_fold(&graph->g, value));
     if (copy && is_alias == OX_MAYBE)
-        oxpy_tensor_suspect((oxpy_tensor *)copy, source);
+        oxpy_tensor_mark_possible_alias((oxpy_tensor *)copy, source);
     return copy;
 }
 
@@ -177,7 +177,7 @@ PyObject *oxpy_wrap_result(oxpy_graph *graph, ox_id value, ox_relation relation,
 
 static bool may_change(const oxpy_tensor *tensor) {
     ox_graph *g = &tensor->graph->g;
-    if (tensor->is_parameter || (tensor->alias == OXPY_SUSPECT && tensor->base->is_parameter))
+    if (tensor->is_parameter || (tensor->alias == OXPY_POSSIBLE_ALIAS && tensor->base->is_parameter))
         return ox_fail(
             &g->error, OX_E_TRACE,
             "a weight or an array cannot be changed in place, nor can a view of it; a model keeps no "
@@ -204,10 +204,10 @@ bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value) {
     }
     if (OX_UNLIKELY(tensor->graph->on_nodes) && !oxpy_compute_nodes(tensor->graph))
         return false;
-    if (owner->alias == OXPY_SUSPECT && whole != owner->value) {
+    if (owner->alias == OXPY_POSSIBLE_ALIAS && whole != owner->value) {
         if (!note_write(owner, owner->base))
             return false;
-        owner->base->alias = OXPY_LOST;
+        owner->base->alias = OXPY_STALE_OWNER;
         owner->alias = OXPY_OWNER;
         owner->writes = NULL;
         Py_CLEAR(owner->base);
@@ -228,7 +228,7 @@ bool oxpy_tensor_become(oxpy_tensor *tensor, const oxpy_tensor *view) {
         return ox_fail(
             &tensor->graph->g.error, OX_E_TRACE,
             "the shape of a tensor that has views cannot change in place; use the method without `_`");
-    if (!tensor->base && !note_write(tensor, tensor)) // its suspects' parts are those of another shape
+    if (!tensor->base && !note_write(tensor, tensor)) // its possible aliases are parts of the old shape
         return false;
     bool is_dense = view->layout == OXPY_CONTIGUOUS;
     tensor->layout = tensor->alias == OXPY_VIEW || is_dense ? view->layout : OXPY_PERMUTED;
@@ -273,8 +273,8 @@ static PyObject *in_memory(PyObject *Py_UNUSED(module), PyObject *const *args, P
     return oxpy_end(&call, (PyObject *)tensor);
 }
 
-// place_suspect(suspect, offset, strides): says where it lies in its `memory_owner`.
-static PyObject *place_suspect(PyObject *Py_UNUSED(module), PyObject *args) {
+// place_possible_alias(tensor, offset, strides): says where it lies in its `memory_owner`.
+static PyObject *place_possible_alias(PyObject *Py_UNUSED(module), PyObject *args) {
     oxpy_tensor *tensor;
     PyObject *strides;
     long long offset;
@@ -314,7 +314,7 @@ static PyObject *place_in_memory(PyObject *Py_UNUSED(module), PyObject *object) 
 
 PyMethodDef oxpy_alias_functions[] = {
     OXPY_FAST("in_memory", in_memory),
-    {"place_suspect", place_suspect, METH_VARARGS, NULL},
+    {"place_possible_alias", place_possible_alias, METH_VARARGS, NULL},
     {"place_in_memory", place_in_memory, METH_O, NULL},
     {0},
 };

@@ -95,14 +95,14 @@ static PyObject *result_type(PyObject *Py_UNUSED(module), PyObject *const *args,
     return oxpy_end(&call, Py_XNewRef(oxpy_numpy_dtype(dtype)));
 }
 
-// suspect(tensor, source): the same value, as a tensor that a write to either of the two cannot leave stale.
-static PyObject *suspect(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+// possible_alias(tensor, source): the same value; after a write to one of the two, using the other raises.
+static PyObject *possible_alias(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     oxpy_call call;
     if (!oxpy_expect_arguments(count, 2) || !oxpy_begin(&call, "Making a view"))
         return NULL;
     PyObject *result = oxpy_wrap(call.graph, oxpy_value(call.graph, args[0]));
     if (result && oxpy_is_tensor(args[1]) && oxpy_tensor_value(call.graph, (oxpy_tensor *)args[1]))
-        oxpy_tensor_suspect((oxpy_tensor *)result, (oxpy_tensor *)args[1]);
+        oxpy_tensor_mark_possible_alias((oxpy_tensor *)result, (oxpy_tensor *)args[1]);
     return oxpy_end(&call, result);
 }
 
@@ -120,7 +120,7 @@ PyMethodDef oxpy_tensor_functions[] = {
     {"as_integer", as_integer, METH_O, NULL},
     {"as_shape", as_shape, METH_O, NULL},
     OXPY_FAST("result_type", result_type),
-    OXPY_FAST("suspect", suspect),
+    OXPY_FAST("possible_alias", possible_alias),
     WITH_KEYWORDS(atomically, NULL),
     {0},
 };

@@ -33,7 +33,7 @@ static PyObject *in_format(oxpy_graph *graph, PyObject *tensor, PyObject *format
             ? ox_arena_array(&graph->g.arena, int64_t, type->rank)
             : NULL;
     if (!strides) {
-        oxpy_tensor_suspect(copy, (oxpy_tensor *)tensor);
+        oxpy_tensor_mark_possible_alias(copy, (oxpy_tensor *)tensor);
         return (PyObject *)copy;
     }
     bool is_dense = true;                   // which `contiguous` asks for

@@ -20,7 +20,7 @@ static inline const ox_type *oxpy_tensor_type(const oxpy_tensor *tensor) {
     return ox_type_of(&tensor->graph->g, tensor->value);
 }
 
-// ---- tensor_alias.c
+// ---- alias.c
 
 // The Tensor for the result of a function of `args`, of which only the first can have views.
 PyObject *oxpy_wrap_result(oxpy_graph *graph, ox_id value, ox_relation relation, PyObject *const *args,
@@ -30,7 +30,7 @@ PyObject *oxpy_wrap_result(oxpy_graph *graph, ox_id value, ox_relation relation,
 PyObject *oxpy_tensor_contiguous(oxpy_graph *graph, PyObject *tensor);
 
 // Makes a new tensor one that PyTorch may or may not keep in the memory of `source`.
-void oxpy_tensor_suspect(oxpy_tensor *tensor, oxpy_tensor *source);
+void oxpy_tensor_mark_possible_alias(oxpy_tensor *tensor, oxpy_tensor *source);
 // Where it lies in the tensor that owns its memory. False unless that is certain.
 bool oxpy_tensor_locate(oxpy_tensor *tensor, ox_place *place);
 
@@ -40,7 +40,7 @@ bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value);
 // Turns a tensor into a view of itself, as `unsqueeze_` does.
 bool oxpy_tensor_become(oxpy_tensor *tensor, const oxpy_tensor *view);
 
-// ---- tensor_lower.c
+// ---- lower.c
 
 // Makes the result of an in-place function the new value of `target`, and returns that.
 PyObject *oxpy_store_result(PyObject *target, ox_id value);
@@ -51,7 +51,7 @@ PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyOb
 
 const ox_tensor_function *oxpy_function_named(const char *name);
 
-// ---- tensor_function.c and tensor_call.c
+// ---- function.c and dispatch.c
 
 typedef struct {
     PyObject_HEAD

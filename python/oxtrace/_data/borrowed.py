@@ -78,7 +78,7 @@ class _Exported:
 
 
 def memory_around(array: Array, offset: int, shape: tuple[int, ...], strides: Any = None) -> Array:
-    """Bytes, counted from the array's first. Nothing checks that they are there."""
+    """A byte array that starts `offset` bytes from this one's first element. No bounds are checked."""
     address = _core.address(array) + offset
     return np.asarray(_Exported(array, address, not array.flags.writeable, shape, strides))
 
@@ -120,7 +120,7 @@ class Borrowed:
             raise BufferError("an array's memory was moved") from None
 
     def current(self) -> Array:
-        """For the core to read at once."""
+        """The array where its owner's memory is now. Read it at once, since the owner may move it again."""
         extent = _extent(self.owner)
         return self._array if extent == self._extent else self._found(extent, not self._array.flags.writeable)
 
@@ -158,7 +158,7 @@ def _in_order(array: Array, strides: tuple[int, ...] | None) -> Array:
 
 
 def same_bytes(a: Array, b: Array) -> bool:
-    """Tells whether an array has changed, where a copy was kept. Without one, `Snapshot` does."""
+    """Tells whether an array has changed, where a copy was kept. Without one, `ArraySnapshot` does."""
     if a.nbytes <= PIECE_SIZE:
         return a.tobytes() == b.tobytes()
     return all(x.tobytes() == y.tobytes() for x, y in zip(in_pieces(a), in_pieces(b), strict=True))
@@ -176,7 +176,7 @@ def _checked_copy(piece: Array, fingerprint: int) -> Array:
     return piece
 
 
-class Snapshot:
+class ArraySnapshot:
     """An array's values as of now, without a copy: it is hashed, and each reading checks the hash.
 
     The `name` that the methods take is the weight's, or None for a literal, and is only for their errors.
@@ -277,10 +277,10 @@ class Snapshot:
             raise self._changed(name) from None
 
 
-class Constant(NamedTuple):
+class LargeConstant(NamedTuple):
     """What the core asks for the data of a large literal, or of a weight from `g.parameter`."""
 
-    values: Snapshot
+    values: ArraySnapshot
     name: str | None
 
     def array(self) -> Array:
@@ -296,7 +296,7 @@ class Constant(NamedTuple):
 
     def equals(self, other: Any) -> bool:
         """Compares with an array or a provider of the same dtype and shape, bit by bit."""
-        if isinstance(other, Constant) and self._place() == other._place():
+        if isinstance(other, LargeConstant) and self._place() == other._place():
             return True
         return same_bytes(self.array(), other if isinstance(other, np.ndarray) else other.array())
 
@@ -305,5 +305,5 @@ class Constant(NamedTuple):
         return _core.address(array), array.strides, self.values._fingerprints
 
 
-def constant(array: Array, name: str | None) -> Constant:
-    return tuple.__new__(Constant, (Snapshot(array, name), name))
+def constant(array: Array, name: str | None) -> LargeConstant:
+    return tuple.__new__(LargeConstant, (ArraySnapshot(array, name), name))

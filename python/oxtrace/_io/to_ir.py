@@ -12,7 +12,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from oxtrace import _core
-from oxtrace._data.borrowed import Snapshot
+from oxtrace._data.borrowed import ArraySnapshot
 from oxtrace._errors import ModelError
 from oxtrace._io.ir_graph import GraphReader, UnusualGraphError
 from oxtrace._io.protos import graphs_in
@@ -42,7 +42,7 @@ def _shared_array(graph: BaseGraph, value: int) -> Any:
     """A constant's data, uncopied: its array, or something that reads it if its owner may change it."""
     provider = _core.weight_provider(_core.tensor_at(graph, value))
     values = provider and (getattr(provider.values, "filling", None) or provider.values)
-    if not isinstance(values, Snapshot):
+    if not isinstance(values, ArraySnapshot):
         return graph._array(value)
     values.check(provider.name)
     return _Unread(provider)

@@ -15,7 +15,7 @@ import numpy as np
 from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._data.arrays import as_array
-from oxtrace._data.borrowed import Snapshot
+from oxtrace._data.borrowed import ArraySnapshot
 from oxtrace._data.strides import view_of
 from oxtrace._errors import BadValueError, OutOfRangeError, ShapeError, TraceError
 
@@ -83,7 +83,7 @@ def own_tensor(value: Any) -> Tensor:
     is_copied = (
         array.nbytes <= _core.LARGEST_COPIED and array.dtype.kind not in "OSUT"
     )  # else export checks it
-    check = Snapshot(array).check_unchanged if is_copied else None
+    check = ArraySnapshot(array).check_unchanged if is_copied else None
     return _core.in_memory(value, place.strides if place else None, True, check)
 
 

@@ -161,7 +161,7 @@ def clone(input: Tensor) -> Tensor:
 
 @view
 def detach(input: Tensor) -> Tensor:
-    return input[...] if input.shape is not None else _core.suspect(input, input)
+    return input[...] if input.shape is not None else _core.possible_alias(input, input)
 
 
 @as_returned

@@ -70,10 +70,10 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
         raise ShapeError(f"windows of {size} with a step of {step} do not fit dim {dimension} of {input!r}")
     needs(size <= length, "unfold")
     index = arange((length - size) // step + 1)[:, None] * step + arange(size)
-    windows = _core.suspect(input[along(axis, index)].movedim(axis + 1, -1), input)
+    windows = _core.possible_alias(input[along(axis, index)].movedim(axis + 1, -1), input)
     if (place := _core.place_in_memory(input)[1]) and type(size) is type(step) is int:
         offset, strides = place
-        _core.place_suspect(
+        _core.place_possible_alias(
             windows, offset, (*strides[:axis], strides[axis] * step, *strides[axis + 1 :], strides[axis])
         )
     return windows

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxtrace import _core
-from oxtrace._data.borrowed import Snapshot, in_pieces
+from oxtrace._data.borrowed import ArraySnapshot, in_pieces
 from oxtrace._data.strides import View
 from oxtrace._errors import TraceError
 
@@ -63,7 +63,7 @@ class Owned(LazyValues):
         return self._array
 
 
-class Watched(Snapshot, LazyValues):
+class Watched(ArraySnapshot, LazyValues):
     """A large array of someone else's."""
 
     def __reduce__(self) -> tuple[Any, ...]:

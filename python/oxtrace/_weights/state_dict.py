@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from oxtrace import _core
 from oxtrace._data.arrays import as_array
-from oxtrace._data.borrowed import Constant
+from oxtrace._data.borrowed import LargeConstant
 from oxtrace._errors import ArgumentError, ShapeError, TraceError, UnknownKeyError, suggestion
 from oxtrace._ops.base_graph import BaseGraph
 from oxtrace._ops.call import retraced
@@ -38,7 +38,7 @@ def weight_ids(graph: BaseGraph) -> dict[str, int]:
 def provider_of(graph: BaseGraph, value: int) -> Any:
     """The `oxtrace.nn` weight behind a value, which knows its torch layout; None for any other."""
     provider = _core.weight_provider(_core.tensor_at(graph, value))
-    return None if isinstance(provider, Constant) else provider
+    return None if isinstance(provider, LargeConstant) else provider
 
 
 def layout_of(graph: BaseGraph, value: int) -> Any:

@@ -221,7 +221,7 @@ class Explorer:
         """An If gives a copy. If a side gives a view of an argument, a write to it must not be lost."""
         owners = [id(_core.memory_owner(side)) for side in sides if isinstance(side, Tensor)]
         viewed = [x for x in self._session.inputs if id(_core.memory_owner(x)) in owners]
-        return _core.suspect(merged, viewed[0]) if viewed else merged
+        return _core.possible_alias(merged, viewed[0]) if viewed else merged
 
 
 def _deciding_question(outcomes: Sequence[Outcome], checked: set[Place]) -> Question:

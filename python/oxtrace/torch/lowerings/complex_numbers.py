@@ -82,7 +82,7 @@ def lower(run: Run, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str,
             result = oxtrace.stack(
                 oxtrace.broadcast_tensors(*(oxtrace.as_tensor(x, dtype) for x in result)), -1
             )
-        return _core.suspect(result, values[0]) if op.is_view else result
+        return _core.possible_alias(result, values[0]) if op.is_view else result
 
     is_mixed = name in ("cat", "stack") and not all(x.dtype.is_complex for x in given)
     is_part_by_part = name in _PART_BY_PART and own and not is_mixed and keywords.get("dtype") is None

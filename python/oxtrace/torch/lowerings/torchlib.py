@@ -207,7 +207,7 @@ def _lowering(op: Any, function: Any, common: Any, dtypes: list[torch.dtype] | N
                 raise Declined(f"torchlib's {function.name} gives {result.value_type}")
             result = result if dtype is None else result.to(_core.as_dtype(dtype.to_real()))
             # oxtrace cannot pass a write on between such a view and its base, so that makes the other raise.
-            return _core.suspect(result, args[0]) if op.is_view else result.clone()
+            return _core.possible_alias(result, args[0]) if op.is_view else result.clone()
 
         return map_operands(results, finished)
 

@@ -13,7 +13,7 @@ import torch
 from oxtrace import _core
 from oxtrace._core import LARGEST_COPIED
 from oxtrace._data.arrays import as_array
-from oxtrace._data.borrowed import Snapshot, same_bytes
+from oxtrace._data.borrowed import ArraySnapshot, same_bytes
 from oxtrace._errors import TraceError
 from oxtrace.torch import _private
 from oxtrace.torch.proxies.path import users_line
@@ -48,7 +48,7 @@ class RealTensors:
         self._own_memory: dict[int, torch.Tensor] = {}  # what this run allocated
         self._views: dict[int, tuple[torch.Tensor, Call, int]] = {}
         self._written: dict[int, Traced] = {}  # twins, by their memory
-        self._exported: list[tuple[Traced, Snapshot, str]] = []
+        self._exported: list[tuple[Traced, ArraySnapshot, str]] = []
 
     def must_trace(self, tensor: torch.Tensor, is_written: bool) -> bool:
         if self._run.session.names.is_weight(tensor) or _private.is_batched(tensor):
@@ -111,7 +111,7 @@ class RealTensors:
 
     def note_export(self, tensor: Traced, array: Any) -> None:
         """Remembers the hash of an array made from the tensor: in torch, a write to it would change both."""
-        self._exported.append((tensor, Snapshot(array), users_line()))
+        self._exported.append((tensor, ArraySnapshot(array), users_line()))
 
     def note_write(self, twin: Traced) -> None:
         memory = _private.storage_id(twin.source)
