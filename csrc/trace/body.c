@@ -50,9 +50,10 @@ ox_id ox_body_close(ox_graph *g, const ox_id *outputs, size_t count) {
     ox_guard_inferred_sizes(g, outputs, count);
     if (OX_UNLIKELY(ox_body_at(g, g->body)->has_guards) && !g->error.status) {
         ox_id *tied = ox_arena_copy(&g->scratch, outputs, count * sizeof *outputs);
-        if (tied)
+        if (tied) {
             ox_tie_body(g, tied, count);
-        outputs = tied;
+            outputs = tied;
+        }
     }
     OX_BECAUSE(body_outputs_need_nodes); // so each comes from its own node in the body
     ox_table taken;
