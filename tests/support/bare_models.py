@@ -3,6 +3,7 @@
 Each keyword is an operand: an initializer if its name is a capital, else an input. The output is `y`.
 """
 
+import os
 import pickle
 import subprocess
 import sys
@@ -91,4 +92,6 @@ def crashes(nodes, **arguments):
     """Whether a signal ends the process that runs the model."""
     model, feeds = build(nodes, **arguments)
     message = pickle.dumps((model.SerializeToString(), feeds))
-    return subprocess.run([sys.executable, "-c", CHILD], input=message, capture_output=True).returncode < 0
+    environment = os.environ | {"LD_PRELOAD": ""}  # a sanitizer would turn the signal into an exit status
+    child = subprocess.run([sys.executable, "-c", CHILD], input=message, capture_output=True, env=environment)
+    return child.returncode < 0
