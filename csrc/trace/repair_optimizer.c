@@ -184,7 +184,16 @@ static ox_results unfused_batch_move(ox_graph *g, const ox_node_spec *spec) {
 
 // If the value, but for transposes, is a tensor times or over one number: that tensor. Else 0.
 static ox_id unscaled(ox_graph *g, ox_id value) {
-    for (int step = 0; step < FARTHEST && value; step++) {
+    for (int step = 0; step < FARTHEST && ox_value_at(g, value)->kind == OX_VALUE_NODE; step++) {
+        // A first look, since every MatMul comes here.
+        const ox_node *last = ox_node_at(g, ox_value_at(g, value)->origin);
+        ox_op op = last->schema->op;
+        if (op == OX_OP_Transpose) {
+            value = input_of(g, last, 0);
+            continue;
+        }
+        if (op != OX_OP_Mul && op != OX_OP_Div && !passed_on(g, last))
+            return 0;
         const ox_node *product = source(g, value, OX_OP_Mul);
         const ox_node *node = product ? product : source(g, value, OX_OP_Div);
         if (product && ox_type_size(g, ox_type_of(g, input_of(g, node, 0))) == 1)
