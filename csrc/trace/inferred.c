@@ -126,7 +126,8 @@ static bool may_round(ox_graph *g, const ox_node *node, int axis, ox_sym size) {
     return ox_sym_at_most(&g->syms, ox_sym_min(&g->syms, input->dims[axis], 1), size) != OX_YES;
 }
 
-static bool needs_guard(ox_graph *g, const ox_node *node, uint32_t output, int axis) {
+// `inner` is -1 until the node's inner doubts are known, which are the same for all its outputs.
+static bool needs_guard(ox_graph *g, const ox_node *node, uint32_t output, int axis, int *inner) {
     const ox_type *type = ox_type_of(g, node->first_output + output);
     ox_sym size = type->dims[axis];
     int used = (is_used(g, size) ? MAY_ROUND : 0) | (is_computed_with(g, size) ? MAY_REPLACE : 0);
@@ -138,7 +139,9 @@ static bool needs_guard(ox_graph *g, const ox_node *node, uint32_t output, int a
     if (own && (node->schema->op != OX_OP_Loop ||
                 (axis && is_stacked(node, output) && ox_sym_at_most(&g->syms, 1, type->dims[0]) != OX_YES)))
         return true;
-    return inner_doubts(g, node) & used;
+    if (*inner < 0)
+        *inner = inner_doubts(g, node);
+    return *inner & used;
 }
 
 static void guard_size(ox_graph *g, const ox_node *node, ox_id value, int axis) {
@@ -198,9 +201,10 @@ static void guard_node(ox_graph *g, ox_node node, bool checks_int32) {
         guard_int32_sizes(g, node.first_output);
     if (!own_doubts(&node) && !(node.schema->flags & OX_SCHEMA_RANDOM)) // as is every op that has a body
         return;
+    int inner = -1;
     for (uint32_t i = 0; i < node.output_count; i++)
         for (int axis = 0; axis < ox_type_of(g, node.first_output + i)->rank; axis++)
-            if (needs_guard(g, &node, i, axis))
+            if (needs_guard(g, &node, i, axis, &inner))
                 guard_size(g, &node, node.first_output + i, axis);
 }
 
