@@ -62,10 +62,6 @@ static inline ox_sym ox_sym_recall(ox_syms *syms, char sign, ox_sym (*operation)
     return result;
 }
 
-static inline bool ox_sym_is_expr(ox_sym sym) {
-    return !ox_sym_is_const(sym) && sym != OX_UNKNOWN;
-}
-
 static inline bool ox_sym_is(const ox_syms *syms, ox_sym sym, ox_sym_kind kind) {
     return ox_sym_is_expr(sym) && ox_sym_expr(syms, sym)->kind == kind;
 }

@@ -24,6 +24,10 @@ static inline bool ox_sym_is_const(ox_sym sym) {
     return (uint64_t)sym >> 32 != OX_SYM_TAG;
 }
 
+static inline bool ox_sym_is_expr(ox_sym sym) {
+    return !ox_sym_is_const(sym) && sym != OX_UNKNOWN;
+}
+
 // A number from outside. The few that look like a tagged index become OX_UNKNOWN.
 static inline ox_sym ox_sym_of(int64_t number) {
     return ox_sym_is_const(number) ? number : OX_UNKNOWN;

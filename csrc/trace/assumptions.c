@@ -6,12 +6,8 @@
 #include "trace/guard.h"
 #include "trace/interface.h"
 
-static bool is_expression(ox_sym size) {
-    return !ox_sym_is_const(size) && size != OX_UNKNOWN;
-}
-
 static bool is_named(const ox_graph *g, ox_sym size) {
-    return is_expression(size) && !ox_sym_info(&g->syms, size)->depth &&
+    return ox_sym_is_expr(size) && !ox_sym_info(&g->syms, size)->depth &&
            !ox_sym_info(&g->syms, size)->is_fresh;
 }
 
@@ -48,14 +44,14 @@ bool ox_sym_is_relied_on(const ox_graph *g, ox_sym size, uint8_t how) {
     const ox_expr_info *info = ox_sym_info(&g->syms, size);
     bool is_relied = info->relied & how;
     for (uint32_t i = 0; info->depth && i < expr->count; i++)
-        is_relied |= is_expression(expr->args[i]) && ox_sym_is_relied_on(g, expr->args[i], how);
+        is_relied |= ox_sym_is_expr(expr->args[i]) && ox_sym_is_relied_on(g, expr->args[i], how);
     return is_relied;
 }
 
 // Whether the size at this axis of an input is used, and is read from somewhere else.
 static bool is_repeated(const ox_graph *g, ox_id input, int axis) {
     ox_sym size = ox_type_of(g, input)->dims[axis];
-    const ox_expr_info *info = is_expression(size) ? ox_sym_info(&g->syms, size) : NULL;
+    const ox_expr_info *info = ox_sym_is_expr(size) ? ox_sym_info(&g->syms, size) : NULL;
     return info && (info->source != input || info->axis != axis) &&
            ox_sym_is_relied_on(g, size, OX_RELIES_ON_VALUE);
 }
@@ -164,7 +160,7 @@ void ox_guard_assumptions(ox_graph *g) {
 static bool claims_size(ox_graph *g, const ox_type *type, int axis) {
     ox_sym size = type->dims[axis];
     for (int i = 0; i < axis; i++)
-        if (is_expression(size) && type->dims[i] == size)
+        if (ox_sym_is_expr(size) && type->dims[i] == size)
             return true;
     return ox_sym_is_const(size) || (size != OX_UNKNOWN && ox_sym_is_in_view(g, size));
 }

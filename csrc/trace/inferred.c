@@ -9,13 +9,9 @@ enum {
     MAY_REPLACE = 2, // a Reshape may copy a dim for a 0, a Loop make no pass, or a custom op's rule be wrong
 };
 
-static bool is_expression(ox_sym size) {
-    return !ox_sym_is_const(size) && size != OX_UNKNOWN;
-}
-
 // A sum is taken apart in what is computed from it, so its quotients tell of it too.
 static bool is_used(const ox_graph *g, ox_sym size) {
-    const ox_expr_info *info = is_expression(size) ? ox_sym_info(&g->syms, size) : NULL;
+    const ox_expr_info *info = ox_sym_is_expr(size) ? ox_sym_info(&g->syms, size) : NULL;
     if (!info || !info->depth)
         return false;
     const ox_expr *expr = ox_sym_expr(&g->syms, size);
@@ -26,7 +22,7 @@ static bool is_used(const ox_graph *g, ox_sym size) {
 }
 
 static bool is_computed_with(const ox_graph *g, ox_sym size) {
-    return is_expression(size) && ox_sym_is_relied_on(g, size, OX_IS_COMPUTED_WITH);
+    return ox_sym_is_expr(size) && ox_sym_is_relied_on(g, size, OX_IS_COMPUTED_WITH);
 }
 
 // How many followed integers it has.
@@ -42,7 +38,7 @@ static ox_sym integer_at(const ox_graph *g, ox_id value, uint32_t i) {
 static void mark_sizes_in(ox_graph *g, ox_id value) {
     for (uint32_t i = 0; i < integer_count(g, value); i++) {
         ox_sym size = integer_at(g, value, i);
-        if (is_expression(size) && ox_sym_info(&g->syms, size)->relied & OX_RELIES_ON_VALUE)
+        if (ox_sym_is_expr(size) && ox_sym_info(&g->syms, size)->relied & OX_RELIES_ON_VALUE)
             ox_sym_rely(&g->syms, size, OX_IS_COMPUTED_WITH);
     }
 }
@@ -66,13 +62,13 @@ static bool may_copy(ox_graph *g, const ox_node *node, int axis) {
     const ox_type *result = ox_type_of(g, node->first_output);
     ox_id target = ox_node_inputs(g, node)[1];
     ox_sym size = result->dims[axis];
-    if ((allows_zero && allows_zero->integer) || axis >= data->rank || !is_expression(size) ||
+    if ((allows_zero && allows_zero->integer) || axis >= data->rank || !ox_sym_is_expr(size) ||
         size != integer_at(g, target, (uint32_t)axis) || ox_sym_mod(&g->syms, data->dims[axis], size) == 0)
         return false;
     bool may_stay_empty = false;
     for (int i = 0; i < result->rank; i++)
         may_stay_empty |=
-            i != axis && (integer_at(g, target, (uint32_t)i) == -1 || is_expression(result->dims[i]));
+            i != axis && (integer_at(g, target, (uint32_t)i) == -1 || ox_sym_is_expr(result->dims[i]));
     return may_stay_empty &&
            ox_sym_at_most(&g->syms, ox_sym_min(&g->syms, data->dims[axis], 1), size) != OX_YES;
 }
