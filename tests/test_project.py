@@ -1,6 +1,7 @@
 """Rules about the tree itself."""
 
 import ast
+import importlib
 import re
 import subprocess
 import sys
@@ -108,9 +109,19 @@ def test_generated_files_are_fresh():
 
 
 @pytest.mark.unsanitized
-def test_the_stubs_match_the_extension():
-    stubs = ["oxtrace._core", "oxtrace.op", "oxtrace._tensor._methods", "oxtrace._tensor.namespace"]
-    command = [sys.executable, "-m", "mypy.stubtest", "--mypy-config-file", "pyproject.toml", *stubs]
+def test_the_stubs_match_the_extension(tmp_path):
+    importlib.import_module("oxtrace.torch")  # stubtest imports every module
+    # These have no stub. stubtest compares their source with itself, and misreads caches and annotated types.
+    misread = [
+        r"torch\.training\.(kernel_table|kernels)\..*",
+        r"torch\.tracing\.(symbolic_pass\.Mark|journal\._FUNCTIONS).*",
+        r"torch\.proxies\.(objects\._slots|traced\.Discarded).*",
+        r"(_ops\.pure\.converted|_data\.strides\.dense)",
+        r"nn(\.functional)?\.__all__",
+    ]
+    (tmp_path / "misread").write_text("".join(rf"oxtrace\.{name}" + "\n" for name in misread))
+    options = ["--mypy-config-file", "pyproject.toml", "--allowlist", tmp_path / "misread"]
+    command = [sys.executable, "-m", "mypy.stubtest", *options, "oxtrace"]
     outcome = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stdout
 
