@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import keyword
 from typing import Any
 
 import numpy as np
-from signatures import OLDEST_OPSET, RUNTIME_OPS, Attribute, Signature
+from signatures import OLDEST_OPSET, RUNTIME_DOMAIN, Attribute, Signature, is_of_runtime
 
 HEADER = """\
 from collections.abc import Callable, Sequence
@@ -61,8 +62,11 @@ def _parameters(history: list[Signature]) -> list[str]:
     for position, formal in enumerate(newest.inputs):
         has_default |= formal.is_optional or position in aliased
         attributes.pop(formal.name, None)
-        plain = f"{formal.name}: _Input{' = None' if has_default else ''}"
+        plain = (
+            f"{formal.name}{'_' * keyword.iskeyword(formal.name)}: _Input{' = None' if has_default else ''}"
+        )
         parameters.append(f"*{formal.name}: _Input" if formal.is_variadic else plain)
+        parameters += ["/"] * keyword.iskeyword(formal.name)  # Python cannot spell it as a keyword
     if not (newest.inputs and newest.inputs[-1].is_variadic):
         parameters.append("*")
     for name, attribute in sorted(attributes.items()):
@@ -105,7 +109,7 @@ def stub(histories: list[list[Signature]]) -> str:
     """The standard ops as functions; those of each other domain in a class that exists only here."""
 
     def group(history: list[Signature]) -> str:
-        domain = "com.microsoft" if (history[0].domain, history[0].name) in RUNTIME_OPS else history[0].domain
+        domain = RUNTIME_DOMAIN if is_of_runtime(history[0]) else history[0].domain
         return "" if domain == "ai.onnx.ml" else domain
 
     names = sorted(history[0].name for history in histories if not group(history))

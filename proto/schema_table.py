@@ -5,13 +5,17 @@ from __future__ import annotations
 import re
 
 import onnx
+import rule_index
 from signatures import NO_END, Formal, Signature
 
-RANDOM_OPS = re.compile(r"Random.*|Bernoulli|Multinomial|Dropout|If|Loop|Scan|SequenceMap|FlexAttention")
+RANDOM_OPS = re.compile(
+    r"Random.*|Bernoulli|Multinomial|.*Dropout|If|Loop|Scan|SequenceMap|FlexAttention"
+    r"|.*Search|Sampling|EPContext|Snpe"
+)
 VECTOR_INPUTS = {"axes", "starts", "ends", "steps", "K", "split", "shape", "repeats"}
 # In the order of ox_type_set's fields. The group is the dtype that picks the bit.
 TYPE_FORMS = [
-    r"tensor\((\w+)\)",
+    r"(?:sparse_)?tensor\((\w+)\)",
     r"seq\(tensor\((\w+)\)\)",
     r"optional\(tensor\((\w+)\)\)",
     r"optional\(seq\(tensor\((\w+)\)\)\)",
@@ -57,6 +61,7 @@ def _variables(signature: Signature) -> list[str]:
 class Table:
     def __init__(self) -> None:
         self.type_sets, self.formals, self.attributes = Pool(), Pool(), Pool()
+        self.has_rule = {f"OX_OP_{op}" for ops in rule_index.rules().values() for op in ops}
         self.type_sets.add(["{" + ", ".join(["0xffffffff"] * len(TYPE_FORMS)) + "}"])
 
     def formal(self, signature: Signature, formal: Formal) -> str:
@@ -78,6 +83,7 @@ class Table:
             ]
         )
         flags = bool(RANDOM_OPS.fullmatch(s.name)) | s.is_removed << 1
+        flags |= (_enumerator(s) not in self.has_rule) << 3
         return (
             f'{{"{s.name}", "{s.domain}", formals + {inputs}, formals + {outputs}, attrs + {attributes}, '
             f"{_enumerator(s)}, {len(s.inputs)}, {len(s.outputs)}, {len(s.attributes)}, {s.min_inputs}, "

@@ -12,21 +12,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 OLDEST_OPSET = 7
 NO_END = 2**31 - 1
 
-# The onnxruntime operators that language models use. It has SimplifiedLayerNormalization in ai.onnx.
-RUNTIME_OPS = {
-    ("com.microsoft", "BiasGelu"),
-    ("com.microsoft", "BiasSplitGelu"),
-    ("com.microsoft", "FastGelu"),
-    ("com.microsoft", "Gelu"),
-    ("com.microsoft", "GroupQueryAttention"),
-    ("com.microsoft", "MatMulNBits"),
-    ("com.microsoft", "MultiHeadAttention"),
-    ("com.microsoft", "QuickGelu"),
-    ("com.microsoft", "RotaryEmbedding"),
-    ("com.microsoft", "SkipLayerNormalization"),
-    ("com.microsoft", "SkipSimplifiedLayerNormalization"),
-    ("", "SimplifiedLayerNormalization"),
-}
+RUNTIME_DOMAIN = "com.microsoft"
 
 # Attributes that became an input under another name.
 RENAMED_TO_INPUT = {("Pad", "value"): "constant_value", ("TopK", "k"): "K"}
@@ -69,6 +55,11 @@ class Signature:
         return next((i for i, formal in enumerate(self.inputs) if formal.name == name), None)
 
 
+def is_of_runtime(op: Any) -> bool:
+    """Whether a schema or signature is onnxruntime's own. It keeps one of those in the default domain."""
+    return op.domain == RUNTIME_DOMAIN or (op.domain, op.name) == ("", "SimplifiedLayerNormalization")
+
+
 def _formal(formal: Any) -> Formal:
     from_onnx = isinstance(formal, onnx.defs.OpSchema.FormalParameter)
     return Formal(
@@ -82,8 +73,8 @@ def _formal(formal: Any) -> Formal:
 
 
 def _attribute(attribute: Any) -> Attribute:
-    default = getattr(attribute, "default_value", None)
-    value = onnx.helper.get_attribute_value(default) if default and default.type else None
+    default = onnx.AttributeProto.FromString(attribute._default_value)
+    value = onnx.helper.get_attribute_value(default) if default.type else None
     return Attribute(attribute.name, int(attribute.type), attribute.required, value)
 
 
@@ -105,7 +96,7 @@ def _signature(schema: Any, until: int) -> Signature:
 def histories() -> list[list[Signature]]:
     """For each operator, by domain and name, its versions from the oldest that is supported."""
     schemas = onnx.defs.get_all_schemas_with_history()
-    schemas += [s for s in runtime.get_all_operator_schema() if (s.domain, s.name) in RUNTIME_OPS]
+    schemas += filter(is_of_runtime, runtime.get_all_operator_schema())
     schemas.sort(key=lambda s: (s.domain, s.name, s.since_version))
     result = []
     for (domain, _), group in itertools.groupby(schemas, lambda s: (s.domain, s.name)):

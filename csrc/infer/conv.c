@@ -40,12 +40,12 @@ static bool convolve(ox_rule *r, uint32_t weight, uint32_t bias, convolution *co
     return true;
 }
 
-OX_RULE(ox_rule_conv, Conv, ConvInteger, QLinearConv) {
+OX_RULE(ox_rule_conv, Conv, ConvInteger, QLinearConv, MsFusedConv) {
     convolution conv;
     if (r->op == OX_OP_QLinearConv)
         convolve(r, 3, 8, &conv);
     else
-        convolve(r, 1, r->op == OX_OP_Conv ? 2 : OX_NO_INPUT, &conv);
+        convolve(r, 1, r->op == OX_OP_ConvInteger ? OX_NO_INPUT : 2, &conv);
 }
 
 OX_RULE(ox_rule_deform_conv, DeformConv) {

@@ -34,22 +34,49 @@ static void track_gather(ox_rule *r, int axis) {
     ox_give_elements(r, 0, &elements);
 }
 
+static void gather(ox_rule *r, int rank, const ox_sym *dims, int axis) {
+    const ox_type *indices = ox_in(r, 1);
+    if (indices->rank == OX_NO_RANK)
+        return;
+    check_indices(r, dims[axis]);
+    ox_shape shape;
+    shape.rank = 0;
+    ox_shape_append(r, &shape, axis, dims);
+    ox_shape_append(r, &shape, indices->rank, indices->dims);
+    ox_shape_append(r, &shape, rank - axis - 1, dims + axis + 1);
+    ox_give_shape(r, 0, &shape);
+}
+
 OX_RULE(ox_rule_gather, Gather) {
     const ox_type *data = ox_in(r, 0);
-    const ox_type *indices = ox_in(r, 1);
     if (!ox_in_rank(r, 0, 1, OX_MAX_RANK))
         return;
     int axis = ox_axis(r, ox_int(r, "axis", 0), data->rank);
-    if (indices->rank == OX_NO_RANK)
+    gather(r, data->rank, data->dims, axis);
+    if (ox_in(r, 1)->rank != OX_NO_RANK)
+        track_gather(r, axis);
+}
+
+OX_RULE(ox_rule_ms_gather_block_quantized, MsGatherBlockQuantized) {
+    if (!ox_in_rank(r, 0, 2, OX_MAX_RANK))
         return;
-    check_indices(r, data->dims[axis]);
-    ox_shape shape;
-    shape.rank = 0;
-    ox_shape_append(r, &shape, axis, data->dims);
-    ox_shape_append(r, &shape, indices->rank, indices->dims);
-    ox_shape_append(r, &shape, data->rank - axis - 1, data->dims + axis + 1);
-    ox_give_shape(r, 0, &shape);
-    track_gather(r, axis);
+    ox_shape data;
+    ox_shape_of(&data, ox_in(r, 0));
+    int axis = ox_axis(r, ox_int(r, "gather_axis", 0), data.rank);
+    int blocked = ox_axis(r, ox_int(r, "quantize_axis", 1), data.rank);
+    int64_t bits = ox_int_from(r, "bits", 4, 2);
+    int64_t block = ox_int_from(r, "block_size", 128, 0);
+    if (bits > 8 || bits & (bits - 1) || block & (block - 1) || (block && block < 16))
+        ox_refuse_as(r, OX_E_VALUE, "'bits' must be 2, 4 or 8, and 'block_size' a power of 2 from 16");
+    ox_dtype dtype = ox_in(r, 0)->dtype;
+    ox_sym *last = &data.dims[data.rank - 1];
+    if (dtype == OX_UINT8) // which holds several elements
+        *last = ox_times(r, *last, 8 / bits);
+    else if (!dtype)
+        *last = OX_UNKNOWN;
+    ox_agree(r, ox_in_dims(r, 2, data.rank)[blocked], block ? ox_ceil_over(r, data.dims[blocked], block) : 1,
+             "the counts of scales and of blocks");
+    gather(r, data.rank, data.dims, axis);
 }
 
 static void check_element_indices(ox_rule *r) {

@@ -51,7 +51,7 @@ static bool apply_rule(ox_inference *call) {
         g,  &g->syms, call, call->attrs, schema->op, schema->since, call->input_count, call->output_count,
         {0}};
     ox_arena_mark mark = ox_arena_position(&g->scratch);
-    if (ox_check_signature(&rule))
+    if (ox_check_signature(&rule) && !(schema->flags & OX_SCHEMA_NO_RULE))
         ox_rules[rule.op](&rule);
     for (uint32_t i = 0; i < call->output_count && !ox_failed(&rule); i++)
         finish_output(&rule, i);

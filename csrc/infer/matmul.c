@@ -1,12 +1,12 @@
 // Matrix products.
 #include "infer/rule.h"
 
-static void multiply(ox_rule *r, uint32_t left, uint32_t right) {
-    const ox_type *a = ox_in(r, left);
-    const ox_type *b = ox_in(r, right);
+static bool have_ranks(ox_rule *r, uint32_t left, uint32_t right) {
     bool has_left_rank = ox_in_rank(r, left, 1, OX_MAX_RANK);
-    if (!ox_in_rank(r, right, 1, OX_MAX_RANK) || !has_left_rank)
-        return;
+    return ox_in_rank(r, right, 1, OX_MAX_RANK) && has_left_rank;
+}
+
+static void multiply(ox_rule *r, const ox_type *a, const ox_type *b) {
     ox_agree(r, ox_dim(a, -1), ox_dim(b, b->rank == 1 ? 0 : -2), "the inner sizes");
     ox_shape shape;
     shape.rank = 0;
@@ -20,10 +20,42 @@ static void multiply(ox_rule *r, uint32_t left, uint32_t right) {
 }
 
 OX_RULE(ox_rule_matmul, MatMul, MatMulInteger, QLinearMatMul) {
-    multiply(r, 0, r->op == OX_OP_QLinearMatMul ? 3 : 1);
+    uint32_t right = r->op == OX_OP_QLinearMatMul ? 3 : 1;
+    if (have_ranks(r, 0, right))
+        multiply(r, ox_in(r, 0), ox_in(r, right));
 }
 
-OX_RULE(ox_rule_gemm, Gemm) {
+OX_RULE(ox_rule_ms_matmul_to_float, MsDynamicQuantizeMatMul, MsMatMulIntegerToFloat) {
+    if (ox_in(r, 1)->rank > 1)
+        ox_expect(r, r->op == OX_OP_MsDynamicQuantizeMatMul ? 4 : 6, OX_DIMS(ox_dim(ox_in(r, 1), -1)));
+    ox_rule_matmul(r);
+}
+
+// An operand as it is multiplied. `moves_first` takes [rows, batch..., columns] to [batch..., rows, columns].
+static const ox_type *transposed(ox_rule *r, uint32_t input, bool moves_first, bool swaps_last) {
+    const ox_type *x = ox_in(r, input);
+    if (x->rank < 2 + moves_first) {
+        ox_in_rank(r, input, moves_first ? 3 : 1, OX_MAX_RANK);
+        return x;
+    }
+    ox_shape shape;
+    ox_shape_of(&shape, x);
+    int rows = moves_first ? 0 : x->rank - 2;
+    ox_shape_remove(&shape, rows);
+    ox_shape_insert(r, &shape, x->rank - 2 + swaps_last, x->dims[rows]);
+    return ox_type_tensor(r->g, x->dtype, shape.rank, shape.dims);
+}
+
+OX_RULE(ox_rule_ms_fused_matmul, MsFusedMatMul, MsFusedMatMulActivation, MsTransposeMatMul) {
+    if (!have_ranks(r, 0, 1))
+        return;
+    const ox_type *a = transposed(r, 0, ox_int(r, "transBatchA", 0), ox_int(r, "transA", 0));
+    const ox_type *b = transposed(r, 1, ox_int(r, "transBatchB", 0), ox_int(r, "transB", 0));
+    if (!ox_failed(r))
+        multiply(r, a, b);
+}
+
+OX_RULE(ox_rule_gemm, Gemm, MsFusedGemm) {
     const ox_sym *b = ox_in_dims(r, 1, 2);
     bool flips_b = ox_int(r, "transB", 0);
     ox_shape shape;

@@ -34,9 +34,9 @@ static int version_of(const ox_graph *callee, ox_id node) {
 
 static const ox_schema *import_schema(ox_inliner *in, const ox_schema *schema, int version) {
     ox_graph *g = in->g;
+    in->has_custom_op |= schema->flags & OX_SCHEMA_NO_RULE;
     if (!(schema->flags & OX_SCHEMA_OPEN))
         return schema;
-    in->has_custom_op = true;
     if (!schema->domain[0] && version < OX_OLDEST_OPSET)
         ox_fail(&g->error, OX_E_MODEL, "it has opset %d, and models can be called from opset %d on", version,
                 OX_OLDEST_OPSET);
@@ -112,7 +112,7 @@ static ox_results record(ox_inliner *in, const ox_frame *frame, const ox_node *n
     pin_used_contents(g, &spec, first_node);
     if (results.count > 1)
         leave_outputs_out(in, node, results);
-    if (spec.schema->flags & OX_SCHEMA_OPEN && results.count && in->callee->loaded &&
+    if (spec.schema->flags & OX_SCHEMA_NO_RULE && results.count && in->callee->loaded &&
         in->options.type_custom_op)
         in->options.type_custom_op(in->options.context, &spec, results);
     return results;

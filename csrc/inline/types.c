@@ -50,7 +50,7 @@ static bool lacks_a_size(const ox_graph *g, const ox_type *type) {
 }
 
 static bool follows_custom_op(const ox_inliner *in, const ox_node *node) {
-    bool follows = node->schema->flags & OX_SCHEMA_OPEN;
+    bool follows = node->schema->flags & OX_SCHEMA_NO_RULE;
     for (uint32_t i = 0; i < node->input_count; i++) {
         ox_id input = in->values[ox_node_inputs(in->callee, node)[i]];
         follows |= input && lacks_rank(ox_type_of(in->g, input));
@@ -60,7 +60,7 @@ static bool follows_custom_op(const ox_inliner *in, const ox_node *node) {
 
 // How far the declarations around a node can be believed, judging by those of its inputs.
 static ox_type_detail credible_detail(ox_inliner *in, const ox_node *node, const ox_type *output) {
-    bool is_custom = node->schema->flags & OX_SCHEMA_OPEN;
+    bool is_custom = node->schema->flags & OX_SCHEMA_NO_RULE;
     ox_type_detail detail = OX_WITH_ALL;
     for (uint32_t i = 0; i < node->input_count; i++) {
         ox_id input = ox_node_inputs(in->callee, node)[i];

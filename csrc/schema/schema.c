@@ -37,7 +37,7 @@ ox_schema *ox_schema_open(ox_graph *g, const char *domain, const char *name, int
                                .op = OX_OP_COUNT,
                                .input_count = 1,
                                .output_count = 1,
-                               .flags = OX_SCHEMA_OPEN | OX_SCHEMA_RANDOM,
+                               .flags = OX_SCHEMA_OPEN | OX_SCHEMA_NO_RULE | OX_SCHEMA_RANDOM,
                                .since = version,
                                .until = version};
     return *schema;

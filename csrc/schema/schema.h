@@ -37,6 +37,7 @@ enum {
     OX_SCHEMA_RANDOM = 1,  // two equal calls may differ
     OX_SCHEMA_REMOVED = 2, // the op does not exist in these opsets
     OX_SCHEMA_OPEN = 4,    // no signature is known: it takes any inputs and attributes
+    OX_SCHEMA_NO_RULE = 8, // its results' shapes are what someone declares; every open signature is so
 };
 
 struct ox_schema {

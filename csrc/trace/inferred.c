@@ -85,7 +85,7 @@ static int own_doubts(const ox_node *node) {
     case OX_OP_AveragePool:
     case OX_OP_LpPool: return MAY_ROUND;
     case OX_OP_Loop: return is_stacked(node, node->output_count - 1) ? MAY_REPLACE : 0;
-    default: return node->schema->flags & OX_SCHEMA_OPEN && !node->schema->function ? MAY_REPLACE : 0;
+    default: return node->schema->flags & OX_SCHEMA_NO_RULE && !node->schema->function ? MAY_REPLACE : 0;
     }
 }
 

@@ -493,38 +493,455 @@ class _ai_onnx_preview_training:
 @type_check_only
 class _com_microsoft:
     @staticmethod
-    def SimplifiedLayerNormalization(X: _Input, scale: _Input, *, axis: int | None = None, epsilon: float | None = None, stash_type: Any | None = None, _outputs: int | None = None) -> Any:
+    def SimplifiedLayerNormalization(X: _Input, scale: _Input, *, axis: int | None = -1, epsilon: float | None = 1e-05, stash_type: Any | None = 1, _outputs: int | None = None) -> Any:
         """SimplifiedLayerNormalization of ai.onnx, in versions 7. Outputs: Y, inv_std_var (optional)."""
+    @staticmethod
+    def Attention(input: _Input, weights: _Input, bias: _Input = None, mask_index: _Input = None, past: _Input = None, attention_bias: _Input = None, past_sequence_length: _Input = None, *, do_rotary: int | None = None, mask_filter_value: float | None = None, num_heads: int, past_present_share_buffer: int | None = None, qkv_hidden_sizes: Sequence[int] | None = None, rotary_embedding_dim: int | None = None, scale: float | None = None, unidirectional: int | None = 0, _outputs: int | None = None) -> Any:
+        """Attention of com.microsoft, in versions 1. Outputs: output, present (optional)."""
+    @staticmethod
+    def AttnLSTM(X: _Input, W: _Input, R: _Input, B: _Input = None, sequence_lens: _Input = None, initial_h: _Input = None, initial_c: _Input = None, P: _Input = None, QW: _Input = None, MW: _Input = None, V: _Input = None, M: _Input = None, memory_seq_lens: _Input = None, AW: _Input = None, *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None, clip: float | None = None, direction: str | None = 'forward', hidden_size: int | None = None, input_forget: int | None = 0, _outputs: int | None = None) -> Any:
+        """AttnLSTM of com.microsoft, in versions 1. Outputs: Y (optional), Y_h (optional), Y_c (optional)."""
+    @staticmethod
+    def BeamSearch(input_ids: _Input, max_length: _Input, min_length: _Input = None, num_beams: _Input = None, num_return_sequences: _Input = None, length_penalty: _Input = None, repetition_penalty: _Input = None, vocab_mask: _Input = None, prefix_vocab_mask: _Input = None, attention_mask: _Input = None, decoder_input_ids: _Input = None, logits_processor: _Input = None, *, decoder: Callable[..., Any], decoder_start_token_id: int | None = -1, early_stopping: int | None = 0, encoder: Callable[..., Any] | None = None, eos_token_id: int, init_decoder: Callable[..., Any] | None = None, model_type: int | None = 0, no_repeat_ngram_size: int | None = 0, pad_token_id: int, vocab_size: int | None = -1, _outputs: int | None = None) -> Any:
+        """BeamSearch of com.microsoft, in versions 1. Outputs: sequences, sequences_scores (optional), scores (optional)."""
+    @staticmethod
+    def BiasAdd(X: _Input, bias: _Input, skip: _Input, *, _outputs: int | None = None) -> Tensor:
+        """BiasAdd of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def BiasDropout(data: _Input, bias: _Input, residual: _Input = None, ratio: _Input = None, training_mode: _Input = None, *, seed: int | None = None, _outputs: int | None = None) -> Any:
+        """BiasDropout of com.microsoft, in versions 1. Outputs: output, mask (optional)."""
     @staticmethod
     def BiasGelu(A: _Input, B: _Input, *, _outputs: int | None = None) -> Tensor:
         """BiasGelu of com.microsoft, in versions 1. Outputs: C."""
     @staticmethod
+    def BiasSoftmax(data: _Input, bias: _Input, *, axis: int | None = 1, is_inner_broadcast: int, _outputs: int | None = None) -> Tensor:
+        """BiasSoftmax of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
     def BiasSplitGelu(X: _Input, bias: _Input, *, _outputs: int | None = None) -> Tensor:
         """BiasSplitGelu of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def BifurcationDetector(src_tokens: _Input, cur_tokens: _Input, prev_suffix_match_idx: _Input, pred_tokens: _Input = None, *, max_ngram_size: int | None = 3, min_ngram_size: int | None = 1, _outputs: int | None = None) -> tuple[Tensor, Tensor]:
+        """BifurcationDetector of com.microsoft, in versions 1. Outputs: tokens, suffix_match_idx."""
+    @staticmethod
+    def BitmaskBiasDropout(data: _Input, bias: _Input, residual: _Input = None, ratio: _Input = None, training_mode: _Input = None, *, seed: int | None = None, _outputs: int | None = None) -> Any:
+        """BitmaskBiasDropout of com.microsoft, in versions 1. Outputs: output, mask (optional)."""
+    @staticmethod
+    def BitmaskDropout(data: _Input, ratio: _Input = None, training_mode: _Input = None, *, seed: int | None = None, _outputs: int | None = None) -> Any:
+        """BitmaskDropout of com.microsoft, in versions 1. Outputs: output, mask (optional)."""
+    @staticmethod
+    def BranchwiseRMSNorm(X: _Input, scale: _Input = None, *, epsilon: float | None = 1e-05, num_branches: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """BranchwiseRMSNorm of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def CDist(A: _Input, B: _Input, *, metric: str | None = 'sqeuclidean', _outputs: int | None = None) -> Tensor:
+        """CDist of com.microsoft, in versions 1. Outputs: C."""
+    @staticmethod
+    def CausalConvWithState(input: _Input, weight: _Input, bias: _Input = None, past_state: _Input = None, *, activation: str | None = 'none', channels_last: int | None = 0, dilation: int | None = 1, input_channel_offset: int | None = 0, input_channels: int | None = 0, ndim: int | None = 1, state_channels_last: int | None = -1, state_length: int | None = 0, state_update_capacity: int | None = 0, state_window: int | None = 0, _outputs: int | None = None) -> Any:
+        """CausalConvWithState of com.microsoft, in versions 1. Outputs: output, present_state, state_update (optional)."""
+    @staticmethod
+    def ComplexMul(A: _Input, B: _Input, *, _outputs: int | None = None) -> Tensor:
+        """ComplexMul of com.microsoft, in versions 1. Outputs: C."""
+    @staticmethod
+    def ComplexMulConj(A: _Input, B: _Input, *, _outputs: int | None = None) -> Tensor:
+        """ComplexMulConj of com.microsoft, in versions 1. Outputs: C."""
+    @staticmethod
+    def ConvStateReplay(source_backing: _Input, capture_backing: _Input, destination_backing: _Input, metadata: _Input, *, _outputs: int | None = None) -> Tensor:
+        """ConvStateReplay of com.microsoft, in versions 1. Outputs: destination_out."""
+    @staticmethod
+    def ConvTransposeWithDynamicPads(X: _Input, W: _Input, Pads: _Input = None, B: _Input = None, *, auto_pad: str | None = 'NOTSET', dilations: Sequence[int] | None = None, group: int | None = 1, kernel_shape: Sequence[int] | None = None, output_padding: Sequence[int] | None = None, strides: Sequence[int] | None = None, _outputs: int | None = None) -> Tensor:
+        """ConvTransposeWithDynamicPads of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def CropAndResize(X: _Input, rois: _Input, batch_indices: _Input, crop_size: _Input, *, extrapolation_value: float | None = 0.0, mode: str | None = 'bilinear', _outputs: int | None = None) -> Tensor:
+        """CropAndResize of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def DecoderAttention(query: _Input, key: _Input, q_weight: _Input, kv_weight: _Input, bias: _Input, key_padding_mask: _Input = None, key_cache: _Input = None, value_cache: _Input = None, static_kv: _Input = None, use_past: _Input = None, has_layer_state: _Input = None, has_key_padding_mask: _Input = None, *, mask_filter_value: float | None = None, num_heads: int, _outputs: int | None = None) -> Any:
+        """DecoderAttention of com.microsoft, in versions 1. Outputs: output, new_key_cache (optional), new_value_cache (optional)."""
+    @staticmethod
+    def DecoderMaskedMultiHeadAttention(query: _Input, key: _Input = None, value: _Input = None, mask_index: _Input = None, attention_bias: _Input = None, past_key: _Input = None, past_value: _Input = None, past_sequence_length: _Input = None, beam_width: _Input = None, cache_indirection: _Input = None, bias: _Input = None, *, mask_filter_value: float | None = None, num_heads: int, output_qk: int | None = None, past_present_share_buffer: int | None = None, scale: float | None = None, _outputs: int | None = None) -> Any:
+        """DecoderMaskedMultiHeadAttention of com.microsoft, in versions 1. Outputs: output, present_key (optional), present_value (optional), qk (optional)."""
+    @staticmethod
+    def DecoderMaskedSelfAttention(input: _Input, weights: _Input, bias: _Input, mask_index: _Input = None, past: _Input = None, attention_bias: _Input = None, past_sequence_length: _Input = None, beam_width: _Input = None, cache_indirection: _Input = None, *, do_rotary: int | None = None, mask_filter_value: float | None = None, num_heads: int, past_present_share_buffer: int | None = None, scale: float | None = None, _outputs: int | None = None) -> tuple[Tensor, Tensor]:
+        """DecoderMaskedSelfAttention of com.microsoft, in versions 1. Outputs: output, present."""
+    @staticmethod
+    def DequantizeBFP(x: _Input, shape: _Input, strides: _Input, *, bfp_type: int, block_dim: int | None = -1, dtype: Any | None = 1, _outputs: int | None = None) -> Tensor:
+        """DequantizeBFP of com.microsoft, in versions 1. Outputs: y."""
+    @staticmethod
+    def DequantizeLinear(x: _Input, x_scale: _Input, x_zero_point: _Input = None, *, axis: int | None = None, _outputs: int | None = None) -> Tensor:
+        """DequantizeLinear of com.microsoft, in versions 1. Outputs: y."""
+    @staticmethod
+    def DequantizeWithOrder(input: _Input, scale_input: _Input, *, order_input: int, order_output: int, to: Any, _outputs: int | None = None) -> Tensor:
+        """DequantizeWithOrder of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def DynamicQuantizeLSTM(X: _Input, W: _Input, R: _Input, B: _Input = None, sequence_lens: _Input = None, initial_h: _Input = None, initial_c: _Input = None, P: _Input = None, W_scale: _Input = None, W_zero_point: _Input = None, R_scale: _Input = None, R_zero_point: _Input = None, *, activation_alpha: Sequence[float] | None = None, activation_beta: Sequence[float] | None = None, activations: Sequence[str] | None = None, clip: float | None = None, direction: str | None = 'forward', hidden_size: int | None = None, input_forget: int | None = 0, _outputs: int | None = None) -> Any:
+        """DynamicQuantizeLSTM of com.microsoft, in versions 1. Outputs: Y (optional), Y_h (optional), Y_c (optional)."""
+    @staticmethod
+    def DynamicQuantizeMatMul(A: _Input, B: _Input, b_scale: _Input, b_zero_point: _Input = None, bias: _Input = None, *, _outputs: int | None = None) -> Tensor:
+        """DynamicQuantizeMatMul of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def DynamicSparseAttention(query: _Input, key: _Input = None, value: _Input = None, past_key: _Input = None, past_value: _Input = None, auxiliary_key: _Input = None, auxiliary_value: _Input = None, selected_indices: _Input = None, selected_counts: _Input = None, seqlens_k: _Input = None, total_sequence_length: _Input = None, cos_cache: _Input = None, sin_cache: _Input = None, position_ids: _Input = None, q_norm_weight: _Input = None, k_norm_weight: _Input = None, head_sink: _Input = None, committed_length: _Input = None, key_scale: _Input = None, value_scale: _Input = None, *, attention_mode: str | None = 'selected_only', auxiliary_kv_shared: int | None = 0, do_rotary: int | None = 0, is_causal: int | None = 1, kv_num_heads: int, local_window_size: int | None = -1, num_heads: int, output_bf16: int | None = 0, qk_norm_epsilon: float | None = 1e-06, rotary_interleaved: int | None = 0, rotary_offset: int | None = 0, scale: float | None = None, selected_kv_source: str | None = 'main', smooth_softmax: int | None = 0, _outputs: int | None = None) -> Any:
+        """DynamicSparseAttention of com.microsoft, in versions 1. Outputs: output, present_key (optional), present_value (optional), validation_status (optional)."""
+    @staticmethod
+    def DynamicTimeWarping(input: _Input, *, _outputs: int | None = None) -> Tensor:
+        """DynamicTimeWarping of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def EPContext(*inputs: _Input, embed_mode: int | None = 1, ep_cache_context: str | None = None, ep_sdk_version: str | None = None, hardware_architecture: str | None = None, main_context: int | None = 1, max_size: int | None = 0, notes: str | None = None, onnx_model_filename: str | None = None, partition_name: str | None = None, source: str | None = None, _outputs: int | None = None) -> Any:
+        """EPContext of com.microsoft, in versions 1. Outputs: *outputs."""
+    @staticmethod
+    def EmbedLayerNormalization(input_ids: _Input, segment_ids: _Input = None, word_embedding: _Input = None, position_embedding: _Input = None, segment_embedding: _Input = None, gamma: _Input = None, beta: _Input = None, mask: _Input = None, position_ids: _Input = None, *, epsilon: float | None = 1e-12, mask_index_type: int | None = None, _outputs: int | None = None) -> Any:
+        """EmbedLayerNormalization of com.microsoft, in versions 1. Outputs: output, mask_index (optional), embedding_sum (optional)."""
+    @staticmethod
+    def EngramGate(key: _Input, query: _Input, value: _Input, key_norm_scale: _Input, query_norm_scale: _Input, conv_norm_scale: _Input = None, *, epsilon: float | None = 1e-05, _outputs: int | None = None) -> Any:
+        """EngramGate of com.microsoft, in versions 1. Outputs: output, gated_value_normed (optional)."""
+    @staticmethod
+    def ExpandDims(X: _Input, axis: _Input, *, _outputs: int | None = None) -> Tensor:
+        """ExpandDims of com.microsoft, in versions 1. Outputs: Y."""
     @staticmethod
     def FastGelu(X: _Input, bias: _Input = None, *, _outputs: int | None = None) -> Tensor:
         """FastGelu of com.microsoft, in versions 1. Outputs: Y."""
     @staticmethod
+    def FusedConv(X: _Input, W: _Input, B: _Input = None, Z: _Input = None, *, activation: str | None = None, activation_params: Sequence[float] | None = None, auto_pad: str | None = 'NOTSET', dilations: Sequence[int] | None = None, group: int | None = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, _outputs: int | None = None) -> Tensor:
+        """FusedConv of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def FusedGemm(A: _Input, B: _Input, C: _Input = None, *, activation: str | None = None, activation_alpha: float | None = None, activation_beta: float | None = None, activation_gamma: float | None = None, alpha: float | None = 1.0, beta: float | None = 1.0, transA: int | None = 0, transB: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """FusedGemm of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def FusedMatMul(A: _Input, B: _Input, *, alpha: float | None = 1.0, transA: int | None = 0, transB: int | None = 0, transBatchA: int | None = 0, transBatchB: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """FusedMatMul of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def FusedMatMulActivation(A: _Input, B: _Input, *, activation: str, activation_alpha: float | None = None, activation_axis: int | None = None, activation_beta: float | None = None, activation_gamma: float | None = None, alpha: float | None = 1.0, transA: int | None = 0, transB: int | None = 0, transBatchA: int | None = 0, transBatchB: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """FusedMatMulActivation of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def GatedAdd(X: _Input, Y: _Input, gate: _Input, gate_weight: _Input = None, *, _outputs: int | None = None) -> Tensor:
+        """GatedAdd of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def GatedDeltaNet(query: _Input, key: _Input = None, value: _Input = None, cu_seqlens: _Input = None, decay: _Input = None, beta: _Input = None, initial_state: _Input = None, a_log: _Input = None, dt_bias: _Input = None, capture_count: _Input = None, state_update_active: _Input = None, *, beta_activation: str | None = 'none', chunk_size: int | None = 64, gate_activation: str | None = 'none', gate_lower_bound: float | None = -5.0, qk_l2_norm: int | None = 0, scale: float | None = 0.0, state_update_capacity: int | None = 0, update_rule: str | None = 'gated_delta', _outputs: int | None = None) -> Any:
+        """GatedDeltaNet of com.microsoft, in versions 1. Outputs: output, final_state (optional), state_update (optional)."""
+    @staticmethod
+    def GatedDeltaNetStateReplay(source_backing: _Input, capsule_backing: _Input, destination_backing: _Input, metadata: _Input, *, _outputs: int | None = None) -> Tensor:
+        """GatedDeltaNetStateReplay of com.microsoft, in versions 1. Outputs: destination_out."""
+    @staticmethod
+    def GatedRMSNorm(X: _Input, scale: _Input, gate: _Input, *, activation: str | None = 'silu', epsilon: float | None = 1e-05, _outputs: int | None = None) -> Tensor:
+        """GatedRMSNorm of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def GatedRelativePositionBias(query_layer: _Input, query_bias: _Input, rel_pos: _Input, weight: _Input, bias: _Input, eco_a: _Input, token_offset: _Input = None, *, num_heads: int, _outputs: int | None = None) -> Tensor:
+        """GatedRelativePositionBias of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def GatherBlockQuantized(data: _Input, indices: _Input, scales: _Input, zero_points: _Input = None, *, bits: int | None = 4, block_size: int | None = 128, gather_axis: int | None = 0, quantize_axis: int | None = 1, _outputs: int | None = None) -> Tensor:
+        """GatherBlockQuantized of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def GatherND(data: _Input, indices: _Input, *, _outputs: int | None = None) -> Tensor:
+        """GatherND of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def GatherPacked(data: _Input, indices: _Input, *, K: int, output_dtype: Any | None = 16, packed_type: int, _outputs: int | None = None) -> Tensor:
+        """GatherPacked of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
     def Gelu(X: _Input, *, _outputs: int | None = None) -> Tensor:
         """Gelu of com.microsoft, in versions 1. Outputs: Y."""
     @staticmethod
-    def GroupQueryAttention(query: _Input, key: _Input = None, value: _Input = None, past_key: _Input = None, past_value: _Input = None, seqlens_k: _Input = None, total_sequence_length: _Input = None, cos_cache: _Input = None, sin_cache: _Input = None, position_ids: _Input = None, attention_bias: _Input = None, head_sink: _Input = None, k_scale: _Input = None, v_scale: _Input = None, q_norm_weight: _Input = None, k_norm_weight: _Input = None, query_seqlens: _Input = None, *, causal: int | None = None, do_rotary: int | None = None, k_norm_epsilon: float | None = None, k_quant_type: str | None = None, kv_cache_bit_width: int | None = None, kv_num_heads: int, local_window_size: int | None = None, num_heads: int, q_norm_epsilon: float | None = None, qk_norm_epsilon: float | None = None, qk_output: int | None = None, rotary_interleaved: int | None = None, scale: float | None = None, sliding_window_cache: int | None = None, smooth_softmax: int | None = None, softcap: float | None = None, v_quant_type: str | None = None, _outputs: int | None = None) -> Any:
+    def GemmFastGelu(X: _Input, W: _Input, bias: _Input = None, *, _outputs: int | None = None) -> Tensor:
+        """GemmFastGelu of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def GemmFloat8(A: _Input, B: _Input, C: _Input = None, scaleA: _Input = None, scaleB: _Input = None, scaleY: _Input = None, *, activation: str | None = None, alpha: float | None = 1.0, beta: float | None = 0.0, dtype: Any | None = 1, transA: int | None = 0, transB: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """GemmFloat8 of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def GemmaRotaryEmbedding(emb: _Input, q: _Input, q_rot: _Input, k: _Input, k_rot: _Input, *, _outputs: int | None = None) -> tuple[Tensor, Tensor]:
+        """GemmaRotaryEmbedding of com.microsoft, in versions 1. Outputs: output1, output2."""
+    @staticmethod
+    def GreedySearch(input_ids: _Input, max_length: _Input, min_length: _Input = None, repetition_penalty: _Input = None, vocab_mask: _Input = None, prefix_vocab_mask: _Input = None, attention_mask: _Input = None, *, decoder: Callable[..., Any], decoder_start_token_id: int | None = -1, encoder: Callable[..., Any] | None = None, eos_token_id: int, init_decoder: Callable[..., Any] | None = None, model_type: int | None = 0, no_repeat_ngram_size: int | None = 0, pad_token_id: int, vocab_size: int | None = -1, _outputs: int | None = None) -> Tensor:
+        """GreedySearch of com.microsoft, in versions 1. Outputs: sequences."""
+    @staticmethod
+    def GridSample(X: _Input, Grid: _Input, *, align_corners: int | None = 0, mode: str | None = 'bilinear', padding_mode: str | None = 'zeros', _outputs: int | None = None) -> Tensor:
+        """GridSample of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def GroupNorm(X: _Input, gamma: _Input, beta: _Input, *, activation: int, channels_last: int | None = 1, epsilon: float | None = 1e-05, groups: int, _outputs: int | None = None) -> Tensor:
+        """GroupNorm of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def GroupQueryAttention(query: _Input, key: _Input = None, value: _Input = None, past_key: _Input = None, past_value: _Input = None, seqlens_k: _Input = None, total_sequence_length: _Input = None, cos_cache: _Input = None, sin_cache: _Input = None, position_ids: _Input = None, attention_bias: _Input = None, head_sink: _Input = None, k_scale: _Input = None, v_scale: _Input = None, q_norm_weight: _Input = None, k_norm_weight: _Input = None, query_seqlens: _Input = None, *, causal: int | None = 1, do_rotary: int | None = None, k_norm_epsilon: float | None = None, k_quant_type: str | None = 'NONE', kv_cache_bit_width: int | None = None, kv_num_heads: int, local_window_size: int | None = -1, num_heads: int, q_norm_epsilon: float | None = None, qk_norm_epsilon: float | None = 1e-06, qk_output: int | None = 0, rotary_interleaved: int | None = None, scale: float | None = None, sliding_window_cache: int | None = 0, smooth_softmax: int | None = -1, softcap: float | None = None, v_quant_type: str | None = 'NONE', _outputs: int | None = None) -> Any:
         """GroupQueryAttention of com.microsoft, in versions 1. Outputs: output, present_key (optional), present_value (optional), output_qk (optional)."""
     @staticmethod
-    def MatMulNBits(A: _Input, B: _Input, scales: _Input, zero_points: _Input = None, g_idx: _Input = None, bias: _Input = None, *, K: int, N: int, accuracy_level: int | None = None, bits: int | None = None, block_size: int, weight_prepacked: int | None = None, _outputs: int | None = None) -> Tensor:
+    def HyperConnectionLowRankMix(streams: _Input, norm_scale: _Input, down_weight: _Input, up_weight: _Input, inject_weight: _Input, prev_block_output: _Input = None, prev_post_gate: _Input = None, *, epsilon: float | None = 1e-05, gate_div: float | None = 1.0, gate_mul: float | None = 1.0, num_branches: int, reduction_scale: float | None = 1.0, silu_alpha: float | None = 1.0, _outputs: int | None = None) -> Any:
+        """HyperConnectionLowRankMix of com.microsoft, in versions 1. Outputs: pre_output, post_gate, streams_out (optional)."""
+    @staticmethod
+    def HyperConnectionPostMix(streams: _Input, block_output: _Input, post_mix: _Input, stream_mix: _Input = None, *, num_branches: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """HyperConnectionPostMix of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def HyperConnectionPreMix(streams: _Input, pre_mix: _Input, *, num_branches: int | None = 0, reduction_scale: float | None = 1.0, _outputs: int | None = None) -> Tensor:
+        """HyperConnectionPreMix of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def Inverse(X: _Input, *, _outputs: int | None = None) -> Tensor:
+        """Inverse of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def Irfft(X: _Input, *, normalized: int | None = 0, onesided: int | None = 1, signal_ndim: int, _outputs: int | None = None) -> Tensor:
+        """Irfft of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def IsAllFinite(*input: _Input, isinf_only: int | None = 0, isnan_only: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """IsAllFinite of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def LinearAttention(query: _Input, key: _Input, value: _Input, past_state: _Input = None, decay: _Input = None, beta: _Input = None, *, chunk_size: int | None = 64, kv_num_heads: int, q_num_heads: int, scale: float | None = 0.0, state_window: int | None = 0, update_rule: str | None = 'gated_delta', _outputs: int | None = None) -> tuple[Tensor, Tensor]:
+        """LinearAttention of com.microsoft, in versions 1. Outputs: output, present_state."""
+    @staticmethod
+    def LinearAttentionGate(a: _Input, dt_bias: _Input, decay_scale: _Input, b: _Input = None, *, _outputs: int | None = None) -> Any:
+        """LinearAttentionGate of com.microsoft, in versions 1. Outputs: decay, beta (optional)."""
+    @staticmethod
+    def LongformerAttention(input: _Input, weight: _Input, bias: _Input, mask: _Input, global_weight: _Input, global_bias: _Input, global_: _Input, /, *, num_heads: int, window: int, _outputs: int | None = None) -> Tensor:
+        """LongformerAttention of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def MRotaryEmbedding(input: _Input, position_ids: _Input, cos_cache: _Input, sin_cache: _Input, *, interleaved: int | None = None, is_packed_batching: int | None = None, mrope_layout: int | None = None, mrope_section: Sequence[int], num_heads: int | None = None, rotary_embedding_dim: int | None = None, scale: float | None = None, _outputs: int | None = None) -> Tensor:
+        """MRotaryEmbedding of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def Mamba2Verify(projection: _Input, conv_state: _Input, ssm_state: _Input, conv_weight: _Input, conv_bias: _Input, dt_bias: _Input, A_negative: _Input, D: _Input, norm_weight: _Input, state_row: _Input, *, d_state: int | None = 128, epsilon: float | None = 1e-05, head_dim: int | None = 64, heads: int, n_groups: int, time_step_min: float | None = 0.001, _outputs: int | None = None) -> Any:
+        """Mamba2Verify of com.microsoft, in versions 1. Outputs: Y, conv_snapshots, ssm_snapshots, xbc (optional), readout (optional)."""
+    @staticmethod
+    def MatMulBlockQuantizedFp4Weight(A: _Input, B: _Input, weight_scale: _Input, weight_scale_2: _Input, input_scale: _Input = None, bias: _Input = None, *, block_size: int | None = 16, _outputs: int | None = None) -> Tensor:
+        """MatMulBlockQuantizedFp4Weight of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def MatMulBlockQuantizedFp8Weight(A: _Input, B: _Input, b_scale: _Input, a_scale: _Input = None, bias: _Input = None, *, block_size: int | None = 128, _outputs: int | None = None) -> Tensor:
+        """MatMulBlockQuantizedFp8Weight of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def MatMulBnb4(A: _Input, B: _Input, absmax: _Input, *, K: int, N: int, block_size: int, quant_type: int, training_mode: int | None = 0, transB: int | None = 1, _outputs: int | None = None) -> Tensor:
+        """MatMulBnb4 of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def MatMulFpQ4(A: _Input, B: _Input, B_shape: _Input, *, blk_quant_type: int | None = 1, _outputs: int | None = None) -> Tensor:
+        """MatMulFpQ4 of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def MatMulInteger16(A: _Input, B: _Input, *, _outputs: int | None = None) -> Tensor:
+        """MatMulInteger16 of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def MatMulIntegerToFloat(A: _Input, B: _Input, a_scale: _Input, b_scale: _Input, a_zero_point: _Input = None, b_zero_point: _Input = None, bias: _Input = None, *, _outputs: int | None = None) -> Tensor:
+        """MatMulIntegerToFloat of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def MatMulNBits(A: _Input, B: _Input, scales: _Input, zero_points: _Input = None, g_idx: _Input = None, bias: _Input = None, *, K: int, N: int, accuracy_level: int | None = 0, bits: int | None = 4, block_size: int, weight_prepacked: int | None = 0, _outputs: int | None = None) -> Tensor:
         """MatMulNBits of com.microsoft, in versions 1. Outputs: Y."""
     @staticmethod
-    def MultiHeadAttention(query: _Input, key: _Input = None, value: _Input = None, bias: _Input = None, key_padding_mask: _Input = None, attention_bias: _Input = None, past_key: _Input = None, past_value: _Input = None, past_sequence_length: _Input = None, cache_indirection: _Input = None, *, mask_filter_value: float | None = None, num_heads: int, scale: float | None = None, unidirectional: int | None = None, _outputs: int | None = None) -> Any:
+    def MatMulNBitsMlp(A: _Input, skip: _Input = None, norm_scale: _Input = None, gate_B: _Input = None, gate_scales: _Input = None, gate_bias: _Input = None, up_B: _Input = None, up_scales: _Input = None, up_bias: _Input = None, *, K: int, N: int, accuracy_level: int | None = 0, activation: str, bits: int | None = 4, block_size: int, epsilon: float | None = 1e-05, _outputs: int | None = None) -> Any:
+        """MatMulNBitsMlp of com.microsoft, in versions 1. Outputs: Y, input_skip_bias_sum (optional)."""
+    @staticmethod
+    def MatMulNBitsQLoRA(X: _Input, W: _Input, scales: _Input, lora_A: _Input, lora_A_scales: _Input, lora_B: _Input, lora_B_scales: _Input, *, K: int, N: int, accuracy_level: int | None = 0, bits: int | None = 4, block_size: int | None = 32, lora_bits: int | None = 8, lora_block_size: int | None = 32, _outputs: int | None = None) -> Tensor:
+        """MatMulNBitsQLoRA of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def MatMulNBitsQkv(A: _Input, skip: _Input = None, norm_scale: _Input = None, q_B: _Input = None, q_scales: _Input = None, q_bias: _Input = None, k_B: _Input = None, k_scales: _Input = None, k_bias: _Input = None, v_B: _Input = None, v_scales: _Input = None, v_bias: _Input = None, *, K: int, Nkv: int, Nq: int, accuracy_level: int | None = 0, bits: int | None = 4, block_size: int, epsilon: float | None = 1e-06, _outputs: int | None = None) -> Any:
+        """MatMulNBitsQkv of com.microsoft, in versions 1. Outputs: Q, K, V, input_skip_bias_sum (optional)."""
+    @staticmethod
+    def MatMulPacked(A: _Input, B: _Input, global_scale: _Input = None, *, K: int, N: int, activation_type: str | None = 'none', packed_type: int, _outputs: int | None = None) -> Tensor:
+        """MatMulPacked of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def MaxpoolWithMask(X: _Input, M: _Input, *, auto_pad: str | None = 'NOTSET', kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, storage_order: int | None = 0, strides: Sequence[int] | None = None, _outputs: int | None = None) -> Tensor:
+        """MaxpoolWithMask of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def MoE(input: _Input, router_probs: _Input, fc1_experts_weights: _Input, fc1_experts_bias: _Input = None, fc2_experts_weights: _Input = None, fc2_experts_bias: _Input = None, fc3_experts_weights: _Input = None, fc3_experts_bias: _Input = None, *, activation_alpha: float | None = 1.0, activation_beta: float | None = 0.0, activation_type: str | None = 'relu', k: int | None = 1, normalize_routing_weights: int | None = 0, swiglu_fusion: int | None = 0, swiglu_limit: float | None = None, swiglu_limit_after_activation: int | None = 0, use_sparse_mixer: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """MoE of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def MoEGroupRouter(logits: _Input, expert_bias: _Input, projection_weight: _Input = None, *, group_topk: int | None = 2, n_group: int | None = 1, router_sentinel: float | None = -10000.0, top_k: int, topk_group: int | None = 1, _outputs: int | None = None) -> Any:
+        """MoEGroupRouter of com.microsoft, in versions 1. Outputs: router_probs (optional), selection_scores (optional), router_weights (optional)."""
+    @staticmethod
+    def MoEPacked(input: _Input, router_probs: _Input, gate_experts_weights: _Input, up_experts_weights: _Input = None, down_experts_weights: _Input = None, router_weights: _Input = None, *, activation_type: str | None = 'swiglu', down_type: int, gate_type: int, k: int | None = 1, normalize_routing_weights: int | None = 1, routed_scaling_factor: float | None = 1.0, routing_epsilon: float | None = 0.0, up_type: int | None = -1, _outputs: int | None = None) -> Tensor:
+        """MoEPacked of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def MulInteger(A: _Input, A_zero_point: _Input = None, B: _Input = None, B_zero_point: _Input = None, *, _outputs: int | None = None) -> Tensor:
+        """MulInteger of com.microsoft, in versions 1. Outputs: C."""
+    @staticmethod
+    def MultiHeadAttention(query: _Input, key: _Input = None, value: _Input = None, bias: _Input = None, key_padding_mask: _Input = None, attention_bias: _Input = None, past_key: _Input = None, past_value: _Input = None, past_sequence_length: _Input = None, cache_indirection: _Input = None, *, mask_filter_value: float | None = None, num_heads: int, scale: float | None = None, unidirectional: int | None = 0, _outputs: int | None = None) -> Any:
         """MultiHeadAttention of com.microsoft, in versions 1. Outputs: output, present_key (optional), present_value (optional), qk (optional)."""
     @staticmethod
-    def QuickGelu(X: _Input, *, alpha: float | None = None, _outputs: int | None = None) -> Tensor:
+    def MurmurHash3(X: _Input, *, positive: int | None = 1, seed: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """MurmurHash3 of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def NGramHashMapping(input_ids: _Input, multipliers: _Input, vocab_sizes: _Input, past_ids: _Input = None, head_offsets: _Input = None, eos_token_id: _Input = None, segment_ids: _Input = None, *, max_ngram_size: int, n_head_per_ngram: int, pad_id: int, reset_on_eos: int | None = 0, _outputs: int | None = None) -> Any:
+        """NGramHashMapping of com.microsoft, in versions 1. Outputs: hash_ids, present_ids (optional)."""
+    @staticmethod
+    def NGramRepeatBlock(input_ids: _Input, scores: _Input, *, ngram_size: int, _outputs: int | None = None) -> Tensor:
+        """NGramRepeatBlock of com.microsoft, in versions 1. Outputs: scores_out."""
+    @staticmethod
+    def NhwcConv(X: _Input, W: _Input, B: _Input = None, *, auto_pad: str | None = 'NOTSET', dilations: Sequence[int] | None = None, group: int | None = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, _outputs: int | None = None) -> Tensor:
+        """NhwcConv of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def NhwcFusedConv(X: _Input, W: _Input, B: _Input = None, Z: _Input = None, *, activation: str | None = None, activation_params: Sequence[float] | None = None, auto_pad: str | None = 'NOTSET', dilations: Sequence[int] | None = None, group: int | None = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, _outputs: int | None = None) -> Tensor:
+        """NhwcFusedConv of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def NhwcMaxPool(x: _Input, *, auto_pad: str | None = 'NOTSET', ceil_mode: int | None = 0, dilations: Sequence[int] | None = None, kernel_shape: Sequence[int], pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, _outputs: int | None = None) -> Tensor:
+        """NhwcMaxPool of com.microsoft, in versions 1. Outputs: y."""
+    @staticmethod
+    def PackedAttention(input: _Input, weights: _Input, bias: _Input, token_offset: _Input, cumulative_sequence_length: _Input, attention_bias: _Input = None, *, num_heads: int, qkv_hidden_sizes: Sequence[int] | None = None, scale: float | None = None, _outputs: int | None = None) -> Tensor:
+        """PackedAttention of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def PackedMultiHeadAttention(query: _Input, key: _Input = None, value: _Input = None, bias: _Input = None, token_offset: _Input = None, cumulative_sequence_length: _Input = None, attention_bias: _Input = None, *, mask_filter_value: float | None = None, num_heads: int, scale: float | None = None, _outputs: int | None = None) -> Tensor:
+        """PackedMultiHeadAttention of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def PackedSparseAttentionIndexer(query: _Input, key: _Input = None, query_norm_weight: _Input = None, key_norm_weight: _Input = None, cos_cache: _Input = None, sin_cache: _Input = None, cumulative_sequence_lengths: _Input = None, past_sequence_lengths: _Input = None, gate: _Input = None, position_bias: _Input = None, head_weights: _Input = None, position_ids: _Input = None, past_key_state: _Input = None, past_kv_buffer: _Input = None, past_gate_buffer: _Input = None, past_state_lengths: _Input = None, state_update_capture_count: _Input = None, state_update_active: _Input = None, indexshare_mode: _Input = None, merged_indices: _Input = None, merged_counts: _Input = None, merged_status: _Input = None, *, compress_ratio: int, epsilon: float | None = 1e-06, head_weight_scale: float | None = None, index_topk: int | None = None, indexshare_state_policy: str | None = 'default', max_output_entries: int | None = 0, policy_mode: str, scale: float | None = None, state_capacity: int, state_update_capacity: int | None = 0, token_budget: int | None = None, _outputs: int | None = None) -> Any:
+        """PackedSparseAttentionIndexer of com.microsoft, in versions 1. Outputs: selected_indices, selected_counts, present_key_state, present_kv_buffer, present_gate_buffer (optional), present_state_lengths, state_update (optional), indexshare_status (optional), state_status (optional)."""
+    @staticmethod
+    def PackedSparseAttentionIndexerMerge(base_indices: _Input, base_counts: _Input, base_row_indices: _Input, range_starts: _Input = None, range_ends: _Input = None, additional_indices: _Input = None, additional_counts: _Input = None, *, max_output_entries: int, policy_mode: str, _outputs: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """PackedSparseAttentionIndexerMerge of com.microsoft, in versions 1. Outputs: selected_indices, selected_counts, status."""
+    @staticmethod
+    def Pad(data: _Input, pads: _Input, value: _Input = None, *, mode: str | None = 'constant', _outputs: int | None = None) -> Tensor:
+        """Pad of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def PagedAttention(query: _Input, key: _Input = None, value: _Input = None, key_cache: _Input = None, value_cache: _Input = None, cumulative_sequence_length: _Input = None, past_seqlens: _Input = None, block_table: _Input = None, cos_cache: _Input = None, sin_cache: _Input = None, slot_mapping: _Input = None, head_sink: _Input = None, q_norm_weight: _Input = None, k_norm_weight: _Input = None, k_scale: _Input = None, v_scale: _Input = None, attention_metadata: _Input = None, *, do_rotary: int | None = None, is_causal: int | None = 1, k_cache_dtype: str | None = '', k_quant_type: str | None = 'NONE', kv_cache_layout: str | None = 'SEPARATE', kv_num_heads: int, local_window_size: int | None = -1, num_heads: int, qk_norm_epsilon: float | None = None, rotary_interleaved: int | None = None, rotary_offset: int | None = None, scale: float | None = None, softcap: float | None = None, v_cache_dtype: str | None = '', v_head_size: int | None = None, v_quant_type: str | None = 'NONE', _outputs: int | None = None) -> Any:
+        """PagedAttention of com.microsoft, in versions 1. Outputs: output, key_cache_out (optional), value_cache_out (optional)."""
+    @staticmethod
+    def QAttention(input: _Input, weight: _Input, bias: _Input, input_scale: _Input, weight_scale: _Input, mask_index: _Input = None, input_zero_point: _Input = None, weight_zero_point: _Input = None, past: _Input = None, *, do_rotary: int | None = None, mask_filter_value: float | None = None, num_heads: int, past_present_share_buffer: int | None = None, scale: float | None = None, unidirectional: int | None = 0, _outputs: int | None = None) -> Any:
+        """QAttention of com.microsoft, in versions 1. Outputs: output, present (optional)."""
+    @staticmethod
+    def QEmbedLayerNormalization(input_ids: _Input, segment_ids: _Input = None, word_embedding_quant: _Input = None, position_embedding_quant: _Input = None, segment_embedding: _Input = None, gamma_quant: _Input = None, beta_quant: _Input = None, mask: _Input = None, word_embedding_scale: _Input = None, position_embedding_scale: _Input = None, segment_embedding_scale: _Input = None, gamma_scale: _Input = None, beta_scale: _Input = None, word_embedding_zero_point: _Input = None, position_embedding_zero_point: _Input = None, segment_embedding_zero_point: _Input = None, gamma_zero_point: _Input = None, beta_zero_point: _Input = None, *, epsilon: float | None = 1e-12, _outputs: int | None = None) -> tuple[Tensor, Tensor]:
+        """QEmbedLayerNormalization of com.microsoft, in versions 1. Outputs: layernorm_out, mask_index_out."""
+    @staticmethod
+    def QGemm(A: _Input, a_scale: _Input, a_zero_point: _Input, B: _Input, b_scale: _Input, b_zero_point: _Input, C: _Input = None, y_scale: _Input = None, y_zero_point: _Input = None, *, alpha: float | None = 1.0, transA: int | None = 0, transB: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """QGemm of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def QLinearAdd(A: _Input, A_scale: _Input, A_zero_point: _Input = None, B: _Input = None, B_scale: _Input = None, B_zero_point: _Input = None, C_scale: _Input = None, C_zero_point: _Input = None, *, _outputs: int | None = None) -> Tensor:
+        """QLinearAdd of com.microsoft, in versions 1. Outputs: C."""
+    @staticmethod
+    def QLinearAveragePool(X: _Input, x_scale: _Input, x_zero_point: _Input = None, y_scale: _Input = None, y_zero_point: _Input = None, *, auto_pad: str | None = 'NOTSET', ceil_mode: int | None = 0, channels_last: int | None = 0, count_include_pad: int | None = 0, kernel_shape: Sequence[int], pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, _outputs: int | None = None) -> Tensor:
+        """QLinearAveragePool of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def QLinearConcat(Y_scale: _Input, Y_zero_point: _Input, *inputs: _Input, axis: int, _outputs: int | None = None) -> Tensor:
+        """QLinearConcat of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def QLinearConv(x: _Input, x_scale: _Input, x_zero_point: _Input, w: _Input, w_scale: _Input, w_zero_point: _Input, y_scale: _Input, y_zero_point: _Input, B: _Input = None, *, auto_pad: str | None = 'NOTSET', channels_last: int | None = 0, dilations: Sequence[int] | None = None, group: int | None = 1, kernel_shape: Sequence[int] | None = None, pads: Sequence[int] | None = None, strides: Sequence[int] | None = None, _outputs: int | None = None) -> Tensor:
+        """QLinearConv of com.microsoft, in versions 1. Outputs: y."""
+    @staticmethod
+    def QLinearGlobalAveragePool(X: _Input, x_scale: _Input, x_zero_point: _Input, y_scale: _Input, y_zero_point: _Input, *, channels_last: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """QLinearGlobalAveragePool of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def QLinearLeakyRelu(X: _Input, X_scale: _Input, X_zero_point: _Input = None, Y_scale: _Input = None, Y_zero_point: _Input = None, *, alpha: float | None = 0.01, _outputs: int | None = None) -> Tensor:
+        """QLinearLeakyRelu of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def QLinearMul(A: _Input, A_scale: _Input, A_zero_point: _Input = None, B: _Input = None, B_scale: _Input = None, B_zero_point: _Input = None, C_scale: _Input = None, C_zero_point: _Input = None, *, _outputs: int | None = None) -> Tensor:
+        """QLinearMul of com.microsoft, in versions 1. Outputs: C."""
+    @staticmethod
+    def QLinearReduceMean(data: _Input, data_scale: _Input, data_zero_point: _Input = None, reduced_scale: _Input = None, reduced_zero_point: _Input = None, *, axes: Sequence[int], keepdims: int, _outputs: int | None = None) -> Tensor:
+        """QLinearReduceMean of com.microsoft, in versions 1. Outputs: reduced."""
+    @staticmethod
+    def QLinearSigmoid(X: _Input, X_scale: _Input, X_zero_point: _Input = None, Y_scale: _Input = None, Y_zero_point: _Input = None, *, _outputs: int | None = None) -> Tensor:
+        """QLinearSigmoid of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def QLinearSoftmax(X: _Input, X_scale: _Input, x_zero_point: _Input = None, y_scale: _Input = None, y_zero_point: _Input = None, *, axis: int | None = -1, opset: int, _outputs: int | None = None) -> Tensor:
+        """QLinearSoftmax of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def QLinearWhere(condition: _Input, X: _Input, x_scale: _Input, x_zero_point: _Input, Y: _Input, y_scale: _Input, y_zero_point: _Input, z_scale: _Input, z_zero_point: _Input, *, _outputs: int | None = None) -> Tensor:
+        """QLinearWhere of com.microsoft, in versions 1. Outputs: Z."""
+    @staticmethod
+    def QMoE(input: _Input, router_probs: _Input, fc1_experts_weights: _Input, fc1_scales: _Input = None, fc1_experts_bias: _Input = None, fc2_experts_weights: _Input = None, fc2_scales: _Input = None, fc2_experts_bias: _Input = None, fc3_experts_weights: _Input = None, fc3_scales: _Input = None, fc3_experts_bias: _Input = None, fc1_zero_points: _Input = None, fc2_zero_points: _Input = None, fc3_zero_points: _Input = None, router_weights: _Input = None, fc1_global_scale: _Input = None, fc2_global_scale: _Input = None, fc1_act_scale: _Input = None, fc2_act_scale: _Input = None, fc1_act_block_scale: _Input = None, fc2_act_block_scale: _Input = None, *, accuracy_level: int | None = 0, activation_alpha: float | None = 1.0, activation_beta: float | None = 0.0, activation_type: str | None = 'relu', block_size: int | None = None, expert_weight_bits: int | None = 4, fc1_expert_weight_bits: int | None = None, fc2_expert_weight_bits: int | None = None, fc3_expert_weight_bits: int | None = None, k: int | None = 1, normalize_routing_weights: int | None = 0, quant_type: str | None = 'int', swiglu_fusion: int | None = 0, swiglu_limit: float | None = None, swiglu_limit_after_activation: int | None = 0, use_sparse_mixer: int | None = 0, weights_prepacked: int | None = -1, _outputs: int | None = None) -> Tensor:
+        """QMoE of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def QOrderedAttention(input: _Input, scale_input: _Input, scale_Q_gemm: _Input, scale_K_gemm: _Input, scale_V_gemm: _Input, Q_weight: _Input, K_weight: _Input, V_weight: _Input, scale_Q_weight: _Input, scale_K_weight: _Input, scale_V_weight: _Input, Q_bias: _Input, K_bias: _Input, V_bias: _Input, scale_QKT_gemm: _Input = None, scale_QKT_softmax: _Input = None, scale_values_gemm: _Input = None, mask_index: _Input = None, past: _Input = None, attention_bias: _Input = None, *, num_heads: int, order_input: int, order_output: int, order_weight: int, qkv_hidden_sizes: Sequence[int] | None = None, unidirectional: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """QOrderedAttention of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def QOrderedGelu(X: _Input, scale_X: _Input, scale_Y: _Input, *, order_X: int | None = None, order_Y: int | None = None, _outputs: int | None = None) -> Tensor:
+        """QOrderedGelu of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def QOrderedLayerNormalization(X: _Input, scale_X: _Input, scale: _Input, B: _Input = None, scale_Y: _Input = None, *, axis: int | None = -1, epsilon: float | None = 1e-05, order_X: int | None = 1, order_Y: int | None = 1, _outputs: int | None = None) -> Tensor:
+        """QOrderedLayerNormalization of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def QOrderedLongformerAttention(input: _Input, scale_input: _Input, weight: _Input, scale_weight: _Input, bias: _Input, scale_bias: _Input, scale_qkv_gemm: _Input, mask: _Input, global_weight: _Input, scale_global_weight: _Input, global_bias: _Input, scale_global_gemm: _Input, global_: _Input, /, scale_output: _Input, *, num_heads: int, order_global_weight: int, order_input: int, order_output: int, order_weight: int, window: int, _outputs: int | None = None) -> Tensor:
+        """QOrderedLongformerAttention of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def QOrderedMatMul(A: _Input, scale_A: _Input, B: _Input, scale_B: _Input, scale_Y: _Input, bias: _Input = None, C: _Input = None, scale_C: _Input = None, *, order_A: int, order_B: int, order_Y: int, _outputs: int | None = None) -> Tensor:
+        """QOrderedMatMul of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def QuantizeBFP(x: _Input, *, bfp_type: int, block_dim: int | None = -1, _outputs: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """QuantizeBFP of com.microsoft, in versions 1. Outputs: y, shape, strides."""
+    @staticmethod
+    def QuantizeLinear(x: _Input, y_scale: _Input, y_zero_point: _Input = None, *, axis: int | None = None, _outputs: int | None = None) -> Tensor:
+        """QuantizeLinear of com.microsoft, in versions 1. Outputs: y."""
+    @staticmethod
+    def QuantizeWithOrder(input: _Input, scale_input: _Input, *, order_input: int, order_output: int, _outputs: int | None = None) -> Tensor:
+        """QuantizeWithOrder of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def QuickGelu(X: _Input, *, alpha: float | None = 1.702, _outputs: int | None = None) -> Tensor:
         """QuickGelu of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def RMSNormRotary(X: _Input, scale: _Input, position_ids: _Input, cosine: _Input, sine: _Input, prefill_numerics: _Input = None, *, epsilon: float | None = 1e-06, flatten_batch: int | None = 0, input_start: int | None = 0, input_width: int | None = 0, output_fp16: int | None = 0, rotary_embedding_dim: int, use_fp32_arithmetic: int | None = 1, _outputs: int | None = None) -> Any:
+        """RMSNormRotary of com.microsoft, in versions 1. Outputs: Y, normalized_fp32 (optional)."""
+    @staticmethod
+    def Range(start: _Input, limit: _Input, delta: _Input = None, *, _outputs: int | None = None) -> Tensor:
+        """Range of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def ReduceSumInteger(data: _Input, *, axes: Sequence[int], keepdims: int, _outputs: int | None = None) -> Tensor:
+        """ReduceSumInteger of com.microsoft, in versions 1. Outputs: reduced."""
+    @staticmethod
+    def RelativePositionBias(bias_table: _Input, query_length: _Input, key_length: _Input, *, is_bidirectional: int | None = 0, max_distance: int, _outputs: int | None = None) -> Tensor:
+        """RelativePositionBias of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def RemovePadding(input: _Input, sequence_token_count: _Input, *, _outputs: int | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """RemovePadding of com.microsoft, in versions 1. Outputs: output, token_offset, cumulated_seq_len, max_seq_len."""
+    @staticmethod
+    def RestorePadding(input: _Input, token_offset: _Input, *, _outputs: int | None = None) -> Tensor:
+        """RestorePadding of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def Rfft(X: _Input, *, normalized: int | None = 0, onesided: int | None = 1, signal_ndim: int | None = 1, _outputs: int | None = None) -> Tensor:
+        """Rfft of com.microsoft, in versions 1. Outputs: Y."""
     @staticmethod
     def RotaryEmbedding(input: _Input, position_ids: _Input, cos_cache: _Input, sin_cache: _Input, *, interleaved: int | None = None, is_packed_batching: int | None = None, num_heads: int | None = None, rotary_embedding_dim: int | None = None, scale: float | None = None, _outputs: int | None = None) -> Tensor:
         """RotaryEmbedding of com.microsoft, in versions 1. Outputs: output."""
     @staticmethod
-    def SkipLayerNormalization(input: _Input, skip: _Input, gamma: _Input, beta: _Input = None, bias: _Input = None, *, epsilon: float | None = None, _outputs: int | None = None) -> Any:
+    def RouterGateUpProj(X: _Input, W: _Input, *, activation: str | None = 'swiglu', activation_alpha: float | None = 1.0, activation_beta: float | None = 0.0, limit: float | None = 0.0, router_size: int, _outputs: int | None = None) -> tuple[Tensor, Tensor]:
+        """RouterGateUpProj of com.microsoft, in versions 1. Outputs: router, activated."""
+    @staticmethod
+    def SampleOp(X: _Input, *, _outputs: int | None = None) -> Tensor:
+        """SampleOp of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def Sampling(input_ids: _Input, max_length: _Input, min_length: _Input = None, repetition_penalty: _Input = None, vocab_mask: _Input = None, prefix_vocab_mask: _Input = None, attention_mask: _Input = None, presence_mask: _Input = None, seed: _Input = None, *, custom: int | None = 0, decoder: Callable[..., Any], decoder_start_token_id: int | None = -1, encoder: Callable[..., Any] | None = None, eos_token_id: int, filter_value: float | None = -1e+20, init_decoder: Callable[..., Any] | None = None, min_tokens_to_keep: int | None = 0, model_type: int | None = 0, no_repeat_ngram_size: int | None = 0, pad_token_id: int, presence_penalty: float | None = 0.0, temperature: float | None = 1.0, top_p: float | None = 0.0, vocab_size: int | None = -1, _outputs: int | None = None) -> Any:
+        """Sampling of com.microsoft, in versions 1. Outputs: sequences, filtered_logits (optional)."""
+    @staticmethod
+    def ScaledSiLU(X: _Input, scale: _Input = None, *, alpha: float | None = 1.0, _outputs: int | None = None) -> Tensor:
+        """ScaledSiLU of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def SkipGroupNorm(X: _Input, gamma: _Input, beta: _Input, skip: _Input, bias: _Input = None, *, activation: int, channels_last: int | None = 1, epsilon: float | None = 1e-05, groups: int, _outputs: int | None = None) -> Any:
+        """SkipGroupNorm of com.microsoft, in versions 1. Outputs: Y, S (optional)."""
+    @staticmethod
+    def SkipLayerNormalization(input: _Input, skip: _Input, gamma: _Input, beta: _Input = None, bias: _Input = None, *, epsilon: float | None = 1e-12, _outputs: int | None = None) -> Any:
         """SkipLayerNormalization of com.microsoft, in versions 1. Outputs: output, mean (optional), inv_std_var (optional), input_skip_bias_sum (optional)."""
     @staticmethod
-    def SkipSimplifiedLayerNormalization(input: _Input, skip: _Input, gamma: _Input, bias: _Input = None, *, epsilon: float | None = None, _outputs: int | None = None) -> Any:
+    def SkipSimplifiedLayerNormalization(input: _Input, skip: _Input, gamma: _Input, bias: _Input = None, *, epsilon: float | None = 1e-12, _outputs: int | None = None) -> Any:
         """SkipSimplifiedLayerNormalization of com.microsoft, in versions 1. Outputs: output, mean (optional), inv_std_var (optional), input_skip_bias_sum (optional)."""
+    @staticmethod
+    def Snpe(*inputs: _Input, DLC: str, notes: str | None = None, snpe_version: str | None = None, target_device: str | None = None, _outputs: int | None = None) -> Any:
+        """Snpe of com.microsoft, in versions 1. Outputs: *outputs."""
+    @staticmethod
+    def SparseAttention(query: _Input, key: _Input = None, value: _Input = None, past_key: _Input = None, past_value: _Input = None, block_row_indices: _Input = None, block_col_indices: _Input = None, total_sequence_length: _Input = None, key_total_sequence_lengths: _Input = None, cos_cache: _Input = None, sin_cache: _Input = None, *, do_rotary: int | None = None, kv_num_heads: int, num_heads: int, rotary_interleaved: int | None = None, scale: float | None = None, sparse_block_size: int, _outputs: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """SparseAttention of com.microsoft, in versions 1. Outputs: output, present_key, present_value."""
+    @staticmethod
+    def SparseAttentionIndexer(query: _Input, key: _Input = None, query_norm_weight: _Input = None, key_norm_weight: _Input = None, cos_cache: _Input = None, sin_cache: _Input = None, mask: _Input = None, past_key: _Input = None, gate: _Input = None, position_bias: _Input = None, head_weights: _Input = None, position_ids: _Input = None, past_sequence_length: _Input = None, past_proj_buffer: _Input = None, *, compress_ratio: int, epsilon: float | None = 1e-06, head_weight_scale: float | None = None, index_topk: int | None = None, policy_mode: str, scale: float | None = None, token_budget: int | None = None, _outputs: int | None = None) -> Any:
+        """SparseAttentionIndexer of com.microsoft, in versions 1. Outputs: selected_indices, present_key, present_proj_buffer (optional)."""
+    @staticmethod
+    def SparsePagedAttention(query: _Input, key: _Input = None, value: _Input = None, key_cache: _Input = None, value_cache: _Input = None, cumulative_sequence_length: _Input = None, past_seqlens: _Input = None, block_table: _Input = None, slot_mapping: _Input = None, selected_indices: _Input = None, selected_counts: _Input = None, auxiliary_key: _Input = None, auxiliary_value: _Input = None, auxiliary_lengths: _Input = None, cos_cache: _Input = None, sin_cache: _Input = None, head_sink: _Input = None, q_norm_weight: _Input = None, k_norm_weight: _Input = None, k_scale: _Input = None, v_scale: _Input = None, attention_metadata: _Input = None, *, attention_mode: str | None = 'selected_only', auxiliary_cache_layout: str | None = 'contiguous', auxiliary_kv_shared: int | None = 0, do_rotary: int | None = 0, is_causal: int | None = 1, k_quant_type: str | None = 'NONE', kv_num_heads: int, local_window_size: int | None = -1, num_heads: int, qk_norm_epsilon: float | None = 1e-06, rotary_interleaved: int | None = 0, rotary_offset: int | None = 0, scale: float | None = None, selected_kv_source: str | None = 'main', softcap: float | None = None, v_quant_type: str | None = 'NONE', _outputs: int | None = None) -> Any:
+        """SparsePagedAttention of com.microsoft, in versions 1. Outputs: output, key_cache_out (optional), value_cache_out (optional)."""
+    @staticmethod
+    def SparseToDenseMatMul(A: _Input, B: _Input, *, alpha: float | None = 1.0, transA: int | None = 0, transB: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """SparseToDenseMatMul of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def SpeculativePrefixCommit(next_tokens: _Input, input_ids: _Input, status: _Input, ctl: _Input, ctx_commit: _Input, prefixes: _Input, ptrs: _Input, *, head_rows: int | None = 8, _outputs: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """SpeculativePrefixCommit of com.microsoft, in versions 1. Outputs: head_c, updated_ctl, updated_ctx_commit."""
+    @staticmethod
+    def SwiGLU(gate: _Input, up: _Input = None, *, activation_alpha: float | None = 1.0, activation_beta: float | None = 0.0, limit: float | None = 0.0, round_activation: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """SwiGLU of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def Tokenizer(X: _Input, *, mark: int, mincharnum: int, pad_value: str, separators: Sequence[str] | None = None, tokenexp: str | None = None, _outputs: int | None = None) -> Tensor:
+        """Tokenizer of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def TorchEmbedding(weight: _Input, indices: _Input, padding_idx: _Input = None, scale_grad_by_freq: _Input = None, *, _outputs: int | None = None) -> Tensor:
+        """TorchEmbedding of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def TransposeMatMul(A: _Input, B: _Input, *, alpha: float | None = 1.0, transA: int | None = 0, transB: int | None = 0, _outputs: int | None = None) -> Tensor:
+        """TransposeMatMul of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def Trilu(X: _Input, k: _Input = None, *, upper: int | None = 1, _outputs: int | None = None) -> Tensor:
+        """Trilu of com.microsoft, in versions 1. Outputs: Y."""
+    @staticmethod
+    def UnfoldTensor(input: _Input, *, dim: int | None = -1, size: int, step: int | None = 1, _outputs: int | None = None) -> Tensor:
+        """UnfoldTensor of com.microsoft, in versions 1. Outputs: output."""
+    @staticmethod
+    def Unique(x: _Input, *, _outputs: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """Unique of com.microsoft, in versions 1. Outputs: y, idx, counts."""
+    @staticmethod
+    def VarlenCausalConvWithState(input: _Input, weight: _Input, cumulative_sequence_length: _Input, bias: _Input = None, initial_state: _Input = None, capture_count: _Input = None, kernel_delta: _Input = None, previous_mask: _Input = None, *, activation: str | None = 'none', delta_offset: int | None = 0, dilation: int | None = 1, group_size: int | None = 1, state_update_capacity: int | None = 0, _outputs: int | None = None) -> Any:
+        """VarlenCausalConvWithState of com.microsoft, in versions 1. Outputs: output, final_state, state_update (optional)."""
+    @staticmethod
+    def VarlenNGramHashMapping(input_ids: _Input, multipliers: _Input, vocab_sizes: _Input, cumulative_sequence_length: _Input, past_ids: _Input = None, head_offsets: _Input = None, eos_token_id: _Input = None, segment_ids: _Input = None, past_segment_ids: _Input = None, capture_count: _Input = None, *, max_ngram_size: int, n_head_per_ngram: int, pad_id: int, reset_on_eos: int | None = 0, state_update_capacity: int | None = 0, _outputs: int | None = None) -> Any:
+        """VarlenNGramHashMapping of com.microsoft, in versions 1. Outputs: hash_ids, present_ids (optional), present_segment_ids (optional), state_update (optional)."""
+    @staticmethod
+    def WhisperBeamSearch(input_ids: _Input, max_length: _Input, min_length: _Input = None, num_beams: _Input = None, num_return_sequences: _Input = None, length_penalty: _Input = None, repetition_penalty: _Input = None, vocab_mask: _Input = None, prefix_vocab_mask: _Input = None, attention_mask: _Input = None, decoder_input_ids: _Input = None, logits_processor: _Input = None, cross_qk_layer_head: _Input = None, extra_decoding_ids: _Input = None, temperature: _Input = None, *, beginning_timestamp_token_id: int | None = None, decoder: Callable[..., Any], decoder_output_cross_qk: int | None = None, decoder_start_token_id: int | None = -1, early_stopping: int | None = 0, encoder: Callable[..., Any] | None = None, eos_token_id: int, init_decoder: Callable[..., Any] | None = None, model_type: int | None = 2, no_repeat_ngram_size: int | None = 0, no_speech_token_id: int | None = None, no_timestamps_token_id: int | None = None, pad_token_id: int, start_of_lm_token_id: int | None = None, transcribe_token_id: int | None = None, translate_token_id: int | None = None, vocab_size: int | None = -1, _outputs: int | None = None) -> Any:
+        """WhisperBeamSearch of com.microsoft, in versions 1. Outputs: sequences, sequences_scores (optional), scores (optional), cross_qk (optional), non_speech_probs (optional)."""
+    @staticmethod
+    def WordConvEmbedding(Sequence: _Input, W: _Input, B: _Input, C: _Input, *, char_embedding_size: int | None = None, conv_window_size: int | None = None, embedding_size: int | None = None, _outputs: int | None = None) -> Tensor:
+        """WordConvEmbedding of com.microsoft, in versions 1. Outputs: Y."""

@@ -321,6 +321,35 @@ def microsoft(r):
     return Call(name, 21, inputs, attrs, outputs, "com.microsoft")
 
 
+def microsoft_products(r):
+    batch, (m, k, n) = shape(r, 0, 2, (1, 2, 3)), numbers(r, 3, 1, 3)
+    weight, scale = np.ones((k, n), np.int8), floats(r.choice([1, [1] * n]))
+    bias, bits, rows = r.choice([None, (n,)]), r.choice([4, 8]), Fed(np.zeros(batch, np.int64))
+    flips = {name: r.randint(0, 1) for name in ["transA", "transB", "transBatchA", "transBatchB"]}
+    square = [r.choice([2, 2, 2, 3]) for _ in range(r.randint(1, 4))]
+    name, inputs, attrs = r.choice(
+        [
+            ("DynamicQuantizeMatMul", [(*batch, m, k), weight, scale, None, bias], {}),
+            (
+                "MatMulIntegerToFloat",
+                [Fed(np.ones((*batch, m, k), np.uint8)), weight, floats(1), scale, None, None, bias],
+                {},
+            ),
+            ("FusedMatMul", [tuple(square), tuple(r.sample(square, len(square)))], flips),
+            ("FusedMatMul", [(m, 4, 5, k), (4, 5, n, k)], {"transBatchA": 1, "transB": 1}),
+            ("TransposeMatMul", [(*batch, k, m), (k, n)], {"transA": 1}),
+            ("FusedGemm", [(m, k), (n, k), bias], {"transB": 1, "activation": "Relu"}),
+            ("FusedConv", [(m, k, 5, 4), (n, k, 3, 2), bias], {"activation": "Relu"}),
+            (
+                "GatherBlockQuantized",
+                [np.ones((m, k * 2 * bits), np.uint8), rows, np.ones((m, k), np.float32)],
+                {"bits": bits, "block_size": 16},
+            ),
+        ]
+    )
+    return Call(name, 21, inputs, attrs, 1, "com.microsoft")
+
+
 def machine_learning(r):
     x, classes = r.choice([(2,), (1, 2), (3, 2)]), r.randint(2, 4)
     labels = r.choice(
@@ -356,4 +385,5 @@ def machine_learning(r):
 MAKERS = [
     *(conv, conv_transpose, pool, slice_, resize, pad, reshape, squeeze, split, reduction, broadcast, einsum),
     *(recurrent, gather, range_, signal, attention, microsoft_attention, microsoft, machine_learning),
+    microsoft_products,
 ]

@@ -61,7 +61,7 @@ class Opset:
         found: Callable[..., Any]
         if (self.domain, name) == _MISPLACED:
             found = _core.Op("", name, 0)
-        elif (self.domain, name) in _KNOWN_OPS:
+        elif (self.domain, name) in _KNOWN_OPS and (self.domain, name) not in _rules:
             found = _core.Op(self.domain, name, self.version)
         elif self.domain in _STANDARD_DOMAINS:
             raise no_such_op(repr(self), name, dir(self))
@@ -106,7 +106,9 @@ def register_op(domain: str, name: str, infer: Callable[..., Any]) -> None:
     """
     if not (isinstance(domain, str) and isinstance(name, str) and callable(infer)):
         raise ArgumentError("register_op takes a domain, a name and a function")
-    if domain in (*_STANDARD_DOMAINS, "ai.onnx") or (domain, name) in _KNOWN_OPS:
+    if domain in (*_STANDARD_DOMAINS, "ai.onnx") or (
+        domain != _RUNTIME_DOMAIN and (domain, name) in _KNOWN_OPS
+    ):
         raise BadValueError(f"'{name}' of the domain '{domain}' is not a custom op")
     _rules[domain, name] = infer
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from inspect import Parameter, Signature
 from pathlib import Path
+from typing import Any
 
 from oxtrace import _core
 from oxtrace._cache import cached
@@ -32,9 +34,12 @@ def signature(op: _core.Op) -> Signature:
             [Parameter("inputs", Parameter.VAR_POSITIONAL), Parameter("attributes", Parameter.VAR_KEYWORD)]
         )
     arguments = definition.args
-    defaults = [None] * (len(arguments.args) - len(arguments.defaults)) + arguments.defaults
-    groups = [
-        (Parameter.POSITIONAL_OR_KEYWORD, zip(arguments.args, defaults, strict=True)),
+    positional = arguments.posonlyargs + arguments.args
+    defaults = [None] * (len(positional) - len(arguments.defaults)) + arguments.defaults
+    inputs = list(zip(positional, defaults, strict=True))
+    groups: list[tuple[Any, Iterable[tuple[ast.arg, ast.expr | None]]]] = [
+        (Parameter.POSITIONAL_ONLY, inputs[: len(arguments.posonlyargs)]),
+        (Parameter.POSITIONAL_OR_KEYWORD, inputs[len(arguments.posonlyargs) :]),
         (Parameter.VAR_POSITIONAL, [(arguments.vararg, None)] if arguments.vararg else []),
         (Parameter.KEYWORD_ONLY, zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)),
     ]
