@@ -143,11 +143,15 @@ def test_einops():
     agrees(lambda x: einops.reduce(x, "(a k) b -> b a", "sum", k=2), {"x": ["n", 3]}, {"n": 2}, {"n": 6})
 
 
-@pytest.mark.parametrize("helper", [helpers.refuses_tracing, helpers.refuses_proxies, helpers.needs_a_number])
+@pytest.mark.parametrize("helper", [helpers.refuses_proxies, helpers.needs_a_number])
 @pytest.mark.parametrize("test", [lambda x: x.shape[0] > 8, lambda x: x.shape[0] < 8, lambda x: x.sum() > 8])
 def test_a_side_that_fails_only_while_it_is_traced_is_not_dropped(helper, test):
     with pytest.raises((oxtrace.TraceError, RuntimeError, AssertionError)):
         traced(lambda x: helper(x, x.shape[0]) if test(x) else x, X)
+
+
+def test_code_that_refuses_a_compiler_is_traced():
+    agrees(lambda x: helpers.refuses_tracing(x, x.shape[0]) if x.shape[0] > 8 else x, X, *SIZES)
 
 
 def asserts_a_size(x):

@@ -42,7 +42,7 @@ def test_every_exit_restores_torch(error):
         return x
 
     def function(x):
-        assert torch.compiler.is_compiling() and torch.compiler.is_exporting()
+        assert not torch.compiler.is_compiling() and not torch.compiler.is_exporting()
         return x.sin()
 
     before = torchs_state()

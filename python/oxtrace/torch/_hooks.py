@@ -23,7 +23,7 @@ from oxtrace.torch.checking.replay import Replay, is_placeholder
 from oxtrace.torch.lowerings import encoder
 from oxtrace.torch.lowerings.dispatch import no_gradients
 from oxtrace.torch.proxies.numbers import SYMBOLIC
-from oxtrace.torch.proxies.path import current, current_pass, current_run, users_line
+from oxtrace.torch.proxies.path import OURS, current, current_pass, current_run, frame_outside, users_line
 from oxtrace.torch.proxies.sym_node import operand
 from oxtrace.torch.proxies.traced import Call, Traced, torch_dtype
 from oxtrace.torch.tracing import journal
@@ -223,8 +223,13 @@ def _while_tracing(replacement: Callable[..., Any]) -> Decorator:
     return decorate
 
 
-def _unless_plain(answer: Callable[[], bool]) -> Callable[[], bool]:
-    return lambda: not current_pass().is_plain() and answer()
+def _is_compiling() -> bool:
+    """True only for torch and transformers, whose paths for a compiler are tested to compute the same."""
+    asker = frame_outside(OURS)
+    while asker.f_back and asker.f_code.co_name.lstrip("_").startswith("is_"):  # it only passes the answer on
+        asker = asker.f_back
+    package = asker.f_globals.get("__name__", "").partition(".")[0]
+    return package in ("torch", "transformers") and not current_pass().is_plain()
 
 
 _Module = torch.nn.Module
@@ -235,8 +240,7 @@ _SETTERS += [name for name in vars(_Module) if name.startswith("register_") and 
 @cached()
 def _patches() -> list[Patch]:
     answers = [
-        (owner, name, _unless_plain(x) if owner is torch.compiler else x)
-        for owner, name, x in _private.ANSWERS
+        (owner, name, _is_compiling if owner is torch.compiler else x) for owner, name, x in _private.ANSWERS
     ]
     replacements = [
         *answers,

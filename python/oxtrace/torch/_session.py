@@ -30,7 +30,7 @@ from oxtrace.torch.proxies.traced import Traced
 from oxtrace.torch.tracing.builtins import shadow_for
 from oxtrace.torch.tracing.draws import Seeded
 from oxtrace.torch.tracing.journal import Journal
-from oxtrace.torch.tracing.more_witnesses import sizes_to_try
+from oxtrace.torch.tracing.more_witnesses import needs_more_witnesses, noting_code, sizes_to_try
 from oxtrace.torch.tracing.paths import TorchNames, modules_of
 from oxtrace.torch.tracing.symbolic_pass import Run
 
@@ -161,17 +161,18 @@ class Session:
     def check(self, outcome: Outcome) -> None:
         """Raises unless plain Python takes the same course."""
         run = outcome.run
+        called: dict[int, Any] = {}
         for scale in _SCALES:
-            found = self._replay(run, outcome, scale)
+            with noting_code(called):
+                found = self._replay(run, outcome, scale)
             if not isinstance(found, Exception):
                 break
         if run.draws.repeated:
             raise Seeded(frozenset(run.draws.repeated))
         if found is True:
-            failures = (
-                x for x in self._further_replays(outcome) if not isinstance(x, bool | ArithmeticError)
-            )
-            found = next(failures, True)
+            run.journal.code_to_recheck.update(filter(needs_more_witnesses, called.values()))
+            further = self._further_replays(outcome)
+            found = next((x for x in further if not isinstance(x, bool | ArithmeticError)), True)
         if isinstance(found, bool):
             return
         name = getattr(self.function, "__qualname__", type(self.function).__name__)

@@ -39,7 +39,7 @@ from oxtrace.torch.proxies.objects import (
     values_in,
 )
 from oxtrace.torch.proxies.path import INSTALLED, LIBRARIES, OURS
-from oxtrace.torch.tracing.more_witnesses import codes_in, needs_more_witnesses
+from oxtrace.torch.tracing.more_witnesses import codes_in
 
 _FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
 _TORCHS = _private.MODULE_FIELDS | {"__dict__", "__class__"}
@@ -82,8 +82,7 @@ def get_attribute(module: Any, name: str) -> Any:
 
 def _note_reading(journal: Journal | None, value: Any) -> None:
     for other in _open:
-        if journal is None or other.outermost is not journal.outermost:
-            other.read_by_others[id(value)] = value
+        other.note_reading(value, journal is not None and other.outermost is journal.outermost)
 
 
 def noting_others(setter: Callable[..., Any]) -> Callable[..., Any]:
@@ -148,6 +147,10 @@ def _methods(kind: type) -> list[Any]:
     return [x for x in found if type(x) is types.FunctionType]
 
 
+def _holders_in(value: Any) -> list[Any]:
+    return [holder for x in ObjectSnapshot(value).objects[1:] for holder in holders_of(x) or ()]
+
+
 def _identity(holder: Any) -> Any:
     return (id(holder.owner), holder.names) if type(holder) is Fields else id(holder)
 
@@ -203,7 +206,11 @@ class Journal:
         self.code_to_recheck: set[types.CodeType] = set()
         self._meets_threads = False  # so its variables may be how it does that
         self._arrays: list[tuple[Any, Any]] = []
-        self.read_by_others: dict[int, Any] = {}
+        self._read_by_others: dict[int, Any] = {}
+        # What holders held when another thread first got them, unless this one has got them since.
+        self._handed_over: dict[int, Contents] = {}
+        self._left: dict[int, Contents] = {}  # in shared holders, by the last pass
+        self._contested: str | None = None  # the class of a holder that has changed, and no one knows by whom
         self.set_by_others: dict[int, set[Any]] = {}
         self._records: list[_Record] = []
         self._empty: list[tuple[Any, list[Any]]] = []  # each module's dozen empty tables of hooks
@@ -218,9 +225,24 @@ class Journal:
         _open.append(self)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, failure: object, *details: object) -> None:
         _recording.reset(self._token)
         _open.remove(self)
+        if self._contested and failure is None:
+            raise TraceError(
+                f"a module's {self._contested} changed while both the wrapped code and another thread used "
+                "it, so what tracing did to it cannot be taken back; trace a copy of the module"
+            )
+
+    def note_reading(self, value: Any, is_ours: bool) -> None:
+        """A thread has got this value from a module."""
+        if not is_ours and id(value) not in self._read_by_others:
+            self._read_by_others[id(value)] = value
+            for holder in _holders_in(value) if id(value) in self.seen else ():
+                self._handed_over.setdefault(id(holder), contents(holder))
+        elif is_ours and self._handed_over:
+            for holder in _holders_in(value):
+                self._handed_over.pop(id(holder), None)
 
     def undo(self) -> None:
         """Puts everything back, and lists what the pass had done in `written_tensors` and `changes`."""
@@ -235,18 +257,25 @@ class Journal:
         for module, tables in self._empty:
             if any(tables):
                 filled += [_table(x, type(x)(), module) for x in tables if x and type(x) in _TABLES]
-        shared = {
-            id(holder)
-            for x in ObjectSnapshot(list(self.read_by_others.values())).objects
-            for holder in holders_of(x) or ()
-        }
+        shared = {id(holder): holder for holder in _holders_in(list(self._read_by_others.values()))}
         for record in (*self._records, *filled):
             holder, before = record[:2]
             if not is_same(before, contents(holder) if type(holder) is Fields else holder):
                 self._undo(record, contents(holder), id(holder) in shared)
+        self._handed_over.clear()
+        self._left = {key: contents(holder) for key, holder in shared.items()}
 
     def _holds_traced(self, value: Any) -> bool:
         return any(map(self._is_traced, ObjectSnapshot(value).leaves))
+
+    def _may_be_ours(self, record: _Record, now: Any) -> bool:
+        """Whether the pass may have made a change to a shared holder that no traced value gives away."""
+        before: Any = self._left.get(id(record.holder), record.held)
+        held = self._handed_over.get(id(record.holder), now)
+        if isinstance(before, list):
+            return not is_same(before, [x for x in held if not self._holds_traced(x)])
+        keys = set(changed_keys(before, held)) - self.set_by_others.get(id(record.module), set())
+        return not all(self._holds_traced(held.get(key)) for key in keys)
 
     def _undo(self, record: _Record, now: Any, is_shared: bool) -> None:
         holder, before, module, is_variable, has_hooks = record
@@ -255,6 +284,8 @@ class Journal:
             if not self._holds_traced([x for x in values_in(now) if id(x) not in old]):
                 return
             self._collectors.add(_identity(holder))
+        if is_shared and self._may_be_ours(record, now):
+            self._contested = type(holder).__name__
         if isinstance(before, list):
             ours = [x for x in now if self._holds_traced(x)] if is_shared else None
             rest = before if ours is None else [x for x in now if not any(x is y for y in ours)]
@@ -308,8 +339,6 @@ class Journal:
                 self._arrays.append((value, value.copy()))
             if type(value) in _FUNCTIONS:
                 module, holders = None, _variables(value)
-                if type(value) is types.FunctionType and needs_more_witnesses(value.__code__):
-                    self.code_to_recheck.add(value.__code__)
             else:
                 holders = [list(flat(value))] if isinstance(value, tuple) else holders_of(value) or []
                 pending += [(x, None) for x in _methods(type(value))] if holders else []

@@ -5,14 +5,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
+import sys
+import sysconfig
 from collections.abc import Iterator
 from types import CodeType
+from typing import Any
 
 from oxtrace._cache import cached
-from oxtrace.torch.proxies.path import INSTALLED
+from oxtrace.torch.proxies.path import INSTALLED, LIBRARIES
 
 _MOST_SIZES = 16
+_STANDARD = sysconfig.get_path("stdlib")
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -22,8 +27,26 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from codes_in(constant)
 
 
+@contextlib.contextmanager
+def noting_code(codes: dict[int, CodeType]) -> Iterator[None]:
+    """Collects, by id, the code of each function that this thread calls meanwhile."""
+
+    def note(frame: Any, event: str, argument: Any) -> None:
+        codes[id(frame.f_code)] = frame.f_code
+
+    debugger = sys.gettrace()
+    sys.settrace(note)
+    try:
+        yield
+    finally:
+        sys.settrace(debugger)
+
+
 @cached(most=4096)
 def needs_more_witnesses(code: CodeType) -> bool:
+    path = code.co_filename
+    if path.startswith((*LIBRARIES, "<frozen")) or (path.startswith(_STANDARD) and "-packages" not in path):
+        return False
     names = {name for inner in codes_in(code) for name in inner.co_names}
     if "type" in names and not names.isdisjoint(("int", "float", "bool")):
         loads = {
@@ -32,9 +55,7 @@ def needs_more_witnesses(code: CodeType) -> bool:
         if "type" in loads and not loads.isdisjoint(("int", "float", "bool")):
             return True
     # Installed libraries use these for good reasons, in large models that take long to check.
-    return not code.co_filename.startswith(INSTALLED) and not names.isdisjoint(
-        ("SymInt", "SymFloat", "random")
-    )
+    return not path.startswith(INSTALLED) and not names.isdisjoint(("SymInt", "SymFloat", "random"))
 
 
 def sizes_to_try(codes: set[CodeType]) -> list[int]:

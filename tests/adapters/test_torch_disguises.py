@@ -1,0 +1,67 @@
+"""Code that tells tracing from plain torch in places where the wrapped function does not show it."""
+
+import sysconfig
+import threading
+
+import pytest
+import torch
+from torch_support import agrees, module_of, traced
+
+import oxtrace
+
+X = {"x": ["n"]}
+
+
+def installed(source):
+    """The `entry` of a package whose file seems to be installed."""
+    names = {"__name__": "package", "torch": torch}
+    exec(compile(source, f"{sysconfig.get_path('purelib')}/package.py", "exec"), names)
+    return names["entry"]
+
+
+@pytest.mark.parametrize("test", ["n < 8", "n == 17"])
+def test_a_test_of_type_deep_in_an_installed_package_is_found(test):
+    entry = installed(
+        f"def scale(n): return 2 if type(n) is int and {test} else 1\n"
+        "def entry(x): return x * scale(x.shape[0])"
+    )
+    with pytest.raises(oxtrace.TraceError, match="another course"):
+        traced(entry, X)
+
+
+@pytest.mark.parametrize("question", ["is_compiling", "is_exporting"])
+def test_code_that_asks_for_a_compiler_takes_plain_torchs_side(question):
+    agrees(lambda x: x * (2 if getattr(torch.compiler, question)() else 3), X, {"n": 2})
+    agrees(installed(f"def entry(x): return x * (2 if torch.compiler.{question}() else 3)"), X, {"n": 2})
+
+
+def test_it_does_so_through_a_helper_of_transformers_too():
+    utils = pytest.importorskip("transformers.utils")
+    agrees(lambda x: x * (2 if utils.is_torchdynamo_compiling() else 3), X, {"n": 2})
+
+
+@pytest.mark.parametrize("counts_first", [True, False])
+def test_writes_of_two_threads_to_one_container_raise_and_none_is_lost(counts_first):
+    def serve():
+        model.log.append("request")
+        model.stats["requests"] = 41
+
+    def count(self):
+        self.log.append("call")
+        self.stats["calls"] += 1
+
+    def forward(self, x):
+        if counts_first:
+            count(self)
+        while threads:
+            threads[0].start()
+            threads.pop().join()
+        if not counts_first:
+            count(self)
+        return x + 1
+
+    threads = [threading.Thread(target=serve)]
+    model = module_of(forward, log=[], stats={"calls": 0})
+    with pytest.raises(oxtrace.TraceError, match="another thread"):
+        traced(model, X)
+    assert "request" in model.log and model.stats["requests"] == 41
