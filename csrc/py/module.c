@@ -113,6 +113,7 @@ static int execute(PyObject *module) {
         oxpy_guard_functions,
         oxpy_type_functions,
         oxpy_debug_functions,
+        oxpy_node_functions,
         oxpy_tensor_functions,
         oxpy_array_functions,
         oxpy_load_functions,

@@ -28,6 +28,8 @@ CALLBACKS = {
     "call_respelled": "_tensor.spelling",
     "function_signature": "_tensor.spelling:signature",
     "function_docstring": "_tensor.docstrings:docstring",
+    "producer": "_inspect.nodes",
+    "users": "_inspect.nodes",
     "call_untraced": "_compute.constants",
     "call_op": "_compute.eager",
     "check_declared": "_compute.examples",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from oxtrace import _core
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import onnx_ir
     from numpy.typing import NDArray
 
+    from oxtrace._compute.compare import GraphComparison
+    from oxtrace._inspect.nodes import Node
     from oxtrace._io.formats import Format
 
 
@@ -49,6 +51,31 @@ class Graph(BaseGraph):
             return call_graph(self, arguments)
         outputs = _core.inline(self, arguments)
         return outputs[0] if len(outputs) == 1 else outputs
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        """The main graph's nodes in execution order, read-only. A body's are in its node's attribute."""
+        from oxtrace._inspect.nodes import index_of
+
+        return index_of(self).body()
+
+    @property
+    def values(self) -> Mapping[str, _core.Tensor]:
+        """Each tensor by the name that it is written under, with its inferred dtype and shape."""
+        from oxtrace._inspect.nodes import Values, index_of
+
+        return Values(index_of(self))
+
+    def compare(
+        self, other: Graph, feeds: Mapping[str, Any], *, tolerance: float | None = None
+    ) -> GraphComparison:
+        """Runs both graphs on the `feeds`, and compares the values that have one name in both.
+
+        `tolerance` is relative to each value's largest element: by default 1e-4, and more for 16-bit floats.
+        """
+        from oxtrace._compute.compare import compare_graphs
+
+        return compare_graphs(self, other, feeds, tolerance)
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """The named weights, as read-only arrays."""

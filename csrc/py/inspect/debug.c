@@ -23,11 +23,14 @@ static PyObject *id_list(const ox_id *ids, uint32_t count) {
 }
 
 // value_id(tensor): for a view whose base has changed, this records the nodes that bring it up to date.
+// For a stand-in, it is the value that it shows.
 static PyObject *value_id(PyObject *Py_UNUSED(module), PyObject *tensor) {
     if (!Py_IS_TYPE(tensor, oxpy.tensor_type))
         return PyErr_Format(PyExc_TypeError, "expected a Tensor");
     oxpy_call call = oxpy_begin_on(((oxpy_tensor *)tensor)->graph);
-    return oxpy_end(&call, PyLong_FromUnsignedLong(oxpy_tensor_value(call.graph, (oxpy_tensor *)tensor)));
+    ox_id id = oxpy_tensor_value(call.graph, (oxpy_tensor *)tensor);
+    const ox_value *value = ox_value_at(call.g, id);
+    return oxpy_end(&call, PyLong_FromUnsignedLong(oxpy_is_stand_in(call.g, value) ? value->origin : id));
 }
 
 // memory_owner(tensor): the Tensor whose memory it would or might share in PyTorch, or else itself.

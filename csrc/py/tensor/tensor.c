@@ -2,6 +2,7 @@
 #include "py/tensor/tensor.h"
 
 #include "io/encoding.h"
+#include "py/inspect/debug.h"
 
 // Most tensors die young, so a few spare ones save most allocations.
 #ifdef OX_DEBUG // the sanitizers are to see each one freed
@@ -97,9 +98,14 @@ static PyObject *get_name(oxpy_tensor *self, void *Py_UNUSED(closure)) {
     oxpy_call call = oxpy_begin_on(self->graph);
     ox_text name = {.error = &call.g->error};
     ox_value_name(call.g, self->value, &name);
-    PyObject *result = oxpy_str((ox_bytes){ox_text_string(&name), name.size});
+    size_t mark = name.size && oxpy_is_stand_in(call.g, ox_value_at(call.g, self->value));
+    PyObject *result = oxpy_str((ox_bytes){ox_text_string(&name) + mark, name.size - mark});
     ox_free(name.data);
     return oxpy_end(&call, result);
+}
+
+static PyObject *get_by_callback(PyObject *self, void *function) {
+    return oxpy_call_python(function, &self, 1, NULL);
 }
 
 static PyObject *tensor_repr(oxpy_tensor *self) {
@@ -137,6 +143,8 @@ static PyGetSetDef properties[] = {
     {"value_type", (getter)get_value_type, NULL, "The whole type, also of a sequence, map or optional.",
      NULL},
     {"graph", (getter)get_graph, NULL, "The Graph that it belongs to.", NULL},
+    {"producer", get_by_callback, NULL, "The node that makes it; None for an input or a weight.", "producer"},
+    {"users", get_by_callback, NULL, "The nodes that read it, those inside bodies included.", "users"},
     {0},
 };
 

@@ -60,7 +60,7 @@ def _session(graph: BaseGraph, settings: engine.Settings, interface: object) -> 
     return entry[1]
 
 
-def _check_names(parameters: dict[str, bool], feeds: Mapping[str, Any]) -> None:
+def check_names(parameters: dict[str, bool], feeds: Mapping[str, Any]) -> None:
     if not isinstance(feeds, Mapping):
         raise ArgumentError(f"the feeds are a dict from input name to array, not {type(feeds).__name__}")
     for name in feeds:
@@ -99,7 +99,7 @@ def _run_by_node(graph: BaseGraph, feeds: dict[str, Value], settings: engine.Set
 
 def run(graph: BaseGraph, feeds: Mapping[str, Any], settings: engine.Settings) -> dict[str, Value]:
     inputs, outputs = _core.parameters(graph), _core.output_names(graph)
-    _check_names({name: is_optional for name, _, is_optional in inputs}, feeds)
+    check_names({name: is_optional for name, _, is_optional in inputs}, feeds)
     if not outputs:
         raise TraceError("the graph has no outputs; declare one with g.output(name, value)")
     given = {name: t for name, t, _ in inputs if name in feeds or t.value_type.kind == "optional"}

@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oxtrace import _core
-from oxtrace._errors import TraceError
+from oxtrace._inspect.inferred import inferred_types
 from oxtrace._ops.base_graph import BaseGraph
-from oxtrace._ops.call import fitting_trace
 
 Scope = tuple[str, ...]
 Indices = NDArray[np.int64]
@@ -27,24 +26,6 @@ def printable(text: str) -> str:
 
 def _table(rows: bytes, columns: str) -> NDArray[Any]:
     return np.frombuffer(rows, [(name, np.int64) for name in columns.split()])
-
-
-def _inferred_types(loaded: BaseGraph, values: tuple[int, ...]) -> dict[int, str]:
-    """Files seldom declare the types of inner values, so a trace calls the model."""
-    try:
-        with fitting_trace(loaded) as trace:
-            inputs = (
-                None if is_optional else trace._input(name, tensor.value_type, None)
-                for name, tensor, is_optional in _core.parameters(loaded)
-            )
-            results = _core.inline(loaded, tuple(inputs), values)
-    except TraceError:  # a model that cannot be called can still be looked at
-        return {}
-    return {
-        value: _core.type_text(trace, _core.value_id(result))
-        for value, result in zip(values, results, strict=True)
-        if result is not None
-    }
 
 
 class Outline:
@@ -90,7 +71,5 @@ class Outline:
     def types(self, values: Collection[int]) -> dict[int, str]:
         texts = {value: _core.type_text(self.graph, value) for value in values}
         if _core.is_loaded(self.graph):
-            for value, text in _inferred_types(self.graph, tuple(texts)).items():
-                if texts[value] == "unknown" or not (text == "unknown" or "..." in text):
-                    texts[value] = text
+            texts |= {value: str(type) for value, type in inferred_types(self.graph, values).items()}
         return {value: "?" if text == "unknown" else printable(text) for value, text in texts.items()}

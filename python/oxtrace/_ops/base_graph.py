@@ -28,6 +28,7 @@ class _Interface(dict[str, _core.Tensor]):
 
 class BaseGraph(_core.Graph):
     _values: Any = None  # what computes its tensors on the inputs' examples
+    _index: Any = None  # of its nodes and values, once someone has looked at them
     _revision = 0  # goes up when weights are replaced, so that no stale session or value is used
 
     def __init__(self, name: str, opset: int, /) -> None:

@@ -63,15 +63,26 @@ def _unnamed(declared: ValueType) -> ValueType:
     return declared._replace(shape=shape, element=declared.element and _unnamed(declared.element))
 
 
-def retraced(graph: _G, given: Container[str], oldest_opset: int = _FITTING_OPSET) -> _G:
-    """A trace that calls a loaded graph on these inputs, and so has checked nodes and inferred shapes."""
+def retraced(
+    graph: _G,
+    given: Container[str],
+    oldest_opset: int = _FITTING_OPSET,
+    wanted: Mapping[str, int] | None = None,
+) -> _G:
+    """A trace that calls a graph on these inputs, and so has checked nodes and inferred shapes.
+
+    Its outputs are the graph's, or else the `wanted` values.
+    """
     parameters = _core.parameters(graph)
     with fitting_trace(graph, oldest_opset) as trace:
-        inputs = [
+        inputs = tuple(
             trace._input(name, _unnamed(tensor.value_type), None) if name in given else None
             for name, tensor, _ in parameters
-        ]
-        outputs = dict(zip(_core.output_names(graph), _core.inline(graph, tuple(inputs)), strict=True))
+        )
+        if wanted is None:
+            outputs = dict(zip(_core.output_names(graph), _core.inline(graph, inputs), strict=True))
+        else:
+            outputs = dict(zip(wanted, _core.inline(graph, inputs, tuple(wanted.values())), strict=True))
         for name, output in outputs.items():
             trace.output(name, output)
     return trace

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from oxtrace import nn
+from oxtrace._compute.compare import allowed_error, relative_error
 from oxtrace._core import Tensor, as_tensor
 from oxtrace._data.arrays import as_array
 from oxtrace._errors import TraceError
@@ -23,10 +24,6 @@ from oxtrace._ops.base_graph import DEFAULT_OPSET
 from oxtrace._tree import leaves, map_leaves
 from oxtrace.torch._from_numpy import as_torch
 from oxtrace.torch.lowerings import encoder
-
-_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
-_USUAL_TOLERANCE = 1e-4
-_SMALLEST_SCALE = 1e-3  # outputs that are all about zero are compared absolutely
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,16 +169,6 @@ def _run_port(port: Any, examples: Any, opset: int) -> list[_ModuleCall]:
     return calls
 
 
-def _error(ours: Any, theirs: Any) -> float:
-    ours, theirs = (array.astype(np.result_type(array.dtype, np.float64)) for array in (ours, theirs))
-    differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
-    if not differs.any():
-        return 0.0
-    scale = np.abs(theirs).max(initial=_SMALLEST_SCALE, where=np.isfinite(theirs))
-    error = float(np.abs(ours[differs] - theirs[differs]).max() / scale)
-    return math.inf if math.isnan(error) else error
-
-
 def _judge(path: str, ours: dict[Any, Any], theirs: dict[Any, Any], tolerance: float | None) -> Row:
     has_same_keys = ours.keys() <= theirs.keys() and all(isinstance(place, tuple) for place in ours)
     pairs = list(
@@ -193,9 +180,8 @@ def _judge(path: str, ours: dict[Any, Any], theirs: dict[Any, Any], tolerance: f
     for a, b in pairs:
         if a.shape != b.shape or a.dtype != b.dtype:
             return Row(path, math.inf, False, f"{a.dtype}{list(a.shape)}, not {b.dtype}{list(b.shape)}")
-        allowed = _TOLERANCES.get(b.dtype.name, _USUAL_TOLERANCE) if tolerance is None else tolerance
-        error = max(error, own := _error(a, b))
-        ok &= own <= (0 if b.dtype.kind in "biu" else allowed)
+        error = max(error, own := relative_error(a, b))
+        ok &= own <= allowed_error(a, b, tolerance)
     return Row(
         path, error, ok, "" if len(ours) == len(theirs) else f"{len(ours)} outputs against {len(theirs)}"
     )

@@ -1,0 +1,1 @@
+"""Looking inside a graph: its nodes, its values and their types."""
