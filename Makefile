@@ -29,11 +29,13 @@ CONDA ?= $(or $(shell command -v micromamba),conda)
 # The conda-forge builds of the oldest torch that we allow, and of the newest that there is.
 TORCH_oldest := "pytorch=2.8=cpu*" python=3.11
 TORCH_newest := "pytorch>=2.14=cpu*"
+# PyPI's torchvision is built for CUDA's torch. conda-forge has one for the CPU, with its C ops.
+TORCH_vision := "pytorch=2.13=cpu*" "torchvision=0.28=cpu*" python=3.11
 QUICK_TORCH_TESTS := tests/adapters/test_torch_hooks.py tests/adapters/test_torch_wrap.py tests/adapters/test_torch_versions.py -k 'not hook_'
 RUNTIME_TESTS := tests/tensor/test_accuracy.py tests/tensor/test_optimizer_idioms.py tests/tensor/test_runtime_faults.py
 
 .PHONY: demo build test test-models test-sanitized test-without-torch test-newest-python test-install lint \
-	test-oldest-onnxruntime test-torch-versions format bench fuzz generate clean
+	test-oldest-onnxruntime test-torch-versions format bench zoo fuzz generate clean
 
 demo: build $(VENV)/.has-run
 	$(PY) docs/examples/mask_decoder.py
@@ -83,11 +85,18 @@ test-oldest-onnxruntime: build $(VENV)/.has-test
 test-torch-versions: test-torch-oldest test-torch-newest
 
 # conda's torch needs its own libstdc++, and onnxruntime would load the system's first.
+conda_python = LD_PRELOAD=$(wildcard $(CURDIR)/build/torch-$1/lib/libstdc++.so.6) build/torch-$1/bin/python
+conda_setup = $(MAKE) build $(addprefix build/torch-$1/.has-,test-beside-torch $2) \
+	PYTHON=build/torch-$1/bin/python VENV=build/torch-$1 --assume-old build/torch-$1/pyvenv.cfg
+
 test-torch-%: build/torch-%/conda-meta/history
-	$(MAKE) build build/torch-$*/.has-test-beside-torch PYTHON=build/torch-$*/bin/python VENV=build/torch-$* \
-		--assume-old build/torch-$*/pyvenv.cfg
-	LD_PRELOAD=$(wildcard $(CURDIR)/build/torch-$*/lib/libstdc++.so.6) build/torch-$*/bin/python -m pytest -q \
-		-m "not models" $(or $(TESTS),tests/adapters tests/nn tests/weights)
+	+$(call conda_setup,$*)
+	$(call conda_python,$*) -m pytest -q -m "not models" $(or $(TESTS),tests/adapters tests/nn tests/weights)
+
+# For example: make zoo ZOO='timm --failed'
+zoo: build/torch-vision/conda-meta/history
+	+$(call conda_setup,vision,zoo)
+	PYTHONPATH=$(PYTHONPATH):benchmarks $(call conda_python,vision) -m zoo $(ZOO)
 
 .PRECIOUS: build/torch-%/conda-meta/history
 build/torch-%/conda-meta/history:
