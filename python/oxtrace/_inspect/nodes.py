@@ -180,6 +180,10 @@ class Index:
     def row(self, node: int) -> NodeRow:
         return tuple.__new__(NodeRow, self._rows[node])
 
+    def written_rows(self) -> Iterator[NodeRow]:
+        """Of all bodies."""
+        return (self.row(node) for body in self._bodies for node in body.nodes)
+
     def node(self, node: int) -> Node:
         if node not in self._nodes:
             self._nodes[node] = Node(self, self.row(node))

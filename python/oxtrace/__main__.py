@@ -1,0 +1,8 @@
+"""`python -m oxtrace`."""
+
+import sys
+
+from oxtrace._cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,58 @@
+"""The `oxtrace` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import oxtrace
+from oxtrace._cli import diff, show
+from oxtrace._display.outline import printable
+from oxtrace._errors import TraceError
+
+_COMMANDS = show, diff
+_MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141  # the last two as shells report those signals
+
+
+def _one_line(message: str) -> str:
+    return f"oxtrace: {printable(' '.join(message.split()))}\n"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_MISTAKE, _one_line(f"{message} (see `{self.prog} --help`)"))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="oxtrace", description="Look at, compare, optimize and export ONNX models.")
+    parser.add_argument("--version", action="version", version=f"oxtrace {oxtrace.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        name, description = module.__name__.rpartition(".")[2], module.__doc__ or ""
+        command = commands.add_parser(name, help=description.partition("\n")[0], description=description)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, and gives its exit status."""
+    options = _parser().parse_args(arguments)
+    if hasattr(sys.stdout, "reconfigure"):  # a model's names may be past the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status: int = options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        sys.stdout = None  # or Python would flush it again
+        return _PIPE_CLOSED
+    except (TraceError, OSError, ImportError, MemoryError) as error:
+        sys.stderr.write(
+            _one_line(" ".join([str(error) or "out of memory", *getattr(error, "__notes__", ())]))
+        )
+        return _MISTAKE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return status
