@@ -25,6 +25,7 @@ LAYERS = [
     "convert",
     "inline",
     "io",
+    "rewrite",
     "py",
 ]
 LIBRARY_USERS = {"protobuf-c/": "io", "Python.h": "py", "numpy/": "py"}
@@ -43,7 +44,7 @@ def test_each_folder_includes_only_those_above_it():
 # The parts of the package, each a folder or some loose modules.
 PARTS = [
     "_core _errors _cache _types _tree _patches _callbacks",
-    *("_data", "_ops op", "_tensor", "_inspect", "_display", "_io", "_compute", "_weights"),
+    *("_data", "_ops op", "_tensor", "_inspect", "_display", "_io", "_compute", "_weights", "_derive"),
     *("_graph _api", "__init__", "_cli __main__"),
     *("linalg special", "nn", "onnxscript", "torch._private torch._from_numpy", "torch.training"),
     *("torch.proxies", "torch.lowerings", "torch.tracing", "torch.checking", "torch.branches", "torch"),

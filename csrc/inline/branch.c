@@ -1,5 +1,4 @@
 // An If of a callee. One of its branches may be meant for other shapes than the arguments have.
-#include "convert/convert.h"
 #include "inline/inliner.h"
 
 // Keeps every checker from knowing the value's shape, and from folding its way to it.
@@ -48,9 +47,10 @@ static int known_condition(const ox_graph *g, const ox_node_spec *spec) {
     return is_known ? content->items[0].sym != 0 : -1;
 }
 
-ox_results ox_inline_if(ox_inliner *in, const ox_frame *frame, const ox_node *node, ox_node_spec *spec,
-                        int version) {
+ox_results ox_inline_if(ox_inliner *in, const ox_frame *frame, ox_id id, ox_node_spec *spec, int version) {
     ox_graph *g = in->g;
+    const ox_node copy = *ox_node_at(in->callee, id);
+    const ox_node *node = &copy;
     int taken = known_condition(g, spec);
     const ox_attr_formal *formals = spec->schema->attrs; // 'else_branch', then 'then_branch'
     if (taken >= 0) {
@@ -77,5 +77,5 @@ ox_results ox_inline_if(ox_inliner *in, const ox_frame *frame, const ox_node *no
     if (both_fail && !outer_guard)
         ox_fail(&g->error, in->mismatch.status, "neither branch fits: %s", in->mismatch.message);
     spec->attrs = ox_attrs_intern(g, branches, OX_COUNT(branches));
-    return g->error.status ? (ox_results){0} : ox_convert(g, spec, version);
+    return g->error.status ? (ox_results){0} : ox_inline_convert(in, id, spec, version);
 }

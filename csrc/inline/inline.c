@@ -12,7 +12,7 @@ ox_id ox_inline_value(ox_inliner *in, ox_id id) {
         return in->values[id];
     const ox_value *value = ox_value_at(in->callee, id);
     if (value->kind == OX_VALUE_DATA)
-        return in->values[id] = ox_inline_data(in, id);
+        return in->values[id] = (in->retrace ? in->retrace->data : ox_inline_data)(in, id);
     if (value->kind == OX_VALUE_INPUT && value->body == OX_ROOT)
         return ox_inline_value(in, ox_input_default(in->callee, value->origin));
     return 0;
@@ -81,9 +81,14 @@ static void pin_used_contents(ox_graph *g, const ox_node_spec *spec, ox_id first
     }
 }
 
-static ox_results record(ox_inliner *in, const ox_frame *frame, const ox_node *node, ox_id *inputs,
-                         int version) {
+ox_results ox_inline_convert(ox_inliner *in, ox_id node, const ox_node_spec *spec, int version) {
+    return in->retrace ? in->retrace->record(in, node, spec, version) : ox_convert(in->g, spec, version);
+}
+
+static ox_results record(ox_inliner *in, const ox_frame *frame, ox_id id, const ox_node *node,
+                         ox_id *inputs) {
     ox_graph *g = in->g;
+    int version = version_of(in->callee, id);
     ox_node_spec spec = {.schema = import_schema(in, node->schema, version),
                          .inputs = inputs,
                          .input_count = node->input_count,
@@ -95,7 +100,7 @@ static ox_results record(ox_inliner *in, const ox_frame *frame, const ox_node *n
     if (g->error.status)
         return (ox_results){0};
     if (spec.schema->op == OX_OP_If)
-        return ox_inline_if(in, frame, node, &spec, version);
+        return ox_inline_if(in, frame, id, &spec, version);
     if (!ox_inline_attrs(in, frame, node->attrs, &spec))
         return (ox_results){0};
     if (spec.schema->op == OX_OP_Constant && spec.output_count == 1) {
@@ -106,10 +111,11 @@ static ox_results record(ox_inliner *in, const ox_frame *frame, const ox_node *n
     }
     ox_inline_legalize(in, node, version, inputs);
     ox_id first_node = g->nodes.count;
-    ox_results results = ox_convert(g, &spec, version);
+    ox_results results = ox_inline_convert(in, id, &spec, version);
     if (OX_UNLIKELY(g->error.status) && ox_inline_defer_mismatch(in, inputs, spec.input_count))
-        results = ox_convert(g, &spec, version);
-    pin_used_contents(g, &spec, first_node);
+        results = ox_inline_convert(in, id, &spec, version);
+    if (!in->retrace || spec.schema->domain[0] || version != g->opset) // a hook pins what it uses itself
+        pin_used_contents(g, &spec, first_node);
     if (results.count > 1)
         leave_outputs_out(in, node, results);
     if (spec.schema->flags & OX_SCHEMA_NO_RULE && results.count && in->callee->loaded &&
@@ -127,7 +133,8 @@ static bool spend(ox_inliner *in, uint64_t work) {
     return true;
 }
 
-static ox_results expand(ox_inliner *in, const ox_frame *caller, const ox_node *call, const ox_id *inputs) {
+ox_results ox_inline_expand(ox_inliner *in, const ox_frame *caller, const ox_node *call,
+                            const ox_id *inputs) {
     ox_id function = call->schema->function;
     const ox_body *body = ox_body_at(in->callee, function);
     if (call->input_count > body->inputs.count || call->output_count > body->outputs.count)
@@ -171,9 +178,15 @@ static void enter_scope(ox_inliner *in, ox_id scope) {
     in->g->scope = in->last_scope_here;
 }
 
+// A value at which a derived graph is cut. Its node may be needed for another result.
+static bool is_given(const ox_inliner *in, ox_id value) {
+    return in->value_marks[value] & OX_IS_GIVEN && in->values[value];
+}
+
 static void inline_node(ox_inliner *in, const ox_frame *frame, ox_id id) {
     ox_graph *g = in->g;
-    const ox_node *node = ox_node_at(in->callee, id);
+    const ox_node copy = *ox_node_at(in->callee, id); // a hook may write the callee, which moves its nodes
+    const ox_node *node = &copy;
     ox_arena_mark mark = ox_arena_position(&g->scratch);
     ox_id *inputs = import_values(in, ox_node_inputs(in->callee, node), node->input_count);
     ox_id first_value = g->values.count;
@@ -182,25 +195,32 @@ static void inline_node(ox_inliner *in, const ox_frame *frame, ox_id id) {
     if (OX_UNLIKELY(ox_body_at(in->callee, node->body)->has_guards)) {
         bool is_guard = ox_guard_need(in->callee, node);
         if (is_guard || ox_is_tie(in->callee, node)) { // ties are made anew
-            in->values[node->first_output] = is_guard ? ox_inline_guard(in, node, inputs[1]) : inputs[0];
+            if (!is_given(in, node->first_output))
+                in->values[node->first_output] =
+                    !is_guard ? inputs[0]
+                              : (in->retrace ? in->retrace->guard : ox_inline_guard)(in, node, inputs[1]);
             return;
         }
     }
-    if (!frame)
+    if (!frame || (in->retrace && g->first_local))
         enter_scope(in, node->scope);
-    ox_results results = node->schema->function ? expand(in, frame, node, inputs)
-                                                : record(in, frame, node, inputs, version_of(in->callee, id));
+    ox_results results = !node->schema->function ? record(in, frame, id, node, inputs)
+                         : in->retrace           ? in->retrace->call(in, frame, id, inputs)
+                                                 : ox_inline_expand(in, frame, node, inputs);
     if (OX_UNLIKELY(g->error.status)) {
         blame(in, node, inputs);
         return;
     }
     for (uint32_t i = 0; i < node->output_count; i++)
-        in->values[node->first_output + i] = ox_result(results, i);
+        if (!is_given(in, node->first_output + i))
+            in->values[node->first_output + i] = ox_result(results, i);
     ox_inline_declared(in, frame, node, first_value);
+    if (in->retrace && !g->error.status)
+        in->retrace->after(in, id);
     ox_arena_release(&g->scratch, mark);
 }
 
-ox_results ox_inline_nodes(ox_inliner *in, const ox_frame *frame, ox_id id) {
+static void inline_nodes(ox_inliner *in, const ox_frame *frame, ox_id id) {
     ox_graph *g = in->g;
     const ox_body *body = ox_body_at(in->callee, id);
     bool is_all_live = frame && in->callee->loaded;
@@ -215,8 +235,13 @@ ox_results ox_inline_nodes(ox_inliner *in, const ox_frame *frame, ox_id id) {
             inline_node(in, frame, n);
     }
     in->depth--;
+}
+
+ox_results ox_inline_nodes(ox_inliner *in, const ox_frame *frame, ox_id id) {
+    const ox_body *body = ox_body_at(in->callee, id);
+    inline_nodes(in, frame, id);
     const ox_id *outputs =
-        g->error.status ? NULL : import_values(in, body->outputs.items, body->outputs.count);
+        in->g->error.status ? NULL : import_values(in, body->outputs.items, body->outputs.count);
     return (ox_results){outputs, outputs ? body->outputs.count : 0};
 }
 
@@ -233,14 +258,16 @@ static uint64_t allowed_work(ox_inliner *in) {
     return 4 * size + (further < OX_MAX_EXPANSION ? further : OX_MAX_EXPANSION);
 }
 
-static void mark(ox_inliner *in) {
+void ox_inline_root(ox_inliner *in) {
+    inline_nodes(in, NULL, OX_ROOT);
+}
+
+void ox_inline_mark(ox_inliner *in) {
     const ox_graph *callee = in->callee;
-    in->value_marks = in->node_marks + callee->nodes.count;
     for (uint32_t i = 0; i < ox_body_at(callee, OX_ROOT)->inputs.count; i++)
         in->value_marks[ox_input_default(callee, i)] = OX_LIVE;
     for (uint32_t i = 0; i < in->options.wanted_count; i++)
         in->value_marks[in->options.wanted[i]] = OX_LIVE;
-    in->open_calls = in->value_marks + callee->values.count;
     ox_mark_live(callee, OX_ROOT, (ox_marks){in->value_marks, in->node_marks, 0, 0});
     for (ox_id id = 1; id < callee->nodes.count; id++) {
         const ox_node *node = ox_node_at(callee, id);
@@ -249,9 +276,32 @@ static void mark(ox_inliner *in) {
     }
 }
 
+bool ox_inliner_init(ox_inliner *in) {
+    const ox_graph *callee = in->callee;
+    size_t values = callee->values.count;
+    ox_error *error = &in->g->error;
+    in->body = in->g->body;
+    in->values = ox_zeroed(error, values, sizeof(ox_id));
+    in->widened = (const ox_type **)ox_zeroed(error, callee->bodies.count > 2 ? values : 0, sizeof(void *));
+    in->sizes = ox_zeroed(error, callee->syms.exprs.keys.count + (size_t)1, sizeof(ox_bound_size));
+    in->attr_sets = ox_zeroed(error, callee->attr_sets.keys.count + (size_t)1, sizeof(ox_imported_attrs));
+    in->node_marks = ox_zeroed(error, callee->nodes.count + values + callee->bodies.count, 1);
+    if (error->status)
+        return false;
+    in->value_marks = in->node_marks + callee->nodes.count;
+    in->open_calls = in->value_marks + values;
+    in->work_left = allowed_work(in);
+    return !error->status;
+}
+
+void ox_inliner_free(ox_inliner *in) {
+    void *blocks[] = {in->values, (void *)in->widened, in->sizes, in->attr_sets, in->node_marks};
+    for (uint32_t i = 0; i < OX_COUNT(blocks); i++)
+        ox_free(blocks[i]);
+}
+
 static ox_results call(ox_inliner *in, ox_bytes name, const ox_operand *arguments) {
     ox_graph *g = in->g;
-    in->work_left = allowed_work(in);
     g->scope = in->scope = in->last_scope_here = ox_inner_scope(g, name);
     ox_inline_arguments(in, arguments);
     ox_results results = ox_inline_nodes(in, NULL, OX_ROOT);
@@ -268,29 +318,17 @@ ox_results ox_inline(ox_graph *g, ox_graph *callee, const ox_operand *arguments,
     ox_bytes name = ox_graph_string(callee, callee->name);
     if (!name.size || name.size > LONGEST_NAME || strlen(name.data) != name.size)
         name = (ox_bytes){"model", strlen("model")};
-    size_t values = callee->values.count;
     ox_error *error = &g->error;
-    ox_inliner in = {
-        .g = g,
-        .callee = callee,
-        .options = options,
-        .body = g->body,
-        .values = ox_zeroed(error, values, sizeof(ox_id)),
-        .widened = (const ox_type **)ox_zeroed(error, callee->bodies.count > 2 ? values : 0, sizeof(void *)),
-        .sizes = ox_zeroed(error, callee->syms.exprs.keys.count + (size_t)1, sizeof(ox_bound_size)),
-        .attr_sets = ox_zeroed(error, callee->attr_sets.keys.count + (size_t)1, sizeof(ox_imported_attrs)),
-        .node_marks = ox_zeroed(error, callee->nodes.count + values + callee->bodies.count, 1)};
+    ox_inliner in = {.g = g, .callee = callee, .options = options};
     ox_id outer_scope = g->scope;
     ox_id first_value = g->values.count;
     ox_results results = {0};
-    if (!error->status) {
-        mark(&in);
+    if (ox_inliner_init(&in)) {
+        ox_inline_mark(&in);
         results = call(&in, name, arguments);
     }
     g->scope = outer_scope;
-    void *blocks[] = {in.values, (void *)in.widened, in.sizes, in.attr_sets, in.node_marks};
-    for (uint32_t i = 0; i < OX_COUNT(blocks); i++)
-        ox_free(blocks[i]);
+    ox_inliner_free(&in);
     if (!error->status)
         return results;
     ox_return_borrowed_names(g, first_value);

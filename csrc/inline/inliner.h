@@ -26,9 +26,22 @@ typedef struct {
 
 enum { OX_IS_QUANTIZED = 4 }; // a further mark, after those of live.h: a QuantizeLinear reads the value
 
+typedef struct ox_inliner ox_inliner;
+
+// The steps that a derived graph (rewrite/derive.h) does in its own way. A call has none.
 typedef struct {
+    ox_id (*data)(ox_inliner *in, ox_id value);
+    ox_results (*record)(ox_inliner *in, ox_id node, const ox_node_spec *spec, int version);
+    ox_results (*call)(ox_inliner *in, const ox_frame *frame, ox_id node, const ox_id *inputs);
+    ox_id (*guard)(ox_inliner *in, const ox_node *node, ox_id violations);
+    void (*after)(ox_inliner *in, ox_id node);
+} ox_retrace_steps;
+
+struct ox_inliner {
     ox_graph *g, *callee;
     ox_inline_options options;
+    const ox_retrace_steps *retrace;
+    bool doubts_sizes; // those that the callee declares, since they were for other inputs
     // These are indexed by the callee's ids.
     ox_id *values;
     const ox_type **widened; // of a Loop's carried value that has been seen to change its shape
@@ -48,13 +61,24 @@ typedef struct {
     ox_id guard;       // the condition of the innermost branch around the present node, or 0
     bool branch_fails; // that branch cannot run on these arguments, for the reason in `mismatch`
     ox_error mismatch;
-} ox_inliner;
+};
 
 static inline uint64_t ox_node_work(const ox_node *node) {
     return (uint64_t)1 + node->input_count + node->output_count;
 }
 
 // inline.c
+// Allocates the tables for `g` and `callee`. Free it also if that fails.
+bool ox_inliner_init(ox_inliner *in);
+void ox_inliner_free(ox_inliner *in);
+// Marks what the callee's outputs and guards need, besides the values that are marked already.
+void ox_inline_mark(ox_inliner *in);
+// Records the live nodes of the callee's main graph.
+void ox_inline_root(ox_inliner *in);
+// Records a node of the callee in the trace's opset.
+ox_results ox_inline_convert(ox_inliner *in, ox_id node, const ox_node_spec *spec, int version);
+// Records the body of a local function where the trace is now.
+ox_results ox_inline_expand(ox_inliner *in, const ox_frame *caller, const ox_node *call, const ox_id *inputs);
 // What stands for a value of the callee; 0 if it is absent.
 ox_id ox_inline_value(ox_inliner *in, ox_id value);
 // Records the body's nodes where the trace is now, and returns its outputs.
@@ -81,8 +105,7 @@ ox_id ox_inline_body(ox_inliner *in, const ox_frame *frame, ox_id body, const ox
 
 // branch.c
 // Records an If. `spec` has its inputs.
-ox_results ox_inline_if(ox_inliner *in, const ox_frame *frame, const ox_node *node, ox_node_spec *spec,
-                        int version);
+ox_results ox_inline_if(ox_inliner *in, const ox_frame *frame, ox_id id, ox_node_spec *spec, int version);
 // Takes back the pending error if it holds only for a branch that need not run, and gives `inputs` unknown
 // shapes.
 bool ox_inline_defer_mismatch(ox_inliner *in, ox_id *inputs, uint32_t count);

@@ -124,26 +124,31 @@ static void bind_new_symbols(ox_inliner *in, const ox_type *declared, const ox_t
 
 void ox_inline_declared(ox_inliner *in, const ox_frame *frame, const ox_node *node, ox_id first_value) {
     ox_graph *g = in->g;
-    bool is_traced = !in->callee->loaded;
-    if (is_traced && frame) // the types in its functions are those of the first call
+    if (!in->callee->loaded && frame) // the types in its functions are those of the first call
         return;
     for (ox_id output = node->first_output; output < node->first_output + node->output_count; output++) {
         ox_id id = in->values[output];
         ox_value *value = ox_value_at(g, id);
         const ox_type *declared = ox_type_of(in->callee, output);
+        bool is_traced =
+            !in->callee->loaded && !in->doubts_sizes && !ox_value_at(in->callee, output)->is_declared;
         if (!(is_traced ? lacks_a_size(g, value->type) : lacks_rank(value->type)) || id < first_value ||
             value->kind != OX_VALUE_NODE || value->body != g->body)
             continue;
         ox_type_detail detail = is_traced ? OX_WITH_ALL : credible_detail(in, node, declared);
-        if (frame && detail > OX_WITH_RANK)
+        if ((frame || (in->retrace && !is_traced)) && detail > OX_WITH_RANK)
             detail = OX_WITH_RANK;
         const ox_type *sized = NULL;
-        if (!is_traced && detail >= OX_WITH_RANK && follows_custom_op(in, node)) {
+        if (!is_traced && !in->retrace && detail >= OX_WITH_RANK && follows_custom_op(in, node)) {
             sized = with_handed_on_sizes(in, node, ox_inline_type(in, declared, detail));
             detail =
                 sized && sized->rank > 0 && value->type->rank == OX_NO_RANK ? OX_WITH_DTYPE : OX_WITH_RANK;
         }
-        const ox_type *type = ox_type_both(g, value->type, ox_inline_type(in, declared, detail));
+        const ox_type *type = ox_inline_type(in, declared, detail);
+        if (in->retrace && type->kind == OX_TYPE_TENSOR && !value->type->element && value->type->dtype)
+            type =
+                ox_type_tensor(g, value->type->dtype, type->rank, type->dims); // a hook may have changed it
+        type = ox_type_both(g, value->type, type);
         if (g->error.status) {
             ox_forget_disagreement(g);
             continue;

@@ -25,6 +25,8 @@ void ox_writer_mark(ox_writer *w) {
     for (ox_id id = 1; w->options->keeps_unused && id < w->g->nodes.count; id++)
         if (ox_node_at(w->g, id)->body == OX_ROOT)
             w->value_marks[ox_node_at(w->g, id)->first_output] |= OX_LIVE;
+    for (uint32_t i = 0; i < w->g->defaults.count; i++)
+        w->value_marks[w->g->defaults.items[i]] |= OX_LIVE;
     ox_id first_misinferred = ox_mark_live(w->g, OX_ROOT, (ox_marks){w->value_marks, w->node_marks, 0, 0});
     if (first_misinferred)
         omit_sizes_from(w, first_misinferred);

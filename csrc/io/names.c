@@ -3,6 +3,7 @@
 // The numbers keep these apart from one another; one that the user took gets underscores until it is free.
 #include <stdlib.h>
 
+#include "io/notes.h"
 #include "io/writer.h"
 
 static char *put_number(char *out, uint32_t number) {
@@ -23,7 +24,7 @@ static void add_number(ox_text *text, char separator, uint32_t number) {
     }
 }
 
-static void add_node_name(const ox_graph *g, ox_id id, ox_text *text) {
+static void add_made_up_name(const ox_graph *g, ox_id id, ox_text *text) {
     const ox_node *node = ox_node_at(g, id);
     if (node->scope) {
         ox_bytes scope = ox_graph_string(g, node->scope);
@@ -32,6 +33,24 @@ static void add_node_name(const ox_graph *g, ox_id id, ox_text *text) {
     }
     ox_text_add(text, node->schema->name);
     add_number(text, '_', id);
+}
+
+// The nodes of a derived graph keep their names, which are among its strings. A new node avoids all of those.
+static void add_node_name(const ox_graph *g, ox_id id, ox_text *text) {
+    ox_bytes kept = ox_graph_string(g, ox_note_of_node(g, id).name);
+    size_t start = text->size;
+    if (kept.size || g->loaded) {
+        ox_text_append(text, kept.data, kept.size);
+        return;
+    }
+    add_made_up_name(g, id, text);
+    while (g->notes && !g->error.status && ox_table_find(&g->strings, text->data + start, text->size - start))
+        ox_text_add(text, "_");
+}
+
+void ox_node_name(ox_graph *g, ox_id node, ox_text *text) {
+    if (ox_read_notes(g))
+        add_node_name(g, node, text);
 }
 
 static void avoid_taken_names(const ox_graph *g, ox_text *text, size_t start) {
@@ -52,7 +71,7 @@ static void add_value_name(const ox_graph *g, ox_id id, uint32_t literal_number,
         return;
     }
     if (value->kind == OX_VALUE_NODE) {
-        add_node_name(g, value->origin, text);
+        add_made_up_name(g, value->origin, text);
         ox_id first = ox_node_at(g, value->origin)->first_output;
         if (id != first)
             add_number(text, '.', id - first);
@@ -87,7 +106,7 @@ void ox_writer_name(ox_writer *w) {
     uint32_t literal_count = 0;
     for (ox_id id = 1; id < g->values.count; id++) {
         const ox_value *value = ox_value_at(g, id);
-        if (value->name)
+        if (value->name && !g->notes)
             mark_possible_clash(w, ox_graph_string(g, value->name));
         if (value->kind == OX_VALUE_INPUT || (value->kind == OX_VALUE_DATA && w->value_marks[id] & OX_LIVE)) {
             name_value(w, id, literal_count);
@@ -102,8 +121,8 @@ void ox_writer_name(ox_writer *w) {
         w->node_names[id] = ox_writer_end_piece(w, start);
         const ox_node *node = ox_node_at(g, id);
         const ox_value *first = ox_value_at(g, node->first_output);
-        bool shares_name =
-            first->kind == OX_VALUE_NODE && !first->name && !(w->node_marks[id] & OX_NAME_CLASHES);
+        bool shares_name = first->kind == OX_VALUE_NODE && !first->name &&
+                           !(w->node_marks[id] & OX_NAME_CLASHES) && !g->notes;
         if (shares_name)
             w->value_names[node->first_output] = w->node_names[id];
         for (uint32_t i = shares_name; i < node->output_count; i++)

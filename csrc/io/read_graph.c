@@ -65,7 +65,7 @@ static void read_input(ox_reader *r, value_info info) {
     ox_id value = ox_graph_add_value(
         g, (ox_value){.type = info.type, .origin = inputs->count, .body = g->body, .kind = OX_VALUE_INPUT});
     if (ox_vec_push(&g->error, inputs, value) && g->body == OX_ROOT)
-        (void)ox_vec_push(&g->error, &r->loaded->defaults, initializer);
+        (void)ox_vec_push(&g->error, &g->defaults, initializer);
     bind(r, info.name, value);
 }
 

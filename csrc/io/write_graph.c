@@ -1,5 +1,6 @@
 // Nodes and value infos are all names and cached pieces, so they are framed straight into the output.
 #include "io/writer.h"
+#include "ir/notes.h"
 
 static size_t names_size(const ox_writer *w, const ox_node *node) {
     const ox_id *inputs = ox_node_inputs(w->g, node);
@@ -37,10 +38,11 @@ static void write_node(ox_writer *w, uint32_t field, ox_id id) {
     bool is_flat = !node->attrs || ox_writer_encode_attrs(w, node->attrs, &attrs);
     ox_bytes op_type = ox_wire_text(node->schema->name);
     ox_bytes domain = node->schema->domain[0] ? ox_wire_text(node->schema->domain) : (ox_bytes){0};
-    size_t metadata_size = namespace_size(w->g, node);
+    ox_bytes note = ox_note_of_node(w->g, id).fields;
+    size_t metadata_size = note.size ? 0 : namespace_size(w->g, node);
     size_t size = names_size(w, node) + (metadata_size ? ox_wire_field_size(metadata_size) : 0) +
                   ox_wire_field_size(w->node_names[id].size) + ox_wire_field_size(op_type.size) + attrs.size +
-                  (domain.size ? ox_wire_field_size(domain.size) : 0);
+                  note.size + (domain.size ? ox_wire_field_size(domain.size) : 0);
     ox_wire_frame frame = is_flat ? (ox_wire_frame){0} : ox_wire_open(w->out, field, size);
     ox_text *bytes = &w->out->bytes;
     if (!ox_text_reserve(bytes, OX_WIRE_HEADER + size + OX_WIRE_SLACK))
@@ -62,16 +64,18 @@ static void write_node(ox_writer *w, uint32_t field, ox_id id) {
     if (metadata_size)
         out = put_namespace(out, metadata_size, ox_graph_string(w->g, node->scope));
     bytes->size = (size_t)(out - bytes->data);
+    if (note.size)
+        ox_text_append(bytes, note.data, note.size);
     if (!is_flat) {
         ox_write_attrs(w, node->attrs);
         ox_wire_close(w->out, frame);
     }
 }
 
-static void write_value_info(ox_writer *w, uint32_t field, ox_id value) {
+static void write_value_info(ox_writer *w, uint32_t field, ox_id value, ox_bytes note) {
     ox_span type = ox_writer_type(w, ox_type_of(w->g, value), w->value_marks[value] & OX_SIZES_OMITTED);
     ox_span name = w->value_names[value];
-    size_t size = ox_wire_field_size(name.size) + (type.size ? ox_wire_field_size(type.size) : 0);
+    size_t size = ox_wire_field_size(name.size) + (type.size ? ox_wire_field_size(type.size) : 0) + note.size;
     ox_text *bytes = &w->out->bytes;
     if ((!type.size && field == OX_GRAPH_VALUE_INFO) ||
         !ox_text_reserve(bytes, OX_WIRE_HEADER + size + OX_WIRE_SLACK))
@@ -81,6 +85,8 @@ static void write_value_info(ox_writer *w, uint32_t field, ox_id value) {
     if (type.size)
         out = ox_wire_copy_field(out, OX_VALUE_INFO_TYPE, ox_writer_piece(w, type));
     bytes->size = (size_t)(out - bytes->data);
+    if (note.size)
+        ox_text_append(bytes, note.data, note.size);
 }
 
 static void write_initializers(ox_writer *w) {
@@ -134,15 +140,19 @@ void ox_write_graph(ox_writer *w, uint32_t field, ox_id id, ox_bytes name) {
     if (id == OX_ROOT)
         write_initializers(w);
     for (uint32_t i = 0; i < body->inputs.count; i++)
-        write_value_info(w, OX_GRAPH_INPUT, body->inputs.items[i]);
+        write_value_info(w, OX_GRAPH_INPUT, body->inputs.items[i],
+                         ox_note_of_value(g, body->inputs.items[i]));
     for (uint32_t i = 0; i < body->outputs.count; i++)
-        write_value_info(w, OX_GRAPH_OUTPUT, body->outputs.items[i]);
+        write_value_info(w, OX_GRAPH_OUTPUT, body->outputs.items[i],
+                         id == OX_ROOT ? ox_note_of_output(g, i) : (ox_bytes){0});
     for (ox_id node = body->first_node; node < end; node++) {
         ox_id first = ox_node_at(g, node)->first_output;
         uint32_t count = is_written_in(w, node, id) ? ox_node_at(g, node)->output_count : 0;
         for (ox_id value = first; value < first + count; value++)
             if (!(w->value_marks[value] & OX_IS_OUTPUT) && w->value_names[value].size)
-                write_value_info(w, OX_GRAPH_VALUE_INFO, value);
+                write_value_info(w, OX_GRAPH_VALUE_INFO, value, (ox_bytes){0});
     }
+    if (id == OX_ROOT && g->notes)
+        ox_text_append(&w->out->bytes, g->notes->graph.data, g->notes->graph.size);
     ox_wire_close(w->out, frame);
 }

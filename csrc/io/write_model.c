@@ -1,5 +1,6 @@
 #include "io/writer.h"
 
+#include "ir/notes.h"
 #include "trace/record.h"
 #include "trace/verify.h"
 
@@ -46,6 +47,10 @@ static void write_model(ox_writer *w) {
     OX_WIRE_SET(header, ir_version, 0);
     OX_WIRE_SET(header, producer_name, ox_wire_binary(ox_wire_text(OX_PRODUCER)));
     ox_wire_pack(bytes, 0, &header.base);
+    if (w->g->notes) {
+        ox_text_append(bytes, w->g->notes->model.data, w->g->notes->model.size);
+        ox_writer_needs_ir(w, w->g->notes->ir_version);
+    }
     ox_write_graph(w, OX_MODEL_GRAPH, OX_ROOT, ox_graph_string(w->g, w->g->name));
     mark_used_domains(w);
     ox_write_opsets(w, OX_MODEL_OPSET_IMPORT);

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "io/writer.h"
-#include "ir/loaded.h"
+#include "ir/notes.h"
 #include "target/facts.h"
 #include "trace/record.h"
 
@@ -91,6 +91,9 @@ void ox_write_tensor(ox_writer *w, uint32_t field, ox_id id, ox_bytes name) {
     ox_wire_frame frame = ox_wire_open(w->out, field, data.size);
     ox_wire_pack(&w->out->bytes, 0, &header.base);
     ox_write_tensor_data(w->g, w->options, w->out, id);
+    ox_bytes note = ox_note_of_value(w->g, id);
+    if (note.size)
+        ox_text_append(&w->out->bytes, note.data, note.size);
     if (data.layout)
         ox_wire_field(&w->out->bytes, OX_TENSOR_DOC_STRING, ox_wire_text(ox_layout_notes[data.layout]));
     else if (value->name && ox_is_literal_name(ox_graph_string(w->g, value->name)))

@@ -1,4 +1,5 @@
 #include "ir/loaded.h"
+#include "ir/notes.h"
 
 bool ox_graph_init(ox_graph *g, int opset) {
     *g = (ox_graph){.arena.error = &g->error, .scratch.error = &g->error, .opset = opset, .body = OX_ROOT};
@@ -23,9 +24,8 @@ bool ox_graph_init(ox_graph *g, int opset) {
 
 static void free_loaded(struct ox_loaded *loaded) {
     ox_table_free(&loaded->places);
-    void *blocks[] = {loaded->encoded.data,   loaded->nodes.items,
-                      loaded->defaults.items, (void *)loaded->default_attrs.items,
-                      loaded->renamed.items,  loaded};
+    void *blocks[] = {loaded->encoded.data, loaded->nodes.items, (void *)loaded->default_attrs.items,
+                      loaded->renamed.items, loaded};
     for (uint32_t i = 0; i < OX_COUNT(blocks); i++)
         ox_free(blocks[i]);
 }
@@ -41,7 +41,7 @@ void ox_graph_free(ox_graph *g) {
     }
     void *blocks[] = {g->values.items,      g->nodes.items,   g->operands.items, g->bodies.items,
                       g->data.items,        g->domains.items, g->memo,           g->shared,
-                      g->first_users.items, g->cached_calls};
+                      g->first_users.items, g->cached_calls,  g->defaults.items};
     for (uint32_t i = 0; i < OX_COUNT(blocks); i++)
         ox_free(blocks[i]);
     ox_table *tables[] = {&g->strings,   &g->types,   &g->blobs,      &g->attr_sets, &g->constants,
@@ -51,6 +51,22 @@ void ox_graph_free(ox_graph *g) {
     ox_syms_free(&g->syms);
     ox_arena_free(&g->scratch);
     ox_arena_free(&g->arena);
+}
+
+static void *zeroed_array(ox_graph *g, uint32_t count, size_t item_size) {
+    void *items = ox_arena_alloc(&g->arena, count * item_size);
+    return items ? memset(items, 0, count * item_size) : NULL;
+}
+
+bool ox_graph_add_notes(ox_graph *g) {
+    uint32_t outputs = ox_body_at(g, OX_ROOT)->outputs.count;
+    struct ox_notes notes = {
+        .nodes = {zeroed_array(g, g->nodes.count, sizeof(ox_node_note)), g->nodes.count},
+        .values = {zeroed_array(g, g->values.count, sizeof(ox_bytes)), g->values.count},
+        .outputs = {zeroed_array(g, outputs, sizeof(ox_bytes)), outputs},
+    };
+    g->notes = g->error.status ? NULL : ox_arena_copy(&g->arena, &notes, sizeof notes);
+    return g->notes != NULL;
 }
 
 void ox_graph_offer_dims(ox_graph *g, ox_id value) {

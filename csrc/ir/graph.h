@@ -31,6 +31,7 @@ typedef struct {
     bool is_pinned : 1;         // nodes were chosen by its contents, which therefore may not be replaced
     bool is_output : 1;         // of a trace
     bool is_fed_bool : 1;       // its true may be any byte but 0; see trace/fed_bools.h
+    bool is_declared : 1;       // its sizes are partly what a loaded model said, which nothing has proved
 } ox_value;
 
 enum {
@@ -71,6 +72,7 @@ typedef struct {
 // gives how many definitions have taken it.
 typedef struct {
     ox_schema *schema;
+    const ox_attr *attrs; // that its calls carry
     uint32_t names_taken;
 } ox_function_entry;
 
@@ -89,6 +91,7 @@ struct ox_graph {
     ox_table functions;  // payload: ox_function_entry
     ox_table borrowed;   // weights of called graphs, by identity; by a name, how many have had to avoid it
     struct ox_loaded *loaded; // NULL for a trace
+    struct ox_notes *notes;   // NULL for a trace that is derived from no other graph
     const ox_type *unknown_type;
 
     OX_VEC(ox_value) values;
@@ -97,6 +100,7 @@ struct ox_graph {
     OX_VEC(ox_body) bodies;
     OX_VEC(ox_data) data;
     OX_VEC(ox_domain) domains; // other than the default one
+    ox_id_vec defaults; // by position: the value that an input of the root has if left out; may be short
     ox_id name;
     int opset;
     bool has_misinferred; // whether any node has had OX_NODE_MISINFERRED
@@ -147,6 +151,11 @@ static inline ox_id ox_body_end(const ox_graph *g, ox_id body) {
 // `value` is of the kind OX_VALUE_DATA.
 static inline ox_data *ox_data_of(const ox_graph *g, ox_id value) {
     return &g->data.items[g->values.items[value].origin];
+}
+
+// 0 if the input of the root has none.
+static inline ox_id ox_input_default(const ox_graph *g, uint32_t position) {
+    return position < g->defaults.count ? g->defaults.items[position] : 0;
 }
 
 static inline bool ox_value_is_visible(const ox_graph *g, ox_id value) {

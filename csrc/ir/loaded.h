@@ -26,14 +26,9 @@ struct ox_loaded {
     ox_text encoded;              // the model's own bytes, less the large data
     ox_table places;              // by the uint32 offset of a message's contents; payload: ox_message_place
     OX_VEC(ox_loaded_node) nodes; // by id
-    ox_id_vec defaults;           // by position: the value that an input of the root has if left out, or 0
     OX_VEC(const ox_attr *) default_attrs; // of each function
     ox_id_vec renamed;                     // by a name in `encoded`: its present name; empty until a rename
     int64_t ir_version;
 };
-
-static inline ox_id ox_input_default(const ox_graph *g, uint32_t position) {
-    return g->loaded ? g->loaded->defaults.items[position] : 0;
-}
 
 #endif

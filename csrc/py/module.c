@@ -4,6 +4,7 @@
 #include "py/data/deferred.h"
 #include "py/data/nest.h"
 #include "py/graph/compose.h"
+#include "py/graph/derive.h"
 #include "py/graph/guard.h"
 #include "py/inspect/debug.h"
 #include "py/tensor/tensor.h"
@@ -118,6 +119,7 @@ static int execute(PyObject *module) {
         oxpy_array_functions,
         oxpy_load_functions,
         oxpy_compose_functions,
+        oxpy_derive_functions,
         oxpy_deferred_functions,
         oxpy_nest_functions,
         oxpy_alias_functions,

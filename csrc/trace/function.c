@@ -109,14 +109,15 @@ static void spell_body(definition *self, ox_id id) {
     spell_values(self, ox_body_at(g, id)->outputs);
 }
 
-static ox_schema *new_schema(ox_graph *g, const char *name) {
+static ox_schema *new_schema(ox_graph *g, ox_function_name full) {
+    const char *name = full.name;
     const void *entry = ox_table_intern(&g->functions, name, strlen(name));
     ox_schema *schema = NULL;
     while (entry && !g->error.status && (!schema || schema->function)) {
         uint32_t number = ox_key_payload(entry, ox_function_entry)->names_taken++;
         ox_text numbered = {.error = &g->error};
         ox_text_format(&numbered, "%s_%u", name, number);
-        schema = ox_schema_open(g, OX_FUNCTION_DOMAIN, number ? ox_text_string(&numbered) : name, 1);
+        schema = ox_schema_open(g, full.domain, number ? ox_text_string(&numbered) : name, full.version);
         ox_free(numbered.data);
     }
     return g->error.status ? NULL : schema;
@@ -127,14 +128,17 @@ static bool still_exists(const ox_graph *g, const ox_schema *schema) {
     return schema && ox_value_at(g, ox_body_at(g, schema->function)->outputs.items[0])->body;
 }
 
-static const ox_schema *define(definition *self, const char *name) {
+static const ox_schema *define(definition *self, ox_function_name name) {
     ox_graph *g = self->g;
-    ox_text_append(&self->form, name, strlen(name) + 1);
+    ox_text_append(&self->form, name.name, strlen(name.name) + 1);
+    ox_text_append(&self->form, name.domain, strlen(name.domain) + 1);
+    spell(self, (uintptr_t)name.attrs);
     spell_body(self, self->body);
     const void *entry =
         g->error.status ? NULL : ox_table_intern(&g->functions, self->form.data, self->form.size);
     if (!entry)
         return NULL;
+    ox_key_payload(entry, ox_function_entry)->attrs = name.attrs;
     ox_schema **schema = &ox_key_payload(entry, ox_function_entry)->schema;
     if (still_exists(g, *schema) && (*schema)->function < self->body) // one inside it would go with it
         ox_roll_back(g, ox_body_at(g, self->body)->first_node);
@@ -143,7 +147,7 @@ static const ox_schema *define(definition *self, const char *name) {
     return *schema;
 }
 
-static ox_results record_call(definition *self, const char *name) {
+static ox_results record_call(definition *self, ox_function_name name) {
     ox_graph *g = self->g;
     bool is_misinferred = ox_mark_live(g, self->body, self->marks) != 0;
     ox_id_vec outputs = ox_body_at(g, self->body)->outputs;
@@ -153,8 +157,8 @@ static ox_results record_call(definition *self, const char *name) {
     const ox_schema *schema = traced ? define(self, name) : NULL;
     if (!schema)
         return (ox_results){0};
-    ox_results results = ox_append(
-        g, &(ox_node_spec){schema, NULL, self->arguments.items, self->arguments.count, outputs.count, false});
+    ox_results results = ox_append(g, &(ox_node_spec){schema, name.attrs, self->arguments.items,
+                                                      self->arguments.count, outputs.count, false});
     for (uint32_t i = 0; i < results.count; i++) {
         ox_value *result = ox_value_at(g, results.ids[i]);
         result->type = traced[i].type;
@@ -167,8 +171,14 @@ static ox_results record_call(definition *self, const char *name) {
 
 ox_results ox_function_call(ox_graph *g, const char *name, const ox_id *arguments, const ox_id *outputs,
                             size_t output_count) {
+    return ox_function_call_as(g, (ox_function_name){OX_FUNCTION_DOMAIN, name, 1, NULL}, arguments, outputs,
+                               output_count);
+}
+
+ox_results ox_function_call_as(ox_graph *g, ox_function_name name, const ox_id *arguments,
+                               const ox_id *outputs, size_t output_count) {
     if (!output_count)
-        ox_fail(&g->error, OX_E_TRACE, "the function '%s' returns no tensor", name);
+        ox_fail(&g->error, OX_E_TRACE, "the function '%s' returns no tensor", name.name);
     definition self = {.g = g, .marks.first_value = g->first_local, .form.error = &g->error};
     ox_results results = {0};
     if (!(self.body = ox_body_close(g, outputs, output_count)))

@@ -15,4 +15,14 @@ ox_id ox_function_open(ox_graph *g, const ox_id *arguments, size_t count);
 ox_results ox_function_call(ox_graph *g, const char *name, const ox_id *arguments, const ox_id *outputs,
                             size_t output_count);
 
+// What a derived graph keeps of a function's call. The attributes are built into the body already, and hold
+// no graph.
+typedef struct {
+    const char *domain, *name;
+    int version;
+    const ox_attr *attrs;
+} ox_function_name;
+ox_results ox_function_call_as(ox_graph *g, ox_function_name name, const ox_id *arguments,
+                               const ox_id *outputs, size_t output_count);
+
 #endif

@@ -36,8 +36,10 @@ ox_id ox_mark_needed(const ox_graph *g, ox_id body, ox_marks marks) {
     for (ox_id id = ox_body_end(g, body); id-- > ox_body_at(g, body)->first_node;) {
         const ox_node *node = ox_node_at(g, id);
         uint8_t used = 0;
-        for (uint32_t i = 0; i < node->output_count; i++)
-            used |= marks.values[node->first_output + i - marks.first_value];
+        for (uint32_t i = 0; i < node->output_count; i++) {
+            uint8_t flags = marks.values[node->first_output + i - marks.first_value];
+            used |= flags & OX_IS_GIVEN ? 0 : flags;
+        }
         if (!(used & (OX_LIVE | OX_IS_GUARD)))
             continue;
         marks.nodes[id - marks.first_node] |= OX_LIVE;

@@ -8,6 +8,7 @@ enum {
     OX_LIVE = 1,      // a node that is needed, or a value that one reads
     OX_IS_OUTPUT = 2, // of its body
     OX_IS_GUARD = 16, // the first output of a live node that has OX_NODE_GUARD
+    OX_IS_GIVEN = 32, // set beforehand: it does not make its node live
 };
 
 // Both arrays are zeroed, and start at the first value and the first node that are of interest.

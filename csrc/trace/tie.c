@@ -91,7 +91,7 @@ static void await_node(ox_graph *g, ox_node node) {
     ox_id nothing = OX_EMIT(g, Gather, ox_arg(flat), ox_arg_syms(&(ox_sym){0}, 0));
     ox_id count = ox_cast(g, nothing, OX_INT32);
     ox_guard_zero(g, OX_EMIT(g, ReduceSum, ox_arg(count), ox_named("keepdims", ox_arg_int(0))),
-                  "the guards inside a body hold");
+                  OX_AWAITS_BODY);
 }
 
 // The inputs from the first on whose elements the node is sure to wait for, whatever a runtime folds or

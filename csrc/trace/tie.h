@@ -8,6 +8,9 @@
 
 #include "trace/record.h"
 
+// What the guard needs that makes the outputs wait for an If, Loop or call whose results they do not use.
+#define OX_AWAITS_BODY "the guards inside a body hold"
+
 // The tensor again, computed after `token`, an integer scalar that is 1.
 ox_id ox_tie(ox_graph *g, ox_id value, ox_id token);
 

@@ -86,7 +86,8 @@ static PyObject *graph_exit(oxpy_graph *self, PyObject *const *Py_UNUSED(args), 
     int status = PyContextVar_Reset(oxpy.active, token);
     Py_DECREF(token);
     oxpy_call call = oxpy_begin_on(self);
-    ox_guard_assumptions(call.g);
+    if (self->g.is_recording) // a derived graph has ended by itself
+        ox_guard_assumptions(call.g);
     self->g.is_recording = false;
     self->computed_end = self->g.nodes.count; // the examples were held against the inputs' types already
     ox_verify(call.g);

@@ -1,0 +1,161 @@
+// Which nodes of the source belong to the part between some values and others.
+//
+// The part is what its outputs need. It keeps each guard that can be computed from the part's own values and
+// sizes, but none that would bring back another input or the layers that were cut away.
+#include "rewrite/derive.h"
+#include "trace/guard.h"
+#include "trace/live.h"
+#include "trace/tie.h"
+
+enum {
+    IS_AT_HAND = 8,   // a guard may read it
+    IS_MEASURED = 64, // the Shape of a value outside, all of whose sizes the part's inputs have too
+};
+
+static ox_marks marks_in(const ox_graph *source, uint8_t *nodes) {
+    return (ox_marks){nodes + source->nodes.count, nodes, 0, 0};
+}
+
+// A saved model's outputs wait for all of its guards, which is no reason to keep those.
+static void mark_needed(const ox_graph *source, ox_marks marks, const ox_id_vec *outputs) {
+    for (ox_id id = 1; source->loaded && id < source->nodes.count; id++) {
+        const ox_node *node = ox_node_at(source, id);
+        if (node->body == OX_ROOT && ox_body_at(source, OX_ROOT)->has_guards && ox_is_tie(source, node))
+            marks.values[ox_node_inputs(source, node)[1]] |= OX_IS_GIVEN;
+    }
+    for (uint32_t i = 0; i < outputs->count; i++)
+        marks.values[outputs->items[i]] |= OX_LIVE;
+    ox_mark_needed(source, OX_ROOT, marks);
+}
+
+// An input of the part that has this size, and its axis; or 0.
+static ox_id input_with_size(const ox_derivation *d, ox_sym size, int *axis) {
+    const ox_id_vec *lists[] = {&d->inputs, &ox_body_at(d->source, OX_ROOT)->inputs};
+    for (uint32_t list = 0; list < OX_COUNT(lists) && size != OX_UNKNOWN; list++) {
+        for (uint32_t i = 0; i < lists[list]->count; i++) {
+            ox_id input = lists[list]->items[i];
+            const ox_type *type = ox_type_of(d->source, input);
+            bool is_kept = !list || (d->in.value_marks[input] & OX_LIVE && !ox_input_default(d->source, i));
+            for (*axis = 0; is_kept && *axis < type->rank; ++*axis)
+                if (type->dims[*axis] == size)
+                    return input;
+        }
+    }
+    return 0;
+}
+
+static int clamped_axis(int64_t axis, int rank) {
+    axis += axis < 0 ? rank : 0;
+    return axis < 0 ? 0 : axis > rank ? rank : (int)axis;
+}
+
+// The sizes that a Shape node gives, as those of the new graph once it has its inputs.
+static bool find_sizes(const ox_derivation *d, const ox_node *node, ox_shape *sizes) {
+    if (node->schema->op != OX_OP_Shape || node->input_count != 1 || node->output_count != 1)
+        return false;
+    const ox_type *type = ox_type_of(d->source, ox_node_inputs(d->source, node)[0]);
+    int end = clamped_axis(ox_attrs_int(node->attrs, "end", type->rank), type->rank);
+    sizes->rank = 0;
+    for (int i = clamped_axis(ox_attrs_int(node->attrs, "start", 0), type->rank); 0 <= i && i < end; i++) {
+        int axis = 0;
+        ox_sym size = type->dims[i];
+        ox_id input = ox_sym_is_const(size) ? 0 : input_with_size(d, size, &axis);
+        if (!ox_sym_is_const(size) && !input)
+            return false;
+        sizes->dims[sizes->rank++] =
+            d->in.values[input] ? ox_type_of(d->g, d->in.values[input])->dims[axis] : size;
+    }
+    return type->rank != OX_NO_RANK;
+}
+
+static bool reads_only_what_is_at_hand(const ox_graph *source, const uint8_t *marks, ox_id id) {
+    const ox_node *node = ox_node_at(source, id);
+    ox_id first = id;
+    for (uint32_t i = 0; i < ox_attrs_count(node->attrs); i++)
+        if (node->attrs[i].kind == OX_ATTR_GRAPH && ox_body_at(source, node->attrs[i].id)->first_node < first)
+            first = ox_body_at(source, node->attrs[i].id)->first_node;
+    for (; first <= id; first++) {
+        const ox_node *reader = ox_node_at(source, first);
+        for (uint32_t i = 0; i < reader->input_count; i++) {
+            ox_id input = ox_node_inputs(source, reader)[i];
+            const ox_value *value = ox_value_at(source, input);
+            if (value->body == OX_ROOT && value->kind != OX_VALUE_DATA && !(marks[input] & IS_AT_HAND))
+                return false;
+        }
+    }
+    return true;
+}
+
+// Besides the nodes that are there for guards alone, those that compute with sizes and indices are cheap.
+static void mark_at_hand(ox_derivation *d, ox_marks part, ox_marks whole) {
+    const ox_graph *source = d->source;
+    for (ox_id id = 1; id < source->values.count; id++)
+        if (ox_value_at(source, id)->kind == OX_VALUE_INPUT && part.values[id] & OX_LIVE)
+            part.values[id] |= IS_AT_HAND;
+    for (uint32_t i = 0; i < d->inputs.count; i++)
+        part.values[d->inputs.items[i]] |= IS_AT_HAND;
+    for (ox_id id = 1; id < source->nodes.count; id++) {
+        const ox_node *node = ox_node_at(source, id);
+        if (node->body != OX_ROOT || !node->output_count)
+            continue;
+        ox_dtype dtype = ox_type_of(source, node->first_output)->dtype;
+        bool is_cheap = !whole.nodes[id] || ox_dtype_is_integer(dtype) || dtype == OX_BOOL;
+        ox_shape sizes;
+        if (part.nodes[id] || (is_cheap && reads_only_what_is_at_hand(source, part.values, id)))
+            for (uint32_t i = 0; i < node->output_count; i++)
+                part.values[node->first_output + i] |= IS_AT_HAND;
+        else if (ox_is_tie(source, node))
+            part.values[node->first_output] |= part.values[ox_node_inputs(source, node)[0]] & IS_AT_HAND;
+        else if (!(part.values[node->first_output] & IS_AT_HAND) && find_sizes(d, node, &sizes))
+            part.values[node->first_output] |= IS_AT_HAND | IS_MEASURED | OX_IS_GIVEN;
+    }
+}
+
+static void mark_guards(ox_derivation *d, ox_marks part) {
+    const ox_graph *source = d->source;
+    uint8_t *room = ox_zeroed(&d->g->error, (size_t)source->nodes.count + source->values.count, 1);
+    if (!room)
+        return;
+    mark_needed(source, marks_in(source, room), &ox_body_at(source, OX_ROOT)->outputs);
+    mark_at_hand(d, part, marks_in(source, room));
+    ox_free(room);
+    for (ox_id id = 1; id < source->nodes.count; id++) {
+        const ox_node *node = ox_node_at(source, id);
+        if (node->body != OX_ROOT || !(node->flags & OX_NODE_GUARD))
+            continue;
+        if (!reads_only_what_is_at_hand(source, part.values, id)) {
+            d->drops_guards = true;
+        } else if (ox_guard_need(source, node)) {
+            part.nodes[id] |= OX_LIVE;
+            part.values[ox_node_inputs(source, node)[1]] |= OX_LIVE;
+        } else if (part.values[node->first_output] & IS_AT_HAND) {
+            part.values[node->first_output] |= OX_LIVE;
+        }
+    }
+    ox_mark_needed(source, OX_ROOT, part);
+}
+
+void ox_derive_mark_cut(ox_derivation *d) {
+    ox_marks part = marks_in(d->source, d->in.node_marks);
+    for (uint32_t i = 0; i < d->inputs.count; i++)
+        part.values[d->inputs.items[i]] |= OX_IS_GIVEN;
+    mark_needed(d->source, part, &d->outputs);
+    if (ox_body_at(d->source, OX_ROOT)->has_guards)
+        mark_guards(d, part);
+}
+
+void ox_derive_measure_outside(ox_derivation *d) {
+    ox_graph *g = d->g;
+    for (ox_id id = 1; id < d->source->nodes.count; id++) {
+        const ox_node *node = ox_node_at(d->source, id);
+        uint8_t marks = node->output_count ? d->in.value_marks[node->first_output] : 0;
+        ox_shape sizes;
+        if (marks & IS_MEASURED && marks & OX_LIVE && find_sizes(d, node, &sizes)) {
+            ox_operand list = ox_arg_syms(sizes.dims, (size_t)sizes.rank);
+            d->in.values[node->first_output] = ox_operand_value(g, &list, OX_INT64);
+        }
+    }
+    // The guard that all inputs agree may have gone with one of them. This makes it again for the others.
+    for (ox_id id = 1; d->drops_guards && id <= g->syms.exprs.keys.count; id++)
+        ox_sym_rely(&g->syms, OX_UNKNOWN | id, OX_RELIES_ON_VALUE);
+}

@@ -1,0 +1,1 @@
+"""Graphs that are derived from others. The core re-traces; these modules check the arguments."""
