@@ -6,7 +6,7 @@ import re
 
 import onnx
 import rule_index
-from signatures import NO_END, Formal, Signature
+from signatures import NO_END, Attribute, Formal, Signature
 
 RANDOM_OPS = re.compile(
     r"Random.*|Bernoulli|Multinomial|.*Dropout|If|Loop|Scan|SequenceMap|FlexAttention"
@@ -63,6 +63,19 @@ class Table:
         self.type_sets, self.formals, self.attributes = Pool(), Pool(), Pool()
         self.has_rule = {f"OX_OP_{op}" for ops in rule_index.rules().values() for op in ops}
         self.type_sets.add(["{" + ", ".join(["0xffffffff"] * len(TYPE_FORMS)) + "}"])
+        self.defaults = Pool()
+        self.defaults.add(["{0}"])
+
+    def attribute(self, a: Attribute, newest: Signature) -> str:
+        default = 0
+        if isinstance(a.default, bytes):
+            default = self.defaults.add(
+                [f'{{0, {a.kind}, {len(a.default)}, .string="{a.default.decode()}"}}']
+            )
+        elif isinstance(a.default, int | float):
+            field = "integer" if isinstance(a.default, int) else "real"
+            default = self.defaults.add([f"{{0, {a.kind}, .{field}={a.default!r}}}"])
+        return f'{{"{a.name}", {a.kind}, {a.is_required:d}, {newest.input_position(a.name) or 0}, {default}}}'
 
     def formal(self, signature: Signature, formal: Formal) -> str:
         variables = _variables(signature)
@@ -76,12 +89,7 @@ class Table:
     def schema(self, s: Signature, newest: Signature) -> str:
         inputs = self.formals.add([self.formal(s, formal) for formal in s.inputs])
         outputs = self.formals.add([self.formal(s, formal) for formal in s.outputs])
-        attributes = self.attributes.add(
-            [
-                f'{{"{a.name}", {a.kind}, {a.is_required:d}, {newest.input_position(a.name) or 0}}}'
-                for a in s.attributes
-            ]
-        )
+        attributes = self.attributes.add([self.attribute(a, newest) for a in s.attributes])
         flags = bool(RANDOM_OPS.fullmatch(s.name)) | s.is_removed << 1
         flags |= (_enumerator(s) not in self.has_rule) << 3
         return (
@@ -131,6 +139,7 @@ def source(histories: list[list[Signature]]) -> str:
             '#include "schema/schema.h"\n',
             _array("const ox_type_set ox_type_sets[]", table.type_sets.rows),
             _array("static const ox_formal formals[]", table.formals.rows),
+            _array("const ox_attr ox_attr_defaults[]", table.defaults.rows),
             _array("static const ox_attr_formal attrs[]", table.attributes.rows),
             _array("const ox_schema ox_schemas[]", schemas),
             _array("const ox_op_versions ox_ops[OX_OP_COUNT]", ops),

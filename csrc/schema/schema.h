@@ -30,7 +30,8 @@ typedef struct {
     const char *name;
     uint8_t kind;
     bool is_required;
-    uint8_t position; // if not 0, later opsets take it as the input at this position
+    uint8_t position;  // if not 0, later opsets take it as the input at this position
+    uint16_t fallback; // its default in ox_attr_defaults, if that is a number or a string; else 0
 } ox_attr_formal;
 
 enum {
@@ -65,6 +66,7 @@ enum { OX_OLDEST_OPSET = 7 };
 #define OX_ML_DOMAIN "ai.onnx.ml"
 
 extern const ox_type_set ox_type_sets[];
+extern const ox_attr ox_attr_defaults[]; // without names
 extern const ox_schema ox_schemas[];
 extern const ox_op_versions ox_ops[OX_OP_COUNT]; // sorted by domain, then name
 extern const ox_release ox_releases[OX_NEWEST_OPSET + 1];
@@ -90,6 +92,12 @@ static inline const ox_attr_formal *ox_schema_attr(const ox_schema *schema, cons
         if (schema->attrs[i].name[0] == name[0] && strcmp(schema->attrs[i].name, name) == 0)
             return &schema->attrs[i];
     return NULL;
+}
+
+// What the attribute is where a node leaves it out, without its name; NULL if the signature does not say.
+static inline const ox_attr *ox_schema_default(const ox_schema *schema, const char *name) {
+    const ox_attr_formal *formal = ox_schema_attr(schema, name);
+    return formal && formal->fallback ? &ox_attr_defaults[formal->fallback] : NULL;
 }
 
 // The formal for a position, or NULL past the last.
