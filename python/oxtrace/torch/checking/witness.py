@@ -42,6 +42,8 @@ class Witness:
         return self._values[key]
 
     def _symbol(self, name: str, low: int, high: int, is_fresh: bool) -> Any:
+        if name in self._facts.definitions:
+            return self.number(self._facts.definitions[name])
         if name in self._values:
             self._read[name] = None
             return self._values[name]

@@ -104,6 +104,7 @@ class Facts:
         self._symbols: dict[str, Span] = {}
         self._bounded_spans: list[tuple[Any, Span]] | None = None
         self._zeros: dict[str, bool] = {}  # what `equal` has found since the last assumption
+        self.definitions: dict[str, Any] = {}  # the traced scalar of a symbol such as `int(0.3 * n)`
 
     def __bool__(self) -> bool:
         return bool(self._spans)
@@ -111,6 +112,7 @@ class Facts:
     def copy(self) -> Facts:
         other = Facts()
         other._spans, other._symbols = self._spans.copy(), self._symbols.copy()
+        other.definitions = self.definitions
         return other
 
     def assume(self, claim: Claim, holds: bool) -> None:

@@ -24,6 +24,8 @@ _UFUNCS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truedi
 _UFUNCS |= {"floor_divide": "floordiv", "remainder": "mod", "minimum": "sym_min", "maximum": "sym_max"}
 _UFUNCS |= {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
 _UFUNCS |= {"greater": "gt", "greater_equal": "ge"}
+_ROUNDING = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "round"}
+MATH = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "tanh", "atan")
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -89,6 +91,10 @@ class _Number:
         nodes = list(map(node_of, operands))
         if ufunc.__name__ in _UFUNCS and method == "__call__" and not options and all(nodes):
             return number_of(getattr(Node, _UFUNCS[ufunc.__name__])(*nodes))
+        if ufunc.__name__ in MATH and method == "__call__" and not options:
+            return number_of(self.node.of_math(ufunc.__name__))
+        if ufunc.__name__ in _ROUNDING and method == "__call__" and not options and self.node.kind is float:
+            return number_of(self.node.rounded(_ROUNDING[ufunc.__name__]).sym_float())
         return getattr(ufunc, method)(
             *(x.node.int_() if isinstance(x, _Number) else x for x in operands), **options
         )

@@ -13,6 +13,7 @@ import numpy as np
 from oxtrace import _core
 from oxtrace._core import Dim
 from oxtrace._errors import TraceError
+from oxtrace.torch.proxies import quotients
 from oxtrace.torch.proxies.facts import Claim
 from oxtrace.torch.proxies.path import Question, current_pass, current_run, users_line
 
@@ -101,11 +102,19 @@ def _rounded(value: Any, how: str) -> Any:
 
 
 def _minimum(a: Any, b: Any) -> Any:
-    return a.minimum(b)
+    return b.where(b < a, a)  # which treats a NaN as Python does
 
 
 def _maximum(a: Any, b: Any) -> Any:
-    return a.maximum(b)
+    return b.where(b > a, a)
+
+
+def _of_math(x: Any, name: str) -> Any:
+    result = getattr(x, name)()
+    if name not in ("log2", "log10"):
+        return result
+    # ONNX has only the natural logarithm, and a quotient of two may fall just short of a whole number.
+    return result.round().where(float(name[3:]) ** result.round() == x, result)
 
 
 def python_function(
@@ -117,6 +126,8 @@ def python_function(
         return pythons.get(args[0], args[0]), args[2:]
     if function is _rounded:
         return getattr(math, args[1], round), args[:1]
+    if function is _of_math:
+        return getattr(math, args[1]), args[:1]
     if function is holds:
         return operator.eq if args[1] else operator.ge, (args[0], 0)
     return None
@@ -140,17 +151,39 @@ def _delegate(method: Callable[..., Node], operation: str) -> Callable[..., Node
     return lambda self, *other: method(self, operation, *other)
 
 
+class _Computed(NamedTuple):
+    """What is known of a number that the model computes from sizes alone."""
+
+    may_be_negative: bool
+    quotient: quotients.Quotient | None = None
+
+
 class Node:
     """`value` is a number, a Dim, a traced scalar, a Question or a Formula."""
 
-    __slots__ = ("factors", "is_decided", "kind", "ratio", "value")
+    __slots__ = ("_computed", "factors", "is_decided", "kind", "value")
     shape_env = _Asked()
     _hint = None
 
     def __init__(self, kind: type, value: Any) -> None:
         self.kind, self.value, self.is_decided = kind, value, False
         self.factors: tuple[Any, ...] = ()  # of a numel, which is zero if one of them is
-        self.ratio: tuple[Any, ...] = ()  # of a quotient of sizes, which rounds to a size again
+        self._computed: _Computed | None = None
+
+    @property
+    def quotient(self) -> quotients.Quotient | None:
+        return self._computed.quotient if self._computed else quotients.of_number(self.value)
+
+    @property
+    def is_of_sizes(self) -> bool:
+        """Whether it follows from sizes alone, and not from data."""
+        return self._computed is not None or isinstance(self.value, int | float | Dim)
+
+    @property
+    def may_be_negative(self) -> bool:
+        if self._computed:
+            return self._computed.may_be_negative
+        return not (self.is_of_sizes and (self.value >= 0) is True)
 
     @property
     def expr(self) -> Node:
@@ -179,7 +212,23 @@ class Node:
         if (are_sizes and kind is int) or (type(a) in _DTYPES and type(b) in _DTYPES):
             return Node(kind, on_sizes(a, b))
         result = Node(kind, _at_run_time(on_tensors, kind, a, b))
-        result.ratio = (a, b) if are_sizes and name == "truediv" else ()
+        if self.is_of_sizes and other.is_of_sizes:
+            signs = self.may_be_negative, other.may_be_negative
+            may_be_negative = {"sub": True, "pow": signs[0], "max": all(signs)}.get(name, any(signs))
+            result._computed = _Computed(
+                may_be_negative, quotients.combined(name, self.quotient, other.quotient)
+            )
+        return result
+
+    def of_math(self, name: str) -> Node:
+        """The function of that name in `math`, which tensors have too."""
+        if name in ("sqrt", "log", "log2", "log10"):
+            is_defined = self.compare("ge" if name == "sqrt" else "gt", Node(int, 0))
+            if not is_defined.expect_true():
+                raise ValueError("math domain error")
+        x = operand(self.sym_float().value)
+        result = Node(float, current_run().record(_of_math, _of_math, (x, name), {}))
+        result._computed = _Computed(name not in ("sqrt", "exp")) if self.is_of_sizes else None
         return result
 
     def compare(self, relation: str, other: Node) -> Node:
@@ -193,26 +242,38 @@ class Node:
             return Node(bool, is_empty if relation == "eq" else _formula("not", is_empty))
         if self._is_size() and other._is_size():
             return Node(bool, _compare_sizes(relation, self.value, other.value))
-        a, b, function = operand(self.value), operand(other.value), getattr(operator, relation)
-        if type(a) in _DTYPES and type(b) in _DTYPES:
-            return Node(bool, function(a, b))
+        function = getattr(operator, relation)
+        if self.is_constant() and other.is_constant():
+            return Node(bool, function(self.value, other.value))
+        if sizes := quotients.over_one_divisor(self.quotient, other.quotient):
+            return Node(bool, _compare_sizes(relation, *sizes))
+        if relation in ("ge", "lt") and other.is_constant() and other.value <= 0 and not self.may_be_negative:
+            return Node(bool, relation == "ge")
+        a, b = operand(self.value), operand(other.value)
         return Node(bool, _at_run_time(function, float if float in (self.kind, other.kind) else int, a, b))
 
     def rounded(self, how: str) -> Node:
         if self.kind is not float:
             return self
-        if self.ratio and how in ("floor", "ceil"):
-            sign = 1 if how == "floor" else -1
-            return Node(int, sign * (sign * self.ratio[0] // self.ratio[1]))
         if isinstance(self.value, float):
-            return Node(int, int(getattr(np, how)(self.value)))
-        return Node(int, current_run().record(_rounded, _rounded, (self.value, how), {}))
+            return Node(int, getattr(math, how, round)(self.value))
+        if self.quotient:
+            return Node(int, quotients.rounded(self.quotient, how))
+        run = current_run()
+        scalar = run.record(_rounded, _rounded, (self.value, how), {})
+        if not self.is_of_sizes:
+            return Node(int, scalar)
+        # As a symbol of its own, it cancels and compares like any size.
+        size = _core.as_integer(scalar.value)
+        if isinstance(size, Dim):
+            run.path.facts.definitions[str(size)] = scalar
+        return Node(int, size if self.may_be_negative else _core.sym_max(size, 0))
 
     def neg(self) -> Node:
         return self.arithmetic("mul", Node(int, -1))
 
     def sym_float(self) -> Node:
-        return self.arithmetic("mul", Node(float, 1.0))
+        return self if self.kind is float else self.arithmetic("mul", Node(float, 1.0))
 
     def sym_not(self) -> Node:
         return Node(bool, _formula("not", self.value))

@@ -2,43 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from oxtrace.torch.proxies.numbers import SymbolicInt
 from oxtrace.torch.proxies.path import OURS
-from oxtrace.torch.proxies.traced import Traced
+from oxtrace.torch.proxies.python_functions import symbolic_form
 
-
-def _len(value: Any, /) -> Any:
-    return value.shape[0] if type(value) is Traced and value.ndim else len(value)
-
-
-def _extreme(python: Callable[..., Any], symbolic: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def extreme(*args: Any, **kwargs: Any) -> Any:
-        items = args[0] if len(args) == 1 and type(args[0]) in (list, tuple, torch.Size) else args
-        kinds = set(map(type, items))
-        if (
-            SymbolicInt in kinds
-            and kinds <= {SymbolicInt, int}
-            and not kwargs
-            and (args[1:] or items is not args)
-        ):
-            return functools.reduce(symbolic, items)
-        return python(*args, **kwargs)
-
-    return extreme
-
-
-_SHADOWS = {
-    "len": _len,
-    "min": _extreme(min, torch.sym_min),
-    "max": _extreme(max, torch.sym_max),
-}
+# Not `int` and `float`: as types, they have to stay what they are.
+_SHADOWS = {function.__name__: symbolic_form(function) for function in (len, min, max)}
 _shadowed: dict[int, dict[str, Any]] = {}
 
 
