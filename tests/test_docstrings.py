@@ -15,7 +15,9 @@ from oxtrace._tensor.lowering import FUNCTIONS
 from oxtrace.nn.layers._linear import Layer
 from oxtrace.nn.layers._stateless import Function
 
-MODULES = "nn nn.functional nn.init nn.utils nn.utils.parametrizations linalg special torch onnxscript"
+MODULES = (
+    "nn nn.functional nn.init nn.utils nn.utils.parametrizations linalg special torch onnxscript transformers"
+)
 CLASSES = "Module Parameter Buffer Sequential ModuleList ModuleDict ParameterList ParameterDict"
 # What is said of a base class says nothing of what one subclass does.
 GENERAL = {base.__doc__ for base in (object, nn.Module, Layer, Function)}
@@ -38,7 +40,7 @@ def undocumented(owner, names):
 
 @pytest.mark.parametrize("path", ["oxtrace", *(f"oxtrace.{name}" for name in MODULES.split())])
 def test_each_name_of_a_module(path):
-    if path.endswith(("torch", "onnxscript")):
+    if path.endswith(("torch", "onnxscript", "transformers")):
         pytest.importorskip(path.removeprefix("oxtrace."))
     module = importlib.import_module(path)
     own = [name for name in dir(module) if getattr(getattr(module, name), "__module__", "")[:7] == "oxtrace"]

@@ -45,9 +45,10 @@ def test_each_folder_includes_only_those_above_it():
 PARTS = [
     "_core _errors _cache _types _tree _patches _callbacks",
     *("_data", "_ops op", "_tensor", "_inspect", "_display", "_io", "_compute", "_weights", "_derive"),
-    *("_graph _api", "__init__", "_cli __main__"),
+    *("_graph _api", "__init__"),
     *("linalg special", "nn", "onnxscript", "torch._private torch._from_numpy", "torch.training"),
     *("torch.proxies", "torch.lowerings", "torch.tracing", "torch.checking", "torch.branches", "torch"),
+    *("transformers", "_cli __main__"),
 ]
 RANKS = {name: rank for rank, part in enumerate(PARTS) for name in part.split()}
 

@@ -95,7 +95,7 @@ def tensors_of(result: Any) -> list[torch.Tensor]:
     return [result] if isinstance(result, torch.Tensor) else []
 
 
-class _FirstOfEqualScores(torch.overrides.TorchFunctionMode):
+class FirstOfEqualScores(torch.overrides.TorchFunctionMode):
     """Makes `topk` choose among ties as ONNX does. torch leaves that open."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -149,7 +149,7 @@ class Case(torch.nn.Module):
         return tensors_of(self._call(self.model, **dict(zip(self.inputs, tensors, strict=True))))
 
     def in_torch(self, feed: dict[str, torch.Tensor]) -> list[torch.Tensor]:
-        with torch.no_grad(), _FirstOfEqualScores():
+        with torch.no_grad(), FirstOfEqualScores():
             return self(*map(torch.clone, feed.values()))
 
     def traced(self, **options: Any) -> oxtrace.Graph:

@@ -115,7 +115,8 @@ def _step(model: Any) -> Iterator[Candidate]:
     yield Candidate(model, inputs, _decode)
 
 
-def candidates(name: str) -> Iterator[Candidate | Exception]:
+def models(name: str) -> Iterator[Any]:
+    """The model in each size, the smallest first, or the exception that building it raises."""
     model_type, _, has_cache = name.partition("+")
     class_name = _CLASSES[model_type]
     for limits in _DEPTHS | _WIDTHS, _DEPTHS, None:
@@ -125,6 +126,14 @@ def candidates(name: str) -> Iterator[Candidate | Exception]:
             config = _smaller(config, limits) if limits else config
             if has_cache and hasattr(config, "is_decoder"):  # BERT and its kin
                 config.is_decoder = True
-            yield from (_step if has_cache else _whole)(small_model(lambda: kind(config)))  # noqa: B023
+            yield small_model(lambda: kind(config))  # noqa: B023
+        except Exception as error:
+            yield error
+
+
+def candidates(name: str) -> Iterator[Candidate | Exception]:
+    for model in models(name):
+        try:
+            yield from [model] if isinstance(model, Exception) else (_step if "+" in name else _whole)(model)
         except Exception as error:
             yield error

@@ -4,6 +4,7 @@ import multiprocessing
 import resource
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def _own_error(case: zoo.Case) -> float:
     return max(map(error_of, moved, case.expected))
 
 
-def _explained(error: Exception) -> str:
+def explained(error: Exception) -> str:
     ours = {"oxtrace", "torch", "zoo", "onnxruntime"}
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [x for x in frames if ours.isdisjoint(Path(x.filename).parts[-4:])]
@@ -57,7 +58,7 @@ def _outcome(case: zoo.Case) -> dict[str, Any]:
         graph = case.traced()
         model = graph.to_bytes()
     except Exception as error:
-        return {"status": "raises", "seconds": time.process_time() - start, "detail": _explained(error)}
+        return {"status": "raises", "seconds": time.process_time() - start, "detail": explained(error)}
     seconds = time.process_time() - start
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
@@ -66,7 +67,7 @@ def _outcome(case: zoo.Case) -> dict[str, Any]:
         feeds = [{x.name: feed[x.name].numpy() for x in session.get_inputs()} for feed in case.feeds]
         errors = [error_of(session.run(None, x), y) for x, y in zip(feeds, case.expected, strict=True)]
     except Exception as error:
-        return {"status": "fails to run", "seconds": seconds, "detail": _explained(error)}
+        return {"status": "fails to run", "seconds": seconds, "detail": explained(error)}
     if max(errors) <= TOLERANCE:
         return {"status": RIGHT if seconds <= SLOW else "slow", "seconds": seconds}
     own = _own_error(case)
@@ -74,28 +75,30 @@ def _outcome(case: zoo.Case) -> dict[str, Any]:
     return {"status": UNSTABLE if own * 10 > max(errors) else "DIFFERS", "seconds": seconds, "detail": detail}
 
 
-def _work(name: str, pipe: Any) -> None:
+def _work(name: str, build: Callable[[str], Any], outcome: Callable[[Any], Any], pipe: Any) -> None:
     """Before each step, sends what holds if the process ends in it."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_CPU, (_CPU_LIMIT, _CPU_LIMIT))
     resource.setrlimit(resource.RLIMIT_DATA, (5 << 30, 5 << 30))
     pipe.send({"status": UNRUNNABLE, "detail": "out of time or memory"})
     try:
-        case = zoo.build(name)
+        case = build(name)
     except Exception as error:
         pipe.send({"status": UNRUNNABLE, "detail": str(error)[:300]})
         return
     pipe.send({"status": "crashes", "detail": f"or takes more than {_CPU_LIMIT} s"})
-    pipe.send(_outcome(case))
+    pipe.send(outcome(case))
 
 
-def measured(name: str) -> dict[str, Any]:
+def measured(
+    name: str, build: Callable[[str], Any] = zoo.build, outcome: Callable[[Any], Any] = _outcome
+) -> dict[str, Any]:
     context = multiprocessing.get_context("fork")  # so the libraries are imported only once
     reader, writer = context.Pipe(duplex=False)
-    process = context.Process(target=_work, args=(name, writer))
+    process = context.Process(target=_work, args=(name, build, outcome, writer))
     process.start()
     process.join()
-    outcome = reader.recv()
+    row = reader.recv()
     while reader.poll():
-        outcome = reader.recv()
-    return outcome
+        row = reader.recv()
+    return row

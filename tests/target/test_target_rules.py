@@ -15,6 +15,8 @@ SOURCES = {
 MAY_NAME_THE_RUNTIME = (
     *("csrc/target/", "csrc/schema/", "python/oxtrace/_compute/", "python/oxtrace/_io/load.py"),
     *("python/oxtrace/_ops/domains.py", "python/oxtrace/torch/training/"),
+    *("python/oxtrace/transformers/_export.py", "python/oxtrace/transformers/_genai.py"),
+    "python/oxtrace/_cli/export.py",
 )
 
 

@@ -16,14 +16,14 @@ LONG_BYTES = 256 << 20
 Write = Callable[[memoryview], object]
 
 
-def _is_watched() -> bool:
+def is_watched() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
 @contextlib.contextmanager
 def with_progress(write: Write, size: int, label: str) -> Iterator[Write]:
     """Gives a function that writes and counts. A short write never pays for importing tqdm."""
-    if not _is_watched() or not importlib.util.find_spec("tqdm"):
+    if not is_watched() or not importlib.util.find_spec("tqdm"):
         yield write
         return
     show_from = time.monotonic() + (0 if size >= LONG_BYTES else LONG_SECONDS)

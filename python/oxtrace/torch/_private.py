@@ -67,6 +67,7 @@ OpOverload: Any = type(aten.add.Tensor)
 OpPacket: Any = type(aten.add)
 TensorBase: Any = torch.Tensor.__base__
 without_torch_function: Any = _hook("torch._C.DisableTorchFunction")
+no_torch_function: Any = _hook("torch._C._disabled_torch_function_impl")
 pack: Any = _hook("torch._pack_padded_sequence")
 unpack: Any = _hook("torch._pad_packed_sequence")
 assert_async: Any = _hook("torch._assert_async")
@@ -122,6 +123,12 @@ def without_storage(kind: type[Any], dtype: torch.dtype) -> Any:
     """An instance of a Tensor subclass that C++ asks for its sizes, through `__torch_dispatch__`."""
     with without_torch_function():
         return _make_wrapper(kind, (), dtype=dtype, device="cpu", dispatch_sizes_strides_policy="sizes")
+
+
+def without_memory(kind: type[Any], shape: tuple[int, ...], dtype: torch.dtype) -> Any:
+    """An instance of a Tensor subclass that has a shape, and leaves all else to `__torch_dispatch__`."""
+    with without_torch_function():
+        return _make_wrapper(kind, shape, dtype=dtype, device="cpu")
 
 
 def plain_alias(tensor: torch.Tensor) -> torch.Tensor:

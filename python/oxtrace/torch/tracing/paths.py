@@ -77,5 +77,6 @@ class TorchNames:
             if id(tensor) not in self.paths:
                 self.paths[id(tensor)] = (self._names.made_up(tensor), tensor)
             kind = nn.Parameter if isinstance(tensor, torch.nn.Parameter) else nn.Buffer
-            self._parameters[id(tensor)] = kind(tensor, name=self.paths[id(tensor)][0])
+            values = getattr(tensor, "_oxtrace_values", tensor)  # of a weight that is still in its file
+            self._parameters[id(tensor)] = kind(values, name=self.paths[id(tensor)][0])
         return self._parameters[id(tensor)]

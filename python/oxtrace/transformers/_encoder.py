@@ -1,0 +1,129 @@
+"""Any model without a cache: which inputs it takes, and its outputs by name."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from oxtrace import _core
+from oxtrace._errors import TraceError
+from oxtrace._graph import Graph
+from oxtrace.torch import wrap
+
+Shapes = Mapping[str, Sequence[Any]]
+
+# Sizes at which a layout is tried. They differ, so that no model takes one axis for another.
+_PROBED = {"batch": 2, "images": 3, "choices": 4, "sequence": 7, "target": 5, "samples": 16000, "frames": 104}
+
+
+def _text(model: Any, accepted: Any) -> Iterator[Shapes]:
+    config = model.config.get_text_config()
+    shape = ["batch", *["choices"] * type(model).__name__.endswith("MultipleChoice"), "sequence"]
+    names = ["input_ids", "attention_mask", *["token_type_ids"] * (getattr(config, "type_vocab_size", 0) > 1)]
+    yield {name: shape for name in names if name in accepted}
+
+
+def _image_size(config: Any) -> list[int]:
+    size = getattr(config, "image_size", None) or 224
+    return [size, size] if isinstance(size, int) else list(size)[-2:]
+
+
+def _images(model: Any, accepted: Any) -> Iterator[Shapes]:
+    config = getattr(model.config, "vision_config", None) or model.config
+    name = "pixel_values" if "pixel_values" in accepted else "pixel_values_videos"
+    frames = getattr(config, "num_frames", None) or getattr(config, "frames_per_clip", None)
+    batches = ["images", "batch"] if "input_ids" in accepted else ["batch"]
+    for batch, clip, size in itertools.product(
+        batches, [[frames], []] if frames else [[]], [["height", "width"], _image_size(config)]
+    ):
+        yield {name: [batch, *clip, getattr(config, "num_channels", 3), *size]}
+
+
+def _sounds(model: Any, accepted: Any) -> Iterator[Shapes]:
+    config = getattr(model.config, "encoder_config", None) or model.config
+    name = "input_values" if "input_values" in accepted else "input_features"
+    keys = "num_mel_bins", "feature_projection_input_dim", "input_feat_per_channel", "input_size"
+    bins = next(filter(None, (getattr(config, key, None) for key in keys)), 80)
+    # A model that normalizes over time was trained without a mask, and its feature extractor gives none.
+    is_masked = "attention_mask" in accepted and getattr(config, "feat_extract_norm", None) != "group"
+    for shape in ["samples"], ["frames", bins]:
+        yield {name: ["batch", *shape]} | ({"attention_mask": ["batch", shape[0]]} if is_masked else {})
+    yield {name: ["batch", getattr(config, "audio_channels", 1), "samples"]}
+    yield {name: ["batch", bins, "frames"]}
+    if positions := getattr(config, "max_source_positions", None):
+        yield {name: ["batch", bins, 2 * positions]}
+    if length := vars(config).get("max_length"):
+        yield {name: ["batch", length, bins]}
+
+
+_KINDS = [
+    (_text, {"input_ids"}),
+    (_images, {"pixel_values", "pixel_values_videos"}),
+    (_sounds, {"input_values", "input_features"}),
+]
+
+
+def _layouts(model: Any) -> list[Shapes]:
+    """The inputs that the model may take, the most general first."""
+    accepted = inspect.signature(model.forward).parameters
+    kinds = [list(kind(model, accepted)) for kind, names in _KINDS if not names.isdisjoint(accepted)]
+    if not kinds:
+        raise TraceError(f"it takes '{model.main_input_name}', not text, images or sound; pass `inputs`")
+    if "decoder_input_ids" in accepted:
+        target: Shapes = {"decoder_input_ids": ["batch", "target"]}
+        kinds.append([target] if model.can_generate() else [{}, target])
+    return [dict(item for part in parts for item in part.items()) for parts in itertools.product(*kinds)]
+
+
+def _named(value: Any, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, torch.Tensor):
+        yield path or "output", value
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _named(item, f"{path}.{key}" if path else str(key))
+
+
+def _call(model: Any, /, **inputs: Any) -> dict[str, torch.Tensor]:
+    has_cache = "use_cache" in inspect.signature(model.forward).parameters
+    return dict(_named(model(**inputs, **{"use_cache": False} if has_cache else {})))
+
+
+def _traced(model: Any, shapes: Shapes, new_trace: Callable[[], Graph]) -> Graph:
+    floats = np.float64 if model.dtype == torch.float64 else np.float32
+    with new_trace() as g:
+        inputs = {}
+        for name, shape in shapes.items():
+            dims = [_core.Dim(x, min=1) if isinstance(x, str) else x for x in shape]
+            is_integer = name.endswith(("_ids", "_mask", "bbox"))
+            inputs[name] = g.input(name, np.int64 if is_integer else floats, dims)
+        for name, output in wrap(functools.partial(_call, model))(**inputs).items():
+            g.output(name, output)
+    return g
+
+
+def trace_encoder(model: Any, shapes: Shapes | None, new_trace: Callable[[], Graph]) -> Graph:
+    layouts = _layouts(model) if shapes is None else [shapes]
+    if len(layouts) == 1:
+        return _traced(model, layouts[0], new_trace)
+    height, width = _image_size(getattr(model.config, "vision_config", None) or model.config)
+    sizes = _PROBED | {"height": 2 * height, "width": 3 * width}
+    failures = []
+    for layout in layouts:
+        # With symbols alone, a model for one size of image would trace too, and fail on the others.
+        fixed = {name: [sizes.get(size, size) for size in shape] for name, shape in layout.items()}
+        try:
+            _traced(model, fixed, new_trace)
+        except Exception as error:
+            failures.append(error)
+            continue
+        try:
+            return _traced(model, layout, new_trace)
+        except TraceError as error:
+            failures.insert(0, error)  # it tells more than that of a layout which the model does not take
+    raise failures[0]

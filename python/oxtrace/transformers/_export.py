@@ -1,0 +1,138 @@
+"""`export`: a model, made fast, in a folder with all that running it needs."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import json
+import os
+import shutil
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import transformers
+
+from oxtrace._errors import BadValueError
+from oxtrace._graph import Graph
+from oxtrace._io.progress import is_watched
+from oxtrace.transformers import _folder, _genai
+from oxtrace.transformers._checkpoint import Repository, first_line, quietly
+from oxtrace.transformers._encoder import Shapes
+from oxtrace.transformers._module import open_source
+from oxtrace.transformers._trace import trace_model
+
+_VOCABULARIES = ["vocab*.txt", "*vocab*.json", "merges.txt", "*.model", "*.spm", "*.tiktoken", "tekken.json"]
+_PROCESSOR_FILES = [
+    *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "normalizer.json", "bpe.codes"),
+    *("*processor_config.json", "chat_template.*", "additional_chat_templates/*.jinja", *_VOCABULARIES),
+]
+
+
+class ExportWarning(UserWarning):
+    """The model was exported, and its folder lacks something that it usually has."""
+
+    __module__ = "oxtrace.transformers"
+
+
+@contextlib.contextmanager
+def _stages() -> Iterator[Callable[[str], object]]:
+    """Gives a function that shows what is being done, where someone can see it. Writing has its own bar."""
+    from tqdm.auto import tqdm  # type: ignore[import-untyped,unused-ignore]
+
+    with tqdm(bar_format="{desc}", leave=False, disable=not is_watched()) as line:
+        yield line.set_description_str
+
+
+def _copy_processor(origin: Repository, folder: Path) -> None:
+    """The files as they are, which needs none of the packages that a processor would import."""
+    source = Path(origin.name)
+    if not source.is_dir():
+        options = {"revision": origin.revision, "allow_patterns": _PROCESSOR_FILES}
+        source = Path(huggingface_hub.snapshot_download(origin.name, **options))
+    for path in {path for pattern in _PROCESSOR_FILES for path in source.glob(pattern) if path.is_file()}:
+        target = folder / path.relative_to(source)
+        target.parent.mkdir(exist_ok=True)
+        shutil.copyfile(path, target)
+    names = os.listdir(folder)
+    if "tokenizer.json" not in names and any(fnmatch.filter(names, pattern) for pattern in _VOCABULARIES):
+        with contextlib.suppress(ImportError, ValueError), quietly():  # the vocabulary alone is whole too
+            transformers.AutoTokenizer.from_pretrained(origin.name, **origin.options).save_pretrained(folder)
+
+
+def _write_companions(model: Any, origin: Repository | None, processor: Any, folder: Path) -> Iterator[str]:
+    """Yields what is missing."""
+    model.config.to_json_file(folder / "config.json")
+    if model.can_generate():
+        model.generation_config.to_json_file(folder / "generation_config.json")
+    if processor is not None:
+        processor.save_pretrained(folder)
+    elif origin is not None:
+        try:
+            _copy_processor(origin, folder)
+        except (OSError, ValueError) as error:
+            if not origin.is_of_an_object:
+                raise
+            yield f"the tokenizer or processor of '{origin.name}' was not found ({first_line(error)})"
+
+
+def _check_folder(folder: Path, is_source: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"cannot export to '{folder}', which is not a folder")
+    holds_weights = any(folder.glob("*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
+    if holds_weights and (folder / "config.json").exists() and not is_source:
+        raise BadValueError(f"'{folder}' holds another checkpoint, whose config an export would replace")
+
+
+def _derived(graph: Graph, quantize: str | None, block_size: int | None, dtype: Any, target: str) -> Graph:
+    if quantize or block_size or dtype:
+        raise BadValueError("`quantize` and `dtype` need methods that this Graph lacks")
+    return graph
+
+
+def export(
+    source: str | os.PathLike[str] | Any,
+    folder: str | os.PathLike[str],
+    *,
+    quantize: str | None = None,
+    dtype: Any = None,
+    target: str = "onnxruntime",
+    block_size: int | None = None,
+    processor: Any = None,
+    inputs: Shapes | None = None,
+    model_class: type | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    guards: bool = True,
+) -> None:
+    """Writes `model.onnx` with its config, its tokenizer or processor, and `genai_config.json`.
+
+    The model is `trace(source)`, after `quantize(quantize, block_size=block_size)`, `to(dtype)` and
+    `optimize(target)`. `processor` is a tokenizer or processor to write in place of the source's. The other
+    options are those of `trace`. If it fails, the folder is as it was. An `ExportWarning` tells why
+    onnxruntime-genai cannot run a language model.
+    """
+    folder = Path(folder).resolve()
+    is_source = isinstance(source, str | os.PathLike) and Path(source).resolve() == folder
+    _check_folder(folder, is_source)
+    with _folder.replacing(folder) as new, _stages() as show:
+        show("Loading")
+        model, origin = open_source(source, model_class, revision, trust_remote_code)
+        show(f"Tracing {type(model).__name__}")
+        graph = trace_model(model, inputs, guards=guards)
+        show("Optimizing")
+        graph = _derived(graph, quantize, block_size, dtype, target)
+        show("Writing")
+        # A checkpoint's own folder has these already.
+        lacks = [] if is_source else list(_write_companions(model, origin, processor, new))
+        if model.can_generate() and (obstacle := _genai.obstacle(graph)):
+            lacks.append(f"onnxruntime-genai cannot run {type(model).__name__}: {obstacle}")
+        elif model.can_generate():
+            config = json.dumps(_genai.config(model, graph, shares_buffer=False), indent=2)
+            (new / _folder.GENAI_CONFIG).write_text(config + "\n", encoding="utf-8")
+        graph.metadata[_folder.FILES_KEY] = _folder.checksums(new)
+        graph.save(new / _folder.MODEL)
+    for lack in lacks:
+        warnings.warn(lack, ExportWarning, stacklevel=2)
