@@ -13,6 +13,7 @@ from support import dims
 
 import oxtrace
 from oxtrace import op
+from oxtrace._derive.driver import copy
 
 
 def names(tensors):
@@ -22,7 +23,7 @@ def names(tensors):
 def assert_shows(nodes, protos):
     assert len(nodes) == len(protos)
     for node, proto in zip(nodes, protos, strict=True):
-        assert (node.op_type, node.domain) == (proto.op_type, proto.domain)
+        assert (node.op_type, node.domain, node.name) == (proto.op_type, proto.domain, proto.name)
         assert (names(node.inputs), names(node.outputs)) == (proto.input, proto.output)
         assert all(tensor is None or tensor.producer is node for tensor in node.outputs)
         assert all(tensor is None or node in tensor.users for tensor in node.inputs)
@@ -68,12 +69,14 @@ def test_a_trace_shows_its_file(make):
     g = g if isinstance(g, oxtrace.Graph) else oxtrace.load(g)
     assert_shows_its_file(g)
     assert_shows_its_file(oxtrace.load(g.to_bytes()))
+    assert_shows_its_file(copy(g))
 
 
 def test_the_operator_cases_show_their_files():
     for case in node_cases()[::7]:
         g = oxtrace.load(case.model)
         assert_shows_its_file(g)
+        assert_shows_its_file(copy(g))
         for output, expected in zip(case.model.graph.output, case.data_sets[0][1], strict=True):
             if isinstance(expected, np.ndarray) and (shape := g.values[output.name].shape) is not None:
                 assert all(

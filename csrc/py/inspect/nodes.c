@@ -1,5 +1,6 @@
 // A graph as the tables that _inspect/nodes.py reads: the nodes and names of the model as it is written.
 #include "io/encoding.h"
+#include "io/notes.h"
 #include "ir/loaded.h"
 #include "py/inspect/debug.h"
 #include "trace/live.h"
@@ -68,6 +69,7 @@ static void list_node(listing *l, ox_id id, const ox_ties *ties, const uint8_t *
     const ox_graph *g = l->g;
     const ox_node *node = ox_node_at(g, id);
     size_t start = l->text.size;
+    ox_node_name(l->g, id, &l->text);
     l->nodes[id] = (listed_node){*node, end_span(l, start), !g->loaded && ox_is_tie(g, node),
                                  g->loaded ? g->loaded->nodes.items[id].size > 0
                                            : !node_marks || node_marks[id] & OX_LIVE};
@@ -120,6 +122,8 @@ static void fill(listing *l) {
     uint8_t *value_marks = is_pruned ? ox_zeroed(&g->error, (size_t)l->value_count + l->node_count, 1) : NULL;
     uint8_t *node_marks = value_marks ? value_marks + l->value_count : NULL;
     if (!g->error.status) {
+        for (uint32_t i = 0; value_marks && i < g->defaults.count; i++)
+            value_marks[g->defaults.items[i]] = OX_LIVE;
         if (value_marks)
             ox_mark_live(g, OX_ROOT, (ox_marks){value_marks, node_marks, 0, 0});
         name_values(l, value_marks);

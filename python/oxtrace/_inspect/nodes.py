@@ -58,6 +58,11 @@ class Node:
         return self._row.domain
 
     @property
+    def name(self) -> str:
+        """The node's name in the model. A loaded node may have none, and then this is ""."""
+        return self._row.name
+
+    @property
     def scope(self) -> str:
         """The path of the scopes that it is in, such as "encoder/layer.0"."""
         return self._row.scope
