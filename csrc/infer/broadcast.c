@@ -43,11 +43,26 @@ static ox_sym symbol_for(ox_graph *g, ox_sym a, ox_sym b) {
     return *symbol;
 }
 
-// Whether `part` is min(whole, c) with c at least 1, and so is `whole` unless it is 1 or the op fails.
-static bool is_capped(const ox_syms *syms, ox_sym part, ox_sym whole) {
-    const ox_expr *expr = ox_sym_expr(syms, part);
-    return expr->kind == OX_SYM_MIN && (expr->args[0] == whole || expr->args[1] == whole) &&
-           ox_sym_lower(syms, expr->args[expr->args[0] == whole]) >= 1;
+typedef struct {
+    ox_syms *syms;
+    ox_sym size;
+} size_of_one;
+
+static ox_sym at_one(void *context, ox_sym sym) {
+    return sym == ((const size_of_one *)context)->size ? 1 : sym;
+}
+
+static ox_sym extremum_at_one(void *context, ox_sym_kind kind, ox_sym a, ox_sym b) {
+    ox_syms *syms = ((const size_of_one *)context)->syms;
+    return (kind == OX_SYM_MIN ? ox_sym_min : ox_sym_max)(syms, at_one(context, a), at_one(context, b));
+}
+
+// Whether `other` is 1 wherever `size` is, as the lengths of `y[:n]` and `y[-n:]` are for a long `y`. Then
+// `size` never stretches, and is the result.
+static bool is_one_with(ox_syms *syms, ox_sym other, ox_sym size) {
+    size_of_one one = {syms, size};
+    other = ox_sym_settle(syms, syms, other, at_one, extremum_at_one, &one);
+    return other == size || (ox_sym_at_most(syms, other, 1) == OX_YES && ox_sym_lower(syms, other) >= 1);
 }
 
 ox_sym ox_broadcast_dim(ox_graph *g, ox_sym a, ox_sym b) {
@@ -67,9 +82,9 @@ ox_sym ox_broadcast_dim(ox_graph *g, ox_sym a, ox_sym b) {
         return a_stays ? a : b;
     if (a == OX_UNKNOWN || b == OX_UNKNOWN)
         return OX_UNKNOWN;
-    if (is_capped(&g->syms, b, a))
+    if (is_one_with(&g->syms, b, a))
         return a;
-    if (is_capped(&g->syms, a, b))
+    if (is_one_with(&g->syms, a, b))
         return b;
     if (ox_sym_lower(&g->syms, a) >= 1 && ox_sym_lower(&g->syms, b) >= 1)
         return ox_sym_max(&g->syms, a, b);

@@ -11,6 +11,7 @@ import torch
 
 from oxtrace import _core
 from oxtrace._errors import ArgumentError, BadValueError, TraceError, suggestion
+from oxtrace.torch._export_paths import on_either_path
 from oxtrace.torch._session import Session
 from oxtrace.torch.checking.lowering_check import LoweringReport
 from oxtrace.torch.lowerings import registry
@@ -72,7 +73,9 @@ class Wrapped:
             raise TraceError("tracing needs torch's default dtype to be float32; the weights may have any")
         outer = current.get()
         if outer is None:
-            return Session(self, graph, args, kwargs).result()
+            return on_either_path(
+                lambda: Session(self, graph, args, kwargs).result(), self.function, (args, kwargs)
+            )
         return call_port(outer, self.function, self, args, kwargs)
 
     def __repr__(self) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import oxtrace
-from oxtrace._core import FACTS, Tensor, annotate
+from oxtrace._core import FACTS, Dim, Tensor, annotate, as_integer, sym_max
 from oxtrace._errors import ArgumentError, BadValueError, ShapeError
-from oxtrace._tensor.lowering import differ, listed, same, tensor_of
+from oxtrace._tensor.lowering import differ, listed, same, tensor_of, with_shape
 from oxtrace.nn._arguments import Floats, Operand, Sizes
 from oxtrace.nn.functional._common import (
     is_storable,
@@ -33,14 +33,28 @@ def _for_each(name: str, value: Any, count: int) -> list[Any]:
     return values
 
 
-def _scaled(size: Any, factor: float) -> Any:
+def _factor(value: Any) -> Any:
+    """A float, or a float64 scalar if only the model knows it."""
+    if isinstance(value, Tensor | Dim):
+        return tensor_of(value).double().reshape(())
+    if not 2**-63 < value < 2**63:
+        raise BadValueError(f"a scale_factor of {value} gives no size")
+    return float(value)
+
+
+def _may_lie(factor: Any, low: float, high: float) -> bool:
+    return isinstance(factor, Tensor) or low < factor < high
+
+
+def _scaled(size: Any, factor: Any) -> Any:
     """The floor of the product in double precision, as torch computes it."""
-    if type(size) is int:
-        return math.floor(size * factor)
-    numerator, denominator = factor.as_integer_ratio()
-    if denominator <= 1 << 10:
-        return size * numerator // denominator
-    return (tensor_of(size).double() * factor).long()
+    if type(factor) is float:
+        numerator, denominator = factor.as_integer_ratio()
+        if type(size) is int:
+            return math.floor(size * factor)
+        if denominator <= 1 << 10:
+            return size * numerator // denominator
+    return sym_max(as_integer((tensor_of(size).double() * factor).long()), 0)
 
 
 def _either(condition: Any, a: Any, b: Any) -> Any:
@@ -77,15 +91,15 @@ def _nearest_step(size: Any, count: Any, factor: float | None, is_small_image: A
     if factor is None:
         return ratio
     # For a small image, torch's kernel forgets the factor of a dim that stays the same or just doubles.
-    if is_small_image is False or not 1 < factor < 3:
+    if is_small_image is False or not _may_lie(factor, 1, 3):
         return 1 / factor
     forgets = ((count == size) | (count == 2 * size)) & is_small_image
-    return _either(forgets, ratio, np.array(1 / factor))
+    return _either(forgets, ratio, 1 / factor if isinstance(factor, Tensor) else np.array(1 / factor))
 
 
 def _whole_factor(size: Any, count: Any, factor: float | None) -> int | None:
     if factor is not None:
-        return int(factor) if factor.is_integer() else None
+        return int(factor) if type(factor) is float and factor.is_integer() else None
     quotient = None if isinstance(count, Tensor) else count // size
     return quotient if type(quotient) is int and same(quotient * size, count) else None
 
@@ -110,19 +124,27 @@ def _nearest(x: Tensor, counts: list[Any], factors: list[Any], offset: float) ->
     )
 
 
+def _rounded_up(factor: Any) -> Any:
+    """To float32. Rounding down could lose the last element; rounding up at worst adds one."""
+    if isinstance(factor, Tensor):
+        return oxtrace.where(factor.float().double() < factor, factor * (1 + 2**-23), factor).float()
+    scale = np.float32(factor)
+    return float(np.nextafter(scale, np.float32(np.inf)) if float(scale) < factor else scale)
+
+
 def _resize_by_factors(
     x: Tensor, counts: list[Any], factors: list[Any], attributes: dict[str, Any]
 ) -> Tensor:
     scales: list[Any] = [1.0, 1.0]
     for size, count, factor in zip(x.shape[2:], counts, factors, strict=True):
-        # A factor that rounds down could lose the last element; one that rounds up at worst adds one.
-        scale = np.float32(factor)
-        scale = np.nextafter(scale, np.float32(np.inf)) if float(scale) < factor else scale
         # torch copies a dim that keeps its size.
-        may_copy = 1 < factor < 1.5 and attributes["mode"] == "linear" and "antialias" not in attributes
-        scales.append(_either(may_copy and count == size, 1.0, float(scale)))
+        may_copy = (
+            _may_lie(factor, 1, 1.5) and attributes["mode"] == "linear" and "antialias" not in attributes
+        )
+        scales.append(_either(may_copy and count == size, 1.0, _rounded_up(factor)))
     keeps_size: Any = False
-    if attributes["mode"] == "cubic" and "antialias" not in attributes and 1 < max(factors) < 2:
+    is_near_one = any(isinstance(factor, Tensor) for factor in factors) or 1 < max(factors) < 2
+    if attributes["mode"] == "cubic" and "antialias" not in attributes and is_near_one:
         keeps_size = (counts[0] == x.shape[2]) & (counts[1] == x.shape[3])
     if keeps_size is False:
         x = op.Resize(x, None, scales, **attributes)
@@ -132,13 +154,12 @@ def _resize_by_factors(
         stride = _either(keeps_size, 3, 1)
         wide = op.Resize(x, None, [*scales[:3], _either(keeps_size, 3 * scales[3], scales[3])], **attributes)
         ends = [counts[0], counts[1] * stride]
-        sizes = [None if isinstance(count, Tensor) else count for count in counts]
         picked = op.Slice(wide, [0, stride // 2], ends, [2, 3], [1, stride])
-        return annotate(picked, None, [*x.shape[:2], *sizes])
+        return annotate(picked, None, [*x.shape[:2], *counts])
     for axis, count in enumerate(counts, 2):
         if not same(x.shape[axis], count):
             x = op.Slice(x, [0], [count], [axis])
-    return x
+    return with_shape(x, [*x.shape[:2], *counts])
 
 
 @lowering
@@ -169,9 +190,7 @@ def interpolate(
         raise ShapeError(f"there is nothing to interpolate in {input!r}")
     factors: list[Any] = [None] * spatial
     if size is None:
-        given = [float(factor) for factor in _for_each("scale_factor", scale_factor, spatial)]
-        if not all(2**-63 < factor < 2**63 for factor in given):
-            raise BadValueError(f"a scale_factor of {scale_factor} gives no size")
+        given = [*map(_factor, _for_each("scale_factor", scale_factor, spatial))]
         counts = [*map(_scaled, input.shape[2:], given)]
         if any(same(count, 0) for count in counts):
             raise ShapeError(f"a scale_factor of {scale_factor} leaves nothing of {input!r}")

@@ -63,11 +63,11 @@ def _example(value: Any) -> Any:
     return torch.view_as_complex(tensor) if value.dtype.is_complex else tensor
 
 
-def _tensors(value: Any) -> list[torch.Tensor]:
+def tensors_of(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in ObjectSnapshot(value).leaves if isinstance(leaf, torch.Tensor)]
 
 
-def _problem(ours: torch.Tensor, theirs: torch.Tensor) -> str | None:
+def difference(ours: torch.Tensor, theirs: torch.Tensor) -> str | None:
     if theirs.is_complex() and not ours.is_complex():
         theirs = torch.view_as_real(theirs.resolve_conj())
     if ours.dtype != theirs.dtype or ours.shape != theirs.shape:
@@ -124,7 +124,7 @@ class Checker:
                 state = torch.get_rng_state()
                 result = function(*args, **kwargs)
                 is_random = not torch.equal(state, torch.get_rng_state())
-                expected = _tensors(args[0] if result is None and args else result)
+                expected = tensors_of(args[0] if result is None and args else result)
         finally:
             given.restore()
 
@@ -132,8 +132,8 @@ class Checker:
             if is_random:
                 return
             self._report.checked += 1
-            for ours, theirs in zip(_tensors(result), expected, strict=False):
-                if problem := _problem(_example(ours), theirs):
+            for ours, theirs in zip(tensors_of(result), expected, strict=False):
+                if problem := difference(_example(ours), theirs):
                     self._report.mismatches.append(Mismatch(name, users_line(), problem))
 
         return compare

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from oxtrace._core import map_operands, operands_in
 from oxtrace._errors import ShapeError, TraceError
 from oxtrace._tensor.lowering import differ
 from oxtrace.torch import _private
@@ -14,6 +15,7 @@ from oxtrace.torch._private import aten
 from oxtrace.torch.lowerings import complex_numbers
 from oxtrace.torch.lowerings.dispatch import DECLINED, plan_for, refuse_training, try_own
 from oxtrace.torch.lowerings.registry import stem
+from oxtrace.torch.proxies.numbers import SYMBOLIC
 from oxtrace.torch.proxies.path import users_line
 from oxtrace.torch.proxies.traced import Call, Traced, tensors_in
 
@@ -120,6 +122,33 @@ def _in_parts(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exceptio
     return DECLINED if result is None else result
 
 
+def _of_constants(run: Run, op: Any, args: Any, kwargs: Any) -> Any:
+    """An op on weights alone needs no lowering: torch computes it now, and the model holds the result."""
+    given = operands_in((args, kwargs))
+    if plan_for(op).is_random or not all(
+        run.can_evaluate(x) if type(x) is Traced else not isinstance(x, (torch.Tensor, *SYMBOLIC))
+        for x in given
+    ):
+        return DECLINED
+    args_now, kwargs_now = map_operands((args, kwargs), lambda x: run.concrete(x) if type(x) is Traced else x)
+    real = op(*args_now, **kwargs_now)
+    stored = map_operands(real, _as_stored)
+    dtypes = (x.dtype for x in tensors_in(real))
+
+    def typed(x: Any) -> Any:
+        return x.as_complex(dtype) if type(x) is Traced and (dtype := next(dtypes)).is_complex else x
+
+    return map_operands(run.record(op, lambda *_, **__: stored, args, kwargs), typed)
+
+
+def _as_stored(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    return (
+        (torch.view_as_real(value.resolve_conj()) if value.is_complex() else value).resolve_neg().contiguous()
+    )
+
+
 def _attempts(run: Run, op: Any, args: Any, kwargs: Any) -> list[Callable[..., Any]]:
     plan = plan_for(op)
     # Whether the user has a lowering for an op that this one may lead to.
@@ -145,9 +174,17 @@ def lower(run: Run, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         _check_strides(args[0], _named(op, args, kwargs).get("storage_offset"))
     refuse_training(plan.name, _named(op, args, kwargs))
     refusals: list[Exception] = []
+    may_fold = not (_private.schema(op).is_mutable or op.is_view or run.decomposing)
     for attempt in _attempts(run, op, args, kwargs):
-        if (result := attempt(run, op, args, kwargs, refusals)) is not DECLINED:
+        try:
+            result = attempt(run, op, args, kwargs, refusals)
+        except TraceError:
+            if not may_fold or (result := _of_constants(run, op, args, kwargs)) is DECLINED:
+                raise
+        if result is not DECLINED:
             return result
+    if may_fold and (result := _of_constants(run, op, args, kwargs)) is not DECLINED:
+        return result
     outermost = run.decomposing[0] if run.decomposing else op
     raise TraceError(
         f"{users_line()} calls {outermost}, which has no lowering to ONNX"
