@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import oxtrace
-from oxtrace._compute.eager import call_traced
-from oxtrace._core import Tensor, active_graph, guard
+from oxtrace import _core
+from oxtrace._compute import eager
+from oxtrace._core import Tensor
 from oxtrace._errors import BadValueError, DTypeError, ShapeError
-from oxtrace._tensor.elimination import solved, triangular_inverse
-from oxtrace._tensor.lowering import differ, is_float, needs, same, tensor_of
+from oxtrace._tensor import elimination, lowering
 
 __all__ = ["cross", "diagonal", "inv", "matmul", "matrix_norm", "norm", "solve", "solve_triangular"]
 __all__ += ["vecdot", "vector_norm"]
@@ -62,28 +62,28 @@ def diagonal(A: Any, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Any:
 
 
 def _square(name: str, A: Any) -> Tensor:
-    matrix = tensor_of(A)
-    if not is_float(matrix.dtype):
+    matrix = lowering.tensor_of(A)
+    if not lowering.is_float(matrix.dtype):
         raise DTypeError(f"{name} takes floats, not {matrix!r}")
     if matrix.dim() < 2:
         raise ShapeError(f"{name} takes matrices, not {matrix!r}")
-    needs(matrix.size(-2) == matrix.size(-1), f"{name}, which takes square matrices")
+    lowering.needs(matrix.size(-2) == matrix.size(-1), f"{name}, which takes square matrices")
     return matrix
 
 
 def _right_side(name: str, A: Tensor, B: Tensor) -> Tensor:
     if B.dtype != A.dtype:
         raise DTypeError(f"{name} takes one dtype, not {A!r} and {B!r}")
-    needs(B.size(-2) == A.size(-1), name)
+    lowering.needs(B.size(-2) == A.size(-1), name)
     return B
 
 
 def inv(A: Any) -> Any:
     """The inverse of each square matrix in `A`. A singular one fails the run."""
-    if active_graph() is None:
-        return call_traced(inv, A)
+    if _core.active_graph() is None:
+        return eager.call_traced(inv, A)
     A = _square("inv", A)
-    return solved(A, oxtrace.eye(A.size(-1), dtype=A.dtype))
+    return elimination.solved(A, oxtrace.eye(A.size(-1), dtype=A.dtype))
 
 
 def solve(A: Any, B: Any, *, left: bool = True) -> Any:
@@ -91,21 +91,27 @@ def solve(A: Any, B: Any, *, left: bool = True) -> Any:
 
     `B` holds vectors if it has one dim, or the shape of `A` without the last.
     """
-    if active_graph() is None:
-        return call_traced(solve, A, B, left=left)
-    A, B = _square("solve", A), tensor_of(B)
+    if _core.active_graph() is None:
+        return eager.call_traced(solve, A, B, left=left)
+    A, B = _square("solve", A), lowering.tensor_of(B)
     sizes = list(zip(A.shape, B.shape, strict=False))
-    may_be_vectors = B.dim() == A.dim() - 1 and not any(differ(*pair) for pair in sizes)
-    if B.dim() > 1 and may_be_vectors and not all(same(*pair) for pair in sizes):
+    may_be_vectors = B.dim() == A.dim() - 1 and not any(lowering.differ(*pair) for pair in sizes)
+    if B.dim() > 1 and may_be_vectors and not all(lowering.same(*pair) for pair in sizes):
         # The sizes decide only when the model runs, so it is made for the likelier case.
-        may_be_vectors = not same(B.size(-2 if left else -1), A.size(-1))
-        is_alike = oxtrace.stack([tensor_of(a == b) for a, b in sizes]).all()
-        guard(is_alike == may_be_vectors, f"solve's B holds {'vectors' if may_be_vectors else 'matrices'}")
+        may_be_vectors = not lowering.same(B.size(-2 if left else -1), A.size(-1))
+        is_alike = oxtrace.stack([lowering.tensor_of(a == b) for a, b in sizes]).all()
+        _core.guard(
+            is_alike == may_be_vectors, f"solve's B holds {'vectors' if may_be_vectors else 'matrices'}"
+        )
     if B.dim() == 1 or may_be_vectors:
         if not left:
             raise ShapeError("solve takes vectors only with left=True")
-        return solved(A, _right_side("solve", A, B[..., None]))[..., 0]
-    return solved(A, _right_side("solve", A, B)) if left else solved(A.mT, _right_side("solve", A, B.mT)).mT
+        return elimination.solved(A, _right_side("solve", A, B[..., None]))[..., 0]
+    return (
+        elimination.solved(A, _right_side("solve", A, B))
+        if left
+        else elimination.solved(A.mT, _right_side("solve", A, B.mT)).mT
+    )
 
 
 def solve_triangular(A: Any, B: Any, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Any:
@@ -113,9 +119,9 @@ def solve_triangular(A: Any, B: Any, *, upper: bool, left: bool = True, unitrian
 
     With `unitriangular`, the diagonal counts as ones. Otherwise a zero there fails the run.
     """
-    if active_graph() is None:
-        return call_traced(solve_triangular, A, B, upper=upper, left=left, unitriangular=unitriangular)
-    A, B = _square("solve_triangular", A), tensor_of(B)
+    if _core.active_graph() is None:
+        return eager.call_traced(solve_triangular, A, B, upper=upper, left=left, unitriangular=unitriangular)
+    A, B = _square("solve_triangular", A), lowering.tensor_of(B)
     _right_side("solve_triangular", A, B if left else B.mT)
-    inverse = triangular_inverse(A, upper, unitriangular)
+    inverse = elimination.triangular_inverse(A, upper, unitriangular)
     return inverse @ B if left else B @ inverse

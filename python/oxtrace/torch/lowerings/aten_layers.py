@@ -6,9 +6,11 @@ backward pass reads is None.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+from oxtrace._tensor.lowering import needs_shape
 from oxtrace.nn import functional as F
 from oxtrace.nn.functional._activation import exponential_linear
 from oxtrace.torch._private import aten
@@ -79,6 +81,13 @@ def _max_pool_with_indices(pool: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: pool(*args, return_indices=True)
 
 
+def _max_unpool(x: Any, indices: Any, size: list[Any], *window: Any) -> Any:
+    needs_shape(indices.shape, x.shape, "the indices of max_unpool")
+    first = x.ndim - len(size)
+    planes = x.new_zeros(*x.shape[:first], math.prod(size))
+    return planes.scatter(first, indices.flatten(first), x.flatten(first)).unflatten(first, size)
+
+
 def _nearest(mode: str) -> Callable[..., Any]:
     return lambda x, size, factors: F.interpolate(x, size, factors, mode)
 
@@ -103,6 +112,8 @@ LOWERINGS: dict[Any, Callable[..., Any]] = {
     aten.glu.default: F.glu,
     aten.im2col.default: F.unfold,
     aten.col2im.default: F.fold,
+    aten.max_unpool2d.default: _max_unpool,
+    aten.max_unpool3d.default: _max_unpool,
     aten.pad.default: F.pad,
     aten.constant_pad_nd.default: _pad("constant"),
     aten.upsample_linear1d.vec: _smooth("linear"),
