@@ -1,6 +1,7 @@
 """Build ONNX models by tracing Python."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
 from oxtrace import _core
@@ -12,7 +13,8 @@ from oxtrace._errors import TraceError as TraceError
 
 __version__ = "0.2.0"
 
-_SUBMODULES = ("linalg", "nn", "onnxscript", "special", "torch")
+_SUBMODULES = ("autograd", "jit", "utils", "linalg", "nn", "onnxscript", "special", "torch")
+_PRIVATE_IN_TORCH = ("_C", "_assert", "_assert_async", "_check", "_dynamo", "_shape_as_tensor")
 
 # A program that imports oxtrace but builds no model this time should not pay for it.
 
@@ -36,8 +38,22 @@ def __getattr__(name: str) -> object:
             globals()[name] = _core.as_dtype(name)
         if name in globals():
             return globals()[name]
+    if not name.startswith("_") or name in _PRIVATE_IN_TORCH:
+        return _importlib.import_module("oxtrace._compat.namespaces").attribute(__name__, name)
     raise AttributeError(f"module 'oxtrace' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
     return sorted({*_load_api()._LAZY_DTYPES, *globals(), "set_engine"})
+
+
+class _NamespaceFinder:
+    """Finds the modules that have no file, such as `oxtrace.cuda.amp`."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> _typing.Any:
+        is_ours = name.startswith("oxtrace.")
+        return _importlib.import_module("oxtrace._compat.namespaces").spec_of(name) if is_ours else None
+
+
+_sys.meta_path.append(_NamespaceFinder)

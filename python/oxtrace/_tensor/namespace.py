@@ -30,8 +30,8 @@ LAZY_DTYPES = (
     "uint4",
 )
 _FROM_PLACEMENT = """
-    autocast compiler device finfo get_default_dtype iinfo is_autocast_enabled is_complex is_floating_point
-    is_grad_enabled is_tensor jit no_grad numel
+    are_deterministic_algorithms_enabled autocast device finfo get_default_device get_default_dtype iinfo
+    is_autocast_enabled is_complex is_floating_point is_grad_enabled is_tensor no_grad numel
 """
 
 _NAMES = {

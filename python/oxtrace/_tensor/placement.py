@@ -46,6 +46,17 @@ class device:
     def __hash__(self) -> int:
         return hash(str(self))
 
+    def __enter__(self) -> device:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+def unchanged(function: Any = None, *args: Any, **options: Any) -> Any:
+    """A decorator, with or without options, that leaves a function or a class as it is."""
+    return unchanged if function is None or isinstance(function, bool) else function
+
 
 class no_grad:
     """A context manager and a decorator that does nothing: a trace has no gradients and no compiler."""
@@ -63,9 +74,9 @@ class no_grad:
         return function
 
 
-def autocast(device_type: str, dtype: Any = None, enabled: bool = True) -> Any:
-    """A context manager that does nothing. Only `enabled=False` is accepted; cast with `.to(dtype)`."""
-    if enabled:
+def autocast(device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: Any = None) -> Any:
+    """A context manager that does nothing. For the CPU it raises unless disabled; cast with `.to(dtype)`."""
+    if enabled and device_type == "cpu" and (dtype is None or _core.as_dtype(dtype) != np.float32):
         raise BadValueError("a trace has no automatic mixed precision; cast with `.to(dtype)`")
     return no_grad()
 
@@ -114,6 +125,16 @@ def is_complex(input: Any) -> bool:
 def get_default_dtype() -> np.dtype[np.float32]:
     """The dtype that Python's floats become, which is always float32."""
     return np.dtype(np.float32)
+
+
+def get_default_device() -> device:
+    """Always the CPU; the runtime decides where a graph runs."""
+    return device()
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    """Always False, since the runtime chooses the algorithms."""
+    return False
 
 
 def is_grad_enabled() -> bool:
@@ -243,19 +264,3 @@ def tensor_kind(name: str, dtype: str) -> type:
         f"PyTorch's old type of {dtype} tensors, for `isinstance` and `type`. Call it on sizes or on a list."
     )
     return _TensorKind(name, (), {"_dtype": dtype, "__module__": "oxtrace", "__doc__": doc})
-
-
-class jit:
-    """The answers that make PyTorch code take its exportable path."""
-
-    is_tracing: Any = staticmethod(lambda: True)
-    is_scripting: Any = staticmethod(lambda: False)
-    export = ignore = script = script_if_tracing = unused = no_grad
-
-
-class compiler:
-    """Makes PyTorch code take its exportable path: `is_compiling()` and `is_exporting()` are true."""
-
-    is_compiling: Any = jit.is_tracing
-    is_exporting: Any = jit.is_tracing
-    disable = no_grad

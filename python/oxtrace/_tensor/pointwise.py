@@ -113,6 +113,22 @@ def erfc(input: Tensor) -> Tensor:
 
 
 @elementwise
+def erfinv(input: Tensor) -> Tensor:
+    """The inverse of the error function, for elements from -1 to 1."""
+    x = precise(input)
+    size = x.abs()
+    # Winitzki's approximation has three digits, and each step of Halley's method triples them.
+    spread = -((1 - size) * (1 + size)).log()
+    middle = 2 / (math.pi * 0.147) - spread / 2
+    y = ((middle * middle + spread / 0.147).sqrt() - middle).clamp(min=0).sqrt()
+    for _ in range(3 if x.dtype == np.float64 else 2):
+        excess = where(size < 0.5, y.erf() - size, (1 - size) - erfc(y))
+        y = y - excess / ((-y * y).exp() * (2 / math.sqrt(math.pi)) + y * excess)
+    y = where(size < 1, y, where(size == 1, math.inf, math.nan))
+    return (y * x.sign()).to(floating(input).dtype)
+
+
+@elementwise
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     x = precise(input) if eps is None else precise(input).clamp(eps, 1 - eps)
     return (x / (1 - x)).log().to(floating(input).dtype)

@@ -1,8 +1,10 @@
 """`torch.nn`, in inference mode: the same names, signatures and state-dict keys."""
 
 # ruff: noqa: I001  # it would give each name a statement of its own
+import functools as _functools
 import typing as _typing
 
+from oxtrace._compat.namespaces import attribute as _attribute
 from oxtrace.nn import functional as functional, init as init, utils as utils
 from oxtrace.nn._containers import (
     ModuleDict as ModuleDict,
@@ -60,6 +62,21 @@ from oxtrace.nn.layers._convolution import (
     ConvTranspose3d as ConvTranspose3d,
 )
 from oxtrace.nn.layers._linear import Bilinear as Bilinear, Embedding as Embedding, Linear as Linear
+from oxtrace.nn.layers._loss import (
+    BCELoss as BCELoss,
+    BCEWithLogitsLoss as BCEWithLogitsLoss,
+    CTCLoss as CTCLoss,
+    CosineEmbeddingLoss as CosineEmbeddingLoss,
+    CrossEntropyLoss as CrossEntropyLoss,
+    HuberLoss as HuberLoss,
+    KLDivLoss as KLDivLoss,
+    L1Loss as L1Loss,
+    MSELoss as MSELoss,
+    MarginRankingLoss as MarginRankingLoss,
+    NLLLoss as NLLLoss,
+    SmoothL1Loss as SmoothL1Loss,
+    TripletMarginLoss as TripletMarginLoss,
+)
 from oxtrace.nn.layers._normalization import (
     BatchNorm1d as BatchNorm1d,
     BatchNorm2d as BatchNorm2d,
@@ -137,6 +154,7 @@ from oxtrace.nn.layers._transformer import (
 
 if not _typing.TYPE_CHECKING:  # a type checker goes by the `as` of each import
     __all__ = [name for name in dir() if name[0] != "_" and name != "layers"]
+    __getattr__ = _functools.partial(_attribute, __name__)
 
 # A family has one docstring, on its base: "A {0._spatial}-d convolution" serves Conv1d, Conv2d and Conv3d.
 for _layer in list(globals().values()):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import sys
 import textwrap
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -52,6 +54,8 @@ def _untraced(initialize: Callable[..., None]) -> Callable[..., None]:
         else:
             outside_trace(initialize, *args, **kwargs)
 
+    if not getattr(initialize, "__module__", "").startswith("oxtrace."):  # for `inspect.getfullargspec`
+        vars(__init__)["__signature__"] = inspect.signature(initialize)
     return __init__
 
 
@@ -72,6 +76,8 @@ class Module(Members):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if "einops" in sys.modules:  # a model file has imported it by now
+            import oxtrace._compat.einops_backend  # noqa: F401
         if "__init__" in cls.__dict__:
             cls.__init__ = _untraced(cls.__init__)  # type: ignore[method-assign]
 

@@ -52,6 +52,9 @@ def _random(tensor: Any, *args: Any, **kwargs: Any) -> Any:
 normal_: Callable[..., Any] = _random
 uniform_ = trunc_normal_ = orthogonal_ = sparse_ = normal_
 xavier_uniform_ = xavier_normal_ = kaiming_uniform_ = kaiming_normal_ = normal_
+# torch's old spellings.
+constant, normal, uniform, orthogonal = constant_, normal_, normal_, normal_
+xavier_uniform = xavier_normal = kaiming_uniform = kaiming_normal = normal_
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

@@ -74,6 +74,17 @@ from oxtrace.nn.functional._linear import (
     one_hot as one_hot,
     pairwise_distance as pairwise_distance,
 )
+from oxtrace.nn.functional._loss import (
+    binary_cross_entropy as binary_cross_entropy,
+    binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
+    cross_entropy as cross_entropy,
+    huber_loss as huber_loss,
+    kl_div as kl_div,
+    l1_loss as l1_loss,
+    mse_loss as mse_loss,
+    nll_loss as nll_loss,
+    smooth_l1_loss as smooth_l1_loss,
+)
 from oxtrace.nn.functional._multihead import multi_head_attention_forward as multi_head_attention_forward
 from oxtrace.nn.functional._normalization import (
     batch_norm as batch_norm,

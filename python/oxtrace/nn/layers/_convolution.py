@@ -19,7 +19,7 @@ from oxtrace.nn.functional._padding import padded
 from oxtrace.nn.layers._linear import Layer
 
 
-class _Windowed(Layer):
+class _ConvNd(Layer):
     _spatial: ClassVar[int]
 
     def _configure(self, in_channels: int, out_channels: int, groups: int, **sizes: Sizes) -> None:
@@ -32,7 +32,7 @@ class _Windowed(Layer):
             )
 
 
-class _Conv(_Windowed):
+class _Conv(_ConvNd):
     """A {0._spatial}-d convolution from `in_channels` to `out_channels`, as `F.conv{0._spatial}d`."""
 
     @checked
@@ -65,7 +65,7 @@ class _Conv(_Windowed):
         return self._conv_forward(input, self.weight, self.bias)
 
 
-class _ConvTranspose(_Windowed):
+class _ConvTransposeNd(_ConvNd):
     """A transposed {0._spatial}-d convolution, with the options of `F.conv_transpose{0._spatial}d`."""
 
     @checked
@@ -125,13 +125,13 @@ class Conv3d(_Conv):
     _spatial = 3
 
 
-class ConvTranspose1d(_ConvTranspose):
+class ConvTranspose1d(_ConvTransposeNd):
     _spatial = 1
 
 
-class ConvTranspose2d(_ConvTranspose):
+class ConvTranspose2d(_ConvTransposeNd):
     _spatial = 2
 
 
-class ConvTranspose3d(_ConvTranspose):
+class ConvTranspose3d(_ConvTransposeNd):
     _spatial = 3

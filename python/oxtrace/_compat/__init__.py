@@ -1,0 +1,1 @@
+"""What model files import from torch and its neighbours, apart from tensors and layers."""
