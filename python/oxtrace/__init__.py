@@ -13,7 +13,7 @@ from oxtrace._errors import TraceError as TraceError
 
 __version__ = "0.2.0"
 
-_SUBMODULES = ("autograd", "jit", "utils", "linalg", "nn", "onnxscript", "special", "torch")
+_SUBMODULES = ("autograd", "fft", "jit", "utils", "linalg", "nn", "onnxscript", "special", "torch")
 _PRIVATE_IN_TORCH = ("_C", "_assert", "_assert_async", "_check", "_dynamo", "_shape_as_tensor")
 
 # A program that imports oxtrace but builds no model this time should not pay for it.

@@ -19,6 +19,7 @@ CALLBACKS = {
     "typing_rule": "_ops.domains",
     "op_signature": "_ops.help:signature",
     "op_docstring": "_ops.help:docstring",
+    "retry_as_complex": "_tensor.complex_tensor:retry",
     "by_formula": "_tensor.formulas",
     "get_item": "_tensor.indexing",
     "set_item": "_tensor.indexing",

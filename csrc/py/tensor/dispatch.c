@@ -96,12 +96,31 @@ static bool has_memory(PyObject *object) {
            (PyObject_HasAttr(type, oxpy.tensor_protocol) || PyObject_HasAttrString(type, "__dlpack__"));
 }
 
-PyObject *oxpy_function_call(PyObject *object, PyObject *const *args, size_t flags, PyObject *keywords) {
-    oxpy_function *self = (oxpy_function *)object;
-    size_t positional = (size_t)PyVectorcall_NARGS(flags);
-    oxpy_graph *graph = oxpy_active();
-    if (OX_UNLIKELY(!graph))
-        return oxpy_delegate((PyObject *)self, "call_untraced", args, positional, keywords);
+PyObject *oxpy_retry_as_complex(const char *name, PyObject *const *args, size_t positional,
+                                PyObject *keywords) {
+    if (!PyErr_ExceptionMatches(oxpy.errors[OX_E_TRACE]))
+        return NULL;
+    PyObject *type;
+    PyObject *error;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyObject *text = PyUnicode_FromString(name);
+    PyObject *result = text ? oxpy_delegate(text, "retry_as_complex", args, positional, keywords) : NULL;
+    Py_XDECREF(text);
+    if (result == Py_NotImplemented) {
+        Py_DECREF(result);
+        PyErr_Restore(type, error, traceback);
+        return NULL;
+    }
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(traceback);
+    return result;
+}
+
+static inline PyObject *call_in_trace(oxpy_function *self, oxpy_graph *graph, PyObject *const *args,
+                                      size_t positional, PyObject *keywords) {
+    PyObject *object = (PyObject *)self;
     if (self->in_place && !(positional && oxpy_is_tensor(args[0])))
         return PyErr_Format(oxpy.errors[OX_E_ARGUMENT], "%U can change only a Tensor in place", self->name);
     if (self->relation >= OX_GIVES_CAST && positional && !oxpy_is_tensor(args[0]) && has_memory(args[0]))
@@ -117,4 +136,15 @@ PyObject *oxpy_function_call(PyObject *object, PyObject *const *args, size_t fla
                               ? Py_NewRef(args[0])
                               : NULL);
     return oxpy_end(&call, result);
+}
+
+PyObject *oxpy_function_call(PyObject *object, PyObject *const *args, size_t flags, PyObject *keywords) {
+    oxpy_function *self = (oxpy_function *)object;
+    size_t positional = (size_t)PyVectorcall_NARGS(flags);
+    oxpy_graph *graph = oxpy_active();
+    if (OX_UNLIKELY(!graph))
+        return oxpy_delegate(object, "call_untraced", args, positional, keywords);
+    PyObject *result = call_in_trace(self, graph, args, positional, keywords);
+    const char *name = result ? NULL : PyUnicode_AsUTF8(self->name);
+    return name ? oxpy_retry_as_complex(name, args, positional, keywords) : result;
 }

@@ -24,7 +24,9 @@ static PyObject *operate(const ox_tensor_function **function, const char *name, 
         *function = oxpy_function_named(name);
     if (!oxpy_begin(&call, "An operator on a Tensor"))
         return NULL;
-    return oxpy_end(&call, oxpy_lower(call.graph, *function, (PyObject *[]){a, b}, b ? 2 : 1, in_place));
+    PyObject *operands[] = {a, b};
+    PyObject *result = oxpy_end(&call, oxpy_lower(call.graph, *function, operands, b ? 2 : 1, in_place));
+    return result || in_place || !b ? result : oxpy_retry_as_complex(name, operands, 2, NULL);
 }
 
 #define UNARY(name)                                       \

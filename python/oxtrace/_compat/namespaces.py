@@ -50,11 +50,12 @@ _COMPILER |= dict.fromkeys(["allow_in_graph", "assume_constant_result", "disable
 _COMPILER |= dict.fromkeys(["graph_break", "mark_static_address", "mark_dynamic", "reset"], _NOTHING)
 
 NAMESPACES: dict[str, dict[str, Any]] = {
-    **{name: {} for name in ("ao", "distributions", "export", "func", "hub", "masked", "ops")},
+    **{name: {} for name in ("ao", "distributions", "export", "func", "hub", "masked", "nested", "ops")},
     **{name: {} for name in ("multiprocessing", "optim", "package", "quantization", "random")},
     **{name: {} for name in ("serialization", "sparse", "types", "_higher_order_ops", "_subclasses", "autograd.graph", "_utils", "_inductor")},
     **{name: {} for name in ("nn.parallel", "nn.utils.rnn", "nn.utils.fusion", "backends")},
     **{name: {} for name in ("utils.data", "utils.model_zoo", "utils.hooks", "utils.cpp_extension")},
+    **{name: {} for name in ("utils.flop_counter", "utils.tensorboard", "utils._python_dispatch")},
     **dict.fromkeys(["accelerator", "cuda", "mps", "xpu", "backends.mps", "backends.cudnn"], _DEVICE),
     **dict.fromkeys(["amp", "amp.autocast_mode"], _AMP),
     **dict.fromkeys(["compiler", "_dynamo"], _COMPILER),

@@ -16,7 +16,7 @@ from oxtrace._core import Dim, Tensor
 from oxtrace._data.borrowed import Borrowed, owner_of
 from oxtrace._data.strides import in_order, view_of
 from oxtrace._errors import DTypeError, ShapeError, TraceError
-from oxtrace._tensor.lowering import own_tensor
+from oxtrace._tensor.complex_tensor import tensor_or_complex
 
 RESHAPES_IN_PLACE = frozenset({"squeeze_", "t_", "transpose_", "unsqueeze_"})
 _NUMPY_KEYWORDS = frozenset({"axis", "axes", "out", "keepdims", "ddof", "order", "kind", "type", "repeats"})
@@ -146,7 +146,7 @@ def _as_tensor_does(array: Array, name: str, /, *args: Any, **kwargs: Any) -> An
         return found(*args, **kwargs) if callable(found) else found
 
     if _core.active_graph() is not None and (name == "__getitem__" or not name.endswith("_")):
-        return use(own_tensor(array), *args, **kwargs)
+        return use(tensor_or_complex(array), *args, **kwargs)
     if name in RESHAPES_IN_PLACE and (view := getattr(array, name[:-1])(*args, **kwargs)) is not array:
         if (view.shape, view.strides) != (array.shape, array.strides):
             raise TraceError(

@@ -16,10 +16,11 @@ from oxtrace._tensor import (
     scatter,
     search,
     shapes,
+    spectral,
 )
 from oxtrace._tensor.lowering import FUNCTIONS
 
-_REGISTERED = (factories, placement, indexing, pointwise, products, reductions, scatter, search, shapes)
+_REGISTERED = (factories, placement, indexing, pointwise, products, reductions, scatter, search, shapes, spectral)
 
 SYNONYMS = {
     "abs": "absolute",

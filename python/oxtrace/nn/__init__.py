@@ -63,19 +63,16 @@ from oxtrace.nn.layers._convolution import (
 )
 from oxtrace.nn.layers._linear import Bilinear as Bilinear, Embedding as Embedding, Linear as Linear
 from oxtrace.nn.layers._loss import (
+    UNCOMPUTED as _UNCOMPUTED,
     BCELoss as BCELoss,
     BCEWithLogitsLoss as BCEWithLogitsLoss,
-    CTCLoss as CTCLoss,
-    CosineEmbeddingLoss as CosineEmbeddingLoss,
     CrossEntropyLoss as CrossEntropyLoss,
     HuberLoss as HuberLoss,
     KLDivLoss as KLDivLoss,
     L1Loss as L1Loss,
     MSELoss as MSELoss,
-    MarginRankingLoss as MarginRankingLoss,
     NLLLoss as NLLLoss,
     SmoothL1Loss as SmoothL1Loss,
-    TripletMarginLoss as TripletMarginLoss,
 )
 from oxtrace.nn.layers._normalization import (
     BatchNorm1d as BatchNorm1d,
@@ -154,6 +151,7 @@ from oxtrace.nn.layers._transformer import (
 
 if not _typing.TYPE_CHECKING:  # a type checker goes by the `as` of each import
     __all__ = [name for name in dir() if name[0] != "_" and name != "layers"]
+    globals().update(_UNCOMPUTED)
     __getattr__ = _functools.partial(_attribute, __name__)
 
 # A family has one docstring, on its base: "A {0._spatial}-d convolution" serves Conv1d, Conv2d and Conv3d.

@@ -35,6 +35,16 @@ def eye_(tensor: Any) -> Any:
     return tensor.copy_(np.eye(*tensor.shape, dtype=tensor.dtype))
 
 
+def dirac_(tensor: Any, groups: int = 1) -> Any:
+    """Makes a convolution's weight pass each channel of a group on as it is, and returns it."""
+    outputs, inputs, *kernel = tensor.shape
+    if outputs % groups or not kernel:
+        raise BadValueError(f"the shape {list(tensor.shape)} is that of no convolution of {groups} groups")
+    values = np.zeros(tensor.shape, tensor.dtype)
+    values[:, :, *(size // 2 for size in kernel)] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
+    return tensor.copy_(values)
+
+
 def _random(tensor: Any, *args: Any, **kwargs: Any) -> Any:
     """Leaves the tensor unfilled, whatever the distribution: its values are to come from a checkpoint."""
     if isinstance(tensor, Parameter):

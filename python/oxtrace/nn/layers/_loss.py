@@ -2,45 +2,73 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 from oxtrace._compat.absent import refuse
 from oxtrace.nn import functional as F
-from oxtrace.nn._module import Module
+from oxtrace.nn._arguments import Operand
 from oxtrace.nn.functional._loss import reduction_of
+from oxtrace.nn.layers._stateless import Function
 
 
-class _Loss(Module):
-    """The base of the losses, which model files also subclass."""
-
+class _Loss(Function):
     def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean") -> None:
-        self.reduction = reduction_of(size_average, reduce, reduction)
+        self._keep(reduction=reduction_of(size_average, reduce, reduction))
 
-
-class _Computed(_Loss):
-    """Takes the arguments that its function does after the input and the target."""
-
-    _function: ClassVar[Callable[..., Any]]
-
-    def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if function is not None:
-            cls._function = staticmethod(function)
-            cls.__doc__ = f"`F.{function.__name__}` as a layer. {function.__doc__}"
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        bound = inspect.signature(self._function).bind(None, None, *args, **kwargs)
-        bound.apply_defaults()
-        options = dict(list(bound.arguments.items())[2:])
-        super().__init__(options.pop("size_average", None), options.pop("reduce", None), options.pop("reduction"))
-        self._keywords = ("reduction", *options)
+    def _also_keep(self, **options: Any) -> None:
+        self._keywords += tuple(options)
         for name, value in options.items():
             (self.register_buffer if name.endswith("weight") else self.__setattr__)(name, value)
 
-    def forward(self, input: Any, target: Any) -> Any:
-        return self._function(input, target, **{name: getattr(self, name) for name in self._keywords})
+    def forward(self, input: Operand, target: Operand) -> Any:  # type: ignore[override]
+        return self._function(input, target, **{name: self.__dict__[name] for name in self._keywords})
+
+
+class L1Loss(_Loss, function=F.l1_loss): ...
+
+
+class MSELoss(_Loss, function=F.mse_loss): ...
+
+
+class HuberLoss(_Loss, function=F.huber_loss):
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        self._keep(reduction=reduction, delta=delta)
+
+
+class SmoothL1Loss(_Loss, function=F.smooth_l1_loss):
+    def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean", beta: float = 1.0) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self._also_keep(beta=beta)
+
+
+class KLDivLoss(_Loss, function=F.kl_div):
+    def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean", log_target: bool = False) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self._also_keep(log_target=log_target)
+
+
+class BCELoss(_Loss, function=F.binary_cross_entropy):
+    def __init__(self, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: str = "mean") -> None:
+        super().__init__(size_average, reduce, reduction)
+        self._also_keep(weight=weight)
+
+
+class BCEWithLogitsLoss(_Loss, function=F.binary_cross_entropy_with_logits):
+    def __init__(self, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: str = "mean", pos_weight: Any = None) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self._also_keep(weight=weight, pos_weight=pos_weight)
+
+
+class NLLLoss(_Loss, function=F.nll_loss):
+    def __init__(self, weight: Any = None, size_average: Any = None, ignore_index: int = -100, reduce: Any = None, reduction: str = "mean") -> None:
+        super().__init__(size_average, reduce, reduction)
+        self._also_keep(weight=weight, ignore_index=ignore_index)
+
+
+class CrossEntropyLoss(_Loss, function=F.cross_entropy):
+    def __init__(self, weight: Any = None, size_average: Any = None, ignore_index: int = -100, reduce: Any = None, reduction: str = "mean", label_smoothing: float = 0.0) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self._also_keep(weight=weight, ignore_index=ignore_index, label_smoothing=label_smoothing)
 
 
 class _Uncomputed(_Loss):
@@ -53,42 +81,5 @@ class _Uncomputed(_Loss):
         refuse(f"nn.{type(self).__name__}")
 
 
-class L1Loss(_Computed, function=F.l1_loss): ...
-
-
-class MSELoss(_Computed, function=F.mse_loss): ...
-
-
-class HuberLoss(_Computed, function=F.huber_loss): ...
-
-
-class SmoothL1Loss(_Computed, function=F.smooth_l1_loss): ...
-
-
-class BCELoss(_Computed, function=F.binary_cross_entropy): ...
-
-
-class BCEWithLogitsLoss(_Computed, function=F.binary_cross_entropy_with_logits): ...
-
-
-class KLDivLoss(_Computed, function=F.kl_div): ...
-
-
-class NLLLoss(_Computed, function=F.nll_loss): ...
-
-
-class CrossEntropyLoss(_Computed, function=F.cross_entropy): ...
-
-
-class CTCLoss(_Uncomputed): ...
-
-
-class CosineEmbeddingLoss(_Uncomputed): ...
-
-
-class MarginRankingLoss(_Uncomputed): ...
-
-
-class TripletMarginLoss(_Uncomputed): ...
-
-
+_OTHERS = "CTC CosineEmbedding GaussianNLL HingeEmbedding MarginRanking MultiLabelSoftMargin PoissonNLL TripletMargin"
+UNCOMPUTED = {f"{kind}Loss": type(f"{kind}Loss", (_Uncomputed,), {}) for kind in _OTHERS.split()}

@@ -18,6 +18,8 @@ from torch.overrides import TorchFunctionMode
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor, map_operands, operands_in
 from oxtrace._errors import DTypeError, TraceError
+from oxtrace._tensor.complex_tensor import ComplexTensor
+from oxtrace._tensor.spectral import view_as_real
 from oxtrace.torch import _private
 from oxtrace.torch.lowerings import aten, dispatch
 from oxtrace.torch.proxies.numbers import SYMBOLIC, number_of
@@ -334,6 +336,8 @@ class Run(TorchFunctionMode):
             result = lowering(*values, **keywords)
         else:
             result = self._write(call, target, functools.partial(lowering, *values, **keywords))
+        if is_complex := type(result) is ComplexTensor:
+            result = view_as_real(result).clone()
         self.calls += 1
         if depends_on < Depends.DATA and (is_port or not dispatch.plan_for(function).is_repeatable):
             depends_on |= Depends.DATA
@@ -351,7 +355,7 @@ class Run(TorchFunctionMode):
                 tensor.needs_gradient = True
         if checker:
             checker(result)
-        return result
+        return result.as_complex(torch.promote_types(result.dtype, torch.complex64)) if is_complex else result
 
     def _number(self, node: Node, function: Any, partners: Any) -> Any:
         """A symbolic number as an operand that promotes as Python's does."""
