@@ -1,11 +1,11 @@
-"""Counts the model files of installed packages that run with only their imports changed, and agree with torch.
+"""Counts the model files of installed packages that agree with torch when only their imports are changed.
 
-    python benchmarks/import_swap.py timm torchvision --every 5 --first 2
+    python benchmarks/import_swap.py timm torchvision --most 12 --first 2
 
-A file is swapped together with the helper files of its own package, as it is imported. One process builds a small
-model from the file in torch, and stores its weights and results under --cache. Another builds it from the swapped
-file, loads those weights, traces it with a symbolic batch, and runs the saved bytes in onnxruntime. A file is left
-out if torch itself builds or runs no model from it. Install the packages with `pip install --no-deps`.
+A file is swapped as it is imported, together with the helper files of its own package. One process builds a
+small model from the file in torch, and stores its weights and results. Another builds it from the swapped
+file, loads those weights, traces it with a symbolic batch, and runs the saved bytes in onnxruntime. A file is
+left out if torch itself builds or runs no model from it. `pip install --no-deps` is enough for the packages.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ from import_swap_models import LIBRARIES, Recipe, files_of
 
 TOLERANCE = 1e-3  # of the largest value in each output
 MOST_WEIGHTS = 32e6
+BATCH = 2
 MOST_SECONDS = 30
 
 
@@ -74,11 +75,9 @@ def leaves(value: Any) -> list[Any]:
     return [value] if hasattr(value, "shape") else []
 
 
-def example(name: str, shape: list[int]) -> np.ndarray:
-    random = np.random.default_rng(len(name))
-    if name == "attention_mask":  # the last row is padded
-        return (np.arange(shape[1]) < np.arange(shape[1], 0, -1)[: shape[0], None]).astype(np.int64)
-    return random.integers(3, 40, shape) if "_ids" in name else random.standard_normal(shape, np.float32)
+def example(guess: Any) -> np.ndarray:
+    is_shape = isinstance(guess, list)
+    return np.random.default_rng(0).standard_normal([BATCH, *guess], np.float32) if is_shape else guess
 
 
 def called(model: Any, inputs: dict[str, Any]) -> list[Any]:
@@ -138,8 +137,8 @@ def in_torch(library: str, file: str) -> tuple[Any, ...] | str:
         except Exception as error:
             failure = repr(error)
             continue
-        for shapes in recipe.inputs:
-            feeds = {name: example(name, [2, *shape]) for name, shape in shapes.items()}
+        for guesses in recipe.inputs:
+            feeds = {name: example(guess) for name, guess in guesses.items()}
             try:
                 results = calibrated(model, feeds)
                 state = model.state_dict()  # which also notes the version of each module
@@ -170,8 +169,9 @@ def in_oxtrace(path: Path, is_fixed: bool) -> str:
     model.eval()
     model.load_state_dict(state)
     with oxtrace.trace() as g:
-        batch = 2 if is_fixed else oxtrace.Dim("batch", min=1)
-        inputs = {name: g.input(name, x.dtype, [batch, *x.shape[1:]]) for name, x in feeds.items()}
+        symbols = {} if is_fixed else {BATCH: oxtrace.Dim("batch", min=1)}
+        shapes = {name: [symbols.get(len(x), len(x)), *x.shape[1:]] for name, x in feeds.items()}
+        inputs = {name: g.input(name, x.dtype, shapes[name]) for name, x in feeds.items()}
         for i, result in enumerate(called(model, inputs)):
             g.output(f"output{i}", result)
     options = onnxruntime.SessionOptions()
@@ -225,7 +225,7 @@ def count_swapped(library: str, paths: dict[str, Path]) -> None:
     counts: collections.Counter[str] = collections.Counter()
     for file, path in paths.items():
         outcome = in_child(in_oxtrace, path, False)
-        if "batch" in outcome and in_child(in_oxtrace, path, True) == "right":
+        if "TraceError" in outcome and in_child(in_oxtrace, path, True) == "right":
             outcome = f"right at a fixed batch: {outcome}"
         counts[outcome.partition(":")[0]] += 1
         print(f"{file}: {outcome}", flush=True)

@@ -5,22 +5,24 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import inspect
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 
 class Recipe(NamedTuple):
-    """`inputs` are guesses at the shapes of the arguments, without the batch. The first that runs counts."""
+    """`inputs` are guesses at the arguments: arrays, or shapes without the batch. The first to run counts."""
 
     module: str
     name: str
     keywords: dict[str, Any]
-    inputs: list[dict[str, list[int]]]
+    inputs: list[dict[str, Any]]
 
     def build(self) -> Any:
         return getattr(importlib.import_module(self.module), self.name)(**self.keywords)
+
+
+_SMALL = "atto femto pico nano xxs tiny _t_ xs 0_5 b0 s0 18 11 26 small _s 50"
 
 
 def _images(*sides: int) -> list[dict[str, list[int]]]:
@@ -28,8 +30,7 @@ def _images(*sides: int) -> list[dict[str, list[int]]]:
 
 
 def _smallest_first(names: list[str]) -> list[str]:
-    hints = "atto femto pico nano xxs tiny _t$ _t_ xs 0_?5 b0 s0 18 11 26 small _s 50".split()
-    return sorted(names, key=lambda name: [not re.search(hint, name) for hint in hints])[:2]
+    return sorted(names, key=lambda name: [hint not in f"{name}_" for hint in _SMALL.split()])[:2]
 
 
 def _timm(file: str) -> Iterator[Recipe]:
@@ -50,20 +51,35 @@ def _torchvision(file: str) -> Iterator[Recipe]:
         yield Recipe(file, name, {"weights_backbone": None} if "weights_backbone" in takes else {}, inputs)
 
 
-def _transformers(file: str) -> Iterator[Recipe]:
-    from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
-    from zoo import shrunk
+def _from_zoo(candidates: Iterator[Any], keywords: Callable[[Any], dict[str, Any]]) -> Iterator[Recipe]:
+    from zoo.case import SIZES, Candidate
 
-    module = importlib.import_module(file)
-    for name in sorted(vars(module).keys() & set(MODEL_MAPPING_NAMES.values()))[:1]:
-        kind = getattr(module, name)
-        config = kind.config_class(**shrunk(kind.config_class()))
-        side = getattr(getattr(config, "vision_config", config), "image_size", None)
-        image = {"pixel_values": [3, *[side if isinstance(side, int) else 64] * 2]}
-        text = {"input_ids": [7], "attention_mask": [7]}
-        guesses = [text | {"decoder_input_ids": [5]}, text | image, text, image, {"input_values": [2000]}]
-        takes = inspect.signature(kind.forward).parameters.keys()
-        yield Recipe(file, name, {"config": config}, [inputs for inputs in guesses if inputs.keys() <= takes])
+    for candidate in candidates:
+        if isinstance(candidate, Candidate) and candidate.call is Candidate._field_defaults["call"]:
+            kind, inputs = type(candidate.model), candidate.inputs.items()
+            feeds = {name: x.fill(x.shape(lambda size: SIZES[size][0])).numpy() for name, x in inputs}
+            yield Recipe(kind.__module__, kind.__name__, keywords(candidate.model.config), [feeds])
+
+
+def _transformers(file: str) -> Iterator[Recipe]:
+    from transformers.models.auto.configuration_auto import model_type_to_module_name
+    from zoo import from_transformers
+
+    for name in from_transformers.names():
+        if "+" not in name and file.endswith(f".modeling_{model_type_to_module_name(name)}"):
+            yield from _from_zoo(from_transformers.candidates(name), lambda config: {"config": config})
+
+
+def _diffusers(file: str) -> Iterator[Recipe]:
+    from zoo import from_diffusers
+
+    def keywords(config: Any) -> dict[str, Any]:
+        return {key: value for key, value in config.items() if key[0] != "_"}
+
+    for name, kind in vars(importlib.import_module(file)).items():
+        if name in from_diffusers.names() and kind.__module__ == file:
+            yield from _from_zoo(from_diffusers.candidates(name), keywords)
+    yield from _classes(file)
 
 
 def _factories(file: str) -> Iterator[Recipe]:
@@ -110,8 +126,10 @@ class Library(NamedTuple):
 LIBRARIES = {
     "torchvision": Library("models/**/*.py", _torchvision, r"torchvision\.(models|ops)", "torchvision"),
     "timm": Library("models/*.py", _timm, r"timm\.(models|layers)", "timm"),
-    "transformers": Library("models/*/modeling_*.py", _transformers, "transformers", "transformers.models.llama.modeling_llama"),
-    "diffusers": Library("models/**/*.py", _classes, "diffusers", "diffusers.models.modeling_utils"),
+    "transformers": Library(
+        "models/*/modeling_*.py", _transformers, "transformers", "transformers.models.llama.modeling_llama"
+    ),
+    "diffusers": Library("models/**/*.py", _diffusers, "diffusers", "diffusers.models.modeling_utils"),
     "pytorchcv": Library("models/*.py", _factories, "pytorchcv", "pytorchcv"),
     "pretrainedmodels": Library("models/*.py", _factories, "pretrainedmodels", "pretrainedmodels"),
     "spandrel": Library("architectures/*/__arch/*.py", _classes, "spandrel", "spandrel"),

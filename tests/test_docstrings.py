@@ -17,6 +17,7 @@ from oxtrace.nn.layers._stateless import Function
 
 MODULES = (
     "nn nn.functional nn.init nn.utils nn.utils.parametrizations linalg special torch onnxscript transformers"
+    " autograd fft jit utils.checkpoint"
 )
 CLASSES = "Module Parameter Buffer Sequential ModuleList ModuleDict ParameterList ParameterDict"
 # What is said of a base class says nothing of what one subclass does.

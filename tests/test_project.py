@@ -46,7 +46,15 @@ PARTS = [
     "_core _errors _cache _types _tree _patches _callbacks",
     *("_data", "_ops op", "_tensor", "_inspect", "_display", "_io", "_compute", "_weights", "_derive"),
     *("_graph _api", "__init__"),
-    *("linalg special", "nn", "onnxscript", "torch._private torch._from_numpy", "torch.training"),
+    *(
+        "linalg special",
+        "_compat",
+        "nn",
+        "autograd fft jit utils",
+        "onnxscript",
+        "torch._private torch._from_numpy",
+        "torch.training",
+    ),
     *("torch.proxies", "torch.lowerings", "torch.tracing", "torch.checking", "torch.branches", "torch"),
     *("transformers", "_cli __main__"),
 ]

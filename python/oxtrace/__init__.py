@@ -13,7 +13,10 @@ from oxtrace._errors import TraceError as TraceError
 
 __version__ = "0.2.0"
 
-_SUBMODULES = ("autograd", "fft", "jit", "utils", "linalg", "nn", "onnxscript", "special", "torch")
+_SUBMODULES = (
+    *("autograd", "fft", "jit", "linalg", "nn", "special", "utils"),
+    *("onnxscript", "torch", "transformers"),
+)
 _PRIVATE_IN_TORCH = ("_C", "_assert", "_assert_async", "_check", "_dynamo", "_shape_as_tensor")
 
 # A program that imports oxtrace but builds no model this time should not pay for it.

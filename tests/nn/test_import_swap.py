@@ -120,6 +120,26 @@ def test_a_model_file(tmp_path, monkeypatch):
     assert_agree(*(file.Model() for file in swapped(MODEL_FILE, tmp_path, monkeypatch)))
 
 
+def test_modules_that_read_older_checkpoints(tmp_path, monkeypatch):
+    source = """
+import torch
+
+class Scaled(torch.nn.Linear):
+    def _load_from_state_dict(self, state, prefix, *others):
+        state[prefix + "weight"] = state.pop(prefix + "kernel").t() * 2
+        super()._load_from_state_dict(state, prefix, *others)
+        self.bias.data += 1
+
+class Model(torch.nn.Sequential):
+    def __init__(self):
+        super().__init__(Scaled(3, 2))
+        self.register_load_state_dict_pre_hook(lambda _, old, *rest: old.update({"0.bias": old.pop("b")}))
+        self.load_state_dict({"0.kernel": torch.arange(6.0).view(3, 2), "b": torch.ones(2)})
+"""
+    theirs, ours = (file.Model() for file in swapped(source, tmp_path, monkeypatch))
+    np.testing.assert_allclose(ours(X.numpy()), theirs(X).detach(), atol=1e-5)
+
+
 def test_einops(tmp_path, monkeypatch):
     pytest.importorskip("einops")
     source = """

@@ -426,3 +426,14 @@ for kind in ("LSTM", "GRU", "RNN"):
     cases(with_state, "b 3", "b 4", layer=["Cell(3, 4)"])
     cases(with_state, "3", "4", layer=["Cell(3, 4)"])
 cases("nn.{layer}(3, 4, nonlinearity='relu')", "b 3", layer=["RNN", "RNNCell"])
+
+# ---- losses
+
+cases("nn.{loss}Loss()", "b l", "b l", loss=["L1", "MSE", "Huber", "SmoothL1", "BCEWithLogits"])
+cases(
+    "Calling(nn.{loss}(), lambda m, x, y: m(x.sigmoid(), y.sigmoid()))",
+    "b l",
+    "b l",
+    loss=["BCELoss", "KLDivLoss"],
+)
+cases("nn.{loss}(ignore_index=1)", "b 4 l", integers("b l", 4), loss=["NLLLoss", "CrossEntropyLoss"])

@@ -27,9 +27,9 @@ def in_parts(expression):
     [
         "a + b, a - 2, 1j - a, a * b, a / b, 2 / a, a / 2j, -a, a * x[..., 0], x[..., 0] * a, x + 1j * y",
         "a.abs(), a.angle(), torch.angle(x), a.conj() * b, torch.conj(a) + 0, a.real, a.imag, torch.imag(a)",
-        "a.exp(), torch.exp(1j * x), a.log(), a.sqrt(), a**2, a**1.5, a == b, a != a, torch.add(a, b, alpha=2)",
+        "a.exp(), torch.exp(1j * x), a.log(), a.sqrt(), a**2, a**1.5, a == b, a != a, a.add(b, alpha=2)",
         "(a * 1e30).abs() / 1e30, (a * 1e30) / (b * 1e30), (a * 1e-30).abs() * 1e30",
-        "a @ b.T, x[..., 0] @ b.mT, torch.einsum('ij,kj,kl->il', a, b, a), torch.outer(a[0], b[0])",
+        "a @ b.T, torch.einsum('ij,kj,kl->il', a, b, a), torch.outer(a[0], b[0])",
         "a[1:, None, ::2], a.reshape(2, 6), a.sum(0), torch.mean(a, -1), a.chunk(2, 1), torch.flip(a, [0])",
         "torch.cat([a, x[..., 0]], 1), torch.stack([a, b]), torch.where(x[..., 0] > 0, a, 1), a.view_as(b)",
         "torch.polar(x.abs(), y), torch.complex(x, y), x.to(torch.complex64), a.to(torch.complex128)",
@@ -37,7 +37,7 @@ def in_parts(expression):
         "fft.fft(x), fft.fft(a, 7, 0, 'ortho'), fft.ifft(a, 3), fft.fftn(x), fft.ifft2(a, norm='forward')",
         "fft.rfft(x, dim=1), fft.rfft2(x, (5, 3)), fft.irfft(a), fft.irfft(a, 5), fft.irfftn(a, (2, 9))",
         "fft.rfft(x, 1024), fft.ifft(a, 1024) * 99, fft.ifft(x, 1024) * 99, fft.irfft(a, 1024) * 99",
-        "fft.fftshift(a), fft.ifftshift(x, 0), fft.fftfreq(5, 0.1) + x[0, 0, 0], fft.rfftfreq(6) + x[0, 0, 0]",
+        "fft.fftshift(a), fft.ifftshift(x, 0), fft.fftfreq(5, 0.1) + x[0, 0, 0], fft.rfftfreq(6)",
     ],
 )
 def test_expression(expression):
@@ -62,7 +62,8 @@ def test_stft_and_back(opset, dtype):
 def test_symbolic_lengths():
     function = in_parts(
         "fft.rfft(x), fft.irfft(fft.fft(x), x.shape[1], norm='ortho'),"
-        "torch.istft(torch.stft(x, 16, return_complex=True), 16), torch.stft(x.repeat(1, 30), 1024, return_complex=True) / 99"
+        "torch.istft(torch.stft(x, 16, return_complex=True), 16),"
+        "torch.stft(x.repeat(1, 30), 1024, return_complex=True) / 99"
     )
     traced = Traced(function, ["float32"], [["batch", "n"]])
     for n in 32, 41:

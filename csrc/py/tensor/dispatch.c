@@ -96,26 +96,27 @@ static bool has_memory(PyObject *object) {
            (PyObject_HasAttr(type, oxpy.tensor_protocol) || PyObject_HasAttrString(type, "__dlpack__"));
 }
 
-PyObject *oxpy_retry_as_complex(const char *name, PyObject *const *args, size_t positional,
+PyObject *oxpy_retry_as_complex(PyObject *result, const char *name, PyObject *const *args, size_t positional,
                                 PyObject *keywords) {
-    if (!PyErr_ExceptionMatches(oxpy.errors[OX_E_TRACE]))
+    if (!result && !PyErr_ExceptionMatches(oxpy.errors[OX_E_TRACE]))
         return NULL;
     PyObject *type;
     PyObject *error;
     PyObject *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyObject *text = PyUnicode_FromString(name);
-    PyObject *result = text ? oxpy_delegate(text, "retry_as_complex", args, positional, keywords) : NULL;
+    PyObject *lowered = text ? oxpy_delegate(text, "retry_as_complex", args, positional, keywords) : NULL;
     Py_XDECREF(text);
-    if (result == Py_NotImplemented) {
-        Py_DECREF(result);
+    if (lowered == Py_NotImplemented) {
+        Py_DECREF(lowered);
         PyErr_Restore(type, error, traceback);
-        return NULL;
+        return result;
     }
+    Py_XDECREF(result);
     Py_XDECREF(type);
     Py_XDECREF(error);
     Py_XDECREF(traceback);
-    return result;
+    return lowered;
 }
 
 static inline PyObject *call_in_trace(oxpy_function *self, oxpy_graph *graph, PyObject *const *args,
@@ -145,6 +146,9 @@ PyObject *oxpy_function_call(PyObject *object, PyObject *const *args, size_t fla
     if (OX_UNLIKELY(!graph))
         return oxpy_delegate(object, "call_untraced", args, positional, keywords);
     PyObject *result = call_in_trace(self, graph, args, positional, keywords);
-    const char *name = result ? NULL : PyUnicode_AsUTF8(self->name);
-    return name ? oxpy_retry_as_complex(name, args, positional, keywords) : result;
+    bool made_complex = // as `zeros` does for such a `dtype`
+        keywords && result && oxpy_is_tensor(result) &&
+        ox_dtypes[oxpy_tensor_type((oxpy_tensor *)result)->dtype].category == OX_IS_COMPLEX;
+    const char *name = OX_UNLIKELY(!result || made_complex) ? PyUnicode_AsUTF8(self->name) : NULL;
+    return name ? oxpy_retry_as_complex(result, name, args, positional, keywords) : result;
 }

@@ -26,7 +26,7 @@ static PyObject *operate(const ox_tensor_function **function, const char *name, 
         return NULL;
     PyObject *operands[] = {a, b};
     PyObject *result = oxpy_end(&call, oxpy_lower(call.graph, *function, operands, b ? 2 : 1, in_place));
-    return result || in_place || !b ? result : oxpy_retry_as_complex(name, operands, 2, NULL);
+    return result || in_place || !b ? result : oxpy_retry_as_complex(NULL, name, operands, 2, NULL);
 }
 
 #define UNARY(name)                                       \

@@ -98,7 +98,8 @@ static PyObject *cast_to(PyObject *self, PyObject *target) {
     PyObject *dtype = dtype_meant(target);
     PyObject *result = dtype ? oxpy_lower(call.graph, astype, (PyObject *[]){self, dtype}, 2, false) : NULL;
     Py_XDECREF(dtype);
-    return oxpy_end(&call, result);
+    result = oxpy_end(&call, result);
+    return result ? result : oxpy_retry_as_complex(NULL, "to", (PyObject *[]){self, target}, 2, NULL);
 }
 
 // For a call of `to` that casts nothing.

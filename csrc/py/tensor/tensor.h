@@ -95,9 +95,10 @@ PyObject *oxpy_tensor_elements(PyObject *module, PyObject *tensor);
 
 extern PyMethodDef oxpy_tensor_methods[], oxpy_tensor_functions[], oxpy_alias_functions[];
 
-// For a call that has just failed: Python lowers it if that was for a complex argument. Else the error stands.
-OX_COLD PyObject *oxpy_retry_as_complex(const char *name, PyObject *const *args, size_t positional,
-                                        PyObject *keywords);
+// Python lowers a call again if it has a complex argument. Otherwise `result` stands, or if that is NULL, the
+// pending error.
+OX_COLD PyObject *oxpy_retry_as_complex(PyObject *result, const char *name, PyObject *const *args,
+                                        size_t positional, PyObject *keywords);
 
 // Fills in the slots of oxpy_tensor_spec.
 void oxpy_prepare_tensor_spec(void);

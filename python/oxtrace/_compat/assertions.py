@@ -10,7 +10,9 @@ from oxtrace import _core
 
 def require(error: type[Exception], condition: Any, message: str | Callable[[], str] | None = None) -> None:
     """Raises now if the condition is known to be false. One that is not known yet becomes a guard."""
-    is_traced = isinstance(condition, _core.Tensor | _core.Dim) or hasattr(type(condition), "__oxtrace_tensor__")
+    is_traced = isinstance(condition, _core.Tensor | _core.Dim) or hasattr(
+        type(condition), "__oxtrace_tensor__"
+    )
     is_traced = is_traced and _core.active_graph() is not None
     if not is_traced and condition:
         return

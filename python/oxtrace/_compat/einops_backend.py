@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from einops._backends import AbstractBackend
 
 import oxtrace
+from oxtrace._data.arrays import is_torch_tensor
 
 
 class Backend(AbstractBackend):
     framework_name = "oxtrace"
 
     def is_appropriate_type(self, tensor: Any) -> bool:
-        return isinstance(tensor, oxtrace.Tensor) or hasattr(type(tensor), "__oxtrace_tensor__")
+        return oxtrace.is_tensor(tensor) and not isinstance(tensor, np.ndarray) and not is_torch_tensor(tensor)
 
     def shape(self, x: Any) -> list[Any]:
         return list(x.shape)  # which einops cannot cache, and so hands no size of one graph to another

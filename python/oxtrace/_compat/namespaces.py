@@ -1,7 +1,7 @@
 """torch's namespaces that mean little for inference, as modules that are made when they are imported.
 
-Each has the few names of its row, which are what a CPU build of torch answers while it exports. Every other name in
-it or below it is absent.
+Each has the few names of its row, which answer as a CPU build of torch does while it exports. Every other
+name in it or below it is absent.
 """
 
 from __future__ import annotations
@@ -52,7 +52,19 @@ _COMPILER |= dict.fromkeys(["graph_break", "mark_static_address", "mark_dynamic"
 NAMESPACES: dict[str, dict[str, Any]] = {
     **{name: {} for name in ("ao", "distributions", "export", "func", "hub", "masked", "nested", "ops")},
     **{name: {} for name in ("multiprocessing", "optim", "package", "quantization", "random")},
-    **{name: {} for name in ("serialization", "sparse", "types", "_higher_order_ops", "_subclasses", "autograd.graph", "_utils", "_inductor")},
+    **{
+        name: {}
+        for name in (
+            "serialization",
+            "sparse",
+            "types",
+            "_higher_order_ops",
+            "_subclasses",
+            "autograd.graph",
+            "_utils",
+            "_inductor",
+        )
+    },
     **{name: {} for name in ("nn.parallel", "nn.utils.rnn", "nn.utils.fusion", "backends")},
     **{name: {} for name in ("utils.data", "utils.model_zoo", "utils.hooks", "utils.cpp_extension")},
     **{name: {} for name in ("utils.flop_counter", "utils.tensorboard", "utils._python_dispatch")},
@@ -131,7 +143,8 @@ _PRIVATE = {
 }
 # The other names of torch's real modules that are absent.
 _ABSENT = {
-    "": "Generator layout manual_seed memory_format save set_default_device set_default_dtype strided vmap",
+    "": "Event Generator Storage Stream UntypedStorage layout manual_seed memory_format qint8 quint8 save "
+    "set_default_device set_default_dtype strided vmap",
     "autograd": "backward grad gradcheck",
     "jit": "ScriptFunction TracerWarning freeze load save",
     "nn": "DataParallel LazyConv1d LazyConv2d LazyConv3d LazyLinear",

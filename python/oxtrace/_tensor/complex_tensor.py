@@ -239,8 +239,8 @@ def _part_by_part(name: str, input: Any, *args: Any, **kwargs: Any) -> Any:
 _VIEW_OR_COPY = ("contiguous", "flatten", "ravel", "reshape", "reshape_as")
 _PART_BY_PART = """
     broadcast_to chunk clone cpu cumsum detach diagonal expand expand_as flip gather index_select mean movedim
-    narrow neg permute repeat repeat_interleave roll select split squeeze sum swapaxes t tile transpose tril triu
-    unbind unflatten unsqueeze view view_as
+    narrow neg permute repeat repeat_interleave roll select split squeeze sum swapaxes t tile transpose
+    tril triu unbind unflatten unsqueeze view view_as
 """
 _FILLED = {"empty": "zeros", "empty_like": "zeros_like", "new_empty": "new_zeros"}
 _FILLED |= {name: name for name in ("zeros", "ones", "zeros_like", "ones_like", "new_zeros", "new_ones")}
@@ -280,7 +280,9 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     if name in ("add_", "sub_", "mul_", "div_") and type(args[0]) is ComplexTensor:
         return _copy(args[0], call(name[:-1], *args, **kwargs))
     if name not in LOWERINGS or (name == "where" and is_complex(args[0])):
-        raise DTypeError(f"{name} takes no complex tensor; compute with `.real` and `.imag`, or `view_as_real`")
+        raise DTypeError(
+            f"{name} takes no complex tensor; compute with `.real` and `.imag`, or `view_as_real`"
+        )
     return _core.atomically(LOWERINGS[name], *args, **kwargs)
 
 

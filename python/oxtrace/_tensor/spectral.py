@@ -126,7 +126,9 @@ def _basis(rows: Any, columns: int, length: int, dtype: Any, sign: int) -> list[
 
 def padded_last(x: Tensor, before: Any, after: Any, mode: str = "constant") -> Tensor:
     others = [0] * (x.dim() - 1)
-    return x if same(before, 0) and same(after, 0) else pure.Pad(x, [*others, before, *others, after], mode=mode)
+    return (
+        x if same(before, 0) and same(after, 0) else pure.Pad(x, [*others, before, *others, after], mode=mode)
+    )
 
 
 def transform(x: Any, length: Any, count: Any, is_inverse: bool) -> ComplexTensor:
@@ -143,18 +145,22 @@ def transform(x: Any, length: Any, count: Any, is_inverse: bool) -> ComplexTenso
         parts = [parts[1] if parts[1:] else parts[0].new_zeros(parts[0].shape), parts[0]]
     signal = stack(parts, -1)
     rows = signal.reshape(math.prod(signal.shape[:-2]), length, len(parts))
-    spectrum = pure.converted("DFT", _FIRST_OPSET)(rows, axis=1).reshape(*signal.shape[:-1], 2)[..., :count, :]
+    spectrum = pure.converted("DFT", _FIRST_OPSET)(rows, axis=1).reshape(*signal.shape[:-1], 2)[
+        ..., :count, :
+    ]
     return joined(spectrum[..., int(is_inverse)], spectrum[..., int(not is_inverse)])
 
 
 def real_signal(x: Any, length: Any) -> Tensor:
-    """The unscaled inverse of a spectrum's first half, whose inner terms also stand for their mirror images."""
+    """The unscaled inverse of half a spectrum, whose inner terms also stand for their mirror images."""
     x = (tensor_or_complex(x) if is_complex(x) else floating(x))[..., : length // 2 + 1]
     terms = arange(x.shape[-1])
     return transform(x * where((terms == 0) | (terms * 2 == length), 1, 2), length, length, True).real
 
 
-def _framing(n_fft: int, hop: int | None, width: int | None, window: Any, dtype: Any) -> tuple[int, int, Tensor]:
+def _framing(
+    n_fft: int, hop: int | None, width: int | None, window: Any, dtype: Any
+) -> tuple[int, int, Tensor]:
     """The frame's length, the hop, and the window in the middle of a frame."""
     n_fft = operator.index(n_fft)
     hop, width = n_fft // 4 if hop is None else operator.index(hop), n_fft if width is None else width
@@ -208,7 +214,9 @@ def stft(
     if input.dim() not in (1, 2):
         raise ShapeError(f"stft takes a tensor of 1 or 2 dims, not {input!r}")
     if return_complex is None or align_to_window or input.dtype not in (np.float32, np.float64):
-        raise BadValueError("stft takes float32 or float64, needs `return_complex`, and has no `align_to_window`")
+        raise BadValueError(
+            "stft takes float32 or float64, needs `return_complex`, and has no `align_to_window`"
+        )
     n_fft, hop, window = _framing(n_fft, hop_length, win_length, window, input.dtype)
     x = input if input.dim() == 2 else input[None]
     x = _centered(x, n_fft // 2, pad_mode) if center else x
@@ -222,7 +230,12 @@ def _overlapped(frames: Tensor, hop: int) -> Tensor:
     """Adds up [..., count, width] with each frame `hop` after the one before."""
     *batch, count, width = frames.shape
     pieces = -(-width // hop)
-    rows = padded_last(frames, 0, pieces * hop - width).unflatten(-1, (pieces, hop)).transpose(-3, -2).flatten(-2)
+    rows = (
+        padded_last(frames, 0, pieces * hop - width)
+        .unflatten(-1, (pieces, hop))
+        .transpose(-3, -2)
+        .flatten(-2)
+    )
     # Read with a row length of one hop less, each row begins a hop later than the one above it.
     length = (count + pieces - 1) * hop
     skewed = padded_last(rows, 0, pieces * hop).flatten(-2)[..., : pieces * length]

@@ -20,7 +20,18 @@ from oxtrace._tensor import (
 )
 from oxtrace._tensor.lowering import FUNCTIONS
 
-_REGISTERED = (factories, placement, indexing, pointwise, products, reductions, scatter, search, shapes, spectral)
+_REGISTERED = (
+    factories,
+    placement,
+    indexing,
+    pointwise,
+    products,
+    reductions,
+    scatter,
+    search,
+    shapes,
+    spectral,
+)
 
 SYNONYMS = {
     "abs": "absolute",
@@ -70,10 +81,9 @@ _ONLY_METHODS = """
 _IN_PLACE = """
     abs acos acosh add addcdiv addcmul addmm asin asinh atan atan2 atanh baddbmm bernoulli bitwise_and
     bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min
-    copysign cos cosh cumprod cumsum div eq erf erfc erfinv exp exp2 expm1 fill fill_diagonal floor floor_divide
-    fmod
-    frac ge gt hypot index_add index_copy index_fill index_put le lerp log log10 log1p log2 logical_and
-    logical_not logical_or logical_xor logit lt masked_fill masked_scatter mul nan_to_num ne neg pow
+    copysign cos cosh cumprod cumsum div eq erf erfc erfinv exp exp2 expm1 fill fill_diagonal floor
+    floor_divide fmod frac ge gt hypot index_add index_copy index_fill index_put le lerp log log10 log1p log2
+    logical_and logical_not logical_or logical_xor logit lt masked_fill masked_scatter mul nan_to_num ne neg pow
     reciprocal relu remainder round rsqrt scatter scatter_add scatter_reduce sigmoid sign sin sinh sqrt square
     squeeze sub t tan tanh transpose tril triu trunc unsqueeze
 """

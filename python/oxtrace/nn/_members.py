@@ -22,7 +22,7 @@ class Members:
     """Each member is in one of three tables, for its key and order, and in `__dict__`, for speed."""
 
     _is_module = True
-    _owner: weakref.ref[Module] | None = None
+    _owner: weakref.ref[Any] | None = None
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Buffer | None]
     _modules: dict[str, Any]

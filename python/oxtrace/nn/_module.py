@@ -19,7 +19,7 @@ from oxtrace._tensor.lowering import is_float
 from oxtrace.nn._members import Members
 from oxtrace.nn._names import names_of, outside_trace
 from oxtrace.nn._parameter import Parameter
-from oxtrace.nn._state import IncompatibleKeys, load_state, state_of
+from oxtrace.nn._state import IncompatibleKeys, load_own, load_state, state_of
 
 _DEVICES = ("cpu", "cuda", "mps", "xpu", "meta")
 
@@ -30,12 +30,18 @@ class _Hook(NamedTuple):
     with_kwargs: bool
 
 
+class _LoadHook(NamedTuple):
+    function: Callable[..., None]
+    with_module: bool
+
+
 class RemovableHandle:
-    def __init__(self, module: Module, hook: _Hook) -> None:
-        self._module, self._hook = module, hook
+    def __init__(self, module: Module, hook: object, table: str = "_hooks") -> None:
+        self._module, self._hook, self._table = module, hook, table
 
     def remove(self) -> None:
-        self._module._hooks = tuple(hook for hook in self._module._hooks if hook is not self._hook)
+        others = (hook for hook in getattr(self._module, self._table) if hook is not self._hook)
+        setattr(self._module, self._table, tuple(others))
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +75,7 @@ class Module(Members):
 
     training = False
     _hooks: tuple[_Hook, ...] = ()
+    _load_hooks: tuple[_LoadHook, ...] = ()
     forward: Callable[..., Any]
 
     def __init__(self) -> None:
@@ -146,9 +153,34 @@ class Module(Members):
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> IncompatibleKeys:
         """Fills the weights from a mapping, or from the path of a safetensors file, index or folder.
 
-        Values are cast to each weight's dtype, unless `assign` is set. If this raises, nothing has changed.
+        Values are cast to each weight's dtype, unless `assign` is set. If this raises, nothing has changed,
+        except in modules that have hooks for loading.
         """
-        return load_state(self, state_dict, strict, assign)
+        plain = Module._load_from_state_dict
+        adapting = [
+            (path, module)
+            for path, module in self.named_modules(remove_duplicate=False)
+            if module._load_hooks or type(module)._load_from_state_dict is not plain
+        ]
+        return load_state(self, state_dict, strict, assign, adapting)
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., None]) -> RemovableHandle:
+        """Calls `hook(module, state_dict, prefix, ...)` before loading. It may change the dict."""
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Callable[..., None], with_module: bool = False
+    ) -> RemovableHandle:
+        self._load_hooks += (entry := _LoadHook(hook, with_module),)
+        return RemovableHandle(self, entry, "_load_hooks")
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *details: Any, **named: Any
+    ) -> None:
+        """Model files override this, to read older checkpoints."""
+        for hook in self._load_hooks:
+            hook.function(*[self] * hook.with_module, state_dict, prefix, *details, *named.values())
+        load_own(self, state_dict, prefix)
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Calls `fn` on every module from here down, children first, and outside any trace."""
@@ -207,6 +239,13 @@ class Module(Members):
     def cpu(self) -> Self:
         """Returns the module, which is on no device."""
         return self
+
+    def cuda(self, device: Any = None) -> Self:
+        """Returns the module; the runtime decides where a graph runs."""
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Does nothing, since there are no gradients."""
 
     def extra_repr(self) -> str:
         """What `repr` shows besides the children: by default, the public attributes with plain values."""

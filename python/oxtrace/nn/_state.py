@@ -8,7 +8,9 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from oxtrace._data.arrays import is_torch_tensor
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
+from oxtrace._tensor.placement import is_tensor
 from oxtrace._weights.storage import plain_array, storage_of
 from oxtrace.nn._names import join
 from oxtrace.nn._parameter import Parameter
@@ -81,11 +83,39 @@ def _assign(module: Module, own: Mapping[str, Parameter], sources: Mapping[str, 
         holder._put(table, name, new[key] if key in new else by_old[id(own[key])])
 
 
-def load_state(module: Module, state: Any, strict: bool, assign: bool) -> IncompatibleKeys:
+def load_own(module: Module, state: Mapping[str, Any], prefix: str) -> None:
+    """Fills the weights that the module itself holds, for an override that goes on to use them."""
+    for name, weight in (module._parameters | module._buffers).items():
+        if weight is not None and weight.persistent and prefix + name in state:
+            source = Parameter(state[prefix + name])
+            if source.shape == weight.shape:  # else load_state reports it
+                weight._load(source)
+
+
+def _adapted(
+    state: Mapping[str, Any], adapting: list[tuple[str, Module]], problems: list[str]
+) -> Mapping[str, Any]:
+    """The state dict after these modules have loaded their own part of it, and changed it as they like."""
+    versions = getattr(state, "_metadata", None) or {}
+    changed = {
+        key: Parameter(value).detach() if is_tensor(value) or is_torch_tensor(value) else value
+        for key, value in state.items()
+    }
+    for path, module in adapting:
+        module._load_from_state_dict(
+            changed, path and f"{path}.", versions.get(path, {}), True, [], [], problems
+        )
+    return changed
+
+
+def load_state(
+    module: Module, state: Any, strict: bool, assign: bool, adapting: list[tuple[str, Module]]
+) -> IncompatibleKeys:
+    problems: list[str] = []
+    state = _adapted(_as_mapping(state), adapting, problems) if adapting else _as_mapping(state)
     own = state_of(module)
-    given = _with_newer_keys(_as_mapping(state), own)
+    given = _with_newer_keys(state, own)
     loaded: dict[str, Any] = {}
-    problems = []
     for key, weight in own.items():
         if key not in given:
             continue
@@ -113,6 +143,8 @@ def load_state(module: Module, state: Any, strict: bool, assign: bool) -> Incomp
         raise StateDictError(
             "\n  ".join([f"cannot load the state dict of {type(module).__name__}", *problems])
         )
+    if paths := {path for path, _ in adapting}:
+        loaded = {key: source for key, source in loaded.items() if key.rpartition(".")[0] not in paths}
     if assign:
         _assign(module, own, loaded)
     else:

@@ -34,18 +34,32 @@ def _total(weight: Any) -> Any:
 
 @lowering
 def l1_loss(
-    input: Tensor, target: Operand, size_average: Any = None, reduce: Any = None, reduction: str = "mean", weight: Operand | None = None
+    input: Tensor,
+    target: Operand,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
+    weight: Operand | None = None,
 ) -> Tensor:
     """The absolute differences, reduced."""
-    return _reduced((input - target).abs(), reduction_of(size_average, reduce, reduction), weight, _total(weight))
+    return _reduced(
+        (input - target).abs(), reduction_of(size_average, reduce, reduction), weight, _total(weight)
+    )
 
 
 @lowering
 def mse_loss(
-    input: Tensor, target: Operand, size_average: Any = None, reduce: Any = None, reduction: str = "mean", weight: Operand | None = None
+    input: Tensor,
+    target: Operand,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
+    weight: Operand | None = None,
 ) -> Tensor:
     """The squared differences, reduced."""
-    return _reduced((input - target).square(), reduction_of(size_average, reduce, reduction), weight, _total(weight))
+    return _reduced(
+        (input - target).square(), reduction_of(size_average, reduce, reduction), weight, _total(weight)
+    )
 
 
 @lowering
@@ -61,16 +75,30 @@ def huber_loss(
 
 @lowering
 def smooth_l1_loss(
-    input: Tensor, target: Operand, size_average: Any = None, reduce: Any = None, reduction: str = "mean", beta: float = 1.0
+    input: Tensor,
+    target: Operand,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
 ) -> Tensor:
     """`huber_loss` divided by `beta`, and `l1_loss` where that is 0."""
     reduction = reduction_of(size_average, reduce, reduction)
-    return huber_loss(input, target, reduction, beta) / beta if beta else l1_loss(input, target, reduction=reduction)
+    return (
+        huber_loss(input, target, reduction, beta) / beta
+        if beta
+        else l1_loss(input, target, reduction=reduction)
+    )
 
 
 @lowering
 def binary_cross_entropy(
-    input: Tensor, target: Operand, weight: Operand | None = None, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
+    input: Tensor,
+    target: Operand,
+    weight: Operand | None = None,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """The cross entropy of probabilities, reduced. A logarithm counts as -100 at least."""
     target = tensor_of(target)
@@ -82,7 +110,13 @@ def binary_cross_entropy(
 
 @lowering
 def binary_cross_entropy_with_logits(
-    input: Tensor, target: Operand, weight: Operand | None = None, size_average: Any = None, reduce: Any = None, reduction: str = "mean", pos_weight: Operand | None = None,
+    input: Tensor,
+    target: Operand,
+    weight: Operand | None = None,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
+    pos_weight: Operand | None = None,
 ) -> Tensor:
     """`binary_cross_entropy` of the input's sigmoid. `pos_weight` scales the loss of positive targets."""
     target = tensor_of(target)
@@ -94,7 +128,12 @@ def binary_cross_entropy_with_logits(
 
 @lowering
 def kl_div(
-    input: Tensor, target: Operand, size_average: Any = None, reduce: Any = None, reduction: str = "mean", log_target: bool = False
+    input: Tensor,
+    target: Operand,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
+    log_target: bool = False,
 ) -> Tensor:
     """The Kullback-Leibler divergence of log-probabilities from the target. It also takes "batchmean"."""
     target, reduction = tensor_of(target), reduction_of(size_average, reduce, reduction)
@@ -104,7 +143,9 @@ def kl_div(
     return _reduced(losses, reduction)
 
 
-def _class_loss(scores: Tensor, target: Tensor, weight: Any, ignored: int, reduction: str, smoothing: float) -> Tensor:
+def _class_loss(
+    scores: Tensor, target: Tensor, weight: Any, ignored: int, reduction: str, smoothing: float
+) -> Tensor:
     """Of log-probabilities with the classes last."""
     needs_shape(target.shape, scores.shape[:-1], "the target")
     counts = target.long() != ignored
@@ -113,7 +154,9 @@ def _class_loss(scores: Tensor, target: Tensor, weight: Any, ignored: int, reduc
     shares = counts.to(scores.dtype) if weight is None else where(counts, tensor_of(weight)[classes], 0)
     losses = -scores.gather(-1, classes.unsqueeze(-1)).squeeze(-1) * shares
     if smoothing:
-        losses = losses * (1 - smoothing) - (scores if weight is None else scores * weight).mean(-1) * smoothing
+        losses = (
+            losses * (1 - smoothing) - (scores if weight is None else scores * weight).mean(-1) * smoothing
+        )
     return _reduced(where(counts, losses, 0), reduction, total=shares.sum())
 
 
@@ -123,7 +166,13 @@ def _classes_last(x: Tensor) -> Tensor:
 
 @lowering
 def nll_loss(
-    input: Tensor, target: Operand, weight: Operand | None = None, size_average: Any = None, ignore_index: int = -100, reduce: Any = None, reduction: str = "mean",
+    input: Tensor,
+    target: Operand,
+    weight: Operand | None = None,
+    size_average: Any = None,
+    ignore_index: int = -100,
+    reduce: Any = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """The negated log-probability of each target class, along dim 1; reduced."""
     reduction = reduction_of(size_average, reduce, reduction)
@@ -132,7 +181,14 @@ def nll_loss(
 
 @lowering
 def cross_entropy(
-    input: Tensor, target: Operand, weight: Operand | None = None, size_average: Any = None, ignore_index: int = -100, reduce: Any = None, reduction: str = "mean", label_smoothing: float = 0.0,
+    input: Tensor,
+    target: Operand,
+    weight: Operand | None = None,
+    size_average: Any = None,
+    ignore_index: int = -100,
+    reduce: Any = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
 ) -> Tensor:
     """`nll_loss` of the logits' `log_softmax`. The target may also hold a probability for each class."""
     scores, target = _classes_last(input).log_softmax(-1), tensor_of(target)
@@ -140,5 +196,7 @@ def cross_entropy(
     if not target.is_floating_point():
         return _class_loss(scores, target, weight, ignore_index, reduction, label_smoothing)
     needs_shape(target.shape, input.shape, "the target")
-    shares = _classes_last(target) * (1 - label_smoothing) + label_smoothing / tensor_of(scores.shape[-1]).to(target.dtype)
+    shares = _classes_last(target) * (1 - label_smoothing) + label_smoothing / tensor_of(scores.shape[-1]).to(
+        target.dtype
+    )
     return _reduced(-(scores * (shares if weight is None else shares * weight)).sum(-1), reduction)

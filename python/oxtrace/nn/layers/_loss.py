@@ -36,37 +36,65 @@ class HuberLoss(_Loss, function=F.huber_loss):
 
 
 class SmoothL1Loss(_Loss, function=F.smooth_l1_loss):
-    def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean", beta: float = 1.0) -> None:
+    def __init__(
+        self, size_average: Any = None, reduce: Any = None, reduction: str = "mean", beta: float = 1.0
+    ) -> None:
         super().__init__(size_average, reduce, reduction)
         self._also_keep(beta=beta)
 
 
 class KLDivLoss(_Loss, function=F.kl_div):
-    def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean", log_target: bool = False) -> None:
+    def __init__(
+        self, size_average: Any = None, reduce: Any = None, reduction: str = "mean", log_target: bool = False
+    ) -> None:
         super().__init__(size_average, reduce, reduction)
         self._also_keep(log_target=log_target)
 
 
 class BCELoss(_Loss, function=F.binary_cross_entropy):
-    def __init__(self, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: str = "mean") -> None:
+    def __init__(
+        self, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
+    ) -> None:
         super().__init__(size_average, reduce, reduction)
         self._also_keep(weight=weight)
 
 
 class BCEWithLogitsLoss(_Loss, function=F.binary_cross_entropy_with_logits):
-    def __init__(self, weight: Any = None, size_average: Any = None, reduce: Any = None, reduction: str = "mean", pos_weight: Any = None) -> None:
+    def __init__(
+        self,
+        weight: Any = None,
+        size_average: Any = None,
+        reduce: Any = None,
+        reduction: str = "mean",
+        pos_weight: Any = None,
+    ) -> None:
         super().__init__(size_average, reduce, reduction)
         self._also_keep(weight=weight, pos_weight=pos_weight)
 
 
 class NLLLoss(_Loss, function=F.nll_loss):
-    def __init__(self, weight: Any = None, size_average: Any = None, ignore_index: int = -100, reduce: Any = None, reduction: str = "mean") -> None:
+    def __init__(
+        self,
+        weight: Any = None,
+        size_average: Any = None,
+        ignore_index: int = -100,
+        reduce: Any = None,
+        reduction: str = "mean",
+    ) -> None:
         super().__init__(size_average, reduce, reduction)
         self._also_keep(weight=weight, ignore_index=ignore_index)
 
 
 class CrossEntropyLoss(_Loss, function=F.cross_entropy):
-    def __init__(self, weight: Any = None, size_average: Any = None, ignore_index: int = -100, reduce: Any = None, reduction: str = "mean", label_smoothing: float = 0.0) -> None:
+    def __init__(
+        self,
+        weight: Any = None,
+        size_average: Any = None,
+        ignore_index: int = -100,
+        reduce: Any = None,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
         super().__init__(size_average, reduce, reduction)
         self._also_keep(weight=weight, ignore_index=ignore_index, label_smoothing=label_smoothing)
 
@@ -81,5 +109,5 @@ class _Uncomputed(_Loss):
         refuse(f"nn.{type(self).__name__}")
 
 
-_OTHERS = "CTC CosineEmbedding GaussianNLL HingeEmbedding MarginRanking MultiLabelSoftMargin PoissonNLL TripletMargin"
+_OTHERS = "CTC CosineEmbedding GaussianNLL HingeEmbedding MarginRanking PoissonNLL SoftMargin TripletMargin"
 UNCOMPUTED = {f"{kind}Loss": type(f"{kind}Loss", (_Uncomputed,), {}) for kind in _OTHERS.split()}

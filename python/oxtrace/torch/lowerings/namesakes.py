@@ -25,7 +25,15 @@ from oxtrace.torch.lowerings import aten_layers, recurrent
 # These mean something else in oxtrace, or take other arguments.
 _UNRELATED = {"trace", "load", "save", "cond", "while_loop", "sym_min", "sym_max"}
 _UNRELATED |= {"atleast_1d", "atleast_2d", "atleast_3d"}
-_UNRELATED |= {"angle", "conj", "imag", "istft", "real", "view_as_complex", "view_as_real"}  # complex_numbers.py
+_UNRELATED |= {
+    "angle",
+    "conj",
+    "imag",
+    "istft",
+    "real",
+    "view_as_complex",
+    "view_as_real",
+}  # complex_numbers.py
 _LN2 = math.log(2)
 _TENSOR_PROPERTIES = ("T", "mT", "H", "mH", "data", "real", "imag")
 # These choose where and how elements are stored, or what autograd does; a model has no such choice.
