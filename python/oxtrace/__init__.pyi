@@ -7,12 +7,13 @@ from oxtrace import op as op
 from oxtrace import autograd as autograd
 from oxtrace import fft as fft
 from oxtrace import jit as jit
-from oxtrace import utils as utils
 from oxtrace import linalg as linalg
 from oxtrace import nn as nn
-from oxtrace import onnxscript as onnxscript
 from oxtrace import special as special
+from oxtrace import utils as utils
+from oxtrace import onnxscript as onnxscript
 from oxtrace import torch as torch
+from oxtrace import transformers as transformers
 from oxtrace._api import *
 from oxtrace._compute.engine import set_engine as set_engine
 from oxtrace._errors import DTypeError as DTypeError

@@ -198,7 +198,7 @@ def test_the_checking_mode_reports_mismatches_and_fallbacks():
     layers = model()
 
     def function(x):
-        y = F.soft_margin_loss(layers(x) if x.shape[0] != 1 else x, x, reduction="none")
+        y = torch.ops.aten.mse_loss(layers(x) if x.shape[0] != 1 else x, x, 0)
         y[:, 0] = x.shape[0]
         return y.sin().view(x.shape[0], -1)
 
@@ -210,7 +210,7 @@ def test_the_checking_mode_reports_mismatches_and_fallbacks():
         return wrapped.report
 
     assert report().ok and report().checked >= 8
-    assert list(report().fallbacks) == ["aten.soft_margin_loss.default"]
+    assert list(report().fallbacks) == ["aten.mse_loss.default"]
     wrong = report(replace={torch.Tensor.sin: op.Cos})
     assert not wrong.ok and [found.function for found in wrong.mismatches] == ["torch.Tensor.sin"]
     assert [found.function for found in report(replace={"1.1": op.Relu}).mismatches] == ["1.1"]

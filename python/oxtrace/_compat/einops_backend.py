@@ -15,7 +15,9 @@ class Backend(AbstractBackend):
     framework_name = "oxtrace"
 
     def is_appropriate_type(self, tensor: Any) -> bool:
-        return oxtrace.is_tensor(tensor) and not isinstance(tensor, np.ndarray) and not is_torch_tensor(tensor)
+        return (
+            oxtrace.is_tensor(tensor) and not isinstance(tensor, np.ndarray) and not is_torch_tensor(tensor)
+        )
 
     def shape(self, x: Any) -> list[Any]:
         return list(x.shape)  # which einops cannot cache, and so hands no size of one graph to another

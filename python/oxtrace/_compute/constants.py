@@ -34,7 +34,7 @@ def _drawn(method: str) -> Callable[..., NDArray[Any]]:
     def draw(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         if dtype.kind == "c":  # with a variance of 1 in all
             parts = draw((*shape, 2), np.finfo(dtype).dtype) / (1 if method == "random" else 2**0.5)
-            return parts.view(dtype)[..., 0]
+            return np.asarray(parts.view(dtype)[..., 0])
         if "float" not in dtype.name:
             raise TypeError
         drawn = np.float64 if dtype == np.float64 else np.float32

@@ -54,7 +54,7 @@ class ComplexTensor:
         return len(self.real)
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(call("ne", self, 0))
 
     def __getattr__(self, name: str) -> Any:
         if name in ("shape", "ndim", "size", "dim", "numel", "device", "requires_grad", "is_cuda"):
@@ -212,7 +212,7 @@ def _joining(name: str, tensors: Any, *args: Any, **kwargs: Any) -> ComplexTenso
 
 
 def _einsum(equation: str, *operands: Any) -> ComplexTensor:
-    operands = operands[0] if isinstance(operands[0], list | tuple) else operands
+    operands = tuple(operands[0]) if isinstance(operands[0], list | tuple) else operands
     return _multilinear(functools.partial(FUNCTIONS["einsum"], equation), *operands)
 
 

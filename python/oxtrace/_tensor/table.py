@@ -83,9 +83,9 @@ _IN_PLACE = """
     bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min
     copysign cos cosh cumprod cumsum div eq erf erfc erfinv exp exp2 expm1 fill fill_diagonal floor
     floor_divide fmod frac ge gt hypot index_add index_copy index_fill index_put le lerp log log10 log1p log2
-    logical_and logical_not logical_or logical_xor logit lt masked_fill masked_scatter mul nan_to_num ne neg pow
-    reciprocal relu remainder round rsqrt scatter scatter_add scatter_reduce sigmoid sign sin sinh sqrt square
-    squeeze sub t tan tanh transpose tril triu trunc unsqueeze
+    logical_and logical_not logical_or logical_xor logit lt masked_fill masked_scatter mul nan_to_num ne neg
+    pow reciprocal relu remainder round rsqrt scatter scatter_add scatter_reduce sigmoid sign sin sinh sqrt
+    square squeeze sub t tan tanh transpose tril triu trunc unsqueeze
 """
 
 

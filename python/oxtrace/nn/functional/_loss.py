@@ -139,7 +139,7 @@ def kl_div(
     target, reduction = tensor_of(target), reduction_of(size_average, reduce, reduction)
     losses = target.exp() * (target - input) if log_target else target.xlogy(target) - target * input
     if reduction == "batchmean":
-        return losses.sum() / (input.shape[0] if input.ndim else 1)
+        return _reduced(losses, "mean", total=input.shape[0] if input.ndim else 1)
     return _reduced(losses, reduction)
 
 
