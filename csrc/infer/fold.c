@@ -110,6 +110,8 @@ static bool combine(ox_rule *r, ox_op op, ox_elements *result, const ox_elements
         return false;
     for (uint32_t i = 0; i < result->count; i++) {
         if (!result->is_real) {
+            ox_sym_rely(r->syms, result->syms[i], OX_IS_OPERAND);
+            ox_sym_rely(r->syms, other->syms[i], OX_IS_OPERAND);
             result->syms[i] =
                 ox_fit_integer(r, dtype, ox_fold_integers(r, op, result->syms[i], other->syms[i]));
             continue;

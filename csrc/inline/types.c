@@ -158,6 +158,6 @@ void ox_inline_declared(ox_inliner *in, const ox_frame *frame, const ox_node *no
         if (is_traced && in->depth == 1)
             bind_new_symbols(in, declared, value->type);
         if (sized)
-            in->values[output] = ox_annotate_checked(g, id, sized, true);
+            in->values[output] = ox_annotate_checked(g, id, sized);
     }
 }

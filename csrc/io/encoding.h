@@ -30,7 +30,8 @@ typedef struct {
     ox_bytes location; // of the external file; with NULL data, all is inside the model
     const ox_metadata_entry *metadata;
     size_t metadata_count;
-    bool keeps_unused; // nodes, for looking at a trace that has no outputs yet
+    bool keeps_unused;     // nodes, for looking at a trace that has no outputs yet
+    bool reads_no_weights; // so small ones go outside too, which may have no values yet
 } ox_encode_options;
 
 bool ox_encode_model(ox_graph *g, const ox_encode_options *options, ox_encoding *encoding);

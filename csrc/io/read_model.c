@@ -94,8 +94,10 @@ static void declare_function(ox_reader *r, ox_bytes message) {
     const void *entry = schema ? ox_table_intern(&r->functions, key, sizeof key) : NULL;
     if (!entry || !ox_vec_push(&g->error, &g->bodies, (ox_body){0}))
         return;
+    if (*ox_key_payload(entry, ox_schema *))
+        ox_refuse_model(r, "it defines the function '%s' twice", ox_reader_text(r, key[1]));
     schema->function = body;
-    *ox_key_payload(entry, ox_schema *) = schema; // of two with one name, the last counts
+    *ox_key_payload(entry, ox_schema *) = schema;
 }
 
 static void read_function(ox_reader *r, ox_bytes message) {

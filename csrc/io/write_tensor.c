@@ -58,6 +58,8 @@ OX_BECAUSE(external_data_unread); // so shapes and the like stay inside
 bool ox_goes_outside(const ox_graph *g, const ox_encode_options *options, ox_id value) {
     ox_dtype dtype = ox_type_of(g, value)->dtype;
     const ox_data *data = ox_data_of(g, value);
+    if (options->reads_no_weights && data->source && data->size && dtype != OX_STRING)
+        return true;
     bool may_be_shape =
         ox_dtype_is_integer(dtype) && data->size <= ox_dtype_bytes(dtype, OX_MAX_TRACKED_INTEGERS);
     return options->location.data && dtype != OX_STRING && data->size >= SMALLEST_EXTERNAL && !may_be_shape &&

@@ -37,6 +37,23 @@ PyObject *oxpy_abort(const oxpy_call *call, PyObject *result) {
     return NULL;
 }
 
+bool oxpy_moves_to_newest_opset(void) {
+    PyObject *type;
+    PyObject *value;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    oxpy_graph *graph = oxpy_active();
+    bool moves = value && graph && graph->g.opset < OX_NEWEST_OPSET &&
+                 PyObject_HasAttrString((PyObject *)graph, "_is_for_one_call") &&
+                 graph->g.error.needs_newer_opset;
+    PyErr_Restore(type, value, traceback);
+    if (moves) {
+        PyErr_Clear();
+        graph->g.opset = OX_NEWEST_OPSET;
+    }
+    return moves;
+}
+
 PyObject *oxpy_call_python(const char *function, PyObject *const *args, size_t count, PyObject *keywords) {
     PyObject *callable = PyObject_GetAttrString(oxpy.callbacks, function);
     PyObject *result = callable ? PyObject_Vectorcall(callable, args, count, keywords) : NULL;

@@ -121,6 +121,10 @@ bool oxpy_begin(oxpy_call *call, const char *what);
 // Raises the graph's error, if it has one, and takes back the call's nodes. Returns NULL.
 OX_COLD PyObject *oxpy_abort(const oxpy_call *call, PyObject *result);
 
+// After a failed call: whether to make it again. A call outside a trace is computed node by node, so its
+// graph can go on at another opset.
+OX_COLD bool oxpy_moves_to_newest_opset(void);
+
 // Gives the call's nodes their source line, and in eager mode computes them.
 void oxpy_note_nodes(const oxpy_call *call);
 // In eager mode only. A call that changes a tensor in place does this first, so a failure changes nothing.

@@ -60,6 +60,7 @@ enum {
     OX_RELIES_ON_VALUE = 4,   // it was used as a number, which is read from one of the tensors that have it
     OX_IS_COMPARED = 8,       // private to trace/assumptions.c
     OX_IS_COMPUTED_WITH = 16, // private to trace/inferred.c
+    OX_IS_OPERAND = 32,       // it was computed or compared with, which may leave no sign of it in the result
 };
 
 // What is known about an expression. The last four fields belong to the layers above.

@@ -125,9 +125,9 @@ static void guard_expression(ox_graph *g, ox_sym size) {
                     ox_sym_text(g, size)));
 }
 
-static bool uses_a_size(const ox_graph *g) {
+static bool uses_a_size(const ox_graph *g, uint8_t how) {
     for (ox_id id = 1; id <= g->syms.exprs.keys.count; id++)
-        if (ox_sym_info(&g->syms, OX_UNKNOWN | id)->relied & OX_RELIES_ON_VALUE)
+        if (ox_sym_info(&g->syms, OX_UNKNOWN | id)->relied & how)
             return true;
     return false;
 }
@@ -137,7 +137,7 @@ void ox_guard_assumptions(ox_graph *g) {
         return;
     ox_id outer_scope = g->scope;
     g->scope = 0;
-    if (uses_a_size(g))
+    if (uses_a_size(g, OX_RELIES_ON_VALUE | OX_IS_OPERAND))
         ox_guard_inferred_sizes(g, ox_body_at(g, OX_ROOT)->outputs.items,
                                 ox_body_at(g, OX_ROOT)->outputs.count);
     for (ox_id id = 1, count = g->syms.exprs.keys.count; id <= count && !g->error.status; id++) {
@@ -151,7 +151,7 @@ void ox_guard_assumptions(ox_graph *g) {
                  ox_value_is_visible(g, info->source) && ox_sym_is_relied_on(g, size, OX_RELIES_ON_VALUE))
             guard_expression(g, size);
     }
-    if (uses_a_size(g))
+    if (uses_a_size(g, OX_RELIES_ON_VALUE))
         guard_shared_sizes(g);
     g->scope = outer_scope;
 }
@@ -180,12 +180,12 @@ static void guard_shape(ox_graph *g, ox_id value, const ox_type *type) {
                   ox_need(g, "a value is %s, as declared", ox_type_text(g, type)));
 }
 
-ox_id ox_annotate_checked(ox_graph *g, ox_id value, const ox_type *declared, bool checks_rank) {
-    if (g->omits_guards || g->error.status || declared->kind != OX_TYPE_TENSOR || declared->rank < 1 ||
-        !ox_check_visible(g, value))
+ox_id ox_annotate_checked(ox_graph *g, ox_id value, const ox_type *declared) {
+    if (g->omits_guards || g->error.status || declared->kind != OX_TYPE_TENSOR ||
+        declared->rank == OX_NO_RANK || !ox_check_visible(g, value))
         return ox_annotate(g, value, declared);
     const ox_type *known = ox_type_of(g, value);
-    bool claims_rank = checks_rank && known->rank == OX_NO_RANK;
+    bool claims_rank = known->rank == OX_NO_RANK;
     bool claims = false;
     uint64_t new_names = 0;
     for (int i = 0; i < declared->rank; i++) {

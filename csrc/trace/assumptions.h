@@ -11,9 +11,8 @@ void ox_guard_assumptions(ox_graph *g);
 // Guards that `size` keeps to those bounds of a symbol, which may be another graph's, that were relied on.
 void ox_guard_bounds(ox_graph *g, ox_sym size, const ox_expr_info *symbol);
 
-// ox_annotate, with a guard for each size that the declaration adds to what is known, and if asked, for a
-// rank.
-ox_id ox_annotate_checked(ox_graph *g, ox_id value, const ox_type *declared, bool checks_rank);
+// ox_annotate, with a guard for the rank and each size that the declaration adds to what is known.
+ox_id ox_annotate_checked(ox_graph *g, ox_id value, const ox_type *declared);
 
 // Whether an expression, or a part of it, has one of these marks.
 bool ox_sym_is_relied_on(const ox_graph *g, ox_sym size, uint8_t how);

@@ -6,7 +6,7 @@
 // Why the run may give another size.
 enum {
     MAY_ROUND = 1,   // a pool's window may not fit its input, or Resize's product not be exact in float32
-    MAY_REPLACE = 2, // a Reshape may copy a dim for a 0, a Loop make no pass, or a custom op's rule be wrong
+    MAY_REPLACE = 2, // a Reshape may copy a dim for a 0, or a Loop make no pass
 };
 
 // A sum is taken apart in what is computed from it, so its quotients tell of it too.
@@ -15,7 +15,7 @@ static bool is_used(const ox_graph *g, ox_sym size) {
     if (!info || !info->depth)
         return false;
     const ox_expr *expr = ox_sym_expr(&g->syms, size);
-    bool is_relied = info->relied & OX_RELIES_ON_VALUE;
+    bool is_relied = info->relied & (OX_RELIES_ON_VALUE | OX_IS_OPERAND);
     for (uint32_t i = 2; expr->kind == OX_SYM_SUM && i < expr->count; i += 2)
         is_relied |= is_used(g, expr->args[i]);
     return is_relied;
@@ -85,7 +85,7 @@ static int own_doubts(const ox_node *node) {
     case OX_OP_AveragePool:
     case OX_OP_LpPool: return MAY_ROUND;
     case OX_OP_Loop: return is_stacked(node, node->output_count - 1) ? MAY_REPLACE : 0;
-    default: return node->schema->flags & OX_SCHEMA_NO_RULE && !node->schema->function ? MAY_REPLACE : 0;
+    default: return 0;
     }
 }
 
@@ -132,8 +132,7 @@ static bool needs_guard(ox_graph *g, const ox_node *node, uint32_t output, int a
     int own = own_doubts(node) & used;
     if (own & MAY_ROUND)
         return !output && may_round(g, node, axis, size);
-    if (own && (node->schema->op != OX_OP_Loop ||
-                (axis && is_stacked(node, output) && ox_sym_at_most(&g->syms, 1, type->dims[0]) != OX_YES)))
+    if (own && axis && is_stacked(node, output) && ox_sym_at_most(&g->syms, 1, type->dims[0]) != OX_YES)
         return true;
     if (*inner < 0)
         *inner = inner_doubts(g, node);
@@ -182,11 +181,29 @@ static bool widens_a_size(const ox_graph *g, const ox_node *node) {
     return false;
 }
 
+static void guard_int32_size(ox_graph *g, ox_sym size) {
+    if (ox_sym_is_expr(size) && ox_sym_is_in_view(g, size))
+        ox_guard_at_most(g, size, INT32_MAX, "a size in int32");
+}
+
 static void guard_int32_sizes(ox_graph *g, ox_id value) {
-    for (uint32_t i = 0; ox_type_of(g, value)->dtype == OX_INT32 && i < integer_count(g, value); i++) {
-        ox_sym size = integer_at(g, value, i);
-        if (is_computed_with(g, size) && ox_sym_is_in_view(g, size))
-            ox_guard_at_most(g, size, INT32_MAX, "a size in int32");
+    for (uint32_t i = 0; ox_type_of(g, value)->dtype == OX_INT32 && i < integer_count(g, value); i++)
+        if (is_computed_with(g, integer_at(g, value, i)))
+            guard_int32_size(g, integer_at(g, value, i));
+}
+
+// A comparison in int32 whose answer was proved as if nothing could overflow. The answer may have replaced
+// it.
+static void guard_int32_comparison(ox_graph *g, ox_node node) {
+    if (node.input_count != 2 || ox_type_of(g, node.first_output)->dtype != OX_BOOL)
+        return;
+    bool is_proved = false;
+    for (uint32_t i = 0; i < integer_count(g, node.first_output); i++)
+        is_proved |= ox_sym_is_const(integer_at(g, node.first_output, i));
+    for (uint32_t side = 0; is_proved && side < 2; side++) {
+        ox_id input = ox_node_inputs(g, &node)[side];
+        for (uint32_t i = 0; ox_type_of(g, input)->dtype == OX_INT32 && i < integer_count(g, input); i++)
+            guard_int32_size(g, integer_at(g, input, i));
     }
 }
 
@@ -217,8 +234,12 @@ void ox_guard_inferred_sizes(ox_graph *g, const ox_id *outputs, size_t count) {
     bool checks_int32 = false;
     for (ox_id id = first; id < end; id++)
         checks_int32 |= widens_a_size(g, ox_node_at(g, id));
-    for (ox_id id = first; id < end && !g->error.status; id++)
-        if (ox_node_at(g, id)->body == g->body && (!live || live[id]))
+    for (ox_id id = first; id < end && !g->error.status; id++) {
+        if (ox_node_at(g, id)->body != g->body)
+            continue;
+        guard_int32_comparison(g, *ox_node_at(g, id));
+        if (!live || live[id])
             guard_node(g, *ox_node_at(g, id), checks_int32);
+    }
     ox_free(live);
 }

@@ -40,6 +40,11 @@ def test_it_does_so_through_a_helper_of_transformers_too():
     agrees(lambda x: x * (2 if utils.is_torchdynamo_compiling() else 3), X, {"n": 2})
 
 
+def test_the_old_constructor_of_a_tensor_is_refused_by_name():
+    with pytest.raises(oxtrace.TraceError, match=r"gives a tensor to torch\.Tensor"):
+        traced(lambda x: torch.Tensor(x) + 1, X)
+
+
 @pytest.mark.parametrize("counts_first", [True, False])
 def test_writes_of_two_threads_to_one_container_raise_and_none_is_lost(counts_first):
     def serve():

@@ -134,3 +134,24 @@ def test_a_writable_file_that_cannot_be_replaced(shared_folder, folder_mode):  #
     shared_folder.chmod(folder_mode)
     assert may_save_unprivileged(model(2), path, None)
     assert (result(path), names(shared_folder), modes(shared_folder)) == (6, ["m.onnx"], [0o666])
+
+
+def test_without_locks_a_save_that_is_always_overtaken_raises(tmp_path, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", refusing(errno.ENOLCK))
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    monkeypatch.setattr("oxtrace._io.platform.is_at", lambda path, status: False)
+    with pytest.raises(OSError, match="may not match"):
+        model(1).save(tmp_path / "m.onnx", external_data=True)
+
+
+@pytest.mark.parametrize("extension", ["onnx", "json", "textproto", "onnxtxt"])
+def test_the_data_of_a_renamed_model_is_not_replaced(tmp_path, extension):
+    path, old = tmp_path / f"m.{extension}", tmp_path / f"old.{extension}"
+    model(1).save(tmp_path / f"am.{extension}", external_data=True)
+    for _ in range(2):
+        model(1).save(path, external_data=True)
+    path.rename(old)
+    with pytest.raises(FileExistsError, match="old"):
+        model(2).save(path, external_data=True)
+    oxtrace.load(old).save(tmp_path / "whole.bin")
+    assert result(tmp_path / "whole.bin") == 3

@@ -103,14 +103,43 @@ def test_a_pool_whose_size_is_used_in_a_sum():
     fails(g, feed(1, 1, 2), "MaxPool gives the size")
 
 
+@pytest.mark.parametrize("half", [lambda y: y.shape[2] // 2, lambda y: op.Div(op.Shape(y)[2], 2).item()])
+def test_a_pool_whose_size_is_simplified_away(half):
+    g = model(lambda x: (y := pooled(x)).sum() + half(y), [1, 1, "n"])
+    gives(g, feed(1, 1, 5), np.float32(3))
+    fails(g, feed(1, 1, 2), "MaxPool gives the size")
+
+
+def test_a_size_in_int32_that_is_only_compared():
+    g = model(lambda x: x.sum() + bool(op.Cast(op.Shape(x)[1], to=np.int32) >= 0), ["n", "m"])
+    gives(g, feed(0, 3), np.float32(1))
+    fails(g, feed(0, 2**31), "a size in int32")
+
+
 def test_a_size_from_a_rule(monkeypatch):
     monkeypatch.setattr("oxtrace._ops.domains._rules", {})
     oxtrace.register_op("com.microsoft", "Unique", lambda x: [x, (np.int64, x.shape), (np.int64, x.shape)])
     unique = oxtrace.opset("com.microsoft", 1).Unique
     g = model(lambda x: count(unique(x)[0], 0), ["n"])
     gives(g, feed(1), np.float32(2))
-    fails(g, feed(3), "Unique gives the size n")
-    assert op_types(model(lambda x: unique(x)[0], ["n"])) == ["Unique"]
+    fails(g, feed(3), "as declared")
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_the_rank_and_the_numbers_from_a_rule(monkeypatch, is_loaded):
+    def counted(shape):
+        monkeypatch.setattr("oxtrace._ops.domains._rules", {})
+        oxtrace.register_op(
+            "com.microsoft", "Unique", lambda x: [(x.dtype, shape), *[(np.int64, [None])] * 2]
+        )
+        text = "f (float[N] x) => (float[M] y) { z, a, b = com.microsoft.Unique(x)  y = Sum(z) }"
+        if is_loaded:
+            return model(oxtrace.load(parse(text, domains=["com.microsoft"])), ["n"])
+        return model(lambda x: oxtrace.opset("com.microsoft", 1).Unique(x)[0].sum()[None], ["n"])
+
+    gives(counted([1]), feed(3), np.float32([1]))
+    fails(counted([3]), feed(3), "as declared")
+    fails(counted([None, None]), feed(3), "as declared")
 
 
 def test_a_rank_declared_after_a_custom_op():

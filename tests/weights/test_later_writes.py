@@ -98,11 +98,58 @@ class Counting(nn.Module):
         return op.RMSNormalization(x, x) * self.calls
 
 
-def test_a_forward_that_runs_twice_may_not_change_its_module():
-    x = np.ones(2, np.float32)
-    assert Counting()(x, 0).tolist() == [0, 0]
-    with pytest.raises(TraceError, match="runs twice"):
-        Counting()(x, 1)
+def test_a_forward_that_needs_a_newer_opset_runs_once():
+    module = Counting()
+    np.testing.assert_allclose(module(np.ones(2, np.float32), 1), [1, 1], rtol=1e-4)
+    with oxtrace.trace(opset=24) as swish:
+        swish.output("y", op.TensorScatter(x := swish.input("x", np.float32, [1, 2, 1]), x))
+    chain = nn.Sequential(lambda x: calls.append(1) or x, swish)
+    calls = []
+    assert chain(np.ones((1, 2, 1), np.float32)).shape == (1, 2, 1)
+    assert module.calls == len(calls) == 1
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_the_array_of_memory_that_may_move_follows_writes(mapped, tmp_path):
+    memory = np.memmap(tmp_path / "data", np.float32, "w+", shape=3) if mapped else torch.zeros(3)
+    p, q = nn.Parameter(memory), nn.Parameter(memory)
+    array = p.data[1:].numpy()
+    q.data[1] = 5
+    assert array.tolist() == [5, 0]
+    p.data.add_(1)
+    assert array.tolist() == [6, 1]
+
+
+@SIZES
+@pytest.mark.parametrize("view", ["p[0]", "p.T", "p.float()", "oxtrace.flatten(p)", "p.data[1:]"])
+@pytest.mark.parametrize("write", ["array[0] = 5", "p.data[0] = 5"])
+def test_a_tensor_of_a_parameter_that_has_changed_raises(view, write, size):
+    p = nn.Parameter(array := np.ones((size, size), np.float32))
+    with pytest.raises(TraceError, match="was changed"):
+        with oxtrace.trace() as g:
+            tensor = eval(view, {"p": p, "oxtrace": oxtrace})
+            exec(write, {"p": p, "array": array})
+            g.output("y", tensor + g.input("x", np.float32, [1]))
+        g.to_bytes()
+
+
+def test_an_array_of_a_parameter_keeps_it_from_being_randomised():
+    p = nn.Parameter(oxtrace.zeros(3))
+    array = p.numpy()[1:]
+    with pytest.raises(TraceError, match="never drawn"):
+        nn.init.normal_(p)
+    del array
+    assert "unfilled" in repr(nn.init.normal_(p))
+
+
+def test_results_that_are_views_of_one_tensor_share_memory_or_cannot_be_written():
+    x = np.ones(1000, np.float32)
+    first, second = nn.Sequential(lambda x: ((y := x + 1)[:3], y[1:]))(x)
+    first[1] = 7
+    assert second[0] == 7
+    for result in nn.Sequential(lambda x: (y := x + 1, y[: x.sum().long() // 2]))(x):
+        with pytest.raises(ValueError, match="read-only"):
+            result[0] = 7
 
 
 def test_a_guarded_model_may_have_an_output_of_uncountable_size():

@@ -14,10 +14,9 @@ static PyObject *annotate(PyObject *Py_UNUSED(module), PyObject *const *args, Py
     ox_id value = oxpy_value(call.graph, args[0]);
     const ox_type *type = value ? oxpy_type(call.graph, args[1], args[2]) : NULL;
     const ox_type *known = ox_type_of(call.g, value);
-    PyObject *tensor =
-        type ? oxpy_wrap(call.graph, is_checked ? ox_annotate_checked(call.g, value, type, false)
-                                                : ox_annotate(call.g, value, type))
-             : NULL;
+    PyObject *tensor = type ? oxpy_wrap(call.graph, is_checked ? ox_annotate_checked(call.g, value, type)
+                                                               : ox_annotate(call.g, value, type))
+                            : NULL;
     if (tensor && call.graph->on_nodes && ox_type_of(call.g, value) != known) {
         Py_SETREF(tensor, oxpy_call_python("check_declared", &tensor, 1, NULL));
         if (!tensor)

@@ -74,7 +74,7 @@ static PyObject *wrap_wanted(oxpy_graph *graph, ox_results results) {
 
 // inline(callee, an argument or None for each of its parameters): a tuple of its outputs.
 // With a tuple of its value ids as a third argument: a list of what stands for those, or None.
-static PyObject *inline_graph(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+static PyObject *inline_graph(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     oxpy_graph *callee = graph_argument(args, count, count == 3 ? 3 : 2);
     oxpy_call call;
     if (!callee)
@@ -101,8 +101,10 @@ static PyObject *inline_graph(PyObject *Py_UNUSED(module), PyObject *const *args
     if (!arguments || (count == 3 && !read_wanted(call.g, &callee->g, args[2], &options)))
         return oxpy_end(&call, NULL);
     ox_results results = ox_inline(call.g, &callee->g, arguments, options);
-    if (call.g->error.status)
-        return oxpy_end(&call, NULL);
+    if (call.g->error.status) {
+        oxpy_end(&call, NULL);
+        return oxpy_moves_to_newest_opset() ? inline_graph(module, args, count) : NULL;
+    }
     return oxpy_end(&call, options.wanted ? wrap_wanted(call.graph, results)
                                           : oxpy_wrap_all(call.graph, results.ids, results.count));
 }

@@ -1,7 +1,7 @@
 // Applies a rule from `register_op` to a node that a called model has brought.
 #include "py/graph/compose.h"
 #include "py/inspect/debug.h"
-#include "trace/interface.h"
+#include "trace/assumptions.h"
 
 static PyObject *call_rule(oxpy_graph *graph, PyObject *rule, const ox_node_spec *spec) {
     PyObject *inputs = PyList_New(0);
@@ -32,7 +32,7 @@ void oxpy_apply_custom_rule(void *trace, const ox_node_spec *spec, ox_results re
     for (uint32_t i = 0; i < results.count && i < count && !g->error.status && !PyErr_Occurred(); i++) {
         const ox_type *type = oxpy_type(graph, PyTuple_GET_ITEM(types, i), Py_None);
         if (type && ox_value_at(g, results.ids[i])->kind == OX_VALUE_NODE)
-            ox_annotate(g, results.ids[i], type);
+            ((ox_id *)results.ids)[i] = ox_annotate_checked(g, results.ids[i], type);
     }
     Py_XDECREF(rule);
     Py_XDECREF(types);

@@ -33,9 +33,10 @@ static ox_metadata_entry *read_metadata(ox_graph *g, PyObject *metadata, size_t 
     return g->error.status ? NULL : entries;
 }
 
-// _encode(metadata, location of the external data or None, keeps_unused=False)
+// _encode(metadata, location of the external data or None, keeps_unused). With the third it is for printing.
 PyObject *oxpy_graph_encode(oxpy_graph *graph, PyObject *const *args, Py_ssize_t count) {
-    ox_encode_options options = {.keeps_unused = count == 3 && args[2] == Py_True};
+    ox_encode_options options = {.keeps_unused = count == 3 && args[2] == Py_True,
+                                 .reads_no_weights = count == 3};
     if ((count != 3 && !oxpy_expect_arguments(count, 2)) ||
         (args[1] != Py_None && !oxpy_text(args[1], "a location", &options.location)))
         return NULL;

@@ -139,7 +139,8 @@ static PyObject *op_call(PyObject *object, PyObject *const *args, size_t flags, 
     if (OX_UNLIKELY(self->takes_bodies) && has_callable(args + positional, keywords))
         return oxpy_delegate(object, "call_with_bodies", args, positional, keywords);
     oxpy_call call = oxpy_begin_on(graph);
-    return oxpy_end(&call, record(self, graph, args, positional, keywords));
+    PyObject *result = oxpy_end(&call, record(self, graph, args, positional, keywords));
+    return result || !oxpy_moves_to_newest_opset() ? result : op_call(object, args, flags, keywords);
 }
 
 // Op(domain, name, version, is_shared=False, is_formula=False)

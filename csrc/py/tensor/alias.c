@@ -55,12 +55,17 @@ static bool note_write(const oxpy_tensor *tensor, oxpy_tensor *owner) {
     return true;
 }
 
-static bool check_array(ox_graph *g, const oxpy_tensor *tensor) {
+static PyObject *check_of(const oxpy_tensor *tensor) {
     while (tensor->base)
         tensor = tensor->base;
-    if (!tensor->check)
+    return tensor->check;
+}
+
+static bool check_array(ox_graph *g, const oxpy_tensor *tensor) {
+    PyObject *check = check_of(tensor);
+    if (!check)
         return true;
-    PyObject *result = PyErr_Occurred() ? NULL : PyObject_CallNoArgs(tensor->check);
+    PyObject *result = PyErr_Occurred() ? NULL : PyObject_CallNoArgs(check);
     bool is_unchanged = result != NULL;
     Py_XDECREF(result);
     return is_unchanged || ox_fail(&g->error, OX_E_HOST, "an array has changed");
@@ -256,7 +261,7 @@ static void set_strides(oxpy_tensor *tensor, PyObject *tuple) {
 }
 
 // in_memory(tensor, strides or None if contiguous, is_parameter, check or None): its value as a new owner
-// with that layout. Each use of it or of a view calls `check`.
+// with that layout. Each use of it or of a view calls `check`, or else the one that a weight came with.
 static PyObject *in_memory(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     oxpy_call call;
     if (!oxpy_expect_arguments(count, count < 4 ? 3 : 4) || !oxpy_begin(&call, "Making a view"))
@@ -265,7 +270,9 @@ static PyObject *in_memory(PyObject *Py_UNUSED(module), PyObject *const *args, P
     if (tensor) {
         set_strides(tensor, args[1]);
         tensor->is_parameter = args[2] == Py_True;
-        tensor->check = count == 4 && args[3] != Py_None ? Py_NewRef(args[3]) : NULL;
+        PyObject *inherited =
+            tensor->is_parameter && oxpy_is_tensor(args[0]) ? check_of((oxpy_tensor *)args[0]) : NULL;
+        tensor->check = Py_XNewRef(count == 4 && args[3] != Py_None ? args[3] : inherited);
         tensor->alias = tensor->check ? OXPY_WATCHED : OXPY_OWNER;
     }
     if (PyErr_Occurred())

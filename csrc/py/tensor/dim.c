@@ -50,7 +50,7 @@ static void rely_on_bounds(const oxpy_dim *dim) {
     ox_sym_rely(own, dim->sym, BOUNDS);
     for (ox_id id = 1; trace && id <= own->exprs.keys.count; id++) {
         const ox_expr_info *info = ox_sym_info(own, OX_UNKNOWN | id);
-        if (info->name && info->relied)
+        if (info->name && info->relied & ~OX_IS_OPERAND)
             ox_sym_rely(&trace->g.syms, ox_sym_named(&trace->g.syms, info->name, strlen(info->name)), BOUNDS);
     }
 }

@@ -12,6 +12,7 @@ static bool is_size(PyObject *object) {
 static bool read_size(oxpy_graph *graph, PyObject *object, ox_sym *sym) {
     if (is_dim(object)) {
         *sym = oxpy_import_dim(graph, (oxpy_dim *)object);
+        ox_sym_rely(&graph->g.syms, *sym, OX_IS_OPERAND);
         return !graph->g.error.status;
     }
     Py_ssize_t number = PyNumber_AsSsize_t(object, oxpy.errors[OX_E_SHAPE]);

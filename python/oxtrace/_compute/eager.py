@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,6 +104,15 @@ def _laid_out_like(result: Any, view: View | None) -> Any:
     return result._alias(dense(view.permuted(view.order).shape).permuted(inverse(view.order)))
 
 
+def _sharing_memory(tensors: list[_core.Tensor], outside: Container[int]) -> list[tuple[Any, list[Any]]]:
+    """Each tensor that the call has made and whose memory several results share, and those results."""
+    groups: dict[int, tuple[Any, list[Any]]] = {}
+    for tensor in {id(tensor): tensor for tensor in tensors}.values():
+        owner = _core.memory_owner(tensor)
+        groups.setdefault(id(owner), (owner, []))[1].append(tensor)
+    return [group for key, group in groups.items() if key not in outside and len(group[1]) > 1]
+
+
 class _Call:
     """The trace of one call, and the arrays behind its stand-ins."""
 
@@ -199,7 +208,9 @@ class _Call:
         owners = {id(_core.memory_owner(tensor)) for tensor in tensors}
         results = weights | {key: _shareable(entry) for key, entry in given.items() if key in owners}
         changed = [entry.tensor for entry in given.values() if _core.value_id(entry.tensor) != entry.value]
-        outside, returned = set(results), set(map(id, tensors))
+        outside, groups = set(results), _sharing_memory(tensors, results)
+        tensors = [*tensors, *(owner for owner, views in groups if all(x is not owner for x in views))]
+        returned = set(map(id, tensors))
         wanted, inner_views, permuted = [], [], []
         for tensor in tensors:
             owner, (is_permuted, found) = _core.memory_owner(tensor), _core.place_in_memory(tensor)
@@ -225,9 +236,16 @@ class _Call:
         for tensor, place in permuted:
             view = place or _first_view([*self.operands, *weights.values()], results[id(tensor)].shape)
             results[id(tensor)] = _laid_out_like(results[id(tensor)], view)
+        placed = set()
         for tensor, owner, place in inner_views:
             if (part := _part_of(results[id(owner)], place)) is not None:
                 results[id(tensor)] = part
+                placed.add(id(tensor))
+        for owner, views in groups:  # a write to one would not reach the others
+            if not all(x is owner or id(x) in placed for x in views):
+                for array in (results[id(x)] for x in views):
+                    if isinstance(array, np.ndarray):
+                        array.flags.writeable = False
         return results
 
 
@@ -267,34 +285,17 @@ def call_graph(graph: BaseGraph, arguments: tuple[Any, ...]) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-def _attributes(function: Any) -> list[Any]:
-    """A copy of what a module and those in it hold in Python, in a form that compares."""
-
-    def summary(leaf: Any) -> Any:
-        if isinstance(leaf, np.ndarray | np.generic) and leaf.nbytes <= _LARGEST_CONSTANT:
-            return leaf.tobytes()
-        return None if isinstance(leaf, _core.Tensor | _core.Dim) else id(leaf)
-
-    modules = function.modules() if getattr(function, "_is_module", False) else ()
-    return [_mapped(summary, vars(module)) for module in modules]
-
-
 def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Traces the function on stand-ins for the arrays in its arguments, and computes its results."""
 
     def attempt(opset: int) -> Any:
         call = _Call(opset)
-        before = _attributes(function) if opset != DEFAULT_OPSET else []
         result, tensors = call.trace(function, args, kwargs)
-        if before and before != _attributes(function):
-            raise TraceError(
-                f"this module needs an opset above {DEFAULT_OPSET}, so outside a trace its `forward` runs "
-                f"twice, but that changes its attributes; call it in oxtrace.trace(opset={opset})"
-            )
         arrays = call.finish(tensors, lambda wanted: call.compute(wanted, TorchArray))
         return _mapped(lambda leaf: arrays.get(id(leaf), leaf), result)
 
-    return _in_fitting_opset(attempt)
+    # A module's code may have effects, so it runs once. An op in it moves the trace to a newer opset.
+    return attempt(DEFAULT_OPSET) if getattr(function, "_is_module", False) else _in_fitting_opset(attempt)
 
 
 def call_without_values(

@@ -10,10 +10,12 @@ import numpy as np
 import onnx
 
 from oxtrace import _core
+from oxtrace._errors import TraceError
 from oxtrace._ops.base_graph import BaseGraph
 
 # Up to this many bytes of weights, all are printed. Past it only the small ones.
 MOST_PRINTED = 64 << 10
+_ALWAYS_PRINTED = 1024
 _ELIDED = "elided"
 _NOT_PRINTED = {
     number
@@ -100,10 +102,13 @@ class _BriefPrinter(Printer):
 
     def _prepare_tensor(self, tensor: onnx.TensorProto) -> None:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            if self.elides:
-                return self._refer(tensor, "location", _ELIDED)
             place = {entry.key: entry.value for entry in tensor.external_data}
-            array = self.graph._array(self.left_out[int(place["offset"])])
+            if self.elides and int(place["length"]) >= _ALWAYS_PRINTED:
+                return self._refer(tensor, "location", _ELIDED)
+            try:
+                array = self.graph._array(self.left_out[int(place["offset"])])
+            except TraceError:  # it has no values yet, or has lost them
+                return self._refer(tensor, "location", _ELIDED)
             tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
         texts = tensor.string_data
         if sum(map(len, texts)) > MOST_PRINTED or any(t.decode(errors="ignore").encode() != t for t in texts):

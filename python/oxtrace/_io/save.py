@@ -6,6 +6,8 @@ import contextlib
 import functools
 import io
 import os
+import re
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, Any
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 LARGEST_MODEL = 2**31 - 1
 _PIECE_SIZE = 1 << 20
+_MOST_ATTEMPTS = 8
+_LARGEST_SEARCHED = 1 << 26  # a model whose weights are in a data file is smaller
 
 
 class _Encoded:
@@ -84,6 +88,30 @@ def _temporaries(model_path: str) -> Iterator[_Temporaries]:
                 os.rmdir(path) if os.path.isdir(path) else os.unlink(path)
 
 
+def _check_data_is_free(files: _Temporaries) -> None:
+    """A model that was renamed or copied still reads the data file of its old name."""
+    if not os.path.exists(files.data_path):
+        return
+    name = re.escape(os.fsencode(os.path.basename(files.data_path)))
+    # In protobuf, after a tag and a length; in a text format, in quotes.
+    mention = re.compile(rb'(?s)location(\x12[\x80-\xff]?.%s|"[^"]*"(value"[^"]*")?%s")' % (name, name))
+    extension, others = os.path.splitext(files.model_path)[1], []
+    with contextlib.suppress(OSError):
+        others = os.listdir(folder := os.path.dirname(files.model_path))
+    for other in (os.path.join(folder, x) for x in others if os.path.splitext(x)[1] == extension):
+        is_reader = False
+        with contextlib.suppress(OSError):
+            is_other = os.path.realpath(other) != files.model_path and os.path.isfile(other)
+            if is_other and os.path.getsize(other) <= _LARGEST_SEARCHED:
+                with open(other, "rb") as file:
+                    is_reader = bool(mention.search(file.read()))
+        if is_reader:
+            raise FileExistsError(
+                f"saving would replace {files.data_path!r}, which holds the weights of {other!r}; choose "
+                "another name, or load that model and save it under its own"
+            )
+
+
 def _save_with_data(encode: Callable[[str], _Encoded], files: _Temporaries) -> bool:
     """False if another save has replaced the data meanwhile."""
     path, data_path, data = files.model_path, files.data_path, files.new_name(".data")
@@ -120,8 +148,14 @@ def _save_pair(encode: Callable[[str], _Encoded], path: str) -> None:
     """Two saves at once could leave the model of one with the data of the other."""
     lock = _beside(path, f"{zlib.crc32(os.fsencode(os.path.basename(path))):08x}.lock")
     with platform.locked(lock) as is_locked, _temporaries(path) as files:
-        if not _save_with_data(encode, files) and not is_locked:
-            _save_with_data(encode, files)
+        _check_data_is_free(files)
+        for attempt in range(_MOST_ATTEMPTS):
+            if _save_with_data(encode, files) or is_locked:
+                return
+            time.sleep(os.urandom(1)[0] / 25_600 * 2**attempt)  # so that the saves fall out of step
+    raise OSError(
+        f"{path!r} and its data may not match: other saves keep replacing them, and cannot be locked out"
+    )
 
 
 def _save_whole(model: _Encoded, path: str) -> None:
@@ -192,6 +226,7 @@ def _save_to_file(graph: BaseGraph, file: IO[bytes], format: Format, external_da
     if not (name := platform.path_of(file, name_of(file))):
         raise BadValueError("external data lies beside the model, and this file object has no path")
     with _temporaries(_resolved(name)) as files:
+        _check_data_is_free(files)
         model = _Encoded(graph, format, os.path.basename(files.data_path))
         data = files.write_data(model, files.new_name()) if model.binary.external_size else None
         model.write(write)

@@ -135,6 +135,10 @@ def typing_rule(domain: str, name: str) -> Callable[[Any, Any], tuple[ValueType,
     return rule and (lambda inputs, attributes: tuple(_declared_types(rule(*inputs, **attributes))))
 
 
+def _declared(result: _core.Tensor, declared: ValueType) -> _core.Tensor:
+    return _core.annotate(result, declared, None, True)
+
+
 def _custom_op(untyped: _core.Op) -> Callable[..., Any]:
     def call(*inputs: Any, _outputs: int | None = None, **attributes: Any) -> Any:
         rule = typing_rule(untyped.domain, untyped.__name__)
@@ -145,8 +149,8 @@ def _custom_op(untyped: _core.Op) -> Callable[..., Any]:
         count = len(types) if _outputs is None else _outputs
         results = untyped(*tensors, _outputs=count, **attributes)
         if count == 1:
-            return _core.annotate(results, types[0], None)
-        return (*map(_core.annotate, results, types, [None] * count), *results[len(types) :])
+            return _declared(results, types[0])
+        return (*map(_declared, results, types), *results[len(types) :])
 
     call.__name__ = call.__qualname__ = untyped.__name__
     return call

@@ -17,12 +17,15 @@ import numpy as np
 from oxtrace import _core
 from oxtrace._compute.ndarray import Placeholder, TorchArray
 from oxtrace._data.arrays import as_array, is_torch_tensor
-from oxtrace._data.borrowed import PIECE_SIZE, Array, Borrowed, array_in
+from oxtrace._data.borrowed import PIECE_SIZE, Array, Borrowed, array_in, same_bytes
 from oxtrace._data.strides import View, dense, flattened, view_of
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace._weights.sources import LazyValues, Owned, Unfilled, Watched, part_of, sealed
 
 _MOST_READS = 16  # times its size; past that, reading in parts costs more than a copy would
+
+# The arrays that `.numpy()` has given out and that are still held, by the memory that each shows.
+_given_out: weakref.WeakValueDictionary[Borrowed, Array] = weakref.WeakValueDictionary()
 
 
 def _numeric_dtype(array: Array) -> np.dtype[Any]:
@@ -30,6 +33,13 @@ def _numeric_dtype(array: Array) -> np.dtype[Any]:
     if dtype.kind == "O":
         raise DTypeError("a parameter or buffer holds numbers; declare strings with g.parameter")
     return dtype
+
+
+def _cannot_draw() -> TraceError:
+    return TraceError(
+        "random values are never drawn, so they cannot reach the array or torch tensor whose memory "
+        "this parameter shares; make the parameter of a copy, or of oxtrace.empty"
+    )
 
 
 class _Patches:
@@ -125,10 +135,7 @@ class Storage:
         find, self._memory = self._memory.weakly(), Borrowed(kept)
         if (array := find()) is not None:
             self._memory = Borrowed(array)
-            raise TraceError(
-                "random values are never drawn, so they cannot reach the array or torch tensor whose memory "
-                "this parameter shares; make the parameter of a copy, or of oxtrace.empty"
-            )
+            raise _cannot_draw()
         self._is_foreign = False
 
     def _flat(self) -> Array:
@@ -185,12 +192,15 @@ class Storage:
             raise TraceError(f"the parameter '{name}' has lost its values: {error}") from None
 
     def shared(self, view: View, name: str) -> Array:
-        """A read-only array that follows later writes, unless NumPy cannot hold the memory in place."""
+        """A read-only array that follows later writes. Of memory that may move, an updated copy."""
         if not self.is_filled(view):
             return self.array(view, name)  # which raises
         values = self._values
         self._allocate(name)
         array = self.array(view, name)
+        if view.size:
+            _given_out[Borrowed(view.of(self._flat()))] = array if array.base is None else array.base
+        array = array.view()
         array.flags.writeable = False
         self._is_foreign |= self._placeholder is None
         if values is not None and view.size == self.size:  # the memory then lasts no longer than the array
@@ -218,7 +228,19 @@ class Storage:
         """Whether someone else has written to the memory. Large values tell that when they are read."""
         if self._memory is None or type(values) is not Owned:
             return False
-        return self.array(view, "").tobytes() != values.array("").tobytes()
+        return not same_bytes(self.array(view, ""), values.array(""))
+
+    def check_unchanged(self, view: View, values: LazyValues, version: int) -> None:
+        """For each use of a tensor that was made of these values."""
+        if version != self.version or self.may_have_changed(view, values):
+            raise TraceError(
+                "a parameter was changed, which a tensor that was taken from it before cannot follow; take "
+                "the tensor again"
+            )
+
+    def _arrays_given_out(self) -> list[tuple[Borrowed, Array]]:
+        owner = self._memory.owner if self._memory else self._released and self._released[0]()
+        return [pair for pair in list(_given_out.items()) if pair[0].owner is owner] if _given_out else []
 
     # ---- writing
 
@@ -232,6 +254,13 @@ class Storage:
             elif reader is not None:
                 waiting.append((reference, view))
         self._readers = waiting
+
+    def update_copies(self) -> None:
+        for source, array in (
+            self._arrays_given_out() if self._memory and not self._memory.can_be_held else ()
+        ):
+            with contextlib.suppress(BufferError):
+                array[...] = source.lasting()
 
     def _after_write(self) -> None:
         readers, self._readers = self._readers or [], []
@@ -284,6 +313,7 @@ class Storage:
             array = values.array(name)
             self._allocate(name)
             self._put(view, array)
+            self.update_copies()
             if view.size == self.size and self._placeholder:
                 self._placeholder.note_write(self._flat())
         if self._readers:
@@ -303,6 +333,8 @@ class Storage:
         if self._is_foreign and self._memory and view.size:
             self._take_over(view)
         if self._placeholder:
+            if self._arrays_given_out() and view.size:
+                raise _cannot_draw()
             self._placeholder.reason = self._placeholder.reason or "undrawn"
             span, size = view.span, self.dtype.itemsize
             start, stop = self._start + span.start * size, self._start + span.stop * size

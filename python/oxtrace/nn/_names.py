@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import itertools
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +15,7 @@ from oxtrace._core import Tensor
 from oxtrace._data.strides import View, inverse
 from oxtrace._weights.layouts import Layout, Weight
 from oxtrace._weights.overlap import load_overlapping
+from oxtrace._weights.sources import Unfilled
 from oxtrace._weights.storage import Present
 
 if TYPE_CHECKING:
@@ -135,6 +137,9 @@ class GraphNames:
             name = f"{key}_{next(self._numbers)}"
         if self.is_for_one_call and not view.is_contiguous:
             tensor = _core.in_memory(tensor, view.strides, True)
+        elif not self.is_for_one_call and type(values) is not Unfilled:
+            check = functools.partial(storage.check_unchanged, view, values, storage.version)
+            tensor = _core.in_memory(tensor, None, True, check)
         self.paths.setdefault(id(parameter), (name, parameter))
         self._weight_names[id(parameter)] = name
         return tuple.__new__(Declared, (tensor, weight, parameter, storage.version))

@@ -141,7 +141,7 @@ class Parameter(TensorLike):
     # ---- reading the values
 
     def numpy(self) -> Array:
-        """A read-only array that shares the memory. Of a torch tensor's memory it is a copy."""
+        """A read-only array that follows later writes to the parameter."""
         return self._storage.shared(self._view, self._title)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -307,6 +307,7 @@ class Parameter(TensorLike):
             self._storage.clear(self._view)
         else:
             change(self._storage.writable(self._view, self._title).view(TorchArray))
+            self._storage.update_copies()
         return self
 
     def _update(self, change: Callable[[Tensor], Any]) -> Self:

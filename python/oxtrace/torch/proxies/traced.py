@@ -207,7 +207,10 @@ class Traced(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        return current_run().call_aten(op, args, kwargs or {})
+        run = current_run()
+        if not run.depth and op is _private.aten.alias.default:
+            raise TraceError(f"{users_line()} gives a tensor to torch.Tensor or its kin; use `.to(dtype)`")
+        return run.call_aten(op, args, kwargs or {})
 
     # What follows is answered here, without a trip through torch's dispatcher.
 

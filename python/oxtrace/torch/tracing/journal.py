@@ -271,7 +271,7 @@ class Journal:
     def _may_be_ours(self, record: _Record, now: Any) -> bool:
         """Whether the pass may have made a change to a shared holder that no traced value gives away."""
         before: Any = self._left.get(id(record.holder), record.held)
-        held = self._handed_over.get(id(record.holder), now)
+        held: Any = self._handed_over.get(id(record.holder), now)
         if isinstance(before, list):
             return not is_same(before, [x for x in held if not self._holds_traced(x)])
         keys = set(changed_keys(before, held)) - self.set_by_others.get(id(record.module), set())
