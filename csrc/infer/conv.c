@@ -30,19 +30,21 @@ static void check_channels(ox_rule *r, ox_sym given, ox_sym wanted) {
 static bool convolve(ox_rule *r, uint32_t weight, uint32_t bias, convolution *conv) {
     if (!begin(r, weight, conv))
         return false;
-    check_channels(r, conv->x[1], ox_times(r, conv->w[1], conv->groups));
+    int first = ox_int(r, "channels_last", 0) ? 1 : 2; // of the spatial axes
+    int channels = first == 1 ? conv->result.rank - 1 : 1;
+    check_channels(r, conv->x[channels], ox_times(r, conv->w[1], conv->groups));
     ox_divide(r, conv->w[0], conv->groups, "the output channel count");
     ox_expect(r, bias, 1, conv->w);
-    conv->result.dims[1] = conv->w[0];
+    conv->result.dims[channels] = conv->w[0];
     for (int i = 0; i < conv->window.count; i++)
-        conv->result.dims[i + 2] = ox_window_places(r, &conv->window, i, conv->x[i + 2]);
+        conv->result.dims[i + first] = ox_window_places(r, &conv->window, i, conv->x[i + first]);
     ox_give_shape(r, 0, &conv->result);
     return true;
 }
 
-OX_RULE(ox_rule_conv, Conv, ConvInteger, QLinearConv, MsFusedConv) {
+OX_RULE(ox_rule_conv, Conv, ConvInteger, QLinearConv, MsFusedConv, MsQLinearConv) {
     convolution conv;
-    if (r->op == OX_OP_QLinearConv)
+    if (r->op == OX_OP_QLinearConv || r->op == OX_OP_MsQLinearConv)
         convolve(r, 3, 8, &conv);
     else
         convolve(r, 1, r->op == OX_OP_ConvInteger ? OX_NO_INPUT : 2, &conv);
@@ -73,7 +75,7 @@ static ox_sym transposed_size(ox_rule *r, const ox_window *window, int axis, ox_
     return result;
 }
 
-OX_RULE(ox_rule_conv_transpose, ConvTranspose) {
+OX_RULE(ox_rule_conv_transpose, ConvTranspose, MsConvTransposeWithDynamicPads) {
     convolution conv;
     if (!begin(r, 1, &conv))
         return;
@@ -86,7 +88,16 @@ OX_RULE(ox_rule_conv_transpose, ConvTranspose) {
     check_channels(r, conv.x[1], conv.w[0]);
     ox_divide(r, conv.x[1], conv.groups, "the input channel count");
     conv.result.dims[1] = ox_times(r, conv.w[1], conv.groups);
-    ox_expect(r, 2, 1, &conv.result.dims[1]);
+    bool takes_pads = r->op != OX_OP_ConvTranspose;
+    ox_expect(r, 2 + takes_pads, 1, &conv.result.dims[1]);
+    // They count only without 'auto_pad'.
+    if (takes_pads && ox_has(r, 2) && !conv.window.is_same && !ox_attr_is(r, "auto_pad", "VALID")) {
+        ox_list pads = ox_list_of(r, NULL, 2);
+        for (int i = 0; i < count; i++) {
+            conv.window.axes[i].before = ox_list_item(pads, i);
+            conv.window.axes[i].after = ox_list_item(pads, count + i);
+        }
+    }
     for (int i = 0; i < count; i++) {
         conv.result.dims[i + 2] =
             wanted ? wanted[i] : transposed_size(r, &conv.window, i, conv.x[i + 2], extra ? extra[i] : 0);

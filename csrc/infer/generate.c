@@ -52,8 +52,8 @@ OX_RULE(ox_rule_constant_of_shape, ConstantOfShape) {
 }
 
 static ox_sym real_range_size(ox_rule *r) {
-    double numbers[3];
-    for (uint32_t i = 0; i < 3; i++) {
+    double numbers[] = {0, 0, 1};
+    for (uint32_t i = 0; i < 3 && ox_has(r, i); i++) {
         const ox_content *content = ox_in_content(r, i);
         if (!content || content->count != 1)
             return OX_UNKNOWN;
@@ -73,16 +73,16 @@ static ox_sym real_range_size(ox_rule *r) {
     return (ox_sym)size;
 }
 
-OX_RULE(ox_rule_range, Range) {
+OX_RULE(ox_rule_range, Range, MsRange) {
     // Exporters pass lists of one, which onnx refuses only where all three are stored in the model.
-    bool are_stored = true;
+    bool are_stored = r->op == OX_OP_Range;
     for (uint32_t i = 0; i < 3; i++)
         are_stored &= ox_value_at(r->g, ox_input_id(r, i))->kind == OX_VALUE_DATA;
     for (uint32_t i = 0; i < 3 && are_stored; i++)
         ox_in_dims(r, i, 0);
     ox_sym start = ox_in_scalar(r, 0);
     ox_sym span = ox_minus(r, ox_in_scalar(r, 1), start);
-    ox_sym delta = ox_in_scalar(r, 2);
+    ox_sym delta = ox_has(r, 2) ? ox_in_scalar(r, 2) : 1;
     ox_sym size = OX_UNKNOWN;
     if (delta == 0)
         ox_refuse_as(r, OX_E_VALUE, "'delta' cannot be 0");

@@ -69,7 +69,8 @@ OX_RULE(ox_rule_space_to_depth, SpaceToDepth) {
     ox_give(r, 0, OX_DIMS(x[0], ox_times(r, x[1], ox_times(r, block, block)), height, width));
 }
 
-OX_RULE(ox_rule_grid_sample, GridSample) {
+OX_RULE(ox_rule_grid_sample, GridSample, MsGridSample) {
+    ox_set_dtype(r, 0, ox_in(r, 0)->dtype);
     int rank = r->since < 20 ? 4 : ox_in(r, ox_in(r, 0)->rank == OX_NO_RANK)->rank;
     ox_in_rank(r, 0, 3, OX_MAX_RANK);
     ox_in_rank(r, 1, 3, OX_MAX_RANK);

@@ -141,7 +141,7 @@ static void picked_shape(ox_rule *r, int64_t batch, ox_shape *shape) {
             ox_agree(r, data->dims[i], indices->dims[i], "the batch sizes");
 }
 
-OX_RULE(ox_rule_gather_nd, GatherND) {
+OX_RULE(ox_rule_gather_nd, GatherND, MsGatherND) {
     ox_shape shape;
     picked_shape(r, ox_int_from(r, "batch_dims", 0, 0), &shape);
     ox_give_shape(r, 0, &shape);

@@ -25,9 +25,12 @@ static void track_concat(ox_rule *r, int axis) {
     ox_give_elements(r, 0, &elements);
 }
 
-OX_RULE(ox_rule_concat, Concat) {
+OX_RULE(ox_rule_concat, Concat, MsQLinearConcat) {
+    // Each quantized tensor comes with a scale and a zero point, and those of the result come first.
+    uint32_t first = r->op == OX_OP_Concat ? 0 : 2;
+    uint32_t step = first + 1;
     int rank = OX_NO_RANK;
-    for (uint32_t i = 0; i < r->input_count && rank == OX_NO_RANK; i++)
+    for (uint32_t i = first; i < r->input_count && rank == OX_NO_RANK; i += step)
         rank = ox_in(r, i)->rank;
     if (rank == OX_NO_RANK)
         return;
@@ -36,7 +39,7 @@ OX_RULE(ox_rule_concat, Concat) {
     for (int j = 0; j < rank; j++)
         dims[j] = j == axis ? 0 : OX_UNKNOWN;
     ox_sym fixed = 0; // may overflow even beside a symbolic part
-    for (uint32_t i = 0; i < r->input_count; i++) {
+    for (uint32_t i = first; i < r->input_count; i += step) {
         const ox_sym *part = ox_in_dims(r, i, rank);
         fixed = rank && part[axis] > 0 ? ox_plus(r, fixed, part[axis]) : fixed;
         for (int j = 0; j < rank; j++)
@@ -44,7 +47,8 @@ OX_RULE(ox_rule_concat, Concat) {
                                 : ox_agree(r, dims[j], part[j], "the sizes off the joined axis");
     }
     ox_give(r, 0, rank, dims);
-    track_concat(r, axis);
+    if (!first)
+        track_concat(r, axis);
 }
 
 void ox_check_parts(ox_rule *r, ox_list sizes, ox_sym whole) {

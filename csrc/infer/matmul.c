@@ -25,6 +25,24 @@ OX_RULE(ox_rule_matmul, MatMul, MatMulInteger, QLinearMatMul) {
         multiply(r, ox_in(r, 0), ox_in(r, right));
 }
 
+OX_RULE(ox_rule_ms_matmul_integer16, MsMatMulInteger16) {
+    ox_dtype a = ox_in(r, 0)->dtype;
+    ox_dtype b = ox_in(r, 1)->dtype;
+    if (a && b)
+        ox_set_dtype(r, 0, a == OX_UINT16 && b == OX_UINT16 ? OX_UINT32 : OX_INT32);
+    ox_rule_matmul(r);
+}
+
+// These have the matrix as plain bytes, and its shape beside it.
+OX_RULE(ox_rule_ms_matmul_4_bits, MsMatMulBnb4, MsMatMulFpQ4) {
+    ox_sym sizes[] = {ox_int_from(r, "K", 0, 0), ox_int_from(r, "N", 0, 0)};
+    bool flips = !ox_int(r, "transB", 1);
+    ox_list list = r->op == OX_OP_MsMatMulBnb4 ? (ox_list){2, sizes} : ox_list_of(r, NULL, 2);
+    ox_sym dims[] = {ox_list_item(list, flips), ox_list_item(list, !flips)};
+    if (ox_in_rank(r, 0, 1, OX_MAX_RANK) && list.count == 2)
+        multiply(r, ox_in(r, 0), ox_type_tensor(r->g, OX_UNDEFINED, 2, dims));
+}
+
 OX_RULE(ox_rule_ms_matmul_to_float, MsDynamicQuantizeMatMul, MsMatMulIntegerToFloat) {
     if (ox_in(r, 1)->rank > 1)
         ox_expect(r, r->op == OX_OP_MsDynamicQuantizeMatMul ? 4 : 6, OX_DIMS(ox_dim(ox_in(r, 1), -1)));
@@ -46,7 +64,8 @@ static const ox_type *transposed(ox_rule *r, uint32_t input, bool moves_first, b
     return ox_type_tensor(r->g, x->dtype, shape.rank, shape.dims);
 }
 
-OX_RULE(ox_rule_ms_fused_matmul, MsFusedMatMul, MsFusedMatMulActivation, MsTransposeMatMul) {
+OX_RULE(ox_rule_ms_fused_matmul, MsFusedMatMul, MsFusedMatMulActivation, MsSparseToDenseMatMul,
+        MsTransposeMatMul) {
     if (!have_ranks(r, 0, 1))
         return;
     const ox_type *a = transposed(r, 0, ox_int(r, "transBatchA", 0), ox_int(r, "transA", 0));
@@ -55,8 +74,13 @@ OX_RULE(ox_rule_ms_fused_matmul, MsFusedMatMul, MsFusedMatMulActivation, MsTrans
         multiply(r, a, b);
 }
 
-OX_RULE(ox_rule_gemm, Gemm, MsFusedGemm) {
-    const ox_sym *b = ox_in_dims(r, 1, 2);
+OX_RULE(ox_rule_gemm, Gemm, MsFusedGemm, MsQGemm) {
+    uint32_t step = r->op == OX_OP_MsQGemm ? 3 : 1; // past a scale and a zero point
+    if (step > 1 && !ox_has(r, 8))
+        ox_set_dtype(r, 0, OX_FLOAT32);
+    else if (step > 1)
+        ox_set_dtype(r, 0, ox_in(r, 8)->dtype);
+    const ox_sym *b = ox_in_dims(r, step, 2);
     bool flips_b = ox_int(r, "transB", 0);
     ox_shape shape;
     if (r->since < 29)
@@ -69,7 +93,7 @@ OX_RULE(ox_rule_gemm, Gemm, MsFusedGemm) {
     ox_agree(r, shape.dims[inner], b[flips_b], "the inner sizes");
     ox_shape_remove(&shape, inner);
     ox_shape_append(r, &shape, 1, &b[!flips_b]);
-    ox_expect_broadcast(r, 2, shape.rank, shape.dims);
+    ox_expect_broadcast(r, 2 * step, shape.rank, shape.dims);
     ox_give_shape(r, 0, &shape);
 }
 

@@ -37,13 +37,18 @@ static bool begin(ox_rule *r, ox_window *window, ox_shape *shape) {
     return !ox_failed(r) && ox_window_read(r, shape->rank - 2, NULL, window);
 }
 
-OX_RULE(ox_rule_pool, AveragePool, LpPool, MaxPool) {
+static int first_spatial_axis(const ox_rule *r) {
+    return r->op == OX_OP_MsNhwcMaxPool || ox_int(r, "channels_last", 0) ? 1 : 2;
+}
+
+OX_RULE(ox_rule_pool, AveragePool, LpPool, MaxPool, MsMaxpoolWithMask, MsNhwcMaxPool, MsQLinearAveragePool) {
     ox_window window;
     ox_shape shape;
     if (!begin(r, &window, &shape))
         return;
+    ox_sym *spatial = shape.dims + first_spatial_axis(r);
     for (int i = 0; i < window.count; i++)
-        shape.dims[i + 2] = pooled_size(r, &window, i, shape.dims[i + 2]);
+        spatial[i] = pooled_size(r, &window, i, spatial[i]);
     ox_give_shape(r, 0, &shape);
     ox_give_shape(r, 1, &shape);
 }
@@ -65,13 +70,13 @@ OX_RULE(ox_rule_max_unpool, MaxUnpool) {
     ox_give_shape(r, 0, &shape);
 }
 
-OX_RULE(ox_rule_global_pool, GlobalAveragePool, GlobalLpPool, GlobalMaxPool) {
+OX_RULE(ox_rule_global_pool, GlobalAveragePool, GlobalLpPool, GlobalMaxPool, MsQLinearGlobalAveragePool) {
     if (!ox_in_rank(r, 0, 2, OX_MAX_RANK))
         return;
     ox_shape shape;
     ox_shape_of(&shape, ox_in(r, 0));
-    for (int i = 2; i < shape.rank; i++)
-        shape.dims[i] = 1;
+    for (int i = 0; i < shape.rank - 2; i++)
+        shape.dims[i + first_spatial_axis(r)] = 1;
     ox_give_shape(r, 0, &shape);
 }
 

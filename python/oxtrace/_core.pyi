@@ -257,7 +257,14 @@ class Dim:
 @final
 class Op:
     def __new__(
-        cls, domain: str, name: str, version: int, is_shared: bool = False, is_formula: bool = False, /
+        cls,
+        domain: str,
+        name: str,
+        version: int,
+        is_shared: bool = False,
+        is_formula: bool = False,
+        is_custom: bool = False,
+        /,
     ) -> Self: ...
     def __call__(self, *inputs: Any, **attributes: Any) -> Any: ...
     def __get__(self, instance: object, owner: type | None = None, /) -> Self: ...

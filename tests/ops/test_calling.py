@@ -162,12 +162,12 @@ def test_attributes_are_checked(node, message):
         wrapped(load(f"f (float[2] x) => (float[2] y) {{ y = {node} }}"))
 
 
-def custom(signature, body="y = com.microsoft.MurmurHash3(x)"):
-    return parse(f"f {signature} {{ {body} }}", domains=["com.microsoft"])
+def custom(signature, body="y = custom.domain.MurmurHash3(x)"):
+    return parse(f"f {signature} {{ {body} }}", domains=["custom.domain"])
 
 
 @pytest.mark.parametrize(
-    "body", ["y = com.microsoft.MurmurHash3(x)", "t = com.microsoft.MurmurHash3(x) y = Identity(t)"]
+    "body", ["y = custom.domain.MurmurHash3(x)", "t = custom.domain.MurmurHash3(x) y = Identity(t)"]
 )
 def test_declared_types_stand_in_after_a_custom_op(body):
     model = custom("(float[N, 3] x) => (uint32[N, 3] y)", body)
@@ -191,7 +191,7 @@ def test_a_declared_name_never_becomes_one_of_the_callers():
         parse("f (float[N] x) => (float[N] y) <float[1] t> { t = Neg(x) y = Concat<axis = 0>(t, t) }"),
         parse("f (float[-1] x) => (float[-1] y) { y = Concat<axis = 0>(x, x) }"),
         custom("(float[N] x) => (uint32[1] y)"),
-        custom("(float[N] x) => (uint32[7] y) <float[7] t>", "t = Neg(x) y = com.microsoft.MurmurHash3(t)"),
+        custom("(float[N] x) => (uint32[7] y) <float[7] t>", "t = Neg(x) y = custom.domain.MurmurHash3(t)"),
     ],
 )
 def test_stale_declarations_make_no_size_wrong(model):
@@ -209,7 +209,7 @@ def test_one_name_for_two_sizes():
 
 def test_an_argument_of_unknown_type_takes_the_declared_one():
     with oxtrace.trace() as g:
-        x = oxtrace.opset("com.microsoft", 1).Inverse(g.input("x", np.float32, [2, 2]))
+        x = oxtrace.opset("custom.domain", 1).Inverse(g.input("x", np.float32, [2, 2]))
         y = g.output("y", oxtrace.load(linear(floats([2, 0], [0, 2])))(x))
     assert (y.dtype, y.ndim) == (np.float32, 2)
     assert run(g, x=floats([2, 0], [0, 4])).tolist() == [[1, 0], [0, 0.5]]
@@ -226,7 +226,7 @@ def test_a_trace_as_the_callee():
         with oxtrace.scope("block"):
             flat = op.Reshape(twice(twice(x)), [x.shape[0] * 2])
         f.output(
-            "y", oxtrace.annotate(oxtrace.opset("com.microsoft", 1).MurmurHash3(flat), np.uint32, flat.shape)
+            "y", oxtrace.annotate(oxtrace.opset("custom.domain", 1).MurmurHash3(flat), np.uint32, flat.shape)
         )
     g = wrapped(f, x=["batch", 2])
     assert dims(g.outputs["result.0"]) == ("2*batch",) and not g.state_dict()

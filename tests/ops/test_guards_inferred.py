@@ -118,8 +118,8 @@ def test_a_size_in_int32_that_is_only_compared():
 
 def test_a_size_from_a_rule(monkeypatch):
     monkeypatch.setattr("oxtrace._ops.domains._rules", {})
-    oxtrace.register_op("com.microsoft", "Unique", lambda x: [x, (np.int64, x.shape), (np.int64, x.shape)])
-    unique = oxtrace.opset("com.microsoft", 1).Unique
+    oxtrace.register_op("custom.domain", "Unique", lambda x: [x, (np.int64, x.shape), (np.int64, x.shape)])
+    unique = oxtrace.opset("custom.domain", 1).Unique
     g = model(lambda x: count(unique(x)[0], 0), ["n"])
     gives(g, feed(1), np.float32(2))
     fails(g, feed(3), "as declared")
@@ -130,12 +130,12 @@ def test_the_rank_and_the_numbers_from_a_rule(monkeypatch, is_loaded):
     def counted(shape):
         monkeypatch.setattr("oxtrace._ops.domains._rules", {})
         oxtrace.register_op(
-            "com.microsoft", "Unique", lambda x: [(x.dtype, shape), *[(np.int64, [None])] * 2]
+            "custom.domain", "Unique", lambda x: [(x.dtype, shape), *[(np.int64, [None])] * 2]
         )
-        text = "f (float[N] x) => (float[M] y) { z, a, b = com.microsoft.Unique(x)  y = Sum(z) }"
+        text = "f (float[N] x) => (float[M] y) { z, a, b = custom.domain.Unique(x)  y = Sum(z) }"
         if is_loaded:
-            return model(oxtrace.load(parse(text, domains=["com.microsoft"])), ["n"])
-        return model(lambda x: oxtrace.opset("com.microsoft", 1).Unique(x)[0].sum()[None], ["n"])
+            return model(oxtrace.load(parse(text, domains=["custom.domain"])), ["n"])
+        return model(lambda x: oxtrace.opset("custom.domain", 1).Unique(x)[0].sum()[None], ["n"])
 
     gives(counted([1]), feed(3), np.float32([1]))
     fails(counted([3]), feed(3), "as declared")
@@ -144,8 +144,8 @@ def test_the_rank_and_the_numbers_from_a_rule(monkeypatch, is_loaded):
 
 def test_a_rank_declared_after_a_custom_op():
     def summed(declared):
-        text = f"f (float[N] x, int32 a) => (float[{declared}] y) {{ y = com.microsoft.ExpandDims(x, a) }}"
-        callee = oxtrace.load(parse(text, domains=["com.microsoft"]))
+        text = f"f (float[N] x, int32 a) => (float[{declared}] y) {{ y = custom.domain.ExpandDims(x, a) }}"
+        callee = oxtrace.load(parse(text, domains=["custom.domain"]))
         return model(lambda x: callee(x, (x.sum() * 0).to(oxtrace.int32)).sum(-1), ["n"])
 
     gives(summed("J, K"), feed(3), np.float32([3]))

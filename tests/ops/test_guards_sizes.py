@@ -146,8 +146,8 @@ def test_a_declared_shape_is_checked():
 
 def test_sizes_declared_after_a_custom_op_are_symbols_or_checked():
     def unique(signature):
-        text = f"f {signature} {{ y, i, c = com.microsoft.Unique(x) }}"
-        return oxtrace.load(parse(text, domains=["com.microsoft"]))
+        text = f"f {signature} {{ y, i, c = custom.domain.Unique(x) }}"
+        return oxtrace.load(parse(text, domains=["custom.domain"]))
 
     g = model(lambda x: unique("(float[N] x) => (float[53] y)")(x)[:60], ["n"])
     assert isinstance(g.outputs["result"].shape[0], Dim)

@@ -227,7 +227,7 @@ def test_a_faulty_node_is_not_blamed_on_the_opset(name, version, attributes):
 
 def test_a_literal_finds_the_dtype_of_an_unknown_input():
     with oxtrace.trace() as g:
-        x = oxtrace.opset("com.microsoft", 1).Inverse(g.input("x", np.float64, [1, 1]))
+        x = oxtrace.opset("custom.domain", 1).Inverse(g.input("x", np.float64, [1, 1]))
         g.output("y", oxtrace.annotate(oxtrace.opset("", 10).Clip(x, max=0.25), np.float64, [1, 1]))
     assert session(g).run(None, {"x": np.float64([[2]])})[0] == 0.25
 

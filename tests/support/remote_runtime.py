@@ -12,6 +12,8 @@ PYTHON = os.environ.get("ONNXRUNTIME_PYTHON")
 def local_session(source, optimizes=True):
     import onnxruntime
 
+    # Tests of ops that oxtrace knows nothing of use onnxruntime's own, under a name of the same length.
+    source = source.replace(b"custom.domain", b"com.microsoft") if isinstance(source, bytes) else source
     onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

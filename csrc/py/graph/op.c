@@ -143,16 +143,17 @@ static PyObject *op_call(PyObject *object, PyObject *const *args, size_t flags, 
     return result || !oxpy_moves_to_newest_opset() ? result : op_call(object, args, flags, keywords);
 }
 
-// Op(domain, name, version, is_shared=False, is_formula=False)
+// Op(domain, name, version, is_shared=False, is_formula=False, is_custom=False)
 static PyObject *op_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     const char *domain;
     const char *name;
     int version;
     int is_shared = 0;
     int is_formula = 0;
-    if (!PyArg_ParseTuple(args, "ssi|pp", &domain, &name, &version, &is_shared, &is_formula))
+    int is_custom = 0;
+    if (!PyArg_ParseTuple(args, "ssi|ppp", &domain, &name, &version, &is_shared, &is_formula, &is_custom))
         return NULL;
-    ox_op op = ox_op_find(domain, name);
+    ox_op op = is_custom ? OX_OP_COUNT : ox_op_find(domain, name);
     if (version < 0 || (op == OX_OP_COUNT && !(version && domain[0] && name[0])))
         return PyErr_Format(oxpy.errors[OX_E_VALUE], "there is no op '%s' in version %d of '%s'", name,
                             version, domain);

@@ -68,7 +68,7 @@ class Opset:
         else:
             if self.domain == _RUNTIME_DOMAIN:
                 _check_spelling(name)
-            found = _custom_op(_core.Op(self.domain, name, self.version))
+            found = _custom_op(_core.Op(self.domain, name, self.version, False, False, True))
         vars(self)[name] = found
         return found
 
