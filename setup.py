@@ -14,19 +14,36 @@ from setuptools.errors import CompileError
 
 MISSING_PROTOBUF_C = (
     "oxtrace needs protobuf-c: `apt install libprotobuf-c-dev`, `brew install protobuf-c` "
-    "or `conda install -c conda-forge protobuf-c`"
+    "or `conda install -c conda-forge protobuf-c`. On Windows, run "
+    "`python tools/protobuf_c_source.py FOLDER` and set PROTOBUF_C_SOURCE to that folder"
 )
+
+# Where protobuf-c has no package, it is compiled into the extension from this folder.
+SOURCE = os.environ.get("PROTOBUF_C_SOURCE")
 
 # conda and Homebrew install outside the compiler's default search path.
 PREFIXES = [
     prefix
     for prefix in (sys.base_prefix, os.environ.get("CONDA_PREFIX"), os.environ.get("HOMEBREW_PREFIX"))
-    if prefix and Path(prefix, "include/protobuf-c").is_dir()
+    if prefix and not SOURCE and Path(prefix, "include/protobuf-c").is_dir()
 ]
 
 
 class BuildWithProtobufC(build_ext):
     def build_extensions(self) -> None:
+        (extension,) = self.extensions
+        if self.compiler.compiler_type == "msvc":  # see csrc/base/platform.h
+            self.compiler.initialize()
+            self.compiler.cc = "clang-cl"
+            extension.extra_compile_args += ["/std:c11", "/utf-8", "/D_CRT_SECURE_NO_WARNINGS"]
+        else:
+            extension.extra_compile_args += ["-std=c11", "-O2", "-fvisibility=hidden"]
+            extension.libraries.append("m")
+        if SOURCE:
+            extension.sources.append(os.path.join(SOURCE, "protobuf-c/protobuf-c.c"))
+            extension.include_dirs.append(SOURCE)
+        else:
+            extension.libraries.append("protobuf-c")
         with tempfile.TemporaryDirectory() as folder:
             probe = Path(folder, "probe.c")
             # Asking first keeps the compiler's own complaint to the one line.
@@ -35,7 +52,7 @@ class BuildWithProtobufC(build_ext):
                 "#include <protobuf-c/protobuf-c.h>\n"
             )
             try:
-                self.compiler.compile([str(probe)], folder, include_dirs=self.extensions[0].include_dirs)
+                self.compiler.compile([str(probe)], folder, include_dirs=extension.include_dirs)
             except CompileError:
                 sys.exit(MISSING_PROTOBUF_C)
         super().build_extensions()
@@ -54,8 +71,6 @@ setup(
             include_dirs=["csrc", numpy.get_include(), *(f"{prefix}/include" for prefix in PREFIXES)],
             library_dirs=[f"{prefix}/lib" for prefix in PREFIXES],
             runtime_library_dirs=[f"{prefix}/lib" for prefix in PREFIXES],
-            libraries=["protobuf-c", "m"],
-            extra_compile_args=["-std=c11", "-O2", "-fvisibility=hidden"],
         )
     ],
     cmdclass={"build_ext": BuildWithProtobufC},

@@ -109,7 +109,7 @@ def test_platform_calls_live_in_one_file():
     standard = (
         "assert ctype float inttypes limits math stdarg stdatomic stdbool stddef stdint stdio stdlib string"
     )
-    for path in set(ROOT.glob("csrc/**/*.[ch]")) - {ROOT / "csrc/py/data/fault.c"}:
+    for path in set(ROOT.glob("csrc/**/*.[ch]")) - {ROOT / "csrc/base/platform.c"}:
         headers = re.findall(r"#include <(?!protobuf-c/|numpy/)(.+)\.h>", path.read_text(encoding="utf-8"))
         assert set(headers) <= {*standard.split(), "Python", "structmember"}, path
 

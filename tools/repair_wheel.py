@@ -1,8 +1,11 @@
 """Bundles protobuf-c into a wheel, with the licence that the system's package came with.
 
+A wheel that was built with PROTOBUF_C_SOURCE has the library inside, and gets only the licence from there.
+
 Usage: repair_wheel.py WHEEL FOLDER
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -22,7 +25,9 @@ def run(*command: str | Path) -> None:
 
 
 def repair(wheel: str, folder: str) -> None:
-    licences = [path for place in LICENCE_PLACES if (path := Path("/", place)).exists()]
+    source = os.environ.get("PROTOBUF_C_SOURCE")
+    places = [Path(source, "LICENSE")] if source else [Path("/", place) for place in LICENCE_PLACES]
+    licences = [path for path in places if path.exists()]
     if not licences:
         sys.exit("protobuf-c's licence was not found, and the library may not be shipped without it")
     with tempfile.TemporaryDirectory() as work:
@@ -30,9 +35,11 @@ def repair(wheel: str, folder: str) -> None:
         (info,) = Path(work).glob("*/*.dist-info")
         (info / "licenses").mkdir(exist_ok=True)
         shutil.copyfile(licences[0], info / "licenses/protobuf-c.txt")
-        run("wheel", "pack", "--dest-dir", work, info.parent)
-        bundle = ["delocate.cmd.delocate_wheel"] if sys.platform == "darwin" else ["auditwheel", "repair"]
-        run(*bundle, "--wheel-dir", folder, *Path(work).glob("*.whl"))
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        run("wheel", "pack", "--dest-dir", folder if source else work, info.parent)
+        if not source:
+            bundle = ["delocate.cmd.delocate_wheel"] if sys.platform == "darwin" else ["auditwheel", "repair"]
+            run(*bundle, "--wheel-dir", folder, *Path(work).glob("*.whl"))
 
 
 if __name__ == "__main__":

@@ -8,9 +8,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define OX_PRINTF(format_index, first) __attribute__((format(printf, format_index, first)))
-#define OX_COLD __attribute__((cold, noinline))
-#define OX_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#include "base/platform.h"
+
 #define OX_COUNT(array) ((uint32_t)(sizeof(array) / sizeof((array)[0])))
 
 typedef enum {

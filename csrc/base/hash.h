@@ -6,10 +6,12 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/platform.h"
+
 #define OX_HASH_MULTIPLIER 0x9E3779B97F4A7C15U // 2^64 divided by the golden ratio
 
 static inline uint64_t ox_hash_mix(uint64_t hash, uint64_t word) {
-    __extension__ unsigned __int128 product = (unsigned __int128)(hash ^ word) * OX_HASH_MULTIPLIER;
+    ox_uint128 product = (ox_uint128)(hash ^ word) * OX_HASH_MULTIPLIER;
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 

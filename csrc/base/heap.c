@@ -38,7 +38,7 @@ static _Atomic(header *) kept[LARGEST_KEPT_BITS - SMALLEST_KEPT_BITS + 1][KEPT_O
 
 // The power of two that a block of this size is rounded up to if it is worth keeping; else 0.
 static int kept_bits(size_t size) {
-    int bits = size > 1 ? 64 - __builtin_clzll(size - 1) : 0;
+    int bits = size > 1 ? 64 - ox_leading_zeros(size - 1) : 0;
     return bits >= SMALLEST_KEPT_BITS && bits <= LARGEST_KEPT_BITS ? bits : 0;
 }
 

@@ -102,7 +102,7 @@ static bool remember(const ox_inference *call) {
     return true;
 }
 
-static __attribute__((noinline)) bool infer_afresh(ox_inference *call) {
+static OX_NEVER_INLINE bool infer_afresh(ox_inference *call) {
     if (!apply_rule(call))
         return false;
     bool is_memorable = call->g->nodes.count >= MEMO_AFTER_NODES && call->input_count <= MEMO_INPUTS &&
@@ -111,7 +111,7 @@ static __attribute__((noinline)) bool infer_afresh(ox_inference *call) {
     return !is_memorable || remember(call);
 }
 
-static inline __attribute__((always_inline)) bool recall(ox_inference *call, uint32_t input_count) {
+static OX_ALWAYS_INLINE bool recall(ox_inference *call, uint32_t input_count) {
     const struct ox_memo *memo = call->g->memo;
     const memo_entry *entry = &memo->entries[memo->slots[slot_of(call, input_count)]];
     if (entry->schema != call->schema || entry->attrs != call->attrs || entry->input_count != input_count ||
@@ -131,7 +131,7 @@ static inline __attribute__((always_inline)) bool recall(ox_inference *call, uin
     return true;
 }
 
-static __attribute__((noinline)) bool recall_any(ox_inference *call) {
+static OX_NEVER_INLINE bool recall_any(ox_inference *call) {
     return recall(call, call->input_count);
 }
 

@@ -91,7 +91,7 @@ static ox_sym packed_size(ox_rule *r, ox_sym count, ox_dtype word) {
         ox_refuse_as(r, OX_E_VALUE, "a code must fit in 8 bits, and a group in 63");
         return OX_UNKNOWN;
     }
-    ox_sym total = ox_times(r, ox_ceil_over(r, count, group), 64 - __builtin_clzll((uint64_t)codes - 1));
+    ox_sym total = ox_times(r, ox_ceil_over(r, count, group), 64 - ox_leading_zeros((uint64_t)codes - 1));
     return word ? ox_ceil_over(r, total, ox_dtypes[word].bits) : OX_UNKNOWN;
 }
 

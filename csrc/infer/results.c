@@ -63,7 +63,7 @@ ox_dtype ox_out_dtype(const ox_rule *r, uint32_t output) {
     if (formal->variable)
         return r->dtypes[formal->variable];
     uint32_t allowed = ox_type_sets[formal->types].tensor;
-    return allowed && !(allowed & (allowed - 1)) ? (ox_dtype)__builtin_ctz(allowed) : OX_UNDEFINED;
+    return allowed && !(allowed & (allowed - 1)) ? (ox_dtype)ox_trailing_zeros(allowed) : OX_UNDEFINED;
 }
 
 void ox_set_dtype(ox_rule *r, uint32_t output, int64_t dtype) {

@@ -61,7 +61,7 @@ static inline char *ox_wire_varint(char *out, uint64_t number) {
 }
 
 static inline size_t ox_wire_varint_size(uint64_t number) {
-    return number < 0x80 ? 1 : (size_t)(70 - __builtin_clzll(number)) / 7;
+    return number < 0x80 ? 1 : (size_t)(70 - ox_leading_zeros(number)) / 7;
 }
 
 static inline char *ox_wire_header(char *out, uint32_t field, uint64_t size) {

@@ -80,7 +80,7 @@ ox_sym ox_sym_add(ox_syms *syms, ox_sym a, ox_sym b) {
 
 ox_sym ox_sym_sub(ox_syms *syms, ox_sym a, ox_sym b) {
     if (ox_sym_is_const(a) && ox_sym_is_const(b))
-        return __builtin_sub_overflow(a, b, &a) ? OX_UNKNOWN : ox_sym_of(a);
+        return OX_SUB_OVERFLOWS(a, b, &a) ? OX_UNKNOWN : ox_sym_of(a);
     return b == 0 ? a : ox_sym_recall(syms, '-', subtracted, a, b);
 }
 

@@ -2,7 +2,7 @@
 #include "base/hash.h"
 #include "sym/internal.h"
 
-__extension__ typedef __int128 wide;
+typedef ox_int128 wide;
 
 // A min of OX_NO_MIN and a max of OX_NO_MAX stand for infinity.
 typedef struct {
@@ -35,8 +35,8 @@ ox_sym ox_sym_fold(ox_sym_kind kind, ox_sym a, ox_sym b) {
         return OX_UNKNOWN;
     int64_t result;
     switch (kind) {
-    case OX_SYM_SUM: return __builtin_add_overflow(a, b, &result) ? OX_UNKNOWN : ox_sym_of(result);
-    case OX_SYM_PRODUCT: return __builtin_mul_overflow(a, b, &result) ? OX_UNKNOWN : ox_sym_of(result);
+    case OX_SYM_SUM: return OX_ADD_OVERFLOWS(a, b, &result) ? OX_UNKNOWN : ox_sym_of(result);
+    case OX_SYM_PRODUCT: return OX_MUL_OVERFLOWS(a, b, &result) ? OX_UNKNOWN : ox_sym_of(result);
     case OX_SYM_FLOORDIV:
         return b == 0 || (b == -1 && a == INT64_MIN) ? OX_UNKNOWN : ox_sym_of(floor_quotient(a, b));
     case OX_SYM_MOD:

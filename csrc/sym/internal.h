@@ -10,7 +10,7 @@
 #include "sym/sym.h"
 
 // For functions with a large buffer, to keep it out of the frames of their recursive callers.
-#define OX_OWN_FRAME __attribute__((noinline))
+#define OX_OWN_FRAME OX_NEVER_INLINE
 
 enum {
     OX_MAX_TERMS = 256,

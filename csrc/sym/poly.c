@@ -80,7 +80,7 @@ void ox_poly_add_term(ox_poly *poly, int64_t coefficient, ox_sym monomial) {
     if (sum->count == 0 || coefficient == 0)
         return;
     if (monomial == 1) {
-        if (__builtin_add_overflow(sum->args[0], coefficient, &sum->args[0]))
+        if (OX_ADD_OVERFLOWS(sum->args[0], coefficient, &sum->args[0]))
             sum->count = 0;
         return;
     }
@@ -89,7 +89,7 @@ void ox_poly_add_term(ox_poly *poly, int64_t coefficient, ox_sym monomial) {
         at -= 2;
     size_t tail_size = (size_t)(end - at) * sizeof *at;
     if (at > sum->args + 1 && at[-1] == monomial) {
-        if (__builtin_add_overflow(at[-2], coefficient, &at[-2])) {
+        if (OX_ADD_OVERFLOWS(at[-2], coefficient, &at[-2])) {
             sum->count = 0;
         } else if (at[-2] == 0) {
             memmove(at - 2, at, tail_size);
@@ -112,7 +112,7 @@ static void add_multiple(ox_syms *syms, ox_poly *poly, ox_term factor, ox_sym sy
         poly->expr.count = 0;
     for (uint32_t i = 0, count = ox_sym_term_count(syms, sym); i < count && poly->expr.count; i++) {
         ox_term term = ox_sym_term(syms, sym, i);
-        if (__builtin_mul_overflow(term.coefficient, factor.coefficient, &term.coefficient))
+        if (OX_MUL_OVERFLOWS(term.coefficient, factor.coefficient, &term.coefficient))
             term.monomial = OX_UNKNOWN;
         else if (factor.monomial != 1 && term.coefficient != 0)
             term.monomial = merge_monomials(syms, term.monomial, factor.monomial, MULTIPLY);

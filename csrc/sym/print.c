@@ -125,7 +125,9 @@ static void print_sorted(printer p, ox_sym sym) {
     const ox_expr *expr = ox_sym_expr(p.syms, sym);
     ox_sym_kind kind = expr->kind;
     uint32_t count = part_count(p.syms, expr);
-    piece pieces[count]; // along any path, these add up to little more than OX_MAX_LEAVES
+    piece *pieces = ox_zeroed(p.text->error, count, sizeof *pieces);
+    if (!pieces)
+        return;
     size_t start = p.text->size;
     ox_sym chain = sym;
     for (uint32_t i = 0; i < count; i++) {
@@ -154,6 +156,7 @@ static void print_sorted(printer p, ox_sym sym) {
         memmove(p.text->data + start, p.text->data + joined, p.text->size - joined);
         p.text->size -= joined - start;
     }
+    ox_free(pieces);
 }
 
 static void print(printer p, ox_sym sym) {

@@ -31,7 +31,7 @@ ox_dtype ox_literal_dtype(const ox_graph *g, const ox_operand *literal, uint32_t
     for (const uint8_t *dtype = preferences[category]; *dtype; dtype++)
         if (allowed >> *dtype & 1)
             return *dtype;
-    return allowed ? (ox_dtype)__builtin_ctz(allowed) : OX_UNDEFINED;
+    return allowed ? (ox_dtype)ox_trailing_zeros(allowed) : OX_UNDEFINED;
 }
 
 static bool as_real(const ox_operand *item, double *real) {

@@ -53,7 +53,7 @@ static bool can_tie(ox_graph *g, ox_id value) {
     const ox_type *type = ox_type_of(g, value);
     int64_t size = 1;
     for (int i = 0; i < type->rank; i++) // no run gives such a tensor, and Reshape refuses it
-        if (type->dims[i] > 0 && __builtin_mul_overflow(size, type->dims[i], &size))
+        if (type->dims[i] > 0 && OX_MUL_OVERFLOWS(size, type->dims[i], &size))
             return false;
     return type->kind == OX_TYPE_TENSOR && type->dtype && ox_dtypes[type->dtype].bits != 4 &&
            ox_dtypes[type->dtype].bits != 2 && ox_op_takes(g, OX_OP_Reshape, value);

@@ -15,8 +15,8 @@ typedef struct {
 
 // Inlined for each item size, so that the copy of an item is one move. A transposed weight is the common
 // case, and reading it along its rows would miss the cache on each item.
-static inline __attribute__((always_inline)) void
-gather_tiles(char *out, const char *in, const npy_intp *dims, const npy_intp *strides, size_t item_size) {
+static OX_ALWAYS_INLINE void gather_tiles(char *out, const char *in, const npy_intp *dims,
+                                          const npy_intp *strides, size_t item_size) {
     npy_intp rows = dims[0];
     npy_intp columns = dims[1];
     npy_intp row_stride = strides[0];
@@ -33,7 +33,7 @@ gather_tiles(char *out, const char *in, const npy_intp *dims, const npy_intp *st
 // The same for four-byte items whose columns are contiguous, four by four. Each column starts on another
 // page, where the processor would not fetch ahead by itself.
 static void transpose_words(char *out, const char *in, const npy_intp *dims, const npy_intp *strides) {
-    typedef uint32_t quad __attribute__((vector_size(16), aligned(1), may_alias));
+    typedef uint32_t quad OX_LANES(16);
     npy_intp rows = dims[0] & ~3;
     npy_intp columns = dims[1];
     npy_intp stride = strides[1];
@@ -46,7 +46,7 @@ static void transpose_words(char *out, const char *in, const npy_intp *dims, con
 #pragma GCC unroll 4
                 for (int i = 0; i < 4; i++) {
                     q[i] = *(const quad *)(from + i * stride);
-                    __builtin_prefetch(from + (i + TILE) * stride);
+                    OX_PREFETCH(from + (i + TILE) * stride);
                 }
 #pragma GCC unroll 4
                 for (int i = 0; i < 4; i++)
@@ -183,7 +183,7 @@ static void add_bytes(void *context) {
     hashing *h = context;
     size_t done = 0;
     for (; done + BLOCK <= h->size; done += BLOCK) {
-        uint16_t __attribute__((vector_size(2 * LANES))) words, lanes = {0};
+        uint16_t OX_LANES(2 * LANES) words, lanes = {0};
         for (size_t i = 0; i < BLOCK; i += sizeof words) {
             memcpy(&words, h->bytes + done + i, sizeof words);
             lanes += (words & UINT8_MAX) + (words >> 8);

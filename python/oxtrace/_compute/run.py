@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import re
+import shutil
 import tempfile
 import weakref
 from collections.abc import Mapping
@@ -34,12 +35,16 @@ def _new_session(graph: BaseGraph, settings: engine.Settings) -> engine.RuntimeS
         if encoding.size <= LARGEST_MODEL:
             return engine.RuntimeSession(encoding.to_bytes(), settings, is_one_node=False)
         # onnxruntime maps the data, which so outlives the folder.
-        with tempfile.TemporaryDirectory(prefix="oxtrace-") as folder:
+        with tempfile.TemporaryDirectory(prefix="oxtrace-", ignore_cleanup_errors=True) as folder:
             encoding = graph._encode({}, "weights")
             for name, stream in ("model.onnx", encoding.write_model), ("weights", encoding.write_external):
                 with open(os.path.join(folder, name), "wb") as file:
                     stream(file.write)
-            return engine.RuntimeSession(os.path.join(folder, "model.onnx"), settings, is_one_node=False)
+            session = engine.RuntimeSession(os.path.join(folder, "model.onnx"), settings, is_one_node=False)
+        if os.path.exists(folder):  # Windows deletes no mapped file. The last attribute is released last.
+            vars(session)["last"] = marker = set[None]()
+            weakref.finalize(marker, shutil.rmtree, folder, ignore_errors=True)
+        return session
     except engine.NoKernelError:
         return None
 

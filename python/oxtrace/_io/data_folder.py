@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 from oxtrace._errors import MissingFileError, ModelError
 from oxtrace._io.files import LFS_POINTER, File
@@ -52,7 +53,7 @@ class DataFolder:
 
     def __call__(self, encoded_location: bytes) -> File:
         location = os.fsdecode(encoded_location)
-        if "\0" in location or os.path.isabs(location):
+        if "\0" in location or PurePath(location).anchor:  # on Windows also "C:name" and "\name"
             raise ModelError(f"the location {location!r} of its external data is not a relative path")
         paths = [
             os.path.realpath(os.path.join(folder, spelling))
@@ -60,7 +61,7 @@ class DataFolder:
             for folder in self._folders
         ]
         path = next(filter(os.path.lexists, paths), paths[0])
-        if not any(os.path.commonpath([folder, path]) == folder for folder in self._allowed):
+        if not any(PurePath(path).is_relative_to(folder) for folder in self._allowed):
             raise ModelError(f"the location {location!r} of its external data is outside the model's folder")
         if path not in self.files:
             if not os.path.lexists(path):

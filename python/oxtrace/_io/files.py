@@ -18,7 +18,7 @@ from oxtrace._io import platform
 
 LFS_POINTER = b"version https://git-lfs"
 
-_CLOCK_TICK_NS = 11_000_000  # kernels stamp files from a clock that ticks at least 100 times a second
+_CLOCK_TICK_NS = 17_000_000  # kernels stamp files from a clock that ticks at least 64 times a second
 _COARSE_TICK_NS = 2_000_000_000  # FAT's, the coarsest of the file systems that keep whole seconds
 
 _open_files: weakref.WeakSet[File] = weakref.WeakSet()
@@ -56,7 +56,8 @@ class File:
             raise ModelError(f"{path!r} is {kind}, not a regular file")
         self._standing = _standing(self._status, has_moved=False)
         self.size = self._status.st_size
-        self.identity = hash((*_contents_mark(self._status), self._status.st_ctime_ns))
+        self._changed = platform.change_time(self._descriptor, self._status)
+        self.identity = hash((*_contents_mark(self._status), self._changed))
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:  # `os` may be gone at exit
         if self._descriptor is not None:
@@ -68,9 +69,8 @@ class File:
     def keep(self, may_stay_open: bool = True) -> File:
         """Prepares for reads long after now."""
         # A write within the same tick as the last one would leave the timestamps as they are.
-        changed = self._status.st_ctime_ns
-        tick = _CLOCK_TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
-        if 0 <= (age := time.time_ns() - changed) < tick:
+        tick = _CLOCK_TICK_NS if self._changed % 1_000_000_000 else _COARSE_TICK_NS
+        if 0 <= (age := time.time_ns() - self._changed) < tick:
             time.sleep((tick - age) / 1e9)
         if may_stay_open and len(_open_files) < platform.most_open_files() // 4:
             _open_files.add(self)
@@ -87,12 +87,13 @@ class File:
         try:
             is_whole = platform.read_into(descriptor, data.data, offset)
             status = os.fstat(descriptor)
+            changed = platform.change_time(descriptor, status)
         except OSError as error:
             raise ModelError(f"the file {self.path!r} cannot be read: {error.strerror}") from error
         finally:
             if held is None:
                 os.close(descriptor)
-        if not is_whole or not self._is_unchanged(status):
+        if not is_whole or not self._is_unchanged(status, changed):
             raise ModelError(f"the file {self.path!r} has changed since it was loaded; load it again")
         return data
 
@@ -100,17 +101,17 @@ class File:
         """The first bytes."""
         return self.read(0, min(most, self.size)).tobytes()
 
-    def _is_unchanged(self, status: os.stat_result) -> bool:
+    def _is_unchanged(self, status: os.stat_result, changed: int) -> bool:
         if _contents_mark(status) != _contents_mark(self._status):
             return False
-        if status.st_ctime_ns == self._status.st_ctime_ns:
+        if changed == self._changed:
             return True
         # A writer can set the modification time back, but not the change time. That one moves for harmless
         # reasons too, so it passes if one of those can be seen.
         standing = _standing(status, self.has_moved())
         if self._descriptor is None or standing == self._standing:
             return False
-        self._status, self._standing = status, standing
+        self._status, self._standing, self._changed = status, standing, changed
         return True
 
     def has_moved(self) -> bool:
