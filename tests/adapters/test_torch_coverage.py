@@ -84,3 +84,68 @@ def test_a_path_for_export_that_computes_something_else_is_not_taken():
     agrees(lambda x: x * (2 if torch.onnx.is_in_onnx_export() else 3), {"x": [2]})
     with pytest.raises(oxtrace.TraceError, match="keeps for an ONNX export gives another result"):
         traced(with_export_path(lambda x: x.cumsum(1)), {"x": ["n", 2]})
+
+
+@pytest.mark.parametrize("rows", [4, 30, "m"])
+def test_distances(rows):
+    def distances(x, codes):
+        exact = torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist")
+        return torch.cdist(x, codes), torch.cdist(x[None], codes[None], p=1), exact, torch.cdist(x[:9], x[:9])
+
+    sizes = [{"n": n, "m": m} for n, m in [(0, 3), (1, 1), (40, 0), (5, 50)]]
+    assert "If" not in op_types(agrees(distances, {"x": ["n", 3], "codes": [rows, 3]}, *sizes))
+
+
+def test_squeezing_a_size_that_may_be_one():
+    def squeezed(x):
+        return (
+            x.squeeze(1).reshape(x.shape[0], -1),
+            torch.squeeze(x).sum(-1).flatten(),
+            x.squeeze((0, -1)).sum(0).sum(),
+        )
+
+    agrees(squeezed, {"x": ["n", "m", 3]}, *({"n": n, "m": m} for n in (1, 2) for m in (1, 4)))
+    with pytest.raises(oxtrace.TraceError, match="whether n == 1"):
+        traced(lambda x: x.squeeze(0), {"x": ["n", 3]})
+
+
+def spectral_convolution(x, weights):
+    """As in a Fourier neural operator."""
+    spectrum = torch.fft.rfft(x)
+    mixed = torch.zeros(x.shape[0], 3, x.shape[-1] // 2 + 1, dtype=torch.cfloat)
+    mixed[:, :, :2] = torch.einsum("bix,iox->box", spectrum[:, :, :2], weights)
+    mixed[..., -1] += 1j
+    mixed[0, 1] = 2
+    return torch.fft.irfft(mixed, n=x.shape[-1])
+
+
+@pytest.mark.parametrize("shape", [[2, 2, 8], ["n", 2, "length"]])
+def test_writing_into_complex_zeros(shape):
+    weights = torch.nn.Parameter(torch.randn(2, 3, 2, dtype=torch.cfloat))
+    module = module_of(lambda self, x: spectral_convolution(x, self.weights), weights=weights)
+    agrees(module, {"x": shape}, {"n": 3, "length": 9}, {"n": 1, "length": 4})
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "z @ z.mH, z @ x[0, :, :1].to(z.dtype), torch.outer(z[0], z[0]), z.sum(0), z.mean(-1), z**2",
+        "*z.split([1, 3], -1), *z.chunk(2, 1), *z.unbind(1), torch.cat([z, x[..., 0]]), z.sqrt()",
+        "1 - z, 2 / z, z / x[..., 0], z.conj() * 1j, z.exp(), z.abs(), z.angle(), z.real, z.imag, -z",
+        "F.pad(z, (1, 2)), z[[0, 0], 1:], z[x[..., 0] > 0], torch.where(z.real > 0, z, 0), z.T",
+        "z.roll(1, -1), z.log(), torch.stack([z, z], -1), z.flatten()",
+        "z.new_zeros(2), torch.ones_like(z), torch.empty(len(z), 0, dtype=torch.cfloat), z.to(torch.cdouble)",
+        "z.clone().mul_(z), z.masked_fill(z.imag > 0, 0), z.clone().index_put_((z.real > 0,), z[0, 0])",
+        "torch.fft.ifft(z, dim=0), torch.fft.fft2(z), torch.fft.irfft2(z), torch.fft.fftshift(z), z.detach()",
+        "torch.polar(x[..., 0].abs(), x[..., 1]), x.type(torch.cfloat), x * 1j, z.expand(2, -1, -1)",
+    ],
+)
+def test_complex_numbers(expression):
+    def function(x):
+        z = torch.view_as_complex(x)
+        results = eval(
+            f"[{expression}]", {"torch": torch, "F": F, "x": x, "z": z, "len": lambda x: x.shape[0]}
+        )
+        return [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y.resolve_neg() for y in results]
+
+    agrees(function, {"x": ["n", 4, 2]}, {"n": 3})

@@ -6,8 +6,9 @@ import math
 import re
 from typing import Any
 
+from oxtrace import _core
 from oxtrace._core import Tensor
-from oxtrace._errors import ShapeError
+from oxtrace._errors import BadValueError, ShapeError
 from oxtrace._tensor.lowering import (
     axis_of,
     differ,
@@ -17,6 +18,7 @@ from oxtrace._tensor.lowering import (
     needs_shape,
     new,
     own_tensor,
+    precise,
     promoted,
     same,
     stack,
@@ -26,6 +28,12 @@ from oxtrace._tensor.shapes import broadcast_tensors
 
 _TERM = r"([a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?)"
 _ONE_OPERAND = re.compile(f"{_TERM}(?:->{_TERM})?")
+# For each `compute_mode` of cdist, up to how many rows PyTorch subtracts each pair.
+_FEW_ROWS = {
+    "use_mm_for_euclid_dist_if_necessary": 25,
+    "use_mm_for_euclid_dist": -1,
+    "donot_use_mm_for_euclid_dist": None,
+}
 
 
 def einsum_of_one(einsum: Any, equation: Any, operand: Any, /, **ignored: Any) -> Any:
@@ -146,10 +154,22 @@ def cross(input: Tensor, other: Any, dim: int | None = None) -> Tensor:
 
 
 @new
-def cdist(x1: Any, x2: Any, p: float = 2.0) -> Tensor:
+def cdist(
+    x1: Any, x2: Any, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
+) -> Tensor:
+    if compute_mode not in _FEW_ROWS:
+        raise BadValueError(f"`compute_mode` must be one of {', '.join(_FEW_ROWS)}, not {compute_mode!r}")
     a, b = tensor_of(x1), tensor_of(x2)
     needs(a.size(-1) == b.size(-1), "cdist")
-    return (a.unsqueeze(-2) - b.unsqueeze(-3)).norm(p, -1)
+    most = _FEW_ROWS[compute_mode]
+    are_few = [most is None or x.size(-2) <= most for x in (a, b)]
+    if p != 2 or all(is_few is True for is_few in are_few):
+        return (a.unsqueeze(-2) - b.unsqueeze(-3)).norm(p, -1)
+    # A product spares the memory for all the differences. It loses digits, which few rows keep in PyTorch.
+    dtype = _core.result_type(a, b)
+    a, b = (precise(x) if any(is_few is False for is_few in are_few) else x.double() for x in (a, b))
+    squares = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2) - 2 * a @ b.mT
+    return squares.clamp(min=0).sqrt().to(dtype)
 
 
 @new

@@ -118,6 +118,8 @@ def torchlib(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exception
 
 
 def _in_parts(run: Run, op: Any, args: Any, kwargs: Any, refusals: list[Exception]) -> Any:
+    if not complex_numbers.involves_complex((args, kwargs)):
+        return DECLINED
     result = complex_numbers.lower(run, op, plan_for(op).name, args, kwargs)
     return DECLINED if result is None else result
 
@@ -155,10 +157,9 @@ def _attempts(run: Run, op: Any, args: Any, kwargs: Any) -> list[Callable[..., A
     leads_on = stem(plan.name) in run.session.aten_stems
     if _private.schema(op).is_mutable:
         is_ours = plan.is_in_place and (not leads_on or plan.name == "copy_")
-        others = [_decompose] if op is aten.copy_.default else [_write_results, _decompose]
+        others = [_in_parts, _decompose] if op is aten.copy_.default else [_write_results, _decompose]
         return [try_own, *others] if is_ours else others
-    ours = _in_parts if complex_numbers.involves_complex((args, kwargs)) else try_own
-    usual = [ours, torchlib, _decompose]
+    usual = [_in_parts, try_own, torchlib, _decompose]
     return [_decompose, *usual] if leads_on and _private.is_composite(op) else usual
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -11,7 +13,9 @@ import torch
 
 from oxtrace import _core
 from oxtrace._cache import cached
-from oxtrace._errors import BadValueError, DTypeError, TraceError
+from oxtrace._core import map_operands
+from oxtrace._errors import BadValueError, DTypeError, ShapeError, TraceError
+from oxtrace._tensor.lowering import axis_of, listed
 from oxtrace.torch import _private
 from oxtrace.torch.lowerings import namesakes
 from oxtrace.torch.lowerings.complex_numbers import involves_complex
@@ -128,7 +132,7 @@ def try_own(run: Run, function: Any, args: Any, kwargs: Any, refusals: list[Exce
     target, kwargs_need_gradient = None, kwargs.get("requires_grad")
     if kwargs:
         kwargs = namesakes.effective(kwargs)
-        if "out" in kwargs or getattr(kwargs.get("dtype"), "is_complex", False):
+        if "out" in kwargs:
             return DECLINED
     if plan.writes(kwargs):
         target = args[0] if args else next(tensors_in(kwargs))
@@ -137,7 +141,7 @@ def try_own(run: Run, function: Any, args: Any, kwargs: Any, refusals: list[Exce
             function, plan.own, args, kwargs, target=target, takes_parameters=plan.takes_parameters
         )
     except DTypeError:
-        if involves_complex(args):
+        if involves_complex(args) or getattr(kwargs.get("dtype"), "is_complex", False):
             return DECLINED
         raise
     except (TypeError, NotImplementedError, BadValueError) as refusal:
@@ -187,6 +191,26 @@ def _refuse_layout_test(name: str, x: Any, result: Any) -> None:
         raise no_layout("is_contiguous(), which is true if a size is 1,")
 
 
+def _in_float64(run: Run, value: Any) -> Any:
+    """For an argument that is a Python float, and not an operand."""
+    if type(value) is not SymbolicFloat:
+        return value
+    return run.trace(torch.scalar_tensor, (value,), {"dtype": torch.float64})
+
+
+def _squeezed_dims(x: Traced, *dims: Any, dim: Any = None) -> list[int]:
+    """Asks of each size whether it is 1, which makes a branch where only the model knows."""
+    named = dims[0] if len(dims) == 1 else dims or dim
+    axes = range(x.ndim) if named is None else [axis_of(axis, x.ndim) for axis in listed(named)]
+    return [axis for axis in axes if x.shape[axis] == 1]
+
+
+def _squeeze(run: Run, x: Traced, *dims: Any, **keywords: Any) -> Any:
+    ones = _squeezed_dims(x, *dims, **keywords)
+    index = tuple(0 if axis in ones else slice(None) for axis in range(x.ndim))
+    return run.trace(torch.Tensor.__getitem__, (x, index), {})
+
+
 def _arange_of_reals(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """torch counts the elements in float64."""
     dtype = kwargs.get("dtype") or torch.float32
@@ -194,9 +218,7 @@ def _arange_of_reals(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     def bound(x: Any) -> Any:
         if dtype == torch.int64 and _private.ARANGE_TRUNCATES and isinstance(x, SymbolicFloat | float):
             return math.trunc(x)
-        return (
-            run.trace(torch.scalar_tensor, (x,), {"dtype": torch.float64}) if type(x) is SymbolicFloat else x
-        )
+        return _in_float64(run, x)
 
     keywords = {name: bound(x) for name, x in kwargs.items()} | {"dtype": dtype}
     return try_own(run, torch.arange, tuple(map(bound, args)), keywords, [])
@@ -220,6 +242,9 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     name = plan.name
     if isinstance(function, _private.OpOverload):
         return run.call_aten(function, args, kwargs)
+    is_custom_op = isinstance(function, _private.OpPacket) and function.overloads() == ["default"]
+    if is_custom_op and SymbolicFloat in map(type, args):  # which torch takes for no `float` of a schema
+        return run.call_aten(function.default, args, kwargs)
     if function in session.lowerings and not isinstance(function, _private.OpPacket):
         target = args[0] if plan.is_in_place else None
         return run.record_users(function, session.lowerings[function], args, kwargs, target)
@@ -240,6 +265,12 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         _refuse_ambiguous(run, args[1:])
     elif function is torch.nn.functional.pad and run.path.facts:
         args = _without_cropping(run, *args, **kwargs)
+    elif function is torch.nn.functional.interpolate:
+        args, kwargs = map_operands((args, kwargs), functools.partial(_in_float64, run))
+    elif name == "squeeze" and args and type(args[0]) is Traced and _core.Dim in map(type, args[0].sizes):
+        with contextlib.suppress(ShapeError):
+            return try_own(run, function, args, kwargs, [])
+        return _squeeze(run, *args, **kwargs)
     elif function is torch.arange and any(
         type(x) in (SymbolicFloat, float) for x in (*args, *kwargs.values())
     ):

@@ -20,20 +20,13 @@ from oxtrace._cache import cached
 from oxtrace._tensor.lowering import along
 from oxtrace.torch import _private
 from oxtrace.torch._private import aten
-from oxtrace.torch.lowerings import aten_layers, recurrent
+from oxtrace.torch.lowerings import aten_layers, recurrent, vision
 
 # These mean something else in oxtrace, or take other arguments.
 _UNRELATED = {"trace", "load", "save", "cond", "while_loop", "sym_min", "sym_max"}
 _UNRELATED |= {"atleast_1d", "atleast_2d", "atleast_3d"}
-_UNRELATED |= {
-    "angle",
-    "conj",
-    "imag",
-    "istft",
-    "real",
-    "view_as_complex",
-    "view_as_real",
-}  # complex_numbers.py
+_UNRELATED |= {"angle", "conj", "imag", "istft", "real"}  # complex_numbers.py has these
+_UNRELATED |= {"view_as_complex", "view_as_real"}
 _LN2 = math.log(2)
 _TENSOR_PROPERTIES = ("T", "mT", "H", "mH", "data", "real", "imag")
 # These choose where and how elements are stored, or what autograd does; a model has no such choice.
@@ -147,7 +140,7 @@ _ADAPTED: dict[Any, Callable[..., Any]] = {
     aten.unique_dim.default: lambda x, dim, *options: x.unique(True, True, True, dim),
     aten.unique_consecutive.default: _unique_consecutive,
 }
-_OF_OTHER_PACKAGES = {"transformers::grouped_mm_fallback": _grouped_mm}
+_OF_OTHER_PACKAGES = {"transformers::grouped_mm_fallback": _grouped_mm, **vision.LOWERINGS}
 
 
 def _namesakes(theirs: Any, ours: Any) -> dict[Any, Callable[..., Any]]:
