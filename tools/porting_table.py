@@ -20,7 +20,7 @@ KINDS = {
 def by_kind(package: ModuleType) -> dict[str, str]:
     kinds = collections.defaultdict(list)
     for name in package.__all__:
-        if callable(member := getattr(package, name)) and not member.__module__.endswith("_loss"):
+        if callable(member := getattr(package, name)):
             file = member.__module__.rpartition("._")[2]
             kinds[KINDS.get(file, file)].append(f"`{name}`")
     return {

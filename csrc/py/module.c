@@ -127,6 +127,8 @@ static int execute(PyObject *module) {
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;
+    if (!oxpy_set_tensor_metaclass())
+        return -1;
     // With this, `array + x` leaves the work to x.
     if (PyObject_SetAttrString((PyObject *)oxpy.tensor_type, "__array_ufunc__", Py_None) < 0 ||
         PyObject_SetAttrString((PyObject *)oxpy.dim_type, "__array_ufunc__", Py_None) < 0)

@@ -140,6 +140,39 @@ class Model(torch.nn.Sequential):
     np.testing.assert_allclose(ours(X.numpy()), theirs(X).detach(), atol=1e-5)
 
 
+def test_complex_tables_and_other_weights(tmp_path, monkeypatch):
+    source = """
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+
+@torch.library.custom_op("swapped::thrice", mutates_args=())
+def thrice(x: torch.Tensor) -> torch.Tensor:
+    return x * 3
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        angles = torch.outer(torch.arange(9.0), torch.arange(2.0))
+        self.turns = torch.polar(torch.ones_like(angles), angles)
+        self.register_buffer("back", torch.fft.fft(self.turns), persistent=False)
+        self.pairs = torch.view_as_real(torch.cat([self.turns, self.turns], -1))[0].T
+        self.filter = nn.Parameter(torch.rand(2, dtype=torch.cfloat) / 2)
+        self.conv = nn.utils.spectral_norm(nn.ConvTranspose1d(4, 4, 1))
+        self.experts = nn.Parameter(torch.randn(2, 4, 4))
+
+    def forward(self, x):
+        assert all(isinstance(kept, torch.Tensor) for kept in (self.turns, self.back, self.filter))
+        z = torch.view_as_complex(self.conv(x).mT.reshape(-1, 3, 2, 2).contiguous())
+        z = z * self.turns[: x.shape[0], None] + self.back[:3].to(self.filter.device.type) * self.filter
+        y = torch.view_as_real(z).flatten(2) + self.pairs[0]
+        ends = torch.tensor([1, x.shape[0]], dtype=torch.int32)
+        mixed = nn.functional.grouped_mm(y[:, 0].contiguous(), self.experts, offs=ends)
+        return torch.ops.swapped.thrice(pad_sequence([mixed, y[0, :1]], padding_side="left")) / 99
+"""
+    assert_agree(*(file.Model() for file in swapped(source, tmp_path, monkeypatch)))
+
+
 def test_einops(tmp_path, monkeypatch):
     pytest.importorskip("einops")
     source = """

@@ -98,6 +98,15 @@ def test_writes_reach_what_they_do_in_torch():
     check(function, X, Y)
 
 
+def test_outside_a_trace_they_are_arrays():
+    x = oxtrace.tensor(X)
+    z = oxtrace.view_as_complex(x)
+    np.testing.assert_allclose(oxtrace.fft.ifft(oxtrace.from_numpy(np.fft.fft(z))), z, atol=1e-6)
+    np.testing.assert_allclose(z.abs(), torch.view_as_complex(X).abs(), atol=1e-6)
+    oxtrace.view_as_real(z)[0, 0] = 7
+    assert x[0, 0].tolist() == [7, 7]
+
+
 def test_what_cannot_be_done_raises():
     with oxtrace.trace() as g:
         a = oxtrace.fft.fft(g.input("x", "float32", [4]))

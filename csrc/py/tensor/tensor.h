@@ -100,6 +100,9 @@ extern PyMethodDef oxpy_tensor_methods[], oxpy_tensor_functions[], oxpy_alias_fu
 OX_COLD PyObject *oxpy_retry_as_complex(PyObject *result, const char *name, PyObject *const *args,
                                         size_t positional, PyObject *keywords);
 
+// Lets `isinstance` take what stands for a Tensor for one.
+bool oxpy_set_tensor_metaclass(void);
+
 // Fills in the slots of oxpy_tensor_spec.
 void oxpy_prepare_tensor_spec(void);
 

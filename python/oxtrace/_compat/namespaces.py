@@ -34,11 +34,28 @@ def _shape_as_tensor(x: Any) -> Any:
 
 
 def _custom_op(name: str, function: Any = None, /, **options: Any) -> Any:
-    """The op is its Python function."""
+    """The op is its Python function, which is also found under `ops`."""
     if function is None:
         return functools.partial(_custom_op, name)
+    package, _, op = name.partition("::")
+    vars(importlib.import_module(f"oxtrace.ops.{package}")).setdefault(op, function)
     function.register_fake, function.register_autograd = unchanged, _NOTHING
     return function
+
+
+def _pad_sequence(
+    sequences: Any, batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
+) -> Any:
+    longest, padded = functools.reduce(oxtrace.sym_max, [x.shape[0] for x in sequences]), []
+    for x in sequences:
+        gap = longest - x.shape[0]
+        pads = [0, 0] * (x.ndim - 1) + {"left": [gap, 0], "right": [0, gap]}[padding_side]
+        padded.append(oxtrace.nn.functional.pad(x, pads, value=padding_value))
+    return oxtrace.stack(padded, 0 if batch_first else 1)
+
+
+def _grouped_mm(input: Any, weight: Any, offs: Any) -> Any:
+    return oxtrace.nn.functional.grouped_mm(input, weight, offs=offs)
 
 
 _YES, _NO, _NOTHING, _NO_CONTEXT = _always(True), _always(False), _always(None), _always(no_grad())
@@ -65,7 +82,7 @@ NAMESPACES: dict[str, dict[str, Any]] = {
             "_inductor",
         )
     },
-    **{name: {} for name in ("nn.parallel", "nn.utils.rnn", "nn.utils.fusion", "backends")},
+    **{name: {} for name in ("nn.parallel", "nn.utils.fusion", "backends")},
     **{name: {} for name in ("utils.data", "utils.model_zoo", "utils.hooks", "utils.cpp_extension")},
     **{name: {} for name in ("utils.flop_counter", "utils.tensorboard", "utils._python_dispatch")},
     **dict.fromkeys(["accelerator", "cuda", "mps", "xpu", "backends.mps", "backends.cudnn"], _DEVICE),
@@ -84,11 +101,13 @@ NAMESPACES: dict[str, dict[str, Any]] = {
     | {name: _ntuple(n) for n, name in enumerate(["_single", "_pair", "_triple", "_quadruple"], 1)},
     "nn.common_types": {},
     "nn.parameter": {},
+    "nn.utils.rnn": {"pad_sequence": _pad_sequence},
     "nn.utils.parametrize": {"is_parametrized": lambda module, tensor_name=None: _has(module, tensor_name)},
     "onnx": {"is_in_onnx_export": _YES, "register_custom_op_symbolic": _NOTHING},
     "onnx.operators": {"shape_as_tensor": _shape_as_tensor},
     "onnx.symbolic_helper": {"parse_args": _always(unchanged)},
     "library": {"custom_op": _custom_op, "register_fake": _always(unchanged), "register_autograd": _NOTHING},
+    "ops.transformers": {"grouped_mm_fallback": _grouped_mm},  # whose function needs Python ints
     "overrides": {f"has_torch_function{kind}": _NO for kind in ("", "_unary", "_variadic")},
     "profiler": {"record_function": _NO_CONTEXT},
     "utils._pytree": {"register_pytree_node": _NOTHING, "_register_pytree_node": _NOTHING},
@@ -110,7 +129,7 @@ def _has(module: Any, tensor_name: str | None) -> bool:
 def _member(path: str, name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    if f"{path}.{name}" in NAMESPACES or (path == "nn.modules" and name.islower()):
+    if f"{path}.{name}" in NAMESPACES or (path in ("nn.modules", "ops") and name.islower()):
         return importlib.import_module(f"oxtrace.{path}.{name}")
     if path.startswith(("nn.modules", "nn.parameter")):
         home = importlib.import_module(f"oxtrace.{_BASES.get(name, 'nn')}")
@@ -135,7 +154,8 @@ def spec_of(name: str) -> ModuleSpec | None:
     return ModuleSpec(name, loader, is_package=True) if NAMESPACES.keys() & parents else None
 
 
-_PRIVATE = {
+_TOP_LEVEL = {
+    **dict.fromkeys(["set_num_threads", "use_deterministic_algorithms"], _NOTHING),
     "_assert": functools.partial(assertions.require, AssertionError),
     "_assert_async": functools.partial(assertions.require, RuntimeError),
     "_check": functools.partial(assertions.require, RuntimeError),
@@ -144,7 +164,7 @@ _PRIVATE = {
 # The other names of torch's real modules that are absent.
 _ABSENT = {
     "": "Event Generator Storage Stream UntypedStorage layout manual_seed memory_format qint8 quint8 save "
-    "set_default_device set_default_dtype strided vmap",
+    "get_autocast_dtype set_default_device set_default_dtype strided vmap",
     "autograd": "backward grad gradcheck",
     "jit": "ScriptFunction TracerWarning freeze load save",
     "nn": "DataParallel LazyConv1d LazyConv2d LazyConv3d LazyLinear",
@@ -157,8 +177,8 @@ def attribute(module: str, name: str) -> Any:
     path = f"{module}.{name}".removeprefix("oxtrace.")
     if path in NAMESPACES:
         return importlib.import_module(f"oxtrace.{path}")
-    if path in _PRIVATE:
-        return _PRIVATE[path]
+    if path in _TOP_LEVEL:
+        return _TOP_LEVEL[path]
     if name in _ABSENT.get(path.rpartition(".")[0], "").split():
         return absent(path)
     raise AttributeError(f"module {module!r} has no attribute {name!r}")

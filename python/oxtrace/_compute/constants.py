@@ -13,6 +13,7 @@ from oxtrace._compute.eager import call_traced
 from oxtrace._compute.ndarray import TorchArray, as_torch_array
 from oxtrace._errors import TraceError
 from oxtrace._tensor import factories, products
+from oxtrace._tensor.complex_tensor import is_complex
 
 
 def _shape(sizes: tuple[Any, ...], size: Any) -> tuple[int, ...]:
@@ -67,6 +68,12 @@ _FACTORIES: dict[str, Callable[..., NDArray[Any]]] = {
     "randn": _drawn("standard_normal"),
     "zeros": _filled(np.zeros),
 }
+# In a trace, these are views that cannot be located in memory.
+_OF_COMPLEX: dict[str, Callable[[Any], Any]] = {
+    "conj": lambda array: array.conj(),
+    "imag": lambda array: array.imag,
+    "view_as_real": lambda array: array[..., None].view(array.real.dtype),
+}
 _PLACEHOLDERS = dict.fromkeys(("empty", "empty_like"), "empty") | dict.fromkeys(
     ("rand", "randn", "rand_like", "randn_like", "randint", "randperm"), "random"
 )
@@ -87,6 +94,8 @@ def _computed(function: _core.Function, args: tuple[Any, ...], kwargs: dict[str,
             return factory(*args, **known).view(TorchArray)
         except (TypeError, ValueError, ArithmeticError):
             pass  # an unusual call: the traced function takes it, or says what is wrong with it
+    if function.__name__ in _OF_COMPLEX and args and isinstance(args[0], np.ndarray) and is_complex(args[0]):
+        return _OF_COMPLEX[function.__name__](as_torch_array(args[0]))
     # Only an array or a parameter itself can tell the strides of its diagonal.
     if function.__name__ == "diagonal" and args and (viewed := _viewable(args[0])) is not None:
         return viewed.diagonal(*args[1:], **kwargs)

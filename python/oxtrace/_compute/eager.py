@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from oxtrace._data.feeds import conform, escaped, native_array
 from oxtrace._data.strides import View, dense, flattened, in_order, inverse, view_of
 from oxtrace._errors import TraceError
 from oxtrace._ops.base_graph import DEFAULT_OPSET, BaseGraph
+from oxtrace._tensor.complex_tensor import ComplexTensor, is_complex, parts_of
 from oxtrace._tree import with_items
 from oxtrace._types import Value, ValueType
 
@@ -144,6 +146,13 @@ class _Call:
             self.stand_ins[id(value)] = _StandIn(value, array, tensor, _core.value_id(tensor))
         return self.stand_ins[id(value)].tensor
 
+    def operand(self, value: Any) -> Any:
+        """A stand-in for a function with PyTorch's name, which takes a complex array as its two parts."""
+        if not is_complex(value) or np.isscalar(value) or isinstance(value, _core.Tensor):
+            return self.stand_in(value)
+        array = value if isinstance(value, np.ndarray) else native_array(value)
+        return ComplexTensor(self.stand_in(array.real), self.stand_in(array.imag))
+
     def sequence(self, items: list[Any]) -> _core.Tensor:
         dtype = native_array(items[0]).dtype if items else getattr(items, "dtype", None) or np.float32
         declared = ValueType.sequence(ValueType.tensor(dtype))
@@ -171,6 +180,8 @@ class _Call:
         tensors: list[_core.Tensor] = []
 
         def collect(leaf: Any) -> Any:
+            if type(leaf) is ComplexTensor:
+                return ComplexTensor(*map(collect, parts_of(leaf)))
             if hasattr(type(leaf), "__oxtrace_tensor__"):
                 leaf = leaf.__oxtrace_tensor__()
             elif isinstance(leaf, _core.Dim):
@@ -182,9 +193,7 @@ class _Call:
             return leaf
 
         with self.graph:
-            result = _mapped(
-                collect, function(*_mapped(self.stand_in, args), **_mapped(self.stand_in, kwargs))
-            )
+            result = _mapped(collect, function(*_mapped(self.operand, args), **_mapped(self.operand, kwargs)))
             for entry in self.stand_ins.values():
                 _core.as_tensor(entry.tensor, None)  # raises if a write may or may not have reached it
         return result, tensors
@@ -285,6 +294,17 @@ def call_graph(graph: BaseGraph, arguments: tuple[Any, ...]) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def _value_of(arrays: dict[int, Any], leaf: Any) -> Any:
+    if type(leaf) is not ComplexTensor:
+        return arrays.get(id(leaf), leaf)
+    real, imag = (np.asarray(arrays[id(part)]) for part in parts_of(leaf))
+    if real.strides == imag.strides and imag.ctypes.data - real.ctypes.data == real.itemsize:  # a view
+        pairs = np.lib.stride_tricks.as_strided(real, (*real.shape, 2), (*real.strides, real.itemsize))
+    else:
+        pairs = np.stack([real, imag], -1)
+    return pairs.view(leaf.dtype)[..., 0].view(TorchArray)
+
+
 def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Traces the function on stand-ins for the arrays in its arguments, and computes its results."""
 
@@ -292,7 +312,7 @@ def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         call = _Call(opset)
         result, tensors = call.trace(function, args, kwargs)
         arrays = call.finish(tensors, lambda wanted: call.compute(wanted, TorchArray))
-        return _mapped(lambda leaf: arrays.get(id(leaf), leaf), result)
+        return _mapped(functools.partial(_value_of, arrays), result)
 
     # A module's code may have effects, so it runs once. An op in it moves the trace to a newer opset.
     return attempt(DEFAULT_OPSET) if getattr(function, "_is_module", False) else _in_fitting_opset(attempt)

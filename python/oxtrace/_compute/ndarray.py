@@ -256,6 +256,8 @@ class Array(np.ndarray[Any, Any]):
 class TorchArray(Array):
     """From a function with PyTorch's name. A call that both libraries take has PyTorch's meaning."""
 
+    _is_torch_like = True
+
     def _means_torch(self, name: str, args: tuple[Any, ...]) -> bool:
         if name == "transpose":
             return len(args) == 2

@@ -25,6 +25,7 @@ class ComplexTensor:
 
     __slots__ = ("_imag", "real")
     __array_ufunc__ = None
+    _is_torch_like = True
 
     def __init__(self, real: Tensor, imag: Tensor) -> None:
         self.real, self._imag = real, imag
@@ -37,6 +38,9 @@ class ComplexTensor:
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.result_type(self.real.dtype, np.complex64)
+
+    def resolve_conj(self) -> ComplexTensor:
+        return self
 
     def is_complex(self) -> bool:
         return True
@@ -198,6 +202,11 @@ def _to(input: Any, *args: Any, dtype: Any = None, copy: bool = False, **ignored
     return joined(convert(real, part), None if imag is None else convert(imag, part))
 
 
+def _as_tensor(data: Any, dtype: Any = None, **options: Any) -> Any:
+    """A complex array stays a Tensor, which a graph can hold as a constant."""
+    return _to(data, dtype, **options) if type(data) is ComplexTensor else NotImplemented
+
+
 def _where(condition: Any, input: Any, other: Any) -> ComplexTensor:
     return joined(*_in_step(functools.partial(where, condition), input, other))
 
@@ -249,6 +258,8 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(_filled, real_name) for name, real_name in _FILLED.items()},
     **{name: functools.partial(_joining, name) for name in ("cat", "stack")},
     **dict.fromkeys(["to", "type", "type_as"], _to),
+    **dict.fromkeys(["as_tensor", "asarray", "from_numpy"], _as_tensor),
+    "tensor": functools.partial(_as_tensor, copy=True),
     "abs": _abs,
     "add": _add,
     "angle": _angle,

@@ -123,6 +123,7 @@ _OTHER_ATTRIBUTES: dict[str, Any] = {
         lambda x: x.transpose(-2, -1) if x.dim() else x, doc="A view with the last two dims swapped."
     ),
     "data": property(METHODS["detach"], doc="A view of the whole tensor, as `detach` gives."),
+    "real": property(TOP_LEVEL["real"], doc="The tensor itself, which has no imaginary part."),
     "device": property(lambda _: _CPU, doc="Always the CPU; the runtime decides where a graph runs."),
     "is_cpu": True,
     "is_cuda": False,

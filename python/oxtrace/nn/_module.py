@@ -247,6 +247,12 @@ class Module(Members):
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Does nothing, since there are no gradients."""
 
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Does nothing, since a trace has no compiler."""
+
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def extra_repr(self) -> str:
         """What `repr` shows besides the children: by default, the public attributes with plain values."""
         return ", ".join(

@@ -17,6 +17,8 @@ from oxtrace._core import Tensor, active_graph
 from oxtrace._data.arrays import as_array, is_torch_tensor
 from oxtrace._data.strides import View, dense, inverse
 from oxtrace._errors import ShapeError, TraceError
+from oxtrace._tensor import placement
+from oxtrace._tensor.complex_tensor import tensor_or_complex
 from oxtrace._tensor.lowering import is_float
 from oxtrace._weights.layouts import TRANSPOSED, Layout
 from oxtrace._weights.sources import Array, LazyValues, Unfilled, part_of, sealed
@@ -59,8 +61,10 @@ class Parameter(TensorLike):
     _is_buffer = False
     _origin: Parameter | None = None  # of an alias, which is the same weight if it shows the same elements
     persistent = True
-    device = "cpu"
+    device = placement.device()
+    _is_torch_like = True
     grad = None
+    is_cuda = is_meta = False
 
     def __init__(self, data: Any = (), requires_grad: bool = True, *, name: str | None = None) -> None:
         self._storage, self._view = storage_of(data)
@@ -124,6 +128,10 @@ class Parameter(TensorLike):
     def is_floating_point(self) -> bool:
         """Whether the dtype is a real floating-point one."""
         return is_float(self.dtype)
+
+    def is_complex(self) -> bool:
+        """Whether the dtype is a complex one."""
+        return self.dtype.kind == "c"
 
     def is_contiguous(self) -> bool:
         """Whether the elements lie in memory in row-major order, without gaps."""
@@ -327,8 +335,12 @@ class Parameter(TensorLike):
     # ---- Tensor's operators and methods
 
     def _use(self, use: Callable[..., Any], *before: Any) -> Any:
-        if active_graph() is not None:
-            return use(*before, self._tensor(None))
+        if (graph := active_graph()) is not None:
+            if self.dtype.kind != "c":
+                return use(*before, self._tensor(None))
+            # ONNX cannot take a complex weight apart. The parts are constants, so the graph has no such key.
+            names_of(graph).keys.pop(names_of(graph).path(self), None)
+            return use(*before, tensor_or_complex(np.array(self)))
         if self._is_unfilled:  # as in an initialiser's `weight.data * 2`; only the types are known
             return eager.call_without_values(_unfilled_like, use, *before, self)
         return eager.call_traced(use, *before, self)

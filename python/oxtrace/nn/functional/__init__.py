@@ -69,6 +69,7 @@ from oxtrace.nn.functional._linear import (
     cosine_similarity as cosine_similarity,
     embedding as embedding,
     embedding_bag as embedding_bag,
+    grouped_mm as grouped_mm,
     linear as linear,
     normalize as normalize,
     one_hot as one_hot,

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import oxtrace
 from oxtrace import _core
 from oxtrace._core import Tensor
-from oxtrace._errors import ArgumentError, DTypeError
+from oxtrace._errors import ArgumentError, BadValueError, DTypeError
 from oxtrace._tensor.lowering import guarded, needs, tensor_of
 from oxtrace._weights.layouts import TRANSPOSED
 from oxtrace.nn._arguments import Operand, Size, Sizes
@@ -135,3 +137,24 @@ def pairwise_distance(
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` over the last dim, which `keepdim` keeps."""
     return tensor_of(x1 - x2 + eps).norm(p=p, dim=-1, keepdim=keepdim)
+
+
+@lowering
+def grouped_mm(
+    mat_a: Operand,
+    mat_b: Operand,
+    *,
+    offs: Operand | None = None,
+    bias: Operand | None = None,
+    out_dtype: Any = None,
+) -> Tensor:
+    """Multiplies each run of rows by its own matrix, as the experts of a mixture do. `offs` has their ends."""
+    matrices = tensor_of(mat_b)
+    if (mat_a.ndim, matrices.ndim) != (2, 3) or offs is None or bias is not None:
+        raise BadValueError("grouped_mm takes only a matrix, a stack of matrices and `offs`")
+    # Rows past the last offset, which torch leaves undefined, go with the last group.
+    ends = oxtrace.cat([tensor_of(offs)[:-1].long(), oxtrace.tensor([mat_a.shape[0]])])
+    counts = ends.diff(prepend=ends.new_zeros(1))
+    groups = oxtrace.op.Split(mat_a, counts, axis=0, _outputs=len(matrices)) if len(matrices) > 1 else [mat_a]
+    product = oxtrace.cat([group @ matrix for group, matrix in zip(groups, matrices, strict=True)])
+    return oxtrace.annotate(product, None, (mat_a.shape[0], matrices.shape[2])).to(out_dtype)
