@@ -2,7 +2,7 @@ import builtins
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from inspect import Signature
 from types import CodeType
-from typing import Any, ClassVar, NoReturn, Self, final, overload
+from typing import Any, ClassVar, NoReturn, Self, final, overload, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray

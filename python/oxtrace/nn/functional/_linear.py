@@ -148,7 +148,7 @@ def grouped_mm(
     bias: Operand | None = None,
     out_dtype: Any = None,
 ) -> Tensor:
-    """Multiplies each run of rows by its own matrix, as the experts of a mixture do. `offs` has their ends."""
+    """Multiplies each run of rows by its own matrix, as a mixture's experts do. `offs` has their ends."""
     matrices = tensor_of(mat_b)
     if (mat_a.ndim, matrices.ndim) != (2, 3) or offs is None or bias is not None:
         raise BadValueError("grouped_mm takes only a matrix, a stack of matrices and `offs`")

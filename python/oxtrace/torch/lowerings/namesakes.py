@@ -69,15 +69,7 @@ def _empty_strided(size: list[Any], stride: list[Any], dtype: Any = None) -> Any
 
 
 def _grouped_mm(rows: Any, matrices: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
-    """Multiplies each run of rows by its own matrix, as the experts of a mixture do."""
-    if (rows.ndim, matrices.ndim) != (2, 3) or offs is None or bias is not None:
-        raise NotImplementedError("only a matrix by a stack of matrices has a lowering")
-    # Rows past the last offset, which torch leaves undefined, go with the last group.
-    ends = oxtrace.cat([offs[:-1].long(), oxtrace.tensor([rows.shape[0]])])
-    counts = ends - oxtrace.nn.functional.pad(ends[:-1], (1, 0))
-    groups = oxtrace.op.Split(rows, counts, axis=0, _outputs=len(matrices)) if len(matrices) > 1 else [rows]
-    product = oxtrace.cat([group @ matrix for group, matrix in zip(groups, matrices, strict=True)])
-    return oxtrace.annotate(product, None, (rows.shape[0], matrices.shape[2])).to(out_dtype)
+    return oxtrace.nn.functional.grouped_mm(rows, matrices, offs=offs, bias=bias, out_dtype=out_dtype)
 
 
 def _addbmm(x: Any, left: Any, right: Any, **factors: Any) -> Any:
