@@ -135,7 +135,8 @@ generate: $(VENV)/.has-test
 	@$(MAKE) --no-print-directory build
 	$(PY) proto/generate.py
 	$(PY) tools/porting_table.py
-	protoc-c --proto_path=proto --c_out=csrc/io proto/onnx.proto
+	protoc-c --proto_path=proto --proto_path="$$(dirname "$$(command -v protoc-c)")/../include" \
+		--c_out=csrc/io proto/onnx.proto
 
 clean:
 	rm -rf build dist python/*.egg-info python/oxtrace/*.so

@@ -13,89 +13,11 @@ void   pb__string_string_entry_proto__init
   static const Pb__StringStringEntryProto init_value = PB__STRING_STRING_ENTRY_PROTO__INIT;
   *message = init_value;
 }
-size_t pb__string_string_entry_proto__get_packed_size
-                     (const Pb__StringStringEntryProto *message)
-{
-  assert(message->base.descriptor == &pb__string_string_entry_proto__descriptor);
-  return protobuf_c_message_get_packed_size ((const ProtobufCMessage*)(message));
-}
-size_t pb__string_string_entry_proto__pack
-                     (const Pb__StringStringEntryProto *message,
-                      uint8_t       *out)
-{
-  assert(message->base.descriptor == &pb__string_string_entry_proto__descriptor);
-  return protobuf_c_message_pack ((const ProtobufCMessage*)message, out);
-}
-size_t pb__string_string_entry_proto__pack_to_buffer
-                     (const Pb__StringStringEntryProto *message,
-                      ProtobufCBuffer *buffer)
-{
-  assert(message->base.descriptor == &pb__string_string_entry_proto__descriptor);
-  return protobuf_c_message_pack_to_buffer ((const ProtobufCMessage*)message, buffer);
-}
-Pb__StringStringEntryProto *
-       pb__string_string_entry_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data)
-{
-  return (Pb__StringStringEntryProto *)
-     protobuf_c_message_unpack (&pb__string_string_entry_proto__descriptor,
-                                allocator, len, data);
-}
-void   pb__string_string_entry_proto__free_unpacked
-                     (Pb__StringStringEntryProto *message,
-                      ProtobufCAllocator *allocator)
-{
-  if(!message)
-    return;
-  assert(message->base.descriptor == &pb__string_string_entry_proto__descriptor);
-  protobuf_c_message_free_unpacked ((ProtobufCMessage*)message, allocator);
-}
 void   pb__operator_set_id_proto__init
                      (Pb__OperatorSetIdProto         *message)
 {
   static const Pb__OperatorSetIdProto init_value = PB__OPERATOR_SET_ID_PROTO__INIT;
   *message = init_value;
-}
-size_t pb__operator_set_id_proto__get_packed_size
-                     (const Pb__OperatorSetIdProto *message)
-{
-  assert(message->base.descriptor == &pb__operator_set_id_proto__descriptor);
-  return protobuf_c_message_get_packed_size ((const ProtobufCMessage*)(message));
-}
-size_t pb__operator_set_id_proto__pack
-                     (const Pb__OperatorSetIdProto *message,
-                      uint8_t       *out)
-{
-  assert(message->base.descriptor == &pb__operator_set_id_proto__descriptor);
-  return protobuf_c_message_pack ((const ProtobufCMessage*)message, out);
-}
-size_t pb__operator_set_id_proto__pack_to_buffer
-                     (const Pb__OperatorSetIdProto *message,
-                      ProtobufCBuffer *buffer)
-{
-  assert(message->base.descriptor == &pb__operator_set_id_proto__descriptor);
-  return protobuf_c_message_pack_to_buffer ((const ProtobufCMessage*)message, buffer);
-}
-Pb__OperatorSetIdProto *
-       pb__operator_set_id_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data)
-{
-  return (Pb__OperatorSetIdProto *)
-     protobuf_c_message_unpack (&pb__operator_set_id_proto__descriptor,
-                                allocator, len, data);
-}
-void   pb__operator_set_id_proto__free_unpacked
-                     (Pb__OperatorSetIdProto *message,
-                      ProtobufCAllocator *allocator)
-{
-  if(!message)
-    return;
-  assert(message->base.descriptor == &pb__operator_set_id_proto__descriptor);
-  protobuf_c_message_free_unpacked ((ProtobufCMessage*)message, allocator);
 }
 void   pb__model_proto__init
                      (Pb__ModelProto         *message)
@@ -103,89 +25,11 @@ void   pb__model_proto__init
   static const Pb__ModelProto init_value = PB__MODEL_PROTO__INIT;
   *message = init_value;
 }
-size_t pb__model_proto__get_packed_size
-                     (const Pb__ModelProto *message)
-{
-  assert(message->base.descriptor == &pb__model_proto__descriptor);
-  return protobuf_c_message_get_packed_size ((const ProtobufCMessage*)(message));
-}
-size_t pb__model_proto__pack
-                     (const Pb__ModelProto *message,
-                      uint8_t       *out)
-{
-  assert(message->base.descriptor == &pb__model_proto__descriptor);
-  return protobuf_c_message_pack ((const ProtobufCMessage*)message, out);
-}
-size_t pb__model_proto__pack_to_buffer
-                     (const Pb__ModelProto *message,
-                      ProtobufCBuffer *buffer)
-{
-  assert(message->base.descriptor == &pb__model_proto__descriptor);
-  return protobuf_c_message_pack_to_buffer ((const ProtobufCMessage*)message, buffer);
-}
-Pb__ModelProto *
-       pb__model_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data)
-{
-  return (Pb__ModelProto *)
-     protobuf_c_message_unpack (&pb__model_proto__descriptor,
-                                allocator, len, data);
-}
-void   pb__model_proto__free_unpacked
-                     (Pb__ModelProto *message,
-                      ProtobufCAllocator *allocator)
-{
-  if(!message)
-    return;
-  assert(message->base.descriptor == &pb__model_proto__descriptor);
-  protobuf_c_message_free_unpacked ((ProtobufCMessage*)message, allocator);
-}
 void   pb__attribute_proto__init
                      (Pb__AttributeProto         *message)
 {
   static const Pb__AttributeProto init_value = PB__ATTRIBUTE_PROTO__INIT;
   *message = init_value;
-}
-size_t pb__attribute_proto__get_packed_size
-                     (const Pb__AttributeProto *message)
-{
-  assert(message->base.descriptor == &pb__attribute_proto__descriptor);
-  return protobuf_c_message_get_packed_size ((const ProtobufCMessage*)(message));
-}
-size_t pb__attribute_proto__pack
-                     (const Pb__AttributeProto *message,
-                      uint8_t       *out)
-{
-  assert(message->base.descriptor == &pb__attribute_proto__descriptor);
-  return protobuf_c_message_pack ((const ProtobufCMessage*)message, out);
-}
-size_t pb__attribute_proto__pack_to_buffer
-                     (const Pb__AttributeProto *message,
-                      ProtobufCBuffer *buffer)
-{
-  assert(message->base.descriptor == &pb__attribute_proto__descriptor);
-  return protobuf_c_message_pack_to_buffer ((const ProtobufCMessage*)message, buffer);
-}
-Pb__AttributeProto *
-       pb__attribute_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data)
-{
-  return (Pb__AttributeProto *)
-     protobuf_c_message_unpack (&pb__attribute_proto__descriptor,
-                                allocator, len, data);
-}
-void   pb__attribute_proto__free_unpacked
-                     (Pb__AttributeProto *message,
-                      ProtobufCAllocator *allocator)
-{
-  if(!message)
-    return;
-  assert(message->base.descriptor == &pb__attribute_proto__descriptor);
-  protobuf_c_message_free_unpacked ((ProtobufCMessage*)message, allocator);
 }
 void   pb__tensor_proto__init
                      (Pb__TensorProto         *message)
@@ -193,89 +37,11 @@ void   pb__tensor_proto__init
   static const Pb__TensorProto init_value = PB__TENSOR_PROTO__INIT;
   *message = init_value;
 }
-size_t pb__tensor_proto__get_packed_size
-                     (const Pb__TensorProto *message)
-{
-  assert(message->base.descriptor == &pb__tensor_proto__descriptor);
-  return protobuf_c_message_get_packed_size ((const ProtobufCMessage*)(message));
-}
-size_t pb__tensor_proto__pack
-                     (const Pb__TensorProto *message,
-                      uint8_t       *out)
-{
-  assert(message->base.descriptor == &pb__tensor_proto__descriptor);
-  return protobuf_c_message_pack ((const ProtobufCMessage*)message, out);
-}
-size_t pb__tensor_proto__pack_to_buffer
-                     (const Pb__TensorProto *message,
-                      ProtobufCBuffer *buffer)
-{
-  assert(message->base.descriptor == &pb__tensor_proto__descriptor);
-  return protobuf_c_message_pack_to_buffer ((const ProtobufCMessage*)message, buffer);
-}
-Pb__TensorProto *
-       pb__tensor_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data)
-{
-  return (Pb__TensorProto *)
-     protobuf_c_message_unpack (&pb__tensor_proto__descriptor,
-                                allocator, len, data);
-}
-void   pb__tensor_proto__free_unpacked
-                     (Pb__TensorProto *message,
-                      ProtobufCAllocator *allocator)
-{
-  if(!message)
-    return;
-  assert(message->base.descriptor == &pb__tensor_proto__descriptor);
-  protobuf_c_message_free_unpacked ((ProtobufCMessage*)message, allocator);
-}
 void   pb__tensor_values__init
                      (Pb__TensorValues         *message)
 {
   static const Pb__TensorValues init_value = PB__TENSOR_VALUES__INIT;
   *message = init_value;
-}
-size_t pb__tensor_values__get_packed_size
-                     (const Pb__TensorValues *message)
-{
-  assert(message->base.descriptor == &pb__tensor_values__descriptor);
-  return protobuf_c_message_get_packed_size ((const ProtobufCMessage*)(message));
-}
-size_t pb__tensor_values__pack
-                     (const Pb__TensorValues *message,
-                      uint8_t       *out)
-{
-  assert(message->base.descriptor == &pb__tensor_values__descriptor);
-  return protobuf_c_message_pack ((const ProtobufCMessage*)message, out);
-}
-size_t pb__tensor_values__pack_to_buffer
-                     (const Pb__TensorValues *message,
-                      ProtobufCBuffer *buffer)
-{
-  assert(message->base.descriptor == &pb__tensor_values__descriptor);
-  return protobuf_c_message_pack_to_buffer ((const ProtobufCMessage*)message, buffer);
-}
-Pb__TensorValues *
-       pb__tensor_values__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data)
-{
-  return (Pb__TensorValues *)
-     protobuf_c_message_unpack (&pb__tensor_values__descriptor,
-                                allocator, len, data);
-}
-void   pb__tensor_values__free_unpacked
-                     (Pb__TensorValues *message,
-                      ProtobufCAllocator *allocator)
-{
-  if(!message)
-    return;
-  assert(message->base.descriptor == &pb__tensor_values__descriptor);
-  protobuf_c_message_free_unpacked ((ProtobufCMessage*)message, allocator);
 }
 void   pb__tensor_shape_proto__dimension__init
                      (Pb__TensorShapeProto__Dimension         *message)
@@ -288,45 +54,6 @@ void   pb__tensor_shape_proto__init
 {
   static const Pb__TensorShapeProto init_value = PB__TENSOR_SHAPE_PROTO__INIT;
   *message = init_value;
-}
-size_t pb__tensor_shape_proto__get_packed_size
-                     (const Pb__TensorShapeProto *message)
-{
-  assert(message->base.descriptor == &pb__tensor_shape_proto__descriptor);
-  return protobuf_c_message_get_packed_size ((const ProtobufCMessage*)(message));
-}
-size_t pb__tensor_shape_proto__pack
-                     (const Pb__TensorShapeProto *message,
-                      uint8_t       *out)
-{
-  assert(message->base.descriptor == &pb__tensor_shape_proto__descriptor);
-  return protobuf_c_message_pack ((const ProtobufCMessage*)message, out);
-}
-size_t pb__tensor_shape_proto__pack_to_buffer
-                     (const Pb__TensorShapeProto *message,
-                      ProtobufCBuffer *buffer)
-{
-  assert(message->base.descriptor == &pb__tensor_shape_proto__descriptor);
-  return protobuf_c_message_pack_to_buffer ((const ProtobufCMessage*)message, buffer);
-}
-Pb__TensorShapeProto *
-       pb__tensor_shape_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data)
-{
-  return (Pb__TensorShapeProto *)
-     protobuf_c_message_unpack (&pb__tensor_shape_proto__descriptor,
-                                allocator, len, data);
-}
-void   pb__tensor_shape_proto__free_unpacked
-                     (Pb__TensorShapeProto *message,
-                      ProtobufCAllocator *allocator)
-{
-  if(!message)
-    return;
-  assert(message->base.descriptor == &pb__tensor_shape_proto__descriptor);
-  protobuf_c_message_free_unpacked ((ProtobufCMessage*)message, allocator);
 }
 void   pb__type_proto__tensor__init
                      (Pb__TypeProto__Tensor         *message)
@@ -351,45 +78,6 @@ void   pb__type_proto__init
 {
   static const Pb__TypeProto init_value = PB__TYPE_PROTO__INIT;
   *message = init_value;
-}
-size_t pb__type_proto__get_packed_size
-                     (const Pb__TypeProto *message)
-{
-  assert(message->base.descriptor == &pb__type_proto__descriptor);
-  return protobuf_c_message_get_packed_size ((const ProtobufCMessage*)(message));
-}
-size_t pb__type_proto__pack
-                     (const Pb__TypeProto *message,
-                      uint8_t       *out)
-{
-  assert(message->base.descriptor == &pb__type_proto__descriptor);
-  return protobuf_c_message_pack ((const ProtobufCMessage*)message, out);
-}
-size_t pb__type_proto__pack_to_buffer
-                     (const Pb__TypeProto *message,
-                      ProtobufCBuffer *buffer)
-{
-  assert(message->base.descriptor == &pb__type_proto__descriptor);
-  return protobuf_c_message_pack_to_buffer ((const ProtobufCMessage*)message, buffer);
-}
-Pb__TypeProto *
-       pb__type_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data)
-{
-  return (Pb__TypeProto *)
-     protobuf_c_message_unpack (&pb__type_proto__descriptor,
-                                allocator, len, data);
-}
-void   pb__type_proto__free_unpacked
-                     (Pb__TypeProto *message,
-                      ProtobufCAllocator *allocator)
-{
-  if(!message)
-    return;
-  assert(message->base.descriptor == &pb__type_proto__descriptor);
-  protobuf_c_message_free_unpacked ((ProtobufCMessage*)message, allocator);
 }
 static const ProtobufCFieldDescriptor pb__string_string_entry_proto__field_descriptors[2] =
 {

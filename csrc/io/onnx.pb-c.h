@@ -220,139 +220,27 @@ struct  Pb__TypeProto
 /* Pb__StringStringEntryProto methods */
 void   pb__string_string_entry_proto__init
                      (Pb__StringStringEntryProto         *message);
-size_t pb__string_string_entry_proto__get_packed_size
-                     (const Pb__StringStringEntryProto   *message);
-size_t pb__string_string_entry_proto__pack
-                     (const Pb__StringStringEntryProto   *message,
-                      uint8_t             *out);
-size_t pb__string_string_entry_proto__pack_to_buffer
-                     (const Pb__StringStringEntryProto   *message,
-                      ProtobufCBuffer     *buffer);
-Pb__StringStringEntryProto *
-       pb__string_string_entry_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data);
-void   pb__string_string_entry_proto__free_unpacked
-                     (Pb__StringStringEntryProto *message,
-                      ProtobufCAllocator *allocator);
 /* Pb__OperatorSetIdProto methods */
 void   pb__operator_set_id_proto__init
                      (Pb__OperatorSetIdProto         *message);
-size_t pb__operator_set_id_proto__get_packed_size
-                     (const Pb__OperatorSetIdProto   *message);
-size_t pb__operator_set_id_proto__pack
-                     (const Pb__OperatorSetIdProto   *message,
-                      uint8_t             *out);
-size_t pb__operator_set_id_proto__pack_to_buffer
-                     (const Pb__OperatorSetIdProto   *message,
-                      ProtobufCBuffer     *buffer);
-Pb__OperatorSetIdProto *
-       pb__operator_set_id_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data);
-void   pb__operator_set_id_proto__free_unpacked
-                     (Pb__OperatorSetIdProto *message,
-                      ProtobufCAllocator *allocator);
 /* Pb__ModelProto methods */
 void   pb__model_proto__init
                      (Pb__ModelProto         *message);
-size_t pb__model_proto__get_packed_size
-                     (const Pb__ModelProto   *message);
-size_t pb__model_proto__pack
-                     (const Pb__ModelProto   *message,
-                      uint8_t             *out);
-size_t pb__model_proto__pack_to_buffer
-                     (const Pb__ModelProto   *message,
-                      ProtobufCBuffer     *buffer);
-Pb__ModelProto *
-       pb__model_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data);
-void   pb__model_proto__free_unpacked
-                     (Pb__ModelProto *message,
-                      ProtobufCAllocator *allocator);
 /* Pb__AttributeProto methods */
 void   pb__attribute_proto__init
                      (Pb__AttributeProto         *message);
-size_t pb__attribute_proto__get_packed_size
-                     (const Pb__AttributeProto   *message);
-size_t pb__attribute_proto__pack
-                     (const Pb__AttributeProto   *message,
-                      uint8_t             *out);
-size_t pb__attribute_proto__pack_to_buffer
-                     (const Pb__AttributeProto   *message,
-                      ProtobufCBuffer     *buffer);
-Pb__AttributeProto *
-       pb__attribute_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data);
-void   pb__attribute_proto__free_unpacked
-                     (Pb__AttributeProto *message,
-                      ProtobufCAllocator *allocator);
 /* Pb__TensorProto methods */
 void   pb__tensor_proto__init
                      (Pb__TensorProto         *message);
-size_t pb__tensor_proto__get_packed_size
-                     (const Pb__TensorProto   *message);
-size_t pb__tensor_proto__pack
-                     (const Pb__TensorProto   *message,
-                      uint8_t             *out);
-size_t pb__tensor_proto__pack_to_buffer
-                     (const Pb__TensorProto   *message,
-                      ProtobufCBuffer     *buffer);
-Pb__TensorProto *
-       pb__tensor_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data);
-void   pb__tensor_proto__free_unpacked
-                     (Pb__TensorProto *message,
-                      ProtobufCAllocator *allocator);
 /* Pb__TensorValues methods */
 void   pb__tensor_values__init
                      (Pb__TensorValues         *message);
-size_t pb__tensor_values__get_packed_size
-                     (const Pb__TensorValues   *message);
-size_t pb__tensor_values__pack
-                     (const Pb__TensorValues   *message,
-                      uint8_t             *out);
-size_t pb__tensor_values__pack_to_buffer
-                     (const Pb__TensorValues   *message,
-                      ProtobufCBuffer     *buffer);
-Pb__TensorValues *
-       pb__tensor_values__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data);
-void   pb__tensor_values__free_unpacked
-                     (Pb__TensorValues *message,
-                      ProtobufCAllocator *allocator);
 /* Pb__TensorShapeProto__Dimension methods */
 void   pb__tensor_shape_proto__dimension__init
                      (Pb__TensorShapeProto__Dimension         *message);
 /* Pb__TensorShapeProto methods */
 void   pb__tensor_shape_proto__init
                      (Pb__TensorShapeProto         *message);
-size_t pb__tensor_shape_proto__get_packed_size
-                     (const Pb__TensorShapeProto   *message);
-size_t pb__tensor_shape_proto__pack
-                     (const Pb__TensorShapeProto   *message,
-                      uint8_t             *out);
-size_t pb__tensor_shape_proto__pack_to_buffer
-                     (const Pb__TensorShapeProto   *message,
-                      ProtobufCBuffer     *buffer);
-Pb__TensorShapeProto *
-       pb__tensor_shape_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data);
-void   pb__tensor_shape_proto__free_unpacked
-                     (Pb__TensorShapeProto *message,
-                      ProtobufCAllocator *allocator);
 /* Pb__TypeProto__Tensor methods */
 void   pb__type_proto__tensor__init
                      (Pb__TypeProto__Tensor         *message);
@@ -365,22 +253,6 @@ void   pb__type_proto__map__init
 /* Pb__TypeProto methods */
 void   pb__type_proto__init
                      (Pb__TypeProto         *message);
-size_t pb__type_proto__get_packed_size
-                     (const Pb__TypeProto   *message);
-size_t pb__type_proto__pack
-                     (const Pb__TypeProto   *message,
-                      uint8_t             *out);
-size_t pb__type_proto__pack_to_buffer
-                     (const Pb__TypeProto   *message,
-                      ProtobufCBuffer     *buffer);
-Pb__TypeProto *
-       pb__type_proto__unpack
-                     (ProtobufCAllocator  *allocator,
-                      size_t               len,
-                      const uint8_t       *data);
-void   pb__type_proto__free_unpacked
-                     (Pb__TypeProto *message,
-                      ProtobufCAllocator *allocator);
 /* --- per-message closures --- */
 
 typedef void (*Pb__StringStringEntryProto_Closure)

@@ -59,7 +59,7 @@ static void write_model(ox_writer *w) {
         ox_wire_entry(bytes, OX_MODEL_METADATA_PROPS, w->options->metadata[i]);
     header.ir_version = w->ir_version;
     if (!w->g->error.status)
-        pb__model_proto__pack(&header, (uint8_t *)bytes->data);
+        protobuf_c_message_pack(&header.base, (uint8_t *)bytes->data);
 }
 
 bool ox_encode_model(ox_graph *g, const ox_encode_options *options, ox_encoding *encoding) {
