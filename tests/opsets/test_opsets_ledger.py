@@ -66,11 +66,8 @@ def entries(*ledgers):
 
 
 def steps_with_a_rule():
-    source = (Path(__file__).parents[2] / "csrc/convert/rules.c").read_text()
-    for name, text in reversed(re.findall(r"^#define ([A-Z_]+) (.*)", source, re.MULTILINE)):
-        source = re.sub(rf"\b{name}\b", text, source)
-    rows = re.findall(r"\[OX_OP_(\w+)\] = ([^[;]*)", source)
-    return {f"{name}-{version}" for name, row in rows for version in re.findall(r"[{(](\d+)", row)}
+    source = (Path(__file__).parents[2] / "csrc/convert/rules.def").read_text()
+    return {f"{name}-{version}" for name, version in re.findall(r"\((\w+), (\d+),", source)}
 
 
 def test_each_change_is_in_the_ledger_once():
