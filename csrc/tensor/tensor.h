@@ -8,7 +8,7 @@
 
 #include "trace/record.h"
 
-// ---- functions.c: the functions that are lowered in C
+// ---- functions.def: the functions that are lowered in C
 
 enum { OX_MAX_PARAMETERS = 4 };
 
@@ -39,6 +39,10 @@ typedef struct {
 } ox_tensor_function;
 
 extern const ox_tensor_function ox_tensor_functions[]; // ends with a NULL name
+
+#define FUNCTION(name, lower, ...) ox_lowering lower;
+#define SPLIT(name, split, ...) ox_split_lowering split;
+#include "tensor/functions.def"
 
 // ---- arguments.c
 
@@ -97,8 +101,6 @@ static inline ox_id ox_tensor_runnable(ox_graph *g, ox_op op, ox_id value) {
     return ox_tensor_cast(g, value, ox_tensor_working_dtype(g, op, ox_type_of(g, value)->dtype));
 }
 
-ox_lowering ox_tensor_to, ox_tensor_type_as, ox_tensor_for_op;
-
 // ---- arithmetic.c, choice.c, division.c, products.c and reduce.c
 
 // Variants that are no single op.
@@ -128,17 +130,8 @@ ox_dtype ox_tensor_operands(ox_graph *g, const ox_operand *args, size_t count, o
 // Whether the operand is a Python number, and which.
 bool ox_tensor_is_number(const ox_operand *operand, double *number);
 
-ox_lowering ox_tensor_arithmetic, ox_tensor_scaled, ox_tensor_compare, ox_tensor_bitwise, ox_tensor_unary,
-    ox_tensor_clamp, ox_tensor_where, ox_tensor_masked_fill, ox_tensor_matmul, ox_tensor_divide,
-    ox_tensor_div, ox_tensor_power, ox_tensor_einsum, ox_tensor_reduce, ox_tensor_truth,
-    ox_tensor_arg_extreme, ox_tensor_running, ox_tensor_softmax;
-
 // Whether `pow` has integers and an exponent that is no Python number. That takes a loop, which is in Python.
 bool ox_tensor_is_integer_power(ox_graph *g, const ox_operand *args);
-
-// ---- sigmoid.c
-
-ox_lowering ox_tensor_sigmoid, ox_tensor_multiply;
 
 // ---- equation.c
 
@@ -154,16 +147,6 @@ enum { OX_TENSOR_GIVEN_FILL = 2 };
 ox_id ox_tensor_filled(ox_graph *g, const ox_operand *number, ox_dtype dtype, int rank, const ox_sym *dims);
 // The int64 vector 0, 1, ..., end - 1.
 ox_id ox_tensor_count_to(ox_graph *g, ox_sym end);
-
-ox_lowering ox_tensor_full, ox_tensor_new_full, ox_tensor_full_like, ox_tensor_arange;
-
-// ---- gather.c and rearrange.c
-
-// These check an index, and give it in a dtype that Gather takes: any index; that of `index_select`; and,
-// from `input`, `dim` and `index`, that of `gather` or `scatter`.
-ox_lowering ox_tensor_positions, ox_tensor_index_vector, ox_tensor_element_index;
-
-ox_lowering ox_tensor_index_select, ox_tensor_gather, ox_tensor_flip, ox_tensor_repeat, ox_tensor_triangle;
 
 // ---- reshape.c, axes.c, permute.c and parts.c
 
@@ -184,11 +167,6 @@ ox_id ox_tensor_concat(ox_graph *g, ox_id *values, uint32_t count, int axis);
 // Gives a computed value the type that its lowering is known to produce, where inference could not tell.
 ox_id ox_tensor_retype(ox_graph *g, ox_id value, const ox_type *type);
 
-ox_lowering ox_tensor_reshape, ox_tensor_flatten, ox_tensor_unflatten, ox_tensor_squeeze, ox_tensor_unsqueeze,
-    ox_tensor_transpose, ox_tensor_reverse_dims, ox_tensor_permute, ox_tensor_movedim, ox_tensor_expand,
-    ox_tensor_join;
-ox_split_lowering ox_tensor_split, ox_tensor_chunk, ox_tensor_unbind;
-
 // ---- index.c
 
 typedef enum { OX_INDEX_SELECT, OX_INDEX_SLICE, OX_INDEX_NEW_AXIS, OX_INDEX_ELLIPSIS } ox_index_kind;
@@ -203,8 +181,6 @@ ox_id ox_tensor_index(ox_graph *g, ox_id value, const ox_index *items, size_t co
 // With a tensor of positions for the item at `place`, which is a whole slice. The result is no view.
 ox_id ox_tensor_index_with(ox_graph *g, ox_id value, const ox_index *items, size_t count, size_t place,
                            const ox_operand *positions);
-
-ox_lowering ox_tensor_select, ox_tensor_narrow;
 
 // A Slice of one axis, with ONNX's meaning.
 ox_id ox_tensor_slice(ox_graph *g, ox_id value, ox_sym axis, ox_sym start, ox_sym stop, ox_sym step);
