@@ -30,3 +30,8 @@ ox_source *ox_store_source(ox_store *store, uint64_t offset, uint64_t size, ox_e
     *self = (range_source){{.stream = stream, .destroy = destroy, .references = 1}, store, offset, size};
     return &self->source;
 }
+
+bool ox_store_sample(ox_source *source, uint64_t offset, void *into, size_t size, ox_error *error) {
+    const range_source *self = (range_source *)source;
+    return source->stream == stream && ox_store_read(self->store, self->offset + offset, size, into, error);
+}

@@ -23,4 +23,7 @@ static inline void ox_store_release(ox_store *store) {
 bool ox_store_read(ox_store *store, uint64_t offset, size_t size, void *into, ox_error *error);
 ox_source *ox_store_source(ox_store *store, uint64_t offset, uint64_t size, ox_error *error);
 
+// Reads a few bytes from inside a source's range. False, with no error, if it is no source of a store.
+bool ox_store_sample(ox_source *source, uint64_t offset, void *into, size_t size, ox_error *error);
+
 #endif

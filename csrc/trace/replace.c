@@ -126,6 +126,8 @@ static void follow(follower *f, const ox_replacement *replacements, size_t count
     for (size_t i = 0; i < count; i++) {
         ox_id weight = replacements[i].weight;
         const ox_content *content = ox_data_content(g, ox_type_of(g, weight), &replacements[i].data);
+        if (!content && ox_value_at(g, weight)->is_pinned) // a rewrite has used elements that are not tracked
+            refuse(g, weight);
         if (content != ox_value_at(g, weight)->content) {
             note_change(f, weight, content, weight);
             has_changes = true;

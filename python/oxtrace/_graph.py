@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from oxtrace import _core
@@ -76,6 +76,27 @@ class Graph(BaseGraph):
         from oxtrace._compute.compare import compare_graphs
 
         return compare_graphs(self, other, feeds, tolerance)
+
+    def replace(self, what: Any, function: Callable[..., Any]) -> Graph:
+        """A new graph, in which each match of `what` is swapped for what `function` traces.
+
+        `what` is an op (the function gets its inputs, and its attributes by keyword), a value's name (it gets
+        the value), or a pattern such as `lambda x: x * op.Sigmoid(x)` (it gets the same arguments). Returning
+        None keeps a match. If nothing matches, this raises.
+        """
+        from oxtrace._derive.replace import replace
+
+        return replace(self, what, function)
+
+    def optimize(self, target: str = "onnx") -> Graph:
+        """A new graph that computes the same, but for rounding, in fewer and faster nodes.
+
+        The `target` "onnx" adds only standard ops of the graph's opset. "onnxruntime" may also use that
+        runtime's own.
+        """
+        from oxtrace._derive.optimize import optimize
+
+        return optimize(self, target)
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """The named weights, as read-only arrays."""

@@ -17,6 +17,7 @@ MAY_NAME_THE_RUNTIME = (
     *("python/oxtrace/_ops/domains.py", "python/oxtrace/torch/training/"),
     *("python/oxtrace/transformers/_export.py", "python/oxtrace/transformers/_genai.py"),
     "python/oxtrace/_cli/export.py",
+    *("python/oxtrace/_graph.py", "python/oxtrace/_derive/optimize.py"),  # it is a target of `optimize`
 )
 
 

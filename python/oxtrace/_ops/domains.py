@@ -153,4 +153,5 @@ def _custom_op(untyped: _core.Op) -> Callable[..., Any]:
         return (*map(_declared, results, types), *results[len(types) :])
 
     call.__name__ = call.__qualname__ = untyped.__name__
+    vars(call)["_op"] = untyped  # by which `replace` tells it from a pattern
     return call

@@ -1,0 +1,201 @@
+// Nodes that change only a shape: they go, merge, or get a constant in place of a computed target.
+#include "rewrite/rule.h"
+
+// The axes of `longer` that are 1 and that `shorter` lacks, if that is all the difference. Else -1.
+static int extra_ones(int long_rank, const ox_sym *longer, int short_rank, const ox_sym *shorter,
+                      ox_sym *axes) {
+    int count = 0;
+    for (int i = 0; i < long_rank; i++) {
+        if (i - count < short_rank && longer[i] == shorter[i - count])
+            continue;
+        if (longer[i] != 1)
+            return -1;
+        axes[count++] = i;
+    }
+    return long_rank - count == short_rank ? count : -1;
+}
+
+// A 0 copies the input's size. A -1 has no value where the other sizes give 0.
+static bool constant_target(ox_graph *g, const ox_type *from, int rank, const ox_sym *dims, int open_axis,
+                            ox_sym *target) {
+    int open = -1;
+    for (int i = 0; i < rank; i++) {
+        bool is_number = ox_sym_is_const(dims[i]) && dims[i] > 0;
+        target[i] = is_number ? dims[i] : i < from->rank && from->dims[i] == dims[i] ? 0 : -1;
+        if (target[i] == -1 && open >= 0)
+            return false;
+        open = target[i] == -1 ? i : open;
+    }
+    for (int i = 0; open >= 0 && open != open_axis && i < rank; i++)
+        if (!target[i] && ox_sym_less(&g->syms, 0, dims[i]) != OX_YES)
+            return false;
+    return true;
+}
+
+ox_id ox_reshaped(ox_match *m, ox_id x, int rank, const ox_sym *dims, int open_axis) {
+    ox_graph *g = m->g;
+    const ox_type *from = ox_type_of(g, x);
+    ox_sym list[OX_MAX_RANK];
+    if (rank == OX_NO_RANK)
+        return 0;
+    if (from->rank != OX_NO_RANK) {
+        bool grows = rank > from->rank;
+        int count = grows ? extra_ones(rank, dims, from->rank, from->dims, list)
+                          : extra_ones(from->rank, from->dims, rank, dims, list);
+        ox_operand axes = ox_named("axes", ox_arg_syms(list, count > 0 ? (size_t)count : 0));
+        if (count >= 0)
+            return !count  ? x
+                   : grows ? OX_MAKE(Unsqueeze, ox_arg(x), axes)
+                           : OX_MAKE(Squeeze, ox_arg(x), axes);
+    }
+    return constant_target(g, from, rank, dims, open_axis, list)
+               ? OX_MAKE(Reshape, ox_arg(x), ox_arg_syms(list, (size_t)rank))
+               : 0;
+}
+
+bool ox_is_known_reshape(ox_graph *g, const ox_node *node) {
+    return ox_integers_at(g, node, 1).count >= 0;
+}
+
+// Where a Reshape has a -1 that fails beside a size of 0; else -1. With `allowzero` a runtime may find a
+// size.
+static int open_axis_of(ox_graph *g, const ox_node *node) {
+    ox_integers target = ox_integers_at(g, node, 1);
+    bool is_strict = node->schema->op == OX_OP_Reshape && !ox_node_int(node, "allowzero", 0);
+    for (int i = 0; is_strict && i < target.count; i++)
+        if (target.items[i] == -1)
+            return i;
+    return -1;
+}
+
+static ox_id in_shape_of_root(ox_graph *g, ox_match *m, ox_id x) {
+    ox_node node = ox_maker(g, m->root);
+    const ox_type *type = ox_type_of(g, m->root);
+    return ox_is_known_reshape(g, &node) ? ox_reshaped(m, x, type->rank, type->dims, open_axis_of(g, &node))
+                                         : 0;
+}
+
+OX_REWRITE(same_shape, OX_RESHAPES "|Expand(x, _)") {
+    ox_node node = ox_maker(g, m->root);
+    return ox_have_one_type(g, OX_GOT(x), m->root) && ox_is_known_reshape(g, &node) ? OX_GOT(x) : 0;
+}
+
+OX_REWRITE(two_reshapes, OX_RESHAPES "(inner: " OX_RESHAPES "(x, _), _)") {
+    ox_node inner = ox_maker(g, OX_GOT(inner));
+    ox_node outer = ox_maker(g, m->root);
+    if (!ox_is_known_reshape(g, &inner))
+        return 0;
+    ox_id direct = in_shape_of_root(g, m, OX_GOT(x));
+    bool copies_no_size = outer.schema->op == OX_OP_Reshape && ox_node_int(&outer, "allowzero", 0);
+    return direct || !copies_no_size ? direct : ox_remake(m, m->root, 0, OX_GOT(x), outer.attrs);
+}
+
+OX_REWRITE(computed_target, "Reshape(x, target)") {
+    return ox_value_at(g, OX_GOT(target))->kind == OX_VALUE_NODE ? in_shape_of_root(g, m, OX_GOT(x)) : 0;
+}
+
+// A 1 keeps an axis as it is.
+OX_REWRITE(computed_expansion, "Expand(x, target)") {
+    const ox_type *type = ox_type_of(g, OX_GOT(x));
+    ox_integers target = ox_integers_of(g, OX_GOT(target));
+    ox_sym sizes[OX_MAX_RANK];
+    if (target.count < 0 || ox_are_numbers(target) || type->rank == OX_NO_RANK)
+        return 0;
+    for (int i = 0; i < target.count; i++) {
+        int axis = i + type->rank - target.count;
+        sizes[i] = axis >= 0 && type->dims[axis] == target.items[i] ? 1 : target.items[i];
+        if (!ox_sym_is_const(sizes[i]))
+            return 0;
+    }
+    return OX_EMIT(g, Expand, ox_arg(OX_GOT(x)), ox_arg_syms(sizes, (size_t)target.count));
+}
+
+// Whether the node's result keeps its shape if `input` takes the place of the input at `position`.
+static bool broadcasts_alike(const ox_graph *g, const ox_node *node, uint32_t position, ox_id input) {
+    const ox_type *result = ox_type_of(g, node->first_output);
+    for (int back = 1; back <= result->rank; back++) {
+        bool is_given = false;
+        for (uint32_t i = 0; i < node->input_count; i++) {
+            const ox_type *type = ox_type_of(g, i == position ? input : ox_input(g, node, i));
+            is_given |=
+                back <= type->rank && type->dims[type->rank - back] == result->dims[result->rank - back];
+        }
+        if (!is_given)
+            return false;
+    }
+    return result->rank != OX_NO_RANK;
+}
+
+OX_REWRITE(expansion_before_broadcast,
+           "Add|Sub|Mul|Div|And|Or|Equal|Less|Greater|LessOrEqual|GreaterOrEqual|Where(...)") {
+    ox_node node = ox_maker(g, m->root);
+    for (uint32_t i = 0; i < node.input_count; i++) {
+        const ox_node *expand = ox_producer(g, ox_input(g, &node, i), OX_OP_Expand);
+        if (expand && ox_is_known_reshape(g, expand) && broadcasts_alike(g, &node, i, ox_input(g, expand, 0)))
+            return ox_remake(m, m->root, i, ox_input(g, expand, 0), node.attrs);
+    }
+    return 0;
+}
+
+OX_REWRITE(decided_choice, "Where(#condition, a, b)") {
+    double condition = ox_number(g, OX_GOT(condition));
+    ox_id chosen = condition == 1 ? OX_GOT(a) : condition == 0 ? OX_GOT(b) : 0;
+    return ox_have_one_type(g, chosen, m->root) ? chosen : 0;
+}
+
+OX_REWRITE(whole_slice, "Slice(x, ...)") {
+    ox_node node = ox_maker(g, m->root);
+    if (!ox_have_one_type(g, OX_GOT(x), m->root))
+        return 0;
+    for (uint32_t i = 1; i <= 3; i++)
+        if (ox_integers_at(g, &node, i).count < 0)
+            return 0;
+    ox_integers steps = ox_integers_at(g, &node, 4);
+    for (int i = 0; i < steps.count; i++)
+        if (steps.items[i] != 1)
+            return 0;
+    return steps.count >= 0 ? OX_GOT(x) : 0;
+}
+
+// As exporters write a linear layer on more than two axes. MatMul takes those as they are.
+OX_REWRITE(flattened_product, "Reshape(product: Gemm(rows: " OX_RESHAPES
+                              "(x, _), #w, bias?, transA=0, transB=0, alpha=1, beta=1), _)") {
+    const ox_type *result = ox_type_of(g, m->root);
+    const ox_type *weight = ox_type_of(g, OX_GOT(w));
+    ox_node rows = ox_maker(g, OX_GOT(rows));
+    ox_node root = ox_maker(g, m->root);
+    ox_sym dims[OX_MAX_RANK];
+    if (result->rank < 3 || result->dims[result->rank - 1] != weight->dims[1] || weight->dims[0] < 1 ||
+        weight->dims[1] < 1 || !ox_is_read_once(m, OX_GOT(product)) || !ox_is_known_reshape(g, &rows) ||
+        !ox_is_known_reshape(g, &root) || (OX_GOT(bias) && ox_rank(g, OX_GOT(bias)) != 1))
+        return 0;
+    memcpy(dims, result->dims, (size_t)result->rank * sizeof *dims);
+    dims[result->rank - 1] = weight->dims[0];
+    ox_id x = ox_reshaped(m, OX_GOT(x), result->rank, dims, open_axis_of(g, &root));
+    ox_id product = x ? OX_MAKE(MatMul, ox_arg(x), ox_arg(OX_GOT(w))) : 0;
+    return product && OX_GOT(bias) ? OX_EMIT(g, Add, ox_arg(product), ox_arg(OX_GOT(bias))) : product;
+}
+
+// The last two axes are swapped while the others are merged into one.
+OX_REWRITE(flattened_transpose, "Reshape(Transpose(flat: Reshape(x, _), perm=[0, 2, 1]), _)") {
+    const ox_type *type = ox_type_of(g, OX_GOT(x));
+    const ox_type *flat = ox_type_of(g, OX_GOT(flat));
+    ox_node inner = ox_maker(g, OX_GOT(flat));
+    ox_node outer = ox_maker(g, m->root);
+    int last = type->rank - 1;
+    ox_sym order[OX_MAX_RANK];
+    if (last < 2 || flat->rank != 3 || flat->dims[1] != type->dims[last - 1] ||
+        flat->dims[2] != type->dims[last] || ox_rank(g, m->root) != type->rank ||
+        !ox_is_known_reshape(g, &inner) || !ox_is_known_reshape(g, &outer))
+        return 0;
+    for (int i = 0; i <= last; i++) {
+        order[i] = i == last ? i - 1 : i == last - 1 ? last : i;
+        if (ox_type_of(g, m->root)->dims[i] != type->dims[order[i]])
+            return 0;
+    }
+    return OX_EMIT(g, Transpose, ox_arg(OX_GOT(x)), ox_named("perm", ox_arg_syms(order, (size_t)type->rank)));
+}
+
+OX_FAMILY(ox_clean_reshapes, .stages = OX_EVERY_STAGE, .compares_sizes = true,
+          OX_RULES(&same_shape, &two_reshapes, &flattened_product, &flattened_transpose, &computed_target,
+                   &computed_expansion, &expansion_before_broadcast, &decided_choice, &whole_slice));
