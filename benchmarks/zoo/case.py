@@ -24,7 +24,7 @@ SIZES = {
     "frames": (44, 61, 21),
     "samples": (2100, 3200, 1301),
 }
-MOST_WEIGHTS = 45_000_000
+MOST_WEIGHTS = 70_000_000
 
 
 class Unrunnable(Exception):

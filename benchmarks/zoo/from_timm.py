@@ -29,7 +29,7 @@ def candidates(name: str) -> Iterator[Candidate | Exception]:
         for options in (shallow | any_size for shallow in _SHALLOW for any_size in _ANY_SIZE):
             try:
                 make = functools.partial(timm.create_model, variant, num_classes=10, **options)
-                model = small_model(make, 70_000_000)
+                model = small_model(make)
             except Exception as error:
                 if not options:
                     yield error

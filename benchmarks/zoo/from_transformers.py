@@ -31,7 +31,13 @@ _WIDTHS = {
     r"(src_|tgt_|decoder_|entity_)?vocab_size(_per_layer_input)?": 128,
 }
 # For settings that a default config leaves at None, and a model needs.
-_MISSING = {"vocab_size": 128, "head_dim": 8, "num_key_value_heads": 2, "attn_layer_indices": [1]}
+_MISSING = {
+    "vocab_size": 128,
+    "pad_token_id": 1,
+    "head_dim": 8,
+    "num_key_value_heads": 2,
+    "attn_layer_indices": [1],
+}
 _MISSING |= {"n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2}
 
 _TEXT = {"input_ids": Input(["batch", "seq"], token_ids)}
@@ -47,6 +53,7 @@ def _smaller(config: Any, limits: dict[str, int]) -> Any:
     is_narrowed = len(limits) > len(_DEPTHS)
     for key, value in settings.items():
         limit = next((most for pattern, most in limits.items() if re.fullmatch(pattern, key)), None)
+        limit = None if key == "num_layers" and {"depths", "attention_types"} & settings.keys() else limit
         if isinstance(value, transformers.PreTrainedConfig):
             is_backbone = "backbone" in key or value.model_type.startswith("timm")
             changes[key] = value if is_backbone else _smaller(value, limits)
@@ -83,7 +90,7 @@ def _input_choices(config: Any) -> Iterator[dict[str, Input]]:
         yield from ({name: Input(dims)} for name in ("pixel_values", "pixel_values_videos"))
     names = "num_mel_bins", "input_feat_per_channel", "feature_projection_input_dim"
     bins = next(filter(None, (getattr(config, name, None) for name in names)), 80)
-    sounds = ["samples"], [1, "samples"], ["frames", bins], [bins, 3000]
+    sounds = ["samples"], [1, "samples"], ["frames", bins], [bins, 3000], [1024, bins]
     for dims, name in itertools.product(sounds, ("input_values", "input_features")):
         yield {name: Input(["batch", *dims])}
 

@@ -81,7 +81,11 @@ def test_a_rounded_float_is_a_size_like_any_other():
 def test_numbers_from_elements():
     def clipped(x):
         count = S(int)(x[0, 0].abs() * 3) + S(math.floor)(x.sum().abs())
-        return x[: max(count, 1)] * S(float)(x.max()), x * max(x[0, 0], 0.25), min(x.sum(), x.mean())
+        return (
+            x[: max(count, 1)] * S(float)(x.max()),
+            x * max(x[0, 0], 0.25),
+            min(torch.ones(()), x.sum(), x.mean()),
+        )
 
     agrees(clipped, IMAGE, *SIZES[:4])
 

@@ -67,17 +67,21 @@ def _len(value: Any, /) -> Any:
     return value.shape[0] if type(value) is Traced and value.ndim else len(value)
 
 
-def _is_scalar_tensor(value: Any) -> bool:
-    """Of the model, in the symbolic pass or in the replay."""
-    return (
-        type(value) is Traced or (type(value) is torch.Tensor and "_traced" in vars(value))
-    ) and not value.ndim
+def _is_of_the_model(value: Any) -> bool:
+    """Whether it is a traced tensor, or stands for one in the replay."""
+    return type(value) is Traced or (type(value) is torch.Tensor and "_traced" in vars(value))
+
+
+def _is_number(value: Any) -> bool:
+    return getattr(node_of(value), "kind", bool) is not bool
 
 
 def _extreme(python: Callable[..., Any]) -> Callable[..., Any]:
-    def of_two(a: Any, b: Any) -> Any:
-        if _is_scalar_tensor(a) or _is_scalar_tensor(b):
-            return torch.where(b > a if python is max else b < a, b, a)
+    def of_tensors(a: Any, b: Any) -> Any:
+        is_better = b > a if python is max else b < a
+        return torch.where(is_better, b, a) if isinstance(is_better, torch.Tensor) else of_numbers(a, b)
+
+    def of_numbers(a: Any, b: Any) -> Any:
         if _is_symbolic(a) or _is_symbolic(b):
             return number_of(getattr(Node, python.__name__)(node_of(a), node_of(b)))
         return python(a, b)
@@ -86,10 +90,13 @@ def _extreme(python: Callable[..., Any]) -> Callable[..., Any]:
         if kwargs or not args or (len(args) == 1 and isinstance(args[0], torch.Tensor)):
             return python(*args, **kwargs)
         items = args if args[1:] else tuple(args[0])
-        are_numbers = any(_is_symbolic(x) or _is_scalar_tensor(x) for x in items) and all(
-            _is_scalar_tensor(x) or getattr(node_of(x), "kind", bool) is not bool for x in items
-        )
-        return functools.reduce(of_two, items) if are_numbers else python(items)
+        if any(map(_is_symbolic, items)) and all(map(_is_number, items)):
+            return functools.reduce(of_numbers, items)
+        if any(map(_is_of_the_model, items)) and all(
+            not x.ndim if isinstance(x, torch.Tensor) else _is_number(x) for x in items
+        ):
+            return functools.reduce(of_tensors, items)
+        return python(items)
 
     return extreme
 
