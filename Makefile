@@ -32,10 +32,11 @@ TORCH_newest := "pytorch>=2.14=cpu*"
 # PyPI's torchvision is built for CUDA's torch. conda-forge has one for the CPU, with its C ops.
 TORCH_vision := "pytorch=2.13=cpu*" "torchvision=0.28=cpu*" python=3.11
 QUICK_TORCH_TESTS := tests/adapters/test_torch_hooks.py tests/adapters/test_torch_wrap.py tests/adapters/test_torch_versions.py -k 'not hook_'
+VISION_TESTS := tests/adapters/test_torchvision.py tests/adapters/test_torch_detector.py
 RUNTIME_TESTS := tests/tensor/test_accuracy.py tests/tensor/test_optimizer_idioms.py tests/tensor/test_runtime_faults.py
 
 .PHONY: demo build test test-models test-sanitized test-without-torch test-newest-python test-install lint \
-	test-oldest-onnxruntime test-torch-versions format bench zoo fuzz generate clean
+	test-oldest-onnxruntime test-torch-versions test-vision format bench zoo fuzz generate clean
 
 demo: build $(VENV)/.has-run
 	$(PY) docs/examples/mask_decoder.py
@@ -92,6 +93,10 @@ conda_setup = $(MAKE) build $(addprefix build/torch-$1/.has-,test-beside-torch $
 test-torch-%: build/torch-%/conda-meta/history
 	+$(call conda_setup,$*)
 	$(call conda_python,$*) -m pytest -q -m "not models" $(or $(TESTS),tests/adapters tests/nn tests/weights)
+
+test-vision: build/torch-vision/conda-meta/history
+	+$(call conda_setup,vision,zoo)
+	$(call conda_python,vision) -m pytest -q $(VISION_TESTS)
 
 # For example: make zoo ZOO='timm --failed'
 zoo: build/torch-vision/conda-meta/history

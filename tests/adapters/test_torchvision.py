@@ -1,4 +1,4 @@
-"""torchvision's ops. PyPI has no build of it for the CPU's torch: run these with `make test-torch-vision`."""
+"""torchvision's ops. PyPI has no build of it for the CPU's torch: run these with `make test-vision`."""
 
 import pytest
 import torch
