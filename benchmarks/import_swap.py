@@ -115,17 +115,18 @@ def calibrated(model: Any, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
         x = inputs[0].transpose(0, 1).flatten(1)
         norm.running_mean, norm.running_var = x.mean(1), x.var(1, correction=0) + 0.3 * x.square().mean()
 
-    def run() -> list[np.ndarray]:
-        return [y.numpy() for y in called(model, {name: torch.tensor(x) for name, x in feeds.items()})]
+    def run(scale: float) -> list[np.ndarray]:
+        inputs = {name: torch.tensor(x * scale if x.dtype.kind == "f" else x) for name, x in feeds.items()}
+        return [y.numpy() for y in called(model, inputs)]
 
     with contextlib.ExitStack() as hooks:
         for norm in model.modules():
             if isinstance(norm, torch.nn.modules.batchnorm._BatchNorm) and norm.track_running_stats:
                 hooks.enter_context(norm.register_forward_pre_hook(fit))
-        first = run()
-    results = run()
-    if not results or not all(np.isfinite(y).all() for y in results) or difference(first, results) > 1e-4:
-        raise ValueError("torch gives nothing, NaN, or other results at each call")
+        first = run(1 + 2e-7)
+    results = run(1)
+    if not results or not all(np.isfinite(y).all() for y in results) or difference(first, results) > 3e-4:
+        raise ValueError("torch gives nothing, NaN, or other results after a rounding error")
     return results
 
 

@@ -173,6 +173,19 @@ class Model(nn.Module):
     assert_agree(*(file.Model() for file in swapped(source, tmp_path, monkeypatch)))
 
 
+def test_helpers_without_weights_may_stay_in_torch():
+    with oxtrace.trace() as g:
+        x = g.input("x", "float32", ["batch", 4, 3])
+        g.output("y", torch.ones(3) + torch.nn.SiLU()(torch.cat([x, torch.erf(x)])))
+        with pytest.raises(TypeError, match="change the imports of its file"):
+            torch.nn.Linear(3, 3)(x)
+    np.testing.assert_allclose(g(X.numpy()), 1 + torch.nn.SiLU()(torch.cat([X, X.erf()])), atol=1e-6)
+
+
+def test_the_old_constructor_takes_a_tuple_of_floats():
+    assert oxtrace.Tensor((0.5, 2)).tolist() == torch.Tensor((0.5, 2)).tolist()
+
+
 def test_einops(tmp_path, monkeypatch):
     pytest.importorskip("einops")
     source = """

@@ -240,11 +240,13 @@ def construct(kind: Any, /, *args: Any) -> Any:
     dtype = np.float32 if kind is Tensor else kind.dtype
     if all(isinstance(size, int | _core.Dim) for size in args):
         return namespace.empty(args or 0, dtype=dtype)
-    if len(args) != 1 or not isinstance(args[0], list | np.ndarray):
+    # A tuple of ints is elements to PyTorch, unless it is a `Size`, and here the two are one type.
+    has_floats = type(args[0]) is tuple and not all(isinstance(x, int | _core.Dim) for x in args[0])
+    if len(args) != 1 or not (has_floats or isinstance(args[0], list | range | np.ndarray)):
         raise ArgumentError(
             "PyTorch's old constructors take sizes, as in `x.new(*shape)`, or a list or an array"
         )
-    return namespace.as_tensor(args[0], dtype)
+    return namespace.as_tensor(args[0] if isinstance(args[0], np.ndarray) else list(args[0]), dtype)
 
 
 class _TensorKind(type):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
-from oxtrace import _core
+from oxtrace import _callbacks, _core
 from oxtrace._core import Tensor
+from oxtrace._errors import ArgumentError
 from oxtrace._tensor import (
     factories,
     indexing,
@@ -116,6 +118,19 @@ def _new(self: Tensor, *args: Any) -> Any:
     return placement.construct(self, *args)
 
 
+def _torch_function(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """Traces a function of torch itself that is given a Tensor, as happens in a library's activation."""
+    torch, kwargs = sys.modules["torch"], kwargs or {}
+    if getattr(function, "__qualname__", "").startswith(("Tensor.", "TensorBase.")):
+        return NotImplemented  # so `torch_tensor + x` is left to x
+    if any(isinstance(x, torch.nn.Parameter) for x in (*args, *kwargs.values())):
+        raise ArgumentError(
+            "a torch module with weights is called on a Tensor, and `load_state_dict` of an oxtrace module "
+            "would not reach them; change the imports of its file too, or call it through oxtrace.torch.wrap"
+        )
+    return _callbacks.wrap_torch(function)(*args, **kwargs)
+
+
 # Without a `doc`, a property would read its getter's, and so import all the docstrings.
 _OTHER_ATTRIBUTES: dict[str, Any] = {
     "T": property(METHODS.pop("T"), doc="A view with the dims in reverse order."),
@@ -144,6 +159,7 @@ _OTHER_ATTRIBUTES: dict[str, Any] = {
     "__rlshift__": lambda tensor, other: TOP_LEVEL["bitwise_left_shift"](other, tensor),
     "__rrshift__": lambda tensor, other: TOP_LEVEL["bitwise_right_shift"](other, tensor),
     "__reversed__": METHODS["flipud"],
+    "__torch_function__": classmethod(_torch_function),
     "__copy__": METHODS["detach"],
     "__deepcopy__": lambda tensor, _: tensor.clone(),
 }
