@@ -1,5 +1,6 @@
 // Ops that make, reshape or index tensors.
 #include "convert/rules.h"
+#include "tensor/tensor.h"
 
 void ox_down_shape(ox_draft *d) {
     if (!d->attrs)
@@ -88,19 +89,9 @@ void ox_down_gather_nd(ox_draft *d) {
     d->inputs[1] = ox_cast(d->g, d->inputs[1], OX_INT64);
 }
 
-// 0, 1, ... for each position along an axis of the first input.
-static ox_id positions(const ox_draft *d, int axis) {
-    ox_id size = OX_WRITE(d, Squeeze, ox_arg(ox_draft_size(d, d->inputs[0], axis)), OX_INTS(0));
-    return OX_WRITE(d, Range, ox_arg_int(0), ox_arg(size), ox_arg_int(1));
-}
-
 void ox_expand_trilu(ox_draft *d) {
     ox_id x = d->inputs[0];
-    ox_id diagonal = OX_WRITE(d, Unsqueeze, ox_arg(positions(d, -2)), OX_INTS(1));
-    if (d->inputs[1])
-        diagonal = OX_COMBINE(d, Add, diagonal, d->inputs[1]);
-    ox_id is_cleared = ox_draft_write(d, ox_draft_int(d, "upper", 1) ? OX_OP_Less : OX_OP_Greater,
-                                      OX_OPERANDS(ox_arg(positions(d, -1)), ox_arg(diagonal)));
+    ox_id is_cleared = ox_tensor_outside_triangle(d->g, x, ox_arg(d->inputs[1]), ox_draft_int(d, "upper", 1));
     OX_BECAUSE(kernels_missing);
     ox_draft_give(d, 0,
                   ox_draft_dtype(d, 0) == OX_BOOL

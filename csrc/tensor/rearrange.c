@@ -46,23 +46,35 @@ ox_id ox_tensor_repeat(ox_graph *g, int variant, const ox_operand *args) {
     return ox_tensor_cast(g, value, type->dtype);
 }
 
+// 0, 1, ... for each position along one of the last axes.
+static ox_id positions(ox_graph *g, ox_id value, int axis) {
+    const ox_type *type = ox_type_of(g, value);
+    if (type->rank >= 2)
+        return ox_tensor_count_to(g, type->dims[type->rank + axis]);
+    ox_id size = OX_EMIT(g, Gather, ox_arg(OX_EMIT(g, Shape, ox_arg(value))), ox_arg_int(axis));
+    return OX_EMIT(g, Range, ox_arg_int(0), ox_arg(size), ox_arg_int(1));
+}
+
+ox_id ox_tensor_outside_triangle(ox_graph *g, ox_id value, ox_operand diagonal, bool is_upper) {
+    ox_id rows = OX_EMIT(g, Unsqueeze, ox_arg(positions(g, value, -2)), ox_named("axes", ox_arg_int(1)));
+    rows = ox_tensor_given(&diagonal) ? OX_EMIT(g, Add, ox_arg(rows), diagonal) : rows;
+    return ox_tensor_fold(
+        g, ox_tensor_apply(g, is_upper ? OX_OP_Less : OX_OP_Greater, positions(g, value, -1), rows));
+}
+
 // `tril`, or with the variant 1 `triu`.
 ox_id ox_tensor_triangle(ox_graph *g, int variant, const ox_operand *args) {
     ox_id value;
     const ox_type *type = ox_tensor_ranked(g, &args[0], &value);
     if (!type || type->rank < 2)
         return ox_fail(&g->error, OX_E_SHAPE, "a triangle needs at least 2 dims");
-    ox_sym diagonal = ox_tensor_given(&args[1]) ? ox_tensor_integer(g, &args[1]) : 0;
+    ox_sym offset = ox_tensor_given(&args[1]) ? ox_tensor_integer(g, &args[1]) : 0;
+    ox_operand diagonal = offset ? ox_arg_sym(offset) : ox_arg(0);
     if (g->opset >= 14) {
-        value = OX_EMIT(g, Trilu, ox_arg(ox_tensor_runnable(g, OX_OP_Trilu, value)),
-                        diagonal ? ox_arg_sym(diagonal) : ox_arg(0), ox_named("upper", ox_arg_int(variant)));
+        value = OX_EMIT(g, Trilu, ox_arg(ox_tensor_runnable(g, OX_OP_Trilu, value)), diagonal,
+                        ox_named("upper", ox_arg_int(variant)));
         return ox_tensor_cast(g, value, type->dtype);
     }
-    ox_id rows = ox_tensor_count_to(g, type->dims[type->rank - 2]);
-    rows = OX_EMIT(g, Unsqueeze, ox_arg(rows), ox_named("axes", ox_arg_int(1)));
-    rows = ox_tensor_arithmetic(g, OX_OP_Add, (ox_operand[]){ox_arg(rows), ox_arg_sym(diagonal)});
-    ox_id columns = ox_tensor_count_to(g, type->dims[type->rank - 1]);
-    ox_id is_outside = ox_tensor_apply(g, variant ? OX_OP_Less : OX_OP_Greater, columns, rows);
-    return ox_tensor_masked_fill(
-        g, 0, (ox_operand[]){ox_arg(value), ox_arg(ox_tensor_fold(g, is_outside)), ox_arg_int(0)});
+    ox_id is_outside = ox_tensor_outside_triangle(g, value, diagonal, variant);
+    return ox_tensor_masked_fill(g, 0, (ox_operand[]){ox_arg(value), ox_arg(is_outside), ox_arg_int(0)});
 }

@@ -148,6 +148,11 @@ ox_id ox_tensor_filled(ox_graph *g, const ox_operand *number, ox_dtype dtype, in
 // The int64 vector 0, 1, ..., end - 1.
 ox_id ox_tensor_count_to(ox_graph *g, ox_sym end);
 
+// ---- rearrange.c
+
+// True where Trilu gives 0.
+ox_id ox_tensor_outside_triangle(ox_graph *g, ox_id value, ox_operand diagonal, bool is_upper);
+
 // ---- reshape.c, axes.c, permute.c and parts.c
 
 // Zero means zero, and one size may be -1.

@@ -76,10 +76,12 @@ static bool is_atom(PyObject *object) {
            PyBool_Check(object) || PyUnicode_CheckExact(object) || object == Py_Ellipsis;
 }
 
-// The arguments of a call are a nest too. There a slice has three items, a subclass of dict is a leaf, and
-// Python's numbers and strings are passed over.
+// The arguments of a call are a nest too. There a slice has three items, Python's numbers and strings are
+// passed over, and a subclass of dict is a leaf, as is an ONNX sequence: a list with a dtype.
 static bool holds_operands(PyObject *value) {
-    return is_sequence(value) || PyDict_CheckExact(value) || PySlice_Check(value);
+    if (PyList_Check(value))
+        return PyList_CheckExact(value) || !PyObject_HasAttrString(value, "dtype");
+    return PyTuple_Check(value) || PyDict_CheckExact(value) || PySlice_Check(value);
 }
 
 static PyObject *map_argument(PyObject *function, PyObject *value) {

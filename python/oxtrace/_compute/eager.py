@@ -25,7 +25,6 @@ from oxtrace._types import Value, ValueType
 
 # Up to this size an array is traced as a constant, so that its contents can decide shapes.
 _LARGEST_CONSTANT = 2048
-_PLAIN = frozenset({int, float, bool, str, type(None)})
 _READS_SEQUENCE = frozenset(
     {"SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength", "SequenceMap", "ConcatFromSequence"}
 )
@@ -38,24 +37,21 @@ class _Sequence(list[Value]):
 
 
 def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The same tuples, lists, dicts, slices and dataclasses, with the function applied to all else."""
-    kind = type(tree)
-    if kind in _PLAIN:
-        return tree
-    if isinstance(tree, tuple | list) and kind is not _Sequence:
-        return with_items(tree, [_mapped(function, item) for item in tree])
-    if kind is slice:
-        return slice(*_mapped(function, (tree.start, tree.stop, tree.step)))
-    if isinstance(tree, dict):
-        return with_items(tree, [_mapped(function, item) for item in tree.values()])
-    if hasattr(kind, "__dataclass_fields__"):
-        fields = {name: getattr(tree, name) for name in kind.__dataclass_fields__ if hasattr(tree, name)}
-        changed = {name: new for name, old in fields.items() if (new := _mapped(function, old)) is not old}
-        tree = copy.copy(tree) if changed else tree
-        for name, item in changed.items():
-            object.__setattr__(tree, name, item)
-        return tree
-    return function(tree)
+    """`map_operands` that also looks into dataclasses and subclasses of dict, such as a model's output."""
+    return _core.map_operands(tree, functools.partial(_mapped_object, function))
+
+
+def _mapped_object(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return with_items(value, _mapped(function, list(value.values())))
+    if not hasattr(kind := type(value), "__dataclass_fields__"):
+        return function(value)
+    twin = value
+    for name in kind.__dataclass_fields__:
+        if (new := _mapped(function, old := getattr(value, name, None))) is not old:
+            twin = copy.copy(value) if twin is value else twin
+            object.__setattr__(twin, name, new)
+    return twin
 
 
 def _as_kind(value: Value, kind: type[Array]) -> Value:
@@ -258,32 +254,18 @@ class _Call:
         return results
 
 
-def _in_fitting_opset(attempt: Callable[[int], Any]) -> Any:
-    """A trace's default opset comes first, and the newest only for what that one lacks."""
-    try:
-        return attempt(DEFAULT_OPSET)
-    except TraceError as error:
-        if not error._needs_newer_opset:
-            raise
-    return attempt(_core.NEWEST_OPSET)
-
-
 def call_op(op: _core.Op, /, *inputs: Any, **attributes: Any) -> Any:
-    def attempt(opset: int) -> Any:
-        call = _Call(opset)
-        with call.graph:
-            operands = inputs
-            if inputs and type(inputs[0]) in (list, tuple) and op.__name__ in _READS_SEQUENCE:
-                operands = _Sequence(inputs[0]), *inputs[1:]
-            results = op(*_mapped(call.stand_in, operands), **attributes)
-        if isinstance(results, tuple):
-            return tuple(call.compute(list(results), Array))
-        return call.compute([results], Array)[0]
-
     for value in attributes.values():
         if isinstance(value, _core.Tensor):
             raise escaped(value)
-    return attempt(op.version) if op.version and not op.domain else _in_fitting_opset(attempt)
+    if inputs and type(inputs[0]) in (list, tuple) and op.__name__ in _READS_SEQUENCE:
+        inputs = _Sequence(inputs[0]), *inputs[1:]
+    call = _Call(op.version if op.version and not op.domain else DEFAULT_OPSET)
+    with call.graph:
+        results = op(*_mapped(call.stand_in, inputs), **attributes)
+    if isinstance(results, tuple):
+        return tuple(call.compute(list(results), Array))
+    return call.compute([results], Array)[0]
 
 
 def call_graph(graph: BaseGraph, arguments: tuple[Any, ...]) -> Any:
@@ -314,8 +296,13 @@ def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         arrays = call.finish(tensors, lambda wanted: call.compute(wanted, TorchArray))
         return _mapped(functools.partial(_value_of, arrays), result)
 
-    # A module's code may have effects, so it runs once. An op in it moves the trace to a newer opset.
-    return attempt(DEFAULT_OPSET) if getattr(function, "_is_module", False) else _in_fitting_opset(attempt)
+    try:
+        return attempt(DEFAULT_OPSET)
+    except TraceError as error:
+        # A module's code may have effects, so it runs once. An op in it moves the trace to a newer opset.
+        if not error._needs_newer_opset or getattr(function, "_is_module", False):
+            raise
+    return attempt(_core.NEWEST_OPSET)
 
 
 def call_without_values(

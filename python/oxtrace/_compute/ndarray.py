@@ -133,8 +133,6 @@ class Placeholder:
 
 
 def _plain(value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)(map(_plain, value))
     return np.asarray(value) if isinstance(value, Array) else value
 
 
@@ -203,8 +201,7 @@ class Array(np.ndarray[Any, Any]):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         # NumPy's own functions call methods, and must get NumPy's.
-        plain_kwargs = {key: _plain(value) for key, value in kwargs.items()}
-        return super().__array_function__(function, types, _plain(args), plain_kwargs)
+        return super().__array_function__(function, types, *_core.map_operands((args, kwargs), _plain))
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else _after_scalar(array, context).view(type(self))

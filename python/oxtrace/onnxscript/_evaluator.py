@@ -115,7 +115,7 @@ def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if _core.active_graph() is None:
             raise TraceError("a wrapped function records into a trace; call it inside `with oxtrace.trace()`")
-        args, kwargs = wrapped(args), {name: wrapped(value) for name, value in kwargs.items()}
+        args, kwargs = wrapped((args, kwargs))
         if isinstance(function, onnxscript.OnnxFunction):  # runs no Python, and so needs no evaluator
             return _core.map_operands(_inlined(function, args, kwargs), _result)
         return _core.map_operands(_run_python(function, args, kwargs), _result)

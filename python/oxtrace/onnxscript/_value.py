@@ -153,14 +153,16 @@ class Value:
     __ge__ = _operator("GreaterOrEqual")
 
 
-def wrapped(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(wrapped, value))
+def _wrapped_leaf(value: Any) -> Any:
     if isinstance(value, _core.Tensor | np.ndarray):
         return Value(value)
     if isinstance(value, _core.Dim) or hasattr(value, "__oxtrace_tensor__") or is_torch_tensor(value):
         return Value(_core.as_tensor(value, None))
     return value
+
+
+def wrapped(value: Any) -> Any:
+    return _core.map_operands(value, _wrapped_leaf)
 
 
 def _unwrapped_leaf(value: Any) -> Any:
