@@ -171,25 +171,26 @@ class _Call:
             taken.append(result)
         return [_as_kind(result, kind) for result in taken[len(self.known) :]]
 
+    def _collect(self, tensors: list[_core.Tensor], leaf: Any) -> Any:
+        # No closure: one that calls itself would keep the arguments alive until the next collection.
+        if type(leaf) is ComplexTensor:
+            return ComplexTensor(*(self._collect(tensors, part) for part in parts_of(leaf)))
+        if hasattr(type(leaf), "__oxtrace_tensor__"):
+            leaf = leaf.__oxtrace_tensor__()
+        elif isinstance(leaf, _core.Dim):
+            leaf = _core.as_tensor(leaf, None)
+        if isinstance(leaf, _core.Tensor):
+            if leaf.graph is not self.graph:
+                raise escaped(leaf)
+            tensors.append(leaf)
+        return leaf
+
     def trace(self, function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, list[_core.Tensor]]:
         """The function's result, and the tensors in it."""
         tensors: list[_core.Tensor] = []
-
-        def collect(leaf: Any) -> Any:
-            if type(leaf) is ComplexTensor:
-                return ComplexTensor(*map(collect, parts_of(leaf)))
-            if hasattr(type(leaf), "__oxtrace_tensor__"):
-                leaf = leaf.__oxtrace_tensor__()
-            elif isinstance(leaf, _core.Dim):
-                leaf = _core.as_tensor(leaf, None)
-            if isinstance(leaf, _core.Tensor):
-                if leaf.graph is not self.graph:
-                    raise escaped(leaf)
-                tensors.append(leaf)
-            return leaf
-
         with self.graph:
-            result = _mapped(collect, function(*_mapped(self.operand, args), **_mapped(self.operand, kwargs)))
+            result = function(*_mapped(self.operand, args), **_mapped(self.operand, kwargs))
+            result = _mapped(functools.partial(self._collect, tensors), result)
             for entry in self.stand_ins.values():
                 _core.as_tensor(entry.tensor, None)  # raises if a write may or may not have reached it
         return result, tensors
