@@ -5,7 +5,8 @@
     python benchmarks/decoders.py --failed             # those that were not right the last time
 
 Each model is saved as a checkpoint and exported from that folder. A padded batch then takes a prompt with an
-empty cache, single tokens, and several tokens at once, to a length past the zoo's sliding windows.
+empty cache, single tokens, and several tokens at once, to a length past the zoo's sliding windows. Its
+first row takes the same steps in onnxruntime-genai.
 """
 
 import argparse
@@ -56,6 +57,8 @@ def decoded_by_torch(model: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch
     positions = (mask.cumsum(-1) - 1) * mask
     for start, end in _spans():
         inputs = {"input_ids": ids[:, start:end], "attention_mask": mask[:, :end], **cache}
+        if any(all(x.is_linear) for x in cache.values()):  # a recurrent model's mask has only the new tokens
+            inputs["attention_mask"] = mask[:, start:end]
         inputs |= {"position_ids": positions[:, start:end]} if takes_positions else {}
         with torch.no_grad(), FirstOfEqualScores():
             output = model(**inputs, use_cache=True)
@@ -81,6 +84,21 @@ def decoded_by_onnxruntime(model: str | bytes | Path, ids: torch.Tensor, mask: t
         state = dict(zip(names, session.run(None, feeds), strict=True))
         logits.append(state.pop("logits"))
     return np.concatenate(logits, 1)[mask.bool().numpy()]
+
+
+def genai_error(folder: str | Path, model: Any) -> float:
+    """Lets onnxruntime-genai take a prompt and then single tokens, and compares its logits with torch's."""
+    import onnxruntime_genai as genai
+
+    ids, mask = (x[:1] for x in padded_batch())
+    loaded = genai.Model(str(folder))
+    options = genai.GeneratorParams(loaded)
+    options.set_search_options(max_length=sum(STEPS) + 3)
+    generator, logits = genai.Generator(loaded, options), []
+    for start, end in _spans():
+        generator.append_tokens(ids[0, start:end].tolist())
+        logits.append(generator.get_logits()[0, -1].copy())
+    return error_of([np.stack(logits)], [decoded_by_torch(model, ids, mask)[np.cumsum(STEPS) - 1]])
 
 
 def build(model_type: str) -> tuple[Any, torch.Tensor]:
@@ -118,10 +136,11 @@ def outcome(case: tuple[Any, torch.Tensor]) -> dict[str, Any]:
         row = {"seconds": time.process_time() - start, "from a folder": source is not model}
         ops = [node.op_type for node in oxtrace.load(f"{folder}/model.onnx").nodes]
         row["fused attention"] = any(op.endswith("Attention") for op in ops)
-        row["with genai_config.json"] = os.path.exists(f"{folder}/genai_config.json")
+        row["in onnxruntime-genai"] = os.path.exists(f"{folder}/genai_config.json")
         row["warnings"] = [str(x.message) for x in caught if x.category is oxtrace.transformers.ExportWarning]
         try:
             error = error_of([decoded_by_onnxruntime(f"{folder}/model.onnx", *padded_batch())], [expected])
+            error = max(error, genai_error(folder, model) if row["in onnxruntime-genai"] else 0)
         except Exception as error:
             return row | {"status": "fails to run", "detail": explained(error)}
     return row | (
@@ -154,8 +173,8 @@ def main() -> None:
     counts = collections.Counter(row["status"] for row in rows.values())
     right, runnable = [x for x in rows.values() if x["status"] == RIGHT], counts.total() - counts[UNRUNNABLE]
     print(f"{len(right)} of {runnable} right ({len(right) / max(runnable, 1):.1%}); {dict(counts)}")
-    for feature in "from a folder", "fused attention", "with genai_config.json":
-        print(f"  {sum(row[feature] for row in right)} of those {feature}")
+    for feature in "from a folder", "fused attention", "in onnxruntime-genai":
+        print(f"  {sum(row.get(feature, False) for row in right)} of those {feature}")
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ def _check_folder(folder: Path, is_source: bool) -> None:
 def _derived(graph: Graph, quantize: str | None, block_size: int | None, dtype: Any, target: str) -> Graph:
     if quantize or block_size or dtype:
         raise BadValueError("`quantize` and `dtype` need methods that this Graph lacks")
-    return graph
+    return graph.optimize(target)
 
 
 def export(

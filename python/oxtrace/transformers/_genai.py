@@ -6,65 +6,102 @@ from typing import Any
 
 from oxtrace._graph import Graph
 
+Cache = dict[str, dict[int, tuple[Any, ...]]]  # the shapes, by part and layer
+
+_PAST = "past_key_values."
+# What onnxruntime-genai calls each part of a layer's cache.
+_PARTS = {"key": "key", "value": "value", "conv_state": "conv", "recurrent_state": "recurrent"}
 _DEFAULT_CONTEXT = 2048  # for a model whose positions have no limit
+_RECOMPUTED_AT = 4096  # the one length at which it renews the cache of a "phi3" model
 _SEARCH = "do_sample temperature top_k top_p repetition_penalty length_penalty min_length num_beams"
+
+
+def _cache(graph: Graph) -> Cache:
+    parts: Cache = {}
+    for name, tensor in graph.inputs.items():
+        if name.startswith(_PAST):
+            layer, _, part = name.removeprefix(_PAST).partition(".")
+            parts.setdefault(part, {})[int(layer)] = tensor.shape
+    return parts
+
+
+def _as_lfm2(cache: Cache) -> dict[str, Any]:
+    """The settings for a model whose every layer has either keys or a convolution state, and else nothing."""
+    convolutions, layers = cache.get("conv_state", {}), sorted([*cache["key"], *cache.get("conv_state", ())])
+    shapes = {shape[1:] for shape in convolutions.values()}
+    if "recurrent_state" in cache or len(shapes) != 1 or layers != list(range(len(layers))):
+        return {}
+    channels, length = shapes.pop()
+    types = ["conv" if layer in convolutions else "full_attention" for layer in layers]
+    return {"layer_types": types, "hidden_size": channels, "conv_cache_size": length}
 
 
 def obstacle(graph: Graph) -> str | None:
     """Why onnxruntime-genai cannot run this graph of a generating model."""
-    past = {name: x.shape for name, x in graph.inputs.items() if name.startswith("past_key_values.")}
+    cache = _cache(graph)
     if "decoder_input_ids" in graph.inputs:
         return "it is an encoder and a decoder in one graph, without a cache"
-    if not past:
+    if "key" not in cache:
         return "it has no cache of keys and values"
-    if others := [name for name in past if not name.endswith((".key", ".value"))]:
-        return f"its cache holds more than keys and values, such as '{others[0]}'"
-    if len(set(map(str, past.values()))) > 1 or len(past["past_key_values.0.key"]) != 4:
-        return "its keys and values do not all have one shape of [batch, heads, length, width]"
+    if others := sorted(cache.keys() - _PARTS.keys()):
+        return f"its cache has a '{others[0]}', which that library does not carry from step to step"
+    if str(cache["key"]) != str(cache["value"]) or {len(shape) for shape in cache["key"].values()} != {4}:
+        return "its keys and values do not have one shape of [batch, heads, length, width]"
+    if cache.get("conv_state", {}).keys() != cache.get("recurrent_state", {}).keys() and not _as_lfm2(cache):
+        return "its layers have a convolution state or a recurrent one, and that library needs both"
     return None
 
 
-def _token(name: str, *configs: Any) -> Any:
-    return next(
-        (x for config in configs if (x := getattr(config, f"{name}_token_id", None)) is not None), None
-    )
+def _tokens(*configs: Any) -> dict[str, Any]:
+    tokens = {
+        name: token
+        for name in ("bos_token_id", "eos_token_id", "pad_token_id")
+        for config in configs
+        if (token := getattr(config, name, None)) is not None
+    }
+    if (end := tokens.get("eos_token_id")) is not None:
+        tokens.setdefault("pad_token_id", end[0] if isinstance(end, list) else end)
+    return tokens
+
+
+def _type_and_context(config: Any) -> tuple[str, int]:
+    """LongRoPE changes its frequencies at some length, and the keys until then have to be computed again."""
+    context = getattr(config, "max_position_embeddings", None) or _DEFAULT_CONTEXT
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") != "longrope":
+        return "decoder", context
+    change = rope["original_max_position_embeddings"]
+    return ("phi3", context) if change == _RECOMPUTED_AT else ("decoder", min(change, context))
 
 
 def config(model: Any, graph: Graph, shares_buffer: bool) -> dict[str, Any]:
-    text, generation = model.config.get_text_config(decoder=True), model.generation_config
-    keys = [x for name, x in graph.inputs.items() if name.endswith(".key")]
-    _, heads, _, width = keys[0].shape
-    context = getattr(text, "max_position_embeddings", None) or _DEFAULT_CONTEXT
-    begin, end, pad = (_token(name, generation, text) for name in ("bos", "eos", "pad"))
-    if pad is None:
-        pad = end[0] if isinstance(end, list) else end
-    tokens = {"bos_token_id": begin, "eos_token_id": end, "pad_token_id": pad}
+    text, generation, cache = (
+        model.config.get_text_config(decoder=True),
+        model.generation_config,
+        _cache(graph),
+    )
+    _, heads, _, width = next(iter(cache["key"].values()))
+    kind, context = _type_and_context(text)
     search = {key: value for key in _SEARCH.split() if (value := getattr(generation, key, None)) is not None}
     return {
         "model": {
-            "type": "decoder",
+            "type": "lfm2" if _as_lfm2(cache) else kind,
             "vocab_size": graph.outputs["logits"].shape[-1],
             "context_length": context,
-            **{key: value for key, value in tokens.items() if value is not None},
+            **_tokens(text, generation),
             "decoder": {
                 "filename": "model.onnx",
                 "session_options": {"provider_options": []},
                 "hidden_size": getattr(text, "hidden_size", heads * width),
-                "num_hidden_layers": len(keys),
+                "num_hidden_layers": 1 + max(map(max, cache.values())),
                 "num_attention_heads": getattr(text, "num_attention_heads", heads),
                 "num_key_value_heads": heads,
                 "head_size": width,
-                "inputs": {
-                    "input_ids": "input_ids",
-                    "attention_mask": "attention_mask",
-                    "past_key_names": "past_key_values.%d.key",
-                    "past_value_names": "past_key_values.%d.value",
-                },
-                "outputs": {
-                    "logits": "logits",
-                    "present_key_names": "present.%d.key",
-                    "present_value_names": "present.%d.value",
-                },
+                "inputs": {"input_ids": "input_ids", "attention_mask": "attention_mask"}
+                | {f"past_{_PARTS[part]}_names": f"{_PAST}%d.{part}" for part in cache},
+                "outputs": {"logits": "logits"}
+                | {f"present_{_PARTS[part]}_names": f"present.%d.{part}" for part in cache},
+                **_as_lfm2(cache),
             },
         },
         "search": {"max_length": context, "past_present_share_buffer": shares_buffer, **search},

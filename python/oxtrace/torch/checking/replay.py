@@ -37,6 +37,12 @@ _SEQUENCES = (tuple, list)
 _BY_VALUE = (complex, bytes, range, enum.Enum, torch.dtype, torch.layout, torch.memory_format, np.dtype)
 _CHECKS_OF_TORCH = (RuntimeError, IndexError, ValueError, AssertionError)
 _ANSWERED = {"__repr__", "__format__"}  # like the queries, by the tensor that a placeholder stands for
+# Python asks a subclass first, so the symbolic pass sees `constant < traced` as `traced > constant`.
+_MIRRORED = {
+    spelling.format(name): [getattr(torch.Tensor, mirror), getattr(torch.Tensor, f"__{mirror}__")]
+    for name, mirror in {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}.items()
+    for spelling in ("{}", "__{}__")
+}
 
 
 class Diverged(BaseException):
@@ -208,6 +214,10 @@ class Replay(TorchFunctionMode):
                 break
             if self._is_call(log[position], function, args, kwargs):
                 return log[position]
+        if len(args) == 2 and not is_placeholder(args[0]) and is_placeholder(args[1]):
+            for mirrored in _MIRRORED.get(getattr(function, "__name__", ""), ()):
+                if start < len(log) and self._is_call(log[start], mirrored, args[::-1], kwargs):
+                    return self._find(mirrored, args[::-1], kwargs)
         self.diverge(f"{users_line()} calls {getattr(function, '__name__', 'a part')} otherwise")
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

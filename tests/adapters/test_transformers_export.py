@@ -1,0 +1,107 @@
+"""`oxtrace.transformers.export` and its command: the folder, and onnxruntime-genai on it."""
+
+import json
+import os
+
+import pytest
+import tokenizers
+import transformers
+from decoders import genai_error
+from small_transformers import SMALL, decoding_error, llama, small
+
+import oxtrace
+from oxtrace._cli.main import main
+from oxtrace.transformers import ExportWarning, export
+
+pytestmark = pytest.mark.onnxruntime
+
+
+def contents(folder):
+    return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    folder, model = tmp_path_factory.mktemp("checkpoint"), llama()
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 1}, unk_token="a"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, chat_template="hello").save_pretrained(
+        folder
+    )
+    model.generation_config.update(do_sample=True, top_k=7, eos_token_id=[2, 3])
+    model.save_pretrained(folder)
+    return folder, model
+
+
+def test_the_command_writes_a_folder_that_genai_runs(checkpoint, tmp_path):
+    source, model = checkpoint
+    folder = tmp_path / "new" / "out"
+    assert main(["export", str(source), str(folder)]) == 0
+    assert contents(folder).keys() == {*os.listdir(source), "model.onnx", "genai_config.json"} - {
+        "model.safetensors"
+    }
+    assert decoding_error(folder / "model.onnx", model) < 1e-4 and genai_error(folder, model) < 1e-4
+    config = json.loads((folder / "genai_config.json").read_text())
+    assert (config["model"]["eos_token_id"], config["search"]["top_k"]) == ([2, 3], 7)
+    assert transformers.AutoConfig.from_pretrained(folder).hidden_size == 32
+
+
+def test_genai_carries_the_state_of_a_convolution(tmp_path):
+    export(model := small("Lfm2ForCausalLM", layer_types=["conv", "full_attention"]), tmp_path)
+    assert genai_error(tmp_path, model) < 1e-4
+
+
+def test_what_genai_cannot_run_says_why(tmp_path):
+    latent = {"kv_lora_rank": 16, "qk_rope_head_dim": 4, "q_lora_rank": 8, "num_key_value_heads": 4}
+    model = small("DeepseekV3ForCausalLM", num_hidden_layers=1, **latent)
+    with pytest.warns(
+        ExportWarning, match="cannot run DeepseekV3ForCausalLM: its keys and values do not have one"
+    ):
+        export(model, tmp_path)
+    assert "genai_config.json" not in contents(tmp_path)
+    assert decoding_error(tmp_path / "model.onnx", model) < 1e-4
+
+
+def test_a_later_export_replaces_only_the_earlier_one(checkpoint, tmp_path):
+    export(checkpoint[0], tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "tokenizer.json").write_text("changed, so mine too")
+    (tmp_path / "model.onnx").chmod(0o600)
+    export(small("BertModel", SMALL, num_hidden_layers=1), tmp_path)
+    assert contents(tmp_path).keys() == {"model.onnx", "config.json", "notes.txt", "tokenizer.json"}
+    assert (tmp_path / "model.onnx").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_failed_export_leaves_the_earlier_one_whole(checkpoint, tmp_path, monkeypatch):
+    export(checkpoint[0], tmp_path)
+    before, other, replace = contents(tmp_path), llama(vocab_size=70), os.replace
+
+    def failing(source, target):
+        if os.fspath(target) == str(tmp_path / "model.onnx") and "new" in os.fspath(source):
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(os, "replace", failing)
+        export(other, tmp_path)
+    other.model.norm.forward = lambda x: x.tolist()
+    for folder in tmp_path, tmp_path / "a" / "b":
+        with pytest.raises(oxtrace.TraceError):
+            export(other, folder)
+    assert contents(tmp_path) == before
+
+
+def test_a_checkpoints_files_are_never_replaced(checkpoint, tmp_path):
+    llama().save_pretrained(tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match="holds another checkpoint"):
+        export(checkpoint[0], tmp_path)
+    export(tmp_path, tmp_path)
+    assert contents(tmp_path).items() > before.items()
+
+
+@pytest.mark.parametrize(
+    "arguments", [["./absent"], [".", "--model-class", "AutoModle"], [".", "--block-size", "8"]]
+)
+def test_a_mistake_in_the_command_gives_one_line(arguments, tmp_path, capsys):
+    assert main(["export", arguments[0], str(tmp_path / "out"), *arguments[1:]]) == 2
+    assert capsys.readouterr().err.count("\n") == 1 and not contents(tmp_path)
