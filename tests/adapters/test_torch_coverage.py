@@ -149,3 +149,25 @@ def test_complex_numbers(expression):
         return [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y.resolve_neg() for y in results]
 
     agrees(function, {"x": ["n", 4, 2]}, {"n": 3})
+
+
+def test_pooling_with_a_symbolic_kernel():
+    def pooled(x):
+        h, w = x.shape[2:]
+        strips = F.avg_pool2d(x, (h, 1)), F.max_pool2d(x, (1, w), 1), F.max_pool1d(x[0], w // 2)
+        return *strips, F.avg_pool2d(x, (h // 3, w // 2))
+
+    agrees(pooled, IMAGE, *IMAGE_SIZES[:3])
+    with pytest.raises(oxtrace.TraceError, match="symbolic kernel"):
+        traced(lambda x: F.avg_pool2d(x, x.shape[2] // 2, 1), IMAGE)
+
+
+def test_each_image_of_a_batch_with_its_own_kernels():
+    def modulated(x, kernels):
+        n, _, h, w = x.shape
+        image, bias = x.reshape(1, n * 2, h, w), kernels[:, :, 0, 0, 0].flatten()
+        up = F.conv_transpose2d(image, kernels.transpose(1, 2).flatten(0, 1), stride=2, groups=n)
+        return F.conv2d(image, kernels.flatten(0, 1), bias, padding=1, groups=n).view(n, 4, h, w), up
+
+    inputs = {"x": ["n", 2, "h", "w"], "kernels": ["n", 4, 2, 3, 3]}
+    agrees(modulated, inputs, {"n": 3, "h": 4, "w": 5}, {"n": 1, "h": 1, "w": 2})

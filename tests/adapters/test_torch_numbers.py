@@ -90,6 +90,18 @@ def test_numbers_from_elements():
     agrees(clipped, IMAGE, *SIZES[:4])
 
 
+def test_sizes_in_torchs_older_spellings():
+    def function(x):
+        h, w = x.shape
+        return (
+            S(torch.LongTensor)([h, w]) * 2,
+            S(torch.Tensor)([[h / w, 1]]) + x[0, 0],
+            x / S(x.shape.numel)(),
+        )
+
+    agrees(function, IMAGE, *SIZES[:3])
+
+
 def test_a_logarithm_of_zero_fails_the_run():
     g = traced(as_tensor(lambda h, w: S(math.log)(h)), IMAGE)
     with pytest.raises(oxtrace.TraceError):

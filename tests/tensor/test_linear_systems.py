@@ -43,7 +43,11 @@ def test_a_triangle_is_all_that_is_read(size, upper):
 
 
 def test_other_spellings():
-    agrees(lambda a: (regular(a).inverse(), torch.inverse(regular(a))), {"a": ["batch", 2, 2]}, {"batch": 3})
+    def function(a):
+        a = regular(a)
+        return a.inverse(), torch.inverse(a), L.inv_ex(a), L.solve_ex(a, a.mT)
+
+    agrees(function, {"a": ["batch", 2, 2]}, {"batch": 3})
 
 
 def test_a_singular_matrix_fails_the_run():

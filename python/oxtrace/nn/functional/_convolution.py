@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import oxtrace
-from oxtrace._core import FACTS, Tensor
+from oxtrace._core import FACTS, Dim, Tensor
 from oxtrace._errors import BadValueError, ShapeError
 from oxtrace._tensor.lowering import needs, tensor_of
 from oxtrace.nn._arguments import Operand, Sizes
@@ -20,6 +20,7 @@ from oxtrace.nn.functional._common import (
     one_of,
     op,
     per_axis,
+    per_channel,
 )
 from oxtrace.nn.functional._padding import padded, same_pads
 
@@ -29,6 +30,19 @@ def _kernel(name: str, weight: Tensor, spatial: int) -> Any:
         raise ShapeError(f"{name} takes a weight of {spatial + 2} dims, not {weight!r}")
     # It is optional, but some runtimes want it.
     return weight.shape[2:] if all(type(size) is int for size in weight.shape[2:]) else None
+
+
+def _group_by_group(convolution: Callable[..., Any], x: Any, weight: Any, bias: Any, groups: Any) -> Tensor:
+    """For a symbolic number of groups, as when each image of a batch has its own kernels."""
+
+    def compute(x: Tensor) -> Tensor:
+        operands = x.unflatten(1, (groups, -1)).transpose(0, 1), weight.unflatten(0, (groups, -1))
+        _, results = oxtrace.scan(lambda _, pair: ((), convolution(*pair)), (), operands)
+        result: Tensor = results.transpose(0, 1).flatten(1, 2)
+        return result if bias is None else result + per_channel(bias, result.ndim)
+
+    result: Tensor = batched("a convolution", x, weight.ndim - 2, compute)
+    return result
 
 
 def convolve(
@@ -43,6 +57,9 @@ def convolve(
     padding_mode: str = "zeros",
 ) -> Tensor:
     name, weight = f"conv{spatial}d", tensor_of(weight)
+    if isinstance(groups, Dim):
+        options = None, stride, padding, dilation, 1, padding_mode
+        return _group_by_group(lambda *pair: convolve(spatial, *pair, *options), input, weight, bias, groups)
     kernel = _kernel(name, weight, spatial)
     strides, dilations = per_axis("stride", stride, spatial, 1), per_axis("dilation", dilation, spatial, 1)
     if not isinstance(padding, str):
@@ -112,6 +129,11 @@ def _conv_transpose(spatial: int) -> Callable[..., Tensor]:
         `stride` spreads the input out, `padding` is cut off both ends of the result, and `output_padding` is
         added at the far one.
         """
+        if isinstance(groups, Dim):
+            options = None, stride, padding, output_padding, 1, dilation
+            return _group_by_group(
+                lambda *pair: conv_transpose(*pair, *options), input, tensor_of(weight), bias, groups
+            )
         strides = per_axis("stride", stride, spatial, 1)
         dilations = per_axis("dilation", dilation, spatial, 1)
         extras = per_axis("output_padding", output_padding, spatial)

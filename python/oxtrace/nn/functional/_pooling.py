@@ -72,6 +72,29 @@ def _covers(x: Tensor, kernel_size: Any, stride: Any, padding: Sizes, dilation: 
     )
 
 
+def _tiles(x: Tensor, kernel_size: Any, stride: Any, is_plain: bool) -> tuple[Tensor, list[int]] | None:
+    """For a symbolic kernel, which no attribute can hold: `x` cut into windows, and the axes within one."""
+    if all(type(n) is int for n in listed(kernel_size)):
+        return None
+    spatial = x.ndim - 2
+    strides = kernel_size if stride is None or not listed(stride) else stride
+    kernel, steps = (listed(n) * (spatial // len(listed(n))) for n in (kernel_size, strides))
+    if len(kernel) != spatial or len(steps) != spatial:
+        raise BadValueError(f"`kernel_size` and `stride` must each be one size or {spatial}")
+    sizes = x.shape[2:]
+    are_adjacent = (
+        same(k, step) or same(k, size) for k, step, size in zip(kernel, steps, sizes, strict=True)
+    )
+    if not (is_plain and all(are_adjacent)):
+        raise unsupported("pooling with a symbolic kernel and padding, dilation, ceil_mode or another stride")
+    for axis, width in reversed(list(enumerate(kernel, 2))):
+        needs(width <= x.shape[axis], "a pooling window")
+        needs(width >= 1, "a pooling window")
+        count = x.shape[axis] // width
+        x = x.narrow(axis, 0, count * width).unflatten(axis, (count, width))
+    return x, list(range(3, x.ndim, 2))
+
+
 def _sums(a: list[int], b: list[int]) -> list[int]:
     return [x + y for x, y in zip(a, b, strict=True)]
 
@@ -131,6 +154,9 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
             is_integer = x.dtype.kind in "iu"  # which GlobalMaxPool does not take
             if not (return_indices or is_integer) and _covers(x, kernel_size, stride, padding, dilation):
                 return max_values(x)
+            is_plain = not (return_indices or ceil_mode or any(listed(padding)) or max(listed(dilation)) > 1)
+            if tiles := _tiles(x, kernel_size, stride, is_plain):
+                return tiles[0].amax(tiles[1])
             return _max(x, _window(x, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
 
         return batched(name, input, spatial, compute)
@@ -158,6 +184,9 @@ def _avg_pool(spatial: int) -> Callable[..., Any]:
         def compute(x: Tensor) -> Tensor:
             if divisor_override is None and _covers(x, kernel_size, stride, padding, 1):
                 return op.GlobalAveragePool(x)
+            is_plain = divisor_override is None and not (ceil_mode or any(listed(padding)))
+            if tiles := _tiles(x, kernel_size, stride, is_plain):
+                return tiles[0].mean(tiles[1])
             window = _window(x, kernel_size, stride, padding, 1, ceil_mode)
             return _average(x, window, count_include_pad, divisor_override)
 

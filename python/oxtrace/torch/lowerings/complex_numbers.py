@@ -54,7 +54,7 @@ def _put(lowering: Callable[..., Any], z: Any, indices: Any, values: Any, *args:
     return ComplexTensor(*(lowering(part, indices, new, *args) for part, new in both))
 
 
-_THROUGH_NAMESAKE = {"index": _on_each_part, "constant_pad_nd": _padded, "index_put": _put}
+_THROUGH_NAMESAKE: dict[str, Any] = {"index": _on_each_part, "constant_pad_nd": _padded, "index_put": _put}
 
 
 def _filled(z: Any, value: Any, non_blocking: bool = False) -> Any:

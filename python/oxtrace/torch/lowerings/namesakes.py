@@ -87,6 +87,11 @@ def _unique_consecutive(x: Any, inverse: bool = False, counts: bool = False, dim
     )
 
 
+def _with_status(solution: Any, matrices: Any) -> tuple[Any, Any]:
+    """The status of each matrix is 0, since a singular one fails the run."""
+    return solution, oxtrace.zeros(matrices.shape[:-2], dtype=np.int32)
+
+
 def _require(condition: Any, message: str = "an assertion holds") -> None:
     _core.guard(condition if isinstance(condition, bool) else oxtrace.as_tensor(condition).bool(), message)
 
@@ -127,6 +132,10 @@ _ADAPTED: dict[Any, Callable[..., Any]] = {
     aten.empty_strided.default: _empty_strided,
     aten._grouped_mm.default: _grouped_mm,
     aten.logaddexp2.default: lambda x, y: (x * _LN2).logaddexp(y * _LN2) / _LN2,
+    aten.linalg_inv_ex.default: lambda a, check_errors=False: _with_status(oxtrace.linalg.inv(a), a),
+    aten.linalg_solve_ex.default: lambda a, b, left=True, check_errors=False: _with_status(
+        oxtrace.linalg.solve(a, b, left=left), a
+    ),
     aten.addbmm.default: _addbmm,
     aten.angle.default: lambda x: oxtrace.where(x.isnan(), x, (x < 0).type_as(x * 1.0) * math.pi),
     aten.unique_dim.default: lambda x, dim, *options: x.unique(True, True, True, dim),

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from types import BuiltinMethodType
 from typing import Any
 
 import torch
@@ -101,6 +102,18 @@ def _extreme(python: Callable[..., Any]) -> Callable[..., Any]:
     return extreme
 
 
+def _old_constructor(kind: Any) -> Callable[..., Any]:
+    """`torch.LongTensor([h, w])` and its kin, which ask each item for a real number."""
+    dtype = torch.float32 if kind is torch.Tensor else kind.dtype
+
+    def form(*args: Any, **kwargs: Any) -> Any:
+        is_list = len(args) == 1 and type(args[0]) in (list, tuple) and not kwargs
+        return torch.tensor(args[0], dtype=dtype) if is_list else kind(*args, **kwargs)
+
+    return form
+
+
+_OLD_CONSTRUCTORS = torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor
 _FORMS: dict[Any, Callable[..., Any]] = {
     **{kind: _form(kind, functools.partial(_converted, kind)) for kind in (int, float)},
     **{getattr(math, name): _form(getattr(math, name), functools.partial(_of_math, name)) for name in MATH},
@@ -109,6 +122,7 @@ _FORMS: dict[Any, Callable[..., Any]] = {
     math.pow: _form(math.pow, lambda x, y: _converted(float, x) ** _converted(float, y), 2),
     math.fabs: _form(math.fabs, lambda x: abs(_converted(float, x))),
     math.isqrt: _form(math.isqrt, _isqrt),
+    **{kind: _old_constructor(kind) for kind in _OLD_CONSTRUCTORS},
     len: _len,
     min: _extreme(min),
     max: _extreme(max),
@@ -118,4 +132,6 @@ _BY_ID = {id(function): form for function, form in _FORMS.items()}
 
 def symbolic_form(function: Any) -> Any:
     """What wrapped code is to call in place of `function`, which is mostly that itself."""
+    if type(function) is BuiltinMethodType and type(function.__self__) is torch.Size:
+        return functools.partial(math.prod, function.__self__) if function.__name__ == "numel" else function
     return _BY_ID.get(id(function), function)
