@@ -155,7 +155,7 @@ ox_results ox_inline_expand(ox_inliner *in, const ox_frame *caller, const ox_nod
     return results;
 }
 
-static OX_COLD void blame(ox_inliner *in, const ox_node *node, const ox_id *inputs) {
+static OX_COLD void blame(ox_inliner *in, ox_id id, const ox_node *node, const ox_id *inputs) {
     ox_graph *g = in->g;
     ox_operand *operands = inputs ? ox_arena_array(&g->scratch, ox_operand, node->input_count) : NULL;
     if (in->is_blamed || !operands)
@@ -164,6 +164,10 @@ static OX_COLD void blame(ox_inliner *in, const ox_node *node, const ox_id *inpu
     for (uint32_t i = 0; i < node->input_count; i++)
         operands[i] = ox_arg(inputs[i]);
     ox_blame_call(g, node->schema->name, operands, node->input_count);
+    if (in->retrace) {
+        in->retrace->blame(in, id);
+        return;
+    }
     ox_id name = node->output_count ? ox_value_at(in->callee, node->first_output)->name : 0;
     if (name)
         ox_error_prefix(&g->error, "at its value '%s'", ox_graph_string(in->callee, name).data);
@@ -204,11 +208,13 @@ static void inline_node(ox_inliner *in, const ox_frame *frame, ox_id id) {
     }
     if (!frame || (in->retrace && g->first_local))
         enter_scope(in, node->scope);
+    if (in->retrace)
+        in->retrace->before(in, id, inputs);
     ox_results results = !node->schema->function ? record(in, frame, id, node, inputs)
                          : in->retrace           ? in->retrace->call(in, frame, id, inputs)
                                                  : ox_inline_expand(in, frame, node, inputs);
     if (OX_UNLIKELY(g->error.status)) {
-        blame(in, node, inputs);
+        blame(in, id, node, inputs);
         return;
     }
     for (uint32_t i = 0; i < node->output_count; i++)
@@ -217,6 +223,8 @@ static void inline_node(ox_inliner *in, const ox_frame *frame, ox_id id) {
     ox_inline_declared(in, frame, node, first_value);
     if (in->retrace && !g->error.status)
         in->retrace->after(in, id);
+    if (in->retrace && g->error.status)
+        blame(in, id, node, inputs);
     ox_arena_release(&g->scratch, mark);
 }
 

@@ -34,7 +34,9 @@ typedef struct {
     ox_results (*record)(ox_inliner *in, ox_id node, const ox_node_spec *spec, int version);
     ox_results (*call)(ox_inliner *in, const ox_frame *frame, ox_id node, const ox_id *inputs);
     ox_id (*guard)(ox_inliner *in, const ox_node *node, ox_id violations);
+    void (*before)(ox_inliner *in, ox_id node, ox_id *inputs);
     void (*after)(ox_inliner *in, ox_id node);
+    void (*blame)(ox_inliner *in, ox_id node); // names it in the pending error
 } ox_retrace_steps;
 
 struct ox_inliner {

@@ -18,30 +18,40 @@ static ox_marks marks_in(const ox_graph *source, uint8_t *nodes) {
 
 // A saved model's outputs wait for all of its guards, which is no reason to keep those.
 static void mark_needed(const ox_graph *source, ox_marks marks, const ox_id_vec *outputs) {
-    for (ox_id id = 1; source->loaded && id < source->nodes.count; id++) {
-        const ox_node *node = ox_node_at(source, id);
-        if (node->body == OX_ROOT && ox_body_at(source, OX_ROOT)->has_guards && ox_is_tie(source, node))
-            marks.values[ox_node_inputs(source, node)[1]] |= OX_IS_GIVEN;
-    }
     for (uint32_t i = 0; i < outputs->count; i++)
         marks.values[outputs->items[i]] |= OX_LIVE;
+    for (ox_id id = 1; source->loaded && id < source->nodes.count; id++) {
+        const ox_node *node = ox_node_at(source, id);
+        if (node->body == OX_ROOT && ox_body_at(source, OX_ROOT)->has_guards && ox_is_tie(source, node) &&
+            !(marks.values[ox_node_inputs(source, node)[1]] & OX_LIVE))
+            marks.values[ox_node_inputs(source, node)[1]] |= OX_IS_GIVEN;
+    }
     ox_mark_needed(source, OX_ROOT, marks);
 }
 
-// An input of the part that has this size, and its axis; or 0.
-static ox_id input_with_size(const ox_derivation *d, ox_sym size, int *axis) {
-    const ox_id_vec *lists[] = {&d->inputs, &ox_body_at(d->source, OX_ROOT)->inputs};
-    for (uint32_t list = 0; list < OX_COUNT(lists) && size != OX_UNKNOWN; list++) {
+// Whether an input of the part has this size of the source. Once that is declared, gives its own size.
+static bool find_size(const ox_derivation *d, ox_sym size, ox_sym *own) {
+    const ox_graph *source = d->source;
+    const ox_id_vec *lists[] = {&d->inputs, &ox_body_at(source, OX_ROOT)->inputs};
+    const ox_expr_info *info = size == OX_UNKNOWN ? NULL : ox_sym_info(&source->syms, size);
+    ox_sym named = info && source->loaded && info->name
+                       ? ox_sym_named(&d->g->syms, info->name, strlen(info->name))
+                       : OX_UNKNOWN;
+    for (uint32_t list = 0; list < OX_COUNT(lists) && info; list++) {
         for (uint32_t i = 0; i < lists[list]->count; i++) {
             ox_id input = lists[list]->items[i];
-            const ox_type *type = ox_type_of(d->source, input);
-            bool is_kept = !list || (d->in.value_marks[input] & OX_LIVE && !ox_input_default(d->source, i));
-            for (*axis = 0; is_kept && *axis < type->rank; ++*axis)
-                if (type->dims[*axis] == size)
-                    return input;
+            const ox_type *declared = ox_type_of(d->g, d->in.values[input]);
+            bool is_inferred = !list && source->loaded; // its type is not what the file says
+            const ox_type *type = is_inferred ? declared : ox_type_of(source, input);
+            bool is_kept = !list || (d->in.value_marks[input] & OX_LIVE && !ox_input_default(source, i));
+            for (int axis = 0; is_kept && axis < type->rank; axis++) {
+                *own = axis < declared->rank ? declared->dims[axis] : OX_UNKNOWN;
+                if (type->dims[axis] == (is_inferred ? named : size))
+                    return true;
+            }
         }
     }
-    return 0;
+    return false;
 }
 
 static int clamped_axis(int64_t axis, int rank) {
@@ -53,19 +63,21 @@ static int clamped_axis(int64_t axis, int rank) {
 static bool find_sizes(const ox_derivation *d, const ox_node *node, ox_shape *sizes) {
     if (node->schema->op != OX_OP_Shape || node->input_count != 1 || node->output_count != 1)
         return false;
-    const ox_type *type = ox_type_of(d->source, ox_node_inputs(d->source, node)[0]);
+    const ox_value *value = ox_value_at(d->source, ox_node_inputs(d->source, node)[0]);
+    const ox_type *type = value->type;
+    // Only a model of ours has guards, and what it declares is proved.
+    bool is_credible = d->source->loaded
+                           ? ox_body_at(d->source, OX_ROOT)->has_guards ||
+                                 (value->kind == OX_VALUE_INPUT && type->rank && d->inputs.count)
+                           : !value->is_declared && !d->in.doubts_sizes;
     int end = clamped_axis(ox_attrs_int(node->attrs, "end", type->rank), type->rank);
     sizes->rank = 0;
     for (int i = clamped_axis(ox_attrs_int(node->attrs, "start", 0), type->rank); 0 <= i && i < end; i++) {
-        int axis = 0;
-        ox_sym size = type->dims[i];
-        ox_id input = ox_sym_is_const(size) ? 0 : input_with_size(d, size, &axis);
-        if (!ox_sym_is_const(size) && !input)
+        ox_sym *size = &sizes->dims[sizes->rank++];
+        if (!ox_sym_is_const(*size = type->dims[i]) && !find_size(d, type->dims[i], size))
             return false;
-        sizes->dims[sizes->rank++] =
-            d->in.values[input] ? ox_type_of(d->g, d->in.values[input])->dims[axis] : size;
     }
-    return type->rank != OX_NO_RANK;
+    return is_credible && type->rank != OX_NO_RANK;
 }
 
 static bool reads_only_what_is_at_hand(const ox_graph *source, const uint8_t *marks, ox_id id) {
@@ -135,11 +147,55 @@ static void mark_guards(ox_derivation *d, ox_marks part) {
     ox_mark_needed(source, OX_ROOT, part);
 }
 
+// A Shape brings its operand into the part only if the part's inputs do not have those sizes. So all are held
+// back at first, and are let in until the rest can be measured.
+static void mark_part(ox_derivation *d, ox_marks part) {
+    const ox_graph *source = d->source;
+    ox_id_vec held = {0};
+    for (ox_id id = 1; id < source->nodes.count; id++) {
+        const ox_node *node = ox_node_at(source, id);
+        if (node->schema->op == OX_OP_Shape && node->body == OX_ROOT && node->input_count == 1 &&
+            node->output_count == 1 && !part.values[node->first_output] &&
+            ox_vec_push(&d->g->error, &held, id))
+            part.values[node->first_output] = IS_MEASURED | OX_IS_GIVEN;
+    }
+    mark_needed(source, part, &d->outputs);
+    for (int round = 0, has_changed = true; has_changed; round++) {
+        enum { MOST_ROUNDS = 8 };
+        has_changed = false;
+        for (uint32_t i = 0; i < held.count; i++) {
+            const ox_node *node = ox_node_at(source, held.items[i]);
+            uint8_t *marks = &part.values[node->first_output];
+            ox_shape sizes;
+            if (*marks & IS_MEASURED &&
+                (round == MOST_ROUNDS || part.values[ox_node_inputs(source, node)[0]] & OX_LIVE ||
+                 (*marks & OX_LIVE && !find_sizes(d, node, &sizes)))) {
+                *marks &= (uint8_t)~(IS_MEASURED | OX_IS_GIVEN);
+                has_changed |= *marks & OX_LIVE;
+            }
+        }
+        if (has_changed)
+            ox_mark_needed(source, OX_ROOT, part);
+    }
+    for (uint32_t i = 0; i < held.count; i++) {
+        uint8_t *marks = &part.values[ox_node_at(source, held.items[i])->first_output];
+        *marks = !(*marks & OX_LIVE) ? 0 : *marks & IS_MEASURED ? *marks | IS_AT_HAND : *marks;
+    }
+    ox_free(held.items);
+}
+
 void ox_derive_mark_cut(ox_derivation *d) {
     ox_marks part = marks_in(d->source, d->in.node_marks);
-    for (uint32_t i = 0; i < d->inputs.count; i++)
+    for (uint32_t i = 0; i < d->inputs.count; i++) {
+        const ox_value *value = ox_value_at(d->source, d->inputs.items[i]);
         part.values[d->inputs.items[i]] |= OX_IS_GIVEN;
-    mark_needed(d->source, part, &d->outputs);
+        d->in.doubts_sizes |= value->content != NULL; // they may have been worked out from it
+        if (value->kind == OX_VALUE_DATA && value->is_pinned)
+            ox_fail(&d->g->error, OX_E_VALUE,
+                    "'%s' cannot become an input: nodes of the graph were worked out from its values",
+                    ox_graph_string(d->g, ox_derive_name(d, d->inputs.items[i])).data);
+    }
+    mark_part(d, part);
     if (ox_body_at(d->source, OX_ROOT)->has_guards)
         mark_guards(d, part);
 }

@@ -111,6 +111,13 @@ static ox_id derive_guard(ox_inliner *in, const ox_node *node, ox_id violations)
     return ox_operand_value(g, &one, OX_INT32);
 }
 
+static void before_node(ox_inliner *in, ox_id id, ox_id *inputs) {
+    ox_derivation *d = derivation_of(in);
+    d->node = id;
+    if (d->hooks->before)
+        d->hooks->before(d, inputs, ox_node_at(d->source, id)->input_count);
+}
+
 static void after_node(ox_inliner *in, ox_id id) {
     ox_derivation *d = derivation_of(in);
     const ox_node *node = ox_node_at(d->source, id);
@@ -119,7 +126,20 @@ static void after_node(ox_inliner *in, ox_id id) {
         d->hooks->after(d, in->values + node->first_output, node->output_count);
 }
 
-static const ox_retrace_steps steps = {derive_data, derive_node, derive_call, derive_guard, after_node};
+static void blame_node(ox_inliner *in, ox_id id) {
+    ox_derivation *d = derivation_of(in);
+    const ox_node *node = ox_node_at(d->source, id);
+    const char *name = ox_derive_node_name(d, id);
+    ox_id result = node->output_count ? ox_value_at(d->source, node->first_output)->name : 0;
+    if (result && strcmp(ox_graph_string(d->source, result).data, name) != 0)
+        ox_error_prefix(&d->g->error, "at the node '%s', which gives '%s'", name,
+                        ox_graph_string(d->source, result).data);
+    else
+        ox_error_prefix(&d->g->error, "at the node '%s'", name);
+}
+
+static const ox_retrace_steps steps = {derive_data, derive_node, derive_call, derive_guard,
+                                       before_node, after_node,  blame_node};
 
 // ---- Inputs and outputs
 
@@ -165,6 +185,11 @@ static ox_id add_input(ox_derivation *d, ox_id original) {
     if (d->hooks->input_type && !g->error.status)
         type = d->hooks->input_type(d, original, type);
     ox_id name = ox_derive_name(d, original);
+    if (type->kind == OX_TYPE_UNKNOWN || (type->kind == OX_TYPE_TENSOR && !type->dtype))
+        ox_fail(&g->error, OX_E_DTYPE,
+                "'%s' cannot be an input, since its type is not known; declare that with oxtrace.annotate or "
+                "oxtrace.register_op",
+                ox_graph_string(g, name).data);
     ox_id input = g->error.status ? 0 : ox_add_input(g, ox_graph_string(g, name), type);
     ox_value_at(g, input)->is_fed_bool = false; // the source has the nodes for that, if it wants them
     g->has_fed_bools = false;
@@ -190,8 +215,6 @@ static void add_inputs(ox_derivation *d) {
     const ox_graph *source = d->source;
     bool has_defaults =
         !d->freezes_defaults && !(source->loaded && source->loaded->ir_version < FIRST_WITH_DEFAULTS);
-    for (uint32_t i = 0; i < d->inputs.count && !d->g->error.status; i++)
-        add_input(d, d->inputs.items[i]);
     for (uint32_t i = 0; i < ox_body_at(source, OX_ROOT)->inputs.count && !d->g->error.status; i++) {
         ox_id original = ox_body_at(source, OX_ROOT)->inputs.items[i];
         ox_id fallback = ox_input_default(source, i);
@@ -229,10 +252,14 @@ static void add_outputs(ox_derivation *d) {
 }
 
 static void derive(ox_derivation *d) {
+    for (uint32_t i = 0; i < d->inputs.count && !d->g->error.status; i++)
+        add_input(d, d->inputs.items[i]);
     if (d->outputs.count)
         ox_derive_mark_cut(d);
     else
         ox_inline_mark(&d->in);
+    if (d->hooks->prepare)
+        d->hooks->prepare(d);
     add_inputs(d);
     if (d->outputs.count && !d->g->error.status)
         ox_derive_measure_outside(d);

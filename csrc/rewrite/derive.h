@@ -23,6 +23,8 @@ typedef struct {
 
 // Any may be NULL. All values are the new graph's, unless they are called `original`.
 typedef struct {
+    // Before the source's inputs are declared. It may say what the source's sizes stand for, in `in.sizes`.
+    void (*prepare)(ox_derivation *d);
     // The type of an input, from the one that it would have.
     const ox_type *(*input_type)(ox_derivation *d, ox_id original, const ox_type *type);
     // After the inputs are declared. It may change what stands for them, in `in.values`.
@@ -30,6 +32,8 @@ typedef struct {
     // Other data to stand for a weight or a literal, which it is asked once. It records no node. Constant
     // nodes have become literals, and so have the tensors of other attributes.
     ox_id (*weight)(ox_derivation *d, ox_id original, ox_id value);
+    // Before any node of the source, `d->node`, and before its bodies. It may overwrite the inputs.
+    void (*before)(ox_derivation *d, ox_id *inputs, uint32_t count);
     // Records in place of a node, and returns as many results. The node has the signature of the source's
     // opset, and its bodies are recorded. Calls of local functions and decided Ifs do not come here.
     ox_results (*record)(ox_derivation *d, const ox_node_spec *spec);
@@ -44,6 +48,7 @@ struct ox_derivation {
     ox_graph *g;   // new, and recording; its opset may be above the source's
     ox_graph *source;
     const ox_derive_hooks *hooks;
+    void *context; // the hooks' own
     bool expands_functions;
     bool freezes_defaults; // an input that has a default becomes that weight
     bool changes_shapes;   // so the sizes that the source knew are not taken over
@@ -77,7 +82,7 @@ const char *ox_derive_node_name(ox_derivation *d, ox_id node);
 
 // cut.c: marks what is derived, in `in.node_marks` and `in.value_marks`.
 void ox_derive_mark_cut(ox_derivation *d);
-// Once the inputs are declared, takes from them the shapes of values outside the cut that guards read.
+// Once the inputs are declared, takes from them the shapes of values outside the cut.
 void ox_derive_measure_outside(ox_derivation *d);
 
 // finish.c: gives names and notes to what is live.

@@ -173,12 +173,12 @@ static ox_sym shown_size(ox_derivation *d, ox_sym declared, ox_sym inferred) {
     if (ox_sym_is_const(inferred) || declared == OX_UNKNOWN || is_fresh(d->source, declared))
         return inferred;
     if (ox_sym_is_const(declared))
-        return is_fresh(d->g, inferred) && !d->changes_shapes ? declared : inferred;
+        return is_fresh(d->g, inferred) && !d->in.doubts_sizes ? declared : inferred;
     bool is_plain = !ox_sym_info(&d->source->syms, declared)->depth;
-    if (d->changes_shapes && !(is_fresh(d->g, inferred) && is_plain))
+    if (d->in.doubts_sizes && !(is_fresh(d->g, inferred) && is_plain))
         return inferred;
     if (is_plain && d->in.sizes[(ox_id)declared].is_bound)
-        return d->changes_shapes ? inferred : d->in.sizes[(ox_id)declared].size;
+        return d->in.sizes[(ox_id)declared].size;
     const char *text = ox_sym_text(d->source, declared);
     return ox_sym_symbol(&d->g->syms, text, strlen(text));
 }

@@ -77,6 +77,36 @@ class Graph(BaseGraph):
 
         return compare_graphs(self, other, feeds, tolerance)
 
+    def extract(
+        self, outputs: Iterable[str | _core.Tensor], inputs: Iterable[str | _core.Tensor] | None = None
+    ) -> Graph:
+        """A new graph with only the part that computes the `outputs`, which are names of values or tensors.
+
+        The values in `inputs` become its first inputs. This graph's own inputs follow, if it needs them.
+        """
+        from oxtrace._derive.extract import extract
+
+        return extract(self, outputs, inputs)
+
+    def with_shapes(self, shapes: Mapping[str, ShapeLike]) -> Graph:
+        """A new graph whose inputs have these `shapes`, by name. A named size changes in all inputs.
+
+        Where a size of 1 is freed, the new graph computes each slice along that axis as this one does. If a
+        node prevents that, this raises and names the node.
+        """
+        from oxtrace._derive.shapes import with_shapes
+
+        return with_shapes(self, shapes)
+
+    def to(self, dtype: Any, *, keep: Iterable[str | _core.Op] = (), keep_io: bool = True) -> Graph:
+        """A new graph in the `dtype` float16, bfloat16 or float32. What would overflow stays in float32.
+
+        `keep` lists ops and scopes that stay as they are. With `keep_io`, so do the inputs and outputs.
+        """
+        from oxtrace._derive.precision import to
+
+        return to(self, dtype, keep, keep_io)
+
     def replace(self, what: Any, function: Callable[..., Any]) -> Graph:
         """A new graph, in which each match of `what` is swapped for what `function` traces.
 

@@ -11,8 +11,7 @@ from oxtrace._ops.base_graph import BaseGraph
 
 G = TypeVar("G", bound=BaseGraph)
 _OLDEST_OPSET = 7
-_FIRST_WITH_LOOSE_BRANCHES = 11  # an older trace refuses an If whose branches differ in shape
-_PLAIN_OPSET = 13  # for a model that has no standard op
+_PLAIN_OPSET = 13  # for a model that has no standard op, or whose own opset lacks what it now needs
 
 
 def _retrace(source: G, run: Callable[..., object], args: tuple[Any, ...], opset: int) -> G:
@@ -36,11 +35,11 @@ def derived(source: G, run: Callable[..., object], *args: Any, opset: int | None
     try:
         return _retrace(source, run, args, chosen)
     except TraceError as error:
-        if chosen >= _FIRST_WITH_LOOSE_BRANCHES or "If(" not in str(error):
+        if chosen >= _PLAIN_OPSET or not (getattr(error, "_needs_newer_opset", False) or "If(" in str(error)):
             raise
-    return _retrace(source, run, args, _FIRST_WITH_LOOSE_BRANCHES)
+    return _retrace(source, run, args, _PLAIN_OPSET)
 
 
 def copy(source: G, opset: int | None = None) -> G:
     """The same model, with every node checked and inferred."""
-    return derived(source, _core.derive, (), (), opset=opset)
+    return derived(source, _core.derive, (), (), (), opset=opset)
