@@ -75,7 +75,8 @@ def tensor_of(value: Any) -> Tensor:
 def own_tensor(value: Any) -> Tensor:
     """Not a copy, which would hide a write in place. A write cannot reach an array, so it raises."""
     if hasattr(type(value), "__oxtrace_tensor__"):
-        return tensor_of(value.__oxtrace_tensor__())
+        is_parameter = hasattr(type(value), "_alias")
+        return tensor_of(value._tensor(None) if is_parameter else value.__oxtrace_tensor__())
     if not hasattr(type(value), "__dlpack__"):
         return tensor_of(value)
     array = as_array(value)

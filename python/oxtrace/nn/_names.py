@@ -96,14 +96,17 @@ class GraphNames:
             {join(prefix, key): member for key, member in weights.items()} if prefix else weights
         )
 
-    def tensor(self, parameter: Parameter, layout: Layout | None) -> Tensor:
-        """The parameter in a layout. It is stored once, as it was first asked for; nodes make the others."""
+    def tensor(self, parameter: Parameter, layout: Layout | None, is_kept: bool) -> Tensor:
+        """The parameter in a layout. It is stored once, as it was first asked for; nodes make the others.
+
+        A tensor that the user may keep, or a view of it, raises once the parameter has changed.
+        """
         if parameter._origin is not None and not self.is_for_one_call:
             origin = parameter._origin
             if _identity(origin)[:2] == _identity(parameter)[:2]:
-                return self.tensor(origin, layout)
+                return self.tensor(origin, layout, is_kept)
             if origin._storage is parameter._storage and origin._storage.is_whole(origin._view):
-                tensor = _traced_view(self.tensor(origin, None), parameter._view)
+                tensor = _traced_view(self.tensor(origin, None, is_kept), parameter._view)
                 return layout.store(tensor) if layout else tensor
         storage, view = parameter._storage, parameter._view
         identity = _identity(parameter)
@@ -117,6 +120,9 @@ class GraphNames:
         ):
             known = self.weights[identity] = self._declare(parameter, layout)
         tensor, stored_as = known.tensor, known.weight.layout
+        if is_kept and not self.is_for_one_call and type(known.weight.values) is not Unfilled:
+            check = functools.partial(storage.check_unchanged, view, known.weight.values, known.version)
+            tensor = _core.in_memory(tensor, None, True, check)
         if stored_as is layout:
             return tensor
         if stored_as:
@@ -137,9 +143,6 @@ class GraphNames:
             name = f"{key}_{next(self._numbers)}"
         if self.is_for_one_call and not view.is_contiguous:
             tensor = _core.in_memory(tensor, view.strides, True)
-        elif not self.is_for_one_call and type(values) is not Unfilled:
-            check = functools.partial(storage.check_unchanged, view, values, storage.version)
-            tensor = _core.in_memory(tensor, None, True, check)
         self.paths.setdefault(id(parameter), (name, parameter))
         self._weight_names[id(parameter)] = name
         return tuple.__new__(Declared, (tensor, weight, parameter, storage.version))

@@ -73,13 +73,13 @@ class Parameter(TensorLike):
         self.requires_grad = requires_grad
 
     def __oxtrace_tensor__(self) -> Tensor:
-        return self._tensor(None)
+        return self._tensor(None, is_kept=False)
 
-    def _tensor(self, layout: Layout | None) -> Tensor:
+    def _tensor(self, layout: Layout | None, is_kept: bool = True) -> Tensor:
         graph = active_graph()
         if graph is None:
             raise TraceError("a parameter becomes a tensor only inside a trace")
-        return names_of(graph).tensor(self, layout)
+        return names_of(graph).tensor(self, layout, is_kept)
 
     def _members(self) -> Iterator[tuple[str, Parameter]]:
         yield "", self
@@ -393,7 +393,7 @@ class Buffer(Parameter):
 def in_layout(weight: Any, layout: Layout) -> Any:
     """Any weight as an operand in another layout, with no node unless it is a Tensor."""
     if isinstance(weight, Parameter):
-        return weight._tensor(layout)
+        return weight._tensor(layout, is_kept=False)
     if isinstance(weight, Tensor) or hasattr(type(weight), "__oxtrace_tensor__"):
         return layout.store(_core.as_tensor(weight, None))
     return _core.as_tensor(layout.store(as_array(weight)), None)
