@@ -13,7 +13,7 @@ EXTENSION := python/oxtrace/_core$(SUFFIX)
 OBJECTS := build/objects$(basename $(SUFFIX))
 
 CFLAGS ?= -O2 -g
-WARNINGS := -Wall -Wextra $(if $(CI),-Werror)
+WARNINGS := -Wall -Wextra -Wvla $(if $(CI),-Werror)
 C_OPTIONS = -std=c11 -Icsrc $(WARNINGS) $$(cat $(OBJECTS)/python-includes)
 LINK := -shared -lprotobuf-c -lm $(if $(filter Darwin,$(shell uname)),-undefined dynamic_lookup)
 
@@ -35,6 +35,10 @@ QUICK_TORCH_TESTS := tests/adapters/test_torch_hooks.py tests/adapters/test_torc
 VISION_TESTS := tests/adapters/test_torchvision.py tests/adapters/test_torch_detector.py
 RUNTIME_TESTS := tests/tensor/test_accuracy.py tests/tensor/test_optimizer_idioms.py tests/tensor/test_runtime_faults.py
 
+# Not the rules about the tree, which are the same everywhere.
+EMULATED_TESTS := tests --ignore tests/test_project.py
+
+.PHONY: test-windows test-arm
 .PHONY: demo build test test-models test-sanitized test-without-torch test-newest-python test-install lint \
 	test-oldest-onnxruntime test-torch-versions test-vision format bench zoo fuzz generate clean
 
@@ -106,6 +110,10 @@ zoo: build/torch-vision/conda-meta/history
 .PRECIOUS: build/torch-%/conda-meta/history
 build/torch-%/conda-meta/history:
 	$(CONDA) create --yes --quiet --prefix $(abspath build/torch-$*) --channel conda-forge $(TORCH_$*) pip
+
+# A wheel for another platform, and there the tests that need no torch: under Wine, or under qemu-user.
+test-windows test-arm: test-%: $(VENV)/.has-package
+	tools/test-emulated $* $(PY) $(CONDA) -m "not models" $(or $(TESTS),$(EMULATED_TESTS))
 
 test-install: $(VENV)/.has-package
 	@tools/system-package protobuf-c

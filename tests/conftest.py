@@ -1,10 +1,14 @@
+import sys
+
 import pytest
 import remote_runtime
 
 ABSENT_WITHOUT_TORCH = {"torch", "transformers", "onnxruntime_extensions"}
+collect_ignore = ["io/test_save_file_systems.py"] if sys.platform == "win32" else []
 
 
 def pytest_addoption(parser):
+    parser.addoption("--without", action="append", default=[], help="skip what fails to import this")
     parser.addoption("--without-torch", action="store_true", help="skip what needs a package built on torch")
 
 
@@ -16,9 +20,13 @@ def skip_if_absent(config, error):
         remote_runtime.PYTHON and package == "onnxruntime"
     ):
         pytest.skip(f"needs {package}")
+    if error is not None and any(name in str(error) for name in config.getoption("--without")):
+        pytest.skip(str(error))
 
 
 def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("needs POSIX")
     if remote_runtime.PYTHON and item.get_closest_marker("onnxruntime"):
         pytest.skip("needs onnxruntime")
 

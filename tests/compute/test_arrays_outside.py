@@ -142,6 +142,7 @@ def test_a_bad_factory_call_fails_as_in_a_trace(call):
     assert str(outside.value) == str(inside.value)
 
 
+@pytest.mark.posix
 def test_factories_need_only_numpy_and_no_memory():
     code = """
 import resource, sys

@@ -51,6 +51,7 @@ def assert_flat(action, repeats=300):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.posix
 def test_each_kind_of_leak_is_noticed():
     kept = []
     for leak in (
@@ -63,6 +64,7 @@ def test_each_kind_of_leak_is_noticed():
 
 
 @pytest.mark.unsanitized
+@pytest.mark.posix
 def test_repeated_running_takes_no_more_memory():
     def run_and_fail():
         model(programs.SMALL, True)
@@ -75,11 +77,13 @@ def test_repeated_running_takes_no_more_memory():
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("program", programs.ALL)
+@pytest.mark.posix
 def test_repeating_a_program_takes_no_more_memory(program):
     assert_flat(program)
 
 
 @pytest.mark.unsanitized
+@pytest.mark.posix
 def test_repeated_saving_and_loading_takes_no_more_memory_or_files(tmp_path):
     path = tmp_path / "m.onnx"
     oxtrace.load(programs.operators()).save(path, external_data=True)

@@ -15,8 +15,10 @@ import oxtrace
 from oxtrace import op
 
 PROGRAM = """
-import resource, sys
-resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+import sys
+if sys.platform != "win32":
+    import resource
+    resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
 import numpy as np, oxtrace
 from oxtrace import op
 

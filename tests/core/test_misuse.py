@@ -146,6 +146,7 @@ def test_threads_may_export_a_graph_while_it_grows():
     assert run(g, x=np.ones((3, 2), F))[-1].shape == (3, 1, 2)
 
 
+@pytest.mark.posix
 def test_ctrl_c_at_any_moment_leaves_the_trace_usable():
     programs.control_flow(), programs.composing()  # so that no import is interrupted
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -48,6 +48,7 @@ def generated(tmp_path):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.posix
 def test_the_schema_is_wire_compatible(generated):
     (file,) = FileDescriptorSet.FromString((generated / "set").read_bytes()).file
     messages = {}
@@ -73,6 +74,7 @@ def test_the_schema_is_wire_compatible(generated):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.posix
 def test_the_generated_code_is_fresh(generated):
     def facts(folder):
         """What every version of protoc-c writes alike: each field's name, number, label and type."""

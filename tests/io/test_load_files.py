@@ -2,7 +2,6 @@
 
 import gc
 import os
-import resource
 
 import numpy as np
 import onnx
@@ -147,10 +146,22 @@ def test_a_bad_location(tmp_path, entries, message):
     (tmp_path / "outside").write_bytes(WEIGHT.tobytes())
     (folder / "link").symlink_to(tmp_path / "outside")
     (folder / "pointer").write_bytes(b"version https://git-lfs.github.com/spec/v1\n")
-    os.mkfifo(folder / "pipe")
+    if os.name == "posix":
+        os.mkfifo(folder / "pipe")
+    elif entries.get("location") in ("link", "pipe"):
+        pytest.skip("needs POSIX")
     relocate(folder / "m.onnx", **{key: str(value).format(tmp=tmp_path) for key, value in entries.items()})
     with pytest.raises(ModelError, match=message):
         oxtrace.load(folder / "m.onnx")
+
+
+@pytest.mark.skipif(os.name != "nt", reason="elsewhere these are plain names")
+@pytest.mark.parametrize("location", ["C:outside", "\\outside", "..\\outside", "NUL"])
+def test_a_bad_location_on_windows(tmp_path, location):
+    save(tmp_path / "m.onnx", True)
+    relocate(tmp_path / "m.onnx", location=location)
+    with pytest.raises(ModelError, match=r"not a relative path|outside the model's|not a regular file"):
+        oxtrace.load(tmp_path / "m.onnx")
 
 
 def test_external_data_needs_a_path(tmp_path):
@@ -159,6 +170,7 @@ def test_external_data_needs_a_path(tmp_path):
         oxtrace.load((tmp_path / "m.onnx").read_bytes())
 
 
+@pytest.mark.posix
 def test_links_as_hub_caches_and_users_make_them(tmp_path):
     snapshot, blobs = tmp_path / "snapshots/main/onnx", tmp_path / "blobs"
     snapshot.mkdir(parents=True)
@@ -174,6 +186,7 @@ def test_links_as_hub_caches_and_users_make_them(tmp_path):
 
 
 @pytest.mark.parametrize("shared", [["m.onnx"], ["m.onnx.data"], ["m.onnx", "m.onnx.data"]])
+@pytest.mark.posix
 def test_a_hub_cache_whose_repositories_share_their_blobs(tmp_path, shared):
     snapshot, blobs = tmp_path / "models--a--b/snapshots/main", tmp_path / "models--a--b/blobs"
     snapshot.mkdir(parents=True)
@@ -220,6 +233,7 @@ def test_more_data_files_than_descriptors(tmp_path):
         save_as_external_data=True,
         all_tensors_to_one_file=False,
     )
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (128, limits[1]))
     try:
@@ -243,6 +257,7 @@ def test_saving_over_the_source_with_no_descriptor_to_spare(tmp_path, monkeypatc
 
 
 @both_layouts
+@pytest.mark.posix
 def test_files_are_closed_with_the_last_graph_that_needs_them(tmp_path, is_external):
     save(tmp_path / "m.onnx", is_external)
     gc.collect()
@@ -256,6 +271,7 @@ def test_files_are_closed_with_the_last_graph_that_needs_them(tmp_path, is_exter
 
 @pytest.mark.unsanitized
 @both_layouts
+@pytest.mark.posix
 def test_weights_are_not_held_in_memory(tmp_path, is_external):
     save(tmp_path / "m.onnx", is_external, np.ones((4000, 4000), np.float32))
     assert (

@@ -1,7 +1,6 @@
 import errno
 import itertools
 import os
-import resource
 import signal
 import stat
 import tempfile
@@ -129,6 +128,7 @@ def test_an_interrupt_at_any_step_leaves_one_whole_model(tmp_path, monkeypatch, 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("step", range(15))
+@pytest.mark.posix
 def test_a_kill_at_any_step_leaves_one_whole_model(tmp_path, monkeypatch, step):
     path = tmp_path / "m.onnx"
     model(1).save(path, external_data=True)
@@ -159,6 +159,7 @@ def test_two_saves_at_once_leave_one_whole_model(tmp_path, monkeypatch):
     assert (result(path), names(tmp_path)) == (9, ["m.onnx", "m.onnx.data"])
 
 
+@pytest.mark.posix
 def test_a_file_system_without_links_modes_locks_or_folder_syncs(tmp_path, monkeypatch):
     def refuse(*args, **kwargs):
         raise OSError(errno.EPERM, "not permitted")
@@ -175,6 +176,7 @@ def test_a_file_system_without_links_modes_locks_or_folder_syncs(tmp_path, monke
     assert (result(tmp_path / "m.onnx"), names(tmp_path)) == (6, ["m.onnx", "m.onnx.data"])
 
 
+@pytest.mark.posix
 def test_a_path_through_a_linked_folder_leads_where_open_does(tmp_path):
     (tmp_path / "runs/7").mkdir(parents=True)
     (tmp_path / "latest").symlink_to("runs/7")
@@ -187,6 +189,7 @@ def test_a_full_disk_loses_nothing(tmp_path, external):
     path = tmp_path / "m.onnx"
     model(1).save(path, external_data=external)
     before = names(tmp_path)
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 21, limits[1]))
     try:
@@ -222,6 +225,7 @@ def may_save_unprivileged(graph, path, external):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("external", [False, True])
+@pytest.mark.posix
 def test_a_read_only_folder_loses_nothing(shared_folder, external):
     path = shared_folder / "m.onnx"
     model(1).save(path)
@@ -231,6 +235,7 @@ def test_a_read_only_folder_loses_nothing(shared_folder, external):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.posix
 def test_the_lock_of_another_users_killed_save_is_taken_over(shared_folder, monkeypatch):
     path = shared_folder / "m.onnx"
     with monkeypatch.context() as patch:
@@ -243,7 +248,7 @@ def test_the_lock_of_another_users_killed_save_is_taken_over(shared_folder, monk
 
 
 def test_bad_paths(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"missing/m\.onnx"):
+    with pytest.raises(FileNotFoundError, match=r"missing.+m\.onnx"):
         model(1).save(tmp_path / "missing" / "m.onnx")
     with pytest.raises(IsADirectoryError):
         model(1).save(tmp_path)
@@ -252,6 +257,7 @@ def test_bad_paths(tmp_path):
     assert not names(tmp_path)
 
 
+@pytest.mark.posix
 def test_a_private_file_stays_private(tmp_path):
     path = tmp_path / "m.onnx"
     path.touch(0o600)
