@@ -5,7 +5,7 @@
 #include "rewrite/lazy.h"
 #include "rewrite/rule.h"
 
-enum { LARGEST_COPY = 16 << 10, MOST_CHANNELS = 1 << 16, FARTHEST = 4 };
+enum { LARGEST_COPY = 16 << 10, MOST_CHANNELS = 1 << 16, FARTHEST = 6 };
 
 // y = x * scale + shift, along one axis of x. Either may be NULL.
 typedef struct {

@@ -63,6 +63,37 @@ OX_REWRITE(item_of_sequence, "SequenceAt(sequence: SequenceConstruct(...), #posi
     return position >= 0 && position < sequence.input_count ? ox_input(g, &sequence, (uint32_t)position) : 0;
 }
 
+static bool is_all_zero(ox_graph *g, ox_id value) {
+    const ox_node *part = ox_producer(g, value, OX_OP_Slice);
+    value = part ? ox_input(g, part, 0) : value;
+    const ox_node *expanded = ox_producer(g, value, OX_OP_Expand);
+    const ox_node *filled = ox_producer(g, value, OX_OP_ConstantOfShape);
+    const ox_attr *fill = filled ? ox_attrs_find(filled->attrs, "value") : NULL;
+    double number = filled && !fill ? 0
+                                    : ox_number(g, fill       ? fill->id
+                                                   : expanded ? ox_input(g, expanded, 0)
+                                                              : value);
+    return number == 0 && !signbit(number);
+}
+
+// An absent state is zero. All outputs come to one new node, since equal ones are shared.
+OX_REWRITE(zero_state, "RNN|GRU|LSTM.*(...)") {
+    enum { HIDDEN = 5, CELL = 6 };
+    ox_node node = ox_maker(g, m->root);
+    ox_id inputs[CELL + 2] = {0};
+    uint32_t count = 0;
+    bool has_changed = false;
+    for (uint32_t i = 0; i < node.input_count; i++) {
+        inputs[i] = ox_input(g, &node, i);
+        bool is_zero = (i == HIDDEN || i == CELL) && inputs[i] && is_all_zero(g, inputs[i]);
+        has_changed |= is_zero;
+        inputs[i] = is_zero ? 0 : inputs[i];
+        count = inputs[i] ? i + 1 : count;
+    }
+    ox_node_spec spec = {node.schema, node.attrs, inputs, count, node.output_count, true};
+    return has_changed ? ox_result(ox_append(g, &spec), m->root - node.first_output) : 0;
+}
+
 OX_FAMILY(ox_clean_no_ops, .stages = OX_EVERY_STAGE,
           OX_RULES(&identity, &one_operand, &one_part, &idle_dropout, &neutral_operand, &no_padding_or_repeat,
-                   &undone, &done_twice, &item_of_sequence));
+                   &undone, &done_twice, &item_of_sequence, &zero_state));

@@ -176,26 +176,40 @@ OX_REWRITE(flattened_product, "Reshape(product: Gemm(rows: " OX_RESHAPES
     return product && OX_GOT(bias) ? OX_EMIT(g, Add, ox_arg(product), ox_arg(OX_GOT(bias))) : product;
 }
 
-// The last two axes are swapped while the others are merged into one.
-OX_REWRITE(flattened_transpose, "Reshape(Transpose(flat: Reshape(x, _), perm=[0, 2, 1]), _)") {
+// Whether `size` is what a -1 gave beside the entry `other`. ONNX does not let both be 0.
+static bool is_open_beside(ox_graph *g, ox_id x, ox_sym size, ox_sym other) {
+    const ox_node *transpose = ox_producer(g, x, OX_OP_Transpose);
+    const ox_node *reshape = ox_producer(g, transpose ? ox_input(g, transpose, 0) : x, OX_OP_Reshape);
+    ox_integers target = reshape ? ox_integers_at(g, reshape, 1) : (ox_integers){0};
+    for (int i = 1; i < target.count; i++)
+        if (target.items[i] == -1 && ox_type_of(g, reshape->first_output)->dims[i] == size)
+            return ox_type_of(g, reshape->first_output)->dims[0] == other;
+    return false;
+}
+
+// The last two axes are swapped while the others are merged into one. It goes by the targets: a size of 0
+// there makes the model fail, unless it is the first or is allowed.
+OX_REWRITE(flattened_transpose, "Reshape(Transpose(Reshape(x, merged), perm=[0, 2, 1]), target)") {
     const ox_type *type = ox_type_of(g, OX_GOT(x));
-    const ox_type *flat = ox_type_of(g, OX_GOT(flat));
-    ox_node inner = ox_maker(g, OX_GOT(flat));
     ox_node outer = ox_maker(g, m->root);
+    ox_integers merged = ox_integers_of(g, OX_GOT(merged));
+    ox_integers target = ox_integers_of(g, OX_GOT(target));
     int last = type->rank - 1;
     ox_sym order[OX_MAX_RANK];
-    if (last < 2 || flat->rank != 3 || flat->dims[1] != type->dims[last - 1] ||
-        flat->dims[2] != type->dims[last] || ox_rank(g, m->root) != type->rank ||
-        !ox_is_known_reshape(g, &inner) || !ox_is_known_reshape(g, &outer))
+    if (last < 3 || merged.count != 3 || merged.items[0] != -1 || merged.items[1] != type->dims[last - 1] ||
+        merged.items[2] != type->dims[last] || target.count != type->rank)
         return 0;
     for (int i = 0; i <= last; i++) {
         order[i] = i == last ? i - 1 : i == last - 1 ? last : i;
-        if (ox_type_of(g, m->root)->dims[i] != type->dims[order[i]])
+        bool may_copy = (i == 1 || i == 2) && !ox_node_int(&outer, "allowzero", 0) &&
+                        ox_sym_less(&g->syms, 0, target.items[i]) != OX_YES &&
+                        !(last == 3 && is_open_beside(g, OX_GOT(x), target.items[i], target.items[0]));
+        if (target.items[i] != type->dims[order[i]] || may_copy)
             return 0;
     }
     return OX_EMIT(g, Transpose, ox_arg(OX_GOT(x)), ox_named("perm", ox_arg_syms(order, (size_t)type->rank)));
 }
 
-OX_FAMILY(ox_clean_reshapes, .stages = OX_EVERY_STAGE, .compares_sizes = true,
+OX_FAMILY(ox_clean_reshapes, .stages = OX_CLEANING, .compares_sizes = true,
           OX_RULES(&same_shape, &two_reshapes, &flattened_product, &flattened_transpose, &computed_target,
                    &computed_expansion, &expansion_before_broadcast, &decided_choice, &whole_slice));

@@ -97,11 +97,15 @@ static ox_id computed_anew(ox_graph *g, ox_match *m, ox_integers sizes) {
     ox_id whole = sizes.count > 1 ? part_of_shape(g, sizes) : 0;
     if (whole)
         return whole;
+    ox_node node = ox_maker(g, m->root);
+    const ox_node *shape = ox_producer(g, ox_input(g, &node, 0), OX_OP_Shape);
+    if (shape && sizes.count == 1 && ox_value_at(g, ox_input(g, shape, 0))->kind == OX_VALUE_INPUT &&
+        node.schema->op == OX_OP_Squeeze)
+        return 0; // it is read in as few nodes as can be
     int cost = sizes.count > 1;
     for (int i = 0; i < sizes.count; i++)
         cost += ox_sym_is_in_view(g, sizes.items[i]) ? cost_anew(g, sizes.items[i], as_vector) : COSTLY;
     // A tensor that is only measured need not be computed at all.
-    ox_node node = ox_maker(g, m->root);
     bool frees_tensor = node.schema->op == OX_OP_Shape && ox_is_read_once(m, ox_input(g, &node, 0)) &&
                         ox_value_at(g, ox_input(g, &node, 0))->kind == OX_VALUE_NODE;
     if (cost >= COSTLY || (cost > present_cost(g, m->root, COSTLY) && !frees_tensor))
@@ -119,7 +123,10 @@ OX_REWRITE(known_sizes, "x") {
     ox_node node = ox_maker(g, m->root);
     pin_inputs(g, &node);
     ox_id earlier = ox_merge_sizes(ox_merger_of(m), m->root);
-    return earlier != m->root || ox_rank(g, m->root) > 1 ? earlier : computed_anew(g, m, sizes);
+    ox_id anew = earlier != m->root || ox_rank(g, m->root) > 1 ? 0 : computed_anew(g, m, sizes);
+    if (anew)
+        ox_prefer_sizes(ox_merger_of(m), m->root, anew);
+    return anew ? anew : earlier;
 }
 
 OX_REWRITE(one_size_of_shape, "Unsqueeze(Gather(shape: Shape(x), #axis), [0])") {
@@ -134,5 +141,5 @@ OX_REWRITE(one_size_of_shape, "Unsqueeze(Gather(shape: Shape(x), #axis), [0])") 
                    ox_named("end", ox_arg_int(axis.items[0] + 1)));
 }
 
-OX_FAMILY(ox_clean_sizes, .stages = OX_EVERY_STAGE, .compares_sizes = true,
+OX_FAMILY(ox_clean_sizes, .stages = OX_CLEANING, .compares_sizes = true,
           OX_RULES(&known_numbers, &one_size_of_shape, &known_sizes));

@@ -83,6 +83,14 @@ ox_id ox_merge_sizes(ox_merger *merger, ox_id value) {
     return first_with(merger->g, &merger->sizes, key, sizeof key, value);
 }
 
+void ox_prefer_sizes(ox_merger *merger, ox_id value, ox_id better) {
+    const ox_value *size = ox_value_at(merger->g, value);
+    const void *entry = ox_table_find(
+        &merger->sizes, (ox_id[]){ox_key_id(size->type), ox_key_id(size->content)}, 2 * sizeof(ox_id));
+    if (entry)
+        *ox_key_payload(entry, ox_id) = better;
+}
+
 // A hash that equal data shares and that costs little; 0 if there is none.
 static uint64_t cheap_hash(const ox_merger *merger, ox_id value) {
     ox_graph *g = merger->g;

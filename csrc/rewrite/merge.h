@@ -22,6 +22,8 @@ ox_id ox_merge_node(ox_merger *merger, ox_id value);
 ox_id ox_merge_data(ox_merger *merger, ox_id value);
 // By the tracked contents, which are all known.
 ox_id ox_merge_sizes(ox_merger *merger, ox_id value);
+// From now on `better` stands for the sizes that `value` has.
+void ox_prefer_sizes(ox_merger *merger, ox_id value, ox_id better);
 
 // Whether equal inputs give equal results.
 bool ox_is_deterministic(const ox_schema *schema);

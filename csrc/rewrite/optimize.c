@@ -57,8 +57,7 @@ static void link_rule(ox_optimizer *o, const ox_term *term, uint32_t rule) {
 static void choose_rules(ox_optimizer *o) {
     ox_error *error = o->arena.error;
     for (const ox_family *const *family = ox_families; *family; family++) {
-        if (!((*family)->stages & o->stage) || ((*family)->compares_sizes && !o->has_own_sizes) ||
-            ((*family)->is_for_runtime && o->target != OX_FOR_RUNTIME))
+        if (!((*family)->stages & o->stage) || ((*family)->is_for_runtime && o->target != OX_FOR_RUNTIME))
             continue;
         for (const ox_rewrite *const *rule = (*family)->rules; *rule && !error->status; rule++)
             (void)ox_vec_push(
@@ -143,6 +142,8 @@ static ox_id simplify(ox_optimizer *o, ox_id value) {
     if (state->simplest && ox_value_is_reusable(g, state->simplest))
         return state->simplest;
     o->values.items[value].simplest = value;
+    if (o->stage == OX_CLEANING)
+        ox_forget_doubtful_sizes(g, value);
     ox_id result = ox_merge_node(&o->merger, value);
     if (result == value && o->depth < DEEPEST && o->fuel-- > 0) {
         o->depth++;
@@ -224,72 +225,14 @@ static void survey_source(ox_optimizer *o) {
     o->source_readers[0] = 0;
 }
 
-// ---- Sizes of their own
-//
-// Published models give one name to sizes that differ, such as the lengths of a text and of its translation,
-// and run all the same. So cleaning takes two sizes for equal only if the nodes make them so.
-
-static bool is_shared(const ox_graph *g, ox_id input, int axis) {
-    ox_sym size = ox_type_of(g, input)->dims[axis];
-    const ox_expr_info *info = ox_sym_is_expr(size) ? ox_sym_info(&g->syms, size) : NULL;
-    return info && (info->depth || info->source != input || info->axis != axis);
-}
-
-static bool has_shared_size(const ox_graph *g) {
-    const ox_id_vec *inputs = &ox_body_at(g, OX_ROOT)->inputs;
-    for (uint32_t i = 0; i < inputs->count; i++)
-        for (int axis = 0; axis < ox_rank(g, inputs->items[i]); axis++)
-            if (is_shared(g, inputs->items[i], axis))
-                return true;
-    return false;
-}
-
-static void separate_sizes(ox_optimizer *o) {
-    ox_derivation *d = &o->derivation;
-    ox_graph *g = d->g;
-    ox_id_vec inputs = ox_body_at(g, OX_ROOT)->inputs;
-    uint32_t size_count = o->source_size_count = d->source->syms.exprs.keys.count + 1;
-    o->declared_symbol_count = g->syms.exprs.keys.count;
-    o->declared_sizes = ox_arena_copy(&o->arena, d->in.sizes, size_count * sizeof *d->in.sizes);
-    o->declared_inputs = o->declared_sizes ? ox_arena_array(&o->arena, const ox_type *, inputs.count) : NULL;
-    for (uint32_t i = 0; o->declared_inputs && i < inputs.count; i++) {
-        const ox_type *type = o->declared_inputs[i] = ox_type_of(g, inputs.items[i]);
-        ox_sym dims[OX_MAX_RANK];
-        if (type->kind != OX_TYPE_TENSOR)
-            continue;
-        for (int axis = 0; axis < type->rank; axis++)
-            dims[axis] = is_shared(g, inputs.items[i], axis) ? OX_UNKNOWN : type->dims[axis];
-        type = ox_type_with_symbols(g, ox_type_tensor(g, type->dtype, type->rank, dims));
-        ox_value_at(g, inputs.items[i])->type = type;
-        ox_graph_offer_dims(g, inputs.items[i]);
-    }
-    for (uint32_t i = 0; i < size_count; i++) // what the source knew by their names does not count either
-        if (d->in.sizes[i].is_bound && ox_sym_is_expr(d->in.sizes[i].size) &&
-            ox_sym_info(&g->syms, d->in.sizes[i].size)->source)
-            d->in.sizes[i].size = OX_UNKNOWN;
-}
-
-// A size that this pass has read came from the input that has it, so the inputs need not agree on it.
-static void restore_inputs(ox_optimizer *o) {
-    ox_graph *g = o->derivation.g;
-    const ox_id_vec *inputs = &ox_body_at(g, OX_ROOT)->inputs;
-    for (uint32_t i = 0; i < inputs->count; i++)
-        ox_value_at(g, inputs->items[i])->type = o->declared_inputs[i];
-    for (ox_id id = 1; id <= o->declared_symbol_count; id++)
-        ox_sym_info(&g->syms, OX_UNKNOWN | id)->relied &= (uint8_t)~OX_RELIES_ON_VALUE;
-}
-
 // ---- The hooks
 
 static void begin(ox_derivation *d) {
     ox_optimizer *o = (ox_optimizer *)d;
     ox_graph *g = d->g;
     o->has_begun = true;
-    o->has_own_sizes = g->omits_guards || !has_shared_size(g);
-    if (!o->has_own_sizes && o->stage == OX_CLEANING) {
-        separate_sizes(o);
-        o->has_own_sizes = true;
-    }
+    if (o->stage == OX_CLEANING)
+        ox_set_declared_sizes_aside(d, &o->arena, &o->declared);
     o->by_op = (struct ox_rule_link **)ox_zeroed(&g->error, OX_OP_COUNT + 1, sizeof(void *));
     o->source_readers = ox_zeroed(&g->error, d->source->values.count, sizeof *o->source_readers);
     o->source_marks = ox_zeroed(&g->error, d->source->values.count, 1);
@@ -311,15 +254,6 @@ static ox_id weight(ox_derivation *d, ox_id original, ox_id value) {
     return value;
 }
 
-// Inference follows sizes through int32 as if nothing could overflow there.
-static void forget_narrow_arithmetic(ox_graph *g, ox_value *value) {
-    for (uint32_t i = 0; value->content && i < value->content->count; i++) {
-        ox_sym item = value->content->items[i].sym;
-        if (ox_sym_is_expr(item) && ox_sym_info(&g->syms, item)->depth)
-            value->content = NULL;
-    }
-}
-
 static void after(ox_derivation *d, ox_id *results, uint32_t count) {
     ox_optimizer *o = (ox_optimizer *)d;
     ox_graph *g = d->g;
@@ -329,8 +263,8 @@ static void after(ox_derivation *d, ox_id *results, uint32_t count) {
         ox_value *recorded = ox_value_at(g, value);
         if (!value || !o->source_readers[original + i])
             continue;
-        if (recorded->type->dtype == OX_INT32 && recorded->type->kind == OX_TYPE_TENSOR)
-            forget_narrow_arithmetic(g, recorded);
+        if (o->stage != OX_CLEANING && recorded->type->dtype == OX_BOOL && recorded->kind == OX_VALUE_NODE)
+            recorded->content = NULL; // cleaning has not found it certain, so it must not decide an If
         ox_node node = recorded->kind == OX_VALUE_NODE ? ox_maker(g, value) : (ox_node){0};
         o->marks = o->source_marks[original + i];
         o->fuel = REWRITES_PER_NODE;
@@ -342,9 +276,8 @@ static void after(ox_derivation *d, ox_id *results, uint32_t count) {
 
 static ox_id output(ox_derivation *d, ox_id original, ox_id value) {
     const ox_optimizer *o = (ox_optimizer *)d;
-    (void)original;
-    if (o->declared_sizes) // for the names of the outputs' sizes
-        memcpy(d->in.sizes, o->declared_sizes, o->source_size_count * sizeof *d->in.sizes);
+    if (o->stage == OX_CLEANING)
+        ox_show_declared_sizes(d, &o->declared, original, value);
     return value;
 }
 
@@ -356,8 +289,8 @@ bool ox_optimize(ox_optimizer *o) {
     d->hooks = &hooks;
     d->expands_functions = true;
     bool ok = ox_derive(d);
-    if (ok && o->declared_inputs)
-        restore_inputs(o);
+    if (ok && o->stage == OX_CLEANING)
+        ox_restore_declared_sizes(d->g, &o->declared);
     return ok;
 }
 

@@ -2,6 +2,7 @@
 #ifndef OX_REWRITE_OPTIMIZE_H
 #define OX_REWRITE_OPTIMIZE_H
 
+#include "rewrite/certain_sizes.h"
 #include "rewrite/merge.h"
 #include "rewrite/rule.h"
 
@@ -27,10 +28,8 @@ typedef struct {
     uint8_t *source_marks;
     uint8_t marks; // of the source's value that is being derived
     OX_VEC(struct ox_value_state) values;
-    const ox_type **declared_inputs;
-    ox_bound_size *declared_sizes;
-    uint32_t source_size_count, declared_symbol_count;
-    bool has_begun, has_own_sizes;
+    ox_declared_sizes declared;
+    bool has_begun;
     int depth, fuel;
 } ox_optimizer;
 

@@ -25,7 +25,7 @@ typedef struct {
 
 // The passes of `optimize`, in order. Cleaning is done once more if fusing has changed anything.
 typedef enum {
-    OX_CLEANING = 1,  // each input's sizes are its own, though they have the names of another's
+    OX_CLEANING = 1,  // it knows only the sizes that are certain (certain_sizes.h)
     OX_FUSING = 2,    // sizes of one name are equal. To depend on that, ox_sym_rely on the size's value
     OX_FINISHING = 4, // the same, and the last: for forms that would hide a pattern from a fusion
     OX_EVERY_STAGE = 7,
@@ -37,7 +37,7 @@ typedef struct {
     const ox_rewrite *const *rules; // ends in NULL. Earlier ones are tried first
     uint8_t stages;
     bool is_for_runtime; // it records ops that only the runtime has
-    bool compares_sizes; // with no guard, so it runs only while no two inputs share a size
+    bool compares_sizes; // and adds no guard, so it is only for cleaning, and leaves guards' nodes alone
 } ox_family;
 
 #define OX_REWRITE(name, pattern)                                    \

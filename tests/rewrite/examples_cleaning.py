@@ -49,6 +49,13 @@ fires(
     i=-1,
 )
 
+STATE = "s = Shape<start=1, end=2>(x) t = Concat<axis=0>(two, s, two) z = ConstantOfShape{}(t) "
+STATE += "h = Slice(z, first, one) a, y = GRU<hidden_size=2>(x, w, r, , , h)"
+GRU = {"two": [2], "first": [0], "one": [1], "w": normal(1, 6, 3), "r": normal(1, 6, 2)}
+STEPS = [{"x": normal(4, 5, 3)}]
+fires("zero_state", on("float[4, n, 3] x", STATE.format("")), "GRU Concat", feeds=STEPS, **GRU)
+spares("zero_state", on("float[4, n, 3] x", STATE.format("<value=float[1] {1}>")), feeds=STEPS, **GRU)
+
 # ---- Sizes
 
 SIZES = {"zero": 0, "one": 1, "first": [0], "rest": [-1]}
@@ -61,11 +68,11 @@ fires(
     **SIZES,
 )
 spares("known_numbers", on(X, "c = Relu(z) y = Mul(x, c)"), "Relu Mul Concat", z=f32(-0.0))
-fires("known_sizes", on(X, f"{N} r = Relu(x) t = Shape<end=1>(r) y = Add(n, t)"), "Shape Add Concat", **SIZES)
+fires("known_sizes", on(X, f"{N} r = Relu(x) t = Shape<end=1>(r) y = Add(n, t)"), "Shape Mul Concat", **SIZES)
 fires(
     "known_sizes",
-    on(X3, f"{N} {M} y = Concat<axis=0>(n, m, six)"),
-    "Shape Concat",
+    f"({X3}) => (y) {{ {N} {M} y = Concat<axis=0>(n, m, six) }}",
+    "Shape",
     six=[6],
     opset=13,
     **SIZES,
@@ -90,6 +97,16 @@ fires(
     "MaxPool Shape Concat",
     two=2,
     first=[0],
+)
+
+# A size that inference only takes for granted: a 0 copies a size.
+spares(
+    "known_numbers",
+    on(
+        "float[n, m] x",
+        f"{N} {M} t = Concat<axis=0>(m, rest) r = Reshape(x, t) a = Shape<end=1>(r) y = Equal(a, m)",
+    ),
+    **SIZES,
 )
 
 # ---- Reshapes
@@ -147,7 +164,11 @@ fires("whole_slice", on(X, f"{N} y = Slice(x, first, n, first)"), "Concat", **SI
 spares("whole_slice", on(X, "y = Slice(x, rest, far, rest, rest)"), far=[-9], **SIZES)
 fires(
     "flattened_product",
-    on(X3, f"{N} {M} r = Reshape(x, rows) p = Gemm(r, w, b) t = Concat<axis=0>(n, m, c) y = Reshape(p, t)"),
+    on(
+        X3,
+        f"{N} {M} r = Reshape(x, rows) p = Gemm(r, w, b) t = Concat<axis=0>(n, m, c) "
+        "y = Reshape<allowzero=1>(p, t)",
+    ),
     "MatMul Add Concat",
     tolerance=1e-6,
     **{"rows": [-1, 6], "w": normal(6, 4), "b": normal(4), "c": [4]},

@@ -26,12 +26,12 @@ def _retrace(source: G, run: Callable[..., object], args: tuple[Any, ...], opset
 def derived(source: G, run: Callable[..., object], *args: Any, opset: int | None = None) -> G:
     """The graph that `run(source, *args)`, a function of the core, records, at `opset` or above."""
     own = source.opset or _PLAIN_OPSET
-    if not _OLDEST_OPSET <= own <= _core.NEWEST_OPSET:
+    if own > _core.NEWEST_OPSET:
         raise ModelError(
             f"'{source.name}' has opset {own}, and graphs can be derived from opsets "
             f"{_OLDEST_OPSET} to {_core.NEWEST_OPSET}"
         )
-    chosen = max(own, opset or 0)
+    chosen = max(own, opset or 0, _OLDEST_OPSET)  # an older node is refused unless its op is still the same
     try:
         return _retrace(source, run, args, chosen)
     except TraceError as error:
