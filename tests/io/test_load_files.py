@@ -94,7 +94,7 @@ def test_a_hidden_rewrite_is_noticed_after_a_move(tmp_path):
         lambda file: file.rename(file.with_name("moved")),
         lambda file: file.chmod(0o400),
         lambda file: os.link(file, file.with_name("linked")),
-        lambda file: (file.unlink(), file.write_bytes(b"new")),
+        lambda file: (file.rename(file.with_name("old")).unlink(), file.write_bytes(b"new")),
     ],
 )
 def test_what_leaves_the_bytes_alone_is_harmless(tmp_path, monkeypatch, is_external, change):
@@ -112,8 +112,8 @@ def test_a_file_that_is_loaded_twice_is_stored_once_unless_it_changed(tmp_path, 
     with oxtrace.trace() as g:
         x = g.input("x", np.float32, [1, 600])
         x = oxtrace.load(tmp_path / "m.onnx")(oxtrace.load(tmp_path / "m.onnx")(x))
-        for file in tmp_path.iterdir():
-            file.unlink()
+        for file in list(tmp_path.iterdir()):  # on Windows, the name of a deleted file may linger
+            file.rename(f"{file}.old").unlink()
         save(tmp_path / "m.onnx", is_external, -WEIGHT)
         g.output("y", oxtrace.load(tmp_path / "m.onnx")(x))
     assert weight_names(g) == ["w", "w__2"]

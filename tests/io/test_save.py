@@ -68,6 +68,7 @@ def test_past_2_gib_the_weights_move_out_by_themselves(tmp_path):
         )
         assert (stored.size, stored[0], stored[-1]) == (18_000 * 10_001, i, i)
     assert g.to_ir().graph.initializers["w2"].const_value.nbytes == 4 * 18_000 * 10_001
+    del stored  # Windows deletes no mapped file
     (tmp_path / "big.onnx.data").unlink()
 
 

@@ -35,7 +35,7 @@ def _open(path: str) -> int:
 
 
 def _contents_mark(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _standing(status: os.stat_result, has_moved: bool) -> tuple[int, ...]:
@@ -57,7 +57,7 @@ class File:
         self._standing = _standing(self._status, has_moved=False)
         self.size = self._status.st_size
         self._changed = platform.change_time(self._descriptor, self._status)
-        self.identity = hash((*_contents_mark(self._status), self._changed))
+        self.identity = hash((self._status.st_dev, *_contents_mark(self._status), self._changed))
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:  # `os` may be gone at exit
         if self._descriptor is not None:
