@@ -129,8 +129,12 @@ static bool has_attrs(const ox_match *m, const ox_node *node, const ox_term *ter
     for (uint32_t i = 0; m->pattern->traced && i < ox_attrs_count(node->attrs); i++) {
         const ox_attr *attr = &node->attrs[i];
         bool only_repeats_weight = is_conv && strcmp(attr->name, "kernel_shape") == 0;
-        if (!ox_attrs_find(term->attrs, attr->name) && !only_repeats_weight &&
-            !ox_is_default(node->schema, attr))
+        if (ox_attrs_find(term->attrs, attr->name) || only_repeats_weight ||
+            ox_is_default(node->schema, attr))
+            continue;
+        const ox_attr *axis =
+            strcmp(attr->name, "axis") == 0 ? ox_schema_default(node->schema, "axis") : NULL;
+        if (!axis || !is_same_axis(attr->integer, axis->integer, rank_of_axes(m->g, node)))
             return false;
     }
     return true;

@@ -102,7 +102,15 @@ static void begin(ox_derivation *d) {
     const ox_value *value = ox_value_at(d->source, r->value);
     if (value->kind == OX_VALUE_DATA || (value->kind == OX_VALUE_INPUT && value->body == OX_ROOT)) {
         ox_id own = ox_inline_value(&d->in, r->value);
-        d->in.values[r->value] = own ? one_result(r, &own, 1, own) : 0;
+        ox_id other = own ? one_result(r, &own, 1, own) : 0;
+        bool is_literal = ox_value_at(d->g, other)->kind == OX_VALUE_DATA && !ox_value_at(d->g, other)->name;
+        if (is_literal && ox_value_at(d->g, own)->kind == OX_VALUE_DATA) { // it takes over the weight's name
+            ox_data data = *ox_data_of(d->g, other);
+            data.layout =
+                ox_type_of(d->g, other) == ox_type_of(d->g, own) ? ox_data_of(d->g, own)->layout : 0;
+            other = ox_derive_weight(d, own, "_replaced", ox_type_of(d->g, other), data);
+        }
+        d->in.values[r->value] = other;
     }
 }
 

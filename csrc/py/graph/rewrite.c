@@ -113,16 +113,20 @@ static ox_results call_host(ox_replacer *r, const ox_id *arguments, uint32_t cou
     return (ox_results){ids, ids ? (uint32_t)size : 0};
 }
 
+// For some types a function may give what is no pattern. That is an error only if it does for all.
 static bool read_patterns(ox_replacer *r, PyObject *list) {
     ox_graph *g = r->derivation.g;
     ox_pattern *patterns = ox_arena_array(&g->scratch, ox_pattern, PyList_GET_SIZE(list));
-    for (; !g->error.status && r->pattern_count < PyList_GET_SIZE(list); r->pattern_count++) {
-        PyObject *item = PyList_GET_ITEM(list, r->pattern_count);
+    for (Py_ssize_t i = 0; !g->error.status && i < PyList_GET_SIZE(list); i++) {
+        PyObject *item = PyList_GET_ITEM(list, i);
         ox_graph *traced = PyObject_TypeCheck(item, oxpy.graph_type) ? &((oxpy_graph *)item)->g : NULL;
         if (!traced || ox_body_at(traced, OX_ROOT)->outputs.count != 1)
             return ox_fail(&g->error, OX_E_VALUE, "a pattern is a graph with one output");
         r->argument_count = ox_body_at(traced, OX_ROOT)->inputs.count;
         patterns[r->pattern_count] = ox_pattern_of_graph(&g->scratch, traced);
+        r->pattern_count += !g->error.status;
+        if (g->error.status == OX_E_VALUE && (r->pattern_count || i + 1 < PyList_GET_SIZE(list)))
+            g->error.status = OX_OK;
     }
     r->patterns = patterns;
     return !g->error.status;

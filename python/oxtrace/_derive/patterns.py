@@ -9,7 +9,7 @@ from typing import Any
 
 from oxtrace import _core
 from oxtrace._derive.driver import copy
-from oxtrace._errors import ArgumentError, made_errors
+from oxtrace._errors import ArgumentError, BadValueError, made_errors
 from oxtrace._ops.base_graph import BaseGraph
 
 # A dtype and a shape; either may be None.
@@ -53,6 +53,8 @@ class _Tracer:
             result = self.pattern(*map(graph._input, self.names, *zip(*types, strict=True)))
             if not isinstance(result, _core.Tensor):
                 raise ArgumentError(f"a pattern returns one tensor, not {type(result).__name__}")
+            if 0 < _core.value_id(result) <= len(types):
+                raise BadValueError("a pattern must compute something, and this one returns its argument")
             graph.output("the result", result)
         return graph
 
