@@ -108,16 +108,18 @@ def test_guards_stay():
 def test_inputs_may_go_on_giving_one_name_to_two_sizes():
     text = """main (float[n] a, float[n] b) => (y) {
         s = Shape(a) t = Shape(b) same = Equal(s, t) e = Expand(b, s)
-        y = If(same) <then_branch = one () => (float[] p) { p = Neg(e) }, else_branch = other () => (float[] q) { q = Abs(e) }>
+        y = If(same) <then_branch = one () => (p) { p = Neg(e) },
+                else_branch = other () => (q) { q = Abs(e) }>
     }"""
-    g = load(text.replace("float[] ", "")).optimize()
+    g = load(text).optimize()
     np.testing.assert_array_equal(run(g, a=floats(1, 2, 3), b=floats(5)), [5, 5, 5])
 
 
 def test_decided_branches_functions_and_bodies_are_cleaned():
     text = """main (float[n, 3] x, int64 count) => (y) {
         s = Shape<start=1>(x) wide = Greater(s, two)
-        a = If(wide) <then_branch = one () => (p) { p = local.Twice(x) }, else_branch = other () => (q) { q = Abs(x) }>
+        a = If(wide) <then_branch = one () => (p) { p = local.Twice(x) },
+                else_branch = other () => (q) { q = Abs(x) }>
         y = Loop(count, , a) <body = step (int64 i, bool go, float[n, 3] v) => (bool on, w) {
             on = Identity(go) t = Transpose(v) u = Transpose(t) w = Add(u, x) }>
     }"""
