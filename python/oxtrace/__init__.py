@@ -35,7 +35,8 @@ def __getattr__(name: str) -> object:
         return _importlib.import_module("oxtrace._compute.engine").set_engine
     if name == "__all__":
         _load_api()
-        return [name for name in globals() if not name.startswith("_") and name not in _SUBMODULES]
+        public = (name for name in globals() if not name.startswith("_"))
+        return [name for name in public if name == "op" or f"oxtrace.{name}" not in _sys.modules]
     if not name.startswith("_"):
         if name in _load_api()._LAZY_DTYPES:
             globals()[name] = _core.as_dtype(name)

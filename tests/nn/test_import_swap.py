@@ -217,6 +217,7 @@ def test_a_name_that_computes_nothing_raises_when_it_is_used():
             use()
     assert typing.get_args(Normal | None)[0] is Normal and not isinstance(X, Normal)
     assert not hasattr(oxtrace, "no_such_name") and not hasattr(nn, "NoSuchLayer")
+    assert "hub" not in oxtrace.__all__ and "op" in oxtrace.__all__
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("oxtrace.no_such_module")
 
