@@ -2,7 +2,7 @@
 #include "rewrite/batch.h"
 #include "tensor/tensor.h"
 
-enum { FIRST_WITH_ALLOWZERO = 14 };
+enum { FIRST_FOR_LOWERINGS = 13 };
 
 ox_batched ox_batch_view(const ox_batcher *b, ox_id value) {
     const ox_type *type = ox_type_of(b->g, value);
@@ -81,12 +81,17 @@ static ox_id reshape(ox_graph *g, ox_id value, int rank, const ox_sym *dims) {
     const ox_type *type = ox_type_tensor(g, ox_type_of(g, value)->dtype, rank, dims);
     if (g->error.status || type == ox_type_of(g, value))
         return value;
-    if (g->opset >= FIRST_WITH_ALLOWZERO)
+    if (g->opset >= FIRST_FOR_LOWERINGS)
         return ox_tensor_reshape_to(g, value, rank, dims);
     ox_sym entries[OX_MAX_RANK];
     int computed = 0;
-    for (int i = 0; i < rank; i++)
-        computed += !ox_sym_is_const(dims[i]) || !dims[i];
+    for (int i = 0; i < rank; i++) {
+        computed += !ox_sym_is_const(dims[i]);
+        if (!dims[i]) {
+            ox_fail(&g->error, OX_E_TRACE, "reshaping an empty tensor needs opset %d", FIRST_FOR_LOWERINGS);
+            return ox_error_needs_newer_opset(&g->error, true);
+        }
+    }
     for (int i = 0; i < rank; i++)
         entries[i] = computed == 1 && !ox_sym_is_const(dims[i]) ? -1 : dims[i];
     return ox_tensor_retype(g, OX_EMIT(g, Reshape, ox_arg(value), ox_arg_syms(entries, (size_t)rank)), type);

@@ -212,6 +212,6 @@ void ox_derive_measure_outside(ox_derivation *d) {
         }
     }
     // The guard that all inputs agree may have gone with one of them. This makes it again for the others.
-    for (ox_id id = 1; d->drops_guards && id <= g->syms.exprs.keys.count; id++)
-        ox_sym_rely(&g->syms, OX_UNKNOWN | id, OX_RELIES_ON_VALUE);
+    if (d->drops_guards)
+        ox_derive_rely_on_names(d);
 }

@@ -8,6 +8,7 @@
 #include "trace/tie.h"
 
 enum {
+    MOST_SEARCHED = 1000, // nodes behind a condition
     FIRST_WITH_DEFAULTS = 4, // before this IR version every weight had to be listed as an input
     RELIANCE = OX_RELIES_ON_MIN | OX_RELIES_ON_MAX | OX_RELIES_ON_VALUE,
 };
@@ -81,8 +82,9 @@ static bool rests_on_symbols(const ox_graph *g, ox_id id, int *budget) {
         if (!ox_sym_is_const(value->content->items[i].sym))
             return true;
     const ox_node *node = ox_node_at(g, value->origin);
-    bool measures = node->schema->op == OX_OP_Shape || node->schema->op == OX_OP_Size;
-    for (uint32_t i = 0; !measures && i < node->input_count; i++)
+    ox_op op = node->schema->op;
+    bool picks_size = (op == OX_OP_Gather || op == OX_OP_Slice) && ox_producer(g, ox_node_inputs(g, node)[0], OX_OP_Shape);
+    for (uint32_t i = picks_size; op != OX_OP_Shape && op != OX_OP_Size && i < node->input_count; i++)
         if (rests_on_symbols(g, ox_node_inputs(g, node)[i], budget))
             return true;
     return false;
@@ -97,7 +99,7 @@ static ox_id derive_guard(ox_inliner *in, const ox_node *node, ox_id violations)
     const ox_value *count = ox_value_at(g, violations);
     bool is_proved = count->content && count->type->rank == 0 && ox_dtype_is_integer(count->type->dtype) &&
                      ox_sym_equal(&g->syms, count->content->items[0].sym, 0) == OX_YES;
-    int budget = 1000;
+    int budget = MOST_SEARCHED;
     ox_id outer_scope = g->scope;
     g->scope = slash ? ox_graph_intern(g, path, (size_t)(slash - path)) : 0;
     if (strcmp(need, OX_AWAITS_BODY) == 0)
@@ -111,11 +113,23 @@ static ox_id derive_guard(ox_inliner *in, const ox_node *node, ox_id violations)
     return ox_operand_value(g, &one, OX_INT32);
 }
 
+void ox_derive_rely_on_names(ox_derivation *d) {
+    for (ox_id id = 1; id <= d->g->syms.exprs.keys.count; id++)
+        if (ox_sym_info(&d->g->syms, OX_UNKNOWN | id)->name)
+            ox_sym_rely(&d->g->syms, OX_UNKNOWN | id, OX_RELIES_ON_VALUE);
+}
+
 static void before_node(ox_inliner *in, ox_id id, ox_id *inputs) {
     ox_derivation *d = derivation_of(in);
     d->node = id;
+    // A branch may be chosen because inputs have sizes of one name, which the end of the trace then guards.
+    const ox_node *node = ox_node_at(d->source, id);
+    int budget = MOST_SEARCHED;
+    const ox_content *known = node->schema->op == OX_OP_If && node->input_count ? ox_value_at(d->g, inputs[0])->content : NULL;
+    if (known && known->count && ox_sym_is_const(known->items[0].sym) && rests_on_symbols(d->g, inputs[0], &budget))
+        ox_derive_rely_on_names(d);
     if (d->hooks->before)
-        d->hooks->before(d, inputs, ox_node_at(d->source, id)->input_count);
+        d->hooks->before(d, inputs, node->input_count);
 }
 
 static void after_node(ox_inliner *in, ox_id id) {

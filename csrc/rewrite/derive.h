@@ -75,6 +75,9 @@ ox_results ox_derive_record(ox_derivation *d, const ox_node_spec *spec);
 // `data.bytes` are copied, and a reference to `data.source` is added. Set `data.layout` if it still holds.
 ox_id ox_derive_weight(ox_derivation *d, ox_id weight, const char *suffix, const ox_type *type, ox_data data);
 
+// Has the end of the trace guard that inputs agree on the sizes that they name alike.
+void ox_derive_rely_on_names(ox_derivation *d);
+
 // The name of a node of the source, or failing that of its first result, for messages. In the scratch arena.
 const char *ox_derive_node_name(ox_derivation *d, ox_id node);
 

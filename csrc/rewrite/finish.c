@@ -84,7 +84,9 @@ static void name_weights(ox_derivation *d, const uint8_t *marks, ox_id *ancestor
         bool skips = !(marks[pair.weight] & OX_LIVE) && ancestors[pair.weight];
         ancestors[pair.heir] = skips ? ancestors[pair.weight] : pair.weight;
         ox_id name = ox_value_at(g, ancestors[pair.heir])->name;
-        if (!(marks[pair.heir] & OX_LIVE) || marks[ancestors[pair.heir]] & OX_LIVE || !name ||
+        ox_id own_name = ox_value_at(g, pair.heir)->name; // that of an input, if it is its default
+        if (!(marks[pair.heir] & OX_LIVE) || *ox_graph_holder(g, own_name) != pair.heir ||
+            marks[ancestors[pair.heir]] & OX_LIVE || !name ||
             *ox_graph_holder(g, name) != ancestors[pair.heir] || ox_value_at(g, pair.heir)->is_output)
             continue;
         take_name(g, ancestors[pair.heir]);

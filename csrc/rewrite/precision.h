@@ -9,6 +9,8 @@ typedef struct {
     ox_dtype dtype; // float16, bfloat16 or float32
     ox_keep keep;
     bool keeps_io;
+    // After a weight could not be read: whether that is because it has no values yet, and so is no failure.
+    bool (*excuses_failure)(void);
 } ox_precision;
 
 // The source is a trace or a derived graph, since the plan reads its types.

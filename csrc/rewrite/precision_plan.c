@@ -25,11 +25,12 @@ enum {
     IS_POSITION = 128,
     IS_PARTIAL = 256, // within a norm
     IS_EXTREME = 512, // by its `size`
+    IS_UNSCALED = 2048, // an integer sum, as of a quantized layer, on its way through its scales
 
     ORIGINS = IS_ACTIVATION | IS_AFTER_LAYER,
     SHRINKS = SHRINKS_SQUARES | SHRINKS_SUMS,
     USES = SHRINKS | IS_ANGLE | IS_EXACT | IS_SCORE | IS_KEPT,
-    WIDE = IS_POSITION | IS_PARTIAL | IS_EXTREME,
+    WIDE = IS_POSITION | IS_PARTIAL | IS_EXTREME | IS_UNSCALED,
 };
 
 enum {
@@ -226,6 +227,12 @@ static bool is_square(const planner *p, const ox_node *node) {
            (op == OX_OP_Pow && !(number_of(p, input_of(p, node, 1)) <= 1));
 }
 
+static bool casts_integer_sum(const planner *p, ox_id value) {
+    const ox_node *cast = ox_producer(p->g, value, OX_OP_Cast);
+    ox_dtype from = cast ? ox_type_of(p->g, input_of(p, cast, 0))->dtype : OX_UNDEFINED;
+    return ox_dtype_is_integer(from) && ox_dtypes[from].bits > 8 && flags_of(p, value) & IS_ACTIVATION;
+}
+
 bool ox_input_stays(const ox_node *node, uint32_t input, ox_dtype dtype) {
     const ox_schema *schema = node->schema;
     const ox_formal *formal = ox_formal_at(schema->inputs, schema->input_count, input);
@@ -395,6 +402,7 @@ static void find_uses(planner *p, ox_id id) {
                  : passes ? later & IS_SCORE
                           : 0;
         flags |= stays ? IS_KEPT : 0;
+        flags |= op == OX_OP_Mul && casts_integer_sum(p, input_of(p, node, !i)) ? IS_EXACT : 0;
         bool is_exact = later & IS_EXACT || gives_integers ||
                         (stays && (demands_own_dtype(op) || !(flags_of(p, input) & IS_ACTIVATION))) ||
                         (p->precision.dtype == OX_FLOAT16 && ox_input_stays(node, i, OX_FLOAT16));
@@ -451,6 +459,8 @@ static double size_of_data(planner *p, ox_id value) {
     measuring_sink sink = {{find_largest, p->error, false}, 0};
     if (floats.source || floats.bytes)
         ox_data_stream(&floats, &sink.sink);
+    if (p->error->status == OX_E_HOST && p->precision.excuses_failure())
+        p->error->status = OX_OK;
     ox_source_release(floats.source);
     ox_arena_release(&g->scratch, mark);
     return sink.largest ? sink.largest : 1;
@@ -578,6 +588,9 @@ static void find_wide(planner *p, ox_id id) {
         add_flags(p, result,
                   (gives_positions(p, node) ? IS_POSITION : 0) |
                       (is_narrowing && gives_partial(p, node) ? IS_PARTIAL : 0));
+        bool scales = only_moves(node->schema->op) || node->schema->op == OX_OP_Mul || node->schema->op == OX_OP_Div;
+        if (casts_integer_sum(p, result) || (scales && input_flags(p, node) & IS_UNSCALED))
+            add_flags(p, result, IS_UNSCALED);
         is_wide |= flags_of(p, result) & (is_narrowing ? WIDE | IS_EXACT : WIDE);
     }
     if (is_wide && p->plan.nodes[id] != OX_STAYS)
@@ -678,6 +691,23 @@ static void settle_weights(planner *p) {
     }
 }
 
+// A function that is kept in one call may be converted in another, so only its arguments are marked.
+static void keep_bodies(planner *p) {
+    for (ox_id id = p->g->nodes.count; --id;) {
+        const ox_node *node = ox_node_at(p->g, id);
+        if (p->plan.nodes[id] != OX_STAYS || !ox_slot_count(p->g, node))
+            continue;
+        for (uint32_t i = 0; i < node->input_count; i++)
+            add_flags(p, input_of(p, node, i), flags_of(p, input_of(p, node, i)) & IS_ACTIVATION ? 0 : IS_KEPT | IS_EXACT);
+        for (uint32_t i = 0; !node->schema->function && ox_node_body(node, i); i++) {
+            const ox_body *body = ox_body_at(p->g, ox_node_body(node, i));
+            for (ox_id inner = body->first_node; inner < body->end_node; inner++)
+                if (ox_body_at(p->g, ox_node_at(p->g, inner)->body)->function == body->function)
+                    p->plan.nodes[inner] = OX_STAYS;
+        }
+    }
+}
+
 void ox_plan_precision(ox_derivation *d, ox_precision precision, ox_precision_plan plan) {
     bool is_half = precision.dtype == OX_FLOAT16;
     planner p = {d->source,
@@ -695,6 +725,7 @@ void ox_plan_precision(ox_derivation *d, ox_precision precision, ox_precision_pl
     for (ox_id id = 1; id < p.g->nodes.count; id++)
         plan.nodes[id] = must_stay(&p, ox_node_at(p.g, id)) ? OX_STAYS : OX_FOLLOWS;
     walk(&p, &(pass){true, find_origins, link_origins}, OX_ROOT);
+    keep_bodies(&p);
     walk(&p, &(pass){false, find_uses, link_uses}, OX_ROOT);
     walk(&p, &(pass){true, find_wide, link_wide}, OX_ROOT);
     for (ox_id id = 1; id < p.g->nodes.count; id++)

@@ -155,3 +155,14 @@ def test_the_opset_can_be_raised():
 def test_a_trace_must_have_ended():
     with oxtrace.trace() as g, pytest.raises(oxtrace.TraceError, match="block has ended"):
         copy(g)
+
+
+def test_a_branch_that_names_alone_decide_is_guarded():
+    source = load(
+        """m (float[N] a, float[N] b) => (float[N] y) {
+            n = Size(a)  k = Size(b)  same = Equal(n, k)
+            y = If(same) <then_branch = t () => (float[N] p) { p = Relu(a) },
+                          else_branch = e () => (float[N] q) { q = Neg(a) }>
+        }"""
+    )
+    fails(copy(source), {"a": floats(1, 2), "b": floats(1)}, "agree on N")

@@ -206,13 +206,22 @@ static PyObject *first_unknown(PyObject *Py_UNUSED(module), PyObject *const *arg
     return oxpy_end(&call, ok ? PyLong_FromUnsignedLong(ox_keep_first_unknown(keep, call.g)) : NULL);
 }
 
+// Writing the model will fail in the same way, unless the weight has been filled by then.
+static bool excuses_failure(void) {
+    bool is_ours = PyErr_ExceptionMatches(oxpy.errors[OX_E_TRACE]);
+    if (is_ours)
+        PyErr_Clear();
+    return is_ours;
+}
+
 // derive_precision(source, dtype, the names of ops and scopes to keep, keep_io)
 static PyObject *derive_precision(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     oxpy_call call;
     ox_derivation d = {0};
     if (!oxpy_expect_arguments(count, 4) || !oxpy_derive_begin(&call, args[0], &d))
         return NULL;
-    ox_precision precision = {.dtype = oxpy_dtype(args[1]), .keeps_io = args[3] == Py_True};
+    ox_precision precision = {
+        .dtype = oxpy_dtype(args[1]), .keeps_io = args[3] == Py_True, .excuses_failure = excuses_failure};
     if (precision.dtype && (!ox_is_plain_float(precision.dtype) || precision.dtype == OX_FLOAT64))
         ox_fail(&call.g->error, OX_E_DTYPE,
                 "a graph can be converted to float16, bfloat16 or float32, not %s%s",

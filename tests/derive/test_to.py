@@ -1,0 +1,244 @@
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from models import function, load, parse
+from support import checked, op_types, run
+
+import oxtrace
+from oxtrace import op
+
+RNG = np.random.default_rng(0)
+LOWEST = np.finfo(np.float32).min
+
+
+def normal(*shape):
+    return RNG.standard_normal(shape).astype(np.float32)
+
+
+def between_layers(function, size=8, **options):
+    with oxtrace.trace(**options) as g:
+        x = g.input("x", "float32", ["n", size])
+        with oxtrace.scope("first"):
+            hidden = x @ g.parameter("w1", np.eye(size, dtype=np.float32))
+        with oxtrace.scope("block"), oxtrace.scope("last"):
+            g.output("y", function(hidden) @ g.parameter("w2", normal(size, size) / size**0.5))
+    return g
+
+
+def dtypes(graph):
+    return {name: array.dtype.name for name, array in graph.state_dict().items()}
+
+
+def strictly(graph, feeds):
+    """onnxruntime computes much of a float16 model in float32. As outputs, all values are really rounded."""
+    inner = [t.name for node in graph.nodes for t in node.outputs if t.dtype == np.float16]
+    return run(graph.extract([*graph.outputs, *inner]), **feeds)[0]
+
+
+def assert_close(converted, source, tolerance=1e-2, **feeds):
+    expected = run(source, **feeds)
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(strictly(converted, feeds), expected, 0, tolerance * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_plain_model_is_cast_only_at_its_ends(is_loaded):
+    def block(x):
+        gelu = 0.5 * x * (1 + op.Tanh(0.8 * (x + 0.04 * op.Pow(x, 3.0))))
+        return op.LayerNormalization(op.Softmax(gelu - 10000 * (x < -9).float()) + op.Relu(x) ** 2, normal(8))
+
+    g = between_layers(block)
+    g = oxtrace.load(g.to_bytes()) if is_loaded else g
+    before, half = g.to_bytes(), g.to("float16")
+    assert op_types(half).count("Cast") == op_types(g).count("Cast") + 2
+    assert dtypes(half) == {"w1": "float16", "w2": "float16"} and g.to_bytes() == before
+    assert half.inputs["x"].dtype == half.outputs["y"].dtype == np.float32
+    assert_close(half, g, x=normal(3, 8))
+    assert op_types(half.to(np.float16)) == op_types(half)
+    bare = g.to(np.float16, keep_io=False)
+    assert op_types(bare) == op_types(g) and bare.inputs["x"].dtype == bare.outputs["y"].dtype == np.float16
+    for converted in half, bare:
+        back = converted.to("float32", keep_io=False)
+        assert op_types(back) == op_types(g) and set(dtypes(back).values()) == {"float32"}
+
+
+def layer_norm(x):
+    centred = x - op.ReduceMean(x, axes=[-1])
+    return centred / op.Sqrt(op.ReduceMean(op.Pow(centred, 2.0), axes=[-1]) + 1e-12)
+
+
+def rotated(x):
+    positions = op.Cast(op.Range(0, x.shape[0], 1) + 70001, to=1)
+    return x * op.Cos(op.MatMul(op.Unsqueeze(positions, [1]), np.float32([[1, 0.5, 0.3, 0.1] * 2])))
+
+
+def quantized(x):
+    steps, scale, zero = op.DynamicQuantizeLinear(x)
+    sums = op.MatMulInteger(op.Tile(steps, [1, 64]), RNG.integers(30, 60, (512, 8)).astype(np.int8), zero)
+    return op.Tanh(op.Cast(sums, to=1) * (scale * np.full(8, 7e-5, np.float32))) + x
+
+
+RISKY = {
+    "a quantized layer": (quantized, 1),
+    "a mask": (lambda x: op.Softmax(x + op.Where(x > -1e4, LOWEST, np.float32(0))), 1),
+    "a scaled mask": (lambda x: op.Softmax(x + (1 - (x > 0).float()) * LOWEST), 1),
+    "a filled mask": (lambda x: op.Softmax(x + op.ConstantOfShape(op.Shape(x), value=np.array([LOWEST]))), 1),
+    "a layer norm": (layer_norm, 1000),
+    "a layer norm of zeros": (lambda x: layer_norm(x * 0) + x, 1),
+    "an RMS norm": (
+        lambda x: x * op.Reciprocal(op.Sqrt(op.ReduceSum(x * x, axes=[-1]) * 0.125 + 1e-6)),
+        1000,
+    ),
+    "a clamped norm": (lambda x: x + (x * 0) / op.Expand(op.Clip(op.ReduceL2(x * 0), 1e-12), op.Shape(x)), 1),
+    "a softmax": (lambda x: op.Exp(x) / op.ReduceSum(op.Exp(x), axes=[-1]), 8),
+    "a softplus": (lambda x: op.Log(op.Exp(x) + 1), 8),
+    "a long sum": (lambda x: x + op.ReduceSum(op.Tile(op.Abs(x), [20000, 1])) / 1e5, 1),
+    "a large factor": (lambda x: op.Relu(x * 1e6) * 1e-6, 1),
+    "two factors": (lambda x: x * 1000 * 1000 / 1000 / 1000, 1),
+    "a small factor": (lambda x: op.Relu(x * 1e-9) * 1e9, 1),
+    "a large weight": (lambda x: op.Tanh((x @ (normal(8, 8) * 1e5)) / 3e5), 1),
+    "idle bounds": (lambda x: op.Clip(x, LOWEST, -LOWEST), 1),
+    "positions": (rotated, 1),
+    "a size": (lambda x: x * 1000 / op.Cast(op.Size(x) * 5000, to=1), 1),
+    "an index": (lambda x: x + op.Cast(op.Cast(op.Cast(op.Size(x) * 1000 + 1, to=1), to=7) % 2, to=1), 1),
+    "scales": (lambda x: op.Resize(x, None, np.float32([0.6667, 1])), 1),
+}
+
+
+@pytest.mark.parametrize("name", RISKY)
+def test_what_would_overflow_stays_in_float32_and_the_layers_do_not(name):
+    block, scale = RISKY[name]
+    g = between_layers(block)
+    half = g.to("float16")
+    assert_close(half, g, x=(normal(3, 8) * scale).astype(np.float16).astype(np.float32))
+    assert dtypes(half) == {"w1": "float16", "w2": "float16"}
+
+
+def test_an_angle_is_computed_from_the_input_as_it_is():
+    with oxtrace.trace() as g:
+        angles = g.input("t", "float32", ["n", 1]) * g.parameter("frequencies", np.float32([1, 0.37]))
+        g.output("y", op.Sin(angles) @ g.parameter("w", normal(2, 2)))
+    half = g.to("float16")
+    assert dtypes(half) == {"frequencies": "float32", "w": "float16"}
+    assert_close(half, g, t=np.float32([[999.3]]))
+
+
+@pytest.mark.parametrize("keep", [["block"], "block/last", ["/last/"]])
+def test_a_scope_is_kept(keep):
+    assert dtypes(between_layers(op.Relu).to("float16", keep=keep)) == {"w1": "float16", "w2": "float32"}
+
+
+@pytest.mark.parametrize("keep", [[op.Softmax], ["Softmax", op.Conv, "Gemm"]])
+def test_an_op_is_kept(keep):
+    half = between_layers(op.Softmax).to("float16", keep=keep)
+    assert op_types(half) == ["Cast", "MatMul", "Cast", "Softmax", "Cast", "MatMul", "Cast"]
+
+
+def test_mistakes_are_named():
+    g = between_layers(op.Relu)
+    with pytest.raises(KeyError, match="did you mean 'block'"):
+        g.to("float16", keep=["blok"])
+    with pytest.raises(TypeError, match="keep lists"):
+        g.to("float16", keep=[3])
+    with pytest.raises(oxtrace.DTypeError, match="use quantize"):
+        g.to("int8")
+
+
+def test_bodies_functions_sequences_and_defaults():
+    model = parse(
+        """m (float[2, 4] x, bool c, float[4] b) => (float[2, 4] y) {
+            n = Constant<value = int64 {3}>()
+            looped = Loop(n, "", x) <body = step (int64 i, bool go, float[2, 4] v) => (bool on, float[2, 4] next) {
+                on = Identity(go)  next = local.Layer(v, w) }>
+            scores = If(c) <then_branch = t () => (float[2, 4] p) { p = Add(looped, low) },
+                            else_branch = e () => (float[2, 4] q) { q = Add(looped, b) }>
+            s = Softmax(scores)  list = SequenceConstruct(s, looped)  zero = Constant<value = int64 {0}>()
+            y = SequenceAt(list, zero)
+        }"""
+        + function(
+            "Layer (v, w) => (r) { m = MatMul(v, w) h = Constant<value_float = 0.5>() r = Mul(m, h) }"
+        ),
+        domains=["local"],
+        w=normal(4, 4),
+        b=normal(4),
+        low=np.full(4, LOWEST),
+    )
+    source = oxtrace.load(model)
+    half = source.to("float16")
+    assert dtypes(half) == {"w": "float16", "b": "float16", "low": "float32"} and checked(half).functions
+    for taken in True, False:
+        assert_close(half, source, x=normal(2, 4), c=taken)
+    assert dtypes(source.to("float16", keep=["Layer"]))["w"] == "float32"
+
+
+def test_an_unknown_op_gets_what_it_had():
+    text = "m (float[2] x) => (float[2] y) <float[2] t> { r = Add(x, w) t = other.Op(r, k) y = Add(t, w) }"
+    half = load(text, domains=["other"], w=normal(2), k=normal(2)).to("float16")
+    (custom,) = (node for node in half.nodes if node.domain)
+    assert [t.dtype for t in custom.inputs] == [np.float32] * 2 and dtypes(half)["w"] == "float16"
+
+
+def test_bfloat16_halves_the_weights_and_loads():
+    g = between_layers(RISKY["a mask"][0], opset=13)
+    converted = g.to("bfloat16")
+    assert set(dtypes(converted).values()) == {"bfloat16"}
+    x = normal(3, 8)
+    np.testing.assert_allclose(run(converted, x=x), run(g, x=x), atol=0.02)
+
+
+def test_a_float64_model_becomes_float32():
+    text = "m (double[2, 2] x) => (double[2, 2] y) { y = MatMul(x, w) }"
+    single = load(text, w=np.eye(2)).to("float32", keep_io=False)
+    assert op_types(single) == ["MatMul"] and dtypes(single) == {"w": "float32"}
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_weights_are_rounded_as_numpy_rounds_them(dtype):
+    every = np.arange(1 << 16, dtype=np.uint16).view(dtype).astype(np.float32)
+    halfway = every.view(np.uint32) + (1 << (12 if dtype is np.float16 else 15))
+    weight = np.concatenate(
+        [every, *((halfway + step).view(np.float32) for step in np.uint32([0, 1])), normal(99)]
+    )
+    weight = np.concatenate([weight, normal(1000) * 1e-6])
+    with np.errstate(all="ignore"):
+        weight = weight[np.isfinite(weight.astype(dtype)) == np.isfinite(weight)]
+        expected = weight.astype(dtype)
+    with oxtrace.trace() as g:
+        g.output("y", op.Gather(g.parameter("w", weight[:, None]), g.input("i", "int64", [1])))
+    half = g.to(dtype)
+    for actual, wanted in (half, expected), (half.to("float32"), expected.astype(np.float32)):
+        stored, is_number = actual.state_dict()["w"][:, 0], ~np.isnan(weight)
+        assert stored[is_number].tobytes() == wanted[is_number].tobytes()
+        assert np.isnan(stored[~is_number].astype(np.float32)).all()
+
+
+def test_a_large_weight_is_read_only_when_it_is_written(tmp_path):
+    weight = normal(512, 512)
+    weight[300, 7] = 1e5
+    model = parse("m (float[N, 512] x) => (float[N, 512] y) { y = MatMul(x, w) }", w=weight)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True)
+    half = oxtrace.load(tmp_path / "m.onnx").to("float16")
+    with pytest.raises(ValueError, match=r"the weight 'w' .* too large for float16.*keep"):
+        half.save(tmp_path / "half.onnx")
+    assert not (tmp_path / "half.onnx").exists()
+
+
+def test_a_large_mask_stays_unread_in_float32():
+    mask = np.triu(np.full((512, 512), LOWEST), 1)
+    text = "m (float[512, 512] x) => (float[512, 512] y) { s = Add(x, mask) p = Softmax(s) y = MatMul(p, w) }"
+    source = load(text, mask=mask, w=normal(512, 512))
+    assert dtypes(source.to("float16")) == {"mask": "float32", "w": "float16"}
+
+
+def test_a_module_keeps_its_layout_and_takes_a_state_dict():
+    layer = oxtrace.nn.Linear(100, 60)
+    with oxtrace.trace() as g:
+        g.output("y", layer(g.input("x", "float32", ["n", 3, 100])))
+    assert len(g.to("float16", keep_io=False).nodes) == len(g.nodes)  # before it has values
+    g.load_state_dict({"weight": normal(60, 100), "bias": normal(60)})
+    half, state = g.to("float16"), g.state_dict()
+    for name, array in half.state_dict().items():
+        np.testing.assert_array_equal(array, state[name].astype(np.float16), strict=True)
+    half.load_state_dict({name: np.zeros_like(array) for name, array in half.state_dict().items()})
+    assert not run(half, x=normal(1, 3, 100)).any() and run(g, x=normal(1, 3, 100)).any()
