@@ -8,7 +8,7 @@
 #include "trace/tie.h"
 
 enum {
-    MOST_SEARCHED = 1000, // nodes behind a condition
+    MOST_SEARCHED = 1000,    // nodes behind a condition
     FIRST_WITH_DEFAULTS = 4, // before this IR version every weight had to be listed as an input
     RELIANCE = OX_RELIES_ON_MIN | OX_RELIES_ON_MAX | OX_RELIES_ON_VALUE,
 };
@@ -83,7 +83,8 @@ static bool rests_on_symbols(const ox_graph *g, ox_id id, int *budget) {
             return true;
     const ox_node *node = ox_node_at(g, value->origin);
     ox_op op = node->schema->op;
-    bool picks_size = (op == OX_OP_Gather || op == OX_OP_Slice) && ox_producer(g, ox_node_inputs(g, node)[0], OX_OP_Shape);
+    bool picks_size =
+        (op == OX_OP_Gather || op == OX_OP_Slice) && ox_producer(g, ox_node_inputs(g, node)[0], OX_OP_Shape);
     for (uint32_t i = picks_size; op != OX_OP_Shape && op != OX_OP_Size && i < node->input_count; i++)
         if (rests_on_symbols(g, ox_node_inputs(g, node)[i], budget))
             return true;
@@ -125,8 +126,10 @@ static void before_node(ox_inliner *in, ox_id id, ox_id *inputs) {
     // A branch may be chosen because inputs have sizes of one name, which the end of the trace then guards.
     const ox_node *node = ox_node_at(d->source, id);
     int budget = MOST_SEARCHED;
-    const ox_content *known = node->schema->op == OX_OP_If && node->input_count ? ox_value_at(d->g, inputs[0])->content : NULL;
-    if (known && known->count && ox_sym_is_const(known->items[0].sym) && rests_on_symbols(d->g, inputs[0], &budget))
+    const ox_content *known =
+        node->schema->op == OX_OP_If && node->input_count ? ox_value_at(d->g, inputs[0])->content : NULL;
+    if (known && known->count && ox_sym_is_const(known->items[0].sym) &&
+        rests_on_symbols(d->g, inputs[0], &budget))
         ox_derive_rely_on_names(d);
     if (d->hooks->before)
         d->hooks->before(d, inputs, node->input_count);

@@ -23,8 +23,8 @@ enum {
     IS_KEPT = 1024, // a node that stays reads it
     // The third: what it may hold.
     IS_POSITION = 128,
-    IS_PARTIAL = 256, // within a norm
-    IS_EXTREME = 512, // by its `size`
+    IS_PARTIAL = 256,   // within a norm
+    IS_EXTREME = 512,   // by its `size`
     IS_UNSCALED = 2048, // an integer sum, as of a quantized layer, on its way through its scales
 
     ORIGINS = IS_ACTIVATION | IS_AFTER_LAYER,
@@ -588,7 +588,8 @@ static void find_wide(planner *p, ox_id id) {
         add_flags(p, result,
                   (gives_positions(p, node) ? IS_POSITION : 0) |
                       (is_narrowing && gives_partial(p, node) ? IS_PARTIAL : 0));
-        bool scales = only_moves(node->schema->op) || node->schema->op == OX_OP_Mul || node->schema->op == OX_OP_Div;
+        bool scales =
+            only_moves(node->schema->op) || node->schema->op == OX_OP_Mul || node->schema->op == OX_OP_Div;
         if (casts_integer_sum(p, result) || (scales && input_flags(p, node) & IS_UNSCALED))
             add_flags(p, result, IS_UNSCALED);
         is_wide |= flags_of(p, result) & (is_narrowing ? WIDE | IS_EXACT : WIDE);
@@ -698,7 +699,8 @@ static void keep_bodies(planner *p) {
         if (p->plan.nodes[id] != OX_STAYS || !ox_slot_count(p->g, node))
             continue;
         for (uint32_t i = 0; i < node->input_count; i++)
-            add_flags(p, input_of(p, node, i), flags_of(p, input_of(p, node, i)) & IS_ACTIVATION ? 0 : IS_KEPT | IS_EXACT);
+            add_flags(p, input_of(p, node, i),
+                      flags_of(p, input_of(p, node, i)) & IS_ACTIVATION ? 0 : IS_KEPT | IS_EXACT);
         for (uint32_t i = 0; !node->schema->function && ox_node_body(node, i); i++) {
             const ox_body *body = ox_body_at(p->g, ox_node_body(node, i));
             for (ox_id inner = body->first_node; inner < body->end_node; inner++)

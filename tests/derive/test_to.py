@@ -149,7 +149,8 @@ def test_bodies_functions_sequences_and_defaults():
     model = parse(
         """m (float[2, 4] x, bool c, float[4] b) => (float[2, 4] y) {
             n = Constant<value = int64 {3}>()
-            looped = Loop(n, "", x) <body = step (int64 i, bool go, float[2, 4] v) => (bool on, float[2, 4] next) {
+            looped = Loop(n, "", x) <
+                body = step (int64 i, bool go, float[2, 4] v) => (bool on, float[2, 4] next) {
                 on = Identity(go)  next = local.Layer(v, w) }>
             scores = If(c) <then_branch = t () => (float[2, 4] p) { p = Add(looped, low) },
                             else_branch = e () => (float[2, 4] q) { q = Add(looped, b) }>

@@ -165,7 +165,8 @@ def test_branches_scans_and_functions():
                 body = step (float[1, 2] s, float[1, 2] v) => (float[1, 2] t, float[1, 2] u) {
                     t = Add(s, v)  u = local.Flat(t) }>
             y = If(c) <then_branch = a () => (float[1, 2] p) { p = local.Flat(total) },
-                       else_branch = b () => (float[1, 2] q) { q = Constant<value = float[1, 2] {1, 2}>() }>
+                       else_branch = b () => (float[1, 2] q) {
+                           q = Constant<value = float[1, 2] {1, 2}>() }>
         }"""
         + function("Flat (v) => (w) { s = Constant<value_ints = [1, -1]>() w = Reshape(v, s) }"),
         domains=["local"],
