@@ -170,8 +170,8 @@ static ox_id changed(ox_match *m, ox_id value, const affine *change, int depth) 
         return ox_attrs_float(node.attrs, "beta", 1) == 1 && ox_rank(g, value) == 2
                    ? changed_layer(m, value, 1, !ox_node_int(&node, "transB", 0), 1, change)
                    : 0;
-    case OX_OP_MatMul: // a shift alone would be recorded as it was
-        return change->scale && ox_rank(g, ox_input(g, &node, 1)) == 2
+    case OX_OP_MatMul:
+        return ox_rank(g, ox_input(g, &node, 1)) == 2
                    ? changed_layer(m, value, ox_rank(g, value) - 1, 1, 1, change)
                    : 0;
     case OX_OP_Add: return changed_sum(m, &node, change, depth);
@@ -184,10 +184,14 @@ static ox_id changed(ox_match *m, ox_id value, const affine *change, int depth) 
     }
 }
 
-// Factors far from 1 could overflow a weight, or wipe it out.
+// A factor far from 1 could overflow a weight, or wipe it out.
+static bool is_moderate(double factor) {
+    return factor == 0 || (fabs(factor) < 0x1p30 && fabs(factor) > 0x1p-30);
+}
+
 static ox_id folded(ox_graph *g, ox_match *m, ox_id x, const affine *change) {
     for (int64_t i = 0; change->scale && i < change->count; i++)
-        if (!(fabs(change->scale[i]) < 0x1p30) || (change->scale[i] != 0 && fabs(change->scale[i]) < 0x1p-30))
+        if (!is_moderate(change->scale[i]))
             return 0;
     return g->error.status ? 0 : changed(m, x, change, 0);
 }
@@ -221,7 +225,8 @@ OX_REWRITE(arithmetic_into_layer, "Mul|Div|Add|Sub(x: (" LAYER " | Reshape|Trans
     ox_op op = ox_maker(g, m->root).schema->op;
     const ox_type *type = ox_type_of(g, OX_GOT(c));
     affine change = {-1, ox_element_count(type), NULL, NULL};
-    if (!may_fold(g, m, OX_GOT(x)))
+    bool scales = op == OX_OP_Mul || op == OX_OP_Div;
+    if (!may_fold(g, m, OX_GOT(x)) || (!scales && ox_producer(g, OX_GOT(x), OX_OP_MatMul))) // a usual bias
         return 0;
     for (int i = 0; i < type->rank && change.count > 1; i++)
         change.axis = type->dims[i] == change.count ? i + ox_rank(g, m->root) - type->rank : change.axis;
@@ -231,7 +236,6 @@ OX_REWRITE(arithmetic_into_layer, "Mul|Div|Add|Sub(x: (" LAYER " | Reshape|Trans
     double *numbers = numbers_of(g, OX_GOT(c));
     for (int64_t i = 0; numbers && i < change.count; i++)
         numbers[i] = op == OX_OP_Div ? 1 / numbers[i] : op == OX_OP_Sub ? -numbers[i] : numbers[i];
-    bool scales = op == OX_OP_Mul || op == OX_OP_Div;
     *(scales ? &change.scale : &change.shift) = numbers;
     // Times -1, a sum of 0 is -0.0; a sum of negated terms is not.
     bool may_sign_zeros = false;
@@ -240,6 +244,26 @@ OX_REWRITE(arithmetic_into_layer, "Mul|Div|Add|Sub(x: (" LAYER " | Reshape|Trans
     ox_id result = numbers && !(may_sign_zeros && change.count == 1) ? folded(g, m, OX_GOT(x), &change) : 0;
     ox_value_at(g, OX_GOT(c))->is_pinned = was_pinned || result;
     return result;
+}
+
+// Not the last half of a written-out GELU, which runtimes look for.
+OX_REWRITE(scale_before_layer, "Conv|Gemm|MatMul(scaled: Mul|Div(x, #c), #w, ...)") {
+    ox_id x = OX_GOT(x);
+    if (!may_fold(g, m, OX_GOT(scaled)) || !ox_have_one_type(g, x, OX_GOT(scaled)) ||
+        ox_rank(g, OX_GOT(w)) < 2 || ox_element_count(ox_type_of(g, OX_GOT(c))) != 1 ||
+        (OX_TARGET(fusions_need_exact_forms) && ox_producer(g, x, OX_OP_Mul)))
+        return 0;
+    double scale = ox_number(g, OX_GOT(c));
+    scale = ox_producer(g, OX_GOT(scaled), OX_OP_Div) ? 1 / scale : scale;
+    ox_node node = ox_maker(g, m->root);
+    ox_id weight = is_moderate(scale) && scale != 0
+                       ? scaled_weight(m, OX_GOT(w), 0, 1, &(affine){-1, 1, &scale, NULL})
+                       : 0;
+    ox_id inputs[] = {x, weight, ox_input(g, &node, 2)};
+    return weight ? ox_result(ox_append(g, &(ox_node_spec){node.schema, node.attrs, inputs, node.input_count,
+                                                           1, true}),
+                              0)
+                  : 0;
 }
 
 OX_REWRITE(bias_into_gemm, "Add(product: MatMul(x, w), #bias)") {
@@ -307,4 +331,5 @@ OX_REWRITE(pad_into_window, "Conv|AveragePool|MaxPool(padded: Pad(x, ...), ...)"
 
 // They come last, when it is known who else reads a layer, and a fusion has had the first choice of scales.
 OX_FAMILY(ox_clean_layers, .stages = OX_FINISHING,
-          OX_RULES(&batch_norm_into_layer, &arithmetic_into_layer, &bias_into_gemm, &pad_into_window));
+          OX_RULES(&batch_norm_into_layer, &arithmetic_into_layer, &scale_before_layer, &bias_into_gemm,
+                   &pad_into_window));

@@ -30,7 +30,7 @@ OX_REWRITE(neutral_operand, "Add|Sub|Mul|Div|Pow|And|Or|Xor(x, #c)") {
     bool was_pinned = ox_value_at(g, OX_GOT(c))->is_pinned;
     double c = ox_number(g, OX_GOT(c));
     bool needs_one = op == OX_OP_Mul || op == OX_OP_Div || op == OX_OP_Pow || op == OX_OP_And;
-    bool needs_sign = op == OX_OP_Add && ox_dtype_is_float(ox_dtype_of(g, x));
+    bool needs_sign = op == OX_OP_Add && ox_dtype_is_float(ox_dtype_of(g, OX_GOT(c)));
     bool is_neutral = c == needs_one && !signbit(c) == !needs_sign;
     ox_value_at(g, OX_GOT(c))->is_pinned = was_pinned || is_neutral;
     return is_neutral ? x : 0;

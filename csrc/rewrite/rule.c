@@ -13,7 +13,7 @@ int64_t ox_node_int(const ox_node *node, const char *name, int64_t fallback) {
 
 bool ox_permutation(const ox_graph *g, const ox_node *transpose, ox_shape *order) {
     const ox_attr *given = ox_attrs_find(transpose->attrs, "perm");
-    order->rank = ox_rank(g, ox_input(g, transpose, 0));
+    order->rank = ox_rank(g, transpose->first_output);
     for (int i = 0; i < order->rank; i++)
         order->dims[i] = given ? given->integers[i] : order->rank - 1 - i;
     return order->rank != OX_NO_RANK;

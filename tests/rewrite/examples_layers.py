@@ -74,6 +74,14 @@ for body, c in [
     spares("arithmetic_into_layer", image(f"a = Conv(x, w) y = {body}"), c=c, **CONV)
 spares("arithmetic_into_layer", rows("a = MatMul(x, w) y = Mul(a, c)"), w=normal(4, 1), c=normal(6))
 
+for body, left in [
+    ("a = Div(x, c) y = Conv<pads=[1, 1, 1, 1]>(a, w, b)", "Conv"),
+    ("a = Mul(c, x) y = MatMul(a, v)", "MatMul"),
+]:
+    fires("scale_before_layer", image(body), left, c=f32(255), v=normal(6, 2), **CONV, **ROUNDS)
+spares("scale_before_layer", image("a = Div(c, x) y = Conv(a, w)"), c=f32(2), **CONV)
+spares("scale_before_layer", image("a = Mul(x, c) y = Conv(a, w)"), c=normal(6), **CONV)
+
 fires("bias_into_gemm", rows("p = MatMul(x, w) y = Add(p, b)"), "Gemm", **LINEAR, **ROUNDS)
 spares("bias_into_gemm", rows("p = MatMul(x, w) y = Add(p, b)", "n, 2, 4"), **LINEAR)
 
