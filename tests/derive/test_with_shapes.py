@@ -187,7 +187,8 @@ def test_a_guard_watches_every_slice():
 
 def test_an_old_opset_stays():
     source = load(
-        "m (float[1, 2, 3] x) => (float[1, 6] y) { r = Reshape(x, s) m = Softmax(r) y = Flatten<axis = 0>(m) }",
+        "m (float[1, 2, 3] x) => (float[1, 6] y) "
+        "{ r = Reshape(x, s) m = Softmax(r) y = Flatten<axis = 0>(m) }",
         opset=9,
         ir=4,
         s=np.array([2, 3]),
@@ -218,7 +219,7 @@ def random_step(r, x):
         lambda: op.MatMul(normal(2, x.shape[max(x.ndim - 2, 0)]), x),
         lambda: op.Slice(x, [0], [2], [axis]),
         lambda: op.Gather(x, [0, -1], axis=axis),
-        lambda: op.Pad(x, [1, 0], None, [axis]),
+        lambda: op.Pad(x, [int(i == axis) for i in range(2 * x.ndim)]),
         lambda: op.Expand(x, [2, *x.shape]),
         lambda: op.LayerNormalization(x, normal(*x.shape[axis:]), axis=axis, epsilon=1.0),
     ]
