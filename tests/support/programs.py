@@ -80,6 +80,22 @@ def modules():
     return g.to_bytes()
 
 
+def deriving():
+    with oxtrace.trace() as g:
+        x = g.input("x", F, [1, oxtrace.Dim("n", max=2), 4])
+        hidden = op.Reshape(x[:, :2], [-1, 4]) @ g.parameter("w", LARGE)
+        flag = g.input("flag", bool, [])
+        doubled = oxtrace.function(lambda v: v * 2)
+        g.output("y", op.If(flag, then_branch=lambda: doubled(hidden), else_branch=lambda: -hidden))
+    loaded = oxtrace.load(g.to_bytes())
+    derived = (
+        loaded.extract(["y"], [hidden.name]),
+        g.with_shapes({"x": ["batch", 2, 4]}),
+        loaded.to("float16"),
+    )
+    return b"".join(graph.to_bytes() for graph in derived)
+
+
 def repaired_nodes():
     with oxtrace.trace() as g:
         x = g.input("x", np.float64, ["n", 1, 5])
@@ -158,4 +174,4 @@ def failing_calls():
 
 
 ALL = [operators, tensor_syntax, control_flow, composing, modules, repaired_nodes, failing_calls]
-ALL += [converting, looking, computing, guards]
+ALL += [converting, looking, computing, guards, deriving]
