@@ -44,7 +44,7 @@ def test_each_folder_includes_only_those_above_it():
 # The parts of the package, each a folder or some loose modules.
 PARTS = [
     "_core _errors _cache _types _tree _patches _callbacks",
-    *("_data", "_ops op", "_tensor", "_inspect", "_display", "_io", "_compute", "_weights", "_derive"),
+    *("_data", "_ops op", "_tensor", "_flow", "_inspect", "_display", "_io", "_compute", "_weights", "_derive"),
     *("_graph _api", "__init__"),
     *(
         "linalg special",
@@ -90,7 +90,7 @@ def test_each_part_imports_only_those_above_it():
 def test_the_core_reaches_python_only_through_its_callbacks():
     source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("csrc/py/**/*.c"))
     assert set(re.findall(r'"oxtrace\.(_\w+)"', source)) <= {"_core", "_callbacks", "_errors", "_types"}
-    for name in _callbacks.CALLBACKS.keys() - {"wrap_torch", "Parameter"}:
+    for name in _callbacks.CALLBACKS.keys() - {"known_truth", "wrap_torch", "Parameter"}:
         assert f'"{name}"' in source and callable(getattr(_callbacks, name)), name
     assert set(re.findall(r'oxpy_call_python\("(\w+)"', source)) <= _callbacks.CALLBACKS.keys()
 

@@ -57,7 +57,7 @@ typedef struct {
     ox_id function;                       // the function that it is, or is inside; or 0
     ox_id outer_scope, outer_first_local; // restored on closing
     uint16_t depth;
-    bool is_open, has_guards;
+    bool is_open, is_paused, has_guards;
     ox_id_vec inputs, outputs;
 } ox_body;
 

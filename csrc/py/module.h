@@ -41,6 +41,8 @@ typedef struct {
     PyObject *large_literals; // {(type id, fingerprint): value}, or NULL
     PyObject *on_nodes;       // in eager mode, computes what a call has recorded
     ox_id computed_end;       // the first node that it has not seen
+    PyObject *write_log;      // borrowed: while a script runs, the list of what in-place writes have replaced
+    ox_id side, outside;      // in this body of a statement, tensors as far out as that body may be changed
     oxpy_sites sites;
 } oxpy_graph;
 
@@ -62,7 +64,7 @@ typedef struct oxpy_tensor {
     const struct oxpy_write *writes; // to an owner; of a possible alias, the earlier ones to its base
     const int64_t *strides;          // of what is no view, if its place in memory is known; else NULL
     int64_t offset;                  // of such a possible alias in its base
-    PyObject *check;                 // of a watched owner: raises if the array that it stands for has changed
+    PyObject *check;                 // of a watched owner: raises if its array has changed. See also alias.c.
 } oxpy_tensor;
 
 typedef struct {
@@ -247,6 +249,11 @@ ox_sym oxpy_import_dim(oxpy_graph *graph, const oxpy_dim *dim);
 
 oxpy_graph *oxpy_graph_new(PyTypeObject *type, int opset, oxpy_stage stage);
 PyObject *oxpy_graph_encode(oxpy_graph *graph, PyObject *const *args, Py_ssize_t count);
+
+// ---- body.c
+
+// Comes before the error for a value that Python needs and only the model has. A script raises, to start again.
+bool oxpy_meet_unknown(void);
 
 // ---- the module's functions, by file
 

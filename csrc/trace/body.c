@@ -77,3 +77,33 @@ void ox_body_abandon(ox_graph *g) {
     ox_roll_back(g, ox_body_at(g, g->body)->first_node);
     leave(g);
 }
+
+void ox_body_pause(ox_graph *g) {
+    ox_body_at(g, leave(g))->is_paused = true;
+}
+
+void ox_body_resume(ox_graph *g, ox_id body) {
+    ox_body_at(g, body)->is_open = true;
+    ox_body_at(g, body)->is_paused = false;
+    g->body = body;
+}
+
+void ox_body_dissolve(ox_graph *g, ox_id body) {
+    ox_body *dissolved = ox_body_at(g, body);
+    for (ox_id id = dissolved->first_node; id < dissolved->end_node && id < g->nodes.count; id++) {
+        ox_node *node = ox_node_at(g, id);
+        if (node->body != body)
+            continue;
+        node->body = g->body;
+        for (uint32_t i = 0; i < node->output_count; i++)
+            ox_value_at(g, node->first_output + i)->body = g->body;
+    }
+    for (ox_id id = body + 1; id < g->bodies.count; id++) {
+        ox_body *inner = ox_body_at(g, id);
+        inner->parent = inner->parent == body ? g->body : inner->parent;
+        inner->depth = (uint16_t)(ox_body_at(g, inner->parent)->depth + 1);
+    }
+    ox_body_at(g, g->body)->has_guards |= dissolved->has_guards;
+    dissolved->has_guards = dissolved->is_paused = false;
+    dissolved->end_node = dissolved->first_node;
+}

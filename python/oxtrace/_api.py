@@ -5,6 +5,7 @@ from oxtrace._core import Tensor as Tensor
 from oxtrace._core import scope as scope
 from oxtrace._core import sym_max as sym_max
 from oxtrace._core import sym_min as sym_min
+from oxtrace._flow.calls import script as script
 from oxtrace._graph import Graph as Graph
 from oxtrace._graph import load as load
 from oxtrace._graph import trace as trace

@@ -31,12 +31,15 @@ CALLBACKS = {
     "function_docstring": "_tensor.docstrings:docstring",
     "producer": "_inspect.nodes",
     "users": "_inspect.nodes",
+    "meet_unknown": "_flow.state",
     "call_untraced": "_compute.constants",
     "call_op": "_compute.eager",
     "check_declared": "_compute.examples",
     "numpy": "_compute.examples",
     "shown": "_compute.examples",
-    # Not for the core: `nn.Sequential` takes torch's modules, and their adapter is built on `nn`.
+    # Not for the core: a comparison of sizes may be settled by the branch that the code is in.
+    "known_truth": "_flow.state",
+    # Nor this: `nn.Sequential` takes torch's modules, and their adapter is built on `nn`.
     "wrap_torch": "torch:wrap",
     # Nor this: a call outside a trace gives a view of a torch tensor as a parameter's alias.
     "Parameter": "nn._parameter",

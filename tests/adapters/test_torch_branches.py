@@ -12,7 +12,7 @@ from support import op_types
 from torch_support import agrees, traced
 
 import oxtrace
-from oxtrace.torch.proxies.facts import Claim, Facts
+from oxtrace._flow.facts import Claim, Facts
 
 X = {"x": ["n", 4]}
 EVERY_SIZE = [{"n": n} for n in range(9)]

@@ -1,7 +1,9 @@
 // What control flow, which is written in Python, needs of the recorder.
 #include "py/module.h"
 
+#include "tensor/tensor.h"
 #include "trace/assumptions.h"
+#include "trace/body.h"
 #include "trace/function.h"
 #include "trace/interface.h"
 
@@ -90,6 +92,15 @@ static PyObject *body_handle(oxpy_graph *graph, ox_id body) {
     return capsule;
 }
 
+static PyObject *closed_body(oxpy_graph *graph, ox_id body, PyObject *outputs) {
+    ox_graph *g = &graph->g;
+    const ox_id *values = outputs ? read_values(graph, outputs) : NULL;
+    ox_id closed =
+        values && is_innermost(g, body) ? ox_body_close(g, values, (size_t)PyTuple_GET_SIZE(outputs)) : 0;
+    abandon(g, body);
+    return body_handle(graph, closed);
+}
+
 // trace_body(function, tuple of ValueTypes): the body, for a graph attribute. The function returns a tuple.
 static PyObject *trace_body(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     oxpy_call call;
@@ -103,11 +114,7 @@ static PyObject *trace_body(PyObject *Py_UNUSED(module), PyObject *const *args, 
             break;
     }
     PyObject *outputs = run_body(&call, body, args[0]);
-    const ox_id *values = outputs ? read_values(call.graph, outputs) : NULL;
-    ox_id closed =
-        values && is_innermost(g, body) ? ox_body_close(g, values, (size_t)PyTuple_GET_SIZE(outputs)) : 0;
-    abandon(g, body);
-    PyObject *handle = oxpy_end(&call, body_handle(call.graph, closed));
+    PyObject *handle = oxpy_end(&call, closed_body(call.graph, body, outputs));
     Py_XDECREF(outputs);
     return handle;
 }
@@ -140,7 +147,209 @@ static PyObject *call_function(PyObject *Py_UNUSED(module), PyObject *const *arg
     return tuple;
 }
 
+// ---- for Python's statements, whose bodies can be paused: the outputs of one side are known only when the other
+// has been traced too
+
+// Begins a call about the body with this number: the innermost open one, or else a paused one inside that.
+static ox_id begin_on_body(oxpy_call *call, PyObject *number, bool is_open) {
+    size_t id = PyLong_AsSize_t(number);
+    if (PyErr_Occurred() || !oxpy_begin(call, "Control flow"))
+        return 0;
+    const ox_body *body = id > OX_ROOT && id < call->g->bodies.count ? ox_body_at(call->g, (ox_id)id) : NULL;
+    if (body && (is_open ? call->g->body == id
+                         : !body->is_open && !body->outputs.count && body->parent == call->g->body))
+        return (ox_id)id;
+    ox_fail(&call->g->error, OX_E_TRACE, "two threads or tasks are tracing bodies of one graph at once");
+    oxpy_end(call, NULL);
+    return 0;
+}
+
+// open_body(tuple of ValueTypes): (its number, that of the body around it, its inputs).
+static PyObject *open_body(PyObject *Py_UNUSED(module), PyObject *types) {
+    oxpy_call call;
+    Py_ssize_t count = PyTuple_Size(types);
+    if (count < 0 || !oxpy_begin(&call, "Control flow"))
+        return NULL;
+    ox_id body = ox_body_open(call.g);
+    for (Py_ssize_t i = 0; body && i < count; i++) {
+        const ox_type *type = oxpy_type(call.graph, PyTuple_GET_ITEM(types, i), Py_None);
+        if (!type || !ox_body_add_input(call.g, type))
+            break;
+    }
+    const ox_id_vec inputs = ox_body_at(call.g, body)->inputs;
+    PyObject *tensors = body && !PyErr_Occurred() ? oxpy_wrap_all(call.graph, inputs.items, inputs.count) : NULL;
+    PyObject *result = tensors ? Py_BuildValue("IIN", body, call.body, tensors) : NULL;
+    if (body && !result)
+        ox_body_abandon(call.g);
+    return oxpy_end(&call, result);
+}
+
+// pause_body(number): whether it has guards.
+static PyObject *pause_body(PyObject *Py_UNUSED(module), PyObject *number) {
+    oxpy_call call;
+    ox_id body = begin_on_body(&call, number, true);
+    if (!body)
+        return NULL;
+    ox_body_pause(call.g);
+    return oxpy_end(&call, PyBool_FromLong(ox_body_at(call.g, body)->has_guards));
+}
+
+static PyObject *resume_body(PyObject *Py_UNUSED(module), PyObject *number) {
+    oxpy_call call;
+    ox_id body = begin_on_body(&call, number, false);
+    if (body)
+        ox_body_resume(call.g, body);
+    return body ? oxpy_end(&call, Py_NewRef(Py_None)) : NULL;
+}
+
+static PyObject *dissolve_body(PyObject *Py_UNUSED(module), PyObject *number) {
+    oxpy_call call;
+    ox_id body = begin_on_body(&call, number, false);
+    if (body)
+        ox_body_dissolve(call.g, body);
+    return body ? oxpy_end(&call, Py_NewRef(Py_None)) : NULL;
+}
+
+static PyObject *abandon_body(PyObject *Py_UNUSED(module), PyObject *number) {
+    oxpy_call call;
+    if (!begin_on_body(&call, number, true))
+        return NULL;
+    ox_body_abandon(call.g);
+    return oxpy_end(&call, Py_NewRef(Py_None));
+}
+
+// close_body(number, tuple of outputs): the body, for a graph attribute.
+static PyObject *close_body(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    oxpy_call call;
+    if (!oxpy_expect_arguments(count, 2) || !begin_on_body(&call, args[0], true))
+        return NULL;
+    return oxpy_end(&call, closed_body(call.graph, call.body, args[1]));
+}
+
+// graph_mark(): the numbers of nodes and of outputs, for take_back.
+static PyObject *graph_mark(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    oxpy_call call;
+    if (!oxpy_begin(&call, "Control flow"))
+        return NULL;
+    return oxpy_end(&call, Py_BuildValue("II", call.first_node, ox_body_at(call.g, OX_ROOT)->outputs.count));
+}
+
+// take_back(nodes, outputs): drops those that came later.
+static PyObject *take_back(PyObject *Py_UNUSED(module), PyObject *args) {
+    oxpy_call call;
+    unsigned nodes;
+    unsigned kept;
+    if (!PyArg_ParseTuple(args, "II", &nodes, &kept) || !oxpy_begin(&call, "Control flow"))
+        return NULL;
+    ox_graph *g = call.g;
+    for (ox_id_vec *outputs = &ox_body_at(g, OX_ROOT)->outputs; outputs->count > kept;) {
+        ox_value *value = ox_value_at(g, outputs->items[--outputs->count]);
+        value->is_output = false;
+        if (value->kind == OX_VALUE_NODE) {
+            *ox_graph_holder(g, value->name) = 0;
+            value->name = 0;
+        }
+    }
+    if (nodes >= ox_body_at(g, g->body)->first_node)
+        ox_roll_back(g, nodes);
+    if (call.graph->computed_end > g->nodes.count)
+        call.graph->computed_end = g->nodes.count;
+    return oxpy_end(&call, Py_NewRef(Py_None));
+}
+
+// is_in_view(Tensor or Dim): whether a node here could use it.
+static PyObject *is_in_view(PyObject *Py_UNUSED(module), PyObject *object) {
+    oxpy_call call;
+    if (!oxpy_begin(&call, "Control flow"))
+        return NULL;
+    bool is_visible = true;
+    if (Py_IS_TYPE(object, oxpy.dim_type)) {
+        ox_sym size = oxpy_import_dim(call.graph, (oxpy_dim *)object);
+        is_visible = size != OX_UNKNOWN && ox_sym_is_in_view(call.g, size);
+    } else if (Py_IS_TYPE(object, oxpy.tensor_type) && ((oxpy_tensor *)object)->graph == call.graph) {
+        const oxpy_tensor *tensor = (oxpy_tensor *)object;
+        bool is_view = tensor->alias == OXPY_VIEW;
+        is_visible = ox_value_is_visible(call.g, is_view ? tensor->base->value : tensor->value) &&
+                     !ox_body_at(call.g, tensor->body)->is_paused;
+    }
+    return oxpy_end(&call, PyBool_FromLong(is_visible));
+}
+
+// as_size(integer scalar, is_natural): an int or a Dim, which the caller may know not to be negative.
+static PyObject *as_size(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    oxpy_call call;
+    ox_operand operand;
+    if (!oxpy_expect_arguments(count, 2) || !oxpy_begin(&call, "Reading a size"))
+        return NULL;
+    if (!oxpy_operand(call.graph, args[0], &operand))
+        return oxpy_end(&call, NULL);
+    ox_id known = call.g->syms.exprs.keys.count;
+    ox_sym size = ox_tensor_integer(call.g, &operand);
+    if (args[1] == Py_True && ox_sym_is_expr(size) && (ox_id)size > known)
+        ox_sym_narrow(&call.g->syms, size, 0, OX_NO_MAX);
+    return oxpy_end(&call, oxpy_wrap_sym(call.graph, size));
+}
+
+// producer(graph, value): None, or (op type, what equal nodes have in common or None, inputs, which output).
+static PyObject *producer(PyObject *Py_UNUSED(module), PyObject *args) {
+    oxpy_graph *graph;
+    unsigned id;
+    if (!PyArg_ParseTuple(args, "O!I", oxpy.graph_type, &graph, &id))
+        return NULL;
+    const ox_graph *g = &graph->g;
+    if (id >= g->values.count || ox_value_at(g, id)->kind != OX_VALUE_NODE)
+        Py_RETURN_NONE;
+    const ox_node *node = ox_node_at(g, ox_value_at(g, id)->origin);
+    PyObject *inputs = PyList_New(0);
+    for (uint32_t i = 0; inputs && i < node->input_count; i++)
+        oxpy_append(&inputs, PyLong_FromUnsignedLong(ox_node_inputs(g, node)[i]));
+    PyObject *key = node->schema->flags & OX_SCHEMA_RANDOM
+                        ? Py_NewRef(Py_None)
+                        : Py_BuildValue("KKI", (unsigned long long)(uintptr_t)node->schema,
+                                        (unsigned long long)(uintptr_t)node->attrs, (unsigned)node->output_count);
+    return Py_BuildValue("sNNI", node->schema->domain[0] ? "" : node->schema->name, key, inputs,
+                         id - node->first_output);
+}
+
+// set_list_class(list, class): Python allows this only between two subclasses. Neither may add a field.
+static PyObject *set_list_class(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *list;
+    PyTypeObject *classes[2];
+    if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &list, &PyType_Type, &classes[1]))
+        return NULL;
+    classes[0] = Py_TYPE(list);
+    for (int i = 0; i < 2; i++)
+        if (!PyType_IsSubtype(classes[i], &PyList_Type) || classes[i]->tp_dictoffset ||
+            classes[i]->tp_weaklistoffset || classes[i]->tp_basicsize != PyList_Type.tp_basicsize)
+            return PyErr_Format(oxpy.errors[OX_E_TRACE], "a %s cannot have a length that only the model knows",
+                                classes[0]->tp_name);
+    if (classes[1] != &PyList_Type)
+        Py_INCREF(classes[1]);
+    Py_SET_TYPE(list, classes[1]);
+    if (classes[0] != &PyList_Type)
+        Py_DECREF(classes[0]);
+    Py_RETURN_NONE;
+}
+
+bool oxpy_meet_unknown(void) {
+    PyObject *result = oxpy_call_python("meet_unknown", NULL, 0, NULL);
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
 PyMethodDef oxpy_body_functions[] = {
+    {"open_body", open_body, METH_O, NULL},
+    {"pause_body", pause_body, METH_O, NULL},
+    {"resume_body", resume_body, METH_O, NULL},
+    {"dissolve_body", dissolve_body, METH_O, NULL},
+    {"abandon_body", abandon_body, METH_O, NULL},
+    OXPY_FAST("close_body", close_body),
+    {"graph_mark", graph_mark, METH_NOARGS, NULL},
+    {"take_back", take_back, METH_VARARGS, NULL},
+    {"is_in_view", is_in_view, METH_O, NULL},
+    OXPY_FAST("as_size", as_size),
+    {"producer", producer, METH_VARARGS, NULL},
+    {"set_list_class", set_list_class, METH_VARARGS, NULL},
     OXPY_FAST("annotate", annotate),
     OXPY_FAST("as_tensor", as_tensor),
     OXPY_FAST("trace_body", trace_body),

@@ -4,6 +4,9 @@
 // on its next use that the owner's value has changed. Where only the layout of real memory could tell an
 // alias from a copy, the tensor is a possible alias: a write to it or to its part of the base makes the other
 // unusable. For an x of [n, 3], `x.t().contiguous()` is an alias if n is 1, and otherwise a copy.
+//
+// What an If or a Loop gives is a possible alias too: of the tensor that one side hands on, or if there are
+// several, of a junction. That is an unnamed owner whose `check` is a tuple with a possible alias of each.
 #include "py/tensor/tensor.h"
 
 enum { MOST_WRITES_COMPARED = 64 };
@@ -19,7 +22,8 @@ static ox_id fail_stale(ox_graph *g, const oxpy_tensor *tensor) {
         &g->error, OX_E_TRACE,
         "in PyTorch, a %s tensor may share memory with one that was changed in place, through `reshape`, "
         "`flatten`, `contiguous` or `unfold`, if only where a symbolic size is 1; add `.clone()` after that "
-        "call, use `.view()` for an alias, or declare oxtrace.Dim(name, min=2)",
+        "call, use `.view()` for an alias, or declare oxtrace.Dim(name, min=2). A branch or a loop that hands a "
+        "tensor on unchanged needs that `.clone()` too",
         ox_type_text(g, oxpy_tensor_type(tensor)));
 }
 
@@ -50,7 +54,7 @@ static bool note_write(const oxpy_tensor *tensor, oxpy_tensor *owner) {
     oxpy_write *write = ox_arena_array(&tensor->graph->g.arena, oxpy_write, 1);
     if (!write)
         return false;
-    *write = (oxpy_write){owner->writes, part_of(tensor), tensor->alias == OXPY_POSSIBLE_ALIAS};
+    *write = (oxpy_write){owner->writes, part_of(tensor), false};
     owner->writes = write;
     return true;
 }
@@ -61,9 +65,56 @@ static PyObject *check_of(const oxpy_tensor *tensor) {
     return tensor->check;
 }
 
+static Py_ssize_t link_count(PyObject *check) {
+    return check && PyTuple_Check(check) ? PyTuple_GET_SIZE(check) : 0;
+}
+
+static oxpy_tensor *link_at(PyObject *check, Py_ssize_t i) {
+    return (oxpy_tensor *)PyTuple_GET_ITEM(check, i);
+}
+
+// All that a write changes, for restore_tensor. The first five are for Python to read.
+static PyObject *state_of(oxpy_tensor *tensor) {
+    return Py_BuildValue("OIIiOiONIN", tensor, tensor->value, tensor->body, tensor->layout,
+                         tensor->alias == OXPY_STALE_OWNER ? Py_True : Py_False, tensor->alias,
+                         tensor->base ? (PyObject *)tensor->base : Py_None,
+                         PyLong_FromVoidPtr((void *)tensor->writes), tensor->base ? tensor->chain : 0,
+                         PyLong_FromVoidPtr((void *)tensor->strides));
+}
+
+static bool log_state(oxpy_tensor *tensor) {
+    if (!tensor->graph->write_log)
+        return true;
+    PyObject *state = state_of(tensor);
+    bool is_logged = state && PyList_Append(tensor->graph->write_log, state) == 0;
+    Py_XDECREF(state);
+    return is_logged || ox_fail(&tensor->graph->g.error, OX_E_HOST, "logging a write failed");
+}
+
+// Notes a write that went to a possible alias of this part of the owner.
+static bool mark_stale(oxpy_tensor *owner, ox_part_of_base part) {
+    oxpy_write *write = log_state(owner) ? ox_arena_array(&owner->graph->g.arena, oxpy_write, 1) : NULL;
+    if (!write)
+        return false;
+    *write = (oxpy_write){owner->writes, part, true};
+    owner->writes = write;
+    owner->alias = OXPY_STALE_OWNER;
+    return true;
+}
+
+static bool lose_write(oxpy_tensor *owner, ox_part_of_base part) {
+    for (Py_ssize_t i = 0; i < link_count(owner->check); i++)
+        if (!mark_stale(link_at(owner->check, i)->base, (ox_part_of_base){0}))
+            return false;
+    return mark_stale(owner, part);
+}
+
 static bool check_array(ox_graph *g, const oxpy_tensor *tensor) {
     PyObject *check = check_of(tensor);
-    if (!check)
+    for (Py_ssize_t i = 0; i < link_count(check); i++)
+        if (is_stale(g, link_at(check, i)))
+            return fail_stale(g, tensor);
+    if (!check || PyTuple_Check(check))
         return true;
     PyObject *result = PyErr_Occurred() ? NULL : PyObject_CallNoArgs(check);
     bool is_unchanged = result != NULL;
@@ -180,7 +231,17 @@ PyObject *oxpy_wrap_result(oxpy_graph *graph, ox_id value, ox_relation relation,
     return (PyObject *)result;
 }
 
-static bool may_change(const oxpy_tensor *tensor) {
+// A statement's body may change the elements of a tensor from outside, since those are merged afterwards.
+static bool is_within_reach(const oxpy_tensor *tensor, bool keeps_shape) {
+    const oxpy_graph *graph = tensor->graph;
+    const ox_graph *g = &graph->g;
+    ox_id home = tensor->body;
+    while (home != OX_ROOT && !ox_body_at(g, home)->is_open)
+        home = ox_body_at(g, home)->parent;
+    return home == g->body || (keeps_shape && g->body == graph->side && home >= graph->outside);
+}
+
+static bool may_change(const oxpy_tensor *tensor, bool keeps_shape) {
     ox_graph *g = &tensor->graph->g;
     if (tensor->is_parameter || (tensor->alias == OXPY_POSSIBLE_ALIAS && tensor->base->is_parameter))
         return ox_fail(
@@ -188,7 +249,7 @@ static bool may_change(const oxpy_tensor *tensor) {
             "a weight or an array cannot be changed in place, nor can a view of it; a model keeps no "
             "state between runs, so change a `.clone()`, and pass state through inputs and outputs");
     return !g->error.status && ox_check_visible(g, tensor->value) &&
-           (tensor->body == g->body ||
+           (is_within_reach(tensor, keeps_shape) ||
             ox_fail(
                 &g->error, OX_E_TRACE,
                 "a branch, loop or function body cannot change a tensor from outside it in place; change a "
@@ -198,7 +259,7 @@ static bool may_change(const oxpy_tensor *tensor) {
 bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value) {
     ox_graph *g = &tensor->graph->g;
     oxpy_tensor *owner = owner_of(tensor);
-    if (!value || !may_change(owner) || !ox_check_visible(g, value))
+    if (!value || !may_change(owner, true) || !ox_check_visible(g, value))
         return false;
     ox_id whole = value;
     if (owner != tensor) {
@@ -209,10 +270,11 @@ bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value) {
     }
     if (OX_UNLIKELY(tensor->graph->on_nodes) && !oxpy_compute_nodes(tensor->graph))
         return false;
+    if (whole != owner->value && !log_state(owner))
+        return false;
     if (owner->alias == OXPY_POSSIBLE_ALIAS && whole != owner->value) {
-        if (!note_write(owner, owner->base))
+        if (!lose_write(owner->base, part_of(owner)))
             return false;
-        owner->base->alias = OXPY_STALE_OWNER;
         owner->alias = OXPY_OWNER;
         owner->writes = NULL;
         Py_CLEAR(owner->base);
@@ -227,7 +289,7 @@ bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value) {
 }
 
 bool oxpy_tensor_become(oxpy_tensor *tensor, const oxpy_tensor *view) {
-    if (!may_change(tensor))
+    if (!may_change(tensor, false) || !log_state(tensor))
         return false;
     if (view->alias != OXPY_VIEW || view->base != owner_of(tensor) || tensor->view_count > 1)
         return ox_fail(
@@ -319,7 +381,130 @@ static PyObject *place_in_memory(PyObject *Py_UNUSED(module), PyObject *object) 
     return strides ? Py_BuildValue("O(LN)", is_permuted, (long long)place.offset, strides) : NULL;
 }
 
+// ---- for the sides of Python's statements, whose writes are taken back and merged
+
+// watch_writes(log or None, side, outside): see oxpy_graph. The caller keeps the log alive until it unsets it.
+static PyObject *watch_writes(PyObject *Py_UNUSED(module), PyObject *args) {
+    oxpy_graph *graph;
+    PyObject *log;
+    unsigned bodies[2];
+    if (!PyArg_ParseTuple(args, "O!OII", oxpy.graph_type, &graph, &log, &bodies[0], &bodies[1]))
+        return NULL;
+    graph->write_log = PyList_Check(log) ? log : NULL;
+    graph->side = bodies[0];
+    graph->outside = bodies[1];
+    Py_RETURN_NONE;
+}
+
+static PyObject *tensor_state(PyObject *Py_UNUSED(module), PyObject *args) {
+    oxpy_tensor *tensor;
+    return PyArg_ParseTuple(args, "O!", oxpy.tensor_type, &tensor) ? state_of(tensor) : NULL;
+}
+
+// restore_tensor(state)
+static PyObject *restore_tensor(PyObject *Py_UNUSED(module), PyObject *state) {
+    oxpy_tensor *tensor;
+    oxpy_tensor saved;
+    PyObject *is_lost;
+    PyObject *base;
+    PyObject *writes;
+    PyObject *strides;
+    if (!PyArg_Parse(state, "(O!IIbObOOIO)", oxpy.tensor_type, &tensor, &saved.value, &saved.body, &saved.layout,
+                     &is_lost, &saved.alias, &base, &writes, &saved.chain, &strides))
+        return NULL;
+    tensor->value = saved.value;
+    tensor->layout = saved.layout;
+    tensor->alias = saved.alias;
+    tensor->chain = saved.chain;
+    tensor->seen = 0;
+    tensor->writes = PyLong_AsVoidPtr(writes);
+    tensor->strides = PyLong_AsVoidPtr(strides);
+    Py_XSETREF(tensor->base, oxpy_is_tensor(base) ? (oxpy_tensor *)Py_NewRef(base) : NULL);
+    Py_RETURN_NONE;
+}
+
+// store_tensor(owner, value, or None for a write that went to a possible alias of it)
+static PyObject *store_tensor(PyObject *Py_UNUSED(module), PyObject *args) {
+    oxpy_call call;
+    oxpy_tensor *owner;
+    PyObject *value;
+    if (!PyArg_ParseTuple(args, "O!O", oxpy.tensor_type, &owner, &value) || !oxpy_begin(&call, "A write"))
+        return NULL;
+    bool is_stored = value == Py_None ? owner->base || lose_write(owner, (ox_part_of_base){0})
+                                      : oxpy_tensor_store(owner, oxpy_value(call.graph, value));
+    return oxpy_end(&call, is_stored ? Py_NewRef(Py_None) : NULL);
+}
+
+// place_tensor(new tensor, the body that it belongs to or 0 for its own, layout)
+static PyObject *place_tensor(PyObject *Py_UNUSED(module), PyObject *args) {
+    oxpy_tensor *tensor;
+    unsigned body;
+    uint8_t layout;
+    if (!PyArg_ParseTuple(args, "O!Ib", oxpy.tensor_type, &tensor, &body, &layout))
+        return NULL;
+    tensor->layout = layout;
+    tensor->body = body && body < tensor->graph->g.bodies.count ? body : tensor->body;
+    Py_RETURN_NONE;
+}
+
+static bool add_link(PyObject *links, oxpy_tensor *owner) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(links); i++)
+        if (((oxpy_tensor *)PyList_GET_ITEM(links, i))->base == owner)
+            return true;
+    oxpy_tensor *link = (oxpy_tensor *)oxpy_wrap(owner->graph, owner->value);
+    if (link)
+        oxpy_tensor_mark_possible_alias(link, owner);
+    bool is_added = link && PyList_Append(links, (PyObject *)link) == 0;
+    Py_XDECREF(link);
+    return is_added;
+}
+
+// Its links go to the owners of those of any junction among these, so that no chain of junctions forms.
+static oxpy_tensor *new_junction(const oxpy_tensor *like, PyObject *owners) {
+    oxpy_tensor *junction = (oxpy_tensor *)oxpy_wrap(like->graph, like->value);
+    PyObject *links = junction ? PyList_New(0) : NULL;
+    bool ok = links != NULL;
+    for (Py_ssize_t i = 0; ok && i < PyTuple_GET_SIZE(owners); i++) {
+        oxpy_tensor *owner = link_at(owners, i);
+        junction->is_parameter |= owner->is_parameter;
+        ok = add_link(links, owner);
+        for (Py_ssize_t j = 0; ok && j < link_count(owner->check); j++)
+            ok = add_link(links, link_at(owner->check, j)->base);
+    }
+    if (!ok || !(junction->check = PyList_AsTuple(links)))
+        Py_CLEAR(junction);
+    Py_XDECREF(links);
+    return junction;
+}
+
+// share_memory(new tensors, owners): each of the first may share memory with the others, and with the owners.
+static PyObject *share_memory(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *both[2];
+    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &both[0], &PyTuple_Type, &both[1]))
+        return NULL;
+    for (int i = 0; i < 2; i++)
+        for (Py_ssize_t j = 0; j < PyTuple_GET_SIZE(both[i]); j++)
+            if (!oxpy_is_tensor(PyTuple_GET_ITEM(both[i], j)) || link_at(both[i], j)->base)
+                return PyErr_Format(PyExc_TypeError, "expected Tensors that own their memory");
+    if (!PyTuple_GET_SIZE(both[0]))
+        Py_RETURN_NONE;
+    oxpy_tensor *base = PyTuple_GET_SIZE(both[1]) == 1 ? (oxpy_tensor *)Py_NewRef(link_at(both[1], 0))
+                                                       : new_junction(link_at(both[0], 0), both[1]);
+    if (!base)
+        return NULL;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(both[0]); i++)
+        oxpy_tensor_mark_possible_alias(link_at(both[0], i), base);
+    Py_DECREF(base);
+    Py_RETURN_NONE;
+}
+
 PyMethodDef oxpy_alias_functions[] = {
+    {"watch_writes", watch_writes, METH_VARARGS, NULL},
+    {"tensor_state", tensor_state, METH_VARARGS, NULL},
+    {"restore_tensor", restore_tensor, METH_O, NULL},
+    {"store_tensor", store_tensor, METH_VARARGS, NULL},
+    {"place_tensor", place_tensor, METH_VARARGS, NULL},
+    {"share_memory", share_memory, METH_VARARGS, NULL},
     OXPY_FAST("in_memory", in_memory),
     {"place_possible_alias", place_possible_alias, METH_VARARGS, NULL},
     {"place_in_memory", place_in_memory, METH_O, NULL},

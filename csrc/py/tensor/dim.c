@@ -80,6 +80,8 @@ static int dim_bool(PyObject *self) {
 }
 
 static PyObject *dim_number(PyObject *self) {
+    if (!oxpy_meet_unknown())
+        return NULL;
     return PyErr_Format(
         oxpy.errors[OX_E_TRACE],
         "the size %R is not known until the model runs, so it is no Python number; keep it as a Dim "

@@ -38,15 +38,17 @@ static PyObject *only_element(PyObject *self, const char *complaint) {
     PyObject *item =
         elements != Py_None && PyTuple_GET_SIZE(elements) == 1 ? PyTuple_GET_ITEM(elements, 0) : Py_None;
     if (item == Py_None)
-        item = PyErr_Format(oxpy.errors[OX_E_TRACE], "%R has no single value until the model runs, so %s",
-                            self, complaint);
+        item = oxpy_meet_unknown()
+                   ? PyErr_Format(oxpy.errors[OX_E_TRACE], "%R has no single value until the model runs, so %s",
+                                  self, complaint)
+                   : NULL;
     Py_XINCREF(item);
     Py_DECREF(elements);
     return item;
 }
 
 int oxpy_tensor_bool(PyObject *self) {
-    PyObject *item = only_element(self, "Python cannot branch on it; use oxtrace.cond or oxtrace.where");
+    PyObject *item = only_element(self, "Python cannot branch on it; use @oxtrace.script, oxtrace.cond or oxtrace.where");
     int truth = item ? PyObject_IsTrue(item) : -1;
     Py_XDECREF(item);
     return truth;
@@ -91,7 +93,7 @@ Py_ssize_t oxpy_tensor_length(PyObject *self) {
         return type->dims[0];
     if (type->rank == 0)
         PyErr_Format(oxpy.errors[OX_E_DTYPE], "%R is a scalar, which has no length", self);
-    else
+    else if (oxpy_meet_unknown())
         PyErr_Format(oxpy.errors[OX_E_TRACE],
                      "the length of %R is not known until the model runs; use `.shape[0]`, which is a Dim",
                      self);
@@ -100,9 +102,11 @@ Py_ssize_t oxpy_tensor_length(PyObject *self) {
 
 PyObject *oxpy_tensor_iterate(PyObject *self) {
     oxpy_call call;
-    if (oxpy_tensor_type((oxpy_tensor *)self)->rank == 0)
+    const ox_type *type = oxpy_tensor_type((oxpy_tensor *)self);
+    if (type->rank == 0)
         return PyErr_Format(oxpy.errors[OX_E_DTYPE], "%R is a scalar, which cannot be iterated over", self);
-    if (!oxpy_begin(&call, "Iterating over a Tensor"))
+    if ((type->rank > 0 && !ox_sym_is_const(type->dims[0]) && !oxpy_meet_unknown()) ||
+        !oxpy_begin(&call, "Iterating over a Tensor"))
         return NULL;
     PyObject *rows = oxpy_end(&call, oxpy_lower(call.graph, oxpy_function_named("unbind"), &self, 1, false));
     PyObject *iterator = rows ? PyObject_GetIter(rows) : NULL;

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NoReturn
+from typing import Any
 
-from oxtrace import _core
+from oxtrace import _callbacks, _core
 from oxtrace._errors import TraceError
 
 _OPERATORS = {
@@ -34,9 +34,11 @@ class Condition:
         result: _core.Tensor = _OPERATORS[self._sign](_core.as_tensor(self._left, None), self._right)
         return result
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
+        if (known := _callbacks.known_truth(self)) is not None:
+            return bool(known)
         raise TraceError(
-            f"whether {self} is not known until the model runs; branch on it with oxtrace.cond, "
+            f"whether {self} is not known until the model runs; branch on it in an @oxtrace.script or with oxtrace.cond, "
             "or declare bounds with oxtrace.Dim(name, min=..., max=...)"
         )
 
@@ -62,4 +64,20 @@ class Condition:
     def __ne__(self, other: object) -> Condition:  # type: ignore[override]
         return Condition(self, "!=", other)
 
+    def _as_size(self) -> Any:
+        return _core.as_size(_core.as_tensor(self, None).long(), True)
+
+    def __add__(self, other: Any) -> Any:
+        return NotImplemented if isinstance(other, _core.Tensor) else self._as_size() + other
+
+    def __mul__(self, other: Any) -> Any:
+        return NotImplemented if isinstance(other, _core.Tensor) else self._as_size() * other
+
+    def __sub__(self, other: Any) -> Any:
+        return NotImplemented if isinstance(other, _core.Tensor) else self._as_size() - other
+
+    def __rsub__(self, other: Any) -> Any:
+        return other - self._as_size()
+
+    __radd__, __rmul__ = __add__, __mul__
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__

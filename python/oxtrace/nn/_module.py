@@ -15,6 +15,9 @@ from oxtrace import _core
 from oxtrace._compute import eager
 from oxtrace._core import active_graph, scope
 from oxtrace._errors import DTypeError, TraceError
+from oxtrace._flow.calls import call_with_flow
+from oxtrace._flow.snapshot import MODULE_CLASSES
+from oxtrace._flow.state import current as current_flow
 from oxtrace._tensor.lowering import is_float
 from oxtrace.nn._members import Members
 from oxtrace.nn._names import names_of, outside_trace
@@ -74,6 +77,7 @@ class Module(Members):
     """`torch.nn.Module`, always in inference mode. Calling one in a trace records its `forward`."""
 
     training = False
+    _is_built_in = False  # so that its `forward` has no branch on a tensor
     _hooks: tuple[_Hook, ...] = ()
     _load_hooks: tuple[_LoadHook, ...] = ()
     forward: Callable[..., Any]
@@ -85,6 +89,7 @@ class Module(Members):
         super().__init_subclass__(**kwargs)
         if "einops" in sys.modules:  # a model file has imported it by now
             import oxtrace._compat.einops_backend  # noqa: F401
+        cls._is_built_in = cls.__module__.startswith("oxtrace.")
         if "__init__" in cls.__dict__:
             cls.__init__ = _untraced(cls.__init__)  # type: ignore[method-assign]
 
@@ -102,12 +107,19 @@ class Module(Members):
         names.depth += 1
         try:
             with scope("" if path == outer else path.removeprefix(outer + ".")):
-                return self._call_with_hooks(args, kwargs) if self._hooks else self.forward(*args, **kwargs)
+                forward = self._call_with_hooks if self._hooks else self.forward
+                flow = current_flow.get()
+                if flow is not None and flow.graph is graph:
+                    if flow.is_rewriting_ahead:
+                        flow.rewrite_ahead(self.forward)
+                elif self._hooks or not self._is_built_in:
+                    return call_with_flow(graph, forward, args, kwargs)
+                return forward(*args, **kwargs)
         finally:
             names.running = outer
             names.depth -= 1
 
-    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call_with_hooks(self, /, *args: Any, **kwargs: Any) -> Any:
         hooks = self._hooks
         for hook in hooks:
             if hook.runs_before and hook.with_kwargs:
@@ -267,3 +279,6 @@ class Module(Members):
             return f"{type(self).__name__}({self.extra_repr()})"
         lines = "\n".join(filter(None, [self.extra_repr(), *children]))
         return f"{type(self).__name__}(\n{textwrap.indent(lines, '  ')}\n)"
+
+
+MODULE_CLASSES.append(Module)

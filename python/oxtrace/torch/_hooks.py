@@ -70,6 +70,8 @@ def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     run = current_pass()
     if isinstance(run, Replay):
         return _forward(run, module, args, kwargs)
+    if run.session.flow.is_rewriting_ahead:
+        run.session.flow.rewrite_ahead(getattr(type(module), "forward", None))
     path = run.session.names.path_of(module)
     outer, run.running = run.running, path
     shadow_for(getattr(type(module), "forward", None))

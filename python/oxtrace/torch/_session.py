@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
 import traceback
 from collections.abc import Iterator, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +16,7 @@ import torch
 from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import ShapeError, TraceError
+from oxtrace._flow.state import Flow, Refusal, Restart
 from oxtrace._graph import Graph
 from oxtrace.torch import _hooks, _private
 from oxtrace.torch.branches.effects import leave_effects
@@ -21,17 +24,29 @@ from oxtrace.torch.branches.equivalence import Outcome
 from oxtrace.torch.branches.explore import Explorer, tentatively
 from oxtrace.torch.checking.lowering_check import Checker
 from oxtrace.torch.checking.replay import Diverged, Replay, is_placeholder
+from oxtrace.torch.checking.statements import Confirmed, Course, MergingReplay, ReplayDialect
 from oxtrace.torch.checking.witness import Witness
 from oxtrace.torch.lowerings import registry
 from oxtrace.torch.proxies.numbers import SYMBOLIC
 from oxtrace.torch.proxies.objects import ObjectSnapshot
-from oxtrace.torch.proxies.path import LIBRARIES, OURS, Answer, Question, as_current, call_wrapped
+from oxtrace.torch.proxies.path import (
+    LIBRARIES,
+    OURS,
+    Answer,
+    BranchError,
+    Place,
+    Question,
+    UnknownValueError,
+    as_current,
+    call_wrapped,
+)
 from oxtrace.torch.proxies.traced import Traced
 from oxtrace.torch.tracing.builtins import shadow_for
 from oxtrace.torch.tracing.draws import Seeded
 from oxtrace.torch.tracing.journal import Journal
 from oxtrace.torch.tracing.more_witnesses import needs_more_witnesses, noting_code, sizes_to_try
 from oxtrace.torch.tracing.paths import TorchNames, modules_of
+from oxtrace.torch.tracing.statements import Stretch, TorchDialect, answers_for
 from oxtrace.torch.tracing.symbolic_pass import Run
 
 if TYPE_CHECKING:
@@ -40,6 +55,8 @@ if TYPE_CHECKING:
 # What an unconstrained size is. The next is tried if the code fails, as it may when an image is too small.
 _SCALES = (251, 100_003, 5)
 _MOST_TURNED = 4
+_MOST_LED = 3  # replays at sizes that are sought for one side
+_MOST_UNMERGEABLE = 4
 _NOWHERE: Any = None
 _SCALES_FOR_TORCH = (5, 67, 1009)  # where torch computes a call
 
@@ -77,16 +94,89 @@ class Session:
         self._given = self._arguments.leaves
         self.inputs = [x for x in self._given if isinstance(x, Tensor) and x.value_type.kind == "tensor"]
         self.journal = Journal(_is_traced, _hooks.forward_of)
+        self.askers: dict[Place, list[FrameType]] = {}  # the frames in which each answer was needed
+        self._merges, self._has_merged = True, False  # whether statements may become Ifs, and any has tried
+        self._unmergeable: set[tuple[str, int]] = set()
+        self._refusal: BaseException | None = None  # the first, if statements have failed
         given_modules = (x for x in self._given if isinstance(x, torch.nn.Module))
         for module in (*modules_of(self.function), *given_modules):
             self.names.path_of(module, wrapped.name)
 
+    def is_local(self, site: Any) -> bool:
+        """Whether a statement of rewritten code may become an If or a Loop of its own."""
+        return self._merges and (site is None or (site.filename, site.line) not in self._unmergeable)
+
+    def may_rewrite(self, question: Question) -> bool:
+        return self._merges and question.place in self.askers
+
+    def _ask_to_rewrite(self, question: Question | None) -> bool:
+        """Only this question's function at first, so that the others' branches still cost nothing."""
+        is_alone = question is not None and not self.flow.restarts
+        stacks = [self.askers.get(question.place, [])] if is_alone else self.askers.values()  # type: ignore[union-attr]
+        found = map(
+            self.flow.askers, {id(x[0].f_code): x for x in stacks if x}.values() if self._merges else ()
+        )
+        self.flow.stacks += [x for x in found if not isinstance(x, str)]
+        return bool(self.flow.stacks)
+
+    def prefer_statements(self, question: Question | None) -> None:
+        """Starts again with the code rewritten, if it can be."""
+        if self._ask_to_rewrite(question):
+            raise Restart
+
+    def _may_recover(self, error: BaseException) -> bool:
+        """Decides what the next attempt does otherwise."""
+        flow, cause = self.flow, error
+        while cause.__cause__ is not None and not isinstance(cause, UnknownValueError):
+            cause = cause.__cause__
+        if isinstance(cause, UnknownValueError):
+            askers = flow.askers([frame for frame, _ in traceback.walk_tb(cause.__traceback__)][::-1])
+            if not isinstance(askers, str):
+                flow.stacks.append(askers)
+            elif askers:
+                error.add_note(askers)
+        if isinstance(error, BranchError) and not flow.stacks and not self._ask_to_rewrite(error.question):
+            reason = flow.askers(self.askers.get(error.question.place, []))
+            if reason and isinstance(reason, str):
+                error.add_note(reason)
+        if flow.stacks and flow.rewrite_askers():
+            return True
+        if not (self._merges and self._has_merged):
+            return False
+        self._refusal = self._refusal or error
+        place = isinstance(error, Refusal) and (error.site.filename, error.site.line)
+        if place and place not in self._unmergeable and len(self._unmergeable) < _MOST_UNMERGEABLE:
+            self._unmergeable.add(place)
+        else:
+            self._merges = False
+        return True
+
+    def _outcome(self) -> Outcome:
+        while True:
+            self.askers.clear()
+            try:
+                return _core.atomically(Explorer(self).outcome)  # type: ignore[no-any-return]
+            except (Exception, Restart, Refusal) as error:
+                if self._may_recover(error):
+                    continue
+                first = self._refusal or error
+                if first is not error and isinstance(error, BranchError):
+                    first.args = (f"{first}\nFollowed through the whole call, {error}",)
+                if isinstance(first, Restart):
+                    raise TraceError("the code needs a value that only the running model has") from first
+                raise (first.as_error() if isinstance(first, Refusal) else first) from first.__cause__
+
     def result(self) -> Any:
+        self.flow = Flow(self.graph)
+        with self.flow:
+            return self._result()
+
+    def _result(self) -> Any:
         with _hooks.installed, self.journal:
             shadow_for(self.function)
             given = [x for x in self._given if isinstance(x, Tensor | torch.Tensor)]
             self.journal.note_variables(given, self.function, *self.lowerings.values())
-            outcome = _core.atomically(Explorer(self).outcome)
+            outcome = self._outcome()
         for tensor, value in outcome.written_tensors:
             tensor.copy_(value)
         leave_effects(outcome, self.graph)
@@ -109,12 +199,16 @@ class Session:
         return ObjectSnapshot((result, arguments))
 
     def trace(self, run: Run) -> Outcome:
+        self.flow.begin_attempt(TorchDialect(run))
         with self._entered(run) as arguments:
             try:
                 snapshot = self._call(run, arguments)
+                self.flow.end_attempt()
             except Exception as error:
                 run.raise_hidden_refusal(error)
                 raise
+            finally:
+                self._has_merged |= bool(run.statements.events)
             run.raise_hidden_refusal(None)
             given = {id(x) for x in self._given if isinstance(x, torch.Tensor)}
             with _private.without_torch_function():
@@ -124,25 +218,64 @@ class Session:
         return Outcome(run, snapshot, traced, leaves, run.journal.written_tensors, run.journal.changes)
 
     def _replay(
-        self, run: Run, outcome: Outcome | None, scale: int, step: int = 2, also: Sequence[Answer] = ()
+        self,
+        run: Run,
+        outcome: Outcome | None,
+        scale: int,
+        step: int = 2,
+        also: Sequence[Answer] = (),
+        course: Course | None = None,
     ) -> Exception | Diverged | bool:
         """True if the concrete code does what the symbolic pass did, and False if no sizes take its path."""
-        path = run.path
-        witness = Witness(scale, path.facts, step)
-        if not witness.satisfy([*path.given, *path.answers, *path.assumed, *also]):
+        path, course = run.path, course or Course(set())
+        answers = [*path.given, *path.answers, *path.assumed, *also]
+        guarded = [answer for stretch in course.on_the_way or [run.statements] for answer in stretch.needs]
+        for wanted in [answers + guarded, answers] if guarded else [answers]:
+            witness = Witness(scale, path.facts, step)
+            if witness.satisfy(wanted):
+                break
+        else:
             return False
-        replay = Replay(run, witness)
+        replay = MergingReplay(run, witness)
         self._witness = witness
+        self.flow.begin_attempt(ReplayDialect(replay, course))
 
         def attempt() -> Exception | Diverged | bool:
             try:
                 with replay.cleaning_up(), self._entered(replay) as arguments:
                     replay.expect_end(self._call(replay, arguments), outcome and outcome.snapshot)
+            except Confirmed:
+                pass
             except (Exception, Diverged) as error:
                 return replay.divergence or error
             return replay.divergence or True
 
         return tentatively(attempt, keeps=lambda _: False)  # oxtrace's own ops in the code record again
+
+    def _replays_of_sides(
+        self, outcome: Outcome, scale: int, taken: set[Stretch]
+    ) -> Iterator[Exception | Diverged | bool]:
+        """Until each side has been taken: a few at sizes that lead there, and then all others at once."""
+        run = outcome.run
+        unchecked = {stretch: None for stretch in run.statements.stretches() if stretch not in taken}
+        may_force = True
+        for count in itertools.count():
+            if not unchecked:
+                return
+            target = next(iter(unchecked))
+            course = Course(set(unchecked), target, may_force and count >= _MOST_LED)
+            leading = [
+                x for side in target.chain()[1:] for x in answers_for(side.statement.condition, side.holds)
+            ]
+            found = self._replay(run, outcome, scale, also=leading, course=course)
+            if found is False:  # it is taken all the same
+                found = self._replay(run, outcome, scale, course=course)
+            if found is not True and course.forces_sizes:
+                may_force = False
+                continue
+            yield found
+            for stretch in (target, *course.taken):
+                unchecked.pop(stretch, None)
 
     def _further_replays(self, outcome: Outcome) -> Iterator[Exception | Diverged | bool]:
         """Where the code may have told a symbol from a number in a way that shows only at other sizes."""
@@ -158,15 +291,26 @@ class Session:
         for size in sizes_to_try(run.journal.code_to_recheck):
             yield self._replay(run, outcome, size, step=0)
 
-    def check(self, outcome: Outcome) -> None:
-        """Raises unless plain Python takes the same course."""
+    def check(self, outcome: Outcome) -> bool:
+        """Raises unless plain Python takes the same course. False if no sizes are found that take it."""
         run = outcome.run
         called: dict[int, Any] = {}
         for scale in _SCALES:
+            course = Course(set(run.statements.stretches()))
             with noting_code(called):
-                found = self._replay(run, outcome, scale)
+                found = self._replay(run, outcome, scale, course=course)
             if not isinstance(found, Exception):
                 break
+        if found is True:
+            with noting_code(called):
+                found = next(
+                    (
+                        x
+                        for x in self._replays_of_sides(outcome, scale, course.taken)
+                        if not isinstance(x, bool)
+                    ),
+                    True,
+                )
         if run.draws.repeated:
             raise Seeded(frozenset(run.draws.repeated))
         if found is True:
@@ -174,7 +318,7 @@ class Session:
             further = self._further_replays(outcome)
             found = next((x for x in further if not isinstance(x, bool | ArithmeticError)), True)
         if isinstance(found, bool):
-            return
+            return found
         name = getattr(self.function, "__qualname__", type(self.function).__name__)
         what = str(found) if isinstance(found, Diverged) else f"it raises {found!r}"
         raise TraceError(

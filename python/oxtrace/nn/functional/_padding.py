@@ -7,6 +7,7 @@ from typing import Any
 import oxtrace
 from oxtrace._core import Tensor, as_integer, sym_max, sym_min
 from oxtrace._errors import BadValueError, ShapeError
+from oxtrace._flow.state import clamped
 from oxtrace._tensor.lowering import listed, needs, same
 from oxtrace.nn._arguments import Operand, Sizes, checked
 from oxtrace.nn.functional._common import (
@@ -75,6 +76,7 @@ def padded(x: Tensor, pads: list[Any], mode: str, value: Any = None) -> Tensor:
     """Applies ONNX pads for all dims, in one of torch's modes."""
     if all(same(size, 0) for size in pads):
         return x.clone()
+    pads = list(map(clamped, pads))
     if mode == "constant":
         for size, before, after in zip(x.shape, pads, pads[x.ndim :], strict=False):
             if not isinstance(before, Tensor) and not isinstance(after, Tensor):

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import torch
 
 from oxtrace._core import Dim, Tensor
+from oxtrace._flow.holders import MISSING, contents, is_same, refill
 from oxtrace._graph import Graph
 from oxtrace.torch.branches.equivalence import Outcome, PassComparison
 from oxtrace.torch.proxies.numbers import SYMBOLIC
-from oxtrace.torch.proxies.objects import PLAIN, ObjectSnapshot, contents, is_same, refill
+from oxtrace.torch.proxies.objects import PLAIN, ObjectSnapshot
 from oxtrace.torch.proxies.traced import Depends, Traced, discarded
-from oxtrace.torch.tracing.journal import MISSING, Change, changed_keys, updated
+from oxtrace.torch.tracing.journal import Change, changed_keys, updated
 
 _ITEMS = object()  # in place of a key, for all of a list or set
 

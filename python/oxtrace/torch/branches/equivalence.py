@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from oxtrace._core import Dim, Tensor, memory_owner, operands_in
+from oxtrace._flow.facts import Claim
 from oxtrace.torch.lowerings.dispatch import plan_for
-from oxtrace.torch.proxies.facts import Claim
 from oxtrace.torch.proxies.numbers import SYMBOLIC, SymbolicBool, SymbolicFloat, SymbolicInt
 from oxtrace.torch.proxies.objects import ObjectSnapshot
 from oxtrace.torch.proxies.path import Place, Question
@@ -229,7 +229,11 @@ class Outcome(NamedTuple):
         inputs = {id(memory_owner(x)) for x in self.run.session.inputs}
         if any(id(x) not in inputs for x, _ in (*self.written_tensors, *other.written_tensors)):
             return False  # oxtrace's own writes are not compared
-        if self.run.path.checks != other.run.path.checks:
+        if (
+            self.run.path.checks != other.run.path.checks
+            or self.run.statements.events
+            or other.run.statements.events
+        ):
             return False
         return self.snapshot.outline == other.snapshot.outline and PassComparison(self.run, other.run).agrees(
             self._results(places), other._results(places)

@@ -1,8 +1,9 @@
-"""Follows both sides of each branch on something that is not known until the model runs.
+"""Follows both sides of a branch through the whole call, where it is no statement that `oxtrace._flow` merges.
 
 No size is ever assumed. A side on which plain torch fails becomes a guard. If one pass computes the right
-results for all the others, it is the model. Otherwise the model gets an If on the size; a branch on data
-raises.
+results for all the others, it is the model, and no function need be rewritten. As soon as the sides differ, or
+the passes are many, the session has the functions rewritten instead. That leaves the branches inside torch, in
+code without source, and those whose sides cannot be merged: on a size, they get an If around the whole call.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from oxtrace.torch._session import Session
 
 _MOST_PASSES = 256
+_FEW_PASSES = 12
 _DEEPEST_IF = 3
 
 _T = TypeVar("_T")
@@ -101,7 +103,10 @@ class Explorer:
             question = next((q for q, _ in reversed(path.answers) if q.place in script), path.answers[-1][0])
             raise question.error(f"one side cannot be traced ({error})") from error
         try:
-            self._session.check(outcome)
+            if not self._session.check(outcome):  # so the model has a guard against it
+                return path, TraceError(
+                    "no sizes were found at which the code takes this course, to check it"
+                )
         except Seeded as signal:
             raise _Retry(script, seeded | signal.args[0]) from None
         self._has_traced = True
@@ -127,6 +132,8 @@ class Explorer:
             script, turn, other_side = pending.pop()
             if turn and self._passes > _MOST_PASSES:
                 raise turn.error("there are too many such branches to follow them all")
+            if turn and self._passes + len(pending) > _FEW_PASSES:
+                self._session.prefer_statements(None)
             path, outcome = self._pass(given, script, keeps=not outcomes)
             if turn and not script.keys() <= {question.place for question, _ in path.answers}:
                 raise turn.error("takes another course each time that it is called")
@@ -135,9 +142,8 @@ class Explorer:
                 failures.append(tuple(path.answers))
             else:
                 outcomes.append(outcome)
-                is_on_data = turn is not None and turn.claim is None and isinstance(other_side, Outcome)
-                if turn and is_on_data and not other_side.covers(outcome):
-                    raise turn.error("its sides compute different things")
+                if turn and isinstance(other_side, Outcome):
+                    self._compare(turn, other_side, outcome)
             for index, (question, answer) in enumerate(path.answers):
                 if question.place in path.required:
                     failures.append((*path.answers[:index], (question, not answer)))
@@ -147,6 +153,13 @@ class Explorer:
         if not outcomes:
             raise _OneSided(given[-1][1]) if given else errors[0]
         return outcomes, failures
+
+    def _compare(self, turn: Question, first: Outcome, second: Outcome) -> None:
+        if turn.claim is None:
+            if not first.covers(second):
+                raise turn.error("its sides compute different things")
+        elif self._session.may_rewrite(turn) and not (first.covers(second) or second.covers(first)):
+            self._session.prefer_statements(turn)
 
     def _choose(self, given: Given) -> _Choice:
         outcomes, failures = self._outcomes(given)
@@ -168,6 +181,7 @@ class Explorer:
             return self.outcome(given)
         if chosen is None:
             question = _deciding_question(outcomes, failure_guards.computed_places(failures))
+            self._session.prefer_statements(question)
             is_deepest = len(given) == _DEEPEST_IF
             if question.claim is None or is_deepest or any(x.written_tensors for x in outcomes):
                 raise question.error("its sides compute different things")

@@ -9,7 +9,7 @@ from typing import Any
 
 from oxtrace import _core
 from oxtrace._errors import TraceError
-from oxtrace.torch.proxies.facts import is_made_up
+from oxtrace._flow.facts import is_made_up
 from oxtrace.torch.proxies.path import Answer, Path, Place, Question
 
 Failure = tuple[Answer, ...]  # the code fails if it gives all these answers

@@ -14,7 +14,7 @@ import torch
 
 from oxtrace import _core
 from oxtrace._core import Dim
-from oxtrace.torch.proxies.facts import Facts, Span
+from oxtrace._flow.facts import Facts, Span
 from oxtrace.torch.proxies.path import Answer, Question
 from oxtrace.torch.proxies.sym_node import Formula, python_function
 from oxtrace.torch.proxies.traced import Call, Traced
@@ -40,6 +40,10 @@ class Witness:
             self._values[key] = kind(min(max(next(self._fresh), low), high))
         self._read[key] = None
         return self._values[key]
+
+    def define(self, variable: Any, value: Any) -> None:
+        """Sets a symbol, or a traced scalar, that an If or a Loop gives."""
+        self._values[str(variable) if type(variable) is Dim else id(variable)] = value
 
     def _symbol(self, name: str, low: int, high: int, is_fresh: bool) -> Any:
         if name in self._facts.definitions:

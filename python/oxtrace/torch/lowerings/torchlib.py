@@ -15,11 +15,11 @@ from oxtrace import _core
 from oxtrace._cache import cached
 from oxtrace._core import map_operands
 from oxtrace._errors import require
+from oxtrace._flow.facts import sample
 from oxtrace._tensor.lowering import guarded, tensor_of
 from oxtrace.torch import _private
 from oxtrace.torch.lowerings import namesakes
 from oxtrace.torch.lowerings.complex_numbers import IN_TORCHLIB, involves_complex
-from oxtrace.torch.proxies.facts import sample
 from oxtrace.torch.proxies.numbers import SYMBOLIC
 from oxtrace.torch.proxies.traced import Traced, tensors_in
 

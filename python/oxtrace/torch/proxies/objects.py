@@ -2,116 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import enum
 import operator
-import sys
-import types
-from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import torch
 
-from oxtrace._cache import cached_by_class
+from oxtrace._flow.holders import Contents, contents, holders_of, refill, values_in
 from oxtrace._tree import with_items
 
 PLAIN = frozenset([type(None), bool, int, float, str, torch.Tensor, torch.nn.Parameter])
-_COLLECTIONS = (dict, list, set, deque)
-
-Contents: TypeAlias = dict[Any, Any] | list[Any]
-
-
-@cached_by_class
-def _slots(kind: Any) -> tuple[str, ...] | None:
-    """The slots of a class whose instances are looked into, or None."""
-    package = (kind.__module__ or "").partition(".")[0]
-    is_container = issubclass(kind, (*_COLLECTIONS, types.SimpleNamespace))
-    is_foreign = package in ("oxtrace", "numpy", "sympy") or package in sys.stdlib_module_names - {"types"}
-    is_foreign |= kind.__module__.startswith(("torch.fx", "torch.export", "torch._"))
-    is_code = issubclass(kind, type | enum.Enum | types.ModuleType | torch.Tensor | torch.nn.Module)
-    if is_code or (is_foreign and not is_container):
-        return None
-    members = (member for base in kind.__mro__[:-1] for member in vars(base).values())
-    slots = tuple(m.__name__ for m in members if isinstance(m, types.MemberDescriptorType))
-    return () if is_container or package == "torch" else slots
-
-
-class Fields(NamedTuple):
-    """Some attributes of an object, or some keys of a dict, as a holder of their own."""
-
-    owner: Any
-    names: tuple[str, ...]
-
-
-def holders_of(value: Any) -> list[Any] | None:
-    """The collections and fields in which an object keeps things, or None if it is not looked into."""
-    kind = type(value)
-    if kind is dict or kind is list:
-        return [value]
-    if (slots := _slots(kind)) is None:
-        return None
-    holders: list[Any] = [value] if isinstance(value, _COLLECTIONS) else []
-    if getattr(value, "__dict__", None) is not None:
-        holders.append(vars(value))
-    return [*holders, Fields(value, slots)] if slots else holders
-
-
-def contents(holder: Any) -> Contents:
-    """A copy of what a holder holds now."""
-    if type(holder) is dict:
-        return holder.copy()
-    if type(holder) is not Fields:
-        return dict(holder.items()) if isinstance(holder, dict) else list(holder)
-    owner, names = holder
-    if isinstance(owner, dict | type):
-        space = vars(owner) if isinstance(owner, type) else owner
-        return {name: space[name] for name in names if name in space}
-    found = {}
-    for name in names:
-        with contextlib.suppress(AttributeError, ValueError):  # an empty slot, an empty cell
-            found[name] = getattr(owner, name)
-    return found
-
-
-def values_in(held: Contents) -> Iterable[Any]:
-    return held.values() if isinstance(held, dict) else held
-
-
-def is_same(a: Any, b: Any) -> bool:
-    """Whether two collections hold the very same objects."""
-    return (
-        len(a) == len(b)
-        and all(map(operator.is_, a, b))
-        and (not isinstance(a, dict) or all(map(operator.is_, a.values(), b.values())))
-    )
-
-
-def refill(holder: Any, wanted: Contents) -> None:
-    """Changes no more than it has to, since other threads may be reading."""
-    now = contents(holder)
-    if is_same(now, wanted):
-        return
-    if isinstance(holder, list):
-        holder[:] = wanted
-    elif isinstance(wanted, list) or isinstance(now, list):
-        holder.clear()
-        (holder.update if isinstance(holder, set) else holder.extend)(wanted)
-    else:
-        owner = holder.owner if type(holder) is Fields else holder
-        put: Any = (type if isinstance(owner, type) else object).__setattr__
-        delete: Any = (type if isinstance(owner, type) else object).__delattr__
-        if isinstance(owner, dict):  # past any overrides: transformers' ModelOutput refuses most changes
-            base: Any = OrderedDict if isinstance(owner, OrderedDict) else dict
-            put, delete = base.__setitem__, base.__delitem__
-        kept = [key for key in now if key in wanted]
-        if owner is holder and kept != list(wanted)[: len(kept)]:
-            kept = []
-        for key in now.keys() - kept:
-            delete(owner, key)
-        for key, value in wanted.items():
-            if not kept or now.get(key, now) is not value:
-                put(owner, key, value)
 
 
 def flat(values: Iterable[Any]) -> Iterator[Any]:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import dis
 import itertools
 import os
 import sys
-import sysconfig
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -17,17 +15,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import torch
 
 from oxtrace import _core
-from oxtrace._cache import cached
 from oxtrace._errors import TraceError, made_errors
-from oxtrace.torch.proxies.facts import Claim, Facts, sample, symbols
+from oxtrace._flow import state
+from oxtrace._flow.branches import tried_offsets
+from oxtrace._flow.facts import Claim, Facts, sample, symbols
+from oxtrace._flow.holders import OURS
 
 if TYPE_CHECKING:
     from oxtrace.torch.checking.replay import Replay
     from oxtrace.torch.tracing.symbolic_pass import Run
 
-OURS = os.path.dirname(_core.__file__) + os.sep
 LIBRARIES = (OURS, os.path.dirname(torch.__file__) + os.sep)
-INSTALLED = (OURS, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _TYPICAL_SIZE = 1009  # large, and a multiple of nothing
 _MOST_DECISIONS = 200
 _ROUNDS_OF_A_LOOP = 3
@@ -35,6 +33,16 @@ _ROUNDS_OF_A_LOOP = 3
 Place: TypeAlias = tuple[CodeType, Any, int]  # an expression, and how often it has asked before
 
 current: ContextVar[Run | Replay | None] = ContextVar("oxtrace.torch", default=None)
+
+
+class UnknownValueError(TraceError):
+    """The code needs a number that only the model has. It may do without, once its function is rewritten."""
+
+
+class BranchError(TraceError):
+    """No single model comes of following both sides of `question` through the whole call."""
+
+    question: Question
 
 
 def current_pass() -> Run | Replay:
@@ -51,9 +59,11 @@ def current_pass() -> Run | Replay:
 def as_current(run: Run | Replay | None) -> Iterator[None]:
     """Makes this the pass that torch's calls go to. With None, what runs meanwhile is not wrapped code."""
     token, listing = current.set(run), made_errors.set(getattr(run, "refusals", None))
+    flow = state.current.set(run and run.session.flow)
     try:
         yield
     finally:
+        state.current.reset(flow)
         current.reset(token)
         made_errors.reset(listing)
 
@@ -80,22 +90,13 @@ def users_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-@cached(most=1024)
-def _tried(code: CodeType) -> list[range]:
-    """The offsets that have a handler, if the code is the user's own and has an `except`."""
-    if code.co_filename.startswith(INSTALLED):
-        return []
-    bytecode: Any = dis.Bytecode(code)
-    pairs = itertools.pairwise(step.opname for step in bytecode)
-    has_except = any(b == "CHECK_EXC_MATCH" or (a, b) == ("PUSH_EXC_INFO", "POP_TOP") for a, b in pairs)
-    return [range(entry.start, entry.end) for entry in bytecode.exception_entries] if has_except else []
-
-
 def may_be_caught() -> bool:
     """Whether the user's own code, within the wrapped call, has a `try` that an exception might end in."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code is not call_wrapped.__code__:
-        if frame.f_code.co_exceptiontable and any(frame.f_lasti in span for span in _tried(frame.f_code)):
+        if frame.f_code.co_exceptiontable and any(
+            frame.f_lasti in span for span in tried_offsets(frame.f_code)
+        ):
             return True
         frame = frame.f_back
     return False
@@ -137,10 +138,12 @@ class Question(NamedTuple):
         else:
             name = next(iter(symbols(self.claim.difference)))
             remedy = f"give the input a fixed size, or settle it with oxtrace.Dim({name!r}, min=..., max=...)"
-        return TraceError(
+        error = BranchError(
             f"{self.line} branches on whether {self.text}, which is not known until the model runs, and "
             f"{problem}; {remedy}, or swap that module with wrap(..., replace=...)"
         )
+        error.question = self
+        return error
 
 
 Answer: TypeAlias = tuple[Question, bool]
@@ -194,9 +197,13 @@ class Path:
             likeliest = not claim.is_equality and sample(claim.difference, _TYPICAL_SIZE) >= 0
         if known is not None:
             return known
+        if required is None and (flow := state.current.get()) is not None:
+            flow_frames = [x for x in flow.frames() if not x.f_code.co_filename.startswith(OURS)]
+            if flow_frames and not flow_frames[0].f_code.co_filename.startswith(LIBRARIES):
+                current_run().session.askers[question.place] = flow_frames
         is_required = required is not None and not may_be_caught()
         needed = required if is_required else self._asserted.get(question.place)
-        if question.is_in_body and needed is not None:
+        if (question.is_in_body or self.body_depth) and needed is not None:
             _core.guard(question.condition(needed), question.need(question.stated(needed)))
             self.assumed.append((question, needed))
             self.checks[question.place] += 1

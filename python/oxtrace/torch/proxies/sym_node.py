@@ -13,9 +13,9 @@ import numpy as np
 from oxtrace import _core
 from oxtrace._core import Dim
 from oxtrace._errors import TraceError
+from oxtrace._flow.facts import Claim
 from oxtrace.torch.proxies import quotients
-from oxtrace.torch.proxies.facts import Claim
-from oxtrace.torch.proxies.path import Question, current_pass, current_run, users_line
+from oxtrace.torch.proxies.path import Question, UnknownValueError, current_pass, current_run, users_line
 
 _DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}
 RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -314,7 +314,7 @@ class Node:
         if self.is_constant():
             return self.value
         if isinstance(self.value, Dim):
-            raise TraceError(
+            raise UnknownValueError(
                 f"{users_line()} needs the size {self.value} as a Python number, but it is not known until "
                 "the model runs; give the input a fixed size there, or swap that module with "
                 "wrap(..., replace=...)"

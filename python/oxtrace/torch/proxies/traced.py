@@ -141,7 +141,7 @@ class Traced(torch.Tensor):
     @_cached_property
     def value(self) -> Any:
         """The oxtrace Tensor. That of a weight is a clone, so that a write stays within its run."""
-        return _core.as_tensor(self.parameter, None).clone()
+        return self.run.real.placed(_core.as_tensor(self.parameter, None).clone())
 
     @_cached_property
     def sizes(self) -> tuple[Any, ...]:

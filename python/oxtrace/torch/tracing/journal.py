@@ -25,29 +25,29 @@ from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._data.borrowed import same_bytes
 from oxtrace._errors import TraceError
-from oxtrace.torch import _private
-from oxtrace.torch.proxies.objects import (
-    PLAIN,
+from oxtrace._flow.holders import (
+    LARGEST_ARRAY,
+    MISSING,
+    MOST_ITEMS,
     Contents,
     Fields,
-    ObjectSnapshot,
+    codes_in,
     contents,
-    flat,
     holders_of,
     is_same,
+    is_users,
     refill,
     values_in,
 )
-from oxtrace.torch.proxies.path import INSTALLED, LIBRARIES, OURS
-from oxtrace.torch.tracing.more_witnesses import codes_in
+from oxtrace._flow.snapshot import watching
+from oxtrace.torch import _private
+from oxtrace.torch.proxies.objects import PLAIN, ObjectSnapshot, flat
+from oxtrace.torch.proxies.path import LIBRARIES
 
 _FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
 _TORCHS = _private.MODULE_FIELDS | {"__dict__", "__class__"}
 _TABLES = {dict, OrderedDict, set}  # a TorchScript module has others
-_MOST_ITEMS = 100_000  # a variable that holds more is a data set, and no place to collect tensors in
-_LARGEST_ARRAY = 1 << 16  # bytes
 _FOR_THREADS = ("threading", "queue", "_queue", "_thread", "concurrent")
-MISSING = object()
 
 _recording: ContextVar[Journal | None] = ContextVar("oxtrace.torch.journal", default=None)
 _open: list[Journal] = []  # of all threads
@@ -59,6 +59,8 @@ def get_attribute(module: Any, name: str) -> Any:
     journal = _recording.get()
     if journal is not None and id(module) not in journal.seen:
         journal.note_module(module)
+    for snapshot in watching.get():  # also before a lookup that fails, as that of a buffer does
+        snapshot.note_reading(module, name, None)
     value = _get_attribute(module, name)
     if name in _TORCHS:
         if (
@@ -68,6 +70,8 @@ def get_attribute(module: Any, name: str) -> Any:
         ):
             _note_reading(None, value)
         return value
+    for snapshot in watching.get():
+        snapshot.note_reading(module, name, value)
     kind = type(value)
     if kind is types.MethodType:
         if journal is not None and id(value.__func__) not in journal.seen:
@@ -106,15 +110,6 @@ def _tell_others(journal: Journal | None, module: Any, key: Any) -> None:
             other.set_by_others.setdefault(id(module), set()).add(key)
 
 
-def _is_users(value: Any) -> bool:
-    """Whether a Python module, class or function is from outside the installed packages."""
-    if type(value) is types.FunctionType:
-        return not value.__code__.co_filename.startswith(INSTALLED)
-    home = value if type(value) is types.ModuleType else sys.modules.get(value.__module__)
-    is_main = getattr(home, "__name__", "__main__") == "__main__"
-    return is_main or not str(vars(home).get("__file__") or OURS).startswith(INSTALLED)
-
-
 def _is_for_threads(value: Any) -> bool:
     kind = value if issubclass(type(value), type) else type(value)
     name = value.__name__ if kind is types.ModuleType else str(kind.__module__)
@@ -128,13 +123,13 @@ def _variables(function: Any) -> list[Any]:
     if type(function) is functools.partial:
         return [[function.func, function.args], function.keywords]
     holders: list[Any] = [Fields(cell, ("cell_contents",)) for cell in function.__closure__ or ()]
-    if not _is_users(function):
+    if not is_users(function):
         return holders
     names = tuple(dict.fromkeys(name for code in codes_in(function.__code__) for name in code.co_names))
     spaces = [function.__globals__]
     closed_over = (x for cell in holders for x in values_in(contents(cell)))
     for value in (*map(function.__globals__.get, names), *closed_over):  # as in `helpers.features.append(x)`
-        is_namespace = issubclass(type(value), (types.ModuleType, types.FunctionType, type)) and _is_users(
+        is_namespace = issubclass(type(value), (types.ModuleType, types.FunctionType, type)) and is_users(
             value
         )
         if is_namespace or type(value) is threading.local:
@@ -143,7 +138,7 @@ def _variables(function: Any) -> list[Any]:
 
 
 def _methods(kind: type) -> list[Any]:
-    found = (x for base in kind.__mro__[:-1] if _is_users(base) for x in vars(base).values())
+    found = (x for base in kind.__mro__[:-1] if is_users(base) for x in vars(base).values())
     return [x for x in found if type(x) is types.FunctionType]
 
 
@@ -335,7 +330,7 @@ class Journal:
             if type(value) is Tensor and value.graph is _core.active_graph():
                 with contextlib.suppress(TraceError):  # it is of a body that has ended, or no tensor
                     self._tensors.append((owner := _core.memory_owner(value), owner.clone()))
-            if type(value) is np.ndarray and value.flags.writeable and value.nbytes <= _LARGEST_ARRAY:
+            if type(value) is np.ndarray and value.flags.writeable and value.nbytes <= LARGEST_ARRAY:
                 self._arrays.append((value, value.copy()))
             if type(value) in _FUNCTIONS:
                 module, holders = None, _variables(value)
@@ -343,7 +338,7 @@ class Journal:
                 holders = [list(flat(value))] if isinstance(value, tuple) else holders_of(value) or []
                 pending += [(x, None) for x in _methods(type(value))] if holders else []
             for holder in holders:
-                if len(holder) <= _MOST_ITEMS or module is not None:
+                if len(holder) <= MOST_ITEMS or module is not None:
                     self._records.append(_Record(holder, held := contents(holder), module, module is None))
                     pending += [(x, module) for x in values_in(held) if type(x) not in PLAIN]
 

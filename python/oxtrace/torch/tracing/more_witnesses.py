@@ -14,17 +14,11 @@ from types import CodeType
 from typing import Any
 
 from oxtrace._cache import cached
-from oxtrace.torch.proxies.path import INSTALLED, LIBRARIES
+from oxtrace._flow.holders import INSTALLED, codes_in
+from oxtrace.torch.proxies.path import LIBRARIES
 
 _MOST_SIZES = 16
 _STANDARD = sysconfig.get_path("stdlib")
-
-
-def codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from codes_in(constant)
 
 
 @contextlib.contextmanager

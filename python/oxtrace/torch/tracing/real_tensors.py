@@ -6,6 +6,8 @@ real tensor never changes.
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -48,12 +50,46 @@ class RealTensors:
         self._own_memory: dict[int, torch.Tensor] = {}  # what this run allocated
         self._views: dict[int, tuple[torch.Tensor, Call, int]] = {}
         self._written: dict[int, Traced] = {}  # twins, by their memory
+        self.side = 0  # the body of the innermost statement
+        self._outside = 0  # and the one around all statements, once there has been one
+        self._homes: dict[int, int] = {}  # for the memory that a side has allocated, its body
+        self._merged: set[int] = set()  # memory that the result of an If or a Loop may share
         self._exported: list[tuple[Traced, ArraySnapshot, str]] = []
+
+    @contextlib.contextmanager
+    def within(self, body: int, parent: int) -> Iterator[None]:
+        outer, self.side = self.side, body
+        self._outside = self._outside if outer else parent
+        try:
+            yield
+        finally:
+            self.side = outer
+
+    def placed(self, value: Any, memory: int | None = None) -> Any:
+        """A twin's value belongs where its real tensor was made, and not to the side that first uses it."""
+        if self._outside and _core.memory_owner(value) is value:
+            _core.place_tensor(value, self._homes.get(memory, self._outside), 0)  # type: ignore[arg-type]
+        return value
+
+    def is_in_view(self, tensor: torch.Tensor) -> bool:
+        with _private.without_torch_function():
+            twin = self._written.get(_private.storage_id(tensor))
+        return twin is None or _core.is_in_view(twin.value)
+
+    def note_merge(self, source: Traced) -> None:
+        """A write to the merged tensor would spoil the twin, so the real one may no longer answer for it."""
+        twin = self.root_of(source)
+        if twin is not None and twin.parameter is None and _core.memory_owner(source.value) is twin.value:
+            with _private.without_torch_function():
+                self._merged.add(_private.storage_id(twin.source))
+            self._run.count_as_written(twin)
 
     def must_trace(self, tensor: torch.Tensor, is_written: bool) -> bool:
         if self._run.session.names.is_weight(tensor) or _private.is_batched(tensor):
             return True
         memory = _private.storage_id(tensor)
+        if memory in self._merged or (is_written and self.side and self._homes.get(memory) != self.side):
+            return True
         if memory not in self._adopted_memory:
             is_foreign = is_written and memory not in self._own_memory
             return is_foreign and self._run.journal.is_variable(memory) is not None
@@ -68,11 +104,21 @@ class RealTensors:
             for position, tensor in enumerate(results):
                 if (memory := _private.storage_id(tensor)) not in memories:
                     self._own_memory[memory] = tensor
+                    if self.side:
+                        self._homes[memory] = self.side
                 elif all(tensor is not argument for argument in given):
                     self._views[id(tensor)] = (tensor, Call(function, args, kwargs, 0), position)
         return result
 
     def twin(self, tensor: torch.Tensor) -> Traced:
+        if (
+            self._outside
+        ):  # the nodes that make a view, or that restore a weight's layout, may end with a side
+            if id(tensor) in self._views and (view := self._view(tensor)) is not None:
+                return view
+            known = vars(self._twins.get(id(tensor), self))
+            if known.get("parameter") is not None and not _core.is_in_view(known.get("value")):
+                del known["value"]
         if id(tensor) not in self._twins:
             self._twins[id(tensor)] = self._adopt(tensor)
             self._twins[id(tensor)].needs_gradient |= tensor.requires_grad
@@ -87,13 +133,16 @@ class RealTensors:
         """The Traced stand-in of the real tensor whose memory this one shares, which a write would change."""
         return self._twins.get(tensor.root)
 
+    def _view(self, tensor: torch.Tensor) -> Traced | None:
+        """Made again from its base, so that a write to either shows in both."""
+        _, call, position = self._views[id(tensor)]
+        view: Traced = list(tensors_in(self._run.trace(call.function, call.args, call.kwargs)))[position]
+        return view if tuple(view.sizes) == tensor.shape else None
+
     def _adopt(self, tensor: torch.Tensor) -> Traced:
         run, names = self._run, self._run.session.names
-        if id(tensor) in self._views:  # made again from its base, so that a write to either shows in both
-            _, call, position = self._views[id(tensor)]
-            view: Traced = list(tensors_in(run.trace(call.function, call.args, call.kwargs)))[position]
-            if tuple(view.sizes) == tensor.shape:
-                return view
+        if id(tensor) in self._views and (view := self._view(tensor)) is not None:
+            return view
         if torch.nn.parameter.is_lazy(tensor):
             raise TraceError("a lazy module has no weights yet; call it once in torch before tracing it")
         twin = Traced.of(run, tensor.dtype, tensor)
@@ -103,7 +152,7 @@ class RealTensors:
         else:
             data = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
             run.has_complex |= tensor.is_complex()
-            twin.value = _core.as_tensor(data, None)
+            twin.value = self.placed(_core.as_tensor(data, None), _private.storage_id(tensor))
             if tensor.nbytes <= LARGEST_COPIED and not tensor.is_complex():  # export checks the larger ones
                 self._copies[id(tensor)] = as_array(tensor).copy()
         self._adopted_memory.setdefault(_private.storage_id(tensor), []).append(twin)

@@ -18,12 +18,20 @@ from torch.overrides import TorchFunctionMode
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor, map_operands, operands_in
 from oxtrace._errors import DTypeError, TraceError
+from oxtrace._flow.lists import TensorList, unknown_length
 from oxtrace._tensor.complex_tensor import ComplexTensor
 from oxtrace._tensor.spectral import view_as_real
 from oxtrace.torch import _private
 from oxtrace.torch.lowerings import aten, dispatch
 from oxtrace.torch.proxies.numbers import SYMBOLIC, number_of
-from oxtrace.torch.proxies.path import LIBRARIES, Path, as_current, frame_outside, users_line
+from oxtrace.torch.proxies.path import (
+    LIBRARIES,
+    Path,
+    UnknownValueError,
+    as_current,
+    frame_outside,
+    users_line,
+)
 from oxtrace.torch.proxies.sym_node import Node, operand
 from oxtrace.torch.proxies.traced import (
     Call,
@@ -42,6 +50,10 @@ from oxtrace.torch.tracing.real_tensors import RealTensors
 
 if TYPE_CHECKING:
     from oxtrace.torch._session import Session
+
+
+_JOINS = {"stack": "stack", "tensor": "tensor", "as_tensor": "tensor"}
+_JOINS |= dict.fromkeys(("cat", "concat", "concatenate"), "cat")
 
 
 def _is_pointwise(function: Any) -> bool:
@@ -64,6 +76,7 @@ class Mark(enum.Enum):
     ENTERS = enum.auto()  # a body of torch.cond or its kin is called
     LEAVES = enum.auto()
     ENDS = enum.auto()
+    STATEMENT = enum.auto()  # a side of a branch or a loop's body begins or ends
 
 
 class Logged(NamedTuple):
@@ -105,6 +118,7 @@ class Run(TorchFunctionMode):
         self.unused_strides: dict[
             int, str
         ] = {}  # the lines that read those of a view, until `as_strided` takes it
+        self.statements: Any = None  # the Stretch with those that have become an If or a Loop
         self._askers: list[FrameType] = []
         self._lifted: dict[int, Traced] = {}
         self._written: dict[int, Traced] = {}
@@ -140,11 +154,20 @@ class Run(TorchFunctionMode):
             with self:
                 return _private.redispatch(function, args, kwargs)
         if not args or type(args[0]) is not Traced:
+            if args and type(args[0]) is TensorList:
+                return self.opaque(function, args, kwargs, lambda: self._joined(plan.name, *args, **kwargs))
             with _private.without_torch_function():
                 if self._is_constant(plan, args, kwargs):
                     self.log.append(Logged(function, (), {}, Mark.CONSTANT))
                     return self.real.call(function, args, kwargs)
         return self.opaque(function, args, kwargs, functools.partial(self.trace, function, args, kwargs))
+
+    def _joined(self, name: str, items: TensorList, dim: Any = 0, **options: Any) -> Any:
+        dim, dtype = options.pop("axis", dim), options.pop("dtype", None)
+        if name not in _JOINS or options.keys() - {"device"}:
+            raise unknown_length()
+        joined = self.session.flow.dialect.joined(_JOINS[name], items, dim)  # type: ignore[attr-defined]
+        return joined if dtype is None else self.call(torch.Tensor.to, (joined, dtype), {})
 
     def is_users_function(self, function: Any) -> bool:
         is_python = not dispatch.plan_for(function).is_torch and inspect.isfunction(function)
@@ -234,6 +257,8 @@ class Run(TorchFunctionMode):
         if self._involves_model((args, kwargs), plan.writes(kwargs)):
             return False
         if plan.is_random and self.draws.is_constant(len(self.log), kwargs.get("generator")):
+            if self.real.side:
+                raise cannot_repeat()
             self.draws.note(len(self.log), kwargs.get("generator"))
             return True
         return not plan.is_random
@@ -421,6 +446,9 @@ class Run(TorchFunctionMode):
         call = Call(function, (target, source), {}, len(self.writes))
         self._write(call, target, lambda: setattr(target, "value", source.value))
 
+    def count_as_written(self, tensor: Traced) -> None:
+        self._written[id(tensor)] = tensor
+
     def written(self) -> dict[int, Traced]:
         """By id, the tensors that a write may have changed directly. Their views may have changed too."""
         ancestry(self._targets, self._written, first_arguments_only=True)
@@ -434,7 +462,7 @@ class Run(TorchFunctionMode):
     def concrete(self, tensor: Any) -> Any:
         """A real tensor with the same elements, if those do not depend on the model's inputs."""
         if not self.can_evaluate(tensor):
-            raise TraceError(
+            raise UnknownValueError(
                 f"{users_line()} needs the elements of {tensor} as Python numbers, but they are not known "
                 "until the model runs; keep it a tensor, or swap that module with wrap(..., replace=...)"
             )

@@ -1,4 +1,4 @@
-"""What one pass through the user's code assumes about sizes, and what follows from that."""
+"""What the code may assume about sizes on one side of a branch, and what follows from that."""
 
 from __future__ import annotations
 

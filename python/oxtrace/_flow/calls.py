@@ -1,0 +1,73 @@
+"""Where control flow begins: the outermost call of a script or a module, which may have to start again."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from oxtrace import _core
+from oxtrace._errors import ArgumentError, TraceError
+from oxtrace._flow.snapshot import Snapshot
+from oxtrace._flow.state import Flow, Refusal, Restart, active
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def call_with_flow(graph: Any, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Calls it as it is. If it meets what only the model knows, takes all back and calls it rewritten."""
+    flow = Flow(graph)
+    writes, mark = flow.writes, _core.graph_mark()
+    snapshot = Snapshot((function, *args, *kwargs.values()), walks_modules=True)
+    start = len(writes.log)
+    with flow:
+        while True:
+            try:
+                result = function(*args, **kwargs)
+                flow.end_attempt()
+                return result
+            except Refusal as refusal:
+                if not flow.stacks:
+                    raise refusal.as_error() from refusal.__cause__
+            except (Restart, Exception):
+                if not flow.stacks:
+                    raise
+            asker = flow.stacks[0][0]
+            problem = snapshot.lasting_change()
+            if problem or not flow.rewrite_askers():
+                raise TraceError(
+                    f"{asker.f_code.co_filename}:{asker.f_lineno} needs a value that only the running model has, "
+                    + (
+                        f"so the call has to start again, but {problem} has moved on; pass a list in its place"
+                        if problem
+                        else "and its function cannot be rewritten; use oxtrace.cond or its kin there"
+                    )
+                )
+            snapshot.restore()
+            writes.undo(start)
+            _core.take_back(*mark)
+            flow.begin_attempt()
+
+
+def script(function: _F) -> _F:
+    """Lets a function, and all that it calls, use Python's `if`, `for` and `while` on tensors and sizes.
+
+    A statement becomes an If or a Loop only if its condition or length is not known while tracing. Outside a
+    trace, this is the plain function.
+    """
+    if isinstance(function, staticmethod | classmethod):
+        return cast("_F", type(function)(script(function.__func__)))
+    if not callable(function) or isinstance(function, type):
+        raise ArgumentError(f"script takes a function, not {function!r}")
+
+    @functools.wraps(function, updated=() if hasattr(function, "forward") else functools.WRAPPER_UPDATES)
+    def scripted(*args: Any, **kwargs: Any) -> Any:
+        graph = _core.active_graph()
+        if graph is not None:
+            if (flow := active()) is None:
+                return call_with_flow(graph, function, args, kwargs)
+            if flow.is_rewriting_ahead:
+                flow.rewrite_ahead(function)
+        return function(*args, **kwargs)
+
+    return cast("_F", scripted)

@@ -1,0 +1,199 @@
+"""Python's own functions for what they cannot take: symbolic numbers, and things of unknown length."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+from oxtrace import _core
+from oxtrace._core import Dim, Tensor
+from oxtrace._errors import TraceError
+from oxtrace._flow.dialect import Dialect
+from oxtrace._flow.facts import is_made_up
+from oxtrace._flow.lists import TensorList
+from oxtrace._flow.numbers import SymbolicFloat, as_float64
+from oxtrace._flow.steps import Steps, range_of, steps_of, zipped
+from oxtrace._ops.conditions import Condition
+
+_FORMS: dict[int, Callable[..., Any]] = {}  # by the id of Python's function
+
+
+def _instead_of(*functions: Any) -> Callable[[Any], Any]:
+    def register(form: Callable[..., Any]) -> Callable[..., Any]:
+        _FORMS.update({id(function): functools.partial(form, function) for function in functions})
+        return form
+
+    return register
+
+
+def symbolic_form(dialect: Dialect, function: Any) -> Any:
+    if (form := _FORMS.get(id(function))) is not None:
+        return functools.partial(form, dialect)
+    if type(function) is types.BuiltinMethodType:
+        owner, name = function.__self__, function.__name__
+        if name == "item" and type(owner) is Tensor:
+            return functools.partial(dialect.item, owner)
+        if name == "get" and isinstance(owner, dict):
+            return functools.partial(_get, dialect, owner)
+    return dialect.function(function) or function
+
+
+def truth(dialect: Dialect, site: Any, value: Any) -> Any:
+    return dialect.truth(
+        site, steps_of(dialect, value).count > 0 if type(value) in (TensorList, Steps) else value
+    )  # type: ignore[union-attr]
+
+
+def _get(dialect: Dialect, table: Any, key: Any, default: Any = None, /) -> Any:
+    if isinstance(key, Dim) and is_made_up(key):
+        raise TraceError(f"the key {key} is not known until the model runs; compare it with == instead")
+    return table.get(key, default)
+
+
+def _own(python: Any, dialect: Dialect) -> Any:
+    return dialect.function(python) or python
+
+
+@_instead_of(range)
+def _range(python: Any, dialect: Dialect, /, *numbers: Any) -> Any:
+    numbers = tuple(dialect.item(x) if dialect.kind(x) is Tensor else x for x in numbers)
+    is_symbolic = any(map(dialect.is_symbolic, numbers)) and all(
+        dialect.kind(x) is int or hasattr(x, "__index__") for x in numbers
+    )
+    if not is_symbolic or not 0 < len(numbers) < 4:
+        return range(*numbers)
+    return range_of(dialect, *(x if dialect.kind(x) is int else operator.index(x) for x in numbers))
+
+
+@_instead_of(len)
+def _len(python: Any, dialect: Dialect, value: Any, /) -> Any:
+    steps = steps_of(dialect, value)
+    return len(value) if steps is None else steps.count
+
+
+@_instead_of(enumerate)
+def _enumerate(python: Any, dialect: Dialect, /, iterable: Any, start: Any = 0) -> Any:
+    steps = steps_of(dialect, iterable)
+    if steps is None:
+        return enumerate(iterable, start)
+    return Steps(steps.count, lambda index: (start + index, steps.item(index)), steps.needs_int)
+
+
+@_instead_of(zip)
+def _zip(python: Any, dialect: Dialect, /, *values: Any, strict: bool = False) -> Any:
+    is_known = all(steps_of(dialect, x) is None for x in values)
+    return zip(*values, strict=strict) if is_known else zipped(dialect, values, strict)
+
+
+@_instead_of(reversed)
+def _reversed(python: Any, dialect: Dialect, value: Any, /) -> Any:
+    steps = None if dialect.kind(value) is Tensor else steps_of(dialect, value)
+    if steps is None:
+        return value.flip(0) if dialect.length(value) is not None else reversed(value)
+    return Steps(steps.count, lambda index: steps.item(steps.count - 1 - index))
+
+
+def _helper(function: Any) -> Any:
+    """One of the functions below, with its control flow rewritten."""
+    from oxtrace._flow.state import active
+
+    active().rewrite(function)  # type: ignore[union-attr]
+    return function
+
+
+def _listed(items: Any) -> list[Any]:
+    return [item for item in items]
+
+
+def _summed(items: Any, total: Any) -> Any:
+    for item in items:
+        total = total + item
+    return total
+
+
+def _any(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def _all(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def _extreme(items: Any, is_max: bool) -> Any:
+    best, *rest = items
+    for item in rest:
+        if item > best if is_max else item < best:
+            best = item
+    return best
+
+
+@_instead_of(list, tuple)
+def _list(python: Any, dialect: Dialect, /, *args: Any) -> Any:
+    if len(args) == 1 and type(args[0]) is TensorList:
+        return args[0].copy()
+    is_unknown = dialect.is_unknown(_list, len(args) == 1 and steps_of(dialect, args[0]) is not None)
+    return _helper(_listed)(args[0]) if is_unknown else python(*args)
+
+
+@_instead_of(sum)
+def _sum(python: Any, dialect: Dialect, items: Any, /, start: Any = 0) -> Any:
+    is_unknown = dialect.is_unknown(_sum, steps_of(dialect, items) is not None)
+    return _helper(_summed)(items, start) if is_unknown else sum(items, start)
+
+
+@_instead_of(any, all)
+def _any_or_all(python: Any, dialect: Dialect, items: Any, /) -> Any:
+    return _helper(_any if python is any else _all)(items)
+
+
+@_instead_of(min, max)
+def _min_or_max(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any:
+    if options or not args or not (args[1:] or isinstance(args[0], list | tuple | types.GeneratorType)):
+        return python(*args, **options)
+    items = args if args[1:] else tuple(args[0])
+    if not items or dialect.function(python):
+        is_for_tensors = len(items) > 1 and all(dialect.kind(x) is Tensor for x in items)
+        return _helper(_extreme)(items, python is max) if is_for_tensors else _own(python, dialect)(items)
+    if all(type(x) in (int, Dim) for x in items):
+        return functools.reduce(_core.sym_max if python is max else _core.sym_min, items)
+    return _helper(_extreme)(items, python is max)
+
+
+@_instead_of(bool)
+def _bool(python: Any, dialect: Dialect, value: Any = False, /) -> Any:
+    return truth(dialect, None, value)
+
+
+@_instead_of(int, float, math.floor, math.ceil, math.trunc, math.sqrt, math.log, math.exp, round)
+def _number(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any:
+    value = args[0] if len(args) == 1 and not options else None
+    value = dialect.item(value) if type(value) is Tensor else value
+    if not isinstance(value, Dim | Condition | SymbolicFloat):
+        return _own(python, dialect)(*((value,) if value is not None else args), **options)
+    if python in (float, math.sqrt, math.log, math.exp):
+        if python in (math.sqrt, math.log):
+            _core.guard(value >= 0 if python is math.sqrt else value > 0, f"{python.__name__} has a result")
+        return SymbolicFloat(
+            as_float64(value) if python is float else getattr(as_float64(value), python.__name__)()
+        )
+    if isinstance(value, SymbolicFloat):
+        return (math.trunc if python is int else python)(value)
+    return value + 0
+
+
+@_instead_of(isinstance)
+def _isinstance(python: Any, dialect: Dialect, value: Any, kinds: Any, /) -> bool:
+    """A number that was merged is still one of Python's."""
+    if isinstance(value, Condition | SymbolicFloat) or (isinstance(value, Dim) and is_made_up(value)):
+        return isinstance(value, kinds) or issubclass(dialect.kind(value), kinds)  # type: ignore[arg-type]
+    return isinstance(value, kinds)

@@ -1,0 +1,237 @@
+"""All that rewritten code calls. Where nothing is unknown, or nothing traces, each does just what Python would."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from oxtrace._flow import python_functions
+from oxtrace._flow.branches import fork, require
+from oxtrace._flow.loops import Loop, Round
+from oxtrace._flow.merging import Partial, Unmerged
+from oxtrace._flow.patterns import ANY
+from oxtrace._flow.predicates import negation
+from oxtrace._flow.state import Refusal, active
+from oxtrace._flow.steps import counted, steps_of
+
+AssertionError, dict, set = builtins.AssertionError, builtins.dict, builtins.set  # the code may have its own
+Block = Callable[[], Any]
+
+
+class Jump(NamedTuple):
+    """How a block has ended. Each flag is a bool, or symbolic, and implies those before it."""
+
+    skips: Any  # the rest of the block
+    stops: Any  # the loop
+    returns: Any
+    value: Any = ANY
+
+
+NO_JUMP, CONTINUE, BREAK = Jump(False, False, False), Jump(True, False, False), Jump(True, True, False)
+
+
+def returning(value: Any) -> Jump:
+    return Jump(True, True, True, value)
+
+
+def result(site: Any, jump: Jump | None) -> Any:
+    """What a function returns after its last block."""
+    if jump is None or jump.returns is False:
+        return None
+    if jump.returns is not True and jump.value is not None:
+        raise Refusal(
+            f"{site.place}: the function returns a value or ends without one, depending on what is not known "
+            "until the model runs; return a value on every path",
+            site,
+        )
+    return jump.value
+
+
+def read(value: Any) -> Any:
+    """A variable's value."""
+    kind = type(value)
+    if kind is Unmerged:
+        value.refuse()
+    if kind is not Partial:
+        return value
+    if flow := active():
+        require(flow, flow.dialect.lowered(value.is_assigned), value.need)
+        return value.value
+    raise NameError(f"this needs that {value.need}")
+
+
+def callee(function: Any) -> Any:
+    flow = active()
+    if flow is None:
+        return function
+    if flow.is_rewriting_ahead:
+        flow.rewrite_ahead(function)
+    return python_functions.symbolic_form(flow.dialect, function)
+
+
+def truth(site: Any, value: Any) -> Any:
+    if value is True or value is False:
+        return value
+    flow = active()
+    return bool(value) if flow is None else python_functions.truth(flow.dialect, site, value)
+
+
+def negated(site: Any, value: Any) -> Any:
+    test, flow = truth(site, value), active()
+    if type(test) is bool or flow is None:
+        return not test
+    return flow.dialect.lifted(bool, negation(flow.dialect.lowered(test)), [test])
+
+
+def choose(site: Any, test: Any, then: Block, otherwise: Block, blocks: Any = None) -> Any:
+    """`then() if test else otherwise()`."""
+    test, flow = truth(site, test), active()
+    if flow is not None:
+        if (traced := flow.dialect.visit(site)) is not None:
+            return flow.dialect.follow_branch(traced, test, then, otherwise, blocks)  # type: ignore[attr-defined]
+        if type(test) is not bool:
+            return fork(flow, site, test, [then, otherwise], blocks or [then, otherwise])
+    return then() if test else otherwise()
+
+
+def _jump_of(block: Block | None) -> Block:
+    return lambda: (block and block()) or NO_JUMP
+
+
+def branch(site: Any, test: Any, then: Block | None, otherwise: Block | None) -> Jump | None:
+    jump: Jump = choose(site, test, _jump_of(then), _jump_of(otherwise), [then, otherwise])
+    return None if jump.skips is False else jump
+
+
+def unless_jumped(site: Any, jump: Jump | None, rest: Block) -> Jump | None:
+    jump = jump or NO_JUMP
+    taken = Jump(*(True if flag is jump.skips else flag for flag in jump[:3]), jump.value)  # type: ignore[call-arg]
+    jump = choose(site.as_continuation, jump.skips, lambda: taken, _jump_of(rest), [rest])
+    return None if jump.skips is False else jump
+
+
+def sequence(first: Block, *rest: Any) -> Jump | None:
+    """Blocks, with a site before each but the first."""
+    jump = first()
+    for site, block in zip(rest[::2], rest[1::2], strict=True):
+        jump = unless_jumped(site, jump, block)
+    return jump  # type: ignore[no-any-return]
+
+
+def _connected(is_and: bool, value: Any, *rest: Any) -> Any:
+    """`value and ...` or `value or ...`. The rest are blocks, with a site before each."""
+    if not rest:
+        return value
+    site, block = rest[:2]
+    test = truth(site, value)
+    ended = (not is_and) if test is value else value
+    sides = [lambda: _connected(is_and, block(), *rest[2:]), lambda: ended]
+    return choose(site, test, *sides[:: 1 if is_and else -1], rest[1::2])  # type: ignore[call-arg]
+
+
+both, either = functools.partial(_connected, True), functools.partial(_connected, False)
+
+
+def _is_symbolic(*values: Any) -> bool:
+    flow = active()
+    return flow is not None and any(map(flow.dialect.is_symbolic, values))
+
+
+def _folded(site: Any, join: Any, tests: list[Any], holds: bool) -> Any:
+    decisive = join is operator.or_
+    tests = [truth(site, x) for x in tests]
+    unknown = [x for x in tests if type(x) is not bool]
+    answer = (
+        decisive
+        if any(x is decisive for x in tests)
+        else functools.reduce(join, unknown)
+        if unknown
+        else not decisive
+    )
+    return answer if holds else negated(site, answer)
+
+
+def equal(site: Any, a: Any, b: Any, holds: bool) -> Any:
+    """`a == b` or `a != b`. Python would ask for the truth of each pair of sizes in two shapes."""
+    kind = tuple if isinstance(a, tuple) else list if type(a) is list else None
+    is_pair = (
+        kind is not None and isinstance(b, kind) and (kind is tuple or type(b) is list) and len(a) == len(b)
+    )
+    if is_pair and _is_symbolic(*a, *b):
+        return _folded(site, operator.and_, [x is y or x == y for x, y in zip(a, b, strict=True)], holds)
+    return a == b if holds else a != b
+
+
+def contains(site: Any, value: Any, items: Any, holds: bool) -> Any:
+    is_plain = type(items) in (list, builtins.set, frozenset, builtins.dict) or isinstance(items, tuple)
+    if is_plain and (_is_symbolic(value) or (type(value) is int and _is_symbolic(*items))):
+        return _folded(site, operator.or_, [value == x for x in items], holds)
+    if type(items) is range and _is_symbolic(value):
+        low, high = sorted((items[0], items[-1])) if items else (1, 0)
+        return _folded(
+            site, operator.and_, [value >= low, value <= high, (value - low) % abs(items.step) == 0], holds
+        )
+    return (value in items) is holds
+
+
+def is_bool(site: Any, value: Any, constant: bool, holds: bool) -> Any:
+    """`value is True` and its kin."""
+    if type(value) is not bool and _is_symbolic(value) and active().dialect.kind(value) is bool:  # type: ignore[union-attr]
+        return truth(site, value) if constant is holds else negated(site, value)
+    return (value is constant) is holds
+
+
+def _plain_loop(items: Any, body: Callable[[Any], Any], otherwise: Block | None) -> Any:
+    for item in items:
+        if (jump := body(item)) is not None and jump.stops:
+            return jump if jump.returns else None
+    return otherwise and otherwise()
+
+
+def _after_loop(site: Any, last: Round, otherwise: Block | None) -> Jump | None:
+    returns = True if site.is_endless and last.returns is not False else last.returns
+    jump = Jump(returns, returns, returns, last.value)
+    if otherwise is not None:
+        jump = Jump(*(True if flag is last.stops else flag for flag in jump[:3]), jump.value)  # type: ignore[call-arg]
+        jump = choose(site.as_continuation, last.stops, lambda: jump, _jump_of(otherwise), [otherwise])
+    return None if jump.skips is False else jump
+
+
+def repeat(site: Any, test: Block, body: Block, otherwise: Block | None) -> Jump | None:
+    """`while`."""
+    flow = active()
+    if flow is None:
+        return _plain_loop(iter(lambda: bool(test()), False), lambda _: body(), otherwise)  # type: ignore[no-any-return]
+
+    def advance(_: None) -> Round:
+        jump = body() or NO_JUMP
+        goes_on = choose(site.as_continuation, jump.stops, lambda: False, lambda: truth(site, test()), [test])
+        return Round(goes_on, *jump[1:])
+
+    last = Loop(flow, site, advance, [body, test], None, None).run(Round(truth(site, test())))
+    return _after_loop(site, last, otherwise)
+
+
+def for_each(site: Any, iterable: Any, body: Callable[[Any], Any], otherwise: Block | None) -> Jump | None:
+    flow = active()
+    steps = flow and (steps_of(flow.dialect, iterable) or (counted(iterable) if site.has_jumps else None))
+    if flow is None or not (steps or site.has_jumps or flow.dialect.is_replay):
+        return _plain_loop(iterable, body, otherwise)  # type: ignore[no-any-return]
+
+    def advance(item: Any) -> Round:
+        jump = body(item) or NO_JUMP
+        return Round(negated(site, jump.stops), *jump[1:])
+
+    last = Loop(flow, site, advance, [body], steps, None if steps else iter(iterable)).run(Round(True))
+    return _after_loop(site, last, otherwise)
+
+
+def generate(site: Any, iterable: Any, eager: Callable[[Any], Any], lazy: Callable[[Any], Any]) -> Any:
+    """A generator expression. Over what has no known length it is a list, since a Loop cannot pause."""
+    flow = active()
+    if flow is not None and flow.dialect.is_unknown(site, steps_of(flow.dialect, iterable) is not None):
+        return eager(iterable)
+    return lazy(iter(iterable))

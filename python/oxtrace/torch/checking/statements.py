@@ -1,0 +1,217 @@
+"""The replay of a pass that has Ifs and Loops. Each replay takes one side of each, and one round of each loop.
+
+It takes the side that its real numbers lead to, unless that has been checked and the other has not. What a
+statement gives then stands for what that side gave.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from oxtrace._core import Dim, map_operands
+from oxtrace._flow.lists import Rows, TensorList
+from oxtrace._flow.loops import Round
+from oxtrace._flow.merging import Partial
+from oxtrace._flow.patterns import ANY
+from oxtrace.torch import _private
+from oxtrace.torch.checking.replay import Replay, is_placeholder
+from oxtrace.torch.checking.witness import Witness
+from oxtrace.torch.proxies.numbers import SYMBOLIC
+from oxtrace.torch.proxies.traced import Call, Traced
+from oxtrace.torch.tracing.statements import Statement, Stretch, TorchValues, listed
+from oxtrace.torch.tracing.symbolic_pass import Run
+
+
+class Confirmed(BaseException):
+    """Ends a replay: plain Python raises on that side too."""
+
+
+class Course:
+    """Where a replay is to go. `unchecked` are the stretches that none has taken, and those around them."""
+
+    def __init__(
+        self, unchecked: set[Stretch], target: Stretch | None = None, forces_sizes: bool = False
+    ) -> None:
+        self.wanted = {outer for stretch in unchecked for outer in stretch.chain()}
+        self.target, self.forces_sizes = target, forces_sizes
+        self.on_the_way = set(target.chain() if target else ())
+        self.taken: set[Stretch] = set()
+
+    def side(self, statement: Statement, natural: bool, possible: Sequence[bool]) -> bool:
+        is_on_the_way = self.target is not None and self.target not in self.taken
+        is_free = self.forces_sizes or not statement.is_on_sizes
+
+        def merit(holds: bool) -> tuple[bool, ...]:
+            side = statement.sides.get(holds)
+            is_empty = side is None and statement.is_loop
+            return (
+                side in self.on_the_way,
+                is_empty or (side is not None and side.error is None),
+                not (is_on_the_way and side is not None and side.jumps),
+                is_free and side in self.wanted,
+                holds is natural,
+            )
+
+        return max(possible, key=merit)
+
+
+class MergingReplay(Replay):
+    def __init__(self, run: Run, witness: Witness) -> None:
+        super().__init__(run, witness)
+        self._witness = witness
+        self._sources: dict[
+            int, Any
+        ] = {}  # for each merged tensor, the logged one of the side that was taken
+
+    def stand_in(self, logged: Any) -> Any:
+        return super().stand_in(self._sources.get(id(logged), logged))
+
+    def _matches(self, ours: Any, logged: Any) -> bool:
+        if type(logged) is TensorList:
+            return type(ours) in (list, tuple)
+        if type(logged) is Traced and id(logged) not in self._sources and id(logged) not in self._stand_ins:
+            is_item = type(logged.source) is Call and logged.source.function is listed
+            if is_item and isinstance(ours, torch.Tensor):
+                self.settle(logged, ours._traced if is_placeholder(ours) else ours)  # type: ignore[attr-defined]
+        return super()._matches(ours, self._sources.get(id(logged), logged))
+
+    def _define(self, size: Any, value: Any) -> None:
+        if type(size) is Traced or (type(size) is Dim and str(size).isidentifier()):
+            self._witness.define(size, value)
+
+    def settle(self, merged: Any, logged: Any) -> None:
+        """A value that an If or a Loop gives is, in this replay, that one."""
+        if type(merged) is Traced and issubclass(type(logged), torch.Tensor):
+            logged = self._sources[id(merged)] = self._sources.get(id(logged), logged)
+            with _private.without_torch_function():
+                sizes = logged.sizes if type(logged) is Traced else tuple(logged.shape)
+            for size, number in zip(merged.sizes, list(map(self.number, sizes)), strict=False):
+                self._define(size, number)
+        elif issubclass(type(merged), SYMBOLIC) and logged is not ANY:
+            self._define(merged.node.value, merged.node.kind(self.stand_in(logged)))
+
+    def go(self, start: int, end: int) -> None:
+        """Jumps from one position in the log to another."""
+        if any(call.has_effect for call in self._log[self._position : start]):
+            self.diverge("it leaves out a write or a call")
+        self._position = end
+
+
+class ReplayDialect(TorchValues):
+    is_replay = True
+
+    def __init__(self, replay: MergingReplay, course: Course) -> None:
+        super().__init__(replay.run)
+        self._replay, self._course = replay, course
+        self._visits: Counter[Any] = Counter()
+        self._is_forced = False  # to a side that the sizes do not lead to
+
+    def visit(self, site: Any) -> Any:
+        self._visits[site] += 1
+        return self.stretch.events.get((site, self._visits[site]))
+
+    def is_unknown(self, site: Any, is_unknown: bool) -> bool:
+        return self.visit(site) is True
+
+    def _within(self, statement: Statement, holds: bool, function: Callable[[], Any]) -> Any:
+        replay, side = self._replay, statement.sides.get(holds)
+        if side is None:  # it only raises, or a loop makes no round
+            replay.go(statement.start, statement.end)
+            return function()
+        outer = self.stretch, self._visits
+        self.stretch, self._visits = side, Counter()
+        replay.go(statement.start, side.start)
+        self._course.taken.add(side)
+        try:
+            result = function()
+        except Exception as error:
+            if type(error) is type(side.error) and self._course.target is not None:
+                raise Confirmed from None
+            raise
+        finally:
+            self.stretch, self._visits = outer
+        if side.error is not None:
+            replay.diverge(
+                f"{statement.site.place} has a side that raises only while it is traced ({side.error!r})"
+            )
+        replay.go(side.end, statement.end)
+        return result
+
+    def _settle(self, merge: Any, values: Sequence[Any], holds: bool) -> None:
+        for value, (_, sources, _) in zip(values, merge.merged, strict=True):
+            if type(sources[not holds]) is not Rows:
+                self._replay.settle(value, sources[not holds])
+
+    def _completed(self, ours: Any, logged: Any) -> Any:
+        """A number or nothing on this side, where the other has a tensor."""
+        if type(logged) is Traced and not isinstance(ours, torch.Tensor):
+            return self._replay.stand_in(logged)
+        if hasattr(logged, "returns") and ours.returns:
+            return ours._replace(value=self._completed(ours.value, logged.value))
+        return ours
+
+    def _complete_variables(self, assigned: dict[str, Any], blocks: Sequence[Any]) -> None:
+        for block in filter(None, blocks):
+            for name, cell in zip(block.__code__.co_freevars, block.__closure__ or (), strict=True):
+                if name in assigned:
+                    logged = assigned[name].value if type(assigned[name]) is Partial else assigned[name]
+                    try:
+                        cell.cell_contents = self._completed(
+                            cell.cell_contents, logged if type(logged) is Traced else None
+                        )
+                    except ValueError:  # the model has a guard where it is read
+                        cell.cell_contents = map_operands(logged, self._replay.stand_in)
+
+    def _take(self, statement: Statement, holds: bool, function: Callable[[], Any], blocks: Any) -> Any:
+        result = self._within(statement, holds, function)
+        if (merge := statement.merge) is None:
+            return result
+        self._settle(merge, merge.values, holds)
+        self._complete_variables(merge.assigned, blocks)
+        return result if statement.is_loop else self._completed(result, merge.result)
+
+    def follow_branch(self, statement: Statement, test: bool, then: Any, otherwise: Any, blocks: Any) -> Any:
+        holds = test
+        if not statement.site.is_continuation:
+            if not self._is_forced and bool(self._replay.stand_in(statement.test)) is not test:
+                self._replay.diverge(
+                    f"{statement.site.place} takes the other side of `{statement.site.text}`"
+                )
+            holds = self._course.side(statement, test, (True, False))
+            self._is_forced |= holds is not test and statement.is_on_sizes
+        return self._take(statement, holds, then if holds else otherwise, blocks or [then, otherwise])
+
+    def follow_loop(self, loop: Any, state: Round) -> Round:
+        for index in itertools.count():
+            event = self.visit(loop.site)
+            is_over = state.stops or (event is None and not state.goes_on)
+            item = None if is_over else loop.next_item(index)
+            if type(event) is not Statement:
+                if item is None:
+                    break
+                state = loop.advance(item())
+                continue
+            holds = self._course.side(
+                event, bool(item and state.goes_on), (True, False) if item else (False,)
+            )
+            merge = event.merge
+
+            def advance(event: Statement = event, item: Any = item) -> Round:
+                if event.is_loop:
+                    self._settle(event.merge, event.merge.entering, False)
+                    self._complete_variables(event.merge.assigned_within, loop.blocks)
+                    self._replay.settle(event.merge.counter, 0)
+                return loop.advance(item())  # type: ignore[no-any-return]
+
+            ended = state._replace(goes_on=False)
+            state = self._take(event, holds, advance if holds else lambda ended=ended: ended, loop.blocks)  # type: ignore[misc]
+            if event.is_loop:
+                if loop.site.is_endless and not state.returns:  # a later round would have
+                    state = Round(False, True, True, map_operands(merge.result[-1], self._replay.stand_in))
+                break
+        return state
