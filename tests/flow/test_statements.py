@@ -439,8 +439,9 @@ def consumes_an_iterator(x):
 
 def catches_a_side(x):
     try:
-        assert x.sum() > 0
-    except AssertionError:
+        if x.sum() > 0:
+            raise KeyError
+    except KeyError:
         return x
     return -x
 

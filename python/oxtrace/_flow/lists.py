@@ -26,6 +26,11 @@ class Rows:
     def __repr__(self) -> str:
         return "..."
 
+    @classmethod
+    def __torch_function__(cls, *call: Any) -> Any:
+        """Gets the list past torch's check of its arguments, to the mode that traces the call."""
+        return NotImplemented
+
 
 def unknown_length() -> TraceError:
     return TraceError(

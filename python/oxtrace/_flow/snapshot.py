@@ -174,7 +174,7 @@ class Snapshot:
             if kind in _INERT:
                 continue
             if kind is not types.FunctionType and _sort_of(kind) != "namespace":
-                pending.append((value, name))
+                pending += [(value, name)] if name else []
             elif is_users(value):  # as in `helpers.features.append(x)` and `Layer.count += 1`
                 self._note_fields(value if isinstance(value, type) else vars(value), names)
                 pending.append((value, name))

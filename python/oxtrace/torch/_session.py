@@ -215,6 +215,9 @@ class Session:
                 traced = [x if id(x) in given else run.adopted(x) for x in snapshot.leaves]
                 run.real.check_state([x for x in traced if type(x) is Traced])
                 leaves = list(map(run.lowered, traced))
+            for leaf in leaves if run.statements.events else ():
+                if type(leaf) is Tensor and not any(leaf is x for x in self.inputs):
+                    _core.value_id(leaf)  # raises here, where the whole call can still be followed, if it is spoilt
         return Outcome(run, snapshot, traced, leaves, run.journal.written_tensors, run.journal.changes)
 
     def _replay(

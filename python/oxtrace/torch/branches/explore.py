@@ -8,6 +8,7 @@ code without source, and those whose sides cannot be merged: on a size, they get
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ import oxtrace
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
+from oxtrace._flow.facts import is_made_up
 from oxtrace.torch.branches import failure_guards
 from oxtrace.torch.branches.equivalence import Outcome
 from oxtrace.torch.branches.failure_guards import Failure
@@ -103,7 +105,9 @@ class Explorer:
             question = next((q for q, _ in reversed(path.answers) if q.place in script), path.answers[-1][0])
             raise question.error(f"one side cannot be traced ({error})") from error
         try:
-            if not self._session.check(outcome):  # so the model has a guard against it
+            if not self._session.check(outcome):
+                # A statement's side can be checked at any sizes. Failing that, the model has a guard against it.
+                self._session.prefer_statements(path.answers[-1][0] if path.answers else None)
                 return path, TraceError(
                     "no sizes were found at which the code takes this course, to check it"
                 )
@@ -159,7 +163,16 @@ class Explorer:
             if not first.covers(second):
                 raise turn.error("its sides compute different things")
         elif self._session.may_rewrite(turn) and not (first.covers(second) or second.covers(first)):
-            self._session.prefer_statements(turn)
+            self._prefer_statements(turn)
+
+    def _prefer_statements(self, question: Question) -> None:
+        """Unless one side is for a size that torch refuses earlier in the call, as it often does 0."""
+        claim = question.claim
+        if claim and claim.is_equality and not is_made_up(claim.difference) and self._session.may_rewrite(question):
+            with contextlib.suppress(TraceError):
+                if isinstance(self._pass(((question, True),), {}, keeps=False)[1], Exception):
+                    return
+        self._session.prefer_statements(question)
 
     def _choose(self, given: Given) -> _Choice:
         outcomes, failures = self._outcomes(given)
@@ -181,7 +194,7 @@ class Explorer:
             return self.outcome(given)
         if chosen is None:
             question = _deciding_question(outcomes, failure_guards.computed_places(failures))
-            self._session.prefer_statements(question)
+            self._prefer_statements(question)
             is_deepest = len(given) == _DEEPEST_IF
             if question.claim is None or is_deepest or any(x.written_tensors for x in outcomes):
                 raise question.error("its sides compute different things")

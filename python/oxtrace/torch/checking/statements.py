@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from oxtrace._core import Dim, map_operands
-from oxtrace._flow.lists import Rows, TensorList
+from oxtrace._flow.lists import Rows
 from oxtrace._flow.loops import Round
 from oxtrace._flow.merging import Partial
 from oxtrace._flow.patterns import ANY
@@ -72,7 +72,7 @@ class MergingReplay(Replay):
         return super().stand_in(self._sources.get(id(logged), logged))
 
     def _matches(self, ours: Any, logged: Any) -> bool:
-        if type(logged) is TensorList:
+        if type(logged) is Rows:
             return type(ours) in (list, tuple)
         if type(logged) is Traced and id(logged) not in self._sources and id(logged) not in self._stand_ins:
             is_item = type(logged.source) is Call and logged.source.function is listed

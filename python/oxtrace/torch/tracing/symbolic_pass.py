@@ -155,7 +155,8 @@ class Run(TorchFunctionMode):
                 return _private.redispatch(function, args, kwargs)
         if not args or type(args[0]) is not Traced:
             if args and type(args[0]) is TensorList:
-                return self.opaque(function, args, kwargs, lambda: self._joined(plan.name, *args, **kwargs))
+                join = functools.partial(self._joined, plan.name, *args, **kwargs)
+                return self.opaque(function, (args[0].rows, *args[1:]), kwargs, join)
             with _private.without_torch_function():
                 if self._is_constant(plan, args, kwargs):
                     self.log.append(Logged(function, (), {}, Mark.CONSTANT))
