@@ -44,7 +44,18 @@ def test_each_folder_includes_only_those_above_it():
 # The parts of the package, each a folder or some loose modules.
 PARTS = [
     "_core _errors _cache _types _tree _patches _callbacks",
-    *("_data", "_ops op", "_tensor", "_flow", "_inspect", "_display", "_io", "_compute", "_weights", "_derive"),
+    *(
+        "_data",
+        "_ops op",
+        "_tensor",
+        "_flow",
+        "_inspect",
+        "_display",
+        "_io",
+        "_compute",
+        "_weights",
+        "_derive",
+    ),
     *("_graph _api", "__init__"),
     *(
         "linalg special",

@@ -252,7 +252,8 @@ PyObject *oxpy_graph_encode(oxpy_graph *graph, PyObject *const *args, Py_ssize_t
 
 // ---- body.c
 
-// Comes before the error for a value that Python needs and only the model has. A script raises, to start again.
+// Comes before the error for a value that Python needs and only the model has. A script raises, to start
+// again.
 bool oxpy_meet_unknown(void);
 
 // ---- the module's functions, by file

@@ -16,8 +16,8 @@ ox_id ox_body_close(ox_graph *g, const ox_id *outputs, size_t count);
 // Ends the current body and takes back its nodes.
 void ox_body_abandon(ox_graph *g);
 
-// Leaves the current body without outputs, until it is resumed or dissolved. What other bodies record meanwhile
-// lies within its range of nodes, as the nodes of inner bodies do.
+// Leaves the current body without outputs, until it is resumed or dissolved. What other bodies record
+// meanwhile lies within its range of nodes, as the nodes of inner bodies do.
 void ox_body_pause(ox_graph *g);
 void ox_body_resume(ox_graph *g, ox_id body);
 

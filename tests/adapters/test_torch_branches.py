@@ -113,7 +113,6 @@ def test_bounds_settle_a_branch():
         lambda x: x[0] if x.shape[0] == 1 else x,
         lambda x: (x, x) if x.shape[0] > 1 else x,
         lambda x: x.numpy() if x.shape[0] == 1 else x,
-        lambda x: x * sum(bool(x.shape[0] % prime) for prime in (2, 3, 5, 7, 11, 13, 17, 19, 23)),
         lambda x: next(x * i for i in itertools.count() if i == x.shape[0]),
     ],
 )
@@ -122,19 +121,14 @@ def test_a_branch_that_no_model_can_hold_names_the_remedy(function):
         traced(function, X)
 
 
-def halves_until_small(x):
-    while x.abs().max() > 1:
-        x = x / 2
-    return x
+def test_a_branch_on_data_in_code_without_source_raises():
+    with pytest.raises(oxtrace.TraceError, match=r"<string>:1 branches.*oxtrace.cond") as refusal:
+        traced(eval("lambda x: x if x.sum() > 0 else -x"), X)
+    assert "its source is missing" in refusal.value.__notes__[-1]
 
 
-@pytest.mark.parametrize(
-    "function",
-    [lambda x: x if x.sum() > 0 else -x, lambda x: x if x.sum().item() > 0 else -x, halves_until_small],
-)
-def test_a_branch_on_data_raises(function):
-    with pytest.raises(oxtrace.TraceError, match=r"test_torch_branches.py:\d+ branches.*oxtrace.cond"):
-        traced(function, X)
+def test_a_branch_on_a_size_needs_no_source():
+    assert "If" in op_types(agrees(eval("lambda x: x + 1 if x.shape[0] > 2 else -x"), X, *EVERY_SIZE))
 
 
 def test_an_error_on_every_side_is_the_users_own():

@@ -92,14 +92,13 @@ def test_a_value_that_differs_between_the_sides_raises_where_it_is_used(value):
     assert notes == {"value": None}
 
 
-def test_a_write_on_one_side_to_a_tensor_of_the_trace_is_refused():
+def test_a_write_on_one_side_to_a_tensor_of_the_trace_is_merged():
     def function(x, wrap):
         total = x * 1
         wrap(lambda y: (total.add_(1), y)[1] if y.shape[0] > 4 else y)(x)
         return total
 
-    with pytest.raises(oxtrace.TraceError, match="its sides compute different things"):
-        traced_with(function)
+    assert_agrees(traced_with(function), lambda x: function(x, lambda f: f), X, {"n": 2}, {"n": 5})
 
 
 def test_a_write_to_a_view_that_a_branch_returns_is_not_lost():

@@ -35,10 +35,9 @@ def fails(g, **feeds):
 
 
 ATTEMPTS = {
-    "int": lambda x: int(x.shape[0]),
+    "index": lambda x: [1, 2][x.shape[0]],
     "numpy": lambda x: x.numpy().sum(),
     "cholesky": lambda x: torch.linalg.cholesky(torch.diag(x)).sum(),
-    "range": lambda x: sum(1 for _ in range(x.shape[0])),
     "training": lambda x: F.dropout(x, 0.5, True).sum(),
     "dtype": lambda x: (x & x).sum(),
 }
@@ -57,6 +56,18 @@ def test_a_refusal_that_the_code_catches_fails_the_call(name, caught):
     with pytest.raises(oxtrace.TraceError) as refusal:
         traced(function, X)
     assert "caught this" in refusal.value.__notes__[-1]
+
+
+@pytest.mark.parametrize("attempt", [lambda x: int(x.shape[0]), lambda x: sum(1 for _ in range(x.shape[0]))])
+def test_code_that_would_catch_a_refusal_is_rewritten_all_the_same(attempt):
+    def function(x):
+        try:
+            n = attempt(x)
+        except BaseException:
+            n = 1
+        return x / n
+
+    agrees(function, X, *SIZES)
 
 
 def test_the_code_may_catch_its_own_errors_and_those_of_constants():

@@ -154,7 +154,7 @@ def runs_over_ranges(x):
 
 def runs_over_rows(x):
     total = x.sum(0)
-    for i, (a, b) in enumerate(zip(x, x[1:], strict=False)):
+    for i, (a, b) in enumerate(zip(x, x[1:] * 2, strict=False)):
         total = total + a * b * i
     for weight, row in zip([1, 2, 3], x, strict=False):
         total = total + row * weight
@@ -323,11 +323,25 @@ def takes_a_number_as_a_flag(x):
 
 PROGRAMS = [
     *(branches_on_a_size_and_on_data, connects_conditions, compares_shapes, returns_early, merges_numbers),
-    *(merges_a_number_with_a_scalar, merges_objects, writes_in_place, writes_to_a_constant, changes_a_closure),
+    *(
+        merges_a_number_with_a_scalar,
+        merges_objects,
+        writes_in_place,
+        writes_to_a_constant,
+        changes_a_closure,
+    ),
     *(assigns_on_one_side, halves, counts_a_size_down, runs_over_ranges, runs_over_rows, jumps_in_a_loop),
     *(jumps_in_a_known_loop, returns_from_an_endless_loop, counts_without_end, nests_loops, grows_a_tensor),
     *(starts_a_cache_as_none, carries_a_nest, appends, reads_back_what_it_appends, comprehends),
-    *(uses_the_last_round, reads_numbers, checks, refuses_in_a_helper, cleans_up, yields, takes_a_number_as_a_flag),
+    *(
+        uses_the_last_round,
+        reads_numbers,
+        checks,
+        refuses_in_a_helper,
+        cleans_up,
+        yields,
+        takes_a_number_as_a_flag,
+    ),
     lambda x: x * 2 if x.sum() > 0 else x,
 ]
 
@@ -410,7 +424,7 @@ def test_branches_cost_nodes_in_proportion_to_their_number(way):
 
 def differs_in_rank(x):
     if x.sum() > 0:
-        row = x[0]
+        x = row = x[0]
     else:
         row = x
     return row
@@ -467,7 +481,9 @@ def replaces_a_list_that_it_changes_later(x):
     ],
 )
 def test_what_cannot_be_merged_is_named(way, program, line, words):
-    with pytest.raises(oxtrace.TraceError, match=rf"statements.py:{program.__code__.co_firstlineno + line}: .*{words}"):
+    with pytest.raises(
+        oxtrace.TraceError, match=rf"statements.py:{program.__code__.co_firstlineno + line}: .*{words}"
+    ):
         traced(way, program)
 
 

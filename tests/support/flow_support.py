@@ -17,7 +17,9 @@ def ported(function):
     names = dict(function.__globals__, torch=oxtrace, F=oxtrace.nn.functional)
     for name, value in function.__globals__.items():
         if type(value) is types.FunctionType and value.__globals__ is function.__globals__:
-            names[name] = types.FunctionType(value.__code__, names, name, value.__defaults__, value.__closure__)
+            names[name] = types.FunctionType(
+                value.__code__, names, name, value.__defaults__, value.__closure__
+            )
     return types.FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
 
 
@@ -62,7 +64,9 @@ def assert_agrees(g, function, sizes=SIZES, may_fail=lambda x, error: False):
             else:
                 for ours, theirs in zip(actual, as_tuple(expected), strict=True):
                     theirs = np.asarray(theirs)
-                    np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4, strict=True, err_msg=str(x))
+                    np.testing.assert_allclose(
+                        ours, theirs, rtol=1e-4, atol=1e-4, strict=True, err_msg=str(x)
+                    )
 
 
 def agrees(way, function, sizes=SIZES, **options):

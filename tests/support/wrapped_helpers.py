@@ -1,6 +1,7 @@
 """Helpers that wrapped code imports: oxtrace changes nothing in the names of this file."""
 
 import functools
+import operator
 
 import numpy as np
 import torch
@@ -71,7 +72,7 @@ def refuses_proxies(x, n):
 
 
 def needs_a_number(x, n):
-    return x / int(n)
+    return x / operator.index(n)
 
 
 @functools.lru_cache

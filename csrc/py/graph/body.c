@@ -147,8 +147,8 @@ static PyObject *call_function(PyObject *Py_UNUSED(module), PyObject *const *arg
     return tuple;
 }
 
-// ---- for Python's statements, whose bodies can be paused: the outputs of one side are known only when the other
-// has been traced too
+// ---- for Python's statements, whose bodies can be paused: the outputs of one side are known only when the
+// other has been traced too
 
 // Begins a call about the body with this number: the innermost open one, or else a paused one inside that.
 static ox_id begin_on_body(oxpy_call *call, PyObject *number, bool is_open) {
@@ -177,7 +177,8 @@ static PyObject *open_body(PyObject *Py_UNUSED(module), PyObject *types) {
             break;
     }
     const ox_id_vec inputs = ox_body_at(call.g, body)->inputs;
-    PyObject *tensors = body && !PyErr_Occurred() ? oxpy_wrap_all(call.graph, inputs.items, inputs.count) : NULL;
+    PyObject *tensors =
+        body && !PyErr_Occurred() ? oxpy_wrap_all(call.graph, inputs.items, inputs.count) : NULL;
     PyObject *result = tensors ? Py_BuildValue("IIN", body, call.body, tensors) : NULL;
     if (body && !result)
         ox_body_abandon(call.g);
@@ -303,10 +304,11 @@ static PyObject *producer(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *inputs = PyList_New(0);
     for (uint32_t i = 0; inputs && i < node->input_count; i++)
         oxpy_append(&inputs, PyLong_FromUnsignedLong(ox_node_inputs(g, node)[i]));
-    PyObject *key = node->schema->flags & OX_SCHEMA_RANDOM
-                        ? Py_NewRef(Py_None)
-                        : Py_BuildValue("KKI", (unsigned long long)(uintptr_t)node->schema,
-                                        (unsigned long long)(uintptr_t)node->attrs, (unsigned)node->output_count);
+    PyObject *key =
+        node->schema->flags & OX_SCHEMA_RANDOM
+            ? Py_NewRef(Py_None)
+            : Py_BuildValue("KKI", (unsigned long long)(uintptr_t)node->schema,
+                            (unsigned long long)(uintptr_t)node->attrs, (unsigned)node->output_count);
     return Py_BuildValue("sNNI", node->schema->domain[0] ? "" : node->schema->name, key, inputs,
                          id - node->first_output);
 }
@@ -321,8 +323,8 @@ static PyObject *set_list_class(PyObject *Py_UNUSED(module), PyObject *args) {
     for (int i = 0; i < 2; i++)
         if (!PyType_IsSubtype(classes[i], &PyList_Type) || classes[i]->tp_dictoffset ||
             classes[i]->tp_weaklistoffset || classes[i]->tp_basicsize != PyList_Type.tp_basicsize)
-            return PyErr_Format(oxpy.errors[OX_E_TRACE], "a %s cannot have a length that only the model knows",
-                                classes[0]->tp_name);
+            return PyErr_Format(oxpy.errors[OX_E_TRACE],
+                                "a %s cannot have a length that only the model knows", classes[0]->tp_name);
     if (classes[1] != &PyList_Type)
         Py_INCREF(classes[1]);
     Py_SET_TYPE(list, classes[1]);

@@ -22,7 +22,8 @@ static ox_id fail_stale(ox_graph *g, const oxpy_tensor *tensor) {
         &g->error, OX_E_TRACE,
         "in PyTorch, a %s tensor may share memory with one that was changed in place, through `reshape`, "
         "`flatten`, `contiguous` or `unfold`, if only where a symbolic size is 1; add `.clone()` after that "
-        "call, use `.view()` for an alias, or declare oxtrace.Dim(name, min=2). A branch or a loop that hands a "
+        "call, use `.view()` for an alias, or declare oxtrace.Dim(name, min=2). A branch or a loop that "
+        "hands a "
         "tensor on unchanged needs that `.clone()` too",
         ox_type_text(g, oxpy_tensor_type(tensor)));
 }
@@ -383,7 +384,8 @@ static PyObject *place_in_memory(PyObject *Py_UNUSED(module), PyObject *object) 
 
 // ---- for the sides of Python's statements, whose writes are taken back and merged
 
-// watch_writes(log or None, side, outside): see oxpy_graph. The caller keeps the log alive until it unsets it.
+// watch_writes(log or None, side, outside): see oxpy_graph. The caller keeps the log alive until it unsets
+// it.
 static PyObject *watch_writes(PyObject *Py_UNUSED(module), PyObject *args) {
     oxpy_graph *graph;
     PyObject *log;
@@ -409,8 +411,8 @@ static PyObject *restore_tensor(PyObject *Py_UNUSED(module), PyObject *state) {
     PyObject *base;
     PyObject *writes;
     PyObject *strides;
-    if (!PyArg_Parse(state, "(O!IIbObOOIO)", oxpy.tensor_type, &tensor, &saved.value, &saved.body, &saved.layout,
-                     &is_lost, &saved.alias, &base, &writes, &saved.chain, &strides))
+    if (!PyArg_Parse(state, "(O!IIbObOOIO)", oxpy.tensor_type, &tensor, &saved.value, &saved.body,
+                     &saved.layout, &is_lost, &saved.alias, &base, &writes, &saved.chain, &strides))
         return NULL;
     tensor->value = saved.value;
     tensor->layout = saved.layout;

@@ -78,7 +78,8 @@ static ox_id lower(oxpy_graph *graph, const ox_tensor_function *function, const 
 PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyObject *const *args,
                      size_t count, bool in_place) {
     ox_graph *g = &graph->g;
-    if (OX_UNLIKELY(function->lower == ox_tensor_join && PyList_Check(args[0]) && !PyList_CheckExact(args[0]) &&
+    if (OX_UNLIKELY(function->lower == ox_tensor_join && PyList_Check(args[0]) &&
+                    !PyList_CheckExact(args[0]) &&
                     PyObject_HasAttrString(args[0], "__oxtrace_join__"))) // only the model knows its length
         return PyObject_CallMethod(args[0], "__oxtrace_join__", "sO", function->name,
                                    count > 1 && args[1] ? args[1] : Py_None);

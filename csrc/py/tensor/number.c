@@ -39,8 +39,8 @@ static PyObject *only_element(PyObject *self, const char *complaint) {
         elements != Py_None && PyTuple_GET_SIZE(elements) == 1 ? PyTuple_GET_ITEM(elements, 0) : Py_None;
     if (item == Py_None)
         item = oxpy_meet_unknown()
-                   ? PyErr_Format(oxpy.errors[OX_E_TRACE], "%R has no single value until the model runs, so %s",
-                                  self, complaint)
+                   ? PyErr_Format(oxpy.errors[OX_E_TRACE],
+                                  "%R has no single value until the model runs, so %s", self, complaint)
                    : NULL;
     Py_XINCREF(item);
     Py_DECREF(elements);
@@ -48,7 +48,8 @@ static PyObject *only_element(PyObject *self, const char *complaint) {
 }
 
 int oxpy_tensor_bool(PyObject *self) {
-    PyObject *item = only_element(self, "Python cannot branch on it; use @oxtrace.script, oxtrace.cond or oxtrace.where");
+    PyObject *item =
+        only_element(self, "Python cannot branch on it; use @oxtrace.script, oxtrace.cond or oxtrace.where");
     int truth = item ? PyObject_IsTrue(item) : -1;
     Py_XDECREF(item);
     return truth;

@@ -1,4 +1,4 @@
-"""What a function's syntax tells: the names that it binds, where it jumps, and which variables are still needed."""
+"""What a function's syntax tells: the names that it binds, its jumps, and the variables still needed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A branch that only the model can decide: an If, a guard if one side raises, or nothing if one side serves both."""
+"""A branch that only the model can decide: an If, a guard if a side raises, or one side for both."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _check_failure(flow: Flow, site: Any, error: Exception) -> None:
     if flow.failure is error or not flow.dialect.is_failure(error):
         propagate(flow, error)
     if _may_be_caught(flow, error):
-        message = f"{site.place}: one side of `{site.text}` raises {type(error).__name__}, and the code catches that"
+        message = f"{site.place}: the code catches the {type(error).__name__} of one side of `{site.text}`"
         raise Refusal(
             f"{message}, which a model cannot do; test the condition with `if` instead", site
         ) from error

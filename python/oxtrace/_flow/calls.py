@@ -35,14 +35,10 @@ def call_with_flow(graph: Any, function: Callable[..., Any], args: Any, kwargs: 
             asker = flow.stacks[0][0]
             problem = snapshot.lasting_change()
             if problem or not flow.rewrite_askers():
-                raise TraceError(
-                    f"{asker.f_code.co_filename}:{asker.f_lineno} needs a value that only the running model has, "
-                    + (
-                        f"so the call has to start again, but {problem} has moved on; pass a list in its place"
-                        if problem
-                        else "and its function cannot be rewritten; use oxtrace.cond or its kin there"
-                    )
-                )
+                need = f"{asker.f_code.co_filename}:{asker.f_lineno} needs a value that only the model has"
+                if problem:
+                    raise TraceError(f"{need}, so the call restarts, but {problem} has moved on; use a list")
+                raise TraceError(f"{need}, and its function cannot be rewritten; use oxtrace.cond or its kin")
             snapshot.restore()
             writes.undo(start)
             _core.take_back(*mark)

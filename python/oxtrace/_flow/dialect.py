@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dis
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Dialect:
     """oxtrace's own: Tensor, Dim, Condition and SymbolicFloat."""
 
     is_replay = False
+    shadowed: ClassVar[dict[int, Any]] = {}  # Python's functions, by the ids of those that stand in for them
     tells_facts = True  # to code that is not rewritten, such as a lowering
 
     def __init__(self) -> None:

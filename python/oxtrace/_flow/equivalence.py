@@ -1,4 +1,4 @@
-"""Whether the nodes of one side also compute what the other side does, at the sizes that the other side has."""
+"""Whether the nodes of one side also compute what the other side does, at the other side's sizes."""
 
 from __future__ import annotations
 
@@ -20,10 +20,9 @@ class _Comparison:
         return _core.tensor_at(self._graph, value)
 
     def _are_equal(self, a: Sequence[Any] | None, b: Sequence[Any] | None) -> bool:
-        return (
-            a is not None and b is not None and len(a) == len(b)
-            and all(type(x) in (int, Dim) and type(y) in (int, Dim) and self._facts.equal(x, y) for x, y in zip(a, b, strict=True))
-        )  # fmt: skip
+        if a is None or b is None or len(a) != len(b):
+            return False
+        return all(type(x) in (int, Dim) for x in (*a, *b)) and all(map(self._facts.equal, a, b))
 
     def _elements(self, value: int) -> Any:
         return _core.tracked_elements(self._tensor(value))

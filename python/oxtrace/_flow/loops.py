@@ -97,7 +97,7 @@ class Loop:
                 may_loop = self._peeled <= _MOST_PEELED
             if index > _MOST_UNROLLED:
                 raise Refusal(
-                    f"{site.place}: the loop over `{site.text}` ends only when the model runs; use `while` or a range",
+                    f"{site.place}: the loop over `{site.text}` ends only at run time; use `while`",
                     site,
                 )
             state = (
@@ -186,7 +186,8 @@ class Loop:
             if has_count:
                 predicates.assume(dialect.facts, index + first < count, True)
             merge.counter = dialect.lifted(int, index)
-            ends[:] = [self.advance(self.steps and self.steps.item(dialect.lifted(int, index + first)))]
+            merge.item = self.steps and self.steps.item(dialect.lifted(int, index + first))
+            ends[:] = [self.advance(merge.item)]
             return ends[0][1:]
 
         for _ in range(_MOST_RETRACES):

@@ -1,4 +1,4 @@
-"""One state from those of several sides: variables, attributes, items, the result, and tensors written in place."""
+"""One state from those of several sides: variables, attributes, items, the result, and in-place writes."""
 
 from __future__ import annotations
 
@@ -51,8 +51,8 @@ class Merged(NamedTuple):
 def _message(site: Any, name: str, problem: object) -> str:
     what = name if name == _RESULT else repr(name)
     return (
-        f"{site.place}: {what} {problem}, depending on `{site.text}`, which is not known until the model runs; "
-        "only tensors of one dtype and rank, and numbers, can differ there"
+        f"{site.place}: {what} {problem}, depending on `{site.text}`, which is not known until the model "
+        "runs; only tensors of one dtype and rank, and numbers, can differ there"
     )
 
 
@@ -82,6 +82,7 @@ class Merge:
         self.result: Any = None
         self.assigned: dict[str, Any] = {}  # to the variables
         self.assigned_within: dict[str, Any] = {}
+        self.item: Any = None
         self.counter: Any = None  # of a loop
         self.entering: list[Any] = []  # and within a loop's body
 
@@ -167,9 +168,9 @@ class Merge:
                     self.merged.append(Merged(leaf, each, slot if is_whole else None))
 
     def share_memory(self, tensors: list[Any], owners: list[list[Any]]) -> None:
-        """A merged tensor is a copy. Where a side would give an alias, a write to either must not go unnoticed.
+        """A merged tensor is a copy. Where a side gives an alias, a write to either must not go unnoticed.
 
-        `owners` has, for each, the tensors whose memory it has on some side, and whether each is from outside.
+        `owners` has, for each, the tensors whose memory it has on a side, and whether they are from outside.
         """
         groups: list[tuple[list[Tensor], dict[int, tuple[Tensor, bool]]]] = []
         group_of: dict[int, Any] = {}
@@ -206,7 +207,7 @@ class Merge:
                 continue
             slot = self._slots[key]
             if key[0] in self._variables and type(value) is not Unmerged:
-                need = f"{slot.name!r} was assigned, which depends on `{self.site.text}`, at {self.site.short_place}"
+                need = f"{slot.name!r} was assigned under `{self.site.text}`, at {self.site.short_place}"
                 value = (
                     value[1] if value[0] is True else MISSING if value[0] is False else Partial(*value, need)
                 )
@@ -236,8 +237,8 @@ class Merge:
         def check() -> None:
             if not all(is_same(before, contents(holder)) for holder, before in held):
                 raise Refusal(
-                    f"{site.place}: which {type(shared[0]).__name__} a variable holds depends on `{site.text}`, "
-                    "and the code changes one of them later; change a copy",
+                    f"{site.place}: which {type(shared[0]).__name__} a variable holds depends on "
+                    f"`{site.text}`, and the code changes one of them later; change a copy",
                     site,
                 )
 

@@ -1,6 +1,6 @@
 """What the values of one variable have in common, on two sides of a branch or in all rounds of a loop.
 
-A pattern is a tree. Its leaves are what differs, and become the outputs of an If or the carried values of a Loop.
+A pattern is a tree. Its leaves are what differs: the outputs of an If, or the carried values of a Loop.
 """
 
 from __future__ import annotations
@@ -210,7 +210,7 @@ def _is_equal(dialect: Dialect, a: Any, b: Any) -> bool:
 
 
 class Matcher:
-    """Widens patterns. `is_old` tells the objects from before the statement, which are merged where they are."""
+    """Widens patterns. `is_old` tells the objects from before the statement, which merge in place."""
 
     def __init__(self, dialect: Dialect, is_old: Callable[[Any], bool], is_loop: bool) -> None:
         self.dialect, self.is_old, self._is_loop = dialect, is_old, is_loop

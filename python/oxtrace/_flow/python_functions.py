@@ -31,14 +31,14 @@ def _instead_of(*functions: Any) -> Callable[[Any], Any]:
 
 
 def symbolic_form(dialect: Dialect, function: Any) -> Any:
-    if (form := _FORMS.get(id(function))) is not None:
+    if (form := _FORMS.get(id(dialect.shadowed.get(id(function), function)))) is not None:
         return functools.partial(form, dialect)
     if type(function) is types.BuiltinMethodType:
         owner, name = function.__self__, function.__name__
-        if name == "item" and type(owner) is Tensor:
+        if name == "item" and type(owner) is Tensor and not _is_of_weights_alone(owner):
             return functools.partial(dialect.item, owner)
         if name == "get" and isinstance(owner, dict):
-            return functools.partial(_get, dialect, owner)
+            return functools.partial(_get, function)
     return dialect.function(function) or function
 
 
@@ -48,10 +48,23 @@ def truth(dialect: Dialect, site: Any, value: Any) -> Any:
     )  # type: ignore[union-attr]
 
 
-def _get(dialect: Dialect, table: Any, key: Any, default: Any = None, /) -> Any:
+def _is_of_weights_alone(tensor: Tensor) -> bool:
+    """Code takes such a number for a constant, which a weight is not: it can still be loaded."""
+    graph, pending, seen = tensor.graph, [_core.value_id(tensor)], {0}
+    while pending:
+        if (value := pending.pop()) not in seen:
+            seen.add(value)
+            node = _core.producer(graph, value)
+            if (node[1] is None) if node else _core.value_origin(graph, value)[0] == _core.VALUE_INPUT:
+                return False
+            pending += node[2] if node else ()
+    return True
+
+
+def _get(get: Any, key: Any, default: Any = None, /) -> Any:
     if isinstance(key, Dim) and is_made_up(key):
         raise TraceError(f"the key {key} is not known until the model runs; compare it with == instead")
-    return table.get(key, default)
+    return get(key, default)
 
 
 def _own(python: Any, dialect: Dialect) -> Any:

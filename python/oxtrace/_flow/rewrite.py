@@ -1,4 +1,4 @@
-"""Rewrites a function so that `runtime` decides how its control flow runs. Every node keeps its place in the source.
+"""Rewrites a function so that `runtime` runs its control flow. Every node keeps its place in the source.
 
 Each side and loop body becomes a nested function, a block, which shares the function's variables:
 
@@ -208,7 +208,7 @@ class _Scope(ast.NodeTransformer):
     def _expression(self, node: Any, visit: Any) -> ast.Name:
         return self._define(node, lambda: [ast.Return(visit(node))])
 
-    # ---- Statements. `mode` says how a jump is written: in a "block", or in the "function" itself, or as it is,
+    # ---- Statements. `mode` says how a jump is written: in a "block", in the "function" itself, or as it is
     # where the statement has to stay in its "frame", as in a generator.
 
     def _block(self, block: list[Any], mode: str) -> list[Any]:

@@ -1,4 +1,4 @@
-"""All that rewritten code calls. Where nothing is unknown, or nothing traces, each does just what Python would."""
+"""All that rewritten code calls. Where nothing is unknown, or nothing traces, each does as Python would."""
 
 from __future__ import annotations
 

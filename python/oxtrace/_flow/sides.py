@@ -1,4 +1,4 @@
-"""Traces one side of a branch or one round of a loop into a body, notes what it changes, and takes that back."""
+"""Traces one side of a branch or one round of a loop into a body, and notes and undoes what it changes."""
 
 from __future__ import annotations
 

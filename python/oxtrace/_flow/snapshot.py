@@ -1,4 +1,4 @@
-"""All that some code can reach, as it was at one moment: to find what the code changes, and to take that back."""
+"""All that some code can reach, as it was at one moment: to find what the code changes, and undo that."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def _names(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 @cached_by_class
 def _methods(kind: type) -> tuple[tuple[int, str], ...]:
-    """The user's methods, by place in the MRO and name: the functions themselves would keep the class alive."""
+    """The user's methods, by place in the MRO and name: the functions would keep the class alive."""
     kinds = (types.FunctionType, property, staticmethod, classmethod)
     return tuple(
         (index, name)
@@ -225,7 +225,7 @@ class Snapshot:
                 self._note_class(kind)
 
     def _note_tree(self, root: Any) -> None:
-        """Runs before each outermost call of a module, so it is short. Tables are made again from `__dict__`."""
+        """Runs before each outermost call of a module, so it has to be quick."""
         modules, records, known = [root], self._records, self._modules
         for module in modules:
             if module is None or id(module) in known:

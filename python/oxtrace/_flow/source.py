@@ -184,7 +184,7 @@ def _text(filename: str, namespace: dict[str, Any]) -> str:
 
 
 def rewritten(code: CodeType, namespace: dict[str, Any], runtime: Any) -> CodeType | str:
-    """Code that does the same but hands its control flow to `runtime`, or else the reason why there is none."""
+    """Code that does the same but hands its control flow to `runtime`, or else why there is none."""
     result: CodeType | str = "its source is missing"
     for _ in range(2):
         if text := _text(code.co_filename, namespace):

@@ -157,7 +157,10 @@ class Flow:
         code = _rewritten(asker.f_code, asker.f_globals)
         if isinstance(code, str):
             place = f"{asker.f_code.co_filename}:{frames[0].f_lineno}"
-            return f"{place} needs a value that only the running model has, and {asker.f_code.co_name} cannot become its control flow, since {code}"
+            return (
+                f"{place} needs a value that only the running model has, but {asker.f_code.co_name} cannot "
+                f"be rewritten for that, since {code}"
+            )
         return "" if code is asker.f_code else frames[frames.index(asker) :]
 
     def meet(self) -> str:

@@ -25,8 +25,8 @@ class Steps:
     def __iter__(self) -> NoReturn:
         meet_unknown()
         raise TraceError(
-            "the length of this is not known until the model runs, so only a `for` or a comprehension in a script, "
-            "a module or wrapped code can run over it, and not one that yields"
+            "the length of this is not known until the model runs, so only a `for` or a comprehension in a "
+            "script, a module or wrapped code can run over it, and not one that yields"
         )
 
     def __bool__(self) -> bool:

@@ -38,8 +38,8 @@ class Condition:
         if (known := _callbacks.known_truth(self)) is not None:
             return bool(known)
         raise TraceError(
-            f"whether {self} is not known until the model runs; branch on it in an @oxtrace.script or with oxtrace.cond, "
-            "or declare bounds with oxtrace.Dim(name, min=..., max=...)"
+            f"whether {self} is not known until the model runs; branch on it in an @oxtrace.script or "
+            "with oxtrace.cond, or declare bounds with oxtrace.Dim(name, min=..., max=...)"
         )
 
     def __repr__(self) -> str:

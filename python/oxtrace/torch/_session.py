@@ -96,6 +96,7 @@ class Session:
         self.journal = Journal(_is_traced, _hooks.forward_of)
         self.askers: dict[Place, list[FrameType]] = {}  # the frames in which each answer was needed
         self._merges, self._has_merged = True, False  # whether statements may become Ifs, and any has tried
+        self._was_refused: BranchError | None = None  # when followed through the whole call
         self._unmergeable: set[tuple[str, int]] = set()
         self._refusal: BaseException | None = None  # the first, if statements have failed
         given_modules = (x for x in self._given if isinstance(x, torch.nn.Module))
@@ -140,6 +141,7 @@ class Session:
             if reason and isinstance(reason, str):
                 error.add_note(reason)
         if flow.stacks and flow.rewrite_askers():
+            self._was_refused = error if isinstance(error, BranchError) else self._was_refused
             return True
         if not (self._merges and self._has_merged):
             return False
@@ -147,9 +149,9 @@ class Session:
         place = isinstance(error, Refusal) and (error.site.filename, error.site.line)
         if place and place not in self._unmergeable and len(self._unmergeable) < _MOST_UNMERGEABLE:
             self._unmergeable.add(place)
-        else:
-            self._merges = False
-        return True
+            return True
+        self._merges = False
+        return not self._was_refused
 
     def _outcome(self) -> Outcome:
         while True:
@@ -160,8 +162,9 @@ class Session:
                 if self._may_recover(error):
                     continue
                 first = self._refusal or error
-                if first is not error and isinstance(error, BranchError):
-                    first.args = (f"{first}\nFollowed through the whole call, {error}",)
+                whole = error if isinstance(error, BranchError) else self._was_refused
+                if whole and first is not whole and isinstance(first, TraceError | Refusal):
+                    first.args = (f"{first}\nFollowed through the whole call, {whole}",)
                 if isinstance(first, Restart):
                     raise TraceError("the code needs a value that only the running model has") from first
                 raise (first.as_error() if isinstance(first, Refusal) else first) from first.__cause__
@@ -217,7 +220,9 @@ class Session:
                 leaves = list(map(run.lowered, traced))
             for leaf in leaves if run.statements.events else ():
                 if type(leaf) is Tensor and not any(leaf is x for x in self.inputs):
-                    _core.value_id(leaf)  # raises here, where the whole call can still be followed, if it is spoilt
+                    _core.value_id(
+                        leaf
+                    )  # raises here, where the whole call can still be followed, if it is spoilt
         return Outcome(run, snapshot, traced, leaves, run.journal.written_tensors, run.journal.changes)
 
     def _replay(

@@ -1,8 +1,8 @@
-"""Follows both sides of a branch through the whole call, where it is no statement that `oxtrace._flow` merges.
+"""Follows both sides of a branch through the whole call, unless it is a statement that `_flow` merges.
 
 No size is ever assumed. A side on which plain torch fails becomes a guard. If one pass computes the right
-results for all the others, it is the model, and no function need be rewritten. As soon as the sides differ, or
-the passes are many, the session has the functions rewritten instead. That leaves the branches inside torch, in
+results for all the others, it is the model, and no function is rewritten. Once the sides differ, or the
+passes are many, the session has the functions rewritten instead. That leaves the branches inside torch or in
 code without source, and those whose sides cannot be merged: on a size, they get an If around the whole call.
 """
 
@@ -104,9 +104,11 @@ class Explorer:
                 raise
             question = next((q for q, _ in reversed(path.answers) if q.place in script), path.answers[-1][0])
             raise question.error(f"one side cannot be traced ({error})") from error
+        if run.statements.events and any(failure_guards.is_computed(q) for q, _ in path.answers):
+            self._session.prefer_statements(None)  # no replay can choose what an If gives
         try:
             if not self._session.check(outcome):
-                # A statement's side can be checked at any sizes. Failing that, the model has a guard against it.
+                # A statement's side can be checked at any sizes. Failing that, it becomes a guard.
                 self._session.prefer_statements(path.answers[-1][0] if path.answers else None)
                 return path, TraceError(
                     "no sizes were found at which the code takes this course, to check it"
@@ -168,7 +170,12 @@ class Explorer:
     def _prefer_statements(self, question: Question) -> None:
         """Unless one side is for a size that torch refuses earlier in the call, as it often does 0."""
         claim = question.claim
-        if claim and claim.is_equality and not is_made_up(claim.difference) and self._session.may_rewrite(question):
+        if (
+            claim
+            and claim.is_equality
+            and not is_made_up(claim.difference)
+            and self._session.may_rewrite(question)
+        ):
             with contextlib.suppress(TraceError):
                 if isinstance(self._pass(((question, True),), {}, keeps=False)[1], Exception):
                     return

@@ -15,19 +15,19 @@ from oxtrace.torch.proxies.path import Answer, Path, Place, Question
 Failure = tuple[Answer, ...]  # the code fails if it gives all these answers
 
 
-def _is_computed(question: Question) -> bool:
+def is_computed(question: Question) -> bool:
     """Whether it is about something that each pass computes for itself."""
     return question.claim is None or is_made_up(question.claim.difference)
 
 
 def _key(answer: Answer) -> Any:
     question, holds = answer
-    return question.place if _is_computed(question) else str(question.claim), holds
+    return question.place if is_computed(question) else str(question.claim), holds
 
 
 def _contradicts(path: Path, answer: Answer) -> bool:
     question, holds = answer
-    if question.claim is not None and not _is_computed(question):
+    if question.claim is not None and not is_computed(question):
         return path.facts.decide(question.claim) is (not holds)
     return any(asked.place == question.place and given is not holds for asked, given in path.answers)
 
@@ -51,13 +51,13 @@ def simplified(failures: Sequence[Failure], working: Sequence[Path]) -> list[Fai
 
 
 def computed_places(failures: Sequence[Failure]) -> set[Place]:
-    return {question.place for failure in failures for question, _ in failure if _is_computed(question)}
+    return {question.place for failure in failures for question, _ in failure if is_computed(question)}
 
 
 def guard_against(failure: Failure, path: Path) -> None:
     """`path` is that of the pass whose nodes are in the graph."""
     own = {question.place: question for question, _ in path.answers}
-    answers = [(own.get(q.place, q) if _is_computed(q) else q, holds) for q, holds in failure]
+    answers = [(own.get(q.place, q) if is_computed(q) else q, holds) for q, holds in failure]
     last = answers[-1][0]
     needs = " or ".join(question.stated(not holds) for question, holds in answers)
     try:

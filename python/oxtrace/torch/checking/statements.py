@@ -1,4 +1,4 @@
-"""The replay of a pass that has Ifs and Loops. Each replay takes one side of each, and one round of each loop.
+"""The replay of a pass that has Ifs and Loops. It takes one side of each If, and one round of each Loop.
 
 It takes the side that its real numbers lead to, unless that has been checked and the other has not. What a
 statement gives then stands for what that side gave.
@@ -206,7 +206,10 @@ class ReplayDialect(TorchValues):
                     self._settle(event.merge, event.merge.entering, False)
                     self._complete_variables(event.merge.assigned_within, loop.blocks)
                     self._replay.settle(event.merge.counter, 0)
-                return loop.advance(item())  # type: ignore[no-any-return]
+                value = item()
+                if event.is_loop and type(value) in (bool, int, float) and type(loop.items) is type(iter([])):
+                    self._replay.settle(event.merge.item, value)  # a TensorList's
+                return loop.advance(value)  # type: ignore[no-any-return]
 
             ended = state._replace(goes_on=False)
             state = self._take(event, holds, advance if holds else lambda ended=ended: ended, loop.blocks)  # type: ignore[misc]

@@ -142,7 +142,11 @@ class Witness:
         ]
         texts = " ".join(str(question.claim) for question, _ in answers)
         roots = {round(int(x) ** (1 / n)) for x in re.findall(r"\b\d+", texts) for n in (1, 2, 3)}
-        alike = [[x] * len(keys) for x in roots if all(self._bounds[key][0] <= x <= self._bounds[key][1] for key in keys)]
+        alike = [
+            [x] * len(keys)
+            for x in roots
+            if all(self._bounds[key][0] <= x <= self._bounds[key][1] for key in keys)
+        ]
         for values in itertools.chain(itertools.islice(itertools.product(*ranges), _MOST_TRIES), alike):
             self._values.update(zip(keys, values, strict=True))
             if all(map(self._gives, reversed(answers))):

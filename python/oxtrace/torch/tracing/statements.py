@@ -1,4 +1,4 @@
-"""Wrapped code's side of `oxtrace._flow`: its values, and the log of its statements that became an If or a Loop."""
+"""Wrapped code's side of `oxtrace._flow`: its values, and the log of the statements that were traced."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -91,6 +91,7 @@ def listed(*sources: Any) -> None:
 class TorchValues(Dialect):
     """What the symbolic pass and the replay do alike, so that they make the same calls."""
 
+    shadowed: ClassVar = {id(symbolic_form(function)): function for function in (len, min, max)}
     tells_facts = False  # passes are compared by their calls, so no lowering may depend on a pass's facts
 
     def __init__(self, run: Run) -> None:
