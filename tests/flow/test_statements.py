@@ -380,6 +380,15 @@ def test_a_side_that_serves_for_both_leaves_no_if(way, program):
     assert count_ops(agrees(way, program), "If") == (program is checks)
 
 
+def broadcasts_if_needed(x):
+    return x.sum(0, True).expand(len(x), -1) if len(x) != 3 else x.sum(0, True).expand(3, -1)
+
+
+def test_a_loop_does_not_make_a_harmless_branch_elsewhere_an_if():
+    g = agrees("wrap", lambda x: reads_back_what_it_appends(runs_over_ranges(broadcasts_if_needed(x)) + x))
+    assert count_ops(g, "If") == 0
+
+
 def knows_its_side(x):
     if x.sum() > 0:
         x = x + 1

@@ -98,6 +98,16 @@ def _rebuilt(size: Dim, value_of: Any, choose: Any = _extreme) -> Any:
         return Dim(f"{size} undefined", min=0) - Dim("undefined", min=0)
 
 
+def renamed(size: int | Dim, names: dict[str, str]) -> Any:
+    """The size with other symbols, apart from any trace."""
+
+    def symbol(name: str, low: int, high: int, is_fresh: bool) -> Any:
+        name = names.get(name, name)
+        return Dim(name, min=0) if low >= 0 else Dim(name, min=0) - Dim(f"-{name}", min=0)
+
+    return size if isinstance(size, int) else _rebuilt(size, symbol)
+
+
 class Facts:
     def __init__(self) -> None:
         self._spans: list[tuple[Dim, Span]] = []

@@ -22,6 +22,7 @@ class Rows:
     length: Any  # as the code's values are
     extent: Any  # the same as an int or a Dim, in terms of the inputs' sizes if possible
     element: Any  # the Leaf that each item fits
+    appended: tuple[Any, ...] = ()  # the earlier Rows and the last item, unless an If or a Loop has made it
 
     def __repr__(self) -> str:
         return "..."
@@ -70,7 +71,7 @@ class TensorList(list[Any]):
         rows, dialect = self.rows, _dialect()
         element = rows.element.with_item(dialect, item)
         sequence = op.SequenceInsert(rows.sequence, element.output(dialect, item))
-        list.__setitem__(self, 0, Rows(sequence, rows.length + 1, rows.extent + 1, element))
+        list.__setitem__(self, 0, Rows(sequence, rows.length + 1, rows.extent + 1, element, (rows, item)))
 
     def extend(self, items: Iterable[Any]) -> None:
         for item in items:
@@ -93,7 +94,7 @@ class TensorList(list[Any]):
         element = rows.element
         item = op.SequenceAt(rows.sequence, _core.as_tensor(dialect.lowered(index), None))
         item = _core.in_memory(_core.annotate(item, element.dtype, element.shape), None, True)
-        return dialect.lifted(element.kind, element.received(item), [self])
+        return dialect.lifted(element.kind, element.received(item), [rows, index])
 
     def __bool__(self) -> bool:
         return bool(self.rows.length > 0)

@@ -234,6 +234,7 @@ class Loop:
         for i, (start, growth) in extents.items():
             if starts is True and ends[0].goes_on is True and has_count and _is_in_view(growth):
                 values[i] = values[i], start + growth * rounds
+        merge.goes_on = ends[0].goes_on
         merge.values = list(values.values())
         dialect.end(record, merge)
         return Round(False, *merge.assign(merge.values))

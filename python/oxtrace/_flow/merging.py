@@ -11,6 +11,7 @@ from oxtrace._core import Tensor
 from oxtrace._errors import TraceError
 from oxtrace._flow import patterns
 from oxtrace._flow.holders import MISSING, contents, holders_of, is_same
+from oxtrace._flow.lists import TensorList
 from oxtrace._flow.patterns import ANY, Leaf, Matcher, Same, Unmergeable
 from oxtrace._flow.rewrite import OPERAND
 from oxtrace._flow.sides import Side, TensorState
@@ -82,6 +83,8 @@ class Merge:
         self.result: Any = None
         self.assigned: dict[str, Any] = {}  # to the variables
         self.assigned_within: dict[str, Any] = {}
+        self.rows: list[Any] = []  # of the lists that were built, within a loop and after it
+        self.goes_on: Any = None
         self.item: Any = None
         self.counter: Any = None  # of a loop
         self.entering: list[Any] = []  # and within a loop's body
@@ -218,6 +221,7 @@ class Merge:
             ):
                 raise Refusal(_message(self.site, slot.name, "differs in length"), self.site)
             slot.put(value)
+        self.rows = self.rows * is_final + [x.rows for x in made if type(x) is TensorList]
         if is_final:
             self._watch_copies(made)
         return result

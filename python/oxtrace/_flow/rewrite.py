@@ -106,6 +106,14 @@ def _function(name: str, parameters: Any, body: list[Any]) -> Any:
     return node
 
 
+def _called(node: Any) -> str | None:
+    return getattr(node.func, "id", None) if isinstance(node, ast.Call) else None
+
+
+def _lists_variables(node: Any) -> bool:
+    return _called(node) in ("locals", "vars") and not node.args
+
+
 def _parameters(arguments: ast.arguments) -> list[str]:
     every = [
         *arguments.posonlyargs,
@@ -142,9 +150,8 @@ class Rewriter:
     def root(self, node: Any) -> Any:
         if isinstance(node, ast.Lambda):
             node = _at(_function(BLOCK, node.args, [_at(ast.Return(node.body), node.body)]), node)
-        for call in ast.walk(node):
-            name = getattr(getattr(call, "func", None), "id", None)
-            if name in ("locals", "eval", "exec") or (name == "vars" and not call.args):  # type: ignore[attr-defined]
+        for name in filter(None, (_called(x) for x in ast.walk(node))):
+            if name in ("eval", "exec"):
                 raise CannotRewrite(f"it calls {name}()")
         node.body = _Scope(self, node, frozenset()).body()
         return node
@@ -166,7 +173,7 @@ class _Scope(ast.NodeTransformer):
         merged = bound_names(x for x in own_nodes(function.body) if isinstance(x, _CONVERTED) or jumps([x]))
         self._variables = frozenset(self._locals if jumps(function.body[:-1]) else merged & self._locals)
         self._checked = self._variables | outer_checked
-        self._live = Liveness(function.body).after
+        self._live = {} if any(map(_lists_variables, nodes)) else Liveness(function.body).after
         self._temporaries: set[str] = set()
         self._definitions: list[ast.stmt] = []
 
@@ -383,7 +390,11 @@ class _Scope(ast.NodeTransformer):
         return _at(_call("read", node), node) if is_checked else node
 
     def visit_Call(self, node: Any) -> Any:
-        if getattr(node.func, "id", None) == "super" and not node.args and self._parameters:
+        if _lists_variables(node):  # a block has only those that it names
+            names = ast.Tuple(list(map(_load, sorted(self._locals | self._nonlocals))), ast.Load())
+            order = ast.Constant(" ".join(self._parameters))
+            return _at(_call("variables", self._define(node, lambda: [ast.Return(names)]), order), node)
+        if _called(node) == "super" and not node.args and self._parameters:
             node.args = [_at(_load(name), node) for name in ("__class__", self._parameters[0])]
             return node
         node = self.generic_visit(node)

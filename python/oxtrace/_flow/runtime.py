@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from oxtrace._flow import python_functions
 from oxtrace._flow.branches import fork, require
+from oxtrace._flow.holders import Fields, contents, values_in
 from oxtrace._flow.loops import Loop, Round
 from oxtrace._flow.merging import Partial, Unmerged
 from oxtrace._flow.patterns import ANY
@@ -61,6 +62,13 @@ def read(value: Any) -> Any:
         require(flow, flow.dialect.lowered(value.is_assigned), value.need)
         return value.value
     raise NameError(f"this needs that {value.need}")
+
+
+def variables(block: Any, first: str) -> Any:
+    """`locals()`, from a block that names them all. Those in `first` are the parameters."""
+    cells = builtins.dict(zip(block.__code__.co_freevars, block.__closure__ or (), strict=True))
+    held = ((name, contents(Fields(cells[name], ("cell_contents",)))) for name in [*first.split(), *cells])
+    return {name: read(value) for name, cell in held for value in values_in(cell)}
 
 
 def callee(function: Any) -> Any:

@@ -16,6 +16,7 @@ import torch
 from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import ShapeError, TraceError
+from oxtrace._flow.lists import Rows
 from oxtrace._flow.state import Flow, Refusal, Restart
 from oxtrace._graph import Graph
 from oxtrace.torch import _hooks, _private
@@ -136,6 +137,8 @@ class Session:
                 flow.stacks.append(askers)
             elif askers:
                 error.add_note(askers)
+        if isinstance(error, BranchError) and error.question.claim is None and self._unmergeable:
+            return False  # the sides on data differ as statements, and through the whole call too
         if isinstance(error, BranchError) and not flow.stacks and not self._ask_to_rewrite(error.question):
             reason = flow.askers(self.askers.get(error.question.place, []))
             if reason and isinstance(reason, str):
@@ -213,6 +216,11 @@ class Session:
             finally:
                 self._has_merged |= bool(run.statements.events)
             run.raise_hidden_refusal(None)
+            for rows in (x for x in snapshot.leaves if type(x) is Rows):
+                raise TraceError(
+                    f"the code gives a list that needs the size {rows.extent} as its length, which is not "
+                    "known until the model runs; stack or concatenate it"
+                )
             given = {id(x) for x in self._given if isinstance(x, torch.Tensor)}
             with _private.without_torch_function():
                 traced = [x if id(x) in given else run.adopted(x) for x in snapshot.leaves]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import operator
 from collections import Counter
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -12,12 +11,13 @@ import numpy as np
 import torch
 
 from oxtrace._core import Dim, Tensor, memory_owner, operands_in
-from oxtrace._flow.facts import Claim
+from oxtrace._flow.facts import Claim, renamed, symbols
+from oxtrace._flow.lists import Rows
+from oxtrace._flow.patterns import Leaf
 from oxtrace.torch.lowerings.dispatch import plan_for
 from oxtrace.torch.proxies.numbers import SYMBOLIC, SymbolicBool, SymbolicFloat, SymbolicInt
 from oxtrace.torch.proxies.objects import ObjectSnapshot
 from oxtrace.torch.proxies.path import Place, Question
-from oxtrace.torch.proxies.sym_node import Formula
 from oxtrace.torch.proxies.traced import Call, Depends, Traced, evaluated
 from oxtrace.torch.tracing.journal import Change
 from oxtrace.torch.tracing.ports import Port
@@ -77,9 +77,38 @@ class PassComparison:
         self._settled: dict[int, bool] = {}
         self._may_be_empty = special.has_empty_input() and _fails_no_sooner(usual, special)
         self._sees_writes = False
+        self._counterparts: dict[int, Any] = {}  # of what the usual pass's Ifs and Loops give
+        self._symbols: dict[str, str] = {}  # and of the sizes that come with that
+
+    def _pair(self, a: Any, b: Any) -> None:
+        a, b = _number(a), _number(b)
+        if type(a) is Traced and type(b) is Traced:
+            self._counterparts[id(a)] = b
+            for sizes in zip(a.sizes, b.sizes, strict=False):
+                self._pair(*sizes)
+        elif type(a) is Rows:
+            self._counterparts[id(a)] = b
+        elif all(type(x) is Dim and symbols(x) == {str(x): True} for x in (a, b)):
+            self._symbols.setdefault(str(a), str(b))
+
+    def _statements_agree(self) -> bool:
+        """By induction: what they give is taken to be equal, and all that they take is compared."""
+        usual, special = (list(run.statements.statements()) for run in (self._usual, self._special))
+        if [x.form for x in usual] != [x.form for x in special]:
+            return False
+        for a, b in zip(usual, special, strict=True):
+            for pair in zip(a.given, b.given, strict=True):
+                self._pair(*pair)
+        self._sees_writes = bool(usual)
+        return self._all([x.taken for x in usual], [x.taken for x in special])
+
+    def _are_equal(self, a: Any, b: Any) -> bool:
+        return self._facts.equal(a, b) or (
+            bool(self._symbols) and self._facts.equal(renamed(a, self._symbols), renamed(b, {}))
+        )
 
     def agrees(self, usual_results: list[Any], special_results: list[Any]) -> bool:
-        if not self._all(usual_results, special_results):
+        if not (self._statements_agree() and self._all(usual_results, special_results)):
             return False
         return not self._sees_writes or self._all(self._usual.writes, self._special.writes)
 
@@ -165,6 +194,8 @@ class PassComparison:
         if a is b:
             return True
         a, b = _number(a), _number(b)
+        if id(a) in self._counterparts:
+            return self._counterparts[id(a)] is b
         if type(a) is Traced and type(b) is Traced:
             return self._match_tensors(a, b)
         if type(a) is Call and type(b) is Call:
@@ -175,16 +206,21 @@ class PassComparison:
                 a.function == b.function and len(a.args) == len(b.args) and a.writes_before == b.writes_before
             )
         if type(a) in (int, Dim) and type(b) in (int, Dim):
-            return self._facts.equal(a, b)
+            return self._are_equal(a, b)
         if type(a) is not type(b) and not (type(a) in _SEQUENCES and type(b) in _SEQUENCES):
             return False
         if isinstance(a, _Matched):
-            for difference in map(operator.sub, a.sizes, b.sizes):
+            for x, y in zip(a.sizes, b.sizes, strict=False):
+                self._pair(x, y) if self._counterparts or self._symbols else None
+                difference = x - y
                 if isinstance(difference, Dim) and not self._facts.equal(difference, 0):
                     self._facts.assume(Claim(difference, True), True)
             return True
-        if isinstance(a, Question | Formula):
-            return False
+        if isinstance(a, Question):
+            a, b = a.claim or [a.tensor], b.claim or [b.tensor]
+        if isinstance(a, Rows | Leaf):
+            self._pending += [(a.appended, b.appended)] if isinstance(a, Rows) else []
+            return isinstance(a, Leaf) or bool(a.appended)
         if isinstance(a, slice):
             a, b = (a.start, a.stop, a.step), (b.start, b.stop, b.step)
         if isinstance(a, dict):
@@ -229,11 +265,7 @@ class Outcome(NamedTuple):
         inputs = {id(memory_owner(x)) for x in self.run.session.inputs}
         if any(id(x) not in inputs for x, _ in (*self.written_tensors, *other.written_tensors)):
             return False  # oxtrace's own writes are not compared
-        if (
-            self.run.path.checks != other.run.path.checks
-            or self.run.statements.events
-            or other.run.statements.events
-        ):
+        if self.run.path.checks != other.run.path.checks:
             return False
         return self.snapshot.outline == other.snapshot.outline and PassComparison(self.run, other.run).agrees(
             self._results(places), other._results(places)

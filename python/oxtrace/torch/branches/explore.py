@@ -20,7 +20,7 @@ from oxtrace._flow.facts import is_made_up
 from oxtrace.torch.branches import failure_guards
 from oxtrace.torch.branches.equivalence import Outcome
 from oxtrace.torch.branches.failure_guards import Failure
-from oxtrace.torch.proxies.path import Answer, Path, Place, Question
+from oxtrace.torch.proxies.path import FEW_PASSES, Answer, Path, Place, Question
 from oxtrace.torch.proxies.sym_node import holds
 from oxtrace.torch.tracing.draws import Seeded
 from oxtrace.torch.tracing.symbolic_pass import Run
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from oxtrace.torch._session import Session
 
 _MOST_PASSES = 256
-_FEW_PASSES = 12
 _DEEPEST_IF = 3
 
 _T = TypeVar("_T")
@@ -138,7 +137,7 @@ class Explorer:
             script, turn, other_side = pending.pop()
             if turn and self._passes > _MOST_PASSES:
                 raise turn.error("there are too many such branches to follow them all")
-            if turn and self._passes + len(pending) > _FEW_PASSES:
+            if turn and self._passes + len(pending) > FEW_PASSES:
                 self._session.prefer_statements(None)
             path, outcome = self._pass(given, script, keeps=not outcomes)
             if turn and not script.keys() <= {question.place for question, _ in path.answers}:

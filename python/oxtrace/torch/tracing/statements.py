@@ -17,7 +17,7 @@ from oxtrace._errors import TraceError
 from oxtrace._flow import predicates
 from oxtrace._flow.dialect import Dialect
 from oxtrace._flow.facts import Facts
-from oxtrace._flow.lists import TensorList
+from oxtrace._flow.lists import Rows, TensorList
 from oxtrace._flow.predicates import TensorCondition
 from oxtrace.torch import _private
 from oxtrace.torch.proxies.numbers import SYMBOLIC, number_of
@@ -41,16 +41,21 @@ class Stretch:
     end: int = 0
     error: Exception | None = None
     jumps: bool = False
+    writes: tuple[int, int] = (0, 0)  # how many the pass had made at its start and its end
     needs: list[Answer] = field(default_factory=list)  # what its guards ask of the sizes
     visits: Counter[Any] = field(default_factory=Counter)
     events: dict[Any, Any] = field(default_factory=dict)  # by site, and by how often that has been visited
 
-    def stretches(self) -> Iterator[Stretch]:
+    def statements(self) -> Iterator[Statement]:
         """All inside it, in order."""
         for statement in self.events.values():
-            for side in statement.sides.values() if type(statement) is Statement else ():
-                yield side
-                yield from side.stretches()
+            if type(statement) is Statement:
+                yield statement
+                for side in statement.sides.values():
+                    yield from side.statements()
+
+    def stretches(self) -> list[Stretch]:
+        return [side for statement in self.statements() for side in statement.sides.values()]
 
     def chain(self) -> list[Stretch]:
         return [self] if self.statement is None else [*self.statement.parent.chain(), self]
@@ -68,6 +73,24 @@ class Statement:
     end: int = 0
     sides: dict[bool, Stretch] = field(default_factory=dict)
     merge: Any = None
+
+    @property
+    def form(self) -> Any:
+        """Equal in two passes whose `given` and `taken` correspond."""
+        sides = [(holds, side.writes, side.error is None) for holds, side in self.sides.items()]
+        return self.site, self.is_loop, sides, len(self.given), len(self.taken)
+
+    @property
+    def given(self) -> list[Any]:
+        """The values that the If or the Loop has given to the code."""
+        merge = self.merge
+        return [] if merge is None else [*merge.values, *merge.entering, merge.counter, *merge.rows]
+
+    @property
+    def taken(self) -> list[Any]:
+        """And those that it has made them from."""
+        merge = self.merge
+        return [self.test, *([merge.goes_on, *(x.values for x in merge.merged)] if merge else ())]
 
     @functools.cached_property
     def is_on_sizes(self) -> bool:
@@ -206,9 +229,13 @@ class TorchDialect(TorchValues):
                 sources = [run.adopted(x) if issubclass(type(x), torch.Tensor) else x for x in sources]
             finally:
                 run.depth -= 1
-        is_item = any(type(x) is TensorList for x in sources)
+        is_item = any(type(x) is Rows for x in sources)
         tested = [self._statement.test] if self._statement and not is_item else []
-        call = Call(listed, (), {}, 0) if is_item else Call(merged, (*sources, *tested), {}, len(run.writes))
+        call = (
+            Call(listed, tuple(sources), {}, 0)
+            if is_item
+            else Call(merged, (*sources, *tested), {}, len(run.writes))
+        )
         traced = Traced.of(run, dtype, call)
         traced.value = tensor
         for source in sources:
@@ -292,7 +319,7 @@ class TorchDialect(TorchValues):
     def side(self, record: Statement, side: Any) -> Iterator[None]:
         run, path, outer = self.run, self.run.path, self.stretch
         stretch = self.stretch = record.sides[side.holds] = Stretch(record, side.holds, self._barrier())
-        assumed = len(path.assumed)
+        assumed, writes = len(path.assumed), len(run.writes)
         path.body_depth += 1
         try:
             with run.real.within(side.body, side.parent):
@@ -301,7 +328,7 @@ class TorchDialect(TorchValues):
             path.body_depth -= 1
             stretch.needs += path.assumed[assumed:]
             del path.assumed[assumed:]
-            stretch.end = len(run.log)
+            stretch.end, stretch.writes = len(run.log), (writes, len(run.writes))
             stretch.error, stretch.jumps = side.error, getattr(side.result, "skips", False) is True
             self.stretch, self._statement = outer, record
             record.end = self._barrier()
@@ -330,4 +357,4 @@ class TorchDialect(TorchValues):
     def joined(self, name: str, items: TensorList, dim: Any) -> Traced:
         """`stack`, `cat` or `tensor` of a list of unknown length."""
         tensor = items.as_tensor() if name == "tensor" else items.__oxtrace_join__(name, dim)
-        return self._traced(tensor, torch_dtype(tensor.dtype), [items])
+        return self._traced(tensor, torch_dtype(tensor.dtype), [items.rows, name, dim])
