@@ -182,6 +182,17 @@ def test_helpers_without_weights_may_stay_in_torch():
     np.testing.assert_allclose(g(X.numpy()), 1 + torch.nn.SiLU()(torch.cat([X, X.erf()])), atol=1e-6)
 
 
+def test_eval_reaches_overrides_and_torchs_modules():
+    class Child(nn.Module):
+        def train(self, mode=True):
+            self.table = None if mode else oxtrace.ones(3)
+            return super().train(mode)
+
+    model = nn.Sequential(Child())
+    model[0].drop = torch.nn.Dropout()
+    assert model.eval()[0].table.tolist() == [1, 1, 1] and not model[0].drop.training
+
+
 def test_the_old_constructor_takes_a_tuple_of_floats():
     assert oxtrace.Tensor((0.5, 2)).tolist() == torch.Tensor((0.5, 2)).tolist()
 

@@ -235,6 +235,7 @@ def test_the_table_leaves_out_no_function():
         bitwise_xor element_size exponential_ normal randint_like eq floor_divide ge gt is_contiguous le lt
         matmul mul multinomial ne neg normal_ pow promote_types rand rand_like randint randn randn_like
         randperm remainder result_type tolist uniform_ where_self
+        angle complex conj erfinv imag istft kaiser_window polar real stft view_as_complex view_as_real
     """
     called = set(re.findall(r"\.(\w+?)_?\(", ANY_DTYPE + OTHERS)) | set(elsewhere.split())
     assert {name.removesuffix("_") for name in FUNCTIONS if name not in called} <= called

@@ -205,10 +205,16 @@ class Module(Members):
         """Raises unless `mode` is False, since a module is always in inference mode."""
         if mode:
             raise TraceError("modules are always in inference mode; to train, use oxtrace.torch.to_module")
+        vars(self).pop("training", None)
+        # As in torch, this reaches each child's own `train`, and here also the torch modules that it holds.
+        torch = sys.modules.get("torch")
+        foreign = [x for x in vars(self).values() if torch and isinstance(x, torch.nn.Module)]
+        for child in (*self.children(), *foreign):
+            child.train(False)
         return self
 
     def eval(self) -> Self:
-        """Returns the module, which is always in inference mode."""
+        """Calls `train(False)` from here down, for the modules that override it. Returns the module."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
