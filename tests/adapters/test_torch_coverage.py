@@ -66,9 +66,9 @@ def test_unpooling(gives_size):
     assert "If" not in op_types(agrees(there_and_back, {"x": ["n", 2, "h", "w"]}, *sizes))
 
 
-def with_export_path(for_export):
+def with_export_path(for_export, asks=lambda: torch.onnx.is_in_onnx_export()):
     def function(x):
-        if torch.onnx.is_in_onnx_export():
+        if asks():
             return for_export(x)
         return torch.from_numpy(x.numpy().cumsum(0))
 
@@ -77,12 +77,13 @@ def with_export_path(for_export):
 
 def test_the_path_for_export_is_taken_if_the_plain_one_cannot_be_traced():
     agrees(with_export_path(lambda x: x.cumsum(0)), {"x": ["n", 2]}, {"n": 3})
-    assert not torch.onnx.is_in_onnx_export()
+    agrees(with_export_path(lambda x: x.cumsum(0), torch.compiler.is_compiling), {"x": ["n", 2]}, {"n": 3})
+    assert not (torch.onnx.is_in_onnx_export() or torch.compiler.is_compiling())
 
 
 def test_a_path_for_export_that_computes_something_else_is_not_taken():
     agrees(lambda x: x * (2 if torch.onnx.is_in_onnx_export() else 3), {"x": [2]})
-    with pytest.raises(oxtrace.TraceError, match="keeps for an ONNX export gives another result"):
+    with pytest.raises(oxtrace.TraceError, match="keeps for an exporter gives another result"):
         traced(with_export_path(lambda x: x.cumsum(1)), {"x": ["n", 2]})
 
 
@@ -105,7 +106,7 @@ def test_squeezing_a_size_that_may_be_one():
         )
 
     agrees(squeezed, {"x": ["n", "m", 3]}, *({"n": n, "m": m} for n in (1, 2) for m in (1, 4)))
-    with pytest.raises(oxtrace.TraceError, match="whether n == 1"):
+    with pytest.raises(oxtrace.TraceError, match=r"whether n == 1.* oxtrace.Dim\('n', min=2\)"):
         traced(lambda x: x.squeeze(0), {"x": ["n", 3]})
 
 
@@ -171,3 +172,22 @@ def test_each_image_of_a_batch_with_its_own_kernels():
 
     inputs = {"x": ["n", 2, "h", "w"], "kernels": ["n", 4, 2, 3, 3]}
     agrees(modulated, inputs, {"n": 3, "h": 4, "w": 5}, {"n": 1, "h": 1, "w": 2})
+
+
+@pytest.mark.parametrize(
+    ("test", "advice"),
+    [
+        (lambda x, y: x.shape[0] // 4 > 2, "oxtrace.Dim('n', min=12) or oxtrace.Dim('n', max=11)"),
+        (lambda x, y: x.shape[0] * y.shape[0] > 0, "oxtrace.Dim('n', min=1) and oxtrace.Dim('m', min=1)"),
+        (lambda x, y: x.shape[0] % 2 == 0, "give the input a fixed size"),
+        (
+            lambda x, y: (x + y).shape[0] > 0,
+            "what n and m broadcast to in add, which oxtrace.Dim('n', min=1) and",
+        ),
+        (lambda x, y: x.nonzero().shape[0] > 3, "is a size of what nonzero gives for [n]"),
+    ],
+)
+def test_an_error_names_the_users_dims_and_the_bounds_that_cure_it(test, advice):
+    with pytest.raises(oxtrace.TraceError) as caught:
+        traced(lambda x, y: x.sin() if test(x, y) else x[None], {"x": ["n"], "y": ["m"]})
+    assert advice in str(caught.value)

@@ -1,4 +1,4 @@
-"""The second path that code may keep for `torch.onnx.is_in_onnx_export()`.
+"""The second path that code may keep for `torch.onnx.is_in_onnx_export()` or `compiler.is_compiling()`.
 
 Nothing binds that path to compute what the plain one does. So it is taken only if the plain one cannot be
 traced, and only after torch has given the same results on both.
@@ -15,13 +15,14 @@ from typing import Any
 import torch
 
 from oxtrace import _core
+from oxtrace._cache import cached
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
-from oxtrace._patches import Shared, applied, decorating
+from oxtrace._patches import Patch, Shared, applied, decorating
 from oxtrace.torch._from_numpy import as_torch
 from oxtrace.torch.checking.lowering_check import difference, tensors_of
 from oxtrace.torch.proxies.objects import ObjectSnapshot
-from oxtrace.torch.proxies.path import users_line
+from oxtrace.torch.proxies.path import LIBRARIES, OURS, frame_outside, users_line
 from oxtrace.torch.proxies.traced import torch_dtype
 
 _SIZES = (5, 32, 64)  # for the symbols; the next is tried if torch fails, as it may on a small image
@@ -30,17 +31,28 @@ _SIZES = (5, 32, 64)  # for the symbols; the next is tried if torch fails, as it
 _answer: ContextVar[tuple[bool, list[str]] | None] = ContextVar("oxtrace.torch.export", default=None)
 
 
+def answer() -> bool:
+    """What code gets that asks whether it is exported or compiled."""
+    is_exporting, lines = _answer.get() or (False, [])
+    lines.append(users_line())
+    return is_exporting
+
+
 def _switched(original: Callable[[], bool]) -> Callable[[], bool]:
-    def is_in_onnx_export() -> bool:
-        if (answer := _answer.get()) is None:
-            return original()
-        answer[1].append(users_line())
-        return answer[0]
+    def question() -> bool:
+        is_torchs_own = frame_outside(OURS).f_code.co_filename.startswith(LIBRARIES)
+        return original() if _answer.get() is None or is_torchs_own else answer()
 
-    return is_in_onnx_export
+    return question
 
 
-_patched = Shared(lambda: applied([decorating(torch.onnx, "is_in_onnx_export", _switched)]))
+@cached()
+def _patches(module: Any, *names: str) -> list[Patch]:
+    return [decorating(module, name, _switched) for name in names if hasattr(module, name)]
+
+
+_onnx = Shared(lambda: applied(_patches(torch.onnx, "is_in_onnx_export")))
+_compiler = Shared(lambda: applied(_patches(torch.compiler, "is_compiling", "is_exporting")))
 
 
 @contextlib.contextmanager
@@ -48,7 +60,7 @@ def _answering(is_exporting: bool) -> Iterator[list[str]]:
     lines: list[str] = []
     token = _answer.set((is_exporting, lines))
     try:
-        with _patched if "torch.onnx" in sys.modules else contextlib.nullcontext():  # its import is slow
+        with _compiler, _onnx if "torch.onnx" in sys.modules else contextlib.nullcontext():  # a slow import
             yield lines
     finally:
         _answer.reset(token)
@@ -105,7 +117,7 @@ def on_either_path(trace: Callable[[], Any], function: Any, arguments: Any) -> A
         if not lines:
             raise
         if objection := _objection(function, arguments):
-            refusal.add_note(f"The path that {lines[0]} keeps for an ONNX export {objection}")
+            refusal.add_note(f"The path that {lines[0]} keeps for an exporter {objection}")
             raise
     with _answering(True):
         return trace()

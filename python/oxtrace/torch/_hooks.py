@@ -18,7 +18,7 @@ from oxtrace._core import map_operands
 from oxtrace._errors import TraceError
 from oxtrace._graph import Graph
 from oxtrace._patches import Decorator, Patch, Shared, applied, copy_of, decorating
-from oxtrace.torch import _private
+from oxtrace.torch import _export_paths, _private
 from oxtrace.torch.checking.replay import Replay, is_placeholder
 from oxtrace.torch.lowerings import encoder
 from oxtrace.torch.lowerings.dispatch import no_gradients
@@ -226,12 +226,12 @@ def _while_tracing(replacement: Callable[..., Any]) -> Decorator:
 
 
 def _is_compiling() -> bool:
-    """True only for torch and transformers, whose paths for a compiler are tested to compute the same."""
+    """True at once only for torch and transformers, whose compiler paths are tested to compute the same."""
     asker = frame_outside(OURS)
     while asker.f_back and asker.f_code.co_name.lstrip("_").startswith("is_"):  # it only passes the answer on
         asker = asker.f_back
     package = asker.f_globals.get("__name__", "").partition(".")[0]
-    return package in ("torch", "transformers") and not current_pass().is_plain()
+    return not current_pass().is_plain() if package in ("torch", "transformers") else _export_paths.answer()
 
 
 _Module = torch.nn.Module

@@ -229,7 +229,7 @@ class Explorer:
         try:
             condition = holds(*question.claim)
         except TraceError:  # the size depends on data, and is computed within the call
-            raise question._replace(claim=None).error("its sides compute different things") from None
+            raise question.error("its sides compute different things") from None
         sides: list[Outcome] = []
 
         def side(answer: bool) -> list[Tensor]:

@@ -18,8 +18,9 @@ from oxtrace import _core
 from oxtrace._errors import TraceError, made_errors
 from oxtrace._flow import state
 from oxtrace._flow.branches import tried_offsets
-from oxtrace._flow.facts import Claim, Facts, sample, symbols
+from oxtrace._flow.facts import Claim, Facts, is_made_up, sample
 from oxtrace._flow.holders import OURS
+from oxtrace.torch.proxies import remedies
 
 if TYPE_CHECKING:
     from oxtrace.torch.checking.replay import Replay
@@ -116,6 +117,7 @@ class Question(NamedTuple):
     tensor: Any = None
     elements: Any = None  # the tensor's at that time
     is_in_body: bool = False  # of torch.cond or torch.while_loop
+    log: Sequence[Any] = ()  # of the pass that has asked
 
     def condition(self, holds: bool) -> Any:
         """For `guard`: a comparison or a bool tensor that is true if the answer is `holds`."""
@@ -134,13 +136,13 @@ class Question(NamedTuple):
         return f"{statement}, at {os.path.basename(self.line)}"
 
     def error(self, problem: str) -> TraceError:
-        if self.claim is None:
+        text = self.text + (remedies.origins(self.claim.difference, self.log) if self.claim else "")
+        if self.claim is None or is_made_up(self.claim.difference):
             remedy = "use torch.cond, torch.where or torch.while_loop there, as oxtrace.cond and its kin do"
         else:
-            name = next(iter(symbols(self.claim.difference)))
-            remedy = f"give the input a fixed size, or settle it with oxtrace.Dim({name!r}, min=..., max=...)"
+            remedy = remedies.remedy(self.claim)
         error = BranchError(
-            f"{self.line} branches on whether {self.text}, which is not known until the model runs, and "
+            f"{self.line} branches on whether {text}, which is not known until the model runs, and "
             f"{problem}; {remedy}, or swap that module with wrap(..., replace=...)"
         )
         error.question = self

@@ -14,7 +14,7 @@ from oxtrace import _core
 from oxtrace._core import Dim
 from oxtrace._errors import TraceError
 from oxtrace._flow.facts import Claim
-from oxtrace.torch.proxies import quotients
+from oxtrace.torch.proxies import quotients, remedies
 from oxtrace.torch.proxies.path import Question, UnknownValueError, current_pass, current_run, users_line
 
 _DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}
@@ -93,7 +93,8 @@ def _compare_sizes(relation: str, a: Any, b: Any) -> Any:
         return answer
     difference = (b - a if relation in ("lt", "le") else a - b) - (relation in ("lt", "gt"))
     claim = Claim(difference, relation in ("eq", "ne"))
-    asked = current_run().path.ask(claim, text=f"{a} {RELATIONS['eq' if relation == 'ne' else relation]} {b}")
+    run, sign = current_run(), RELATIONS["eq" if relation == "ne" else relation]
+    asked = run.path.ask(claim, text=f"{a} {sign} {b}", log=run.log)
     return _formula("not", asked) if relation == "ne" else asked
 
 
@@ -316,8 +317,8 @@ class Node:
         if isinstance(self.value, Dim):
             raise UnknownValueError(
                 f"{users_line()} needs the size {self.value} as a Python number, but it is not known until "
-                "the model runs; give the input a fixed size there, or swap that module with "
-                "wrap(..., replace=...)"
+                f"the model runs{remedies.origins(self.value, current_run().log)}; give the input a fixed "
+                "size there, or swap that module with wrap(..., replace=...)"
             )
         return current_run().concrete(operand(self.value)).item()
 
