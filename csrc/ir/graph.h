@@ -107,6 +107,7 @@ struct ox_graph {
     bool has_guards;      // the same for OX_NODE_GUARD
     bool has_fed_bools;   // the same for values with `is_fed_bool`
     bool is_recording;    // so its assumptions are not guarded yet
+    bool mixes_opsets;    // its opset was raised after some nodes, so it is only computed node by node
     bool omits_guards;    // the user vouches for the inputs
 
     // Where the next node goes. A scope is the string of its whole path, "encoder/layer.0".

@@ -50,6 +50,7 @@ bool oxpy_moves_to_newest_opset(void) {
     if (moves) {
         PyErr_Clear();
         graph->g.opset = OX_NEWEST_OPSET;
+        graph->g.mixes_opsets = true;
     }
     return moves;
 }

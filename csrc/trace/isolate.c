@@ -206,6 +206,7 @@ bool ox_isolate(ox_isolation *self, ox_id node) {
     ox_graph *to = &self->to;
     if (!ox_graph_init(to, from->opset < USUAL_OPSET ? from->opset : USUAL_OPSET))
         return false;
+    to->mixes_opsets = from->mixes_opsets;
     to->name = ox_graph_intern(to, "node", strlen("node"));
     for (uint32_t i = 0; i < from->domains.count; i++)
         (void)ox_vec_push(&to->error, &to->domains, from->domains.items[i]);

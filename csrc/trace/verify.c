@@ -64,7 +64,7 @@ static void verify_node(const ox_graph *g, ox_id id) {
     }
     const ox_schema *schema = node->schema;
     REQUIRE(g->loaded || schema->domain[0] || schema->flags & OX_SCHEMA_OPEN ||
-            (schema->since <= g->opset && g->opset <= schema->until));
+            (schema->since <= g->opset && (g->opset <= schema->until || g->mixes_opsets)));
 }
 
 void ox_verify(const ox_graph *g) {

@@ -109,6 +109,13 @@ def test_a_forward_that_needs_a_newer_opset_runs_once():
     assert module.calls == len(calls) == 1
 
 
+def test_a_body_outside_a_trace_may_need_a_newer_opset():
+    def forward(x):
+        return oxtrace.cond(x.sum() > 0, lambda: op.RMSNormalization(y := x.view(1, -1), y), lambda: x[None])
+
+    np.testing.assert_allclose(nn.Sequential(forward)(np.full(2, 3, np.float32)), [[3, 3]], rtol=1e-4)
+
+
 @pytest.mark.parametrize("mapped", [False, True])
 def test_the_array_of_memory_that_may_move_follows_writes(mapped, tmp_path):
     memory = np.memmap(tmp_path / "data", np.float32, "w+", shape=3) if mapped else torch.zeros(3)
