@@ -5,7 +5,7 @@ import onnx
 import pytest
 from models import floats, function, load, parse, weight_names
 from rewriting import assert_equivalent, normal, random_feeds
-from support import dims, op_types, run
+from support import dims, op_types, run, with_each_allocation_failing
 
 import oxtrace
 from oxtrace import op
@@ -164,6 +164,16 @@ def test_a_long_chain_is_no_trouble():
             x = op.Transpose(x, perm=[0, 2, 1])
         g.output("y", x)
     assert op_types(g.optimize()) == ["Transpose"]
+
+
+@pytest.mark.skipif(not hasattr(oxtrace._core, "_fail_allocation"), reason="needs the debug build")
+def test_each_allocation_may_fail():
+    body = "s = Shape(x) t = Transpose(w) r = Reshape(x, s) a = MatMul(r, t) "
+    body += "e = Exp(v) b = Mul(a, e) y = Relu(b)"
+    source = model(body, w=normal(20, 3), v=normal(20))
+    for derive in source.optimize, lambda: source.replace(op.Relu, op.Tanh):
+        count, results = with_each_allocation_failing(derive)
+        assert count > 50 and {g.to_bytes() for g in results.values()} == {derive().to_bytes()}
 
 
 def test_a_wrong_target_is_refused():

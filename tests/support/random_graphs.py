@@ -134,12 +134,33 @@ STEPS = ["reshape", "reshape", "transpose", "unsqueeze", "squeeze", "casts", "un
 STEPS += ["slice", "concat", "weight", "measure"]
 
 
+def in_branch(b, first, results):
+    """Moves the nodes from `first` on into an If that is always taken, though nothing shows it."""
+    outputs = [helper.make_empty_tensor_value_info(name) for name in results]
+    taken = helper.make_graph(b.nodes[first:], "taken", [], outputs)
+    copies = [helper.make_node("Identity", ["x"], [f"other_{name}"]) for name in results]
+    other = helper.make_graph(
+        copies, "other", [], [helper.make_empty_tensor_value_info(n.output[0]) for n in copies]
+    )
+    b.nodes[first:] = [
+        helper.make_node("ReduceSumSquare", ["z"], ["squares"], keepdims=0),
+        helper.make_node("Greater", ["squares", b.constant(np.float32(-1))], ["always"]),
+        helper.make_node(
+            "If", ["always"], [f"if_{name}" for name in results], then_branch=taken, else_branch=other
+        ),
+    ]
+    b.shapes |= {f"if_{name}": b.shapes[name] for name in results}
+    return b.nodes[-1].output
+
+
 def random_model(seed, steps=12):
     b = Builder(seed)
     for _ in range(steps):
         value = getattr(b, b.random.choice(STEPS))(b.pick())
         b.values.append(value if len(b.shapes[value]) < 6 else b.values[0])
     results = {b.node("Neg", value) for value in (b.values[-1], b.pick())}
+    if seed % 4 == 0:
+        results = in_branch(b, b.random.randint(0, len(b.nodes) - 2), sorted(results))
     graph = helper.make_graph(
         b.nodes,
         "random",
