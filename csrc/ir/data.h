@@ -19,6 +19,7 @@ typedef struct ox_source {
     bool (*stream)(struct ox_source *source, ox_sink *sink);
     void (*destroy)(struct ox_source *source);
     size_t references;
+    bool is_costly; // however small, it is computed from a large weight, and so is read only to be written
 } ox_source;
 
 static inline void ox_source_release(ox_source *source) {
@@ -41,6 +42,10 @@ typedef struct {
 // empty.
 enum { OX_LAYOUT_TRANSPOSED = 1, OX_LAYOUT_RNN, OX_LAYOUT_GRU, OX_LAYOUT_LSTM, OX_LAYOUT_COUNT };
 extern const char *const ox_layout_notes[OX_LAYOUT_COUNT];
+
+static inline bool ox_data_is_costly(const ox_data *data) {
+    return data->source && data->source->is_costly;
+}
 
 bool ox_data_stream(const ox_data *data, ox_sink *sink);
 

@@ -6,6 +6,7 @@
 #include "py/graph/compose.h"
 #include "py/graph/derive.h"
 #include "py/graph/guard.h"
+#include "py/graph/quantize.h"
 #include "py/graph/rewrite.h"
 #include "py/inspect/debug.h"
 #include "py/tensor/tensor.h"
@@ -121,6 +122,7 @@ static int execute(PyObject *module) {
         oxpy_load_functions,
         oxpy_compose_functions,
         oxpy_derive_functions,
+        oxpy_quantize_functions,
         oxpy_rewrite_functions,
         oxpy_deferred_functions,
         oxpy_nest_functions,

@@ -23,7 +23,10 @@ static bool pays(const ox_graph *g, const ox_match *m, const ox_node *node) {
     if (count < 0 || !type->dtype || type->dtype == OX_STRING)
         return false;
     uint64_t size = ox_dtype_bytes(type->dtype, (uint64_t)count);
-    return size <= LARGEST_NEW || size <= freed;
+    // A weight that is cast when the model is loaded is stored narrow on purpose.
+    bool is_narrow = node->schema->op == OX_OP_Cast && ox_value_at(g, ox_input(g, node, 0))->name &&
+                     ox_rank(g, m->root) > 1;
+    return (size <= LARGEST_NEW && !is_narrow) || size <= freed;
 }
 
 OX_REWRITE(reshaped_constant, OX_RESHAPES "(#w, _)") {
@@ -76,7 +79,8 @@ static ox_id evaluated(ox_graph *g, ox_match *m, bool (*evaluate)(ox_evaluation 
     ox_id origin = ox_input(g, &node, 0); // the largest input
     for (uint32_t i = 0; i < node.input_count; i++) {
         ox_id input = ox_input(g, &node, i);
-        if (input && ox_data_of(g, input)->size > OX_LARGEST_READ)
+        if (input &&
+            (ox_data_of(g, input)->size > OX_LARGEST_READ || ox_data_is_costly(ox_data_of(g, input))))
             return 0;
         origin = input && ox_data_of(g, input)->size > ox_data_of(g, origin)->size ? input : origin;
     }

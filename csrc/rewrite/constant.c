@@ -57,8 +57,8 @@ const void *ox_constant_bytes(ox_graph *g, ox_id id, ox_arena *arena) {
 }
 
 const void *ox_small_constant(ox_graph *g, ox_id value) {
-    bool is_large =
-        ox_value_at(g, value)->kind == OX_VALUE_DATA && ox_data_of(g, value)->size > OX_LARGEST_READ;
+    bool is_large = ox_value_at(g, value)->kind == OX_VALUE_DATA &&
+                    (ox_data_of(g, value)->size > OX_LARGEST_READ || ox_data_is_costly(ox_data_of(g, value)));
     return is_large || g->error.status || !ox_is_constant(g, value)
                ? NULL
                : ox_constant_bytes(g, value, &g->scratch);

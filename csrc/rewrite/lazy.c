@@ -90,7 +90,7 @@ ox_data ox_lazy_data(ox_graph *g, const ox_data *from, const ox_row_transform *t
         g->error.status ? NULL : ox_resize(&g->error, NULL, sizeof *self + transform->parameters_size);
     if (!self)
         return data;
-    *self = (lazy_source){{stream, destroy, 1}, from->source, *transform, row_count};
+    *self = (lazy_source){{stream, destroy, 1, from->source->is_costly}, from->source, *transform, row_count};
     if (transform->parameters_size)
         memcpy(self->parameters, transform->parameters, transform->parameters_size);
     from->source->references++;

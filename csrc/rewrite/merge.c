@@ -95,6 +95,8 @@ void ox_prefer_sizes(ox_merger *merger, ox_id value, ox_id better) {
 static uint64_t cheap_hash(const ox_merger *merger, ox_id value) {
     ox_graph *g = merger->g;
     ox_data data = *ox_data_of(g, value);
+    if (ox_data_is_costly(&data))
+        return 0;
     if (data.size < 2 * SAMPLE || !data.source) {
         ox_memory_sink copy =
             ox_memory_sink_at(data.source ? ox_arena_alloc(&g->scratch, data.size) : NULL, &g->error);

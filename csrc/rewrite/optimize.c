@@ -11,6 +11,7 @@
     F(ox_clean_reshapes)    \
     F(ox_clean_layout)      \
     F(ox_clean_elementwise) \
+    F(ox_fuse_quantized)    \
     F(ox_clean_layers)
 
 #define DECLARE(family) extern const ox_family family;

@@ -450,6 +450,8 @@ static bool find_largest(ox_sink *sink, const void *data, size_t size) {
 static double size_of_data(planner *p, ox_id value) {
     ox_graph *g = p->g;
     ox_dtype dtype = ox_type_of(g, value)->dtype;
+    if (ox_data_is_costly(ox_data_of(g, value)))
+        return 1;
     if (ox_data_of(g, value)->source && ox_data_of(g, value)->size > LARGEST_READ)
         return flags_of(p, value) & IS_SCORE && p->precision.dtype != OX_FLOAT32 ? 2 * p->largest : 1;
     ox_arena_mark mark = ox_arena_position(&g->scratch);

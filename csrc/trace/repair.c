@@ -39,6 +39,7 @@ ox_repair *const ox_repairs[OX_OP_COUNT + 1] = {
     [OX_OP_MatMul] = ox_repair_matmul,
     [OX_OP_MaxPool] = ox_repair_auto_pad,
     [OX_OP_MeanVarianceNormalization] = ox_repair_mean_variance_norm,
+    [OX_OP_MsMatMulNBits] = ox_repair_matmul_n_bits,
     [OX_OP_Mul] = ox_repair_mul,
     [OX_OP_OneHot] = ox_repair_one_hot,
     [OX_OP_Pad] = ox_repair_pad,

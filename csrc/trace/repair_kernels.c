@@ -41,6 +41,19 @@ ox_results ox_repair_log_of_exp(ox_graph *g, const ox_node_spec *spec) {
     return ox_only_result(g, ox_cast(g, ox_result(wide, 0), OX_FLOAT16));
 }
 
+// Behind a node, the codes become a constant only when the scales do, by folding.
+ox_results ox_repair_matmul_n_bits(ox_graph *g, const ox_node_spec *spec) {
+    OX_BECAUSE(prepacking_loses_computed_scales);
+    const ox_value *codes = ox_spec_value(g, spec, 1);
+    if (codes->kind != OX_VALUE_DATA || ox_spec_value(g, spec, 2)->kind != OX_VALUE_NODE ||
+        !ox_spec_facts(g, spec))
+        return untouched;
+    const ox_type *type = ox_spec_value(g, spec, 1)->type;
+    return ox_append_with(
+        g, spec, 1,
+        OX_EMIT(g, Reshape, ox_arg(spec->inputs[1]), ox_arg_syms(type->dims, (size_t)type->rank)));
+}
+
 static bool is_dilated(const ox_attr *dilations) {
     for (uint32_t i = 0; dilations && i < dilations->count; i++)
         if (dilations->integers[i] > 1)

@@ -128,6 +128,18 @@ class Graph(BaseGraph):
 
         return optimize(self, target)
 
+    def quantize(
+        self, dtype: Any, *, block_size: int | None = None, keep: Iterable[str | _core.Op] = ()
+    ) -> Graph:
+        """A new graph whose matrices and embeddings have the `dtype` "int8" or "int4", in standard ops.
+
+        "int8" has a scale for each channel, and multiplies integers. "int4", and "int8" with a `block_size`,
+        have a scale for each block, and only store integers. `keep` lists ops and scopes that stay.
+        """
+        from oxtrace._derive.quantize import quantize
+
+        return quantize(self, dtype, block_size, keep)
+
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """The named weights, as read-only arrays."""
         return state_dict.state_dict(self)

@@ -186,6 +186,38 @@ def integers_go_through_float64():
 
 
 @shows
+def int8_products_saturate():
+    y = run("y = MatMulInteger(x, W)", x=np.full((2, 4), 255, np.uint8), W=np.full((4, 16), 127, np.int8))
+    if (y == 4 * 255 * 127).all():
+        pytest.skip("this processor adds products in 32 bits")
+    assert (y == 2 * 32767).all()
+
+
+def with_own_ops(nodes, **operands):
+    model, feeds = build(nodes, **operands)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    return execute(model, feeds)
+
+
+@shows
+def row_scales_follow_bias():
+    nodes = 'y = com.microsoft.MatMulIntegerToFloat(x, W, s, T, "", "", B)'
+    ones = np.ones((2, 1), np.uint8), np.ones((1, 1), np.int8)
+    y = with_own_ops(nodes, x=ones[0], W=ones[1], s=f32([[2], [3]]), T=f32([1]), B=f32([10]))
+    assert y.tolist() == [[22], [33]]
+
+
+@shows
+def prepacking_loses_computed_scales():
+    nodes = "y = com.microsoft.MatMulNBits <K = 32, N = 1, block_size = 32, accuracy_level = 4> (x, W, s)"
+    if y := with_own_ops(
+        nodes, x=np.ones((1, 32), f32), W=np.zeros((1, 1, 16), np.uint8), s=f32([[1]])
+    ).item():
+        assert y == pytest.approx(-256)
+        pytest.skip("this processor's kernel reads the scales when it runs")
+
+
+@shows
 def fmod_goes_through_float64():
     assert run("y = Mod <fmod = 1> (x, d)", x=[ODD], d=[2]) == 0
 

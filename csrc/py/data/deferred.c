@@ -83,7 +83,7 @@ ox_data oxpy_deferred_data(ox_graph *g, const ox_type *type, PyObject *provider)
     deferred_source *self = g->error.status ? NULL : ox_resize(&g->error, NULL, sizeof *self);
     if (!self)
         return (ox_data){0};
-    *self = (deferred_source){{stream, destroy, 1}, Py_NewRef(provider), type->dtype, count, false};
+    *self = (deferred_source){{stream, destroy, 1, false}, Py_NewRef(provider), type->dtype, count, false};
     return (ox_data){.source = &self->source, .size = ox_dtype_bytes(type->dtype, (uint64_t)count)};
 }
 

@@ -1,0 +1,441 @@
+// Puts quantized forms in place of the products and lookups that read a float weight:
+//   by channel   Cast(MatMulInteger(QuantizeLinear(x / step), codes)) * scales * step, with a step for each
+//   row in blocks    MatMul(x * factors, DequantizeLinear(codes, scales)) a table      its codes and scales
+//   are looked up, and only those rows become floats
+// A table that is a product's weight too is stored once, and is rearranged by nodes that a runtime folds.
+#include "rewrite/quantize.h"
+
+#include <float.h>
+
+#include "rewrite/lazy.h"
+#include "trace/repair.h"
+
+enum {
+    SHORTEST = 8,          // shorter sums are geometry or angles, and take no room
+    LONGEST_SUM = 1 << 17, // of 8-bit products, that 32 bits hold
+    ZERO_POINT = 128,      // x86 multiplies unsigned activations by signed weights
+};
+
+// How a value of the source is read.
+enum { AS_TABLE = 1, AS_FLOATS = 2, AS_TERM = 4, AS_ROTATION = 8 };
+
+typedef struct {
+    ox_id parts[OX_PART_COUNT];
+} quantized;
+
+typedef struct {
+    ox_derivation *d;
+    ox_quantization options;
+    ox_table weights;  // by a weight and its arrangement; payload: quantized
+    ox_table readings; // by a weight of the new graph; payload: its marks
+    uint8_t *marks;    // by the source's values
+    ox_id kept_node;   // the outermost node around the present one that the user keeps, or 0
+} quantizer;
+
+// A weight behind any transpositions of its last two axes and casts.
+typedef struct {
+    ox_id data;
+    bool is_transposed;
+} weight_view;
+
+static ox_id operand_of(const ox_graph *g, const ox_node *node, uint32_t position) {
+    return position < node->input_count ? ox_node_inputs(g, node)[position] : 0;
+}
+
+static bool is_float(const ox_graph *g, ox_id value) {
+    return ox_type_of(g, value)->kind == OX_TYPE_TENSOR && ox_is_plain_float(ox_type_of(g, value)->dtype);
+}
+
+static bool swaps_last_axes(const ox_node *transpose, int rank) {
+    const ox_attr *order = ox_attrs_find(transpose->attrs, "perm");
+    for (int i = 0; order && (int)order->count == rank && i < rank; i++)
+        if (order->integers[i] != (i < rank - 2 ? i : 2 * rank - 3 - i))
+            return false;
+    return order ? (int)order->count == rank : rank == 2;
+}
+
+static weight_view weight_behind(const ox_graph *g, ox_id value) {
+    weight_view view = {0};
+    while (is_float(g, value) && ox_type_of(g, value)->rank >= 2) {
+        const ox_value *found = ox_value_at(g, value);
+        if (found->kind != OX_VALUE_NODE) {
+            view.data = found->kind == OX_VALUE_DATA && ox_data_of(g, value)->size ? value : 0;
+            break;
+        }
+        const ox_node *node = ox_node_at(g, found->origin);
+        ox_op op = node->schema->op;
+        if (op == OX_OP_Transpose ? !swaps_last_axes(node, found->type->rank)
+                                  : op != OX_OP_Identity && op != OX_OP_Cast && op != OX_OP_CastLike)
+            break;
+        view.is_transposed ^= op == OX_OP_Transpose;
+        value = operand_of(g, node, 0);
+    }
+    return view;
+}
+
+// ---- How the source reads its weights
+
+static bool is_constant(const ox_graph *g, ox_id value) {
+    return ox_value_at(g, value)->kind == OX_VALUE_DATA || ox_producer(g, value, OX_OP_Constant);
+}
+
+static uint8_t marks_of_input(const quantizer *q, const ox_node *node, uint32_t position) {
+    const ox_graph *g = q->d->source;
+    uint8_t marks = node->output_count ? q->marks[node->first_output] : 0;
+    ox_id other = operand_of(g, node, !position);
+    bool is_kept = ox_keeps(q->options.keep, g, node);
+    if (node->schema->function) {
+        const ox_id_vec *formals = &ox_body_at(g, node->schema->function)->inputs;
+        return (position < formals->count ? q->marks[formals->items[position]] : 0) |
+               (is_kept ? AS_FLOATS : 0);
+    }
+    switch (node->schema->op) {
+    case OX_OP_Identity:
+    case OX_OP_Cast: return marks;
+    case OX_OP_CastLike: return position ? 0 : marks;
+    case OX_OP_Transpose: return marks & ~AS_TABLE;
+    case OX_OP_Shape:
+    case OX_OP_Size: return 0;
+    case OX_OP_MatMul:
+    case OX_OP_Gemm: return is_kept || position == 2 ? AS_FLOATS : 0;
+    case OX_OP_Gather:
+        return is_kept || marks & AS_ROTATION || ox_attrs_int(node->attrs, "axis", 0) ? AS_FLOATS : AS_TABLE;
+    // Tables of cosines and sines are no embeddings: x * cos + y * sin.
+    case OX_OP_Add:
+    case OX_OP_Sub: return AS_FLOATS | (ox_producer(g, other, OX_OP_Mul) ? AS_TERM : 0);
+    case OX_OP_Mul: return AS_FLOATS | (marks & AS_TERM && !is_constant(g, other) ? AS_ROTATION : 0);
+    case OX_OP_RotaryEmbedding:
+    case OX_OP_MsRotaryEmbedding: return AS_FLOATS | (position ? AS_ROTATION : 0);
+    case OX_OP_Concat:
+    case OX_OP_Expand:
+    case OX_OP_Reshape:
+    case OX_OP_Slice:
+    case OX_OP_Squeeze:
+    case OX_OP_Unsqueeze: return AS_FLOATS | (marks & AS_ROTATION);
+    default: return AS_FLOATS;
+    }
+}
+
+static void mark_body(quantizer *q, ox_id first, ox_id end) {
+    const ox_graph *g = q->d->source;
+    for (ox_id id = end; id-- > first;) {
+        const ox_node *node = ox_node_at(g, id);
+        if (node->body == OX_ROOT && !q->d->in.node_marks[id])
+            continue;
+        for (uint32_t i = 0; i < node->input_count; i++)
+            q->marks[operand_of(g, node, i)] |= marks_of_input(q, node, i);
+    }
+}
+
+static void begin(ox_derivation *d) {
+    quantizer *q = d->context;
+    const ox_graph *source = d->source;
+    q->marks = ox_zeroed(&d->g->error, source->values.count, 1);
+    if (!q->marks)
+        return;
+    for (ox_id id = OX_ROOT; id < source->bodies.count; id++) {
+        const ox_body *body = ox_body_at(source, id);
+        for (uint32_t i = 0; body->function != id && i < body->outputs.count; i++)
+            q->marks[body->outputs.items[i]] |= AS_FLOATS;
+        if (body->function == id) // before its calls
+            mark_body(q, body->first_node, ox_body_end(source, id));
+    }
+    mark_body(q, 1, source->nodes.count);
+}
+
+static uint8_t *marks_of_weight(quantizer *q, ox_id weight) {
+    const void *entry = ox_table_intern(&q->readings, &weight, sizeof weight);
+    return entry ? ox_key_payload(entry, uint8_t) : q->marks;
+}
+
+static void note_weight(quantizer *q, ox_id original, ox_id value) {
+    if (q->marks && ox_value_at(q->d->g, value)->kind == OX_VALUE_DATA && is_float(q->d->g, value))
+        *marks_of_weight(q, value) |= q->marks[original];
+}
+
+static ox_id weight(ox_derivation *d, ox_id original, ox_id value) {
+    note_weight(d->context, original, value);
+    return value;
+}
+
+// ---- The data
+
+// `is_by_channel` says that the stored weight's last axis is the one that is summed over.
+static ox_matrices arrangement(quantizer *q, ox_id weight, bool is_by_channel, bool is_table) {
+    const ox_type *type = ox_type_of(q->d->g, weight);
+    ox_matrices m;
+    memset(&m, 0, sizeof m); // it is a key
+    m.length = (size_t)type->dims[type->rank - 2 + is_by_channel];
+    m.channels = (size_t)type->dims[type->rank - 1 - is_by_channel];
+    m.count = 1;
+    for (int i = 0; i < type->rank - 2; i++)
+        *(is_table ? &m.channels : &m.count) *= (size_t)type->dims[i];
+    m.is_dynamic = !q->options.block_size;
+    m.block = m.is_dynamic ? m.length : (size_t)q->options.block_size;
+    m.dtype = type->dtype;
+    m.scale_dtype = m.is_dynamic ? OX_FLOAT32 : m.dtype == OX_FLOAT16 ? OX_FLOAT16 : OX_BFLOAT16;
+    m.bits = q->options.bits;
+    m.is_by_channel = is_by_channel;
+    m.is_table = is_table;
+    m.has_factors = m.bits == 4 && !is_table && type->rank == 2;
+    return m;
+}
+
+static const ox_type *type_of_part(ox_graph *g, const ox_type *floats, const ox_matrices *m, int part) {
+    if (part == OX_FACTORS)
+        return ox_type_tensor(g, ox_factor_dtype(m), 1, &(ox_sym){(ox_sym)m->length});
+    ox_sym dims[OX_MAX_RANK];
+    int rank = floats->rank;
+    memcpy(dims, floats->dims, (size_t)rank * sizeof *dims);
+    bool is_packed = part == OX_CODES && m->bits == 4 && m->is_table;
+    size_t length = part == OX_SCALES ? ox_block_count(m) : is_packed ? (m->length + 1) / 2 : m->length;
+    dims[rank - 2 + m->is_table] = (ox_sym)length;
+    if (!m->is_table)
+        dims[rank - 1] = (ox_sym)m->channels;
+    if (part == OX_SCALES && m->is_dynamic && rank == 2)
+        return ox_type_tensor(g, OX_FLOAT32, 1, &(ox_sym){(ox_sym)m->channels});
+    ox_dtype codes = is_packed ? OX_UINT8 : m->bits == 4 ? OX_INT4 : OX_INT8;
+    return ox_type_tensor(g, part == OX_SCALES ? m->scale_dtype : codes, rank, dims);
+}
+
+static quantized quantize_weight(quantizer *q, ox_id weight, const ox_matrices *m) {
+    static const char *const suffixes[] = {"_quantized", "_scale", "_factor"};
+    ox_graph *g = q->d->g;
+    const void *entry =
+        ox_table_intern(&q->weights, (ox_id[]){weight, m->is_by_channel, m->is_table}, 3 * sizeof(ox_id));
+    ox_data parts[OX_PART_COUNT];
+    if (!entry)
+        return (quantized){0};
+    quantized *result = ox_key_payload(entry, quantized);
+    if (result->parts[OX_CODES] || !ox_quantized_data(g, weight, m, q->options.threads, parts))
+        return *result;
+    for (int i = 0; i < OX_PART_COUNT; i++) {
+        if (parts[i].size)
+            result->parts[i] = ox_derive_weight(q->d, weight, suffixes[i],
+                                                type_of_part(g, ox_type_of(g, weight), m, i), parts[i]);
+        ox_source_release(parts[i].source);
+    }
+    return *result;
+}
+
+// ---- The nodes
+
+static ox_operand number(double value) {
+    return ox_arg_real(value);
+}
+
+static ox_id zero_point(ox_graph *g) {
+    return ox_operand_value(g, &(ox_operand){.kind = OX_ARG_INTEGER, .integer = ZERO_POINT}, OX_UINT8);
+}
+
+static ox_operand last_axis(void) {
+    static const ox_sym last = -1;
+    return ox_arg_syms(&last, 1);
+}
+
+static ox_id swapped(ox_graph *g, ox_id value) {
+    int rank = ox_type_of(g, value)->rank;
+    ox_sym order[OX_MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        order[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
+    return rank < 2
+               ? value
+               : OX_EMIT(g, Transpose, ox_arg(value), ox_named("perm", ox_arg_syms(order, (size_t)rank)));
+}
+
+ox_id ox_code_pairs(ox_graph *g) {
+    int8_t pairs[256][2];
+    for (int i = 0; i < 256; i++) {
+        pairs[i][0] = (int8_t)(i % 16 - 8);
+        pairs[i][1] = (int8_t)(i / 16 - 8);
+    }
+    return ox_graph_constant(g, ox_type_tensor(g, OX_INT8, 2, (ox_sym[]){256, 2}), pairs, sizeof pairs);
+}
+
+// Rows of a table's 4-bit codes as int8. Gather takes no int4, so they are stored as bytes.
+static ox_id unpacked(ox_graph *g, ox_id bytes, const ox_matrices *m) {
+    ox_id codes = OX_EMIT(g, Gather, ox_arg(ox_code_pairs(g)), ox_arg(ox_cast(g, bytes, OX_INT32)));
+    int rank = ox_type_of(g, bytes)->rank;
+    ox_sym dims[OX_MAX_RANK] = {0};
+    ox_sym length = (ox_sym)m->length;
+    dims[rank > 0 ? rank - 1 : 0] = length + length % 2;
+    ox_operand shape = ox_arg_syms(dims, rank > 0 ? (size_t)rank : 1);
+    if (rank < 0)
+        shape = ox_arg(OX_EMIT(g, Concat,
+                               ox_arg(OX_EMIT(g, Shape, ox_arg(bytes), ox_named("end", ox_arg_int(-1)))),
+                               shape, ox_named("axis", ox_arg_int(0))));
+    codes = OX_EMIT(g, Reshape, ox_arg(codes), shape);
+    return length % 2 ? OX_EMIT(g, Slice, ox_arg(codes), ox_arg_syms(&(ox_sym){0}, 1),
+                                ox_arg_syms(&length, 1), last_axis())
+                      : codes;
+}
+
+static ox_id dequantized(ox_graph *g, ox_id codes, ox_id scales, const ox_matrices *m, int axis,
+                         ox_dtype dtype) {
+    scales = ox_cast(g, scales, dtype == OX_FLOAT16 ? dtype : OX_FLOAT32);
+    ox_id floats =
+        OX_EMIT(g, DequantizeLinear, ox_arg(codes), ox_arg(scales), ox_named("axis", ox_arg_int(axis)),
+                ox_named("block_size", ox_arg_int((int64_t)m->block)));
+    return ox_cast(g, floats, dtype);
+}
+
+static ox_id lookup(quantizer *q, ox_id table, ox_id indices, ox_dtype dtype) {
+    ox_graph *g = q->d->g;
+    ox_matrices m = arrangement(q, table, true, true);
+    quantized data = quantize_weight(q, table, &m);
+    ox_id codes = OX_EMIT(g, Gather, ox_arg(data.parts[OX_CODES]), ox_arg(indices));
+    ox_id scales = OX_EMIT(g, Gather, ox_arg(data.parts[OX_SCALES]), ox_arg(indices));
+    if (!m.is_dynamic)
+        return dequantized(g, m.bits == 4 ? unpacked(g, codes, &m) : codes, scales, &m, -1, dtype);
+    if (ox_type_of(g, table)->rank == 2)
+        scales = OX_EMIT(g, Unsqueeze, ox_arg(scales), ox_named("axes", last_axis()));
+    return ox_cast(g, OX_EMIT(g, Mul, ox_arg(ox_cast(g, codes, OX_FLOAT32)), ox_arg(scales)), dtype);
+}
+
+// Each row has a step of its own, so a token with large activations costs the others nothing.
+static ox_id integer_product(ox_graph *g, ox_id x, ox_id codes, ox_id scales) {
+    ox_dtype dtype = ox_type_of(g, x)->dtype;
+    x = ox_cast(g, x, OX_FLOAT32);
+    ox_id sizes = OX_EMIT(g, Abs, ox_arg(x));
+    ox_id peak = OX_EMIT(g, ReduceMax, ox_arg(sizes), ox_named("axes", last_axis()));
+    ox_id step = OX_EMIT(g, Mul, ox_arg(peak), number(1.0 / 127));
+    ox_operand least = number(FLT_MIN);
+    if (OX_TARGET(extremes_skip_nan) && !g->omits_guards) { // a row with a NaN must give NaN
+        ox_id total = OX_EMIT(g, ReduceSum, ox_arg(sizes), ox_named("axes", last_axis()));
+        step = OX_EMIT(g, Sum, ox_arg(step), ox_arg(OX_EMIT(g, Mul, ox_arg(total), number(0))), least);
+    } else {
+        step = OX_EMIT(g, Add, ox_arg(step), least);
+    }
+    ox_id one = ox_operand_value(g, &(ox_operand){.kind = OX_ARG_REAL, .real = 1}, OX_FLOAT32);
+    ox_id steps = OX_EMIT(g, Div, ox_arg(x), ox_arg(step));
+    ox_id rounded = OX_EMIT(g, QuantizeLinear, ox_arg(steps), ox_arg(one), ox_arg(zero_point(g)));
+    ox_id sums = OX_EMIT(g, MatMulInteger, ox_arg(rounded), ox_arg(codes), ox_arg(zero_point(g)));
+    ox_id product = OX_EMIT(g, Mul, ox_arg(ox_cast(g, sums, OX_FLOAT32)), ox_arg(scales));
+    return ox_cast(g, OX_EMIT(g, Mul, ox_arg(product), ox_arg(step)), dtype);
+}
+
+static bool is_table(quantizer *q, ox_id weight) {
+    const ox_type *type = ox_type_of(q->d->g, weight);
+    return (*marks_of_weight(q, weight) & (AS_TABLE | AS_FLOATS)) == AS_TABLE &&
+           type->dims[type->rank - 1] >= SHORTEST;
+}
+
+// 0 if the weight is not worth it.
+static ox_id product(quantizer *q, ox_id x, weight_view w) {
+    ox_graph *g = q->d->g;
+    int rank = ox_type_of(g, w.data)->rank;
+    ox_matrices m =
+        arrangement(q, w.data, w.is_transposed, w.is_transposed && rank == 2 && is_table(q, w.data));
+    if (m.length < SHORTEST ||
+        (m.is_dynamic && (m.length > LONGEST_SUM || (rank > 2 && ox_type_of(g, x)->rank < 2))))
+        return 0;
+    quantized data = quantize_weight(q, w.data, &m);
+    ox_id codes = data.parts[OX_CODES];
+    ox_id scales = data.parts[OX_SCALES];
+    if (m.is_table) {
+        codes = m.bits == 4 ? ox_cast(g, swapped(g, unpacked(g, codes, &m)), OX_INT4) : swapped(g, codes);
+        scales = swapped(g, scales);
+    }
+    if (m.is_dynamic)
+        return integer_product(g, x, codes, scales);
+    ox_dtype dtype = ox_type_of(g, x)->dtype;
+    if (m.has_factors)
+        x = OX_EMIT(g, Mul, ox_arg(x), ox_arg(ox_cast(g, data.parts[OX_FACTORS], dtype)));
+    return OX_EMIT(g, MatMul, ox_arg(x), ox_arg(dequantized(g, codes, scales, &m, rank - 2, dtype)));
+}
+
+static ox_id scaled(ox_graph *g, ox_id value, float factor) {
+    return factor == 1 ? value : OX_EMIT(g, Mul, ox_arg(value), number(factor));
+}
+
+// Of MatMul or Gemm. A weight on the left is taken to the right: W x = (x' W')'.
+static ox_id matrix_product(quantizer *q, const ox_node_spec *spec) {
+    ox_graph *g = q->d->g;
+    bool is_transposed[] = {ox_attrs_int(spec->attrs, "transA", 0), ox_attrs_int(spec->attrs, "transB", 0)};
+    weight_view sides[] = {weight_behind(g, spec->inputs[0]), weight_behind(g, spec->inputs[1])};
+    bool is_left = sides[0].data;
+    ox_id x = spec->inputs[is_left];
+    int rank = ox_type_of(g, x)->rank;
+    weight_view w = sides[!is_left];
+    bool turns = is_left != is_transposed[is_left];
+    if (!sides[0].data == !sides[1].data || !is_float(g, x) ||
+        (is_left && rank < 1 + (ox_type_of(g, w.data)->rank > 2)))
+        return 0;
+    w.is_transposed ^= is_left != is_transposed[!is_left];
+    if (turns)
+        x = rank < 0 ? OX_EMIT(g, Transpose, ox_arg(x)) : swapped(g, x);
+    ox_id y = product(q, x, w);
+    if (!y)
+        return 0;
+    y = scaled(g, is_left ? swapped(g, y) : y, ox_attrs_float(spec->attrs, "alpha", 1));
+    float beta = ox_attrs_float(spec->attrs, "beta", 1);
+    return spec->input_count < 3 || beta == 0
+               ? y
+               : OX_EMIT(g, Add, ox_arg(y), ox_arg(scaled(g, spec->inputs[2], beta)));
+}
+
+static ox_id quantized_node(quantizer *q, const ox_node_spec *spec) {
+    ox_graph *g = q->d->g;
+    ox_op op = spec->schema->op;
+    if ((op == OX_OP_MatMul || op == OX_OP_Gemm) && spec->input_count >= 2)
+        return matrix_product(q, spec);
+    weight_view w =
+        op == OX_OP_Gather && spec->input_count == 2 ? weight_behind(g, spec->inputs[0]) : (weight_view){0};
+    if (!w.data || w.is_transposed || ox_attrs_int(spec->attrs, "axis", 0) || !is_table(q, w.data))
+        return 0;
+    return lookup(q, w.data, spec->inputs[1], ox_type_of(g, spec->inputs[0])->dtype);
+}
+
+// A node that only looks at a weight would keep its floats in the file.
+static ox_id without_weight(ox_graph *g, const ox_node_spec *spec, ox_id result) {
+    ox_op op = spec->schema->op;
+    if (op == OX_OP_CastLike && weight_behind(g, spec->inputs[1]).data)
+        return ox_cast(g, spec->inputs[0], ox_type_of(g, result)->dtype);
+    const ox_content *sizes = ox_value_at(g, result)->content;
+    if ((op != OX_OP_Shape && op != OX_OP_Size) || !sizes || !weight_behind(g, spec->inputs[0]).data)
+        return result;
+    return ox_graph_constant(g, ox_type_of(g, result), sizes->items, sizes->count * sizeof(ox_sym));
+}
+
+static ox_results record(ox_derivation *d, const ox_node_spec *spec) {
+    quantizer *q = d->context;
+    ox_results results = ox_derive_record(d, spec); // which checks it
+    if (results.count != 1 || d->g->error.status)
+        return results;
+    ox_id result = q->kept_node ? 0 : quantized_node(q, spec);
+    result = result ? result : without_weight(d->g, spec, results.ids[0]);
+    return result == results.ids[0] ? results : ox_only_result(d->g, result);
+}
+
+static void before(ox_derivation *d, ox_id *inputs, uint32_t count) {
+    quantizer *q = d->context;
+    (void)inputs;
+    (void)count;
+    if (!q->kept_node && ox_keeps(q->options.keep, d->source, ox_node_at(d->source, d->node)))
+        q->kept_node = d->node;
+}
+
+static void after(ox_derivation *d, ox_id *results, uint32_t count) {
+    quantizer *q = d->context;
+    const ox_node *node = ox_node_at(d->source, d->node);
+    q->kept_node = q->kept_node == d->node ? 0 : q->kept_node;
+    if (node->schema->op == OX_OP_Constant && count)
+        note_weight(q, node->first_output, results[0]);
+}
+
+bool ox_derive_quantized(ox_derivation *d, ox_quantization quantization) {
+    static const ox_derive_hooks hooks = {
+        .begin = begin, .weight = weight, .before = before, .record = record, .after = after};
+    quantizer q = {.d = d, .options = quantization};
+    d->hooks = &hooks;
+    d->context = &q;
+    d->expands_functions = true; // so that each product sees its weight
+    ox_table_init(&q.weights, &d->g->arena, sizeof(quantized));
+    ox_table_init(&q.readings, &d->g->arena, sizeof(ox_id));
+    bool ok = ox_derive(d);
+    d->context = NULL;
+    ox_table_free(&q.weights);
+    ox_table_free(&q.readings);
+    ox_free(q.marks);
+    return ok;
+}

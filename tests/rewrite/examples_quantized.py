@@ -1,0 +1,69 @@
+import ml_dtypes
+import numpy as np
+from rewriting import fires, normal, spares
+
+import oxtrace
+from oxtrace import op
+
+RUNTIME = dict(target="onnxruntime", oddities=[])
+IDS = [{"ids": np.array([[1, -1], [0, 2]])}, {"ids": np.zeros((0, 2), np.int64)}]
+
+
+def quantized(compute, shape, dtype, block_size=None, ids=False):
+    def build():
+        with oxtrace.trace() as g:
+            x = g.input("ids", "int64", ["n", 2]) if ids else g.input("x", "float32", ["b", "n", shape[0]])
+            g.output("y", compute(x, g.parameter("w", normal(*shape))))
+        return g.quantize(dtype, block_size=block_size)
+
+    return build
+
+
+def lookup(ids, w):
+    return op.Gather(w, ids)
+
+
+def tied(ids, w):
+    return op.Gather(w, ids) @ w.T
+
+
+fires("integer_product", quantized(op.MatMul, (40, 9), "int8"), tolerance=1e-6, target="onnxruntime")
+spares(
+    "integer_product",
+    "(uint8[n, 4] x, float[n, 3] step) => (float[n, 3] y) "
+    "{ p = MatMulInteger(x, w, zero) f = Cast<to=1>(p) s = Mul(f, scales) y = Mul(s, step) }",
+    w=np.ones((4, 3), np.int8),
+    zero=np.uint8(128),
+    scales=normal(3),
+    **RUNTIME,
+)
+
+# The runtime rounds the inputs to 8 bits.
+for dtype in "int4", "int8":
+    for shape in (64, 10), (45, 7):
+        fires("blocked_product", quantized(op.MatMul, shape, dtype, 32), tolerance=0.02, **RUNTIME)
+    for shape in (600, 64), (600, 40):
+        fires(
+            "blocked_product", quantized(tied, shape, dtype, 32, True), tolerance=0.02, feeds=IDS, **RUNTIME
+        )
+spares("blocked_product", quantized(op.MatMul, (48, 10), "int4", 24), tolerance=0.02, **RUNTIME)
+spares(
+    "blocked_product",
+    "(float[n, 16] x) => (float[n, 16] y) "
+    "{ f = DequantizeLinear<axis=1, block_size=16>(w, s) y = MatMul(x, f) }",
+    opset=21,
+    w=normal(16, 16).astype(ml_dtypes.int4),
+    s=normal(16, 1),
+    tolerance=1e-6,
+    **RUNTIME,
+)
+
+for width in 64, 40:
+    fires(
+        "blocked_lookup",
+        quantized(lookup, (9, width), "int4", ids=True),
+        feeds=IDS,
+        tolerance=1e-7,
+        **RUNTIME,
+    )
+spares("blocked_lookup", quantized(lookup, (9, 33), "int4", ids=True), feeds=IDS, **RUNTIME)
