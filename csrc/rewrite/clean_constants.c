@@ -24,8 +24,9 @@ static bool pays(const ox_graph *g, const ox_match *m, const ox_node *node) {
         return false;
     uint64_t size = ox_dtype_bytes(type->dtype, (uint64_t)count);
     // A weight that is cast when the model is loaded is stored narrow on purpose.
-    bool is_narrow = node->schema->op == OX_OP_Cast && ox_value_at(g, ox_input(g, node, 0))->name &&
-                     ox_rank(g, m->root) > 1;
+    const ox_value *first = ox_value_at(g, ox_input(g, node, 0));
+    bool is_narrow = node->schema->op == OX_OP_Cast && first->name && type->rank > 1 &&
+                     ox_dtypes[first->type->dtype].bits <= 16;
     return (size <= LARGEST_NEW && !is_narrow) || size <= freed;
 }
 
