@@ -49,8 +49,17 @@ static void bind_name(ox_derivation *d, ox_sym symbol, ox_sym size) {
     *bound = (ox_bound_size){size, true};
 }
 
+// Old exporters list every constant as an input, the targets of Reshapes too.
+static bool has_integer_default(const ox_graph *g) {
+    for (uint32_t i = 0; i < g->defaults.count; i++)
+        if (ox_type_of(g, g->defaults.items[i])->dtype == OX_INT64)
+            return true;
+    return false;
+}
+
 static void bind_names(ox_derivation *d) {
     reshaper *self = d->context;
+    bool changes_number = d->expands_functions; // a size of 1 is about to be freed
     for (const ox_new_shape *shape = self->shapes; shape < self->shapes + self->count; shape++) {
         const ox_type *old = ox_type_of(d->source, shape->input);
         for (int i = 0; i < old->rank && old->rank == shape->type->rank; i++) {
@@ -60,9 +69,10 @@ static void bind_names(ox_derivation *d) {
             if (ox_sym_is_expr(old->dims[i]) && !ox_sym_info(&d->source->syms, old->dims[i])->depth)
                 bind_name(d, old->dims[i], size);
             else if (old->dims[i] != size)
-                d->in.doubts_sizes = true;
+                d->in.doubts_sizes = changes_number = true;
         }
     }
+    d->freezes_defaults = changes_number && has_integer_default(d->source);
 }
 
 static const ox_type *input_type(ox_derivation *d, ox_id original, const ox_type *type) {

@@ -196,6 +196,12 @@ def test_an_old_opset_stays():
     assert assert_sliced_alike(source, {"x": 0}, x=normal(3, 2, 3)).opset == 9
 
 
+def test_a_target_that_is_listed_as_an_input_is_followed():
+    text = "m (float[1, 4] x, int64[3] s) => (float[1, 2, 2] y) { r = Reshape(x, s) y = Add(r, b) }"
+    source = load(text, s=np.array([1, 2, 2]), b=normal(2, 2))
+    assert dims(assert_sliced_alike(source, {"x": 0}, x=normal(3, 4)).outputs["y"]) == ("batch", 2, 2)
+
+
 def random_step(r, x):
     axis = r.randrange(x.ndim)
     order = r.sample(range(x.ndim), x.ndim)
