@@ -190,7 +190,7 @@ static ox_id leave_body(ox_batcher *b, ox_id value, ox_batch_place *wanted) {
     ox_batched x = ox_batch_view(b, value);
     if (!wanted->is_batched && x.slice.rank != OX_NO_RANK)
         *wanted = x.place.is_batched ? x.place : usual_place(b, &x.slice, -1);
-    if (wanted->axis >= x.slice.rank ||
+    if (wanted->axis < 0 || wanted->axis >= x.slice.rank ||
         x.slice.dims[wanted->axis] != ox_sym_mul(&b->g->syms, wanted->outer, wanted->inner))
         ox_batch_refuse(b, "this node's result leaves its body in another shape each time");
     return ox_batch_arrange(b, &x, &x.slice, *wanted);

@@ -149,7 +149,7 @@ static ox_results follow(ox_batcher *b, const ox_route *route, ox_batch_place pl
         inputs[i] = (size_on_route(route, i) == 1 && size != 1 ? ox_batch_spread
                                                                : ox_batch_arrange)(b, x, &slice, own);
     }
-    if (b->g->error.status)
+    if (!inputs || b->g->error.status)
         return none;
     adjust_sizes(b->g, &spec, inputs, route->input_axes[0]);
     ox_results results = b->g->error.status ? none : ox_derive_record(b->d, &spec);

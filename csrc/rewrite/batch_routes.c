@@ -361,7 +361,7 @@ static bool resize_skips(const ox_route *r, int axis) {
     ox_setting sizes = ox_setting_of(r->g, spec, "sizes");
     if (setting == -1)
         return true;
-    if (setting < 0 || axis > 1 || strncmp(mode, "tf_", 3) == 0)
+    if (setting < 0 || axis < 0 || axis > 1 || strncmp(mode, "tf_", 3) == 0)
         return false;
     if (sizes.is_given)
         return is_number(sizes, setting, r->inputs[0].slice.dims[axis]) &&

@@ -2,6 +2,7 @@
 //   - a constant that is too large or too small, such as a mask's -3e38, and what is computed from it, up to
 //     an op such as Softmax that brings it back;
 //   - a square, exponential or sum that is about to be divided or rooted, as in a written-out norm;
+//   - a spectrum, or the integer sum of a quantized layer;
 //   - a float that holds a size, a position or an angle, or that becomes an index.
 // Four passes find these: forward, backward, forward and backward. Each goes through bodies as they are run.
 #include <math.h>
@@ -12,25 +13,26 @@
 
 enum {
     // The first pass: where it comes from.
-    IS_ACTIVATION = 1, // not only from constants and integers
-    IS_AFTER_LAYER = 2,
+    IS_ACTIVATION = 1 << 0, // not only from constants and integers
+    IS_AFTER_LAYER = 1 << 1,
     // The second: where it goes.
-    SHRINKS_SQUARES = 4,
-    SHRINKS_SUMS = 8,
-    IS_ANGLE = 16,
-    IS_EXACT = 32,
-    IS_SCORE = 64,  // of a Softmax or an attention
-    IS_KEPT = 1024, // a node that stays reads it
+    SHRINKS_SQUARES = 1 << 2,
+    SHRINKS_SUMS = 1 << 3,
+    IS_ANGLE = 1 << 4,
+    IS_EXACT = 1 << 5,
+    IS_SCORE = 1 << 6, // of a Softmax or an attention
+    IS_KEPT = 1 << 7,  // a node that stays reads it
     // The third: what it may hold.
-    IS_POSITION = 128,
-    IS_PARTIAL = 256,   // within a norm
-    IS_EXTREME = 512,   // by its `size`
-    IS_UNSCALED = 2048, // an integer sum, as of a quantized layer, on its way through its scales
+    IS_POSITION = 1 << 8,
+    IS_PARTIAL = 1 << 9,   // within a norm, or a phase that is added up
+    IS_EXTREME = 1 << 10,  // by its `size`
+    IS_UNSCALED = 1 << 11, // an integer sum, as of a quantized layer, on its way through its scales
+    IS_SPECTRUM = 1 << 12, // which spans many powers of ten, up to its logarithm
 
     ORIGINS = IS_ACTIVATION | IS_AFTER_LAYER,
     SHRINKS = SHRINKS_SQUARES | SHRINKS_SUMS,
     USES = SHRINKS | IS_ANGLE | IS_EXACT | IS_SCORE | IS_KEPT,
-    WIDE = IS_POSITION | IS_PARTIAL | IS_EXTREME | IS_UNSCALED,
+    WIDE = IS_POSITION | IS_PARTIAL | IS_EXTREME | IS_UNSCALED | IS_SPECTRUM,
 };
 
 enum {
@@ -391,7 +393,7 @@ static void find_uses(planner *p, ox_id id) {
         add_flags(p, node->first_output, later |= IS_EXACT);
     bool gives_integers = (op == OX_OP_Cast || op == OX_OP_CastLike) &&
                           ox_dtype_is_integer(ox_type_of(p->g, node->first_output)->dtype);
-    bool passes = only_moves(op) || adds_or_bounds(op) || op == OX_OP_Mul;
+    bool passes = only_moves(op) || adds_or_bounds(op) || op == OX_OP_Mul || op == OX_OP_Resize;
     for (uint32_t i = 0; i < node->input_count; i++) {
         ox_id input = input_of(p, node, i);
         if (!reads_floats(p, node, i))
@@ -561,6 +563,9 @@ static bool gives_partial(planner *p, const ox_node *node) {
     if ((uses & SHRINKS_SQUARES && (is_square(p, node) || op == OX_OP_Exp)) ||
         (uses & SHRINKS_SUMS && adds_up(op)))
         return true;
+    if (uses & IS_ANGLE &&
+        (op == OX_OP_CumSum || (input_flags(p, node) & IS_PARTIAL && !is_bounded(op) && !is_layer(p, node))))
+        return true;
     bool has_epsilon = false;
     bool has_activation = false; // that is not partial
     for (uint32_t i = 0; i < node->input_count; i++) {
@@ -574,6 +579,25 @@ static bool gives_partial(planner *p, const ox_node *node) {
                    (op == OX_OP_Div && !(flags_of(p, input_of(p, node, 0)) & IS_ACTIVATION));
     return input_flags(p, node) & IS_PARTIAL && !is_bounded(op) &&
            (only_moves(op) || (!has_activation && (inverts || uses & SHRINKS)));
+}
+
+static bool gives_unscaled(const planner *p, const ox_node *node) {
+    ox_op op = node->schema->op;
+    return casts_integer_sum(p, node->first_output) ||
+           ((only_moves(op) || op == OX_OP_Mul || op == OX_OP_Div) && input_flags(p, node) & IS_UNSCALED);
+}
+
+// It passes through a layer only on its way to a logarithm, as through mel filters.
+static bool gives_spectrum(const planner *p, const ox_node *node) {
+    ox_op op = node->schema->op;
+    if (op == OX_OP_DFT || op == OX_OP_STFT)
+        return p->precision.dtype == OX_FLOAT16;
+    for (uint32_t i = 0; i < node->input_count; i++)
+        if (reads_floats(p, node, i) &&
+            (flags_of(p, input_of(p, node, i)) & (IS_ACTIVATION | IS_SPECTRUM)) == IS_ACTIVATION)
+            return false;
+    return input_flags(p, node) & IS_SPECTRUM && !is_bounded(op) &&
+           (!is_layer(p, node) || flags_of(p, node->first_output) & SHRINKS);
 }
 
 static void find_wide(planner *p, ox_id id) {
@@ -590,10 +614,8 @@ static void find_wide(planner *p, ox_id id) {
         add_flags(p, result,
                   (gives_positions(p, node) ? IS_POSITION : 0) |
                       (is_narrowing && gives_partial(p, node) ? IS_PARTIAL : 0));
-        bool scales =
-            only_moves(node->schema->op) || node->schema->op == OX_OP_Mul || node->schema->op == OX_OP_Div;
-        if (casts_integer_sum(p, result) || (scales && input_flags(p, node) & IS_UNSCALED))
-            add_flags(p, result, IS_UNSCALED);
+        add_flags(p, result,
+                  (gives_unscaled(p, node) ? IS_UNSCALED : 0) | (gives_spectrum(p, node) ? IS_SPECTRUM : 0));
         is_wide |= flags_of(p, result) & (is_narrowing ? WIDE | IS_EXACT : WIDE);
     }
     if (is_wide && p->plan.nodes[id] != OX_STAYS)
@@ -730,6 +752,9 @@ void ox_plan_precision(ox_derivation *d, ox_precision precision, ox_precision_pl
         plan.nodes[id] = must_stay(&p, ox_node_at(p.g, id)) ? OX_STAYS : OX_FOLLOWS;
     walk(&p, &(pass){true, find_origins, link_origins}, OX_ROOT);
     keep_bodies(&p);
+    for (uint32_t i = 0; i < root->outputs.count && precision.keeps_io; i++)
+        if (ox_value_at(p.g, root->outputs.items[i])->kind == OX_VALUE_DATA)
+            add_flags(&p, root->outputs.items[i], IS_KEPT);
     walk(&p, &(pass){false, find_uses, link_uses}, OX_ROOT);
     walk(&p, &(pass){true, find_wide, link_wide}, OX_ROOT);
     for (ox_id id = 1; id < p.g->nodes.count; id++)

@@ -79,7 +79,14 @@ def quantized(x):
     return op.Tanh(op.Cast(sums, to=1) * (scale * np.full(8, 7e-5, np.float32))) + x
 
 
+def log_power(x):
+    spectrum = op.DFT(op.Unsqueeze(x, [2]), None, 1)
+    return op.Log(op.ReduceSum(spectrum * spectrum, axes=[2], keepdims=0) @ np.ones((8, 8), np.float32))
+
+
 RISKY = {
+    "a spectrum": (log_power, 300),
+    "a phase": (lambda x: op.Sin(op.CumSum(op.Abs(x), 1) * 301), 1),
     "a quantized layer": (quantized, 1),
     "a mask": (lambda x: op.Softmax(x + op.Where(x > -1e4, LOWEST, np.float32(0))), 1),
     "a scaled mask": (lambda x: op.Softmax(x + (1 - (x > 0).float()) * LOWEST), 1),
