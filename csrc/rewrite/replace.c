@@ -80,8 +80,7 @@ static ox_results record(ox_derivation *d, const ox_node_spec *spec) {
 
 static void after(ox_derivation *d, ox_id *results, uint32_t count) {
     ox_replacer *r = (ox_replacer *)d;
-    ox_id id = d->node;
-    ox_node node = *ox_node_at(d->source, id);
+    ox_node node = *ox_node_at(d->source, d->node);
     if (is_wanted_op(r, node.schema))
         replace_node(r, results, count);
     else if (r->value - node.first_output < count)
@@ -92,8 +91,6 @@ static void after(ox_derivation *d, ox_id *results, uint32_t count) {
     for (uint32_t i = 0; r->pattern_count && is_new && i < count && !d->g->error.status; i++)
         results[i] = results[i] ? replace_match(r, results[i]) : 0;
     r->attrs = NULL;
-    if (d->g->error.status && d->g->error.status != OX_E_HOST)
-        ox_error_prefix(&d->g->error, "replacing at the node '%s'", ox_derive_node_name(d, id));
 }
 
 // An input or a weight has no node to wait for.

@@ -166,6 +166,12 @@ def test_a_pattern_matches_in_each_dtype():
     assert op_types(source.replace(lambda x: x * 0.1, op.Tanh)).count("Tanh") == 3
 
 
+def test_a_formula_is_matched_whole_and_a_graph_is_a_pattern():
+    source = traced(lambda x: x.amax(-1))
+    for pattern in source, lambda x: x.amax(-1):
+        assert op_types(source.replace(pattern, op.Tanh)) == ["Tanh"]
+
+
 def test_inner_values_that_are_used_elsewhere_stay():
     source = traced(lambda x: (x * (gate := op.Sigmoid(x)), gate))
     product, gate = run(source.replace(silu, op.Relu), x=X)

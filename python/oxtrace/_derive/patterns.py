@@ -20,6 +20,8 @@ _FLOAT32 = 1
 
 
 def _argument_names(pattern: Callable[..., Any]) -> list[str]:
+    if isinstance(pattern, BaseGraph):
+        return list(pattern.inputs)
     parameters = inspect.signature(getattr(pattern, "forward", pattern)).parameters.values()
     kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
     names = [p.name for p in parameters if p.kind in kinds and p.default is p.empty]
@@ -40,7 +42,8 @@ def _mixtures(types: Sequence[Type], count: int) -> Iterator[tuple[Type, ...]]:
 
 
 class _Tracer:
-    def __init__(self, pattern: Callable[..., Any], source: BaseGraph) -> None:
+    def __init__(self, pattern: Callable[..., Any], source: BaseGraph, guards: Sequence[bool]) -> None:
+        self.guards = guards
         self.pattern, self.source, self.names = pattern, source, _argument_names(pattern)
         self.traces: dict[tuple[Type, ...], list[BaseGraph]] = {}
         self.error: Exception | None = None
@@ -62,7 +65,7 @@ class _Tracer:
         """Traces it for these types, if that has not been done; 0 if it refuses them."""
         if types not in self.traces:
             try:
-                graphs = [self._trace(types, guards) for guards in (False, True)]
+                graphs = [self._trace(types, guards) for guards in self.guards]
             except Exception as error:
                 graphs = []
                 if self.error is None or all(dtype == _FLOAT32 and not shape for dtype, shape in types):
@@ -90,7 +93,8 @@ def traced_patterns(pattern: Callable[..., Any], source: BaseGraph) -> list[Base
     )
     ranked: list[Type] = list(dict.fromkeys((dtype, (None,) * len(shape or ())) for dtype, shape in exact))
     unranked: list[Type] = list(dict.fromkeys([(_FLOAT32, None), *((dtype, None) for dtype, _ in exact)]))
-    tracer = _Tracer(pattern, typed)
+    # Some formulas treat NaN in nodes of their own where there are guards, and a file may have either form.
+    tracer = _Tracer(pattern, typed, [False, True] if _core.is_loaded(source) else [source.guards])
     token = made_errors.set(None)  # a refusal is expected here
     try:
         counts = {dtype: tracer.alike((dtype, None)) for dtype, _ in unranked}
