@@ -87,7 +87,7 @@ def _factories(file: str) -> Iterator[Recipe]:
     module = importlib.import_module(file)
     names = [name for name in getattr(module, "__all__", ()) if inspect.isfunction(getattr(module, name, 0))]
     for name in _smallest_first(names):
-        yield Recipe(file, name, {"pretrained": None}, _images(32, 224, 299, 331))
+        yield Recipe(file, name, {}, _images(32, 224, 299, 331))
 
 
 _ARGUMENTS = {
@@ -131,10 +131,8 @@ LIBRARIES = {
     ),
     "diffusers": Library("models/**/*.py", _diffusers, "diffusers", "diffusers.models.modeling_utils"),
     "pytorchcv": Library("models/*.py", _factories, "pytorchcv", "pytorchcv"),
-    "pretrainedmodels": Library("models/*.py", _factories, "pretrainedmodels", "pretrainedmodels"),
     "spandrel": Library("architectures/*/__arch/*.py", _classes, "spandrel", "spandrel"),
     "vit_pytorch": Library("*.py", _classes, "vit_pytorch", "vit_pytorch"),
-    "segment_anything": Library("modeling/*.py", _classes, "segment_anything", "segment_anything"),
 }
 
 

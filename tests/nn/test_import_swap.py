@@ -193,6 +193,21 @@ def test_eval_reaches_overrides_and_torchs_modules():
     assert model.eval()[0].table.tolist() == [1, 1, 1] and not model[0].drop.training
 
 
+def test_a_module_that_holds_a_function_can_branch():
+    class Model(nn.Module):
+        def __init__(self):
+            self.activation = oxtrace.relu
+
+        def forward(self, x):
+            if x.shape[0] > 1:
+                x = self.activation(x)
+            return x
+
+    with oxtrace.trace() as g:
+        g.output("y", Model()(g.input("x", "float32", ["n"])))
+    assert g(np.float32([-1])).tolist() == [-1] and g(np.float32([-1, 2])).tolist() == [0, 2]
+
+
 def test_the_old_constructor_takes_a_tuple_of_floats():
     assert oxtrace.Tensor((0.5, 2)).tolist() == torch.Tensor((0.5, 2)).tolist()
 

@@ -103,6 +103,8 @@ def test_outside_a_trace_they_are_arrays():
     z = oxtrace.view_as_complex(x)
     np.testing.assert_allclose(oxtrace.fft.ifft(oxtrace.from_numpy(np.fft.fft(z))), z, atol=1e-6)
     np.testing.assert_allclose(z.abs(), torch.view_as_complex(X).abs(), atol=1e-6)
+    assert (z * oxtrace.arange(4)).dtype == (1j * oxtrace.arange(4)).dtype == np.complex64
+    assert z.device.type == "cpu" and z.device == "cpu"
     oxtrace.view_as_real(z)[0, 0] = 7
     assert x[0, 0].tolist() == [7, 7]
 

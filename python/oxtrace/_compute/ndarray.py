@@ -16,6 +16,7 @@ from oxtrace._core import Dim, Tensor
 from oxtrace._data.borrowed import Borrowed, owner_of
 from oxtrace._data.strides import in_order, view_of
 from oxtrace._errors import DTypeError, ShapeError, TraceError
+from oxtrace._tensor import placement
 from oxtrace._tensor.complex_tensor import tensor_or_complex
 
 RESHAPES_IN_PLACE = frozenset({"squeeze_", "t_", "transpose_", "unsqueeze_"})
@@ -254,6 +255,7 @@ class TorchArray(Array):
     """From a function with PyTorch's name. A call that both libraries take has PyTorch's meaning."""
 
     _is_torch_like = True
+    device: Any = placement.device()  # NumPy's is a str
 
     def _means_torch(self, name: str, args: tuple[Any, ...]) -> bool:
         if name == "transpose":
@@ -365,9 +367,9 @@ def _traced_dtype(name: str, *operands: Any) -> np.dtype[Any]:
 
 def _kind(operand: Any) -> Any:
     if isinstance(operand, np.ndarray):
-        return (operand.dtype, min(operand.ndim, 1)) if operand.dtype.kind in "biufV" else None
+        return (operand.dtype, min(operand.ndim, 1)) if operand.dtype.kind in "biufcV" else None
     number = operand.item() if isinstance(operand, np.generic) else operand
-    return type(number) if type(number) in (bool, int, float) else None
+    return type(number) if type(number) in (bool, int, float, complex) else None
 
 
 def _after_scalar(result: Any, context: Any) -> Any:

@@ -28,7 +28,7 @@ Contents: TypeAlias = dict[Any, Any] | list[Any]
 
 def is_torchs(kind: type, name: str) -> bool:
     """Whether the class derives from torch's of this name, without importing torch."""
-    return any(x.__name__ == name and x.__module__.partition(".")[0] == "torch" for x in kind.__mro__)
+    return any(x.__name__ == name and str(x.__module__).partition(".")[0] == "torch" for x in kind.__mro__)
 
 
 def is_users(value: Any) -> bool:
@@ -50,10 +50,10 @@ def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
 @cached_by_class
 def _slots(kind: Any) -> tuple[str, ...] | None:
     """The slots of a class whose instances are looked into, or None."""
-    package = (kind.__module__ or "").partition(".")[0]
+    package = str(kind.__module__).partition(".")[0]
     is_container = issubclass(kind, (*_COLLECTIONS, types.SimpleNamespace))
     is_foreign = package in ("oxtrace", "numpy", "sympy") or package in sys.stdlib_module_names - {"types"}
-    is_foreign |= kind.__module__.startswith(("torch.fx", "torch.export", "torch._"))
+    is_foreign |= str(kind.__module__).startswith(("torch.fx", "torch.export", "torch._"))
     is_code = issubclass(kind, type | enum.Enum | types.ModuleType)
     is_code |= any(is_torchs(kind, name) for name in ("Tensor", "Module"))
     if is_code or (is_foreign and not is_container):
