@@ -260,6 +260,13 @@ def uses_the_last_round(x):
     return last
 
 
+def picks_from_lists(x):
+    scales, steps = [0.5, 2.0, 3.0], [torch.sin, torch.cos, torch.tanh, torch.abs, torch.neg]
+    for i in range(min(len(x), 5)):
+        x = steps[i](x) * scales[x.sum(0).argmax()]
+    return x * scales[len(x) - 3]
+
+
 def reads_numbers(x):
     k = int(x.abs().sum()) % 3
     size = float(x.sum().item())
@@ -335,6 +342,7 @@ PROGRAMS = [
     *(starts_a_cache_as_none, carries_a_nest, appends, reads_back_what_it_appends, comprehends),
     *(
         uses_the_last_round,
+        picks_from_lists,
         reads_numbers,
         checks,
         refuses_in_a_helper,

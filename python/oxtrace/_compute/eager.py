@@ -171,6 +171,17 @@ class _Call:
             taken.append(result)
         return [_as_kind(result, kind) for result in taken[len(self.known) :]]
 
+    def compute_now(self, tensor: _core.Tensor) -> Value:
+        """For Python's control flow, which then needs no If or Loop. None inside a body."""
+        value = _core.value_id(tensor)
+        if _core.value_origin(self.graph, value)[2]:
+            return None
+
+        def keep(step: steps.Step, inputs: list[Value], results: list[Value]) -> None:
+            self.known.update(zip(step.writes, results, strict=True))
+
+        return steps.compute(self.graph, [value], self.known, engine.settings, keep)[0]
+
     def _collect(self, tensors: list[_core.Tensor], leaf: Any) -> Any:
         # No closure: one that calls itself would keep the arguments alive until the next collection.
         if type(leaf) is ComplexTensor:
@@ -293,7 +304,11 @@ def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
 
     def attempt(opset: int) -> Any:
         call = _Call(opset)
-        result, tensors = call.trace(function, args, kwargs)
+        vars(call.graph)["_compute_now"] = call.compute_now
+        try:
+            result, tensors = call.trace(function, args, kwargs)
+        finally:
+            del vars(call.graph)["_compute_now"]
         arrays = call.finish(tensors, lambda wanted: call.compute(wanted, TorchArray))
         return _mapped(functools.partial(_value_of, arrays), result)
 

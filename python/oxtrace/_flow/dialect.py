@@ -76,6 +76,9 @@ class Dialect:
         known = _core.tracked_elements(tensor)
         if known and known[0] is not None:
             return known[0]
+        compute = vars(tensor.graph).get("_compute_now")  # a call outside a trace has the values
+        if compute is not None and (array := compute(tensor)) is not None:
+            return array.item()
         scalar = tensor.reshape(()).clone()
         if scalar.dtype == np.bool_:
             return TensorCondition(scalar)
@@ -113,6 +116,10 @@ class Dialect:
     def visit(self, site: Any) -> Any:
         """Counts a statement or a loop's round. In a replay, gives what tracing made of it, if anything."""
         return None
+
+    def answer(self, site: Any, answer: bool) -> bool:
+        """For a branch that is decided. A replay that is forced to a side follows the answers of tracing."""
+        return answer
 
     def is_unknown(self, site: Any, is_unknown: bool) -> bool:
         """Whether some length is unknown. A replay gives the answer that tracing had."""

@@ -114,6 +114,7 @@ class Facts:
         self._symbols: dict[str, Span] = {}
         self._bounded_spans: list[tuple[Any, Span]] | None = None
         self._zeros: dict[str, bool] = {}  # what `equal` has found since the last assumption
+        self.alternatives: tuple[Any, ...] = ()  # for each `or` that holds, lists of claims of which one does
         self.definitions: dict[str, Any] = {}  # the traced scalar of a symbol such as `int(0.3 * n)`
 
     def __bool__(self) -> bool:
@@ -122,7 +123,7 @@ class Facts:
     def copy(self) -> Facts:
         other = Facts()
         other._spans, other._symbols = self._spans.copy(), self._symbols.copy()
-        other.definitions = self.definitions
+        other.definitions, other.alternatives = self.definitions, self.alternatives
         return other
 
     def assume(self, claim: Claim, holds: bool) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -68,10 +68,15 @@ class TensorList(list[Any]):
         return list.__getitem__(self, 0)  # type: ignore[no-any-return]
 
     def append(self, item: Any) -> None:
+        self._add(item)
+
+    def _add(self, item: Any, *position: int) -> None:
         rows, dialect = self.rows, _dialect()
         element = rows.element.with_item(dialect, item)
-        sequence = op.SequenceInsert(rows.sequence, element.output(dialect, item))
-        list.__setitem__(self, 0, Rows(sequence, rows.length + 1, rows.extent + 1, element, (rows, item)))
+        sequence = op.SequenceInsert(rows.sequence, element.output(dialect, item), *position)
+        list.__setitem__(
+            self, 0, Rows(sequence, rows.length + 1, rows.extent + 1, element, (rows, item, *position))
+        )
 
     def extend(self, items: Iterable[Any]) -> None:
         for item in items:
@@ -86,6 +91,12 @@ class TensorList(list[Any]):
 
     def __add__(self, items: Iterable[Any]) -> TensorList:  # type: ignore[override]
         return self.copy().__iadd__(items)
+
+    def __radd__(self, items: Sequence[Any]) -> TensorList:
+        result = self.copy()
+        for item in reversed(items):
+            result._add(item, 0)
+        return result
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
@@ -120,5 +131,5 @@ class TensorList(list[Any]):
         return joined.to(np.float32) if self.rows.element.kind is float else joined
 
     __len__ = __iter__ = __reversed__ = __contains__ = __setitem__ = __delitem__ = _refuse
-    __mul__ = __rmul__ = __imul__ = __radd__ = __eq__ = __ne__ = __lt__ = __gt__ = __le__ = __ge__ = _refuse
+    __mul__ = __rmul__ = __imul__ = __eq__ = __ne__ = __lt__ = __gt__ = __le__ = __ge__ = _refuse
     pop = insert = remove = reverse = sort = index = count = clear = _refuse  # type: ignore[assignment]

@@ -50,6 +50,7 @@ class Loop:
     ) -> None:
         self.flow, self.site, self.advance, self.blocks = flow, site, advance, blocks
         self.steps, self.items = steps, items
+        self.shares_iterator = False  # with code that may go on with it
         self._peeled = 0
 
     def next_item(self, index: int) -> Callable[[], Any] | None:
@@ -95,6 +96,9 @@ class Loop:
                     return last
                 self._peeled += 1
                 may_loop = self._peeled <= _MOST_PEELED
+            if self.shares_iterator:
+                problem = f"only the model knows how far the loop takes the iterator `{site.text}`"
+                raise Refusal(f"{site.place}: {problem}; run over a list instead", site)
             if index > _MOST_UNROLLED:
                 raise Refusal(
                     f"{site.place}: the loop over `{site.text}` ends only at run time; use `while`",

@@ -15,6 +15,7 @@ from oxtrace._flow.facts import Claim, Facts
 from oxtrace._ops.conditions import Condition
 
 _MOST_CASES = 8
+_MOST_ALTERNATIVES = 3
 _MAY_DIVIDE_BY_ZERO = re.compile(r"(//|%) [^\d]")
 
 Predicate: TypeAlias = Condition | bool
@@ -102,6 +103,8 @@ def assume(facts: Facts, predicate: Predicate, holds: bool) -> None:
     possible = [case for case in cases(predicate, holds) if not is_impossible(facts, case)]
     for claim, answer in possible[0] if len(possible) == 1 else ():
         facts.assume(claim, answer)
+    if possible[1:] and all(possible):
+        facts.alternatives = (*facts.alternatives[1 - _MOST_ALTERNATIVES :], possible)
 
 
 def is_impossible(facts: Facts, case: Case) -> bool:
@@ -114,11 +117,18 @@ def is_impossible(facts: Facts, case: Case) -> bool:
     return False
 
 
+def _is_ruled_out(facts: Facts, case: Case) -> bool:
+    return is_impossible(facts, case) or any(
+        case and all(is_impossible(facts, [*other, *case]) for other in others)
+        for others in facts.alternatives
+    )
+
+
 def decided(facts: Facts, predicate: Predicate) -> bool | None:
     if isinstance(predicate, bool):
         return predicate
-    for answer in (True, False) if facts or connective(predicate) else ():
-        if all(is_impossible(facts, case) for case in cases(predicate, not answer)):
+    for answer in (True, False) if facts or facts.alternatives or connective(predicate) else ():
+        if all(_is_ruled_out(facts, case) for case in cases(predicate, not answer)):
             return answer
     return None
 

@@ -385,6 +385,13 @@ class _Scope(ast.NodeTransformer):
             _call(helper, self._site(node, node), self.visit(node.left), self.visit(right), holds), node
         )
 
+    def visit_Subscript(self, node: Any) -> Any:
+        site = self._site(node, node)
+        node = self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load) or isinstance(node.slice, ast.Constant | ast.Slice | ast.Tuple):
+            return node
+        return _at(_call("item", site, node.value, node.slice), node)
+
     def visit_Name(self, node: Any) -> Any:
         is_checked = isinstance(node.ctx, ast.Load) and node.id in self._checked
         return _at(_call("read", node), node) if is_checked else node
@@ -397,7 +404,10 @@ class _Scope(ast.NodeTransformer):
         if _called(node) == "super" and not node.args and self._parameters:
             node.args = [_at(_load(name), node) for name in ("__class__", self._parameters[0])]
             return node
-        node = self.generic_visit(node)
+        if _called(node) == "bool" and len(node.args) == 1 and isinstance(node.args[0], ast.BoolOp):
+            node.args = [self._test(node.args[0])]
+        else:
+            node = self.generic_visit(node)
         node.func = _at(_call("callee", node.func), node.func)
         return node
 

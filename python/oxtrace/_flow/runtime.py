@@ -5,20 +5,22 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from oxtrace._core import Tensor
 from oxtrace._flow import python_functions
 from oxtrace._flow.branches import fork, require
-from oxtrace._flow.holders import Fields, contents, values_in
+from oxtrace._flow.holders import OURS, Fields, contents, values_in
 from oxtrace._flow.loops import Loop, Round
 from oxtrace._flow.merging import Partial, Unmerged
 from oxtrace._flow.patterns import ANY
-from oxtrace._flow.predicates import negation
+from oxtrace._flow.predicates import conjunction, negation
 from oxtrace._flow.state import Refusal, active
 from oxtrace._flow.steps import counted, steps_of
 
 AssertionError, dict, set = builtins.AssertionError, builtins.dict, builtins.set  # the code may have its own
+_LISTS_OF_MODULES = ("ModuleList", "Sequential", "ParameterList")
 Block = Callable[[], Any]
 
 
@@ -102,6 +104,7 @@ def choose(site: Any, test: Any, then: Block, otherwise: Block, blocks: Any = No
             return flow.dialect.follow_branch(traced, test, then, otherwise, blocks)  # type: ignore[attr-defined]
         if type(test) is not bool:
             return fork(flow, site, test, [then, otherwise], blocks or [then, otherwise])
+        test = flow.dialect.answer(site, test)
     return then() if test else otherwise()
 
 
@@ -135,7 +138,8 @@ def _connected(is_and: bool, value: Any, *rest: Any) -> Any:
         return value
     site, block = rest[:2]
     test = truth(site, value)
-    ended = (not is_and) if test is value else value
+    is_zero = is_and and type(test) is not bool and active().dialect.kind(value) is int  # type: ignore[union-attr]
+    ended = (not is_and) if test is value or is_zero else value
     sides = [lambda: _connected(is_and, block(), *rest[2:]), lambda: ended]
     return choose(site, test, *sides[:: 1 if is_and else -1], rest[1::2])  # type: ignore[call-arg]
 
@@ -192,6 +196,58 @@ def is_bool(site: Any, value: Any, constant: bool, holds: bool) -> Any:
     return (value is constant) is holds
 
 
+def _selected(
+    site: Any, index: Any, options: Sequence[Any], use: Callable[[Any], Any], first: int = 0
+) -> Any:
+    """`use(options[index])`, found by halves so that the Ifs nest little."""
+    if not options[1:]:
+        return use(options[0])
+    half = len(options) // 2
+    return choose(
+        site,
+        index < first + half,
+        lambda: _selected(site, index, options[:half], use, first),
+        lambda: _selected(site, index, options[half:], use, first + half),
+    )
+
+
+def _one_of(site: Any, index: Any, options: Sequence[Any]) -> Any:
+    if all(map(callable, options)) and any(x is not options[0] for x in options):
+        return _Choice(site, index, options)
+    return _selected(site, index, options, lambda option: option)
+
+
+class _Choice:
+    """One of several layers or functions, such as the expert that a token goes to."""
+
+    def __init__(self, site: Any, index: Any, options: Sequence[Any]) -> None:
+        self.__choice = site, index, options
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _selected(*self.__choice, lambda option: option(*args, **kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        site, index, options = self.__choice
+        return _one_of(site, index, [getattr(option, name) for option in options])
+
+
+def item(site: Any, items: Any, index: Any) -> Any:
+    """`items[index]`, where a list may get an index that only the model knows."""
+    is_list = type(items) in (list, tuple) or type(items).__name__ in _LISTS_OF_MODULES
+    if not is_list or (flow := active()) is None:
+        return items[index]
+    dialect = flow.dialect
+    index = dialect.item(index) if dialect.kind(index) is Tensor else index
+    is_unknown = dialect.is_symbolic(index) and dialect.kind(index) is int and len(items) > 0
+    if not dialect.is_unknown(site.as_continuation, is_unknown):
+        return items[index]
+    options = list(items)
+    if not dialect.is_replay:
+        size, need = dialect.lowered(index), f"`{site.text}` is in range, at {site.short_place}"
+        require(flow, conjunction(size >= -len(options), size < len(options)), need)
+    return _one_of(site, index % len(options), options)
+
+
 def _plain_loop(items: Any, body: Callable[[Any], Any], otherwise: Block | None) -> Any:
     for item in items:
         if (jump := body(item)) is not None and jump.stops:
@@ -233,8 +289,11 @@ def for_each(site: Any, iterable: Any, body: Callable[[Any], Any], otherwise: Bl
         jump = body(item) or NO_JUMP
         return Round(negated(site, jump.stops), *jump[1:])
 
-    last = Loop(flow, site, advance, [body], steps, None if steps else iter(iterable)).run(Round(True))
-    return _after_loop(site, last, otherwise)
+    loop = Loop(flow, site, advance, [body], steps, None if steps else iter(iterable))
+    loop.shares_iterator = (
+        loop.items is iterable and site.text.isidentifier() and not site.filename.startswith(OURS)
+    )
+    return _after_loop(site, loop.run(Round(True)), otherwise)
 
 
 def generate(site: Any, iterable: Any, eager: Callable[[Any], Any], lazy: Callable[[Any], Any]) -> Any:

@@ -227,21 +227,28 @@ class Snapshot:
     def _note_tree(self, root: Any) -> None:
         """Runs before each outermost call of a module, so it has to be quick."""
         modules, records, known = [root], self._records, self._modules
+        passed = _INERT | {tuple}
         for module in modules:
             if module is None or id(module) in known:
                 continue
             known.add(id(module))
             state = module.__dict__
             records.append((state, state.copy(), ""))
-            children = state["_modules"]
-            modules += children.values()
-            if id(type(module)) not in known:
-                self._note_class(type(module))
+            if children := state["_modules"]:
+                modules += children.values()
             if buffers := state["_buffers"]:
                 records.append((buffers, buffers.copy(), ""))
-            for name, value in state.items():
-                if type(value) not in _INERT and name not in _TABLES and name not in children:
-                    self._pending.append((value, name))
+            if not module._is_built_in:
+                self._note_class(type(module))
+            elif not (module._hooks or children) and len(
+                [x for x in state.values() if type(x) not in passed]
+            ) == len(_TABLES):
+                continue
+            self._pending += [
+                (x, name)
+                for name, x in state.items()
+                if type(x) not in _INERT and name not in _TABLES and name not in children
+            ]
 
     def note_reading(self, module: Any, name: str, value: Any) -> None:
         """The code is getting this attribute of a module, oxtrace's or torch's."""

@@ -115,6 +115,10 @@ class ReplayDialect(TorchValues):
         self._visits[site] += 1
         return self.stretch.events.get((site, self._visits[site]))
 
+    def answer(self, site: Any, answer: bool) -> bool:
+        is_free = not self._is_forced or site.is_continuation
+        return answer if is_free else self.stretch.answers.get((site, self._visits[site]), answer)
+
     def is_unknown(self, site: Any, is_unknown: bool) -> bool:
         return self.visit(site) is True
 

@@ -240,7 +240,7 @@ class Traced(torch.Tensor):
 
     def stride(self, dim: int | None = None) -> Any:
         self.were_strides_read = True
-        if not self.run.depth and self.value.contiguous() is not self.value:
+        if self.run.is_open and not self.run.depth and self.value.contiguous() is not self.value:
             self.run.unused_strides[id(self)] = users_line()
         strides = self.contiguous_strides()
         return strides if dim is None else strides[dim]

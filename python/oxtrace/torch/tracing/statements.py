@@ -44,6 +44,7 @@ class Stretch:
     writes: tuple[int, int] = (0, 0)  # how many the pass had made at its start and its end
     needs: list[Answer] = field(default_factory=list)  # what its guards ask of the sizes
     visits: Counter[Any] = field(default_factory=Counter)
+    answers: dict[Any, bool] = field(default_factory=dict)  # to the branches that were decided
     events: dict[Any, Any] = field(default_factory=dict)  # by site, and by how often that has been visited
 
     def statements(self) -> Iterator[Statement]:
@@ -289,6 +290,10 @@ class TorchDialect(TorchValues):
 
     def _log(self, site: Any, event: Any) -> None:
         self.stretch.events[site, self.stretch.visits[site]] = event
+
+    def answer(self, site: Any, answer: bool) -> bool:
+        self.stretch.answers[site, self.stretch.visits[site]] = answer
+        return answer
 
     def is_unknown(self, site: Any, is_unknown: bool) -> bool:
         self.visit(site)
