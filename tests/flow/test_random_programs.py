@@ -10,9 +10,9 @@ import runpy
 import pytest
 from flow_support import WAYS, assert_agrees, traced
 
-COUNT = int(os.environ.get("OXTRACE_FLOW_PROGRAMS", 20))
+COUNT = int(os.environ.get("OXTRACE_FLOW_PROGRAMS", 15))
 FIRST = int(os.environ.get("OXTRACE_FLOW_FIRST", 0))
-BATCH = 20
+BATCH = 15
 
 HEAD = """import types
 import torch

@@ -241,6 +241,15 @@ def appends(x):
     return stacked, torch.cat(kept), kept[-1] * len(kept)
 
 
+def grows_a_tuple(x):
+    states = (x.sum(0),)
+    for row in x:
+        states += (row * 2,)
+    earlier = states
+    states += (x.sum(0),)
+    return torch.stack(earlier), torch.stack(states)
+
+
 def reads_back_what_it_appends(x):
     states = [x.sum(0)]
     for row in x:
@@ -342,6 +351,7 @@ PROGRAMS = [
     *(starts_a_cache_as_none, carries_a_nest, appends, reads_back_what_it_appends, comprehends),
     *(
         uses_the_last_round,
+        grows_a_tuple,
         picks_from_lists,
         reads_numbers,
         checks,
@@ -354,7 +364,7 @@ PROGRAMS = [
 ]
 
 
-@each_way
+@pytest.mark.parametrize("way", ["script", "wrap"])  # a module is entered otherwise, but runs as a script
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_program_agrees_with_torch(way, program):
     agrees(way, program)
@@ -417,6 +427,12 @@ def test_a_side_relies_on_its_condition_and_nothing_after_it_does(way):
 def test_a_loops_body_is_recorded_once(way, program):
     g = traced(way, program)
     assert count_ops(g, "Loop") == 1 and count_ops(g, "Abs") <= 2
+
+
+@each_way
+def test_a_size_that_follows_from_the_condition_stays_known(way):
+    g = agrees(way, lambda x: x.sum(0, keepdim=True) * 2 if len(x) == 1 else x)
+    assert str(g.outputs["out0"].shape) == "(n, 3)"
 
 
 @each_way

@@ -80,7 +80,9 @@ def needs_its_frame(nodes: Iterable[ast.AST]) -> bool:
 
 def _used(*nodes: ast.AST | None) -> Names:
     names = (x for node in nodes if node for x in ast.walk(node) if isinstance(x, ast.Name))
-    return frozenset(x.id for x in names if not isinstance(x.ctx, ast.Store))
+    updates: Any = (x for node in nodes if node for x in ast.walk(node) if _is_update(x))
+    read = (x.id for x in names if not isinstance(x.ctx, ast.Store))
+    return frozenset(read).union(x.target.id for x in updates)
 
 
 def _assigned(*targets: Any) -> Names:
@@ -124,8 +126,7 @@ class Liveness:
         if isinstance(node, ast.With):
             return _used(*node.items) | self._block(node.body, live, targets)
         if blocks := blocks_of(node):  # a `try` may go on at a handler from anywhere
-            everything = _used(node) | {x.target.id for x in ast.walk(node) if _is_update(x)}  # type: ignore[attr-defined]
-            everything = live.union(everything, *targets.values())
+            everything = live.union(_used(node), *targets.values())
             outer, self._always = self._always, self._always | everything
             for block in blocks:
                 self._block(block, live, targets)
@@ -137,7 +138,7 @@ class Liveness:
             live -= _assigned(*node.targets)
         elif isinstance(node, ast.AnnAssign) and node.value:
             live -= _assigned(node.target)
-        return live | _used(node) | (_assigned(node.target) if _is_update(node) else frozenset())
+        return live | _used(node)
 
     def _loop(self, node: Any, live: Names, targets: dict[type, Names]) -> Names:
         is_for = isinstance(node, ast.For)

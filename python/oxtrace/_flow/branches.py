@@ -15,7 +15,7 @@ from oxtrace._flow import predicates
 from oxtrace._flow.equivalence import computes_both
 from oxtrace._flow.facts import Facts
 from oxtrace._flow.holders import INSTALLED
-from oxtrace._flow.merging import Merge
+from oxtrace._flow.merging import Merge, Merged
 from oxtrace._flow.patterns import ANY
 from oxtrace._flow.predicates import Predicate, as_bool_tensor, is_safe_anywhere
 from oxtrace._flow.sides import Side, watched
@@ -98,12 +98,27 @@ def _without_if(flow: Flow, condition: Predicate, kind: type, values: Sequence[A
         return None
     if kind is bool:
         return predicates.selection(condition, a, b)
-    if not any(isinstance(x, Dim) for x in (a, b)):
-        return None
+    return _either_size(a, b, cases) if any(isinstance(x, Dim) for x in (a, b)) else None
+
+
+def _either_size(a: Any, b: Any, cases: Any) -> Any:
+    """One expression that is `a` on the first side and `b` on the second, as `min(n, 4)` may be; or None."""
     for candidate in a, b, _core.sym_min(a, b), _core.sym_max(a, b):
         if all(facts.equal(candidate, x) for x, side in zip((a, b), cases, strict=True) for facts in side):
             return candidate
     return None
+
+
+def _declare_sizes(flow: Flow, merged: Merged, tensor: Tensor, cases: Any) -> None:
+    """An If's own rule keeps only the sizes that are written alike on both sides."""
+    dialect = flow.dialect
+    if all(n is not None for n in merged.leaf.shape) or any(
+        dialect.kind(x) is not Tensor for x in merged.values
+    ):
+        return
+    pairs = zip(*(dialect.lowered(x).shape for x in merged.values), strict=True)
+    shape = [_either_size(*pair, cases) if all(map(is_safe_anywhere, pair)) else None for pair in pairs]
+    _core.annotate(tensor, merged.leaf.dtype, shape)
 
 
 def _merged(flow: Flow, merge: Merge, condition: Predicate, sides: list[Side]) -> list[Any]:
@@ -137,6 +152,8 @@ def _merged(flow: Flow, merge: Merge, condition: Predicate, sides: list[Side]) -
         )
         results = op.If(as_bool_tensor(condition), then_branch=then, else_branch=otherwise)
         tensors = as_tuple(results)[: len(outputs[0])]
+        for i, tensor in zip(indices, tensors, strict=False):
+            _declare_sizes(flow, merge.merged[i], tensor, cases)
     values |= merge.received(indices, tensors, owners)
     return [values[i] for i in places]
 

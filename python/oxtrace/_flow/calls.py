@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from oxtrace import _core
 from oxtrace._errors import ArgumentError, TraceError
-from oxtrace._flow.snapshot import Snapshot
+from oxtrace._flow.snapshot import Snapshot, watch
 from oxtrace._flow.state import Flow, Refusal, Restart, active
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -20,7 +20,7 @@ def call_with_flow(graph: Any, function: Callable[..., Any], args: Any, kwargs: 
     writes, mark = flow.writes, _core.graph_mark()
     snapshot = Snapshot((function, *args, *kwargs.values()), walks_modules=True)
     start = len(writes.log)
-    with flow:
+    with flow, watch(snapshot):
         while True:
             try:
                 result = function(*args, **kwargs)

@@ -22,6 +22,7 @@ class Rows:
     length: Any  # as the code's values are
     extent: Any  # the same as an int or a Dim, in terms of the inputs' sizes if possible
     element: Any  # the Leaf that each item fits
+    is_tuple: bool  # so that `+=` makes another
     appended: tuple[Any, ...] = ()  # the earlier Rows and the last item, unless an If or a Loop has made it
 
     def __repr__(self) -> str:
@@ -75,7 +76,9 @@ class TensorList(list[Any]):
         element = rows.element.with_item(dialect, item)
         sequence = op.SequenceInsert(rows.sequence, element.output(dialect, item), *position)
         list.__setitem__(
-            self, 0, Rows(sequence, rows.length + 1, rows.extent + 1, element, (rows, item, *position))
+            self,
+            0,
+            Rows(sequence, rows.length + 1, rows.extent + 1, element, rows.is_tuple, (rows, item, *position)),
         )
 
     def extend(self, items: Iterable[Any]) -> None:
@@ -85,11 +88,12 @@ class TensorList(list[Any]):
     def copy(self) -> TensorList:
         return TensorList([self.rows])
 
-    def __iadd__(self, items: Iterable[Any]) -> TensorList:  # type: ignore[override,misc]
-        self.extend(items)
-        return self
+    def __iadd__(self, items: Iterable[Any]) -> TensorList:
+        result = self.copy() if self.rows.is_tuple else self
+        result.extend(items)
+        return result
 
-    def __add__(self, items: Iterable[Any]) -> TensorList:  # type: ignore[override]
+    def __add__(self, items: Iterable[Any]) -> TensorList:
         return self.copy().__iadd__(items)
 
     def __radd__(self, items: Sequence[Any]) -> TensorList:

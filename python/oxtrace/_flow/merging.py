@@ -202,7 +202,7 @@ class Merge:
         remaining, dialect, result = iter(values), self.flow.dialect, None
         made: list[Any] = []
         for key, pattern in self._patterns.items():
-            value = (
+            value: Any = (
                 pattern if type(pattern) is Unmerged else patterns.built(dialect, pattern, remaining, made)
             )
             if key == _RESULT:
@@ -212,7 +212,11 @@ class Merge:
             if key[0] in self._variables and type(value) is not Unmerged:
                 need = f"{slot.name!r} was assigned under `{self.site.text}`, at {self.site.short_place}"
                 value = (
-                    value[1] if value[0] is True else MISSING if value[0] is False else Partial(*value, need)
+                    value[1]
+                    if value[0] is True
+                    else MISSING
+                    if value[0] is False
+                    else Partial(value[0], value[1], need)
                 )
                 if value is not MISSING:
                     (self.assigned if is_final else self.assigned_within)[slot.name] = value

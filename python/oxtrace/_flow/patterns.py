@@ -126,8 +126,8 @@ class Leaf:
                 return value.sequence
             element, items = (None, ()) if value is ANY else value
             if not items:
-                return op.SequenceEmpty(dtype=self.dtype)  # type: ignore[no-any-return]
-            return op.SequenceConstruct(*(element.output(dialect, x) for x in items))  # type: ignore[no-any-return,union-attr]
+                return op.SequenceEmpty(dtype=self.dtype)
+            return op.SequenceConstruct(*(element.output(dialect, x) for x in items))  # type: ignore[union-attr]
         if value is ANY:
             sizes = [
                 n if type(n) is int or (n is not None and (n >= 0) is True and is_safe_anywhere(n)) else 0
@@ -137,7 +137,7 @@ class Leaf:
                 op.Expand(np.zeros((), self.dtype), sizes)
                 if sizes
                 else _core.as_tensor(np.zeros((), self.dtype), None)
-            )  # type: ignore[no-any-return]
+            )
         lowered = dialect.lowered(value)
         if type(lowered) in _NUMBERS:
             return _core.as_tensor(np.array(lowered, self.dtype), None)
@@ -170,6 +170,7 @@ class Items(NamedTuple):
     element: Leaf
     sequence: Leaf
     length: Leaf
+    is_tuple: bool = False
 
 
 Pattern: TypeAlias = Leaf | Same | Nest | Items
@@ -191,7 +192,7 @@ def _items(value: Any, view: View) -> Rows | list[Any] | None:
     if type(value) not in (list, TensorList, tuple):
         return None
     items: Any = list(value) if type(value) is tuple else view(value)
-    return items[0] if items and type(items[0]) is Rows else items  # type: ignore[no-any-return]
+    return items[0] if items and type(items[0]) is Rows else items
 
 
 def _is_equal(dialect: Dialect, a: Any, b: Any) -> bool:
@@ -242,9 +243,10 @@ class Matcher:
         if not isinstance(value, tuple):
             self.opened.append(value)
 
-    def _with_items(self, pattern: Items | None, items: Rows | list[Any]) -> Any:
+    def _with_items(self, pattern: Items | None, items: Rows | list[Any], is_tuple: bool = False) -> Any:
+        is_tuple |= any(getattr(x, "is_tuple", False) for x in (pattern, items))
         element = pattern and pattern.element
-        for item in [items.element] if type(items) is Rows else items:
+        for item in [items.element] if isinstance(items, Rows) else items:
             item = item.value if type(item) is Same else item
             leaf = item if type(item) is Leaf else Leaf.of(self.dialect, item)
             if leaf is None:
@@ -255,7 +257,7 @@ class Matcher:
             element = wider
         if element is None or (pattern and element is pattern.element):
             return pattern
-        return Items(element, Leaf(list, element.dtype), Leaf(int, _DTYPES[int], (), True))
+        return Items(element, Leaf(list, element.dtype), Leaf(int, _DTYPES[int], (), True), is_tuple)
 
     def widened(
         self, pattern: Pattern, value: Any, view: View, depth: int = 0, may_grow: bool = False
@@ -303,7 +305,8 @@ class Matcher:
                 return pattern if is_same else pattern._replace(parts=parts)
             may_grow |= self._is_loop or type(items) is Rows
             if may_grow and items is not None and type(pattern.model) in (list, TensorList, tuple):
-                return self._with_items(self._with_items(None, pattern.parts), items)  # type: ignore[no-any-return]
+                earlier = self._with_items(None, pattern.parts, is_tuple := type(pattern.model) is tuple)
+                return self._with_items(earlier, items, is_tuple)  # type: ignore[no-any-return]
         if type(first) in (Nest, Items):
             first = _text(self.dialect, first.model) if type(first) is Nest else "a list"
         raise Unmergeable(f"is {first} or {_text(self.dialect, value)}")
@@ -344,7 +347,7 @@ def built(dialect: Dialect, pattern: Pattern, values: Iterator[Any], made: list[
     if type(pattern) is Items:
         sequence, length = next(values), next(values)
         sequence, extent = sequence if type(sequence) is tuple else (sequence, dialect.lowered(length))
-        result = TensorList([Rows(sequence, length, extent, pattern.element)])
+        result = TensorList([Rows(sequence, length, extent, pattern.element, pattern.is_tuple)])
     else:
         assert type(pattern) is Nest
         parts, kind = [built(dialect, part, values, made) for part in pattern.parts], pattern.outline[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import operator
@@ -43,9 +44,8 @@ def symbolic_form(dialect: Dialect, function: Any) -> Any:
 
 
 def truth(dialect: Dialect, site: Any, value: Any) -> Any:
-    return dialect.truth(
-        site, steps_of(dialect, value).count > 0 if type(value) in (TensorList, Steps) else value
-    )  # type: ignore[union-attr]
+    steps = steps_of(dialect, value) if type(value) in (TensorList, Steps) else None
+    return dialect.truth(site, value if steps is None else steps.count > 0)
 
 
 def _is_of_weights_alone(tensor: Tensor) -> bool:
@@ -153,7 +153,9 @@ def _extreme(items: Any, is_max: bool) -> Any:
 @_instead_of(list, tuple)
 def _list(python: Any, dialect: Dialect, /, *args: Any) -> Any:
     if len(args) == 1 and type(args[0]) is TensorList:
-        return args[0].copy()
+        return TensorList(
+            [dataclasses.replace(args[0].rows, is_tuple=python is tuple, appended=(args[0].rows,))]
+        )
     is_unknown = dialect.is_unknown(_list, len(args) == 1 and steps_of(dialect, args[0]) is not None)
     return _helper(_listed)(args[0]) if is_unknown else python(*args)
 
@@ -195,7 +197,8 @@ def _number(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any
         return _own(python, dialect)(*((value,) if value is not None else args), **options)
     if python in (float, math.sqrt, math.log, math.exp):
         if python in (math.sqrt, math.log):
-            _core.guard(value >= 0 if python is math.sqrt else value > 0, f"{python.__name__} has a result")
+            number = as_float64(value)
+            _core.guard(number >= 0 if python is math.sqrt else number > 0, f"{python.__name__} has a result")
         return SymbolicFloat(
             as_float64(value) if python is float else getattr(as_float64(value), python.__name__)()
         )

@@ -445,7 +445,7 @@ class _Scope(ast.NodeTransformer):
         def loops(innermost: Any) -> list[Any]:
             whole = copy.deepcopy(node)
             body = innermost(whole)
-            for part in reversed(whole.generators):  # type: ignore[attr-defined]
+            for part in reversed(whole.generators):
                 for condition in reversed(part.ifs):
                     body = ast.If(condition, [body], [])
                 body = ast.For(part.target, part.iter, [body], [])

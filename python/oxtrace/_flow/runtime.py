@@ -281,7 +281,8 @@ def repeat(site: Any, test: Block, body: Block, otherwise: Block | None) -> Jump
 
 def for_each(site: Any, iterable: Any, body: Callable[[Any], Any], otherwise: Block | None) -> Jump | None:
     flow = active()
-    steps = flow and (steps_of(flow.dialect, iterable) or (counted(iterable) if site.has_jumps else None))
+    steps = None if flow is None else steps_of(flow.dialect, iterable)
+    steps = counted(iterable) if steps is None and site.has_jumps else steps
     if flow is None or not (steps or site.has_jumps or flow.dialect.is_replay):
         return _plain_loop(iterable, body, otherwise)  # type: ignore[no-any-return]
 

@@ -12,7 +12,7 @@ from oxtrace._flow import snapshot as snapshots
 from oxtrace._flow.holders import MISSING, Contents, Fields, contents
 from oxtrace._flow.patterns import ANY
 from oxtrace._flow.predicates import Predicate, assume
-from oxtrace._flow.snapshot import ITEMS, Slot, Snapshot, watching
+from oxtrace._flow.snapshot import ITEMS, Slot, Snapshot, watch
 from oxtrace._flow.state import Flow, Refusal
 from oxtrace._patches import Patch, Shared, applied
 
@@ -46,12 +46,8 @@ def watched(flow: Flow, roots: Iterable[Any]) -> Iterator[Snapshot]:
     if snapshots.MODULE_CLASSES and _reading_modules not in flow.cleanups:
         _reading_modules.__enter__()
         flow.cleanups[_reading_modules] = _reading_modules.__exit__
-    snapshot = Snapshot(roots)
-    token = watching.set((*watching.get(), snapshot))
-    try:
+    with watch(snapshot := Snapshot(roots)):
         yield snapshot
-    finally:
-        watching.reset(token)
 
 
 def undoing(flow: Flow, snapshot: Snapshot) -> Callable[[], None]:

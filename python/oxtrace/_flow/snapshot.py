@@ -236,6 +236,7 @@ class Snapshot:
             records.append((state, state.copy(), ""))
             if children := state["_modules"]:
                 modules += children.values()
+                records.append((children, children.copy(), ""))
             if buffers := state["_buffers"]:
                 records.append((buffers, buffers.copy(), ""))
             if not module._is_built_in:
@@ -291,6 +292,19 @@ class Snapshot:
         for array, first in self._arrays:
             if array.shape == first.shape and array.tobytes() != first.tobytes():
                 array[...] = first
+
+
+class watch:
+    """Adds a snapshot to those that are `watching`."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def __enter__(self) -> None:
+        self._token = watching.set((*watching.get(), self._snapshot))
+
+    def __exit__(self, *exception: object) -> None:
+        watching.reset(self._token)
 
 
 def _content(cell: types.CellType) -> list[Any]:

@@ -75,7 +75,9 @@ def _compiled(node: Any, owner: str | None, like: CodeType, imported: list[str])
         node.name, node.decorator_list = _ROOT, []
     (module.body[-1].body[0] if owner else module.body[-1]).body = [node]
     flags = like.co_flags & __future__.annotations.compiler_flag
-    code = compile(ast.fix_missing_locations(module), like.co_filename, "exec", flags, dont_inherit=True)
+    code: CodeType = compile(
+        ast.fix_missing_locations(module), like.co_filename, "exec", flags, dont_inherit=True
+    )
     for _ in range(2 + bool(owner)):
         code = [x for x in code.co_consts if type(x) is CodeType][-1]
         if code.co_name.startswith("<generic parameters"):

@@ -19,7 +19,7 @@ from oxtrace._errors import TraceError, made_errors
 from oxtrace._flow import state
 from oxtrace._flow.branches import tried_offsets
 from oxtrace._flow.facts import Claim, Facts, is_made_up, sample
-from oxtrace._flow.holders import OURS
+from oxtrace._flow.holders import OURS as OURS
 from oxtrace.torch.proxies import remedies
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def current_pass() -> Run | Replay:
 def as_current(run: Run | Replay | None) -> Iterator[None]:
     """Makes this the pass that torch's calls go to. With None, what runs meanwhile is not wrapped code."""
     token, listing = current.set(run), made_errors.set(getattr(run, "refusals", None))
-    flow = state.current.set(run and run.session.flow)
+    flow = state.current.set(None if run is None else run.session.flow)
     try:
         yield
     finally:

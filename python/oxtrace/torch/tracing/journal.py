@@ -312,6 +312,8 @@ class Journal:
         self.note_variables(*_private.hooks_of(attributes))
 
     def note_variables(self, *functions: Any) -> None:
+        for snapshot in watching.get():
+            snapshot.note(functions, "")
         for function in functions:
             if id(function) not in self.seen:
                 self.note(function, None)

@@ -122,7 +122,7 @@ class TorchValues(Dialect):
         self.run = run
         self.stretch = run.statements = run.statements or Stretch()
 
-    @property  # type: ignore[override]
+    @property
     def facts(self) -> Facts:
         return self.run.path.facts
 
@@ -189,6 +189,7 @@ class TorchDialect(TorchValues):
     def _formula(self, condition: Any) -> Any:
         if type(condition) is bool or id(condition) in self._conditions:
             return condition if type(condition) is bool else self._conditions[id(condition)][1]
+        value: Any
         if sign := predicates.connective(condition):
             parts = (condition._left,) if sign == "~" else (condition._left, condition._right)
             value = Formula({"~": "not", "&": "all", "|": "any"}[sign], tuple(map(self._formula, parts)))
