@@ -27,9 +27,15 @@ import zoo
 from zoo.measure import RIGHT, UNRUNNABLE, UNSTABLE, measured
 
 SAMPLE = [
-    *(f"transformers/{name}" for name in ("bert", "llama+cache", "mixtral", "t5", "dinov2", "wav2vec2")),
+    *(
+        f"transformers/{name}"
+        for name in ("bert", "llama+cache", "mixtral", "mamba", "t5", "dinov2", "wav2vec2")
+    ),
     *(f"timm/{name}" for name in ("convnext", "efficientnet", "vision_transformer")),
-    *(f"torchvision/{name}" for name in ("shufflenetv2", "segmentation.lraspp")),
+    *(
+        f"torchvision/{name}"
+        for name in ("shufflenetv2", "segmentation.lraspp", "detection.maskrcnn_resnet50_fpn")
+    ),
     *(f"diffusers/{name}" for name in ("UNet2DConditionModel", "AutoencoderKL", "FluxTransformer2DModel")),
 ]
 

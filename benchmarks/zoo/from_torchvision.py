@@ -57,6 +57,13 @@ def candidates(name: str) -> Iterator[Candidate]:
         options |= _RCNN if "rcnn" in name else _ONE_STAGE
         options |= {} if "ssd" in name else {"min_size": 96, "max_size": 128}
     model = small_model(_SMALL.get(name) or functools.partial(_builders()[name], **options), 140_000_000)
+    for stage in model.modules():  # a deep random ResNet blows rounding errors up until they change an argmax
+        if (
+            isinstance(stage, torch.nn.Sequential)
+            and stage
+            and isinstance(stage[0], models.resnet.Bottleneck)
+        ):
+            del stage[1:]
     if name.startswith("detection."):
         yield Candidate(model, {"image": Input(_IMAGES[1:], torch.rand)}, _detect)
     elif name.startswith("optical_flow."):

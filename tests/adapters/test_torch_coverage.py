@@ -1,9 +1,10 @@
 """Calls that real models make with symbolic sizes, and that have no plain counterpart in ONNX."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import op_types
+from support import op_types, session
 from torch_support import agrees, module_of, traced
 
 import oxtrace
@@ -181,7 +182,7 @@ def test_each_image_of_a_batch_with_its_own_kernels():
         (lambda x, y: x.shape[0] * y.shape[0] > 0, "oxtrace.Dim('n', min=1) and oxtrace.Dim('m', min=1)"),
         (lambda x, y: x.shape[0] % 2 == 0, "give the input a fixed size"),
         (
-            lambda x, y: (x + y).shape[0] > 0,
+            lambda x, y: (x + y).shape[0] > 1,
             "what n and m broadcast to in add, which oxtrace.Dim('n', min=1) and",
         ),
         (lambda x, y: x.nonzero().shape[0] > 3, "is a size of what nonzero gives for [n]"),
@@ -191,3 +192,15 @@ def test_an_error_names_the_users_dims_and_the_bounds_that_cure_it(test, advice)
     with pytest.raises(oxtrace.TraceError) as caught:
         traced(lambda x, y: x.sin() if test(x, y) else x[None], {"x": ["n"], "y": ["m"]})
     assert advice in str(caught.value)
+
+
+def test_a_side_for_no_results_that_cannot_be_merged_fails_the_run():
+    def decoded(x):
+        found = x[x[:, 0] > 0]
+        if found.shape[0] > 0:
+            found = found.reshape(found.shape[0], -1, 2)
+        return found.cumsum(-1)
+
+    runner = session(agrees(decoded, {"x": ["n", 4]}, {"n": 9}).to_proto())
+    with pytest.raises(Exception, match=r"> 0, at test_torch_coverage\.py"):
+        runner.run(None, {"x": -np.ones((3, 4), np.float32)})

@@ -52,3 +52,21 @@ def test_deformable_convolution():
     layer = ops.DeformConv2d(4, 6, 3, stride=(1, 2), padding=1, groups=2)
     inputs = {"x": ["n", 4, 5, 6], "offsets": ["n", 18, 5, 3], "weights": ["n", 9, 5, 3]}
     agrees(layer, inputs, {"n": 2})
+
+
+def test_batched_nms():
+    def kept(corners, scores):
+        return ops.batched_nms(boxes_from(corners), scores, (corners[:, 2].abs() * 2).long(), 0.4)
+
+    agrees(kept, BOXES, *COUNTS, {"n": 1100})  # above 1,000 boxes, it loops over the classes
+
+
+def test_the_loops_of_detectors_over_their_boxes():
+    from torchvision.models.detection import roi_heads
+
+    def decoded(maps, corners):
+        boxes = boxes_from(corners).sigmoid() * 20
+        masks = roi_heads.paste_masks_in_image(maps[:, :1], boxes, (24, 21))
+        return masks, roi_heads.heatmaps_to_keypoints(maps, boxes)
+
+    agrees(decoded, {"maps": ["n", 3, 7, 7], "corners": ["n", 4]}, *COUNTS)

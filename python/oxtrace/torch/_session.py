@@ -106,7 +106,10 @@ class Session:
 
     def is_local(self, site: Any) -> bool:
         """Whether a statement of rewritten code may become an If or a Loop of its own."""
-        return self._merges and (site is None or (site.filename, site.line) not in self._unmergeable)
+        return self._merges and not self.is_unmergeable(site)
+
+    def is_unmergeable(self, site: Any) -> bool:
+        return site is not None and (site.filename, site.line) in self._unmergeable
 
     def may_rewrite(self, question: Question) -> bool:
         return self._merges and question.place in self.askers

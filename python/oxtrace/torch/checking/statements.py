@@ -116,7 +116,7 @@ class ReplayDialect(TorchValues):
         return self.stretch.events.get((site, self._visits[site]))
 
     def answer(self, site: Any, answer: bool) -> bool:
-        is_free = not self._is_forced or site.is_continuation
+        is_free = (not self._is_forced or site.is_continuation) and site not in self.stretch.guarded
         return answer if is_free else self.stretch.answers.get((site, self._visits[site]), answer)
 
     def is_unknown(self, site: Any, is_unknown: bool) -> bool:

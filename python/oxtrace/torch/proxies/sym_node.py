@@ -13,7 +13,7 @@ import numpy as np
 from oxtrace import _core
 from oxtrace._core import Dim
 from oxtrace._errors import TraceError
-from oxtrace._flow.facts import Claim
+from oxtrace._flow.facts import Claim, is_made_up, sample
 from oxtrace.torch.proxies import quotients, remedies
 from oxtrace.torch.proxies.path import Question, UnknownValueError, current_pass, current_run, users_line
 
@@ -59,6 +59,22 @@ def _require(condition: Any, answer: bool) -> bool:
     if isinstance(condition, Formula) and (condition.kind == "all") is answer:
         return answer if all(_require(part, answer) is answer for part in condition.parts) else not answer
     return condition.truth(answer) if hasattr(condition, "truth") else _decide(condition)
+
+
+def _unless_empty(condition: Any) -> bool | None:
+    """For a test of whether sizes that the model computes are 0, its answer where they are not."""
+    if isinstance(condition, Formula):
+        answers = list(map(_unless_empty, condition.parts))
+        if None in answers:
+            return None
+        return all(answers) if condition.kind == "all" else any(answers) == (condition.kind == "any")
+    if not isinstance(condition, Question) or condition.claim is None:
+        return None
+    difference, is_equality = condition.claim
+    forms = [(difference, False), (-difference, False)]  # size == 0, 0 == size, and size <= 0
+    forms = forms if is_equality else [forms[1], (difference + 1, True)]
+    found = (answer for size, answer in forms if size.min == 0 and sample(size, 0) == 0)
+    return next(found, None) if is_made_up(difference) else None
 
 
 def holds(difference: Dim, is_equality: bool) -> Any:
@@ -307,6 +323,14 @@ class Node:
         """`torch._check`: torch refuses the other case, so there is no need to follow it."""
         self.is_decided = True
         return _require(self.value, True)
+
+    def require_not_empty(self) -> bool | None:
+        """If it tests for an empty result, such as no boxes: guards against that, and gives the answer."""
+        truth = self if self.kind is bool else self.compare("ne", Node(int, 0))
+        if (answer := _unless_empty(truth.value)) is None:
+            return None
+        self.is_decided = truth.is_decided = True
+        return _require(truth.value, answer)
 
     def statically_known_true(self, *where: Any) -> bool:
         return self.value is True

@@ -43,6 +43,7 @@ class Stretch:
     jumps: bool = False
     writes: tuple[int, int] = (0, 0)  # how many the pass had made at its start and its end
     needs: list[Answer] = field(default_factory=list)  # what its guards ask of the sizes
+    guarded: set[Any] = field(default_factory=set)  # the sites at which the model fails on the other side
     visits: Counter[Any] = field(default_factory=Counter)
     answers: dict[Any, bool] = field(default_factory=dict)  # to the branches that were decided
     events: dict[Any, Any] = field(default_factory=dict)  # by site, and by how often that has been visited
@@ -146,6 +147,11 @@ class TorchValues(Dialect):
 
     def truth(self, site: Any, value: Any) -> Any:
         kind = type(value)
+        # No If around the whole call can test what the call computes. So an empty result fails the run.
+        is_stuck = issubclass(kind, SYMBOLIC) and self.run.session.is_unmergeable(site)
+        if is_stuck and (answer := value.node.require_not_empty()) is not None:
+            self.stretch.guarded.add(site)
+            return answer
         if not issubclass(kind, (torch.Tensor, *SYMBOLIC)) or not self.run.session.is_local(site):
             return bool(value)
         if issubclass(kind, torch.Tensor):
