@@ -32,7 +32,7 @@ ox_view ox_transposed_view(const ox_type *input, const ox_shape *order) {
 
 int64_t ox_view_offset(const ox_view *view, int64_t index) {
     int64_t offset = view->start;
-    for (int i = view->rank; i--; index /= view->dims[i])
+    for (int i = (view->rank < OX_MAX_RANK ? view->rank : OX_MAX_RANK) - 1; i >= 0; index /= view->dims[i--])
         offset += index % view->dims[i] * view->strides[i];
     return offset;
 }
@@ -40,8 +40,8 @@ int64_t ox_view_offset(const ox_view *view, int64_t index) {
 // A band of rows at a time, so that a transposition reads whole cache lines.
 void ox_view_copy(const ox_view *view, size_t element_size, const char *from, char *to) {
     enum { BAND = 16 };
-    int64_t width = view->rank ? view->dims[view->rank - 1] : 1;
-    int64_t step = view->rank ? view->strides[view->rank - 1] : 0;
+    int64_t width = view->rank > 0 ? view->dims[view->rank - 1] : 1;
+    int64_t step = view->rank > 0 ? view->strides[view->rank - 1] : 0;
     int64_t rows = 1;
     for (int i = 0; i < view->rank - 1; i++)
         rows *= view->dims[i];

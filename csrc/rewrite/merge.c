@@ -97,7 +97,7 @@ static uint64_t cheap_hash(const ox_merger *merger, ox_id value) {
     ox_data data = *ox_data_of(g, value);
     if (ox_data_is_costly(&data))
         return 0;
-    if (data.size < 2 * SAMPLE || !data.source) {
+    if (data.size / 2 < SAMPLE || !data.source) {
         ox_memory_sink copy =
             ox_memory_sink_at(data.source ? ox_arena_alloc(&g->scratch, data.size) : NULL, &g->error);
         const void *bytes = data.source ? copy.next : data.bytes;
@@ -109,7 +109,7 @@ static uint64_t cheap_hash(const ox_merger *merger, ox_id value) {
         return 0;
     if (ox_store_sample(data.source, data.size / 2, sample, SAMPLE, &g->error))
         return ox_hash_bytes(sample, SAMPLE);
-    uint64_t known = merger->known_hash ? merger->known_hash(data.source) : 0;
+    uint64_t known = merger->known_hash ? merger->known_hash(data.source, &g->error) : 0;
     if (known || data.size > OX_LARGEST_READ)
         return known;
     ox_hashing_sink hash = ox_hashing_sink_before(NULL, &g->error);

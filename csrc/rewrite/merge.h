@@ -6,7 +6,7 @@
 #include "rewrite/match.h"
 
 // The host's hash of large data, where it has one without reading it; else 0.
-typedef uint64_t ox_known_hash(ox_source *source);
+typedef uint64_t ox_known_hash(ox_source *source, ox_error *error);
 
 typedef struct {
     ox_graph *g;

@@ -120,7 +120,7 @@ static ox_attr take_attr(parser *p) {
         return attr;
     }
     double numbers[MOST_PARTS];
-    int64_t integers[MOST_PARTS];
+    int64_t integers[MOST_PARTS] = {0};
     bool is_real = false;
     bool is_list = peek(p) == '[';
     uint32_t count = take_numbers(p, numbers, &is_real);

@@ -59,7 +59,7 @@ ox_pattern ox_pattern_of_graph(ox_arena *arena, ox_graph *traced) {
     builder b = {arena, traced, (const ox_term **)ox_zeroed(error, traced->values.count, sizeof(void *)),
                  root->inputs.count + 1, root->inputs.count};
     const ox_term *term = b.terms ? term_of(&b, root->outputs.items[0]) : NULL;
-    for (uint32_t i = 0; !error->status && i < root->inputs.count; i++)
+    for (uint32_t i = 0; b.terms && !error->status && i < root->inputs.count; i++)
         if (!b.terms[root->inputs.items[i]])
             ox_fail(error, OX_E_VALUE, "the pattern's result does not depend on its argument '%s'",
                     ox_graph_string(traced, ox_value_at(traced, root->inputs.items[i])->name).data);

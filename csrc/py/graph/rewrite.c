@@ -10,13 +10,12 @@
 // ---- optimize
 
 // An array's elements were hashed when it was given.
-static uint64_t known_hash(ox_source *source) {
+static uint64_t known_hash(ox_source *source, ox_error *error) {
     PyObject *provider = oxpy_source_is_parameter(source) ? NULL : oxpy_source_provider(source);
     PyObject *key = provider ? PyObject_CallMethod(provider, "key", NULL) : NULL;
     uint64_t hash = key ? PyLong_AsUnsignedLongLongMask(key) : 0;
     Py_XDECREF(key);
-    PyErr_Clear(); // what is wrong with the array is raised when it is written
-    return hash;
+    return PyErr_Occurred() ? ox_fail(error, OX_E_HOST, "hashing an array failed") : hash;
 }
 
 static PyObject *used_rules(const ox_optimizer *o) {
@@ -36,7 +35,7 @@ static PyObject *optimize(PyObject *Py_UNUSED(module), PyObject *args) {
     int stage;
     int target;
     oxpy_call call;
-    ox_optimizer o = {.merger.known_hash = known_hash};
+    ox_optimizer o = {.stage = OX_CLEANING, .merger.known_hash = known_hash};
     if (!PyArg_ParseTuple(args, "Oii", &source, &stage, &target) ||
         !oxpy_derive_begin(&call, source, &o.derivation))
         return NULL;
