@@ -33,8 +33,8 @@ ox_shape ox_shape_with_unit(ox_graph *g, const ox_shape *shape, int axis) {
         ox_fail(&g->error, OX_E_SHAPE, "the rank would be past the limit of %d", OX_MAX_RANK);
     if (shape->rank == OX_MAX_RANK || axis < 0 || shape->rank < axis)
         return longer;
-    for (int i = longer.rank++; i > axis; i--)
-        longer.dims[i] = longer.dims[i - 1];
+    memcpy(longer.dims + axis + 1, shape->dims + axis, (size_t)(shape->rank - axis) * sizeof *shape->dims);
+    longer.rank++;
     longer.dims[axis] = 1;
     return longer;
 }
