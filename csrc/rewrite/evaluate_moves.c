@@ -32,7 +32,7 @@ ox_view ox_transposed_view(const ox_type *input, const ox_shape *order) {
 
 int64_t ox_view_offset(const ox_view *view, int64_t index) {
     int64_t offset = view->start;
-    for (int i = (view->rank < OX_MAX_RANK ? view->rank : OX_MAX_RANK) - 1; i >= 0; index /= view->dims[i--])
+    for (int i = view->rank - 1; i >= 0; index /= view->dims[i--])
         offset += index % view->dims[i] * view->strides[i];
     return offset;
 }
@@ -228,12 +228,12 @@ static bool triangle(ox_evaluation *e) {
 }
 
 static bool choose(ox_evaluation *e) {
-    ox_view views[3];
-    for (int i = 0; i < 3; i++)
-        views[i] = ox_broadcast_view(e->inputs[i].type, e->type);
-    for (int64_t i = 0; i < e->count; i++) {
-        int side = e->inputs[0].bytes[ox_view_offset(&views[0], i)] ? 1 : 2;
-        put(e, i, e->inputs[side].bytes, ox_view_offset(&views[side], i), 1);
+    ox_view condition = ox_broadcast_view(e->inputs[0].type, e->type);
+    for (int side = 1; side <= 2; side++) {
+        ox_view view = ox_broadcast_view(e->inputs[side].type, e->type);
+        for (int64_t i = 0; i < e->count; i++)
+            if (!e->inputs[0].bytes[ox_view_offset(&condition, i)] == (side == 2))
+                put(e, i, e->inputs[side].bytes, ox_view_offset(&view, i), 1);
     }
     return true;
 }
