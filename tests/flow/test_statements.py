@@ -250,6 +250,60 @@ def grows_a_tuple(x):
     return torch.stack(earlier), torch.stack(states)
 
 
+def collects_numbers(x):
+    hits = (x[:, 0] > 0).nonzero()[:, 0]
+    tokens = [int(hits.max()) + 1 if hits.numel() else 0]
+    for row in x:
+        tokens.append(int(row.argmax()))
+    return torch.tensor(tokens)
+
+
+def unpacks_a_size_that_it_has_tested(x):
+    if len(x) == 2:
+        first, second = x
+        return first * second
+    return x.sum(0)
+
+
+def counts_collatz_steps(x):
+    n, steps = len(x) + 1, 0
+    while n != 1:
+        n = n // 2 if n % 2 == 0 else 3 * n + 1
+        steps += 1
+    return x + steps
+
+
+class Experts(torch.nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.gate, self.route = torch.nn.Linear(3, 4), forward
+        self.experts = torch.nn.ModuleList(torch.nn.Linear(3, 3) for _ in range(4))
+
+    def forward(self, x):
+        out = torch.zeros_like(x)
+        self.route(self.experts, self.gate(x).argmax(-1), x, out)
+        return out
+
+
+def loops_over_hits(experts, chosen, x, out):
+    for index in chosen.unique().tolist():
+        expert, tokens = experts[index], torch.where(chosen == index)[0]
+        out.index_add_(0, tokens, expert(x[tokens]))
+
+
+def skips_misses(experts, chosen, x, out):
+    for index, expert in enumerate(experts):
+        tokens = torch.where(chosen == index)[0]
+        if tokens.numel() == 0:
+            continue
+        out[tokens] = expert(x[tokens])
+
+
+@pytest.mark.parametrize("route", [loops_over_hits, skips_misses])
+def test_a_mixture_of_experts(route):
+    agrees("wrap", Experts(route).requires_grad_(False))
+
+
 def reads_back_what_it_appends(x):
     states = [x.sum(0)]
     for row in x:
@@ -351,6 +405,9 @@ PROGRAMS = [
     *(starts_a_cache_as_none, carries_a_nest, appends, reads_back_what_it_appends, comprehends),
     *(
         uses_the_last_round,
+        collects_numbers,
+        unpacks_a_size_that_it_has_tested,
+        counts_collatz_steps,
         grows_a_tuple,
         picks_from_lists,
         reads_numbers,

@@ -58,7 +58,7 @@ class Leaf:
             return None
         if kind is not Tensor:
             size = dialect.lowered(value) if kind is int else kind is bool
-            low = size.min if isinstance(size, Dim) else size
+            low = size.min if isinstance(size, Dim) else None if isinstance(size, Tensor) else size
             return Leaf(kind, _DTYPES[kind], (), kind is not float and low is not None and low >= 0)
         tensor = dialect.lowered(value)
         if tensor.value_type.kind != "tensor" or tensor.shape is None:
@@ -200,7 +200,8 @@ def _is_equal(dialect: Dialect, a: Any, b: Any) -> bool:
     if a is b or kind is not dialect.kind(b):
         return a is b
     if kind is int:
-        return (dialect.lowered(a) == dialect.lowered(b)) is True
+        a, b = dialect.lowered(a), dialect.lowered(b)
+        return Tensor not in (type(a), type(b)) and (a == b) is True
     if type(a) is not type(b):
         return False
     if type(a) is np.ndarray:

@@ -19,6 +19,7 @@ from oxtrace._flow.lists import TensorList
 from oxtrace._flow.numbers import SymbolicFloat, as_float64
 from oxtrace._flow.steps import Steps, range_of, steps_of, zipped
 from oxtrace._ops.conditions import Condition
+from oxtrace._tensor.namespace import tensor as _tensor
 
 _FORMS: dict[int, Callable[..., Any]] = {}  # by the id of Python's function
 
@@ -34,8 +35,16 @@ def _instead_of(*functions: Any) -> Callable[[Any], Any]:
 def symbolic_form(dialect: Dialect, function: Any) -> Any:
     if (form := _FORMS.get(id(dialect.shadowed.get(id(function), function)))) is not None:
         return functools.partial(form, dialect)
-    if type(function) is types.BuiltinMethodType:
-        owner, name = function.__self__, function.__name__
+    if function is _tensor:
+        return _tensor_of
+    if type(function) in (types.BuiltinMethodType, types.MethodType):
+        owner, name = function.__self__, getattr(function, "__name__", "")
+        if (
+            name == "tolist"
+            and dialect.kind(owner) is Tensor
+            and (length := dialect.length(owner)) is not None
+        ):
+            return lambda: Steps(length, lambda index: _row_as_list(dialect, owner[index]))
         if name == "item" and type(owner) is Tensor and not _is_of_weights_alone(owner):
             return functools.partial(dialect.item, owner)
         if name == "get" and isinstance(owner, dict):
@@ -59,6 +68,14 @@ def _is_of_weights_alone(tensor: Tensor) -> bool:
                 return False
             pending += node[2] if node else ()
     return True
+
+
+def _row_as_list(dialect: Dialect, row: Any) -> Any:
+    return row.tolist() if row.ndim else dialect.item(row)
+
+
+def _tensor_of(data: Any, *args: Any, **options: Any) -> Any:
+    return _tensor(data.as_tensor() if type(data) is TensorList else data, *args, **options)
 
 
 def _get(get: Any, key: Any, default: Any = None, /) -> Any:

@@ -114,6 +114,13 @@ def _lists_variables(node: Any) -> bool:
     return _called(node) in ("locals", "vars") and not node.args
 
 
+def _unpacked_count(node: Any) -> int:
+    """Of the targets in `a, b = x`."""
+    names = node.targets[0].elts if isinstance(node.targets[0], ast.Tuple | ast.List) else []
+    is_plain = not node.targets[1:] and not isinstance(node.value, ast.Tuple)
+    return len(names) if is_plain and not any(isinstance(x, ast.Starred) for x in names) else 0
+
+
 def _parameters(arguments: ast.arguments) -> list[str]:
     every = [
         *arguments.posonlyargs,
@@ -259,8 +266,15 @@ class _Scope(ast.NodeTransformer):
             return [ast.Pass()]
         elif isinstance(node, ast.AnnAssign):
             return (
-                self._rewritten(ast.Assign([node.target], node.value), mode) if node.value else [ast.Pass()]
+                self._rewritten(_at(ast.Assign([node.target], node.value), node), mode)
+                if node.value
+                else [ast.Pass()]
             )
+        elif isinstance(node, ast.Assign) and (count := _unpacked_count(node)):
+            node = self.generic_visit(node)
+            site = self._site(node, f"it has {count} items")
+            node.value = _at(_call("unpacked", site, node.value, ast.Constant(count)), node.value)
+            return [node]
         elif isinstance(node, ast.AugAssign) and getattr(node.target, "id", None) in self._checked:
             name = node.target.id  # type: ignore[union-attr]
             return [ast.Assign([_store(name)], self.visit(_at(_load(name), node))), self.generic_visit(node)]

@@ -248,6 +248,16 @@ def item(site: Any, items: Any, index: Any) -> Any:
     return _one_of(site, index % len(options), options)
 
 
+def unpacked(site: Any, value: Any, count: int) -> Any:
+    """What is assigned to so many targets."""
+    flow = None if type(value) is tuple else active()
+    if flow is None or (steps := steps_of(flow.dialect, value)) is None:
+        return value
+    if not flow.dialect.is_replay:
+        require(flow, flow.dialect.lowered(steps.count) == count, f"{site.text}, at {site.short_place}")
+    return [steps.item(index) for index in range(count)]
+
+
 def _plain_loop(items: Any, body: Callable[[Any], Any], otherwise: Block | None) -> Any:
     for item in items:
         if (jump := body(item)) is not None and jump.stops:

@@ -66,6 +66,13 @@ def tentatively(function: Callable[[], _T], keeps: Callable[[_T], bool]) -> _T:
         return signal.args[0]  # type: ignore[no-any-return]
 
 
+def _is_ambiguous_view(run: Run, error: Exception) -> bool:
+    """`x.view(0, -1)`, which torch always refuses. No replay need get there: a later size would be 0 // 0."""
+    if not run.log or run.log[-1].result is not error or type(error) is not RuntimeError:
+        return False
+    return getattr(run.log[-1].function, "__name__", "") in ("view", "reshape") and run.has_empty_input()
+
+
 class _Choice(NamedTuple):
     outcomes: list[Outcome]  # only the nodes of the first are in the graph
     failures: list[Failure]
@@ -91,10 +98,14 @@ class Explorer:
             # torch's functions take no symbolic bool, but a scripted answer is a plain one.
             if type(error) is TypeError and path.last_question and path.last_question.claim:
                 path.decide(path.last_question)
+            if any(question.place[2] > 2 for question, _ in path.answers):  # as in unrolling a loop
+                self._session.prefer_statements(None)
             answers = {question.place: answer for question, answer in path.answers}
             if isinstance(error, TypeError) and answers.keys() - script.keys() - path.required:
                 raise _Retry(answers, seeded) from None
-            if (path.answers or given) and self._session.fails_in_torch(run, error):
+            if (path.answers or given) and (
+                _is_ambiguous_view(run, error) or self._session.fails_in_torch(run, error)
+            ):
                 if path.answers and path.answers[-1][0].is_in_body:
                     self._asserted[path.answers[-1][0].place] = not path.answers[-1][1]
                     raise _StartAgain from None
@@ -132,6 +143,7 @@ class Explorer:
         outcomes: list[Outcome] = []
         errors: list[Exception] = []
         failures: list[Failure] = []
+        forks: set[tuple[Place, frozenset[Any]]] = set()  # those that need an If, each after others of them
         pending: list[tuple[dict[Place, bool], Question | None, Any]] = [({}, None, None)]
         while pending:
             script, turn, other_side = pending.pop()
@@ -148,7 +160,7 @@ class Explorer:
             else:
                 outcomes.append(outcome)
                 if turn and isinstance(other_side, Outcome):
-                    self._compare(turn, other_side, outcome)
+                    self._compare(turn, other_side, outcome, script, forks)
             for index, (question, answer) in enumerate(path.answers):
                 if question.place in path.required:
                     failures.append((*path.answers[:index], (question, not answer)))
@@ -159,12 +171,18 @@ class Explorer:
             raise _OneSided(given[-1][1]) if given else errors[0]
         return outcomes, failures
 
-    def _compare(self, turn: Question, first: Outcome, second: Outcome) -> None:
+    def _compare(
+        self, turn: Question, first: Outcome, second: Outcome, script: Mapping[Place, bool], forks: set[Any]
+    ) -> None:
         if turn.claim is None:
             if not first.covers(second):
                 raise turn.error("its sides compute different things")
-        elif self._session.may_rewrite(turn) and not (first.covers(second) or second.covers(first)):
+        elif not (first.covers(second) or second.covers(first)):
             self._prefer_statements(turn)
+            places = {place for place, _ in forks}
+            forks.add((turn.place, frozenset(x for x in script.items() if x[0] in places)))
+            if len(forks) > 2 << _DEEPEST_IF:
+                raise turn.error("there are too many such branches to follow them all")
 
     def _prefer_statements(self, question: Question) -> None:
         """Unless one side is for a size that torch refuses earlier in the call, as it often does 0."""
@@ -178,7 +196,8 @@ class Explorer:
             with contextlib.suppress(TraceError):
                 if isinstance(self._pass(((question, True),), {}, keeps=False)[1], Exception):
                     return
-        self._session.prefer_statements(question)
+        if self._session.may_rewrite(question):
+            self._session.prefer_statements(question)
 
     def _choose(self, given: Given) -> _Choice:
         outcomes, failures = self._outcomes(given)

@@ -224,6 +224,8 @@ class TorchDialect(TorchValues):
             return self._condition(node.value)
         if type(node.value) is not Traced or node.kind is float:
             return getattr(node.value, "value", node.value)
+        if not _core.is_in_view(node.value.value):  # its side is paused
+            return node.value.value
         size = _core.as_integer(node.value.value.long())
         if isinstance(size, Dim) and str(size).isidentifier():
             self.facts.definitions.setdefault(str(size), node.value)
