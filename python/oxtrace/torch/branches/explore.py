@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import oxtrace
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor
-from oxtrace._errors import TraceError
+from oxtrace._errors import ShapeError, TraceError
 from oxtrace._flow.facts import is_made_up
 from oxtrace.torch.branches import failure_guards
 from oxtrace.torch.branches.equivalence import Outcome
@@ -98,8 +98,6 @@ class Explorer:
             # torch's functions take no symbolic bool, but a scripted answer is a plain one.
             if type(error) is TypeError and path.last_question and path.last_question.claim:
                 path.decide(path.last_question)
-            if any(question.place[2] > 2 for question, _ in path.answers):  # as in unrolling a loop
-                self._session.prefer_statements(None)
             answers = {question.place: answer for question, answer in path.answers}
             if isinstance(error, TypeError) and answers.keys() - script.keys() - path.required:
                 raise _Retry(answers, seeded) from None
@@ -110,6 +108,8 @@ class Explorer:
                     self._asserted[path.answers[-1][0].place] = not path.answers[-1][1]
                     raise _StartAgain from None
                 return path, error
+            if isinstance(error, ShapeError):  # as when a loop is unrolled until a size overflows
+                self._session.prefer_statements(None)
             if not self._has_traced or not path.answers:
                 raise
             question = next((q for q, _ in reversed(path.answers) if q.place in script), path.answers[-1][0])
