@@ -204,3 +204,15 @@ def test_a_side_for_no_results_that_cannot_be_merged_fails_the_run():
     runner = session(agrees(decoded, {"x": ["n", 4]}, {"n": 9}).to_proto())
     with pytest.raises(Exception, match=r"> 0, at test_torch_coverage\.py"):
         runner.run(None, {"x": -np.ones((3, 4), np.float32)})
+
+
+def test_a_loop_whose_first_round_starts_the_result():
+    def in_chunks(x):
+        for i in range(x.shape[0]):
+            if i == 0:  # noqa: SIM108
+                total = x[:1]
+            else:
+                total = torch.cat([total, total[-1:] + x[i]])
+        return total
+
+    agrees(in_chunks, {"x": ["n", 2]}, {"n": 1}, {"n": 4})

@@ -155,10 +155,10 @@ class Loop:
             except Refusal as refusal:
                 if not (is_bounded or (may_peel and refusal.site is self.site)):
                     raise
-            except Exception:  # as from `self.layers[i]`
-                if not is_bounded or self.flow.stacks:
+            except Exception:  # as from `self.layers[i]`, or from what `if i == 0:` has yet to assign
+                if not (is_bounded or may_peel) or self.flow.stacks:
                     raise
-                self._peeled = _MOST_PEELED
+                self._peeled = _MOST_PEELED if is_bounded else self._peeled
         undo()
         return None
 

@@ -111,7 +111,7 @@ def on_either_path(trace: Callable[[], Any], function: Any, arguments: Any) -> A
     try:
         with _answering(False) as lines:
             return trace()
-    except TraceError as refusal:
+    except (TraceError, TypeError) as refusal:  # the second is for a size as the key of a cache
         if not could_notice and "torch.onnx" in sys.modules:  # the code has imported it, perhaps to ask
             return on_either_path(trace, function, arguments)
         if not lines:

@@ -287,7 +287,7 @@ class Session:
                 x for side in target.chain()[1:] for x in answers_for(side.statement.condition, side.holds)
             ]
             found = self._replay(run, outcome, scale, also=leading, course=course)
-            if found is False:  # it is taken all the same
+            if found is False or isinstance(found, ArithmeticError):  # it is taken all the same
                 found = self._replay(run, outcome, scale, course=course)
             if found is not True and course.forces_sizes:
                 may_force = False
