@@ -1,0 +1,125 @@
+// Attention takes in the transposes around it, and the Concats that extend its cache.
+#include "rewrite/masks.h"
+
+typedef struct {
+    ox_node node;
+    ox_id query, keys, values, bias; // by head; with a cache, the keys and values are the new ones
+    ox_id past[2], present[2];       // of the keys and of the values, or 0
+} attention;
+
+// Whether the value is a cache with new entries joined on.
+static bool extends_cache(const ox_graph *g, ox_id value) {
+    const ox_node *node = ox_producer(g, value, OX_OP_Concat);
+    return node && node->input_count == 2 && (ox_node_int(node, "axis", 0) + 4) % 4 == OX_LENGTH &&
+           node->body == g->body && ox_value_at(g, ox_input(g, node, 0))->kind == OX_VALUE_INPUT &&
+           ox_rank(g, ox_input(g, node, 0)) == 4 && ox_rank(g, ox_input(g, node, 1)) == 4;
+}
+
+static bool read_attention(ox_graph *g, ox_match *m, attention *a) {
+    *a = (attention){ox_maker(g, m->root), OX_GOT(query), OX_GOT(keys), OX_GOT(values), OX_GOT(bias), {0}, {0}};
+    ox_id *operands[] = {&a->keys, &a->values, &a->query};
+    for (uint32_t i = 0; i < OX_COUNT(operands); i++)
+        if (ox_rank(g, *operands[i]) != 4 || !ox_is_fixed(ox_dim(g, *operands[i], OX_HEADS)) ||
+            !ox_is_fixed(ox_dim(g, *operands[i], OX_WIDTH)))
+            return false;
+    if (a->node.output_count > 1)
+        return false;
+    // A cache would shift which keys the op's own masks hide. Its new entries are as many as the queries.
+    if (ox_node_int(&a->node, "is_causal", 0) || ox_node_int(&a->node, "left_window_size", -1) >= 0 ||
+        ox_node_int(&a->node, "right_window_size", -1) >= 0 || !extends_cache(g, a->keys) ||
+        !extends_cache(g, a->values) || ox_is_superseded(m, a->keys) || ox_is_superseded(m, a->values))
+        return true;
+    ox_node joins[] = {ox_maker(g, a->keys), ox_maker(g, a->values)};
+    for (int i = 0; i < 2; i++)
+        if (!ox_rely_on_equal(g, ox_dim(g, a->query, OX_LENGTH), ox_dim(g, ox_input(g, &joins[i], 1), OX_LENGTH)))
+            return true;
+    for (int i = 0; i < 2; i++) {
+        a->present[i] = *operands[i];
+        a->past[i] = ox_input(g, &joins[i], 0);
+        *operands[i] = ox_input(g, &joins[i], 1);
+    }
+    return true;
+}
+
+static ox_id by_position(ox_graph *g, ox_match *m, ox_id x) {
+    return ox_join_heads(g, m, ox_swap_heads(g, m, x));
+}
+
+// The first result by head. The others are the cache.
+static ox_id take_results(ox_graph *g, ox_match *m, const attention *a, ox_results results) {
+    ox_id y = ox_result(results, 0);
+    if (y && ox_rank(g, y) == 3)
+        y = ox_swap_heads(g, m, ox_split_heads(g, m, y, ox_dim(g, a->query, OX_HEADS)));
+    for (uint32_t i = 0; y && a->past[0] && i < 2; i++)
+        ox_supersede(m, a->present[i], ox_result(results, i + 1));
+    return y;
+}
+
+#define ATTENTION "Attention(query, keys, values, bias?)"
+
+OX_REWRITE(layout_into_attention, ATTENTION) {
+    attention a;
+    if (!read_attention(g, m, &a))
+        return 0;
+    int swapped = ox_has_swapped_heads(g, a.query) + ox_has_swapped_heads(g, a.keys) + ox_has_swapped_heads(g, a.values);
+    if (!swapped && !a.past[0])
+        return 0;
+    ox_id inputs[] = {a.query, a.keys, a.values, a.bias, a.past[0], a.past[1]};
+    const ox_attr *attrs = a.node.attrs;
+    if (swapped) { // the result nearly always goes back by position too
+        attrs = ox_attrs_with(g, attrs, "q_num_heads", ox_arg_int(ox_dim(g, a.query, OX_HEADS)));
+        attrs = ox_attrs_with(g, attrs, "kv_num_heads", ox_arg_int(ox_dim(g, a.keys, OX_HEADS)));
+        for (int i = 0; i < 3; i++)
+            inputs[i] = by_position(g, m, inputs[i]);
+    }
+    ox_node_spec spec = {a.node.schema, attrs, inputs, a.past[0] ? 6 : a.node.input_count, a.past[0] ? 3 : 1, true};
+    return take_results(g, m, &a, ox_append(g, &spec));
+}
+
+OX_FAMILY(ox_attention_layout, .stages = OX_FINISHING, OX_RULES(&layout_into_attention));
+
+// One int32 for each sequence of the batch.
+static ox_id for_each_sequence(ox_graph *g, ox_match *m, const attention *a, ox_sym number) {
+    ox_id one = ox_cast(g, ox_sym_value(g, number, true), OX_INT32);
+    return OX_MAKE(Expand, ox_arg(ox_simplify(m, one)), OX_LIST(ox_dim(g, a->query, OX_BATCH)));
+}
+
+// This op can extend a cache in place. It hides later keys itself, and the bias still hides the padding and
+// what is past a window.
+OX_REWRITE(group_query_attention, ATTENTION) {
+    attention a;
+    if (!read_attention(g, m, &a) || !a.past[0] || !a.bias || ox_rank(g, a.bias) != 4 ||
+        ox_dtype_of(g, a.bias) != ox_dtype_of(g, a.query) || ox_dtype_of(g, a.values) != ox_dtype_of(g, a.query) ||
+        ox_attrs_find(a.node.attrs, "softmax_precision"))
+        return 0;
+    ox_sym width = ox_dim(g, a.query, OX_WIDTH);
+    ox_sym queries = ox_dim(g, a.query, OX_LENGTH);
+    ox_sym past = ox_dim(g, a.past[0], OX_LENGTH);
+    ox_sym total = ox_sym_add(&g->syms, past, queries);
+    const ox_attr *scale = ox_attrs_find(a.node.attrs, "scale");
+    if ((OX_TARGET(grouped_attention_is_narrow) && width % 8) || ox_dim(g, a.values, OX_WIDTH) != width ||
+        (scale && !(scale->real > 0)) || !ox_hides_later_keys(g, a.bias, past, queries) ||
+        !ox_rely_on_equal(g, past, ox_dim(g, a.past[1], OX_LENGTH)) ||
+        !ox_rely_on_equal(g, total, ox_dim(g, a.bias, -1)) || !ox_rely_on_equal(g, queries, ox_dim(g, a.bias, -2)))
+        return 0;
+    ox_id last_places = for_each_sequence(g, m, &a, ox_sym_sub(&g->syms, total, 1));
+    OX_BECAUSE(grouped_attention_crashes_on_no_batch); // so this Gather fails first
+    ox_id length = OX_MAKE(Add, ox_arg(OX_MAKE(Gather, ox_arg(last_places), ox_arg_int(0))), ox_arg_int(1));
+    OX_BECAUSE(grouped_attention_is_narrow);
+    ox_id counts = for_each_sequence(g, m, &a, queries);
+    float softcap = ox_attrs_float(a.node.attrs, "softcap", 0);
+    ox_results results = ox_emit_outputs(
+        g, OX_OP_MsGroupQueryAttention,
+        OX_OPERANDS(ox_arg(by_position(g, m, a.query)), ox_arg(by_position(g, m, a.keys)),
+                    ox_arg(by_position(g, m, a.values)), ox_arg(a.past[0]), ox_arg(a.past[1]), ox_arg(last_places),
+                    ox_arg(length), ox_named("attention_bias", ox_arg(a.bias)),
+                    ox_named("query_seqlens", ox_arg(counts)),
+                    ox_named("num_heads", ox_arg_int(ox_dim(g, a.query, OX_HEADS))),
+                    ox_named("kv_num_heads", ox_arg_int(ox_dim(g, a.keys, OX_HEADS))),
+                    ox_named("scale", scale ? ox_arg_real(scale->real) : ox_arg(0)),
+                    ox_named("softcap", softcap > 0 ? ox_arg_real(softcap) : ox_arg(0))),
+        3);
+    return take_results(g, m, &a, results);
+}
+
+OX_FAMILY(ox_runtime_attention, .stages = OX_FINISHING, .is_for_runtime = true, OX_RULES(&group_query_attention));

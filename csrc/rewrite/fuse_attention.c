@@ -1,0 +1,235 @@
+// Written-out attention becomes the standard op, by head. attention_layout.c then chooses its layout.
+#include <math.h>
+
+#include "rewrite/masks.h"
+
+enum { MOST_STEPS = 8 };
+
+// The scores are `softcap(scale * query @ columns) + bias`.
+typedef struct {
+    ox_id query, columns, bias;
+    double scale, softcap;
+} scores;
+
+static bool is_narrow_or_float(ox_dtype dtype) {
+    return dtype == OX_FLOAT32 || dtype == OX_FLOAT16;
+}
+
+// If the value is a tensor times a positive number: the tensor, with the number multiplied into `factor`.
+static ox_id unscaled(ox_graph *g, ox_id value, double *factor) {
+    bool divides = ox_producer(g, value, OX_OP_Div);
+    if (!divides && !ox_producer(g, value, OX_OP_Mul))
+        return 0;
+    ox_node node = ox_maker(g, value);
+    uint32_t side = divides || ox_is_constant(g, ox_input(g, &node, 1));
+    double number = ox_number(g, ox_input(g, &node, side));
+    if (!(number > 0x1p-30 && number < 0x1p30) || !ox_have_one_type(g, value, ox_input(g, &node, !side)))
+        return 0;
+    *factor *= divides ? 1 / number : number;
+    return ox_input(g, &node, !side);
+}
+
+static ox_id without_scales(ox_graph *g, ox_id value, double *factor) {
+    for (ox_id inner; (inner = unscaled(g, value, factor));)
+        value = inner;
+    return value;
+}
+
+static ox_id plus(ox_graph *g, ox_match *m, ox_id bias, ox_id addend) {
+    return bias ? OX_MAKE(Add, ox_arg(bias), ox_arg(addend)) : addend;
+}
+
+static bool read_scores(ox_graph *g, ox_match *m, ox_id value, int steps, scores *found);
+
+// A number this low swallows any score, so putting it in a score's place is the same as adding it.
+static bool read_masked(ox_graph *g, ox_match *m, const ox_node *where, int steps, scores *found) {
+    for (uint32_t filled = 1; filled <= 2; filled++) {
+        ox_id fill = ox_input(g, where, filled);
+        if (!(ox_number(g, fill) <= -1e30) || !read_scores(g, m, ox_input(g, where, 3 - filled), steps, found))
+            continue;
+        ox_operand rest = found->bias ? ox_arg(found->bias) : ox_arg_real(0);
+        found->bias = OX_MAKE(Where, ox_arg(ox_input(g, where, 0)), filled == 1 ? ox_arg(fill) : rest,
+                              filled == 1 ? rest : ox_arg(fill));
+        return found->bias != 0;
+    }
+    return false;
+}
+
+// A soft cap is `cap * tanh(x / cap)`, which is `factor * tanh(inner)` for a cap of that factor.
+static bool read_scaled(ox_graph *g, ox_match *m, ox_id inner, double factor, int steps, scores *found) {
+    if (ox_producer(g, inner, OX_OP_Tanh)) {
+        ox_node curve = ox_maker(g, inner);
+        if (!read_scores(g, m, ox_input(g, &curve, 0), steps, found) || found->bias || found->softcap)
+            return false;
+        found->softcap = factor;
+    } else if (read_scores(g, m, inner, steps, found)) {
+        found->softcap *= factor;
+    } else {
+        return false;
+    }
+    found->scale *= factor;
+    if (found->bias)
+        found->bias = OX_MAKE(Mul, ox_arg(found->bias), ox_arg_real(factor));
+    return true;
+}
+
+static bool read_scores(ox_graph *g, ox_match *m, ox_id value, int steps, scores *found) {
+    if (ox_value_at(g, value)->kind != OX_VALUE_NODE || !ox_is_read_once(m, value) || ++steps > MOST_STEPS ||
+        !is_narrow_or_float(ox_dtype_of(g, value)))
+        return false;
+    ox_node node = ox_maker(g, value);
+    double factor = 1;
+    ox_id inner = unscaled(g, value, &factor);
+    if (inner)
+        return read_scaled(g, m, inner, factor, steps, found);
+    switch (node.schema->op) {
+    case OX_OP_MatMul: *found = (scores){ox_input(g, &node, 0), ox_input(g, &node, 1), 0, 1, 0}; return true;
+    case OX_OP_Where: return read_masked(g, m, &node, steps, found);
+    case OX_OP_Add:
+        for (uint32_t side = 0; side < 2; side++) {
+            if (read_scores(g, m, ox_input(g, &node, side), steps, found)) {
+                found->bias = plus(g, m, found->bias, ox_input(g, &node, !side));
+                return found->bias != 0;
+            }
+        }
+        return false;
+    default: return false;
+    }
+}
+
+static ox_id transposed_matrices(ox_graph *g, ox_match *m, ox_id x) {
+    int rank = ox_rank(g, x);
+    ox_sym order[] = {0, 1, 2, 3, 4};
+    order[rank - 2] = rank - 1;
+    order[rank - 1] = rank - 2;
+    return OX_MAKE(Transpose, ox_arg(x), ox_named("perm", ox_arg_syms(order, (size_t)rank)));
+}
+
+// Scores of rank 3 have one head. Those of rank 5 have their heads in groups that share keys.
+static ox_id by_head(ox_graph *g, ox_match *m, ox_id x, int scores_rank) {
+    int rank = ox_rank(g, x);
+    if (scores_rank == 3 && rank == 3)
+        return OX_MAKE(Unsqueeze, ox_arg(x), OX_LIST(1));
+    if (scores_rank != 5 || rank < 3)
+        return x;
+    if (rank < 5)
+        return ox_dim(g, x, -3) == 1 && ox_dim(g, x, -4) == 1 ? x : 0;
+    if (ox_dim(g, x, 2) == 1)
+        return OX_MAKE(Squeeze, ox_arg(x), OX_LIST(2));
+    if (!ox_is_fixed(ox_dim(g, x, 1)) || !ox_is_fixed(ox_dim(g, x, 2)))
+        return 0;
+    return OX_MAKE(Reshape, ox_arg(x),
+                   OX_LIST(ox_dim(g, x, 0), ox_dim(g, x, 1) * ox_dim(g, x, 2), ox_dim(g, x, 3), ox_dim(g, x, 4)));
+}
+
+// The heads from which each was repeated, one after the other; else the value itself.
+static ox_id unrepeated(ox_graph *g, ox_match *m, ox_id x) {
+    const ox_node *reshape = ox_producer(g, x, OX_OP_Reshape);
+    ox_id repeated = reshape ? ox_input(g, reshape, 0) : x;
+    const ox_node *repeat = ox_producer(g, repeated, OX_OP_Expand);
+    repeat = repeat ? repeat : ox_producer(g, repeated, OX_OP_Tile);
+    ox_id few = repeat ? ox_input(g, repeat, 0) : 0;
+    int rank = reshape ? 5 : 4;
+    if (!few || ox_rank(g, few) != rank || ox_rank(g, repeated) != rank || ox_dim(g, few, -3) != 1 ||
+        !ox_is_fixed(ox_dim(g, repeated, 1)) || !ox_is_fixed(ox_dim(g, repeated, -3)) ||
+        (reshape && (ox_dim(g, few, 1) != ox_dim(g, repeated, 1) ||
+                     ox_dim(g, x, OX_HEADS) != ox_dim(g, few, 1) * ox_dim(g, repeated, 2))))
+        return x;
+    static const int kept[] = {0, -2, -1};
+    for (uint32_t i = 0; i < OX_COUNT(kept); i++)
+        if (!ox_rely_on_equal(g, ox_dim(g, few, kept[i]), ox_dim(g, x, kept[i])))
+            return x;
+    return reshape ? OX_MAKE(Squeeze, ox_arg(few), OX_LIST(2)) : few;
+}
+
+// Whether one of the two is sure to be broadcast, which the op does not do.
+static bool is_broadcast(ox_sym a, ox_sym b) {
+    return (a == 1) != (b == 1);
+}
+
+static bool fits_the_op(const ox_graph *g, ox_id query, ox_id keys, ox_id values, ox_id bias) {
+    OX_BECAUSE(attention_needs_full_operands);
+    if (!query || !keys || !values)
+        return false;
+    ox_sym heads = ox_dim(g, query, OX_HEADS);
+    ox_sym shared = ox_dim(g, keys, OX_HEADS);
+    for (int axis = -4; bias && axis < 0; axis++)
+        if (ox_dim(g, axis == -1 ? keys : query, axis == -1 ? -2 : axis) == 1 && ox_dim(g, bias, axis) != 1)
+            return false;
+    return ox_is_fixed(heads) && ox_is_fixed(shared) && heads % shared == 0 &&
+           ox_dim(g, values, OX_HEADS) == shared && ox_is_fixed(ox_dim(g, query, OX_WIDTH)) &&
+           ox_is_fixed(ox_dim(g, values, OX_WIDTH)) && ox_dim(g, query, OX_BATCH) && ox_dim(g, query, OX_LENGTH) &&
+           ox_dim(g, keys, OX_LENGTH) && !is_broadcast(ox_dim(g, query, 0), ox_dim(g, keys, 0)) &&
+           !is_broadcast(ox_dim(g, query, 0), ox_dim(g, values, 0));
+}
+
+static ox_id full_bias(ox_graph *g, ox_match *m, ox_id bias, ox_id query, ox_id keys) {
+    ox_sym sizes[] = {OX_UNKNOWN, OX_UNKNOWN, ox_dim(g, query, OX_LENGTH), ox_dim(g, keys, OX_LENGTH)};
+    return ox_expand_to(g, m, bias, sizes, 4);
+}
+
+#define SOFTMAX "Softmax(Cast?(scores), axis=-1)"
+
+// torch's exporters write the second form, in which a query that sees no key gets zeros.
+OX_REWRITE(written_attention, "MatMul(weights: Cast?((softmax: " SOFTMAX
+                              " | Where(zeroed: IsNaN(softmax: " SOFTMAX "), 0, softmax))), values)") {
+    int rank = ox_rank(g, m->root);
+    ox_id values = OX_GOT(values);
+    scores found;
+    if (g->opset < 23 || rank < 3 || rank > 5 || ox_rank(g, values) != rank ||
+        !is_narrow_or_float(ox_dtype_of(g, OX_GOT(softmax))) || !ox_is_read_once(m, OX_GOT(weights)) ||
+        ox_reader_count(m, OX_GOT(softmax)) > 1U + (OX_GOT(zeroed) != 0) ||
+        !read_scores(g, m, OX_GOT(scores), 0, &found) || ox_rank(g, found.query) != rank ||
+        ox_rank(g, found.columns) != rank || ox_dtype_of(g, found.query) != ox_dtype_of(g, values) ||
+        (found.bias && ox_rank(g, found.bias) == OX_NO_RANK))
+        return 0;
+    ox_id grouped = without_scales(g, found.query, &found.scale);
+    ox_id keys = transposed_matrices(g, m, without_scales(g, found.columns, &found.scale));
+    keys = without_scales(g, keys, &found.scale);
+    if (rank == 5 && (ox_dim(g, keys, 2) != 1 || ox_dim(g, values, 2) != 1 ||
+                      ox_dim(g, keys, 1) != ox_dim(g, grouped, 1)))
+        return 0;
+    ox_id query = by_head(g, m, grouped, rank);
+    ox_id bias = found.bias ? by_head(g, m, found.bias, rank) : 0;
+    keys = by_head(g, m, keys, rank);
+    values = by_head(g, m, values, rank);
+    if ((found.bias && !bias) || !fits_the_op(g, query, keys, values, bias) ||
+        (bias && ox_dim(g, bias, -3) != 1 && ox_dim(g, bias, -3) != ox_dim(g, query, OX_HEADS)) ||
+        (rank == 4 && ox_dim(g, keys, OX_HEADS) != 1 && ox_dim(g, keys, OX_HEADS) != ox_dim(g, query, OX_HEADS)))
+        return 0;
+    if (bias)
+        bias = full_bias(g, m, ox_bias_for_attention(g, m, bias, !OX_GOT(zeroed)), query, keys);
+    ox_id y = OX_MAKE(Attention, ox_arg(query), ox_arg(keys), ox_arg(values), ox_arg(bias),
+                      ox_named("scale", ox_arg_real(found.scale)),
+                      ox_named("softcap", found.softcap ? ox_arg_real(found.softcap) : ox_arg(0)));
+    if (!y || rank == 4)
+        return y;
+    const ox_type *type = ox_type_of(g, m->root);
+    return rank == 3 ? OX_EMIT(g, Squeeze, ox_arg(y), OX_LIST(1))
+                     : OX_EMIT(g, Reshape, ox_arg(y), ox_arg_syms(type->dims, 5));
+}
+
+OX_REWRITE(shared_heads, "Attention(query, keys: Reshape|Expand|Tile(...), values, _)") {
+    ox_node node = ox_maker(g, m->root);
+    if (node.output_count > 1 || ox_rank(g, m->root) != 4)
+        return 0;
+    ox_id inputs[] = {OX_GOT(query), unrepeated(g, m, OX_GOT(keys)), unrepeated(g, m, OX_GOT(values)),
+                      ox_input(g, &node, 3)};
+    if (inputs[1] == OX_GOT(keys) || !fits_the_op(g, inputs[0], inputs[1], inputs[2], 0))
+        return 0;
+    const ox_attr *attrs = ox_attrs_with(g, node.attrs, "kv_num_heads", ox_arg(0));
+    attrs = ox_attrs_with(g, attrs, "q_num_heads", ox_arg(0));
+    return ox_result(ox_append(g, &(ox_node_spec){node.schema, attrs, inputs, node.input_count, 1, true}), 0);
+}
+
+// The op itself gives zeros to a query that sees no key.
+OX_REWRITE(zeros_for_blind_rows, "Where(sees, y: Attention(_, _, _, bias), 0)") {
+    ox_node node = ox_maker(g, OX_GOT(y));
+    if (node.output_count > 1 || ox_rank(g, OX_GOT(y)) != 4 || ox_rank(g, m->root) != 4 ||
+        !ox_is_read_once(m, OX_GOT(y)) || ox_dtype_of(g, OX_GOT(bias)) == OX_BOOL)
+        return 0;
+    return ox_remake(m, OX_GOT(y), 3, ox_bias_with_zero_rows(g, m, OX_GOT(bias), OX_GOT(sees)), node.attrs);
+}
+
+OX_FAMILY(ox_fuse_attention, .stages = OX_FUSING,
+          OX_RULES(&written_attention, &shared_heads, &zeros_for_blind_rows));
