@@ -16,7 +16,8 @@ static bool extends_cache(const ox_graph *g, ox_id value) {
 }
 
 static bool read_attention(ox_graph *g, ox_match *m, attention *a) {
-    *a = (attention){ox_maker(g, m->root), OX_GOT(query), OX_GOT(keys), OX_GOT(values), OX_GOT(bias), {0}, {0}};
+    *a = (attention){ox_maker(g, m->root), OX_GOT(query), OX_GOT(keys), OX_GOT(values),
+                     OX_GOT(bias),         {0},           {0}};
     ox_id *operands[] = {&a->keys, &a->values, &a->query};
     for (uint32_t i = 0; i < OX_COUNT(operands); i++)
         if (ox_rank(g, *operands[i]) != 4 || !ox_is_fixed(ox_dim(g, *operands[i], OX_HEADS)) ||
@@ -31,7 +32,8 @@ static bool read_attention(ox_graph *g, ox_match *m, attention *a) {
         return true;
     ox_node joins[] = {ox_maker(g, a->keys), ox_maker(g, a->values)};
     for (int i = 0; i < 2; i++)
-        if (!ox_rely_on_equal(g, ox_dim(g, a->query, OX_LENGTH), ox_dim(g, ox_input(g, &joins[i], 1), OX_LENGTH)))
+        if (!ox_rely_on_equal(g, ox_dim(g, a->query, OX_LENGTH),
+                              ox_dim(g, ox_input(g, &joins[i], 1), OX_LENGTH)))
             return true;
     for (int i = 0; i < 2; i++) {
         a->present[i] = *operands[i];
@@ -61,7 +63,8 @@ OX_REWRITE(layout_into_attention, ATTENTION) {
     attention a;
     if (!read_attention(g, m, &a))
         return 0;
-    int swapped = ox_has_swapped_heads(g, a.query) + ox_has_swapped_heads(g, a.keys) + ox_has_swapped_heads(g, a.values);
+    int swapped = ox_has_swapped_heads(g, a.query) + ox_has_swapped_heads(g, a.keys) +
+                  ox_has_swapped_heads(g, a.values);
     if (!swapped && !a.past[0])
         return 0;
     ox_id inputs[] = {a.query, a.keys, a.values, a.bias, a.past[0], a.past[1]};
@@ -72,11 +75,32 @@ OX_REWRITE(layout_into_attention, ATTENTION) {
         for (int i = 0; i < 3; i++)
             inputs[i] = by_position(g, m, inputs[i]);
     }
-    ox_node_spec spec = {a.node.schema, attrs, inputs, a.past[0] ? 6 : a.node.input_count, a.past[0] ? 3 : 1, true};
+    ox_node_spec spec = {a.node.schema,     attrs, inputs, a.past[0] ? 6 : a.node.input_count,
+                         a.past[0] ? 3 : 1, true};
     return take_results(g, m, &a, ox_append(g, &spec));
 }
 
-OX_FAMILY(ox_attention_layout, .stages = OX_FINISHING, OX_RULES(&layout_into_attention));
+OX_REWRITE(heads_joined_again, "Reshape(split: Reshape(x, _), _)") {
+    ox_node outer = ox_maker(g, m->root);
+    ox_node inner = ox_maker(g, OX_GOT(split));
+    ox_id x = OX_GOT(x);
+    return ox_rank(g, x) == 3 && ox_rank(g, OX_GOT(split)) == 4 && ox_have_one_type(g, x, m->root) &&
+                   ox_is_known_reshape(g, &outer) && ox_is_known_reshape(g, &inner) &&
+                   ox_rely_on_equal(g, ox_dim(g, x, 0), ox_dim(g, m->root, 0)) &&
+                   ox_rely_on_equal(g, ox_dim(g, x, 1), ox_dim(g, m->root, 1))
+               ? x
+               : 0;
+}
+
+OX_FAMILY(ox_attention_layout, .stages = OX_FINISHING, OX_RULES(&layout_into_attention, &heads_joined_again));
+
+// A mask that is broadcast only in case a symbolic size is 1. The op fails instead, and saves the copy.
+static ox_id unexpanded(const ox_graph *g, ox_id bias) {
+    const ox_node *expand = ox_producer(g, bias, OX_OP_Expand);
+    ox_id inner = expand ? ox_input(g, expand, 0) : 0;
+    return inner && ox_rank(g, inner) == 4 && ox_dim(g, inner, -1) != 1 && ox_dim(g, inner, -2) != 1 ? inner
+                                                                                                     : bias;
+}
 
 // One int32 for each sequence of the batch.
 static ox_id for_each_sequence(ox_graph *g, ox_match *m, const attention *a, ox_sym number) {
@@ -89,7 +113,8 @@ static ox_id for_each_sequence(ox_graph *g, ox_match *m, const attention *a, ox_
 OX_REWRITE(group_query_attention, ATTENTION) {
     attention a;
     if (!read_attention(g, m, &a) || !a.past[0] || !a.bias || ox_rank(g, a.bias) != 4 ||
-        ox_dtype_of(g, a.bias) != ox_dtype_of(g, a.query) || ox_dtype_of(g, a.values) != ox_dtype_of(g, a.query) ||
+        ox_dtype_of(g, a.bias) != ox_dtype_of(g, a.query) ||
+        ox_dtype_of(g, a.values) != ox_dtype_of(g, a.query) ||
         ox_attrs_find(a.node.attrs, "softmax_precision"))
         return 0;
     ox_sym width = ox_dim(g, a.query, OX_WIDTH);
@@ -97,10 +122,9 @@ OX_REWRITE(group_query_attention, ATTENTION) {
     ox_sym past = ox_dim(g, a.past[0], OX_LENGTH);
     ox_sym total = ox_sym_add(&g->syms, past, queries);
     const ox_attr *scale = ox_attrs_find(a.node.attrs, "scale");
+    a.bias = unexpanded(g, a.bias);
     if ((OX_TARGET(grouped_attention_is_narrow) && width % 8) || ox_dim(g, a.values, OX_WIDTH) != width ||
-        (scale && !(scale->real > 0)) || !ox_hides_later_keys(g, a.bias, past, queries) ||
-        !ox_rely_on_equal(g, past, ox_dim(g, a.past[1], OX_LENGTH)) ||
-        !ox_rely_on_equal(g, total, ox_dim(g, a.bias, -1)) || !ox_rely_on_equal(g, queries, ox_dim(g, a.bias, -2)))
+        (scale && !(scale->real > 0)) || !ox_hides_later_keys(g, a.bias, past))
         return 0;
     ox_id last_places = for_each_sequence(g, m, &a, ox_sym_sub(&g->syms, total, 1));
     OX_BECAUSE(grouped_attention_crashes_on_no_batch); // so this Gather fails first
@@ -111,8 +135,8 @@ OX_REWRITE(group_query_attention, ATTENTION) {
     ox_results results = ox_emit_outputs(
         g, OX_OP_MsGroupQueryAttention,
         OX_OPERANDS(ox_arg(by_position(g, m, a.query)), ox_arg(by_position(g, m, a.keys)),
-                    ox_arg(by_position(g, m, a.values)), ox_arg(a.past[0]), ox_arg(a.past[1]), ox_arg(last_places),
-                    ox_arg(length), ox_named("attention_bias", ox_arg(a.bias)),
+                    ox_arg(by_position(g, m, a.values)), ox_arg(a.past[0]), ox_arg(a.past[1]),
+                    ox_arg(last_places), ox_arg(length), ox_named("attention_bias", ox_arg(a.bias)),
                     ox_named("query_seqlens", ox_arg(counts)),
                     ox_named("num_heads", ox_arg_int(ox_dim(g, a.query, OX_HEADS))),
                     ox_named("kv_num_heads", ox_arg_int(ox_dim(g, a.keys, OX_HEADS))),
@@ -122,4 +146,5 @@ OX_REWRITE(group_query_attention, ATTENTION) {
     return take_results(g, m, &a, results);
 }
 
-OX_FAMILY(ox_runtime_attention, .stages = OX_FINISHING, .is_for_runtime = true, OX_RULES(&group_query_attention));
+OX_FAMILY(ox_runtime_attention, .stages = OX_FINISHING, .is_for_runtime = true,
+          OX_RULES(&group_query_attention));

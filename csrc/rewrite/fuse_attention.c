@@ -45,7 +45,8 @@ static bool read_scores(ox_graph *g, ox_match *m, ox_id value, int steps, scores
 static bool read_masked(ox_graph *g, ox_match *m, const ox_node *where, int steps, scores *found) {
     for (uint32_t filled = 1; filled <= 2; filled++) {
         ox_id fill = ox_input(g, where, filled);
-        if (!(ox_number(g, fill) <= -1e30) || !read_scores(g, m, ox_input(g, where, 3 - filled), steps, found))
+        if (!(ox_number(g, fill) <= -1e30) ||
+            !read_scores(g, m, ox_input(g, where, 3 - filled), steps, found))
             continue;
         ox_operand rest = found->bias ? ox_arg(found->bias) : ox_arg_real(0);
         found->bias = OX_MAKE(Where, ox_arg(ox_input(g, where, 0)), filled == 1 ? ox_arg(fill) : rest,
@@ -55,11 +56,21 @@ static bool read_masked(ox_graph *g, ox_match *m, const ox_node *where, int step
     return false;
 }
 
+// The operand of a Tanh, whose result a trace clips to its range; else 0.
+static ox_id under_tanh(ox_graph *g, ox_id value) {
+    if (ox_producer(g, value, OX_OP_Clip)) {
+        ox_node clip = ox_maker(g, value);
+        if (ox_number(g, ox_input(g, &clip, 1)) == -1 && ox_number(g, ox_input(g, &clip, 2)) == 1)
+            value = ox_input(g, &clip, 0);
+    }
+    const ox_node *curve = ox_producer(g, value, OX_OP_Tanh);
+    return curve ? ox_input(g, curve, 0) : 0;
+}
+
 // A soft cap is `cap * tanh(x / cap)`, which is `factor * tanh(inner)` for a cap of that factor.
 static bool read_scaled(ox_graph *g, ox_match *m, ox_id inner, double factor, int steps, scores *found) {
-    if (ox_producer(g, inner, OX_OP_Tanh)) {
-        ox_node curve = ox_maker(g, inner);
-        if (!read_scores(g, m, ox_input(g, &curve, 0), steps, found) || found->bias || found->softcap)
+    if (under_tanh(g, inner)) {
+        if (!read_scores(g, m, under_tanh(g, inner), steps, found) || found->bias || found->softcap)
             return false;
         found->softcap = factor;
     } else if (read_scores(g, m, inner, steps, found)) {
@@ -118,8 +129,9 @@ static ox_id by_head(ox_graph *g, ox_match *m, ox_id x, int scores_rank) {
         return OX_MAKE(Squeeze, ox_arg(x), OX_LIST(2));
     if (!ox_is_fixed(ox_dim(g, x, 1)) || !ox_is_fixed(ox_dim(g, x, 2)))
         return 0;
-    return OX_MAKE(Reshape, ox_arg(x),
-                   OX_LIST(ox_dim(g, x, 0), ox_dim(g, x, 1) * ox_dim(g, x, 2), ox_dim(g, x, 3), ox_dim(g, x, 4)));
+    return OX_MAKE(
+        Reshape, ox_arg(x),
+        OX_LIST(ox_dim(g, x, 0), ox_dim(g, x, 1) * ox_dim(g, x, 2), ox_dim(g, x, 3), ox_dim(g, x, 4)));
 }
 
 // The heads from which each was repeated, one after the other; else the value itself.
@@ -158,8 +170,9 @@ static bool fits_the_op(const ox_graph *g, ox_id query, ox_id keys, ox_id values
             return false;
     return ox_is_fixed(heads) && ox_is_fixed(shared) && heads % shared == 0 &&
            ox_dim(g, values, OX_HEADS) == shared && ox_is_fixed(ox_dim(g, query, OX_WIDTH)) &&
-           ox_is_fixed(ox_dim(g, values, OX_WIDTH)) && ox_dim(g, query, OX_BATCH) && ox_dim(g, query, OX_LENGTH) &&
-           ox_dim(g, keys, OX_LENGTH) && !is_broadcast(ox_dim(g, query, 0), ox_dim(g, keys, 0)) &&
+           ox_is_fixed(ox_dim(g, values, OX_WIDTH)) && ox_dim(g, query, OX_BATCH) &&
+           ox_dim(g, query, OX_LENGTH) && ox_dim(g, keys, OX_LENGTH) &&
+           !is_broadcast(ox_dim(g, query, 0), ox_dim(g, keys, 0)) &&
            !is_broadcast(ox_dim(g, query, 0), ox_dim(g, values, 0));
 }
 
@@ -186,8 +199,8 @@ OX_REWRITE(written_attention, "MatMul(weights: Cast?((softmax: " SOFTMAX
     ox_id grouped = without_scales(g, found.query, &found.scale);
     ox_id keys = transposed_matrices(g, m, without_scales(g, found.columns, &found.scale));
     keys = without_scales(g, keys, &found.scale);
-    if (rank == 5 && (ox_dim(g, keys, 2) != 1 || ox_dim(g, values, 2) != 1 ||
-                      ox_dim(g, keys, 1) != ox_dim(g, grouped, 1)))
+    if (rank == 5 &&
+        (ox_dim(g, keys, 2) != 1 || ox_dim(g, values, 2) != 1 || ox_dim(g, keys, 1) != ox_dim(g, grouped, 1)))
         return 0;
     ox_id query = by_head(g, m, grouped, rank);
     ox_id bias = found.bias ? by_head(g, m, found.bias, rank) : 0;
@@ -195,7 +208,8 @@ OX_REWRITE(written_attention, "MatMul(weights: Cast?((softmax: " SOFTMAX
     values = by_head(g, m, values, rank);
     if ((found.bias && !bias) || !fits_the_op(g, query, keys, values, bias) ||
         (bias && ox_dim(g, bias, -3) != 1 && ox_dim(g, bias, -3) != ox_dim(g, query, OX_HEADS)) ||
-        (rank == 4 && ox_dim(g, keys, OX_HEADS) != 1 && ox_dim(g, keys, OX_HEADS) != ox_dim(g, query, OX_HEADS)))
+        (rank == 4 && ox_dim(g, keys, OX_HEADS) != 1 &&
+         ox_dim(g, keys, OX_HEADS) != ox_dim(g, query, OX_HEADS)))
         return 0;
     if (bias)
         bias = full_bias(g, m, ox_bias_for_attention(g, m, bias, !OX_GOT(zeroed)), query, keys);

@@ -92,7 +92,7 @@ static ox_id varying_operand(const ox_graph *g, ox_id value) {
     return ox_input(g, &node, ox_is_constant(g, ox_input(g, &node, 0)));
 }
 
-#define CURVE "curve: Erf|Tanh(inner)"
+#define CURVE "curve: (erf: Erf(inner) | Clip?(Tanh(inner), -1, 1))"
 #define GATE "Add((" CURVE " | Mul(" CURVE ", #_)), #_)"
 #define SCALED(factor) "(" factor " | Mul|Div(" factor ", _))"
 
@@ -102,7 +102,7 @@ OX_REWRITE(written_gelu, "Mul|Div(" SCALED(GATE) ", _)") {
     ox_dtype dtype = ox_dtype_of(g, m->root);
     if (dtype != OX_FLOAT32 && dtype != OX_FLOAT16)
         return 0;
-    bool is_exact = ox_producer(g, OX_GOT(curve), OX_OP_Erf);
+    bool is_exact = OX_GOT(erf) != 0;
     polynomial inner = {{{0, ROOT_OF_HALF}}};
     if (!is_exact)
         inner = (polynomial){{{0, ROOT_OF_TWO_OVER_PI, 0, ROOT_OF_TWO_OVER_PI * 0.044715}}};

@@ -33,6 +33,7 @@ static ox_id unscaled_norm(ox_graph *g, ox_op op, ox_id x, int64_t axis, double 
     uint64_t bits;
     if (!ones || !ox_float_encode(type->dtype, 1, &bits))
         return 0;
+    memset(ones, 0, size);
     for (size_t i = 0; i < count; i++)
         ox_element_store(type->dtype, ones, i, bits);
     return ox_emit(g, op,

@@ -74,7 +74,8 @@ ox_id ox_bias_for_attention(ox_graph *g, ox_match *m, ox_id bias, bool spoils_bl
 
 // The flags whose last axis `any` reduces and keeps, in one of the spellings of that; else 0.
 static ox_id flags_under_any(ox_graph *g, ox_id any) {
-    if (op_of(g, any) == OX_OP_Cast || (op_of(g, any) == OX_OP_Greater && ox_number(g, operand(g, any, 1)) == 0))
+    if (op_of(g, any) == OX_OP_Cast ||
+        (op_of(g, any) == OX_OP_Greater && ox_number(g, operand(g, any, 1)) == 0))
         any = operand(g, any, 0);
     ox_dtype dtype = ox_dtype_of(g, any);
     bool is_sum = op_of(g, any) == OX_OP_ReduceSum && (dtype == OX_INT32 || dtype == OX_INT64);
@@ -165,7 +166,8 @@ static bool plane_of(grid *at, ox_id value, int axis, plane *found) {
     switch (op) {
     case OX_OP_Add:
     case OX_OP_Sub:
-        if (!plane_of(at, operand(g, value, 0), axis, found) || !plane_of(at, operand(g, value, 1), axis, &other))
+        if (!plane_of(at, operand(g, value, 0), axis, found) ||
+            !plane_of(at, operand(g, value, 1), axis, &other))
             return false;
         int sign = op == OX_OP_Add ? 1 : -1;
         *found = (plane){found->rows + sign * other.rows, found->columns + sign * other.columns,
@@ -177,7 +179,8 @@ static bool plane_of(grid *at, ox_id value, int axis, plane *found) {
                plane_of(at, operand(g, value, 0), axis ? axis : only_long_axis(type), found);
     case OX_OP_Range:
         axis = axis ? axis : -1;
-        if (axis < -2 || ox_number(g, operand(g, value, 2)) != 1 || !plane_of(at, operand(g, value, 0), 0, found))
+        if (axis < -2 || ox_number(g, operand(g, value, 2)) != 1 ||
+            !plane_of(at, operand(g, value, 0), 0, found))
             return false;
         *(axis == -1 ? &found->columns : &found->rows) = 1;
         return ox_rely_on_equal(g, type->dims[0], axis == -1 ? at->keys : at->queries);
@@ -232,6 +235,6 @@ static bool hides_later_keys(grid *at, ox_id bias) {
     return false;
 }
 
-bool ox_hides_later_keys(ox_graph *g, ox_id bias, ox_sym past, ox_sym queries) {
-    return hides_later_keys(&(grid){g, past, queries, ox_sym_add(&g->syms, past, queries), 200}, bias);
+bool ox_hides_later_keys(ox_graph *g, ox_id bias, ox_sym past) {
+    return hides_later_keys(&(grid){g, past, ox_dim(g, bias, -2), ox_dim(g, bias, -1), 200}, bias);
 }

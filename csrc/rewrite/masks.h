@@ -12,6 +12,6 @@ ox_id ox_bias_for_attention(ox_graph *g, ox_match *m, ox_id bias, bool spoils_bl
 ox_id ox_bias_with_zero_rows(ox_graph *g, ox_match *m, ox_id bias, ox_id sees);
 
 // Whether the bias is sure to be -inf for each key after the query's own. The queries follow `past` keys.
-bool ox_hides_later_keys(ox_graph *g, ox_id bias, ox_sym past, ox_sym queries);
+bool ox_hides_later_keys(ox_graph *g, ox_id bias, ox_sym past);
 
 #endif

@@ -12,7 +12,14 @@
     F(ox_clean_layout)      \
     F(ox_clean_elementwise) \
     F(ox_fuse_quantized)    \
-    F(ox_clean_layers)
+    F(ox_fuse_norms)        \
+    F(ox_fuse_gelu)         \
+    F(ox_fuse_rotary)       \
+    F(ox_fuse_attention)    \
+    F(ox_runtime_attention) \
+    F(ox_attention_layout)  \
+    F(ox_clean_layers)      \
+    F(ox_runtime_residuals)
 
 #define DECLARE(family) extern const ox_family family;
 #define LIST(family) &family,
@@ -30,7 +37,8 @@ struct ox_rule_link {
 };
 
 struct ox_value_state {
-    ox_id simplest; // 0 until the rules have seen it
+    ox_id simplest;  // 0 until the rules have seen it
+    ox_id successor; // stands for it as an output
     int32_t readers;
 };
 
@@ -94,6 +102,20 @@ uint32_t ox_reader_count(const ox_match *m, ox_id value) {
     return value < o->values.count && o->values.items[value].readers > 0
                ? (uint32_t)o->values.items[value].readers
                : 0;
+}
+
+void ox_supersede(ox_match *m, ox_id value, ox_id successor) {
+    struct ox_value_state *state = state_of(m->context, value);
+    if (state)
+        state->successor = successor;
+}
+
+static ox_id successor_of(const ox_optimizer *o, ox_id value) {
+    return value < o->values.count ? o->values.items[value].successor : 0;
+}
+
+bool ox_is_superseded(const ox_match *m, ox_id value) {
+    return successor_of(m->context, value) != 0;
 }
 
 bool ox_must_be_exact(const ox_match *m) {
@@ -279,7 +301,7 @@ static ox_id output(ox_derivation *d, ox_id original, ox_id value) {
     const ox_optimizer *o = (ox_optimizer *)d;
     if (o->stage == OX_CLEANING)
         ox_show_declared_sizes(d, &o->declared, original, value);
-    return value;
+    return successor_of(o, value) ? successor_of(o, value) : value;
 }
 
 bool ox_optimize(ox_optimizer *o) {

@@ -66,6 +66,11 @@ static inline bool ox_is_read_once(const ox_match *m, ox_id value) {
     return ox_reader_count(m, value) <= 1;
 }
 
+// For a replacement with further results: where the value is an output of the graph, the equal `successor`
+// takes its place. Both are of the same body.
+void ox_supersede(ox_match *m, ox_id value, ox_id successor);
+bool ox_is_superseded(const ox_match *m, ox_id value);
+
 // Whether the root goes on to be compared, or rounded to an integer, so that its last bit may count.
 bool ox_must_be_exact(const ox_match *m);
 

@@ -76,6 +76,8 @@ for body in [
     "  h = Mul(gate, half)  y = Mul(x, h)",
 ]:
     fires("written_gelu", graph(body), "Gelu", **options(20))
+CLIPPED = TANH.replace("t = Tanh(u)", "h = Tanh(u)  low = Neg(one)  t = Clip(h, low, one)")
+fires("written_gelu", graph(f"{CLIPPED}  a = Mul(x, half)  y = Mul(a, gate)"), "Gelu", **options(20))
 GELU = f"{ERF}  a = Mul(x, gate)  y = Mul(a, half)"
 fires("written_gelu", graph(GELU, "float16"), "Gelu", **options(20, f16, 2e-3))
 fires("written_gelu", graph("z = Mul(x, three)  " + GELU.replace("(x", "(z")), "Mul Gelu", **options(20))

@@ -18,6 +18,7 @@ from onnx import helper, numpy_helper
 def build(nodes, opset=21, shapes=None, ml=None, **operands):
     """`shapes` declares inputs otherwise than their arrays are, with None for an unknown rank."""
     imports = f'"": {opset}' + (f', "ai.onnx.ml": {ml}' if ml else "")
+    imports += ', "com.microsoft": 1' if "com.microsoft" in nodes else ""
     model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> g () => () {{ {nodes} }}")
     model.graph.output.add(name="y")
     feeds = {name: np.asarray(value) for name, value in operands.items() if name.islower()}

@@ -358,6 +358,34 @@ def attention_needs_full_operands():
     assert error(run, nodes, opset=23, q=ramp(1, 1, 0, 2), k=HEADS, m=ramp(0, 2))
 
 
+GROUPED = """y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1>
+    (q, q, q, p, p, last, total)"""
+
+
+def grouped(batch, queries, width):
+    last, total = np.full(batch, queries, np.int32), i32(queries + 1)
+    return {"q": ramp(batch, queries, width), "p": ramp(batch, 1, 1, width), "last": last, "total": total}
+
+
+@shows
+def grouped_attention_is_narrow():
+    assert not error(run, GROUPED, **grouped(1, 2, 8))
+    assert "multiple of 8" in error(run, GROUPED, **grouped(1, 2, 6))
+    assert "batch_size must be 1" in error(run, GROUPED, **grouped(2, 2, 8))
+
+
+@shows
+def grouped_attention_crashes_on_no_batch():
+    assert crashes(GROUPED, **grouped(0, 1, 8))
+
+
+@shows
+def skip_norm_is_slow():
+    nodes, operands = "s = {}(a, b) y = LayerNormalization(s, W, W)", {"a": ramp(1, 2, 4), "b": ramp(1, 2, 4)}
+    assert ops_that_run(nodes.format("Add"), W=ramp(4), **operands) == ["SkipLayerNormalization"]
+    assert "Sum" in ops_that_run(nodes.format("Sum"), W=ramp(4), **operands)
+
+
 @shows
 def body_outputs_need_nodes():
     branch = "b () => (float x) {}"
