@@ -216,3 +216,15 @@ def test_a_loop_whose_first_round_starts_the_result():
         return total
 
     agrees(in_chunks, {"x": ["n", 2]}, {"n": 1}, {"n": 4})
+
+
+def test_a_list_that_each_round_makes_anew_as_an_attribute():
+    def forward(self, x):
+        total = x.sum(0)
+        for row in x:
+            self.place = [0]
+            self.place[0] += 2
+            total = total + row * self.place[0]
+        return total
+
+    agrees(module_of(forward, place=[0]), {"x": ["n", 2]}, {"n": 0}, {"n": 4})

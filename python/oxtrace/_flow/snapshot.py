@@ -125,6 +125,7 @@ class Snapshot:
         self.seen: dict[int, Any] = {}
         self._walks_modules = walks_modules
         self._modules: set[int] = set()
+        self._states: dict[int, tuple[Any, Any]] = {}  # a module's attributes, now and when first read
         self._records: list[tuple[Any, Contents, str]] = []
         self._fields: set[tuple[int, str]] = set()
         self._arrays: list[tuple[Any, Any]] = []
@@ -258,8 +259,12 @@ class Snapshot:
             if state := object.__getattribute__(module, "__dict__"):  # else it is only being made
                 tables = [x for x in map(state.get, _TABLES) if type(x) is dict]
                 self._records += [(x, x.copy(), "") for x in (state, *tables)]
+                self._states[id(module)] = self._records[-1 - len(tables)][:2]
                 self.seen.update((id(x), x) for x in (state, *tables))
         if type(value) not in _INERT and id(value) not in self.seen:
+            now, before = self._states.get(id(module), ({}, {}))
+            if now.get(name) is not before.get(name):  # the code has made it, as in `self.count = [0]`
+                return
             self.note([value.__func__ if type(value) is types.MethodType else value], name)
 
     def changes(self) -> Iterator[tuple[Slot, Any]]:
