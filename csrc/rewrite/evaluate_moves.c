@@ -32,8 +32,8 @@ ox_view ox_transposed_view(const ox_type *input, const ox_shape *order) {
 
 int64_t ox_view_offset(const ox_view *view, int64_t index) {
     int64_t offset = view->start;
-    for (int i = view->rank - 1; i >= 0; index /= view->dims[i--])
-        offset += index % view->dims[i] * view->strides[i];
+    for (int i = view->rank; i > 0; index /= view->dims[--i])
+        offset += index % view->dims[i - 1] * view->strides[i - 1];
     return offset;
 }
 

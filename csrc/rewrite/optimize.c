@@ -22,7 +22,7 @@
     F(ox_runtime_residuals)
 
 #define DECLARE(family) extern const ox_family family;
-#define LIST(family) &family,
+#define LIST(family) &(family),
 FAMILIES(DECLARE)
 const ox_family *const ox_families[] = {FAMILIES(LIST) NULL};
 
@@ -40,6 +40,7 @@ struct ox_value_state {
     ox_id simplest;  // 0 until the rules have seen it
     ox_id successor; // stands for it as an output
     int32_t readers;
+    bool is_measured; // by a guard
 };
 
 // ---- The rules of a pass
@@ -290,6 +291,9 @@ static void after(ox_derivation *d, ox_id *results, uint32_t count) {
             recorded->content = NULL; // cleaning has not found it certain, so it must not decide an If
         ox_node node = recorded->kind == OX_VALUE_NODE ? ox_maker(g, value) : (ox_node){0};
         o->marks = o->source_marks[original + i];
+        if (o->marks & FEEDS_GUARD && ox_producer(g, value, OX_OP_Shape) &&
+            state_of(o, ox_input(g, &node, 0)))
+            state_of(o, ox_input(g, &node, 0))->is_measured = true;
         o->fuel = REWRITES_PER_NODE;
         results[i] = recorded->kind == OX_VALUE_DATA ? weight(d, 0, value) : simplify(o, value);
         bool is_handed_on = results[i] == ox_input(g, &node, 0) || results[i] == ox_input(g, &node, 1);
@@ -299,6 +303,10 @@ static void after(ox_derivation *d, ox_id *results, uint32_t count) {
 
 static ox_id output(ox_derivation *d, ox_id original, ox_id value) {
     const ox_optimizer *o = (ox_optimizer *)d;
+    // A runtime would take an output's declared shape for granted, and fold away the guard that checks it.
+    if (value < o->values.count && o->values.items[value].is_measured &&
+        ox_producer(d->source, original, OX_OP_Identity))
+        value = ox_identity(d->g, value);
     if (o->stage == OX_CLEANING)
         ox_show_declared_sizes(d, &o->declared, original, value);
     return successor_of(o, value) ? successor_of(o, value) : value;

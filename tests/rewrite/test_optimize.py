@@ -157,6 +157,16 @@ def test_a_traces_declared_sizes_stay():
     assert run(g, x=X, z=X).shape == (2, 3)
 
 
+def test_the_guard_of_a_declared_output_stays():
+    with oxtrace.trace() as source:
+        y = oxtrace.opset("custom.domain", 1).Gelu(source.input("x", np.float32, ["n", "m"]))
+        source.output("y", oxtrace.annotate(y, np.float32, [2, 3]))
+    for graph in source, oxtrace.load(source.to_bytes()):
+        assert run(graph.optimize(), x=X).shape == (2, 3)
+        with pytest.raises(Exception, match="as declared"):
+            run(graph.optimize(), x=X.T)
+
+
 def test_a_long_chain_is_no_trouble():
     with oxtrace.trace() as g:
         x = g.input("x", np.float32, ["n", 3, 4])
