@@ -83,7 +83,7 @@ def decoded_by_onnxruntime(model: str | bytes | Path, ids: torch.Tensor, mask: t
         feeds = {"input_ids": ids[:, start:end].numpy(), "attention_mask": mask[:, :end].numpy(), **state}
         state = dict(zip(names, session.run(None, feeds), strict=True))
         logits.append(state.pop("logits"))
-    return np.concatenate(logits, 1)[mask.bool().numpy()]
+    return np.concatenate(logits, 1, dtype=np.float32)[mask.bool().numpy()]
 
 
 def genai_error(folder: str | Path, model: Any) -> float:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+from pathlib import Path
 
 import pytest
 import tokenizers
@@ -105,3 +107,36 @@ def test_a_checkpoints_files_are_never_replaced(checkpoint, tmp_path):
 def test_a_mistake_in_the_command_gives_one_line(arguments, tmp_path, capsys):
     assert main(["export", arguments[0], str(tmp_path / "out"), *arguments[1:]]) == 2
     assert capsys.readouterr().err.count("\n") == 1 and not contents(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "options, tolerance",
+    [
+        ({"quantize": "int8"}, 0.1),
+        ({"quantize": "int8", "block_size": 32}, 0.1),
+        ({"dtype": "float16"}, 0.02),
+    ],
+    ids=str,
+)
+def test_a_smaller_model_stays_close(options, tolerance, tmp_path):
+    model = llama(hidden_size=64, intermediate_size=128, vocab_size=128, initializer_range=0.05)
+    export(model, tmp_path, **options)
+    assert (tmp_path / "model.onnx").stat().st_size < 3 * model.num_parameters()
+    assert 0 < decoding_error(tmp_path / "model.onnx", model) < tolerance
+    assert genai_error(tmp_path, model) < tolerance
+
+
+def test_a_bad_option_raises_before_anything_is_loaded(tmp_path):
+    for options in {"quantize": "int3"}, {"dtype": "int8"}, {"target": "tensorrt"}:
+        with pytest.raises(oxtrace.TraceError, match=next(iter(options.values()))):
+            export(tmp_path / "absent", tmp_path, **options)
+
+
+@pytest.mark.models
+def test_the_readme_goes_from_the_hub_to_text(tmp_path, monkeypatch, capsys):
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    assert main(re.search(r"(?m)^oxtrace (export .*)", readme)[1].split()) == 0
+    assert (tmp_path / "out/model.onnx").stat().st_size < 150e6
+    exec(re.search(r"(?s)```py\n(.*?)```", readme)[1], {})
+    assert "Paris" in capsys.readouterr().out

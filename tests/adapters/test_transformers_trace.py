@@ -210,3 +210,21 @@ def test_a_repositorys_code_runs_only_on_request(tmp_path, monkeypatch):
     assert not mark.exists()
     g = trace(folder, trust_remote_code=True)
     assert mark.exists() and g.name == "OwnModel" and decoding_error(g.to_bytes(), model) < 1e-4
+
+
+def test_a_state_that_the_graph_would_lose_raises():
+    model = llama()
+    hook = model.model.norm.register_forward_hook(lambda module, args, y: setattr(module, "last", y))
+    with pytest.raises(oxtrace.TraceError, match=r"keeps a state outside its cache, in 'model\.norm\.last'"):
+        trace(model)
+    hook.remove()
+    model.register_forward_hook(lambda module, args, y: setattr(y.cache, "sums", [y.logits.sum(1)]))
+    with pytest.raises(oxtrace.TraceError, match="its cache holds 'sums'"):
+        trace(model)
+
+
+def test_a_model_that_hands_no_cache_on_takes_the_whole_sequence():
+    model, ids = small("BertLMHeadModel", SMALL, num_hidden_layers=1), torch.randint(64, (2, 5))
+    assert_same_outputs(
+        trace(model), model, input_ids=ids, attention_mask=ids * 0 + 1, token_type_ids=ids % 2
+    )

@@ -87,9 +87,12 @@ def has_windowed_mask(cache: Any) -> bool:
 
 
 def contents(cache: Any) -> Iterator[tuple[Slot, torch.Tensor]]:
+    for holder in cache, *cache.layers:
+        for field, held in vars(holder).items():
+            items = held.values() if isinstance(held, dict) else held if isinstance(held, list) else [held]
+            if field not in TOKEN_AXES and any(isinstance(x, torch.Tensor) and x.ndim for x in items):
+                raise TraceError(f"its cache holds '{field}', whose layout is not known")
     for index, layer in enumerate(cache.layers):
-        if getattr(layer, "compression_tails", None):
-            raise TraceError("its cache holds compressed groups of keys, which have no fixed layout")
         for field in TOKEN_AXES:
             held = getattr(layer, field, None)
             for key, tensor in held.items() if isinstance(held, dict) else [(None, held)]:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers
 
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
 from oxtrace._graph import Graph
 from oxtrace.torch import wrap
+from oxtrace.torch.proxies.traced import Traced
 from oxtrace.transformers import _cache
 from oxtrace.transformers._cache import Slot
 
@@ -39,6 +41,11 @@ def _without_rotary_state(model: Any, length: Any) -> None:
                 setattr(module, name, torch.zeros(getattr(module, name).shape))
 
 
+def positions(mask: Any) -> Any:
+    """As `generate` counts them."""
+    return (mask.cumsum(-1) - 1).masked_fill(mask == 0, 0)
+
+
 def _step(model: Any, applies_windows: bool, ids: Any, mask: Any, past: dict[Slot, Any]) -> Any:
     cache, start = _cache.empty_cache(model, applies_windows), mask.shape[1] - ids.shape[1]
     for slot, tensor in past.items():
@@ -47,9 +54,20 @@ def _step(model: Any, applies_windows: bool, ids: Any, mask: Any, past: dict[Slo
     arguments: dict[Any, Any] = {_cache_argument(model): cache, "use_cache": True, "input_ids": ids}
     arguments["attention_mask"] = mask[:, start:] if is_recurrent else mask
     if "position_ids" in inspect.signature(model.forward).parameters:
-        arguments["position_ids"] = (mask.cumsum(-1) - 1).masked_fill(mask == 0, 0)[:, start:]
+        arguments["position_ids"] = positions(mask)[:, start:]
     _without_rotary_state(model, mask.shape[1])
-    return model(**arguments).logits, dict(_cache.contents(cache)), _cache.has_windowed_mask(cache)
+    output = model(**arguments)
+    # A model that does not hand its cache on, such as a BERT that is no decoder, cannot go on from it.
+    is_kept = any(isinstance(value, transformers.Cache) for value in output.values())
+    return output.logits, dict(_cache.contents(cache)) if is_kept else {}, _cache.has_windowed_mask(cache)
+
+
+def _check_no_other_state(model: Any) -> None:
+    """After a traced call, and while its changes to the modules still hold."""
+    for path, module in model.named_modules():
+        for name, value in (*vars(module).items(), *module.named_buffers(recurse=False)):
+            if isinstance(value, Tensor | Traced) and value.ndim > 1 and value.shape[0] == _PROBED_BATCH:
+                raise TraceError(f"it keeps a state outside its cache, in '{path}.{name}'")
 
 
 def _past_shape(slot: Slot, probed: Tensor, batch: Dim, past: Dim) -> list[Any]:
@@ -77,8 +95,9 @@ def trace_decoder(model: Any, new_trace: Callable[[], Graph]) -> Graph | None:
     with new_trace() as g:  # to see what one token leaves in an empty cache
         ids = g.input("input_ids", np.int64, [_PROBED_BATCH, _PROBED_LENGTH])
         _, probed, has_windowed_mask = step(False, ids, g.input("attention_mask", np.int64, ids.shape), {})
-    if not probed:
-        return None
+        if not probed:
+            return None
+        _check_no_other_state(model)
     batch, sequence, length = Dim("batch", min=1), Dim("sequence", min=1), Dim("past")
     with new_trace() as g:
         ids = g.input("input_ids", np.int64, [batch, sequence])

@@ -15,38 +15,46 @@ from oxtrace import _core
 from oxtrace._errors import TraceError
 from oxtrace._graph import Graph
 from oxtrace.torch import wrap
+from oxtrace.transformers._decoder import is_language_model, positions
 
 Shapes = Mapping[str, Sequence[Any]]
 
 # Sizes at which a layout is tried. They differ, so that no model takes one axis for another.
 _PROBED = {"batch": 2, "images": 3, "choices": 4, "sequence": 7, "target": 5, "samples": 16000, "frames": 104}
+# Each branch on a size runs the model again. Past this, the config's size of image makes the better graph.
+_MOST_CALLS = 24
 
 
 def _text(model: Any, accepted: Any) -> Iterator[Shapes]:
     config = model.config.get_text_config()
     shape = ["batch", *["choices"] * type(model).__name__.endswith("MultipleChoice"), "sequence"]
     names = ["input_ids", "attention_mask", *["token_type_ids"] * (getattr(config, "type_vocab_size", 0) > 1)]
-    yield {name: shape for name in names if name in accepted}
+    shapes: dict[str, Any] = dict.fromkeys(names, shape) | {"bbox": [*shape, 4]}
+    yield {name: shapes[name] for name in shapes if name in accepted}
 
 
-def _image_size(config: Any) -> list[int]:
-    size = getattr(config, "image_size", None) or 224
+def _part(config: Any, *names: str) -> Any:
+    return next((getattr(config, name) for name in names if getattr(config, name, None)), config)
+
+
+def _image_size(model: Any) -> list[int]:
+    size = getattr(_part(model.config, "vision_config", "encoder"), "image_size", None) or 224
     return [size, size] if isinstance(size, int) else list(size)[-2:]
 
 
 def _images(model: Any, accepted: Any) -> Iterator[Shapes]:
-    config = getattr(model.config, "vision_config", None) or model.config
+    config = _part(model.config, "vision_config", "encoder")
     name = "pixel_values" if "pixel_values" in accepted else "pixel_values_videos"
     frames = getattr(config, "num_frames", None) or getattr(config, "frames_per_clip", None)
     batches = ["images", "batch"] if "input_ids" in accepted else ["batch"]
     for batch, clip, size in itertools.product(
-        batches, [[frames], []] if frames else [[]], [["height", "width"], _image_size(config)]
+        batches, [[frames], []] if frames else [[]], [["height", "width"], _image_size(model)]
     ):
         yield {name: [batch, *clip, getattr(config, "num_channels", 3), *size]}
 
 
 def _sounds(model: Any, accepted: Any) -> Iterator[Shapes]:
-    config = getattr(model.config, "encoder_config", None) or model.config
+    config = _part(model.config, "encoder_config", "encoder")
     name = "input_values" if "input_values" in accepted else "input_features"
     keys = "num_mel_bins", "feature_projection_input_dim", "input_feat_per_channel", "input_size"
     bins = next(filter(None, (getattr(config, key, None) for key in keys)), 80)
@@ -89,20 +97,31 @@ def _named(value: Any, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
             yield from _named(item, f"{path}.{key}" if path else str(key))
 
 
-def _call(model: Any, /, **inputs: Any) -> dict[str, torch.Tensor]:
-    has_cache = "use_cache" in inspect.signature(model.forward).parameters
-    return dict(_named(model(**inputs, **{"use_cache": False} if has_cache else {})))
+class _TooManyBranches(BaseException):
+    """It passes through `wrap`, which would take an Exception for a side of a branch that fails."""
 
 
-def _traced(model: Any, shapes: Shapes, new_trace: Callable[[], Graph]) -> Graph:
+def _call(model: Any, calls: Iterator[Any], /, **inputs: Any) -> dict[str, torch.Tensor]:
+    if next(calls, None) is None:
+        raise _TooManyBranches
+    accepted = inspect.signature(model.forward).parameters
+    if "use_cache" in accepted:
+        inputs["use_cache"] = False
+    if is_language_model(model) and "position_ids" in accepted and "attention_mask" in inputs:
+        inputs.setdefault("position_ids", positions(inputs["attention_mask"]))
+    return dict(_named(model(**inputs)))
+
+
+def _traced(model: Any, shapes: Shapes, new_trace: Callable[[], Graph], is_optional: bool = False) -> Graph:
     floats = np.float64 if model.dtype == torch.float64 else np.float32
+    calls = iter(range(_MOST_CALLS)) if is_optional else itertools.count()
     with new_trace() as g:
         inputs = {}
         for name, shape in shapes.items():
             dims = [_core.Dim(x, min=1) if isinstance(x, str) else x for x in shape]
             is_integer = name.endswith(("_ids", "_mask", "bbox"))
             inputs[name] = g.input(name, np.int64 if is_integer else floats, dims)
-        for name, output in wrap(functools.partial(_call, model))(**inputs).items():
+        for name, output in wrap(functools.partial(_call, model, calls))(**inputs).items():
             g.output(name, output)
     return g
 
@@ -111,19 +130,21 @@ def trace_encoder(model: Any, shapes: Shapes | None, new_trace: Callable[[], Gra
     layouts = _layouts(model) if shapes is None else [shapes]
     if len(layouts) == 1:
         return _traced(model, layouts[0], new_trace)
-    height, width = _image_size(getattr(model.config, "vision_config", None) or model.config)
+    height, width = _image_size(model)
     sizes = _PROBED | {"height": 2 * height, "width": 3 * width}
-    failures = []
+    misfits, refusal = [], None
     for layout in layouts:
         # With symbols alone, a model for one size of image would trace too, and fail on the others.
         fixed = {name: [sizes.get(size, size) for size in shape] for name, shape in layout.items()}
         try:
             _traced(model, fixed, new_trace)
         except Exception as error:
-            failures.append(error)
+            misfits.append(f"with {fixed}: {error}")
             continue
         try:
-            return _traced(model, layout, new_trace)
+            return _traced(model, layout, new_trace, any("width" in shape for shape in layout.values()))
+        except _TooManyBranches:
+            refusal = TraceError("it branches too often on the size of an image; fix that with `inputs`")
         except TraceError as error:
-            failures.insert(0, error)  # it tells more than that of a layout which the model does not take
-    raise failures[0]
+            refusal = error
+    raise refusal or TraceError(f"none of the usual inputs can be traced, so pass `inputs`; {misfits[0]}")

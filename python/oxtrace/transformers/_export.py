@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import numpy as np
 import transformers
 
+from oxtrace import _graph
 from oxtrace._errors import BadValueError
 from oxtrace._graph import Graph
 from oxtrace._io.progress import is_watched
@@ -22,6 +24,7 @@ from oxtrace.transformers import _folder, _genai
 from oxtrace.transformers._checkpoint import Repository, first_line, quietly
 from oxtrace.transformers._encoder import Shapes
 from oxtrace.transformers._module import open_source
+from oxtrace.transformers._shared_cache import with_shared_cache
 from oxtrace.transformers._trace import trace_model
 
 _VOCABULARIES = ["vocab*.txt", "*vocab*.json", "merges.txt", "*.model", "*.spm", "*.tiktoken", "tekken.json"]
@@ -86,9 +89,21 @@ def _check_folder(folder: Path, is_source: bool) -> None:
         raise BadValueError(f"'{folder}' holds another checkpoint, whose config an export would replace")
 
 
-def _derived(graph: Graph, quantize: str | None, block_size: int | None, dtype: Any, target: str) -> Graph:
-    if quantize or block_size or dtype:
-        raise BadValueError("`quantize` and `dtype` need methods that this Graph lacks")
+def _check_options(quantize: Any, block_size: Any, dtype: Any, target: Any) -> None:
+    """Before the download, by trying them on a graph of one node."""
+    if block_size is not None and quantize is None:
+        raise BadValueError("`block_size` is an option of quantization, so it needs `quantize`")
+    with _graph.trace() as g:
+        x = g.input("x", np.float32, [1, 64])
+        g.output("y", x @ g.parameter("weight", np.ones((64, 64), np.float32)))
+    _derived(g, quantize, block_size, dtype, target)
+
+
+def _derived(graph: Graph, quantize: Any, block_size: Any, dtype: Any, target: Any) -> Graph:
+    if quantize is not None:
+        graph = graph.quantize(quantize, block_size=block_size)
+    if dtype is not None:  # casting a whole cache in and out would cost more than a token does
+        graph = graph.to(dtype, keep_io=not any(name.startswith("present.") for name in graph.outputs))
     return graph.optimize(target)
 
 
@@ -117,6 +132,7 @@ def export(
     folder = Path(folder).resolve()
     is_source = isinstance(source, str | os.PathLike) and Path(source).resolve() == folder
     _check_folder(folder, is_source)
+    _check_options(quantize, block_size, dtype, target)
     with _folder.replacing(folder) as new, _stages() as show:
         show("Loading")
         model, origin = open_source(source, model_class, revision, trust_remote_code)
@@ -130,7 +146,9 @@ def export(
         if model.can_generate() and (obstacle := _genai.obstacle(graph)):
             lacks.append(f"onnxruntime-genai cannot run {type(model).__name__}: {obstacle}")
         elif model.can_generate():
-            config = json.dumps(_genai.config(model, graph, shares_buffer=False), indent=2)
+            shared = with_shared_cache(graph)
+            graph = graph if shared is None else shared
+            config = json.dumps(_genai.config(model, graph, shares_buffer=shared is not None), indent=2)
             (new / _folder.GENAI_CONFIG).write_text(config + "\n", encoding="utf-8")
         graph.metadata[_folder.FILES_KEY] = _folder.checksums(new)
         graph.save(new / _folder.MODEL)
