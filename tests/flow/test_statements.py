@@ -304,6 +304,16 @@ def test_a_mixture_of_experts(route):
     agrees("wrap", Experts(route).requires_grad_(False))
 
 
+def changes_a_rank_only_to_return(x):
+    total = x.sum(0)
+    for row in x:
+        if row[0] > 1:
+            total = total.sum()
+            return row * total
+        total = total + row
+    return total
+
+
 def reads_back_what_it_appends(x):
     states = [x.sum(0)]
     for row in x:
@@ -405,6 +415,7 @@ PROGRAMS = [
     *(starts_a_cache_as_none, carries_a_nest, appends, reads_back_what_it_appends, comprehends),
     *(
         uses_the_last_round,
+        changes_a_rank_only_to_return,
         collects_numbers,
         unpacks_a_size_that_it_has_tested,
         counts_collatz_steps,
@@ -436,6 +447,12 @@ def pads_if_needed(x):
     return x
 
 
+def pads_to_a_multiple(x):
+    if x.shape[0] % 4:
+        x = F.pad(x, (0, 0, 0, (4 - x.shape[0] % 4) % 4))
+    return x
+
+
 def crops_if_needed(x):
     if len(x) > 4:
         x = x[:4]
@@ -450,7 +467,9 @@ def caps_a_size(x):
 
 
 @each_way
-@pytest.mark.parametrize("program", [pads_if_needed, crops_if_needed, caps_a_size, checks])
+@pytest.mark.parametrize(
+    "program", [pads_if_needed, pads_to_a_multiple, crops_if_needed, caps_a_size, checks]
+)
 def test_a_side_that_serves_for_both_leaves_no_if(way, program):
     assert count_ops(agrees(way, program), "If") == (program is checks)
 

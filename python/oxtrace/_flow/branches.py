@@ -117,7 +117,9 @@ def _declare_sizes(flow: Flow, merged: Merged, tensor: Tensor, cases: Any) -> No
     ):
         return
     pairs = zip(*(dialect.lowered(x).shape for x in merged.values), strict=True)
-    shape = [_either_size(*pair, cases) if all(map(is_safe_anywhere, pair)) else None for pair in pairs]
+    shape = [
+        _either_size(a, b, cases) if is_safe_anywhere(a) and is_safe_anywhere(b) else None for a, b in pairs
+    ]
     _core.annotate(tensor, merged.leaf.dtype, shape)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -98,14 +99,15 @@ def _rebuilt(size: Dim, value_of: Any, choose: Any = _extreme) -> Any:
         return Dim(f"{size} undefined", min=0) - Dim("undefined", min=0)
 
 
+def _any_value(name: str, low: int) -> Any:
+    return Dim(name, min=0) if low >= 0 else Dim(name, min=0) - Dim(f"-{name}", min=0)
+
+
 def renamed(size: int | Dim, names: dict[str, str]) -> Any:
     """The size with other symbols, apart from any trace."""
-
-    def symbol(name: str, low: int, high: int, is_fresh: bool) -> Any:
-        name = names.get(name, name)
-        return Dim(name, min=0) if low >= 0 else Dim(name, min=0) - Dim(f"-{name}", min=0)
-
-    return size if isinstance(size, int) else _rebuilt(size, symbol)
+    if isinstance(size, int):
+        return size
+    return _rebuilt(size, lambda name, low, *_: _any_value(names.get(name, name), low))
 
 
 class Facts:
@@ -178,5 +180,19 @@ class Facts:
             return not difference
         text = str(difference)
         if text not in self._zeros:
-            self._zeros[text] = self.span(difference)[:2] == (0, 0)
+            is_zero = self.span(difference)[:2] == (0, 0)
+            self._zeros[text] = is_zero or ("%" in text and self._is_zero_by_remainders(difference))
         return self._zeros[text]
+
+    def _is_zero_by_remainders(self, size: Dim) -> bool:
+        """As `-n % 4` is if `n % 4` is: then `n` is `4 * k`."""
+        remainders = {}
+        for known, (low, high, _) in self._spans:
+            if low == high and (found := re.fullmatch(r"(\w+) % (\d+)(?: - (\d+))?", str(known))):
+                remainders[found[1]] = int(found[2]), int(low) + int(found[3] or 0)
+
+        def symbol(name: str, low: int, high: int, is_fresh: bool) -> Any:
+            divisor, remainder = remainders.get(name, (1, 0))
+            return divisor * _any_value(name, low) + remainder
+
+        return bool(remainders) and (_rebuilt(size, symbol) == 0) is True

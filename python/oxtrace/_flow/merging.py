@@ -53,7 +53,7 @@ def _message(site: Any, name: str, problem: object) -> str:
     what = name if name == _RESULT else repr(name)
     return (
         f"{site.place}: {what} {problem}, depending on `{site.text}`, which is not known until the model "
-        "runs; only tensors of one dtype and rank, and numbers, can differ there"
+        "runs; only tensors of one dtype and rank, and numbers, can differ there, as in cond and while_loop"
     )
 
 
@@ -74,7 +74,7 @@ class Merge:
         }
         self._slots: dict[Any, Slot] = {}
         self._patterns: dict[Any, Any] = {_RESULT: Same(ANY, contents)}
-        self._optional: set[Any] = set()  # variables that count as unassigned where a loop has made no round
+        self._optional: dict[Any, Side] = {}  # variables that count as unassigned on that side
         self.unmerged: list[Unmerged] = []
         self.written: dict[int, Tensor] = {}
         self.lost: dict[int, Tensor] = {}
@@ -95,7 +95,7 @@ class Merge:
         value = side.value(self._slots[key])
         if key[0] not in self._variables or type(value) is Unmerged:
             return value
-        if value is MISSING or (key in self._optional and not side.holds):
+        if value is MISSING or self._optional.get(key) is side:
             return False, ANY
         return value[:2] if type(value) is Partial else (True, value)
 
@@ -151,8 +151,10 @@ class Merge:
             message = _message(self.site, key if key == _RESULT else self._slots[key].name, problem)
         if key == _RESULT or key[0] not in self._variables:
             raise Refusal(message, self.site)
-        if is_first_round and key not in self._optional:
-            self._optional.add(key)
+        # What a side leaves when it returns is hardly needed, nor what a loop of no round leaves.
+        minor = sides[1:] if is_first_round else [x for x in sides if getattr(x.result, "returns", 0) is True]
+        if minor and key not in self._optional:
+            self._optional[key] = minor[0]
             return self._checked(key, sides, is_first_round)
         self.unmerged.append(Unmerged(message, self.site))
         return self.unmerged[-1]
