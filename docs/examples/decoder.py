@@ -83,14 +83,17 @@ class Model(nn.Module):
         theta = getattr(config, "rope_parameters", vars(config))["rope_theta"]
         self.inv_freq = (theta ** (-np.arange(0, head_dim, 2) / head_dim)).astype(np.float32)
 
-    def forward(self, input_ids: Tensor, caches: list[Cache] | None) -> Tensor:
+    def forward(self, input_ids: Tensor, caches: list[Cache] | None, attention_mask: Tensor | None) -> Tensor:
         x = self.embed_tokens(input_ids)
         past = caches[0][0].shape[2] if caches else 0
         total = past + input_ids.shape[1]
         positions = oxtrace.arange(past, total)[:, None]
+        mask = oxtrace.arange(total) <= positions if caches or attention_mask is not None else None
+        if attention_mask is not None:  # padding is not seen, and takes no position
+            mask = mask & attention_mask.bool()[:, None, None]
+            positions = attention_mask.cumsum(1)[:, past:, None] - 1
         angles = positions * self.inv_freq
         cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
-        mask = oxtrace.arange(total) <= positions if caches else None
         for index, layer in enumerate(self.layers):
             x = layer(x, cos, sin, mask, caches[index] if caches else None)
         return self.norm(x)
@@ -105,8 +108,10 @@ class Decoder(nn.Module):
         if config.tie_word_embeddings:
             self.lm_head.weight = self.model.embed_tokens.weight
 
-    def forward(self, input_ids: Tensor, caches: list[Cache] | None = None) -> Tensor:
-        return self.lm_head(self.model(input_ids, caches))
+    def forward(
+        self, input_ids: Tensor, caches: list[Cache] | None = None, attention_mask: Tensor | None = None
+    ) -> Tensor:
+        return self.lm_head(self.model(input_ids, caches, attention_mask))
 
 
 def load(folder: str | Path) -> Decoder:
@@ -121,8 +126,9 @@ def build(decoder: Decoder, opset: int = 21, use_cache: bool = True) -> Graph:
     layers = range(config.num_hidden_layers if use_cache else 0)
     with oxtrace.trace("decoder", opset) as g:
         input_ids = g.input("input_ids", oxtrace.int64, ["batch", "length"])
+        mask = g.input("attention_mask", oxtrace.int64, ["batch", "past + length"]) if use_cache else None
         caches = [[g.input(f"past.{i}.{kind}", dtype, shape) for kind in ("key", "value")] for i in layers]
-        g.output("logits", decoder(input_ids, caches))
+        g.output("logits", decoder(input_ids, caches, mask))
         for i, (key, value) in enumerate(caches):
             g.output(f"present.{i}.key", key)
             g.output(f"present.{i}.value", value)
@@ -131,11 +137,14 @@ def build(decoder: Decoder, opset: int = 21, use_cache: bool = True) -> Graph:
 
 def generate(session: onnxruntime.InferenceSession, prompt: list[int], count: int) -> Iterator[int]:
     """The most likely tokens, one at a time, starting from an empty cache."""
-    pasts = session.get_inputs()[1:]
+    pasts = session.get_inputs()[2:]
     cache = {past.name: np.zeros((1, past.shape[1], 0, past.shape[3]), np.float32) for past in pasts}
     tokens = prompt
-    for _ in range(count):
-        logits, *presents = session.run(None, {"input_ids": np.array([tokens]), **cache})
+    for step in range(count):
+        mask = np.ones((1, len(prompt) + step), np.int64)
+        logits, *presents = session.run(
+            None, {"input_ids": np.array([tokens]), "attention_mask": mask, **cache}
+        )
         cache = dict(zip(cache, presents, strict=True))
         tokens = [int(logits[0, -1].argmax())]
         yield tokens[0]
@@ -148,7 +157,7 @@ if __name__ == "__main__":
     folder = (
         sys.argv[1] if sys.argv[1:] else snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"])
     )
-    build(load(folder)).save("decoder.onnx")
+    build(load(folder)).optimize("onnxruntime").save("decoder.onnx")
     tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
     prompt = tokenizer.encode("The capital of France is").ids
     print(tokenizer.decode([*prompt, *generate(onnxruntime.InferenceSession("decoder.onnx"), prompt, 20)]))

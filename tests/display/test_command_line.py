@@ -7,8 +7,10 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from models import floats, parse
+from models import floats, linear, parse
+from support import session
 
+import oxtrace
 from oxtrace._cli.main import main
 
 MODEL = """lookup (int64[batch, seq] ids) => (float[batch, seq, 2] y) {{
@@ -58,6 +60,26 @@ def test_diff_names_what_differs(write, tmp_path, capsys):
     assert "First mismatch: rows" in capsys.readouterr().out
 
 
+def test_optimize_reshapes_cuts_converts_and_may_write_over_its_source(write, capsys):
+    path = write("a.onnx")
+    assert main(["optimize", path, path, "--shape", "ids=1,length", "--dtype", "float16"]) == 0
+    assert capsys.readouterr().out == "4 nodes -> 4\n"
+    model = onnx.load(path)
+    assert [node.op_type for node in model.graph.node] == ["Gather", "Relu", "Mul", "Cast"]
+    assert session(model).run(None, {"ids": np.array([[0, 1]])})[0].tolist() == [[[2, 0], [6, 8]]]
+    assert main(["optimize", write("b.onnx"), path, "--outputs", "h", "--inputs", "rows"]) == 0
+    assert repr(oxtrace.load(path)).endswith("(rows: float32[batch, seq, 2]) -> (h: float32[batch, seq, 2])>")
+
+
+def test_optimize_quantizes_for_the_runtime(tmp_path):
+    weight = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    onnx.save(linear(weight), source := str(tmp_path / "a.onnx"))
+    assert main(["optimize", source, source, "--quantize", "int4", "--target", "onnxruntime"]) == 0
+    assert "MatMulNBits" in [node.op_type for node in onnx.load(source).graph.node]
+    result = session(source).run(None, {"x": np.eye(64, dtype=np.float32)})[0]
+    assert np.linalg.norm(result - weight) < 0.15 * np.linalg.norm(weight)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -67,6 +89,10 @@ def test_diff_names_what_differs(write, tmp_path, capsys):
         ("show {folder}", "is a directory"),
         ("show {a} --depth deep", "deep"),
         ("diff {a}", "B"),
+        ("optimize {a} {folder}/b.onnx --outputs row", "did you mean 'rows'"),
+        ("optimize {a} {folder}/b.onnx --shape 1,128", "expected a name"),
+        ("optimize {a} {folder}/b.onnx --block-size 32", "needs --quantize"),
+        ("optimize {a} {folder}/absent/b.onnx", "b.onnx"),
         ("diff {a} {a} --shape idz=1,2", "did you mean 'ids'"),
         ("diff {a} {a} --shape ids=n,2", "numbers alone"),
         ("diff {a} {a} --shape ids=-1,2", "from 0 up"),

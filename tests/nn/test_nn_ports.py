@@ -79,16 +79,26 @@ def test_decoder(small, opset, tmp_path):
         key: weight.shape for key, weight in reference.named_parameters()
     }
     runner = session(tmp_path / "decoder.onnx")
+    fused = g.optimize("onnxruntime")
+    assert [node.op_type for node in fused.nodes].count("GroupQueryAttention") == len(port.model.layers)
+    fused.save(tmp_path / "fused.onnx")
+    fused_runner = session(tmp_path / "fused.onnx")
     for batch, past, length in (1, 0, 6), (2, 4, 3):
         ids = torch.randint(3, 50, (batch, past + length), generator=torch.Generator().manual_seed(0))
         whole = reference(ids, use_cache=True)
         states = [state for layer in whole.past_key_values.layers for state in (layer.keys, layer.values)]
-        feeds = [ids[:, past:], *(state[:, :, :past] for state in states)]
-        results = runner.run(
-            None, {x.name: feed.numpy() for x, feed in zip(runner.get_inputs(), feeds, strict=True)}
-        )
-        for result, expected in zip(results, [whole.logits[:, past:], *states], strict=True):
-            assert_close(result, expected)
+        feeds = [ids[:, past:], torch.ones_like(ids), *(state[:, :, :past] for state in states)]
+        feeds = {x.name: feed.numpy() for x, feed in zip(runner.get_inputs(), feeds, strict=True)}
+        for results in runner.run(None, feeds), fused_runner.run(None, feeds):
+            for result, expected in zip(results, [whole.logits[:, past:], *states], strict=True):
+                assert_close(result, expected)
+    # With two tokens of padding on the left, the rest computes as it does alone.
+    padded = {name: feed[:, :, :0] for name, feed in feeds.items() if name.startswith("past")}
+    padded |= {
+        "input_ids": ids.numpy(),
+        "attention_mask": np.tile(np.arange(7) >= 2, (2, 1)).astype(np.int64),
+    }
+    assert_close(fused_runner.run(None, padded)[0][:, 2:], reference(ids[:, 2:]).logits)
     prompt = [5, 9, 7] if small else transformers.AutoTokenizer.from_pretrained(folder).encode("Gravity is")
     expected = reference.generate(
         torch.tensor([prompt]), max_new_tokens=20, do_sample=False, eos_token_id=None

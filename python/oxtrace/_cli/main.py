@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import oxtrace
-from oxtrace._cli import diff, export, show
+from oxtrace._cli import diff, export, optimize, show
 from oxtrace._display.outline import printable
 from oxtrace._errors import TraceError
 
-_COMMANDS = show, diff, export
+_COMMANDS = show, diff, optimize, export
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141  # the last two as shells report those signals
 
 
