@@ -83,7 +83,7 @@ static void choose_rules(ox_optimizer *o) {
 // NULL if out of memory.
 static struct ox_value_state *state_of(ox_optimizer *o, ox_id value) {
     if (value >= o->values.count) {
-        if (!ox_vec_reserve(o->arena.error, &o->values, value + 1 - o->values.count))
+        if (!ox_vec_reserve(o->arena.error, &o->values, value + 1 - o->values.count) || !o->values.items)
             return NULL;
         memset(o->values.items + o->values.count, 0,
                (o->values.capacity - o->values.count) * sizeof *o->values.items);
