@@ -2,6 +2,7 @@
 //   by channel   Cast(MatMulInteger(QuantizeLinear(x / step), codes)) * scales * step, with a step for each
 //   row in blocks    MatMul(x * factors, DequantizeLinear(codes, scales)) a table      its codes and scales
 //   are looked up, and only those rows become floats
+// A language model's head also has offsets, which add the sum of x * offsets to each score.
 // A table that is a product's weight too is stored once, and is rearranged by nodes that a runtime folds.
 #include "rewrite/quantize.h"
 
@@ -11,13 +12,15 @@
 #include "trace/repair.h"
 
 enum {
-    SHORTEST = 8,          // shorter sums are geometry or angles, and take no room
-    LONGEST_SUM = 1 << 17, // of 8-bit products, that 32 bits hold
-    ZERO_POINT = 128,      // x86 multiplies unsigned activations by signed weights
+    SHORTEST = 8,           // shorter sums are geometry or angles, and take no room
+    LONGEST_SUM = 1 << 17,  // of 8-bit products, that 32 bits hold
+    ZERO_POINT = 128,       // x86 multiplies unsigned activations by signed weights
+    FEWEST_WORDS = 1 << 14, // so many channels are taken for a vocabulary
+    FIRST_WITH_BLOCKS = 21,
 };
 
 // How a value of the source is read.
-enum { AS_TABLE = 1, AS_FLOATS = 2, AS_TERM = 4, AS_ROTATION = 8 };
+enum { AS_TABLE = 1, AS_FLOATS = 2, AS_TERM = 4, AS_ROTATION = 8, AS_MATRIX = 16 };
 
 typedef struct {
     ox_id parts[OX_PART_COUNT];
@@ -97,7 +100,7 @@ static uint8_t marks_of_input(const quantizer *q, const ox_node *node, uint32_t 
     case OX_OP_Shape:
     case OX_OP_Size: return 0;
     case OX_OP_MatMul:
-    case OX_OP_Gemm: return is_kept || position == 2 ? AS_FLOATS : 0;
+    case OX_OP_Gemm: return is_kept || position == 2 ? AS_FLOATS : AS_MATRIX;
     case OX_OP_Gather:
         return is_kept || marks & AS_ROTATION || ox_attrs_int(node->attrs, "axis", 0) ? AS_FLOATS : AS_TABLE;
     // Tables of cosines and sines are no embeddings: x * cos + y * sin.
@@ -177,12 +180,14 @@ static ox_matrices arrangement(quantizer *q, ox_id weight, bool is_by_channel, b
     m.bits = q->options.bits;
     m.is_by_channel = is_by_channel;
     m.is_table = is_table;
-    m.has_factors = m.bits == 4 && !is_table && type->rank == 2;
+    bool is_matrix = type->rank == 2 && (!is_table || *marks_of_weight(q, weight) & AS_MATRIX);
+    m.has_offsets = is_matrix && (is_table || m.channels >= FEWEST_WORDS);
+    m.has_factors = m.has_offsets || (is_matrix && m.bits == 4);
     return m;
 }
 
 static const ox_type *type_of_part(ox_graph *g, const ox_type *floats, const ox_matrices *m, int part) {
-    if (part == OX_FACTORS)
+    if (part >= OX_FACTORS)
         return ox_type_tensor(g, ox_factor_dtype(m), 1, &(ox_sym){(ox_sym)m->length});
     ox_sym dims[OX_MAX_RANK];
     int rank = floats->rank;
@@ -199,7 +204,7 @@ static const ox_type *type_of_part(ox_graph *g, const ox_type *floats, const ox_
 }
 
 static quantized quantize_weight(quantizer *q, ox_id weight, const ox_matrices *m) {
-    static const char *const suffixes[] = {"_quantized", "_scale", "_factor"};
+    static const char *const suffixes[] = {"_quantized", "_scale", "_factor", "_offset"};
     ox_graph *g = q->d->g;
     const void *entry =
         ox_table_intern(&q->weights, (ox_id[]){weight, m->is_by_channel, m->is_table}, 3 * sizeof(ox_id));
@@ -219,10 +224,6 @@ static quantized quantize_weight(quantizer *q, ox_id weight, const ox_matrices *
 }
 
 // ---- The nodes
-
-static ox_operand number(double value) {
-    return ox_arg_real(value);
-}
 
 static ox_id zero_point(ox_graph *g) {
     return ox_operand_value(g, &(ox_operand){.kind = OX_ARG_INTEGER, .integer = ZERO_POINT}, OX_UINT8);
@@ -279,36 +280,57 @@ static ox_id dequantized(ox_graph *g, ox_id codes, ox_id scales, const ox_matric
     return ox_cast(g, floats, dtype);
 }
 
+static ox_id dequantized_rows(ox_graph *g, ox_id codes, ox_id scales, const ox_matrices *m, ox_dtype dtype) {
+    if (m->bits == 4)
+        codes = unpacked(g, codes, m);
+    if (!m->is_dynamic && (ox_block_count(m) > 1 || ox_type_of(g, codes)->rank > 1))
+        return dequantized(g, codes, scales, m, -1, dtype);
+    scales = ox_cast(g, scales, OX_FLOAT32);
+    return ox_cast(g, OX_EMIT(g, Mul, ox_arg(ox_cast(g, codes, OX_FLOAT32)), ox_arg(scales)), dtype);
+}
+
 static ox_id lookup(quantizer *q, ox_id table, ox_id indices, ox_dtype dtype) {
     ox_graph *g = q->d->g;
     ox_matrices m = arrangement(q, table, true, true);
     quantized data = quantize_weight(q, table, &m);
     ox_id codes = OX_EMIT(g, Gather, ox_arg(data.parts[OX_CODES]), ox_arg(indices));
     ox_id scales = OX_EMIT(g, Gather, ox_arg(data.parts[OX_SCALES]), ox_arg(indices));
-    if (!m.is_dynamic)
-        return dequantized(g, m.bits == 4 ? unpacked(g, codes, &m) : codes, scales, &m, -1, dtype);
-    if (ox_type_of(g, table)->rank == 2)
+    if (m.is_dynamic && ox_type_of(g, table)->rank == 2)
         scales = OX_EMIT(g, Unsqueeze, ox_arg(scales), ox_named("axes", last_axis()));
-    return ox_cast(g, OX_EMIT(g, Mul, ox_arg(ox_cast(g, codes, OX_FLOAT32)), ox_arg(scales)), dtype);
+    ox_id rows = dequantized_rows(g, codes, scales, &m, dtype);
+    if (!m.has_offsets)
+        return rows;
+    rows = OX_EMIT(g, Mul, ox_arg(rows), ox_arg(ox_cast(g, data.parts[OX_FACTORS], dtype)));
+    return OX_EMIT(g, Add, ox_arg(rows), ox_arg(ox_cast(g, data.parts[OX_OFFSETS], dtype)));
 }
 
 // Each row has a step of its own, so a token with large activations costs the others nothing.
-static ox_id integer_product(ox_graph *g, ox_id x, ox_id codes, ox_id scales) {
+static ox_id row_steps(ox_graph *g, ox_id x, int64_t length) {
+    ox_id high = OX_EMIT(g, ReduceMax, ox_arg(x), ox_named("axes", last_axis()));
+    ox_id low = OX_EMIT(g, ReduceMin, ox_arg(x), ox_named("axes", last_axis()));
+    ox_id peak =
+        OX_EMIT(g, Max, ox_arg(high), ox_arg(OX_EMIT(g, Neg, ox_arg(low))), ox_arg_real(128 * FLT_MIN));
+    ox_id steps = OX_EMIT(g, Mul, ox_arg(peak), ox_arg_real(1.0 / 127));
+    ox_id nans = OX_TARGET(extremes_skip_nan) ? ox_row_nans(g, x, length) : 0;
+    return nans ? OX_EMIT(g, Add, ox_arg(steps), ox_arg(nans)) : steps;
+}
+
+static ox_id rounded_rows(ox_graph *g, ox_id x, ox_id steps, int64_t length) {
+    if (g->opset < FIRST_WITH_BLOCKS || (OX_TARGET(kernels_missing) && ox_type_of(g, x)->rank < 2)) {
+        ox_id one = ox_operand_value(g, &(ox_operand){.kind = OX_ARG_REAL, .real = 1}, OX_FLOAT32);
+        return OX_EMIT(g, QuantizeLinear, ox_arg(OX_EMIT(g, Div, ox_arg(x), ox_arg(steps))), ox_arg(one),
+                       ox_arg(zero_point(g)));
+    }
+    ox_id zeros = OX_EMIT(g, Expand, ox_arg(zero_point(g)), ox_arg(OX_EMIT(g, Shape, ox_arg(steps))));
+    return OX_EMIT(g, QuantizeLinear, ox_arg(x), ox_arg(steps), ox_arg(zeros),
+                   ox_named("axis", ox_arg_int(-1)), ox_named("block_size", ox_arg_int(length)));
+}
+
+static ox_id integer_product(ox_graph *g, ox_id x, ox_id codes, ox_id scales, int64_t length) {
     ox_dtype dtype = ox_type_of(g, x)->dtype;
     x = ox_cast(g, x, OX_FLOAT32);
-    ox_id sizes = OX_EMIT(g, Abs, ox_arg(x));
-    ox_id peak = OX_EMIT(g, ReduceMax, ox_arg(sizes), ox_named("axes", last_axis()));
-    ox_id step = OX_EMIT(g, Mul, ox_arg(peak), number(1.0 / 127));
-    ox_operand least = number(FLT_MIN);
-    if (OX_TARGET(extremes_skip_nan) && !g->omits_guards) { // a row with a NaN must give NaN
-        ox_id total = OX_EMIT(g, ReduceSum, ox_arg(sizes), ox_named("axes", last_axis()));
-        step = OX_EMIT(g, Sum, ox_arg(step), ox_arg(OX_EMIT(g, Mul, ox_arg(total), number(0))), least);
-    } else {
-        step = OX_EMIT(g, Add, ox_arg(step), least);
-    }
-    ox_id one = ox_operand_value(g, &(ox_operand){.kind = OX_ARG_REAL, .real = 1}, OX_FLOAT32);
-    ox_id steps = OX_EMIT(g, Div, ox_arg(x), ox_arg(step));
-    ox_id rounded = OX_EMIT(g, QuantizeLinear, ox_arg(steps), ox_arg(one), ox_arg(zero_point(g)));
+    ox_id step = row_steps(g, x, length);
+    ox_id rounded = rounded_rows(g, x, step, length);
     ox_id sums = OX_EMIT(g, MatMulInteger, ox_arg(rounded), ox_arg(codes), ox_arg(zero_point(g)));
     ox_id product = OX_EMIT(g, Mul, ox_arg(ox_cast(g, sums, OX_FLOAT32)), ox_arg(scales));
     return ox_cast(g, OX_EMIT(g, Mul, ox_arg(product), ox_arg(step)), dtype);
@@ -336,16 +358,23 @@ static ox_id product(quantizer *q, ox_id x, weight_view w) {
         codes = m.bits == 4 ? ox_cast(g, swapped(g, unpacked(g, codes, &m)), OX_INT4) : swapped(g, codes);
         scales = swapped(g, scales);
     }
-    if (m.is_dynamic)
-        return integer_product(g, x, codes, scales);
     ox_dtype dtype = ox_type_of(g, x)->dtype;
+    ox_id nans = m.is_dynamic ? 0 : ox_row_nans(g, x, (int64_t)(m.length % m.block ? m.length : m.block));
+    ox_id y = nans ? OX_EMIT(g, Add, ox_arg(x), ox_arg(nans)) : x;
     if (m.has_factors)
-        x = OX_EMIT(g, Mul, ox_arg(x), ox_arg(ox_cast(g, data.parts[OX_FACTORS], dtype)));
-    return OX_EMIT(g, MatMul, ox_arg(x), ox_arg(dequantized(g, codes, scales, &m, rank - 2, dtype)));
+        y = OX_EMIT(g, Mul, ox_arg(y), ox_arg(ox_cast(g, data.parts[OX_FACTORS], dtype)));
+    y = m.is_dynamic
+            ? integer_product(g, y, codes, scales, (int64_t)m.length)
+            : OX_EMIT(g, MatMul, ox_arg(y), ox_arg(dequantized(g, codes, scales, &m, rank - 2, dtype)));
+    if (!m.has_offsets)
+        return y;
+    ox_id terms = OX_EMIT(g, Mul, ox_arg(x), ox_arg(ox_cast(g, data.parts[OX_OFFSETS], dtype)));
+    return OX_EMIT(g, Add, ox_arg(y),
+                   ox_arg(OX_EMIT(g, ReduceSum, ox_arg(terms), ox_named("axes", last_axis()))));
 }
 
 static ox_id scaled(ox_graph *g, ox_id value, float factor) {
-    return factor == 1 ? value : OX_EMIT(g, Mul, ox_arg(value), number(factor));
+    return factor == 1 ? value : OX_EMIT(g, Mul, ox_arg(value), ox_arg_real(factor));
 }
 
 // Of MatMul or Gemm. A weight on the left is taken to the right: W x = (x' W')'.

@@ -27,10 +27,17 @@ bool ox_derive_quantized(ox_derivation *d, ox_quantization quantization);
 // The constant that gives the two codes in each byte of a 4-bit table.
 ox_id ox_code_pairs(ox_graph *g);
 
+// ---- quantize_nans.c
+
+// For each row of `x`, NaN if it holds one, and else 0. Gives no value if guards are off, or if a NaN is sure
+// to fill its whole run of that many numbers.
+ox_id ox_row_nans(ox_graph *g, ox_id x, int64_t run);
+
 // ---- quantize_weights.c
 
 // A weight as a stack of matrices. Each has `channels` vectors of `length` numbers, cut into blocks that
-// share a scale. A number is its code, times its block's scale, times its position's factor if there are any.
+// share a scale. A number is its code times its block's scale. If the weight has them, that is multiplied by
+// its position's factor, and its position's offset is added.
 typedef struct {
     size_t count, channels, length, block;
     ox_dtype dtype, scale_dtype;
@@ -38,7 +45,7 @@ typedef struct {
     bool is_by_channel; // the weight holds a channel in each row, and not in each column
     bool is_table;      // the same for the codes and the scales; then a row of 4-bit codes is whole bytes
     bool is_dynamic;    // for MatMulInteger
-    bool has_factors;   // one for each position, in the weight's dtype, or float32 for float64
+    bool has_factors, has_offsets; // both of ox_factor_dtype
 } ox_matrices;
 
 static inline size_t ox_block_count(const ox_matrices *m) {
@@ -49,7 +56,7 @@ static inline ox_dtype ox_factor_dtype(const ox_matrices *m) {
     return m->dtype == OX_FLOAT64 ? OX_FLOAT32 : m->dtype;
 }
 
-typedef enum { OX_CODES, OX_SCALES, OX_FACTORS, OX_PART_COUNT } ox_quantized_part;
+typedef enum { OX_CODES, OX_SCALES, OX_FACTORS, OX_OFFSETS, OX_PART_COUNT } ox_quantized_part;
 
 // Lazy data for each part; the caller releases their sources. The 4-bit codes of a table are stored plus 8.
 // Computing them fails, by name, if a number is not finite.
@@ -67,11 +74,20 @@ typedef float ox_lanes[OX_LANES];
 
 // Some positions of one block, in neighbouring channels. Lanes past the last channel hold zeros.
 typedef struct {
-    size_t length;
+    size_t length, lanes;
     ox_lanes numbers[OX_LONGEST_TILE];
 } ox_tile;
 
 bool ox_tile_is_finite(const ox_tile *tile);
+
+typedef struct {
+    double sum, squares;
+} ox_moments;
+
+// Adds to each position's moments.
+void ox_tile_add_up(const ox_tile *tile, ox_moments *moments);
+float ox_choose_offset(ox_moments moments, size_t channels, ox_dtype dtype);
+void ox_tile_subtract(ox_tile *tile, const float *offsets);
 
 // Adds to each position's total the squares of its numbers, relative to their blocks. False if a number is
 // too large to be divided by a factor.

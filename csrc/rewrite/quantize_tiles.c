@@ -1,5 +1,5 @@
 // Each loop runs over a fixed number of independent lanes, so compilers vectorize it, and the result is the
-// same at any vector width. No product is added to anything, so there is nothing to fuse on aarch64 either.
+// same at any vector width. No rounded product is added to anything, so aarch64 has nothing to fuse.
 #include <float.h>
 #include <math.h>
 
@@ -10,6 +10,7 @@
 
 static const float ROUNDER = 0x1.8p23F; // adding it rounds to an integer, ties to even
 static const float LEAST_FACTOR = 1.0F / 16;
+static const double STEADY_SHARE = 0.95; // of a position's squares that its mean must make up
 
 static inline float at_most(float number, float bound) {
     return number < bound ? number : bound;
@@ -34,6 +35,45 @@ static bool is_within(const ox_tile *tile, float bound) {
 
 bool ox_tile_is_finite(const ox_tile *tile) {
     return is_within(tile, FLT_MAX);
+}
+
+// ---- Offsets
+//
+// Softmax ignores what all scores share, so a language model's head has positions that are nearly the same
+// for every token. GPT-2 has huge inputs there, and all of its signal in the small differences.
+
+void ox_tile_add_up(const ox_tile *tile, ox_moments *moments) {
+    for (size_t k = 0; k < tile->length; k++) {
+        enum { WAYS = 8 };
+        double sums[WAYS] = {0};
+        double squares[WAYS] = {0};
+        for (int i = 0; i < OX_LANES; i += WAYS)
+            for (int way = 0; way < WAYS; way++) {
+                double number = tile->numbers[k][i + way];
+                sums[way] += number;
+                squares[way] += number * number; // the product is exact, so fusing changes nothing
+            }
+        for (int way = 0; way < WAYS; way++) {
+            moments[k].sum += sums[way];
+            moments[k].squares += squares[way];
+        }
+    }
+}
+
+// Other positions keep their mean: a large one makes them their block's peak, which is exact.
+float ox_choose_offset(ox_moments moments, size_t channels, ox_dtype dtype) {
+    float mean = (float)(moments.sum / (double)channels);
+    bool is_steady = moments.sum * mean > STEADY_SHARE * moments.squares;
+    float stored = 0;
+    (void)ox_floats_store(dtype, &mean, &stored, 1); // a mean is within range
+    (void)ox_floats_load(dtype, &stored, &mean, 1);
+    return is_steady ? mean : 0;
+}
+
+void ox_tile_subtract(ox_tile *tile, const float *offsets) {
+    for (size_t k = 0; k < tile->length; k++)
+        for (size_t i = 0; offsets[k] != 0 && i < tile->lanes; i++)
+            tile->numbers[k][i] -= offsets[k];
 }
 
 // ---- Factors
@@ -74,8 +114,10 @@ static uint64_t median(const uint64_t *totals, size_t count) {
 void ox_choose_factors(const uint64_t *totals, size_t count, ox_dtype dtype, float *factors) {
     uint64_t usual = median(totals, count);
     float stored[OX_LONGEST_TILE] = {0};
-    for (size_t k = 0; k < count; k++)
-        factors[k] = totals[k] < usual ? at_least(sqrtf((float)totals[k] / (float)usual), LEAST_FACTOR) : 1;
+    for (size_t k = 0; k < count; k++) {
+        float size = totals[k] < usual ? sqrtf((float)totals[k] / (float)usual) : 1;
+        factors[k] = at_least(size * sqrtf(size), LEAST_FACTOR); // the power of 1.5 measured best
+    }
     (void)ox_floats_store(dtype, factors, stored, count); // they are at most 1
     (void)ox_floats_load(dtype, stored, factors, count);
 }

@@ -31,7 +31,7 @@ struct quantized_weight {
     uint64_t bytes[]; // of the floats, unless they have a source
 };
 
-enum { MEASURE = 1, FIND_PEAKS = 2, ENCODE = 4 };
+enum { ADD_UP = 1, MEASURE = 2, FIND_PEAKS = 4, ENCODE = 8 };
 
 typedef struct {
     ox_sink sink;
@@ -48,7 +48,8 @@ typedef struct {
     size_t batch_rows, filled;
 
     uint64_t *totals; // by thread and position
-    float *factors;
+    ox_moments *moments;
+    float *factors, *offsets;
     float *peaks;  // by matrix, block and channel; only if a block is longer than a tile
     char *scales;  // as they are written
     int8_t *codes; // one in each byte, in the order in which they are written
@@ -90,6 +91,7 @@ static bool load_tile(const computation *c, place at, ox_tile *tile) {
     size_t item_size = ox_dtype_bytes(m->dtype, 1);
     size_t row_size = row_length(m) * item_size;
     bool fits = true;
+    tile->lanes = at.lanes;
     if (at.lanes < OX_LANES)
         memset(tile->numbers, 0, tile->length * sizeof(ox_lanes));
     for (size_t k = 0; !m->is_by_channel && k < tile->length; k++) {
@@ -142,10 +144,16 @@ static void encode_tile(const computation *c, place at, const ox_tile *tile, con
 
 static void work_on_tile(computation *c, place at, ox_tile *tile, int thread) {
     const ox_matrices *m = c->m;
-    if (!load_tile(c, at, tile) || (c->steps != MEASURE && !ox_tile_is_finite(tile))) {
+    if (!load_tile(c, at, tile) || !ox_tile_is_finite(tile)) {
         c->has_flaw = true;
         return;
     }
+    if (c->steps == ADD_UP) {
+        ox_tile_add_up(tile, c->moments + at.position);
+        return;
+    }
+    if (c->offsets)
+        ox_tile_subtract(tile, c->offsets + at.position);
     if (c->steps == MEASURE) {
         if (!ox_tile_measure(tile, m->scale_dtype, c->totals + (size_t)thread * m->length + at.position))
             c->is_huge = true;
@@ -209,6 +217,8 @@ static bool take(ox_sink *sink, const void *data, size_t size) {
             break;
         c->thread_count =
             (int)least((size_t)c->threads.count, c->row_count * row_length(m) / LEAST_FOR_THREAD + 1);
+        if (c->steps == ADD_UP) // floats add up alike only in one order
+            c->thread_count = 1;
         c->threads.run(work_on_batch, c, c->thread_count);
         c->first_row = (c->first_row + c->row_count) % rows_in_matrix(m);
         c->matrix += !c->first_row;
@@ -242,6 +252,8 @@ static void choose_factors(computation *c) {
         for (int thread = 1; thread < c->threads.count; thread++)
             c->totals[k] += c->totals[(size_t)thread * m->length + k];
         c->totals[k] *= !c->is_huge; // which makes each factor 1
+        if (c->is_huge && c->offsets)
+            c->offsets[k] = 0;
     }
     for (size_t k = 0, count; k < m->length; k += count) {
         count = least(least(tile_length(m), m->block - k % m->block), m->length - k);
@@ -263,6 +275,10 @@ static void pack_codes(int8_t *codes, size_t count, uint8_t offsets) {
 }
 
 static bool run_passes(computation *c, const quantized_weight *weight) {
+    if (c->offsets && !pass_over(c, weight, ADD_UP))
+        return false;
+    for (size_t k = 0; c->offsets && k < c->m->length; k++)
+        c->offsets[k] = ox_choose_offset(c->moments[k], c->m->channels, ox_factor_dtype(c->m));
     if (c->factors && !pass_over(c, weight, MEASURE))
         return false;
     if (c->factors)
@@ -288,12 +304,19 @@ static bool compute(const quantized_weight *weight, void *parts[OX_PART_COUNT], 
         c.factors = ox_zeroed(error, m->length, sizeof(float));
         parts[OX_FACTORS] = ox_resize(error, NULL, weight->parts[OX_FACTORS].size);
     }
+    if (m->has_offsets) {
+        c.moments = ox_zeroed(error, m->length, sizeof *c.moments);
+        c.offsets = ox_zeroed(error, m->length, sizeof(float));
+        parts[OX_OFFSETS] = ox_resize(error, NULL, weight->parts[OX_OFFSETS].size);
+    }
     bool ok = !error->status && run_passes(&c, weight);
     if (ok && m->has_factors)
         (void)ox_floats_store(ox_factor_dtype(m), c.factors, parts[OX_FACTORS], m->length); // which is exact
+    if (ok && m->has_offsets)
+        (void)ox_floats_store(ox_factor_dtype(m), c.offsets, parts[OX_OFFSETS], m->length);
     if (ok && m->bits == 4)
         pack_codes(c.codes, code_count(m), m->is_table ? 0x88 : 0);
-    void *blocks[] = {c.buffer, c.peaks, c.totals, c.factors};
+    void *blocks[] = {c.buffer, c.peaks, c.totals, c.moments, c.factors, c.offsets};
     for (uint32_t i = 0; i < OX_COUNT(blocks); i++)
         ox_free(blocks[i]);
     return ok;
@@ -351,7 +374,8 @@ bool ox_quantized_data(ox_graph *g, ox_id id, const ox_matrices *m, ox_threads t
     const uint64_t sizes[OX_PART_COUNT] = {
         ox_dtype_bytes(m->bits == 4 ? OX_INT4 : OX_INT8, code_count(m)),
         ox_dtype_bytes(m->scale_dtype, m->count * ox_block_count(m) * m->channels),
-        m->has_factors ? ox_dtype_bytes(ox_factor_dtype(m), m->length) : 0};
+        m->has_factors ? ox_dtype_bytes(ox_factor_dtype(m), m->length) : 0,
+        m->has_offsets ? ox_dtype_bytes(ox_factor_dtype(m), m->length) : 0};
     for (int i = 0; i < OX_PART_COUNT; i++) {
         part_source *part = &weight->parts[i];
         part->source = (ox_source){.stream = stream, .destroy = destroy, .references = 1, .is_costly = true};

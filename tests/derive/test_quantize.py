@@ -27,6 +27,9 @@ def normal(*shape, dtype=np.float32):
     return rng.standard_normal(shape).astype(dtype)
 
 
+SQUARE = normal(64, 64)
+
+
 def quantized(graph, mode, **options):
     return graph.quantize(**MODES[mode][0] | options)
 
@@ -119,7 +122,7 @@ def test_vectors_and_stacks(mode):
 
 
 @each_mode
-@pytest.mark.parametrize("shape", [(50, 64), (50, 40), (51, 33), (5, 6, 32)])
+@pytest.mark.parametrize("shape", [(50, 64), (50, 40), (51, 33), (9, 20), (5, 6, 32)])
 def test_an_embedding(mode, shape):
     table = normal(*shape)
     for ids in np.array([[1, 4, -1], [0, 2, 3]]), np.array(3):
@@ -145,6 +148,17 @@ def test_a_table_that_must_stay_is_not_stored_again(mode):
     table, ids = normal(30, 32), np.array([1, 2])
     g = traced(lambda w, ids: op.Gather(w, ids) + w.mean(0), W=table, ids=ids)
     assert op_types(quantized(g, mode)) == op_types(g)
+
+
+@each_mode
+def test_a_head_keeps_small_differences_on_a_large_mean(mode):
+    table, ids, x = normal(16400, 64), np.array([1, 2]), normal(2, 64)
+    table[:, 7], x[:, 7] = 2 + table[:, 7] / 100, 100
+    tied = traced(lambda w, x, ids: (op.Gather(w, ids) / 100 + x) @ w.T, W=table[:300], x=x, ids=ids)
+    for g, feeds in (tied, {"x": x, "ids": ids}), (traced(op.MatMul, x=x, W=table.T.copy()), {"x": x}):
+        expected = run(g, **feeds)
+        for (result,) in session(quantized(g, mode).optimize("onnxruntime")).run_both(feeds):
+            assert error(result - 200, expected - 200) < 1.5 * MODES[mode][1]
 
 
 def test_geometry_and_rotary_tables_stay():
@@ -218,6 +232,41 @@ def test_each_row_of_activations_is_rounded_alone():
         assert all(error(y[i], x[i] @ w) < 0.02 for i in range(3))
         assert not y[3].any() and np.isnan(y[4:]).all()
         np.testing.assert_allclose(run(variant, x=x[:1])[0], y[0], rtol=1e-6)
+
+
+@each_mode
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda x: x,
+        lambda x: x.exp() + 1,
+        lambda x: (x @ SQUARE).tanh(),
+        lambda x: (x @ SQUARE).swapaxes(1, 2),
+        lambda x: (x @ SQUARE[:, :16]).reshape(-1, 1024),
+        lambda x: (x @ SQUARE[:, :32]).reshape(-1, 2048),
+        lambda x: (x @ SQUARE).chunk(2, -1)[1],
+        lambda x: nn.functional.rms_norm(x, [64]),
+        lambda x: nn.functional.layer_norm(x, [64]),
+    ],
+)
+def test_a_nan_in_the_activations_is_not_lost(mode, before):
+    x = normal(2, 64, 64)
+    x[0, 3, 5] = np.nan
+    g = traced(lambda x: (y := before(x)) @ normal(y.shape[-1], 8), x=x)
+    expected, small = np.isnan(run(g, x=x)), quantized(g, mode)
+    assert expected.any() and not expected.all()
+    for variant in small, small.optimize("onnxruntime"):
+        np.testing.assert_array_equal(np.isnan(session(variant).optimized.run(None, {"x": x})[0]), expected)
+
+
+@each_mode
+def test_that_costs_no_node_after_a_norm_or_without_guards(mode):
+    x = normal(2, 64)
+    for g in (
+        traced(lambda x: nn.functional.silu(nn.functional.rms_norm(x, [64]) @ SQUARE) @ SQUARE, x=x),
+        traced(lambda x: x @ SQUARE, guards=False, x=x),
+    ):
+        assert "ReduceSum" not in op_types(quantized(g, mode))
 
 
 def test_small_weights_of_large_inputs_keep_their_precision():
