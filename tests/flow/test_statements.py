@@ -314,6 +314,21 @@ def changes_a_rank_only_to_return(x):
     return total
 
 
+def pads_and_tells(x):
+    was_padded = False
+    if x.shape[0] % 2:
+        x, was_padded = torch.cat([x, x.sum(0, keepdim=True)]), True
+    return x, was_padded
+
+
+def crops_if_told(x, was_padded):
+    return x[:-1] * 2 if was_padded else x
+
+
+def hands_a_flag_on(x):
+    return crops_if_told(*pads_and_tells(x))
+
+
 def reads_back_what_it_appends(x):
     states = [x.sum(0)]
     for row in x:
@@ -415,6 +430,7 @@ PROGRAMS = [
     *(starts_a_cache_as_none, carries_a_nest, appends, reads_back_what_it_appends, comprehends),
     *(
         uses_the_last_round,
+        hands_a_flag_on,
         changes_a_rank_only_to_return,
         collects_numbers,
         unpacks_a_size_that_it_has_tested,

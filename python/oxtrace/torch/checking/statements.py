@@ -14,10 +14,12 @@ from typing import Any
 import torch
 
 from oxtrace._core import Dim, map_operands
+from oxtrace._flow.facts import Facts
 from oxtrace._flow.lists import Rows
 from oxtrace._flow.loops import Round
 from oxtrace._flow.merging import Partial
 from oxtrace._flow.patterns import ANY
+from oxtrace._flow.predicates import decided
 from oxtrace.torch import _private
 from oxtrace.torch.checking.replay import Replay, is_placeholder
 from oxtrace.torch.checking.witness import Witness
@@ -109,6 +111,10 @@ class ReplayDialect(TorchValues):
         super().__init__(replay.run)
         self._replay, self._course = replay, course
         self._visits: Counter[Any] = Counter()
+        self._answered = Facts()
+        for question, answer in replay.run.path.answers:
+            if question.claim is not None and question.place not in replay.run.path.required:
+                self._answered.assume(question.claim, answer)
         self._is_forced = False  # to a side that the sizes do not lead to
 
     def visit(self, site: Any) -> Any:
@@ -186,7 +192,9 @@ class ReplayDialect(TorchValues):
                 self._replay.diverge(
                     f"{statement.site.place} takes the other side of `{statement.site.text}`"
                 )
-            holds = self._course.side(statement, test, (True, False))
+            # If the pass has later answered the same question for good, the other side is another pass's.
+            is_answered = decided(self._answered, statement.condition) is test
+            holds = self._course.side(statement, test, (test,) if is_answered else (True, False))
             self._is_forced |= holds is not test and statement.is_on_sizes
         return self._take(statement, holds, then if holds else otherwise, blocks or [then, otherwise])
 
