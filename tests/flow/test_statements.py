@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import runpy
 
 import pytest
 import torch
@@ -547,6 +548,15 @@ def test_branches_cost_nodes_in_proportion_to_their_number(way):
     assert counts(24) <= 2.1 * counts(12)
 
 
+@pytest.mark.parametrize("test", ["x.shape[0] > {}", "x.shape[0] == {}", "x.sum() > {}"])
+def test_wrapped_code_does_not_run_again_for_each_function_that_branches(test, tmp_path, capsys):
+    steps = "".join(f"def f{i}(x):\n    return x.sin() if {test.format(i)} else x\n" for i in range(40))
+    calls = "".join(f"    x = f{i}(x)\n" for i in range(40))
+    (path := tmp_path / "steps.py").write_text(f"{steps}def main(x):\n    print('ran')\n{calls}    return x")
+    assert count_ops(traced("wrap", runpy.run_path(str(path))["main"]), "If") == 40
+    assert capsys.readouterr().out.count("ran") < 25
+
+
 def differs_in_rank(x):
     if x.sum() > 0:
         x = row = x[0]
@@ -576,6 +586,20 @@ def consumes_an_iterator(x):
     return x * next(scales)
 
 
+def breaks_off_a_generator_with_effects(x):
+    state = State(x)
+
+    def steps():
+        for step in (1, 2, 3):
+            state.steps += 1
+            yield step
+
+    for step in steps():
+        if x.sum() > step:
+            break
+    return x * state.steps
+
+
 def catches_a_side(x):
     try:
         if x.sum() > 0:
@@ -601,6 +625,7 @@ def replaces_a_list_that_it_changes_later(x):
         (differs_in_an_object, 2, "'mode' is 'mean' or 'sum'"),
         (differs_in_an_attribute, 2, "'steps'"),
         (consumes_an_iterator, 2, "iterator 'scales'"),
+        (breaks_off_a_generator_with_effects, 8, "has effects"),
         (catches_a_side, 2, "catches"),
         (replaces_a_list_that_it_changes_later, 2, "which list"),
     ],

@@ -107,7 +107,7 @@ def renamed(size: int | Dim, names: dict[str, str]) -> Any:
     """The size with other symbols, apart from any trace."""
     if isinstance(size, int):
         return size
-    return _rebuilt(size, lambda name, low, *_: _any_value(names.get(name, name), low))
+    return _rebuilt(size, lambda name, low, *_: _any_value(names.get(name) or name, low))
 
 
 class Facts:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
+import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -77,7 +79,7 @@ class Loop:
         )
         for index in itertools.count():
             dialect.visit(site)
-            if state.goes_on is False or (item := self.next_item(index)) is None:
+            if state.goes_on is False or (item := self._pulled(index, state)) is None:
                 break
             is_within = count > index if isinstance(count, Dim) else True
             runs = predicates.conjunction(dialect.lowered(state.goes_on), is_within)
@@ -110,6 +112,21 @@ class Loop:
                 else self._guarded_round(state, runs, item, may_loop and not is_bounded)
             )
         return state
+
+    def _pulled(self, index: int, state: Round) -> Callable[[], Any] | None:
+        """A generator is run on even if the loop may have ended, so it must not change anything meanwhile."""
+        items = self.items
+        if state.goes_on is True or not isinstance(items, types.GeneratorType) or items.gi_frame is None:
+            return self.next_item(index)
+        own = [x for x in gc.get_referents(items) if getattr(x, "__code__", None) is items.gi_code]
+        held = [x for x in items.gi_frame.f_locals.values() if type(x) is not types.FunctionType]
+        writes = len(self.flow.writes.log)
+        with watched(self.flow, own + held) as snapshot:
+            item = self.next_item(index)
+        if any(True for _ in snapshot.changes()) or len(self.flow.writes.log) > writes:
+            problem = f"`{self.site.text}` has effects, and only the model knows how far the loop takes it"
+            raise Refusal(f"{self.site.place}: {problem}", self.site)
+        return item
 
     def _is_fixed(self, count: Dim) -> bool:
         low, high, _ = self.flow.dialect.facts.span(count)
@@ -196,12 +213,12 @@ class Loop:
 
         for _ in range(_MOST_RETRACES):
             record = dialect.begin(site, runs if type(runs) is bool else dialect.lifted(bool, runs), True)
-            types = [
+            carried = [
                 *(x.leaf.value_type for x in merge.merged),
                 *(x.value_type for x in merge.written.values()),
             ]
             side = Side(flow, True)
-            side.trace(site, snapshot, True, advance, record, (*COUNTER_AND_CONDITION, *types))
+            side.trace(site, snapshot, True, advance, record, (*COUNTER_AND_CONDITION, *carried))
             if side.error is not None:
                 side.abandon()
                 propagate(flow, side.error)

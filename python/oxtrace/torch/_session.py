@@ -25,7 +25,7 @@ from oxtrace.torch.branches.equivalence import Outcome
 from oxtrace.torch.branches.explore import Explorer, tentatively
 from oxtrace.torch.checking.lowering_check import Checker
 from oxtrace.torch.checking.replay import Diverged, Replay, is_placeholder
-from oxtrace.torch.checking.statements import Confirmed, Course, MergingReplay, ReplayDialect
+from oxtrace.torch.checking.statements import Confirmed, Course, MergingReplay, ReplayDialect, sides_to_check
 from oxtrace.torch.checking.witness import Witness
 from oxtrace.torch.lowerings import registry
 from oxtrace.torch.proxies.numbers import SYMBOLIC
@@ -276,7 +276,7 @@ class Session:
     ) -> Iterator[Exception | Diverged | bool]:
         """Until each side has been taken: a few at sizes that lead there, and then all others at once."""
         run = outcome.run
-        unchecked = {stretch: None for stretch in run.statements.stretches() if stretch not in taken}
+        unchecked = {stretch: None for stretch in sides_to_check(run) if stretch not in taken}
         may_force = True
         for count in itertools.count():
             if not unchecked:
@@ -315,7 +315,7 @@ class Session:
         run = outcome.run
         called: dict[int, Any] = {}
         for scale in _SCALES:
-            course = Course(set(run.statements.stretches()))
+            course = Course(set(sides_to_check(run)))
             with noting_code(called):
                 found = self._replay(run, outcome, scale, course=course)
             if not isinstance(found, Exception):

@@ -33,6 +33,24 @@ class Confirmed(BaseException):
     """Ends a replay: plain Python raises on that side too."""
 
 
+def _answered(run: Run) -> Facts:
+    facts = Facts()
+    for question, answer in run.path.answers:
+        if question.claim is not None and question.place not in run.path.required:
+            facts.assume(question.claim, answer)
+    return facts
+
+
+def sides_to_check(run: Run) -> list[Any]:
+    """All but those that the pass's own answers rule out, which are another pass's."""
+    facts = _answered(run)
+
+    def is_possible(side: Any) -> bool:
+        return not facts or decided(facts, side.statement.condition) is not (not side.holds)
+
+    return [x for x in run.statements.stretches() if all(map(is_possible, x.chain()[1:]))]
+
+
 class Course:
     """Where a replay is to go. `unchecked` are the stretches that none has taken, and those around them."""
 
@@ -111,10 +129,7 @@ class ReplayDialect(TorchValues):
         super().__init__(replay.run)
         self._replay, self._course = replay, course
         self._visits: Counter[Any] = Counter()
-        self._answered = Facts()
-        for question, answer in replay.run.path.answers:
-            if question.claim is not None and question.place not in replay.run.path.required:
-                self._answered.assume(question.claim, answer)
+        self._answered = _answered(replay.run)
         self._is_forced = False  # to a side that the sizes do not lead to
 
     def visit(self, site: Any) -> Any:
