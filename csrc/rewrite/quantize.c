@@ -19,9 +19,6 @@ enum {
     FIRST_WITH_BLOCKS = 21,
 };
 
-// How a value of the source is read.
-enum { AS_TABLE = 1, AS_FLOATS = 2, AS_TERM = 4, AS_ROTATION = 8, AS_MATRIX = 16 };
-
 typedef struct {
     ox_id parts[OX_PART_COUNT];
 } quantized;
@@ -35,115 +32,15 @@ typedef struct {
     ox_id kept_node;   // the outermost node around the present one that the user keeps, or 0
 } quantizer;
 
-// A weight behind any transpositions of its last two axes and casts.
-typedef struct {
-    ox_id data;
-    bool is_transposed;
-} weight_view;
-
-static ox_id operand_of(const ox_graph *g, const ox_node *node, uint32_t position) {
-    return position < node->input_count ? ox_node_inputs(g, node)[position] : 0;
-}
-
 static bool is_float(const ox_graph *g, ox_id value) {
     return ox_type_of(g, value)->kind == OX_TYPE_TENSOR && ox_is_plain_float(ox_type_of(g, value)->dtype);
 }
 
-static bool swaps_last_axes(const ox_node *transpose, int rank) {
-    const ox_attr *order = ox_attrs_find(transpose->attrs, "perm");
-    for (int i = 0; order && (int)order->count == rank && i < rank; i++)
-        if (order->integers[i] != (i < rank - 2 ? i : 2 * rank - 3 - i))
-            return false;
-    return order ? (int)order->count == rank : rank == 2;
-}
-
-static weight_view weight_behind(const ox_graph *g, ox_id value) {
-    weight_view view = {0};
-    while (is_float(g, value) && ox_type_of(g, value)->rank >= 2) {
-        const ox_value *found = ox_value_at(g, value);
-        if (found->kind != OX_VALUE_NODE) {
-            view.data = found->kind == OX_VALUE_DATA && ox_data_of(g, value)->size ? value : 0;
-            break;
-        }
-        const ox_node *node = ox_node_at(g, found->origin);
-        ox_op op = node->schema->op;
-        if (op == OX_OP_Transpose ? !swaps_last_axes(node, found->type->rank)
-                                  : op != OX_OP_Identity && op != OX_OP_Cast && op != OX_OP_CastLike)
-            break;
-        view.is_transposed ^= op == OX_OP_Transpose;
-        value = operand_of(g, node, 0);
-    }
-    return view;
-}
-
 // ---- How the source reads its weights
-
-static bool is_constant(const ox_graph *g, ox_id value) {
-    return ox_value_at(g, value)->kind == OX_VALUE_DATA || ox_producer(g, value, OX_OP_Constant);
-}
-
-static uint8_t marks_of_input(const quantizer *q, const ox_node *node, uint32_t position) {
-    const ox_graph *g = q->d->source;
-    uint8_t marks = node->output_count ? q->marks[node->first_output] : 0;
-    ox_id other = operand_of(g, node, !position);
-    bool is_kept = ox_keeps(q->options.keep, g, node);
-    if (node->schema->function) {
-        const ox_id_vec *formals = &ox_body_at(g, node->schema->function)->inputs;
-        return (position < formals->count ? q->marks[formals->items[position]] : 0) |
-               (is_kept ? AS_FLOATS : 0);
-    }
-    switch (node->schema->op) {
-    case OX_OP_Identity:
-    case OX_OP_Cast: return marks;
-    case OX_OP_CastLike: return position ? 0 : marks;
-    case OX_OP_Transpose: return marks & ~AS_TABLE;
-    case OX_OP_Shape:
-    case OX_OP_Size: return 0;
-    case OX_OP_MatMul:
-    case OX_OP_Gemm: return is_kept || position == 2 ? AS_FLOATS : AS_MATRIX;
-    case OX_OP_Gather:
-        return is_kept || marks & AS_ROTATION || ox_attrs_int(node->attrs, "axis", 0) ? AS_FLOATS : AS_TABLE;
-    // Tables of cosines and sines are no embeddings: x * cos + y * sin.
-    case OX_OP_Add:
-    case OX_OP_Sub: return AS_FLOATS | (ox_producer(g, other, OX_OP_Mul) ? AS_TERM : 0);
-    case OX_OP_Mul: return AS_FLOATS | (marks & AS_TERM && !is_constant(g, other) ? AS_ROTATION : 0);
-    case OX_OP_RotaryEmbedding:
-    case OX_OP_MsRotaryEmbedding: return AS_FLOATS | (position ? AS_ROTATION : 0);
-    case OX_OP_Concat:
-    case OX_OP_Expand:
-    case OX_OP_Reshape:
-    case OX_OP_Slice:
-    case OX_OP_Squeeze:
-    case OX_OP_Unsqueeze: return AS_FLOATS | (marks & AS_ROTATION);
-    default: return AS_FLOATS;
-    }
-}
-
-static void mark_body(quantizer *q, ox_id first, ox_id end) {
-    const ox_graph *g = q->d->source;
-    for (ox_id id = end; id-- > first;) {
-        const ox_node *node = ox_node_at(g, id);
-        if (node->body == OX_ROOT && !q->d->in.node_marks[id])
-            continue;
-        for (uint32_t i = 0; i < node->input_count; i++)
-            q->marks[operand_of(g, node, i)] |= marks_of_input(q, node, i);
-    }
-}
 
 static void begin(ox_derivation *d) {
     quantizer *q = d->context;
-    const ox_graph *source = d->source;
-    q->marks = ox_zeroed(&d->g->error, source->values.count, 1);
-    if (!q->marks)
-        return;
-    for (ox_id id = OX_ROOT; id < source->bodies.count; id++) {
-        const ox_body *body = ox_body_at(source, id);
-        for (uint32_t i = 0; body->function != id && i < body->outputs.count; i++)
-            q->marks[body->outputs.items[i]] |= AS_FLOATS;
-        if (body->function == id) // before its calls
-            mark_body(q, body->first_node, ox_body_end(source, id));
-    }
-    mark_body(q, 1, source->nodes.count);
+    q->marks = ox_mark_readings(d, q->options.keep);
 }
 
 static uint8_t *marks_of_weight(quantizer *q, ox_id weight) {
@@ -163,11 +60,11 @@ static ox_id weight(ox_derivation *d, ox_id original, ox_id value) {
 
 // ---- The data
 
-// `is_by_channel` says that the stored weight's last axis is the one that is summed over.
-static ox_matrices arrangement(quantizer *q, ox_id weight, bool is_by_channel, bool is_table) {
-    const ox_type *type = ox_type_of(q->d->g, weight);
-    ox_matrices m;
-    memset(&m, 0, sizeof m); // it is a key
+// A transposed view is summed over the last axis that is stored.
+static ox_matrices arrangement(quantizer *q, ox_weight_view w, bool is_table) {
+    const ox_type *type = w.type;
+    bool is_by_channel = w.is_transposed || is_table;
+    ox_matrices m = {.first = (uint64_t)w.first};
     m.length = (size_t)type->dims[type->rank - 2 + is_by_channel];
     m.channels = (size_t)type->dims[type->rank - 1 - is_by_channel];
     m.count = 1;
@@ -180,7 +77,7 @@ static ox_matrices arrangement(quantizer *q, ox_id weight, bool is_by_channel, b
     m.bits = q->options.bits;
     m.is_by_channel = is_by_channel;
     m.is_table = is_table;
-    bool is_matrix = type->rank == 2 && (!is_table || *marks_of_weight(q, weight) & AS_MATRIX);
+    bool is_matrix = type->rank == 2 && (!is_table || *marks_of_weight(q, w.data) & OX_AS_MATRIX);
     m.has_offsets = is_matrix && (is_table || m.channels >= FEWEST_WORDS);
     m.has_factors = m.has_offsets || (is_matrix && m.bits == 4);
     return m;
@@ -203,21 +100,21 @@ static const ox_type *type_of_part(ox_graph *g, const ox_type *floats, const ox_
     return ox_type_tensor(g, part == OX_SCALES ? m->scale_dtype : codes, rank, dims);
 }
 
-static quantized quantize_weight(quantizer *q, ox_id weight, const ox_matrices *m) {
+static quantized quantize_weight(quantizer *q, ox_weight_view w, const ox_matrices *m) {
     static const char *const suffixes[] = {"_quantized", "_scale", "_factor", "_offset"};
     ox_graph *g = q->d->g;
-    const void *entry =
-        ox_table_intern(&q->weights, (ox_id[]){weight, m->is_by_channel, m->is_table}, 3 * sizeof(ox_id));
+    uint64_t key[] = {w.data, ox_key_id(w.type), m->first, m->is_by_channel, m->is_table};
+    const void *entry = ox_table_intern(&q->weights, key, sizeof key);
     ox_data parts[OX_PART_COUNT];
     if (!entry)
         return (quantized){0};
     quantized *result = ox_key_payload(entry, quantized);
-    if (result->parts[OX_CODES] || !ox_quantized_data(g, weight, m, q->options.threads, parts))
+    if (result->parts[OX_CODES] || !ox_quantized_data(g, w.data, m, q->options.threads, parts))
         return *result;
     for (int i = 0; i < OX_PART_COUNT; i++) {
         if (parts[i].size)
-            result->parts[i] = ox_derive_weight(q->d, weight, suffixes[i],
-                                                type_of_part(g, ox_type_of(g, weight), m, i), parts[i]);
+            result->parts[i] =
+                ox_derive_weight(q->d, w.data, suffixes[i], type_of_part(g, w.type, m, i), parts[i]);
         ox_source_release(parts[i].source);
     }
     return *result;
@@ -289,13 +186,13 @@ static ox_id dequantized_rows(ox_graph *g, ox_id codes, ox_id scales, const ox_m
     return ox_cast(g, OX_EMIT(g, Mul, ox_arg(ox_cast(g, codes, OX_FLOAT32)), ox_arg(scales)), dtype);
 }
 
-static ox_id lookup(quantizer *q, ox_id table, ox_id indices, ox_dtype dtype) {
+static ox_id lookup(quantizer *q, ox_weight_view table, ox_id indices, ox_dtype dtype) {
     ox_graph *g = q->d->g;
-    ox_matrices m = arrangement(q, table, true, true);
+    ox_matrices m = arrangement(q, table, true);
     quantized data = quantize_weight(q, table, &m);
     ox_id codes = OX_EMIT(g, Gather, ox_arg(data.parts[OX_CODES]), ox_arg(indices));
     ox_id scales = OX_EMIT(g, Gather, ox_arg(data.parts[OX_SCALES]), ox_arg(indices));
-    if (m.is_dynamic && ox_type_of(g, table)->rank == 2)
+    if (m.is_dynamic && table.type->rank == 2)
         scales = OX_EMIT(g, Unsqueeze, ox_arg(scales), ox_named("axes", last_axis()));
     ox_id rows = dequantized_rows(g, codes, scales, &m, dtype);
     if (!m.has_offsets)
@@ -336,22 +233,20 @@ static ox_id integer_product(ox_graph *g, ox_id x, ox_id codes, ox_id scales, in
     return ox_cast(g, OX_EMIT(g, Mul, ox_arg(product), ox_arg(step)), dtype);
 }
 
-static bool is_table(quantizer *q, ox_id weight) {
-    const ox_type *type = ox_type_of(q->d->g, weight);
-    return (*marks_of_weight(q, weight) & (AS_TABLE | AS_FLOATS)) == AS_TABLE &&
-           type->dims[type->rank - 1] >= SHORTEST;
+static bool is_table(quantizer *q, ox_weight_view w) {
+    return (*marks_of_weight(q, w.data) & (OX_AS_TABLE | OX_AS_FLOATS)) == OX_AS_TABLE &&
+           w.type == ox_type_of(q->d->g, w.data) && w.type->dims[w.type->rank - 1] >= SHORTEST;
 }
 
 // 0 if the weight is not worth it.
-static ox_id product(quantizer *q, ox_id x, weight_view w) {
+static ox_id product(quantizer *q, ox_id x, ox_weight_view w) {
     ox_graph *g = q->d->g;
-    int rank = ox_type_of(g, w.data)->rank;
-    ox_matrices m =
-        arrangement(q, w.data, w.is_transposed, w.is_transposed && rank == 2 && is_table(q, w.data));
+    int rank = w.type->rank;
+    ox_matrices m = arrangement(q, w, w.is_transposed && rank == 2 && is_table(q, w));
     if (m.length < SHORTEST ||
         (m.is_dynamic && (m.length > LONGEST_SUM || (rank > 2 && ox_type_of(g, x)->rank < 2))))
         return 0;
-    quantized data = quantize_weight(q, w.data, &m);
+    quantized data = quantize_weight(q, w, &m);
     ox_id codes = data.parts[OX_CODES];
     ox_id scales = data.parts[OX_SCALES];
     if (m.is_table) {
@@ -381,14 +276,13 @@ static ox_id scaled(ox_graph *g, ox_id value, float factor) {
 static ox_id matrix_product(quantizer *q, const ox_node_spec *spec) {
     ox_graph *g = q->d->g;
     bool is_transposed[] = {ox_attrs_int(spec->attrs, "transA", 0), ox_attrs_int(spec->attrs, "transB", 0)};
-    weight_view sides[] = {weight_behind(g, spec->inputs[0]), weight_behind(g, spec->inputs[1])};
+    ox_weight_view sides[] = {ox_weight_behind(g, spec->inputs[0]), ox_weight_behind(g, spec->inputs[1])};
     bool is_left = sides[0].data;
     ox_id x = spec->inputs[is_left];
     int rank = ox_type_of(g, x)->rank;
-    weight_view w = sides[!is_left];
+    ox_weight_view w = sides[!is_left];
     bool turns = is_left != is_transposed[is_left];
-    if (!sides[0].data == !sides[1].data || !is_float(g, x) ||
-        (is_left && rank < 1 + (ox_type_of(g, w.data)->rank > 2)))
+    if (!sides[0].data == !sides[1].data || !is_float(g, x) || (is_left && rank < 1 + (w.type->rank > 2)))
         return 0;
     w.is_transposed ^= is_left != is_transposed[!is_left];
     if (turns)
@@ -408,20 +302,20 @@ static ox_id quantized_node(quantizer *q, const ox_node_spec *spec) {
     ox_op op = spec->schema->op;
     if ((op == OX_OP_MatMul || op == OX_OP_Gemm) && spec->input_count >= 2)
         return matrix_product(q, spec);
-    weight_view w =
-        op == OX_OP_Gather && spec->input_count == 2 ? weight_behind(g, spec->inputs[0]) : (weight_view){0};
-    if (!w.data || w.is_transposed || ox_attrs_int(spec->attrs, "axis", 0) || !is_table(q, w.data))
+    ox_weight_view w = op == OX_OP_Gather && spec->input_count == 2 ? ox_weight_behind(g, spec->inputs[0])
+                                                                    : (ox_weight_view){0};
+    if (!w.data || w.is_transposed || ox_attrs_int(spec->attrs, "axis", 0) || !is_table(q, w))
         return 0;
-    return lookup(q, w.data, spec->inputs[1], ox_type_of(g, spec->inputs[0])->dtype);
+    return lookup(q, w, spec->inputs[1], ox_type_of(g, spec->inputs[0])->dtype);
 }
 
 // A node that only looks at a weight would keep its floats in the file.
 static ox_id without_weight(ox_graph *g, const ox_node_spec *spec, ox_id result) {
     ox_op op = spec->schema->op;
-    if (op == OX_OP_CastLike && weight_behind(g, spec->inputs[1]).data)
+    if (op == OX_OP_CastLike && ox_weight_behind(g, spec->inputs[1]).data)
         return ox_cast(g, spec->inputs[0], ox_type_of(g, result)->dtype);
     const ox_content *sizes = ox_value_at(g, result)->content;
-    if ((op != OX_OP_Shape && op != OX_OP_Size) || !sizes || !weight_behind(g, spec->inputs[0]).data)
+    if ((op != OX_OP_Shape && op != OX_OP_Size) || !sizes || !ox_weight_behind(g, spec->inputs[0]).data)
         return result;
     return ox_graph_constant(g, ox_type_of(g, result), sizes->items, sizes->count * sizeof(ox_sym));
 }

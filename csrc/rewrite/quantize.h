@@ -1,5 +1,5 @@
-// A model whose matrices are integers. quantize.c writes the nodes, quantize_weights.c streams the data, and
-// quantize_tiles.c has the arithmetic. The onnxruntime target fuses these forms in quantize_runtime.c.
+// A model whose matrices are integers. quantize.c writes the nodes, in forms that the rules of
+// quantize_runtime.c fuse. quantize_weights.c streams the data, and quantize_tiles.c has the arithmetic.
 #ifndef OX_REWRITE_QUANTIZE_H
 #define OX_REWRITE_QUANTIZE_H
 
@@ -27,6 +27,24 @@ bool ox_derive_quantized(ox_derivation *d, ox_quantization quantization);
 // The constant that gives the two codes in each byte of a 4-bit table.
 ox_id ox_code_pairs(ox_graph *g);
 
+// ---- quantize_readers.c
+
+// A run of a float weight's elements in some shape, whose last two axes may be swapped.
+typedef struct {
+    ox_id data;          // 0 if there is none
+    const ox_type *type; // before the swap, and in the weight's dtype
+    int64_t first;
+    bool is_transposed;
+} ox_weight_view;
+
+ox_weight_view ox_weight_behind(ox_graph *g, ox_id value);
+
+// By a lookup that can be quantized, by such a product, and by anything else.
+enum { OX_AS_TABLE = 1, OX_AS_MATRIX = 2, OX_AS_FLOATS = 4 };
+
+// How each value of the source is read. The caller frees it.
+uint8_t *ox_mark_readings(ox_derivation *d, ox_keep keep);
+
 // ---- quantize_nans.c
 
 // For each row of `x`, NaN if it holds one, and else 0. Gives no value if guards are off, or if a NaN is sure
@@ -39,6 +57,7 @@ ox_id ox_row_nans(ox_graph *g, ox_id x, int64_t run);
 // share a scale. A number is its code times its block's scale. If the weight has them, that is multiplied by
 // its position's factor, and its position's offset is added.
 typedef struct {
+    uint64_t first; // the element of the weight at which they begin
     size_t count, channels, length, block;
     ox_dtype dtype, scale_dtype;
     int bits;

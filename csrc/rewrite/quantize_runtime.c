@@ -123,15 +123,20 @@ static bool unpacks(ox_graph *g, const ox_match *m, ox_id bytes) {
 
 #define UNPACKED(bytes) "unpacked: Reshape(pairs: Gather(#_, Cast(" bytes ", to=6), axis=0), _)"
 
-OX_REWRITE(
-    blocked_product,
-    "MatMul(x, floats: DequantizeLinear(codes: (#plain | Transpose(#table, perm=[1, 0]) |"
-    "   Cast(Transpose(" UNPACKED("#bytes") ", perm=[1, 0]))), Cast?(scales: (#_ | Transpose(#_)))))") {
+#define CODES                                                             \
+    "Transpose?(#plain, perm=[0, 1]) | Transpose(#table, perm=[1, 0]) | " \
+    "Cast(Transpose(" UNPACKED("#bytes") ", perm=[1, 0]))"
+
+OX_REWRITE(blocked_product,
+           "MatMul(x, Cast?(floats: DequantizeLinear(codes: (" CODES "), Cast?(scales: Transpose?(#_)))))") {
+    ox_dtype dtype = ox_dtype_of(g, m->root);
+    ox_dtype working = ox_dtype_of(g, OX_GOT(floats));
     const ox_type *type = ox_type_of(g, OX_GOT(codes));
     int bits = type->dtype == OX_INT4 ? 4 : 8;
     int64_t block = block_size(g, OX_GOT(floats), 0);
     ox_id table = OX_GOT(bytes) ? OX_GOT(bytes) : OX_GOT(table);
-    if (!block || type->rank != 2 || ox_element_count(type) < 1 || ox_rank(g, OX_GOT(x)) < 2 ||
+    if (!block || (dtype != working && !(dtype == OX_FLOAT16 || dtype == OX_BFLOAT16)) || type->rank != 2 ||
+        ox_element_count(type) < 1 || ox_rank(g, OX_GOT(x)) < 2 ||
         (type->dtype != OX_INT4 && type->dtype != OX_INT8) || (table && bits != (OX_GOT(bytes) ? 4 : 8)) ||
         (OX_GOT(bytes) && !unpacks(g, m, table)) || !ox_is_plain_float(ox_dtype_of(g, OX_GOT(scales))))
         return 0;
@@ -142,17 +147,17 @@ OX_REWRITE(
     ox_id codes = table ? table_in_blocks(g, table, packed) : repacked(m, OX_GOT(plain), packed, bits);
     ox_id scales =
         OX_MAKE(Transpose, ox_arg(OX_GOT(scales)), ox_named("perm", ox_arg_syms((ox_sym[]){1, 0}, 2)));
-    return OX_EMIT(g, MsMatMulNBits, ox_arg(OX_GOT(x)), ox_arg(codes),
-                   ox_arg(ox_cast(g, scales, ox_dtype_of(g, m->root))), ox_named("K", ox_arg_int(length)),
-                   ox_named("N", ox_arg_int(channels)), ox_named("bits", ox_arg_int(bits)),
-                   ox_named("block_size", ox_arg_int(block)),
-                   ox_named("accuracy_level", ox_arg_int(ACCURACY_LEVEL)));
+    ox_id y = OX_EMIT(g, MsMatMulNBits, ox_arg(ox_cast(g, OX_GOT(x), working)), ox_arg(codes),
+                      ox_arg(ox_cast(g, scales, working)), ox_named("K", ox_arg_int(length)),
+                      ox_named("N", ox_arg_int(channels)), ox_named("bits", ox_arg_int(bits)),
+                      ox_named("block_size", ox_arg_int(block)),
+                      ox_named("accuracy_level", ox_arg_int(ACCURACY_LEVEL)));
+    return ox_cast(g, y, dtype);
 }
 
-OX_REWRITE(blocked_lookup,
-           "DequantizeLinear(" UNPACKED(
-               "rows: Gather(#bytes, ids, axis=0)") ","
-                                                    "                 Cast?(Gather(#scales, ids, axis=0)))") {
+#define ROWS UNPACKED("rows: Gather(#bytes, ids, axis=0)")
+
+OX_REWRITE(blocked_lookup, "DequantizeLinear(" ROWS ", Cast?(Gather(#scales, ids, axis=0)))") {
     int64_t block = block_size(g, m->root, ox_rank(g, m->root) - 1);
     if (!block || ox_rank(g, OX_GOT(bytes)) != 2 || ox_rank(g, OX_GOT(scales)) != 2 ||
         !unpacks(g, m, OX_GOT(rows)) ||

@@ -44,6 +44,7 @@ typedef struct {
     const char *batch;
     size_t matrix, first_row, row_count;
     int thread_count;
+    uint64_t to_skip; // bytes before the first matrix
     char *buffer;
     size_t batch_rows, filled;
 
@@ -201,9 +202,10 @@ static bool take(ox_sink *sink, const void *data, size_t size) {
     computation *c = (computation *)sink;
     const ox_matrices *m = c->m;
     size_t row_size = ox_dtype_bytes(m->dtype, row_length(m));
-    for (const char *next = data, *end = next + size; next < end;) {
-        if (c->matrix == m->count)
-            return ox_fail(sink->error, OX_E_TRACE, "a weight's data is longer than declared");
+    size_t skipped = c->to_skip < size ? (size_t)c->to_skip : size;
+    c->to_skip -= skipped;
+    for (const char *next = (const char *)data + skipped, *end = next + (size - skipped);
+         next < end && c->matrix < m->count;) {
         c->row_count = least(c->batch_rows, rows_in_matrix(m) - c->first_row);
         size_t wanted = c->row_count * row_size - c->filled;
         size_t taken = least((size_t)(end - next), wanted);
@@ -229,11 +231,12 @@ static bool take(ox_sink *sink, const void *data, size_t size) {
 // ---- The whole weight
 
 static bool pass_over(computation *c, const quantized_weight *weight, int steps) {
-    size_t size = weight->floats.size;
+    size_t size = ox_dtype_bytes(c->m->dtype, c->m->channels * c->m->length);
     bool is_held =
         c->steps && weight->m.count == 1 && c->batch_rows == rows_in_matrix(c->m) && c->batch == c->buffer;
     c->steps = steps;
     c->matrix = 0;
+    c->to_skip = is_held ? 0 : ox_dtype_bytes(c->m->dtype, c->m->first);
     if (!(is_held ? take(&c->sink, c->buffer, size) : ox_data_stream(&weight->floats, &c->sink)))
         return false;
     if (c->has_flaw)

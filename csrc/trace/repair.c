@@ -33,6 +33,7 @@ ox_repair *const ox_repairs[OX_OP_COUNT + 1] = {
     [OX_OP_Clip] = ox_repair_clip,
     [OX_OP_Conv] = ox_repair_auto_pad,
     [OX_OP_ConvInteger] = ox_repair_auto_pad,
+    [OX_OP_DequantizeLinear] = ox_repair_dequantize,
     [OX_OP_Gather] = ox_repair_gather,
     [OX_OP_If] = ox_repair_if,
     [OX_OP_LpPool] = ox_repair_auto_pad,

@@ -29,6 +29,10 @@ static inline const ox_value *ox_spec_value(const ox_graph *g, const ox_node_spe
     return ox_value_at(g, ox_spec_input(spec, input));
 }
 
+static inline bool ox_is_in_subgraph(const ox_graph *g) {
+    return g->body != OX_ROOT && ox_body_at(g, g->body)->function != g->body;
+}
+
 // What the node would give. Fails, with NULL, as recording it would.
 const ox_fact *ox_spec_facts(ox_graph *g, const ox_node_spec *spec);
 
@@ -44,6 +48,6 @@ ox_repair ox_repair_attention, ox_repair_if, ox_repair_mean_variance_norm, ox_re
 ox_repair ox_repair_auto_pad, ox_repair_bernoulli, ox_repair_clip, ox_repair_log_of_exp,
     ox_repair_matmul_n_bits;
 // repair_optimizer.c
-ox_repair ox_repair_gather, ox_repair_matmul, ox_repair_mul, ox_repair_relu_clip;
+ox_repair ox_repair_dequantize, ox_repair_gather, ox_repair_matmul, ox_repair_mul, ox_repair_relu_clip;
 
 #endif

@@ -41,17 +41,35 @@ ox_results ox_repair_log_of_exp(ox_graph *g, const ox_node_spec *spec) {
     return ox_only_result(g, ox_cast(g, ox_result(wide, 0), OX_FLOAT16));
 }
 
-// Behind a node, the codes become a constant only when the scales do, by folding.
+static ox_results in_float32(ox_graph *g, const ox_node_spec *spec) {
+    ox_node_spec wide = *spec;
+    ox_id *inputs = ox_arena_array(&g->scratch, ox_id, spec->input_count);
+    for (uint32_t i = 0; inputs && i < spec->input_count; i++)
+        inputs[i] = ox_spec_value(g, spec, i)->type->dtype == OX_FLOAT16
+                        ? ox_cast(g, spec->inputs[i], OX_FLOAT32)
+                        : spec->inputs[i];
+    wide.inputs = inputs;
+    return g->error.status ? untouched
+                           : ox_only_result(g, ox_cast(g, ox_result(ox_append(g, &wide), 0), OX_FLOAT16));
+}
+
+// Behind a node, the codes become a constant only when the scales do, by folding. In a body, scales of an
+// outer graph count as computed, and so do those of float16, which the runtime casts.
 ox_results ox_repair_matmul_n_bits(ox_graph *g, const ox_node_spec *spec) {
     OX_BECAUSE(prepacking_loses_computed_scales);
-    const ox_value *codes = ox_spec_value(g, spec, 1);
-    if (codes->kind != OX_VALUE_DATA || ox_spec_value(g, spec, 2)->kind != OX_VALUE_NODE ||
-        !ox_spec_facts(g, spec))
+    if (ox_is_in_subgraph(g) && ox_spec_value(g, spec, 0)->type->dtype == OX_FLOAT16 &&
+        ox_spec_facts(g, spec))
+        return in_float32(g, spec);
+    bool has_stored_scales = ox_spec_value(g, spec, 2)->kind == OX_VALUE_DATA;
+    uint32_t input = has_stored_scales ? 2 : 1;
+    const ox_type *type = ox_spec_value(g, spec, input)->type;
+    bool is_at_risk = has_stored_scales ? ox_is_in_subgraph(g)
+                                        : ox_spec_value(g, spec, 1)->kind == OX_VALUE_DATA &&
+                                              ox_spec_value(g, spec, 2)->kind == OX_VALUE_NODE;
+    if (!is_at_risk || !ox_spec_facts(g, spec))
         return untouched;
-    const ox_type *type = ox_spec_value(g, spec, 1)->type;
-    return ox_append_with(
-        g, spec, 1,
-        OX_EMIT(g, Reshape, ox_arg(spec->inputs[1]), ox_arg_syms(type->dims, (size_t)type->rank)));
+    ox_operand shape = ox_arg_syms(type->dims, (size_t)type->rank);
+    return ox_append_with(g, spec, input, OX_EMIT(g, Reshape, ox_arg(spec->inputs[input]), shape));
 }
 
 static bool is_dilated(const ox_attr *dilations) {

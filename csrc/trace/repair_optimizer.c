@@ -222,3 +222,19 @@ ox_results ox_repair_matmul(ox_graph *g, const ox_node_spec *spec) {
             return ox_append_with(g, spec, i, fenced(g, spec->inputs[i]));
     return unfused_batch_move(g, spec);
 }
+
+// Folding a node that changes nothing gives the body a constant of its own. Only Transpose takes int4.
+ox_results ox_repair_dequantize(ox_graph *g, const ox_node_spec *spec) {
+    bool is_at_risk = ox_is_in_subgraph(g) && ox_attrs_int(spec->attrs, "block_size", 0);
+    if (OX_TARGET(prepacking_loses_computed_scales) && is_at_risk &&
+        !ox_attrs_find(spec->attrs, "output_dtype") && ox_spec_value(g, spec, 1)->type->dtype == OX_FLOAT16) {
+        ox_results wide = ox_append_with(g, spec, 1, ox_cast(g, spec->inputs[1], OX_FLOAT32));
+        return ox_only_result(g, ox_cast(g, ox_result(wide, 0), OX_FLOAT16));
+    }
+    for (uint32_t i = 0; is_at_risk && i < spec->input_count; i++)
+        if (ox_spec_value(g, spec, i)->kind == OX_VALUE_DATA && ox_spec_value(g, spec, i)->type->rank == 2)
+            return ox_append_with(g, spec, i,
+                                  OX_EMIT(g, Transpose, ox_arg(spec->inputs[i]),
+                                          ox_named("perm", ox_arg_syms((ox_sym[]){0, 1}, 2))));
+    return (ox_results){0};
+}

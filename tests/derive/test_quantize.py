@@ -292,6 +292,41 @@ def test_bodies_and_functions(mode):
 
 
 @each_mode
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_loop(mode, dtype):
+    def twice(x, w):
+        return oxtrace.while_loop(lambda i, h: i < 2, lambda i, h: (i + 1, h + h @ w), (np.int64(0), x))[1]
+
+    x, w = normal(1, 5, 64, dtype=dtype), normal(64, 64, dtype=dtype) / 16
+    g = quantized(traced(twice, x=x, W=w), mode)
+    assert_close(g, mode, (x + x @ w) + (x + x @ w) @ w, x=x)
+    assert b"com.microsoft" in g.optimize("onnxruntime").to_bytes()
+
+
+@each_mode
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x, w: sum(x @ part.T for part in w.chunk(3)),
+        lambda x, w: x @ w[-64:] + x @ w[5:69].T,
+        lambda x, w: x @ w.reshape(64, 96),
+        lambda x, w: x @ w.reshape(3, 32, 64)[1:].swapaxes(1, 2),
+    ],
+)
+def test_pieces_of_a_weight(mode, compute):
+    x = normal(9, 64)
+    g = traced(compute, x=x, W=normal(96, 64))
+    assert quantized(g, mode).state_dict()["W"].dtype != np.float32
+    assert_close(quantized(g, mode), mode, run(g, x=x), x=x)
+
+
+def test_other_cuts_of_a_weight_stay():
+    for cut in lambda w: w[::2], lambda w: w[:64].flip(0), lambda w: w.T[:, :64], lambda w: w[:64, 32:]:
+        g = traced(lambda x, w, cut=cut: x @ cut(w), x=normal(9, 64), W=normal(128, 64))
+        assert op_types(g.quantize("int8")) == op_types(g)
+
+
+@each_mode
 @pytest.mark.parametrize("opset", [7, 11, 13, 23])
 def test_any_opset(mode, opset):
     x, table, w, ids = normal(4, 16), normal(9, 16), normal(20, 16), np.array([1, 2, 3, 4])
@@ -353,6 +388,8 @@ def test_the_steps_compose_in_any_order(mode):
             error(start(checked(g), optimizes=True).run(None, {"ids": IDS})[0], expected)
             < 1.8 * MODES[mode][1]
         )
+        if order[-1] is steps[-1]:
+            assert not {"MatMul", "MatMulInteger"} & {*op_types(g)}
         assert stored_bits(g, count) < (5.3 if mode == "int4" else 9.2)
 
 
