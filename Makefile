@@ -112,7 +112,7 @@ build/torch-%/conda-meta/history:
 	$(CONDA) create --yes --quiet --prefix $(abspath build/torch-$*) --channel conda-forge $(TORCH_$*) pip
 
 # A wheel for another platform, and there the tests that need no torch: under Wine, or under qemu-user.
-test-windows test-arm: test-%: $(VENV)/.has-package
+test-windows test-arm: test-%: build $(VENV)/.has-package
 	tools/test-emulated $* $(PY) $(CONDA) -m "not models" $(or $(TESTS),$(EMULATED_TESTS))
 
 test-install: $(VENV)/.has-package

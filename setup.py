@@ -18,6 +18,9 @@ MISSING_PROTOBUF_C = (
     "`python tools/protobuf_c_source.py FOLDER` and set PROTOBUF_C_SOURCE to that folder"
 )
 
+# Without fused multiply-adds, quantizing gives the same bytes on every processor.
+ROUND_EACH_STEP = "-ffp-contract=off"
+
 # Where protobuf-c has no package, it is compiled into the extension from this folder.
 SOURCE = os.environ.get("PROTOBUF_C_SOURCE")
 
@@ -35,9 +38,14 @@ class BuildWithProtobufC(build_ext):
         if self.compiler.compiler_type == "msvc":  # see csrc/base/platform.h
             self.compiler.initialize()
             self.compiler.cc = "clang-cl"
-            extension.extra_compile_args += ["/std:c11", "/utf-8", "/D_CRT_SECURE_NO_WARNINGS"]
+            extension.extra_compile_args += [
+                "/std:c11",
+                "/utf-8",
+                "/D_CRT_SECURE_NO_WARNINGS",
+                f"/clang:{ROUND_EACH_STEP}",
+            ]
         else:
-            extension.extra_compile_args += ["-std=c11", "-O2", "-fvisibility=hidden"]
+            extension.extra_compile_args += ["-std=c11", "-O2", "-fvisibility=hidden", ROUND_EACH_STEP]
             extension.libraries.append("m")
         if SOURCE:
             extension.sources.append(os.path.join(SOURCE, "protobuf-c/protobuf-c.c"))

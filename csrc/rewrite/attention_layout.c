@@ -52,8 +52,10 @@ static ox_id take_results(ox_graph *g, ox_match *m, const attention *a, ox_resul
     ox_id y = ox_result(results, 0);
     if (y && ox_rank(g, y) == 3)
         y = ox_swap_heads(g, m, ox_split_heads(g, m, y, ox_dim(g, a->query, OX_HEADS)));
-    for (uint32_t i = 0; y && a->past[0] && i < 2; i++)
-        ox_supersede(m, a->present[i], ox_result(results, i + 1));
+    for (uint32_t i = 0; y && a->past[0] && i < 2; i++) {
+        ox_value_at(g, results.ids[i + 1])->type = ox_type_of(g, a->present[i]); // inference may know less
+        ox_supersede(m, a->present[i], results.ids[i + 1]);
+    }
     return y;
 }
 
@@ -80,19 +82,22 @@ OX_REWRITE(layout_into_attention, ATTENTION) {
     return take_results(g, m, &a, ox_append(g, &spec));
 }
 
-OX_REWRITE(heads_joined_again, "Reshape(split: Reshape(x, _), _)") {
+OX_FAMILY(ox_attention_layout, .stages = OX_FINISHING, OX_RULES(&layout_into_attention));
+
+// The fusions split and join heads, and so undo the model's own reshapes.
+OX_REWRITE(heads_joined_again, OX_RESHAPES "(split: " OX_RESHAPES "(x, _), _)") {
     ox_node outer = ox_maker(g, m->root);
     ox_node inner = ox_maker(g, OX_GOT(split));
     ox_id x = OX_GOT(x);
-    return ox_rank(g, x) == 3 && ox_rank(g, OX_GOT(split)) == 4 && ox_have_one_type(g, x, m->root) &&
-                   ox_is_known_reshape(g, &outer) && ox_is_known_reshape(g, &inner) &&
-                   ox_rely_on_equal(g, ox_dim(g, x, 0), ox_dim(g, m->root, 0)) &&
-                   ox_rely_on_equal(g, ox_dim(g, x, 1), ox_dim(g, m->root, 1))
-               ? x
-               : 0;
+    int rank = ox_rank(g, x);
+    bool is_undone = rank >= 3 && ox_have_one_type(g, x, m->root) && ox_is_known_reshape(g, &outer) &&
+                     ox_is_known_reshape(g, &inner);
+    for (int axis = 0; is_undone && axis < rank; axis++)
+        is_undone = ox_rely_on_equal(g, ox_dim(g, x, axis), ox_dim(g, m->root, axis));
+    return is_undone ? x : 0;
 }
 
-OX_FAMILY(ox_attention_layout, .stages = OX_FINISHING, OX_RULES(&layout_into_attention, &heads_joined_again));
+OX_FAMILY(ox_attention_reshapes, .stages = OX_FUSING | OX_FINISHING, OX_RULES(&heads_joined_again));
 
 // A mask that is broadcast only in case a symbolic size is 1. The op fails instead, and saves the copy.
 static ox_id unexpanded(const ox_graph *g, ox_id bias) {

@@ -4,21 +4,22 @@
 #include "trace/live.h"
 
 // In the order in which they are tried.
-#define FAMILIES(F)         \
-    F(ox_clean_no_ops)      \
-    F(ox_clean_sizes)       \
-    F(ox_clean_constants)   \
-    F(ox_clean_reshapes)    \
-    F(ox_clean_layout)      \
-    F(ox_clean_elementwise) \
-    F(ox_fuse_quantized)    \
-    F(ox_fuse_norms)        \
-    F(ox_fuse_gelu)         \
-    F(ox_fuse_rotary)       \
-    F(ox_fuse_attention)    \
-    F(ox_runtime_attention) \
-    F(ox_attention_layout)  \
-    F(ox_clean_layers)      \
+#define FAMILIES(F)          \
+    F(ox_clean_no_ops)       \
+    F(ox_clean_sizes)        \
+    F(ox_clean_constants)    \
+    F(ox_clean_reshapes)     \
+    F(ox_clean_layout)       \
+    F(ox_clean_elementwise)  \
+    F(ox_fuse_quantized)     \
+    F(ox_fuse_norms)         \
+    F(ox_fuse_gelu)          \
+    F(ox_fuse_rotary)        \
+    F(ox_fuse_attention)     \
+    F(ox_runtime_attention)  \
+    F(ox_attention_layout)   \
+    F(ox_attention_reshapes) \
+    F(ox_clean_layers)       \
     F(ox_runtime_residuals)
 
 #define DECLARE(family) extern const ox_family family;

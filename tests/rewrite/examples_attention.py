@@ -248,6 +248,7 @@ def encoder(x):
     return attend(heads, heads, heads).transpose(1, 2).flatten(2)
 
 
+fires("zeros_for_blind_rows", **decoder())
 fires("heads_joined_again", **traced(encoder, x=["b", "s", 16]), left="Attention")
 fires(
     "residual_as_sum",
