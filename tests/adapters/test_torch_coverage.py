@@ -228,3 +228,22 @@ def test_a_list_that_each_round_makes_anew_as_an_attribute():
         return total
 
     agrees(module_of(forward, place=[0]), {"x": ["n", 2]}, {"n": 0}, {"n": 4})
+
+
+def test_parts_whose_number_only_the_model_knows():
+    def in_parts(x):
+        blocks = torch.cat([block.softmax(0) for block in x.split(3)])
+        columns = torch.stack([column.cumsum(0) for column in torch.unbind(x, dim=-1)])
+        parts = torch.split(x, x.shape[1], dim=0)
+        return blocks, columns, parts[0], parts[-1], torch.cat([p.sum(0) for p in parts]) * len(parts)
+
+    sizes = [{"n": n, "m": m} for n, m in [(7, 2), (9, 4), (1, 3), (0, 2)]]
+    agrees(in_parts, {"x": ["n", "m"]}, *sizes)
+
+
+def test_a_dict_with_its_own_get():
+    class Table(dict):
+        def get(self, key):
+            return 2
+
+    agrees(lambda x: x * int(x.shape[0]) * Table().get("key"), {"x": ["n"]}, {"n": 3})

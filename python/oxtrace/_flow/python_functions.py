@@ -13,6 +13,7 @@ from typing import Any
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
+from oxtrace._flow import pieces
 from oxtrace._flow.dialect import Dialect
 from oxtrace._flow.facts import is_made_up
 from oxtrace._flow.lists import TensorList
@@ -21,6 +22,7 @@ from oxtrace._flow.steps import Steps, range_of, steps_of, zipped
 from oxtrace._ops.conditions import Condition
 from oxtrace._tensor.namespace import tensor as _tensor
 
+_ROUTINES = (types.FunctionType, types.BuiltinMethodType, types.MethodType, _core.Function)
 _FORMS: dict[int, Callable[..., Any]] = {}  # by the id of Python's function
 
 
@@ -37,6 +39,8 @@ def symbolic_form(dialect: Dialect, function: Any) -> Any:
         return functools.partial(form, dialect)
     if function is _tensor:
         return _tensor_of
+    if type(function) in _ROUTINES and getattr(function, "__name__", "") in pieces.NAMES:
+        return functools.partial(pieces.cut, dialect, function)
     if type(function) in (types.BuiltinMethodType, types.MethodType):
         owner, name = function.__self__, getattr(function, "__name__", "")
         if (
@@ -47,7 +51,7 @@ def symbolic_form(dialect: Dialect, function: Any) -> Any:
             return lambda: Steps(length, lambda index: _row_as_list(dialect, owner[index]))
         if name == "item" and type(owner) is Tensor and not _is_of_weights_alone(owner):
             return functools.partial(dialect.item, owner)
-        if name == "get" and isinstance(owner, dict):
+        if name == "get" and isinstance(owner, dict) and type(function) is types.BuiltinMethodType:
             return functools.partial(_get, function)
     return dialect.function(function) or function
 

@@ -12,7 +12,7 @@ from oxtrace._errors import TraceError
 from oxtrace._flow.dialect import Dialect
 from oxtrace._flow.holders import OURS
 from oxtrace._flow.lists import TensorList
-from oxtrace._flow.state import meet_unknown
+from oxtrace._flow.state import active, meet_unknown
 
 
 class Steps:
@@ -28,6 +28,18 @@ class Steps:
             "the length of this is not known until the model runs, so only a `for` or a comprehension in a "
             "script, a module or wrapped code can run over it, and not one that yields"
         )
+
+    def __getitem__(self, index: Any) -> Any:
+        flow = active()
+        if flow is None or self.count is None or isinstance(index, slice):
+            return self.__iter__()
+        dialect = flow.dialect
+        index = dialect.item(index) if dialect.kind(index) is _core.Tensor else index
+        if not dialect.is_replay:
+            place, count = dialect.lowered(index), dialect.lowered(self.count)
+            _core.guard(place < count, "an index is in range")
+            _core.guard(place >= -count, "an index is in range")
+        return self.item(index + self.count * size_of(dialect, _is_negative, index))
 
     def __bool__(self) -> bool:
         return self.__iter__() if not sys._getframe(1).f_code.co_filename.startswith(OURS) else True
@@ -58,8 +70,13 @@ def counted(value: Any) -> Steps | None:
     return None
 
 
-def _size(dialect: Dialect, combine: Callable[..., Any], a: Any, b: Any) -> Any:
-    size = combine(dialect.lowered(a), dialect.lowered(b))
+def _is_negative(number: Any) -> Any:
+    return _core.sym_min(_core.sym_max(-number, 0), 1)
+
+
+def size_of(dialect: Dialect, combine: Callable[..., Any], *numbers: Any) -> Any:
+    """A function of sizes, for numbers of the code's."""
+    size = combine(*map(dialect.lowered, numbers))
     return size if type(size) is int else dialect.lifted(int, size)
 
 
@@ -90,5 +107,5 @@ def zipped(dialect: Dialect, values: Sequence[Any], strict: bool) -> Steps:
     for other in others:
         if strict and not dialect.is_replay:
             _core.guard(dialect.lowered(count) == dialect.lowered(other), "zip's arguments have one length")
-        count = _size(dialect, _core.sym_min, count, other)
+        count = size_of(dialect, _core.sym_min, count, other)
     return Steps(count, lambda index: tuple(x.item(index) for x in parts), any(x.needs_int for x in parts))

@@ -21,7 +21,7 @@ from oxtrace.torch.lowerings import namesakes
 from oxtrace.torch.lowerings.complex_numbers import involves_complex
 from oxtrace.torch.lowerings.registry import stem
 from oxtrace.torch.proxies.numbers import SymbolicFloat, SymbolicInt
-from oxtrace.torch.proxies.path import LIBRARIES, frame_outside, may_be_caught, users_line
+from oxtrace.torch.proxies.path import LIBRARIES, UnknownValueError, frame_outside, may_be_caught, users_line
 from oxtrace.torch.proxies.traced import Call, Traced, no_layout, symbolic, tensors_in
 
 if TYPE_CHECKING:
@@ -147,6 +147,10 @@ def try_own(run: Run, function: Any, args: Any, kwargs: Any, refusals: list[Exce
     except (TypeError, NotImplementedError, BadValueError) as refusal:
         refusals.append(refusal)
         return DECLINED
+    except TraceError as error:
+        if type(error) is TraceError and plan.name in ("split", "unbind"):  # the number of parts is unknown
+            raise UnknownValueError(f"{users_line()}: {error}") from None
+        raise
     if result is NotImplemented:
         return DECLINED
     if kwargs_need_gradient and type(result) is Traced:
