@@ -5,11 +5,12 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
-import tokenizers
 import transformers
 from decoders import genai_error
 from small_transformers import SMALL, decoding_error, llama, small
+from support import session
 
 import oxtrace
 from oxtrace._cli.main import main
@@ -24,12 +25,14 @@ def contents(folder):
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
+    import tokenizers
+
     folder, model = tmp_path_factory.mktemp("checkpoint"), llama()
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 1}, unk_token="a"))
     transformers.PreTrainedTokenizerFast(tokenizer_object=words, chat_template="hello").save_pretrained(
         folder
     )
-    model.generation_config.update(do_sample=True, top_k=7, eos_token_id=[2, 3])
+    model.generation_config.update(do_sample=True, top_k=7, eos_token_id=[2, 3, 1000])
     model.save_pretrained(folder)
     return folder, model
 
@@ -44,7 +47,34 @@ def test_the_command_writes_a_folder_that_genai_runs(checkpoint, tmp_path):
     assert decoding_error(folder / "model.onnx", model) < 1e-4 and genai_error(folder, model) < 1e-4
     config = json.loads((folder / "genai_config.json").read_text())
     assert (config["model"]["eos_token_id"], config["search"]["top_k"]) == ([2, 3], 7)
+    assert config["search"]["past_present_share_buffer"]
     assert transformers.AutoConfig.from_pretrained(folder).hidden_size == 32
+
+
+def test_an_old_tokenizer_gets_what_genai_needs(tmp_path):
+    import onnxruntime_genai as genai
+
+    small("GPT2LMHeadModel", {"n_embd": 16, "n_layer": 1, "n_head": 2}, vocab_size=64).save_pretrained(
+        tmp_path
+    )
+    (tmp_path / "vocab.json").write_text(json.dumps({"a": 0, "b": 1, "ab": 2, "<|endoftext|>": 3}))
+    (tmp_path / "merges.txt").write_text("#version: 0.2\na b\n")
+    export(tmp_path, tmp_path / "out")
+    assert genai.Tokenizer(genai.Model(str(tmp_path / "out"))).encode("abb").tolist() == [2, 1]
+
+
+def test_a_past_that_is_too_short_fails_though_a_longer_one_is_a_buffer(checkpoint, tmp_path):
+    export(checkpoint[0], tmp_path)
+    past = np.random.default_rng(0).standard_normal((1, 2, 9, 8), np.float32)
+
+    def logits(length):
+        cache = {f"past_key_values.0.{part}": past[:, :, :length] for part in ("key", "value")}
+        feeds = {"input_ids": np.array([[5]]), "attention_mask": np.ones((1, 4), np.int64), **cache}
+        return session(tmp_path / "model.onnx").run(["logits"], feeds)[0]
+
+    np.testing.assert_allclose(logits(9), logits(3), atol=1e-5)
+    with pytest.raises(Exception, match="guard"):
+        logits(2)
 
 
 def test_genai_carries_the_state_of_a_convolution(tmp_path):

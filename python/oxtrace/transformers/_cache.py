@@ -12,6 +12,7 @@ from transformers import cache_utils
 
 from oxtrace._errors import TraceError
 
+_larger: Any = torch.sym_max
 _WINDOWED_MASKS = {"create_sliding_window_causal_mask", "create_chunked_causal_mask"}
 # The attributes in which a layer holds tensors, and the axis that grows with each token.
 TOKEN_AXES = {"keys": -2, "values": -2, "compressed_states": 1, "conv_states": None, "recurrent_states": None}
@@ -39,7 +40,7 @@ class _WholeHistory(cache_utils.DynamicLayer):  # type: ignore[misc]
         return self.keys.shape[-2] if self.is_initialized else 0
 
     def _first_seen(self) -> Any:
-        return torch.sym_max(self.get_seq_length() - self.window + 1, 0) if self.window else 0
+        return _larger(self.get_seq_length() - self.window + 1, 0) if self.window else 0
 
     def get_mask_sizes(self, query_length: Any) -> tuple[Any, Any]:
         callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))

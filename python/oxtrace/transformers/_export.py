@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import json
 import os
 import shutil
@@ -59,10 +58,17 @@ def _copy_processor(origin: Repository, folder: Path) -> None:
         target = folder / path.relative_to(source)
         target.parent.mkdir(exist_ok=True)
         shutil.copyfile(path, target)
-    names = os.listdir(folder)
-    if "tokenizer.json" not in names and any(fnmatch.filter(names, pattern) for pattern in _VOCABULARIES):
-        with contextlib.suppress(ImportError, ValueError), quietly():  # the vocabulary alone is whole too
+    if _has_an_old_tokenizer(folder):
+        with contextlib.suppress(ImportError, ValueError), quietly():  # the copies serve transformers anyway
             transformers.AutoTokenizer.from_pretrained(origin.name, **origin.options).save_pretrained(folder)
+
+
+def _has_an_old_tokenizer(folder: Path) -> bool:
+    """Runtimes need a `tokenizer.json`, and a config that names its class."""
+    if not (folder / "tokenizer.json").exists():
+        return any(any(folder.glob(pattern)) for pattern in _VOCABULARIES)
+    config = folder / "tokenizer_config.json"
+    return not config.exists() or b'"tokenizer_class"' not in config.read_bytes()
 
 
 def _write_companions(model: Any, origin: Repository | None, processor: Any, folder: Path) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from oxtrace._graph import Graph
@@ -52,13 +53,18 @@ def obstacle(graph: Graph) -> str | None:
     return None
 
 
-def _tokens(*configs: Any) -> dict[str, Any]:
-    tokens = {
-        name: token
-        for name in ("bos_token_id", "eos_token_id", "pad_token_id")
-        for config in configs
-        if (token := getattr(config, name, None)) is not None
-    }
+def _tokens(vocabulary: int, *configs: Any) -> dict[str, Any]:
+    """From the last config that has them. An id past the vocabulary is never generated, and is refused."""
+    tokens: dict[str, Any] = {}
+    for name, config in itertools.product(("bos_token_id", "eos_token_id", "pad_token_id"), configs):
+        given = getattr(config, name, None)
+        ids = [
+            x
+            for x in (given if isinstance(given, list) else [given])
+            if x is not None and 0 <= x < vocabulary
+        ]
+        if ids:
+            tokens[name] = ids if name == "eos_token_id" and isinstance(given, list) else ids[0]
     if (end := tokens.get("eos_token_id")) is not None:
         tokens.setdefault("pad_token_id", end[0] if isinstance(end, list) else end)
     return tokens
@@ -81,14 +87,15 @@ def config(model: Any, graph: Graph, shares_buffer: bool) -> dict[str, Any]:
         _cache(graph),
     )
     _, heads, _, width = next(iter(cache["key"].values()))
+    vocabulary = graph.outputs["logits"].shape[-1]
     kind, context = _type_and_context(text)
     search = {key: value for key in _SEARCH.split() if (value := getattr(generation, key, None)) is not None}
     return {
         "model": {
             "type": "lfm2" if _as_lfm2(cache) else kind,
-            "vocab_size": graph.outputs["logits"].shape[-1],
+            "vocab_size": vocabulary,
             "context_length": context,
-            **_tokens(text, generation),
+            **_tokens(vocabulary, text, generation),
             "decoder": {
                 "filename": "model.onnx",
                 "session_options": {"provider_options": []},
