@@ -40,7 +40,7 @@ EMULATED_TESTS := tests --ignore tests/test_project.py
 
 .PHONY: test-windows test-arm
 .PHONY: demo build test test-models test-sanitized test-without-torch test-newest-python test-install lint \
-	test-oldest-onnxruntime test-torch-versions test-vision format bench zoo fuzz generate clean
+	test-oldest-onnxruntime test-torch-versions test-vision format docs bench zoo fuzz generate clean
 
 demo: build $(VENV)/.has-run
 	$(PY) docs/examples/mask_decoder.py
@@ -129,6 +129,10 @@ fuzz-%: build/fuzz/% build $(VENV)/.has-test
 bench: build $(VENV)/.has-test $(VENV)/.has-bench
 	$(PY) benchmarks/run.py
 
+# Open build/site/index.html. The pages of docs/api/ are `generate`'s.
+docs: $(VENV)/.has-docs
+	$(VENV)/bin/zensical build --clean --strict
+
 lint: build $(VENV)/.has-test $(VENV)/.has-lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -147,7 +151,7 @@ generate: $(VENV)/.has-test
 	$(PY) proto/generate.py core
 	@$(MAKE) --no-print-directory build
 	$(PY) proto/generate.py
-	$(PY) tools/porting_table.py
+	$(PY) tools/api_reference.py
 	protoc-c --proto_path=proto --proto_path="$$(dirname "$$(command -v protoc-c)")/../include" \
 		--c_out=csrc/io proto/onnx.proto
 

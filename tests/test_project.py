@@ -5,6 +5,7 @@ import importlib
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import generate
@@ -148,10 +149,16 @@ def test_the_stubs_match_the_extension(tmp_path):
     assert outcome.returncode == 0, outcome.stdout
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
-)
-def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def name_of(page):
+    return "_".join(page.relative_to(ROOT).with_suffix("").parts)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_a_page_runs(page, tmp_path, monkeypatch):
+    """Its `python` blocks, that is. A `py` block is a signature, or needs a download."""
     monkeypatch.chdir(tmp_path)
     text = page.read_text(encoding="utf-8")
     # One real file, with the page's line numbers, because onnxscript and tracebacks read the source.
@@ -159,10 +166,34 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     for block in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         start, code = text.count("\n", 0, block.start(1)), block[1].splitlines()
         lines[start : start + len(code)] = code
-    (tmp_path / f"page_{page.stem}.py").write_text("\n".join(lines), encoding="utf-8")
+    (tmp_path / f"{name_of(page)}.py").write_text("\n".join(lines), encoding="utf-8")
     monkeypatch.syspath_prepend(tmp_path)
-    __import__(f"page_{page.stem}")
-    for link in re.findall(
-        r"\]\((?!https?:|#)([^)#]+)", re.sub(r"```.*?```|`.*?`", "", text, flags=re.DOTALL)
-    ):
-        assert (page.parent / link).exists(), link
+    __import__(name_of(page))
+
+
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere_in_plain_markdown():
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = (page.parent / path).resolve() if path else page
+            assert target.is_file() and (not anchor or anchor in anchors_of(target)), (page, path, anchor)
+            is_on_the_site = ROOT.resolve() / "docs" in target.resolve().parents
+            assert is_on_the_site or page.parent == ROOT, (page, path)
+
+
+def test_the_site_lists_each_page():
+    site = tomllib.loads((ROOT / "zensical.toml").read_text(encoding="utf-8"))
+    listed = re.findall(r"[\w/]+\.md", str(site["project"]["nav"]))
+    assert sorted(ROOT / "docs" / name for name in listed) == PAGES[1:]
+
+
+def test_a_page_that_the_code_names_exists():
+    for pattern in "csrc/**/*.[chd]*", "python/**/*.py", "tests/**/*.py", "tools/*.py", "benchmarks/**/*.py":
+        for path in ROOT.glob(pattern):
+            for name in re.findall(r"docs/[\w/]+\.md", path.read_text(encoding="utf-8")):
+                assert (ROOT / name).exists(), (path, name)

@@ -14,12 +14,16 @@ Value: TypeAlias = Any
 
 
 class ValueType(NamedTuple):
-    """The whole type of a value. It is accepted wherever a dtype and a shape are declared."""
+    """The whole type of a value. It is accepted wherever a dtype and a shape are declared.
 
-    kind: str  # "tensor", "sequence", "optional", "map", "sparse" or "unknown"
-    dtype: Any = None  # of a tensor; of the keys of a map
+    `kind` is "tensor", "sequence", "optional", "map", "sparse" or "unknown". `dtype` is that of a tensor, or
+    of a map's keys. `element` is the type inside a sequence or an optional, or that of a map's values.
+    """
+
+    kind: str
+    dtype: Any = None
     shape: ShapeLike | None = None
-    element: ValueType | None = None  # of a sequence or an optional; the values of a map
+    element: ValueType | None = None
 
     def __str__(self) -> str:
         if self.element:
@@ -29,18 +33,22 @@ class ValueType(NamedTuple):
 
     @staticmethod
     def tensor(dtype: Any, shape: ShapeLike | None = None) -> ValueType:
+        """A tensor's type. Without a `shape`, its rank is unknown."""
         return ValueType("tensor", dtype, shape)
 
     @staticmethod
     def sequence(element: ValueType) -> ValueType:
+        """The type of a sequence of any length."""
         return ValueType("sequence", element=element)
 
     @staticmethod
     def optional(element: ValueType) -> ValueType:
+        """The type of a value that may be absent."""
         return ValueType("optional", element=element)
 
     @staticmethod
     def map(key_dtype: Any, value: ValueType) -> ValueType:
+        """The type of a map, as `ai.onnx.ml` uses."""
         return ValueType("map", key_dtype, element=value)
 
 

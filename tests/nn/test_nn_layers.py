@@ -5,7 +5,6 @@ import inspect
 import warnings
 
 import numpy as np
-import porting_table
 import pytest
 import torch
 from nn_cases import CASES, SIZES
@@ -126,7 +125,3 @@ def test_the_table_has_every_layer():
     layers = [name for name in nn.__all__ if getattr(getattr(nn, name), "__module__", "").count(".layers.")]
     assert len(layers) > 90
     assert not [name for name in layers if f"nn.{name}(" not in sources]
-
-
-def test_the_guides_table_is_fresh():
-    assert porting_table.PAGE.read_text(encoding="utf-8") == porting_table.page(), "run `make generate`"

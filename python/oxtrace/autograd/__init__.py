@@ -7,4 +7,5 @@ from oxtrace._tensor.placement import no_grad as no_grad
 from oxtrace.autograd.function import Function as Function
 from oxtrace.autograd.function import Variable as Variable
 
+__all__ = ["Function", "Variable", "no_grad"]
 __getattr__ = functools.partial(attribute, __name__)

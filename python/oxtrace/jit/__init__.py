@@ -13,6 +13,21 @@ from oxtrace._compat.namespaces import attribute
 from oxtrace._tensor.placement import unchanged
 from oxtrace.nn import Module
 
+__all__ = [
+    "Final",
+    "ScriptModule",
+    "annotate",
+    "export",
+    "ignore",
+    "interface",
+    "is_scripting",
+    "is_tracing",
+    "isinstance",
+    "script",
+    "script_if_tracing",
+    "script_method",
+    "unused",
+]
 __getattr__ = functools.partial(attribute, __name__)
 
 export = ignore = interface = script = script_if_tracing = script_method = unused = unchanged

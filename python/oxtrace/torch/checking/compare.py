@@ -38,16 +38,21 @@ class Row:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Comparison:
-    """The submodules in the order in which they returned. The whole module is last, with the path ""."""
+    """What `compare` gives. `rows` has the `path`, `error` and `ok` of each call of a submodule.
+
+    They are in the order in which they returned. The whole module is last, with the path "".
+    """
 
     rows: list[Row]
 
     @property
     def first_mismatch(self) -> str | None:
+        """The path of the first submodule that differs, or None."""
         return next((row.path for row in self.rows if not row.ok), None)
 
     @property
     def ok(self) -> bool:
+        """Whether all the outputs agree."""
         return self.first_mismatch is None
 
     def __bool__(self) -> bool:

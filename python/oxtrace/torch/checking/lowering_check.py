@@ -43,6 +43,7 @@ class LoweringReport:
 
     @property
     def ok(self) -> bool:
+        """Whether each call agreed with torch."""
         return not self.mismatches
 
     def __repr__(self) -> str:
