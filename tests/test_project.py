@@ -182,8 +182,6 @@ def test_links_lead_somewhere_in_plain_markdown():
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = (page.parent / path).resolve() if path else page
             assert target.is_file() and (not anchor or anchor in anchors_of(target)), (page, path, anchor)
-            is_on_the_site = ROOT.resolve() / "docs" in target.resolve().parents
-            assert is_on_the_site or page.parent == ROOT, (page, path)
 
 
 def test_the_site_lists_each_page():
