@@ -14,7 +14,7 @@ def stub() -> str:
         "",
         *(f"from oxtrace import {name} as {name}" for name in ("op", *oxtrace._SUBMODULES)),
         "from oxtrace._api import *",
-        "from oxtrace._compute.engine import set_engine as set_engine",
+        *(f"from oxtrace.{home} import {name} as {name}" for name, home in oxtrace._HOMES.items()),
         *(f"from oxtrace._errors import {name} as {name}" for name in errors),
         "",
         f"__all__ = {names}",

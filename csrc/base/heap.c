@@ -36,10 +36,17 @@ enum { SMALLEST_KEPT_BITS = 15, LARGEST_KEPT_BITS = 21, KEPT_OF_EACH = 4 };
 
 static _Atomic(header *) kept[LARGEST_KEPT_BITS - SMALLEST_KEPT_BITS + 1][KEPT_OF_EACH];
 
+// The largest are huge pages, which hold their header too.
+static const size_t largest_room = OX_HUGE_PAGE - sizeof(header);
+
 // The power of two that a block of this size is rounded up to if it is worth keeping; else 0.
 static int kept_bits(size_t size) {
-    int bits = size > 1 ? 64 - ox_leading_zeros(size - 1) : 0;
-    return bits >= SMALLEST_KEPT_BITS && bits <= LARGEST_KEPT_BITS ? bits : 0;
+    int bits = size > 1 && size <= largest_room ? 64 - ox_leading_zeros(size - 1) : 0;
+    return bits >= SMALLEST_KEPT_BITS ? bits : 0;
+}
+
+static size_t room_for(size_t size, int bits) {
+    return bits == LARGEST_KEPT_BITS ? largest_room : bits ? (size_t)1 << bits : size;
 }
 
 static header *take_kept(int bits) {
@@ -69,19 +76,21 @@ static void *resize(void *block, size_t size) {
     if (old && size <= old->room)
         return block;
     int bits = kept_bits(size);
-    size_t room = bits ? (size_t)1 << bits : size;
+    size_t room = room_for(size, bits);
     header *taken = take_kept(bits);
+    if (!taken && bits == LARGEST_KEPT_BITS)
+        taken = ox_huge_page();
     if (!taken)
         return with_room(realloc(old, sizeof *old + room), room);
     if (old)
         memcpy(taken + 1, block, old->room);
     ox_free(block);
-    return taken + 1;
+    return with_room(taken, room);
 }
 
 static void *zeroed(size_t size) {
     int bits = kept_bits(size);
-    size_t room = bits ? (size_t)1 << bits : size;
+    size_t room = room_for(size, bits);
     header *taken = take_kept(bits);
     return taken ? memset(taken + 1, 0, size) : with_room(calloc(sizeof *taken + room, 1), room);
 }

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-enum { FIRST_CHUNK = 4096, LARGEST_CHUNK = 1 << 20 };
+// Chunks double up to the second size. An arena that outgrows that goes on in huge pages.
+enum { FIRST_CHUNK = 4096, LAST_SMALL_CHUNK = 128 << 10, LARGE_CHUNK = OX_HUGE_PAGE - 64 };
 
 struct ox_chunk {
     struct ox_chunk *previous;
@@ -38,7 +39,7 @@ void *ox_arena_grow(ox_arena *arena, size_t size) {
         return NULL;
     }
     size_t usual = arena->chunk ? arena->chunk->size * 2 : FIRST_CHUNK;
-    size_t room = CHUNK_SIZE(usual < LARGEST_CHUNK ? usual : LARGEST_CHUNK, size);
+    size_t room = CHUNK_SIZE(usual <= LAST_SMALL_CHUNK ? usual : LARGE_CHUNK, size);
     struct ox_chunk *chunk = ox_resize(arena->error, NULL, sizeof *chunk + room);
     if (!chunk)
         return NULL;
@@ -58,6 +59,13 @@ void *ox_arena_copy(ox_arena *arena, const void *data, size_t size) {
         copy[size] = '\0';
     }
     return copy;
+}
+
+void *ox_arena_stow(ox_arena *arena, const void *data, size_t size) {
+    if (!size || size >= (uintptr_t)arena->end - (uintptr_t)arena->next)
+        return ox_arena_copy(arena, data, size);
+    arena->end -= (size + 7) & ~(size_t)7;
+    return memcpy(arena->end, data, size);
 }
 
 void ox_arena_drop_chunks(ox_arena *arena, ox_arena_mark mark) {

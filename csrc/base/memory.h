@@ -68,6 +68,10 @@ static inline void *ox_arena_alloc(ox_arena *arena, size_t size) {
 // Returns a copy with a NUL after it.
 void *ox_arena_copy(ox_arena *arena, const void *data, size_t size);
 
+// A copy that lies apart from the other blocks, so that bulky data does not push those out of the cache. Only
+// for an arena that is never released to a mark.
+void *ox_arena_stow(ox_arena *arena, const void *data, size_t size);
+
 static inline ox_arena_mark ox_arena_position(const ox_arena *arena) {
     return (ox_arena_mark){arena->chunk, arena->next};
 }

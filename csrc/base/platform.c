@@ -4,12 +4,57 @@
 #include <windows.h>
 #else
 #define _XOPEN_SOURCE 700 // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+#define _DEFAULT_SOURCE   // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 #include <setjmp.h>
 #include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
 #endif
-#include <stddef.h>
+
+#include <stdlib.h>
 
 #include "base/platform.h"
+
+#ifdef __linux__
+
+#ifndef MADV_POPULATE_WRITE // of Linux 5.14; older kernels refuse it, which does no harm
+#define MADV_POPULATE_WRITE 23
+#endif
+
+void *ox_huge_page(void) {
+    void *block = aligned_alloc(OX_HUGE_PAGE, OX_HUGE_PAGE);
+    if (block)
+        (void)madvise(block, OX_HUGE_PAGE, MADV_HUGEPAGE);
+    return block;
+}
+
+void ox_will_fill(void *block, size_t size) {
+    enum { LARGEST_PAGE = 64 << 10, MOST_AT_ONCE = 4 * OX_HUGE_PAGE };
+    if (size < (size_t)2 * LARGEST_PAGE)
+        return;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t lead = -(uintptr_t)block % page;
+    char *start = (char *)block + lead;
+    size = (size - lead) / page * page;
+    if (size >= OX_HUGE_PAGE)
+        (void)madvise(start, size, MADV_HUGEPAGE);
+    unsigned char state = 0; // a block that was in use before has its pages
+    if (size <= MOST_AT_ONCE && mincore(start + size - page, page, &state) == 0 && !(state & 1))
+        (void)madvise(start, size, MADV_POPULATE_WRITE);
+}
+
+#else
+
+void *ox_huge_page(void) {
+    return malloc(OX_HUGE_PAGE);
+}
+
+void ox_will_fill(void *block, size_t size) {
+    (void)block;
+    (void)size;
+}
+
+#endif
 
 #ifdef _WIN32
 

@@ -7,6 +7,7 @@
 #endif
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #if defined(__MINGW32__) && !defined(__clang__) // whose plain `printf` means the dialect of 1998
@@ -41,6 +42,13 @@ static inline int ox_leading_zeros(uint64_t bits) {
 static inline int ox_trailing_zeros(uint64_t bits) {
     return __builtin_ctzll(bits);
 }
+
+// A block for `free`, or NULL. Where the system has huge pages, touching it takes one fault instead of 512.
+enum { OX_HUGE_PAGE = 2 << 20 };
+void *ox_huge_page(void);
+
+// A hint that all of a new block is about to be written. Mapping its pages at once saves a fault for each.
+void ox_will_fill(void *block, size_t size);
 
 // Starts or stops the process's watch for reads of memory that is gone. Calls must not overlap.
 void ox_watch_for_faults(bool is_on);

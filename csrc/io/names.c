@@ -8,7 +8,7 @@
 
 static char *put_number(char *out, uint32_t number) {
     size_t digits = 1;
-    for (uint32_t rest = number; rest >= 10; rest /= 10)
+    for (uint64_t limit = 10; limit <= number; limit *= 10)
         digits++;
     for (size_t i = digits; i--; number /= 10)
         out[i] = (char)('0' + number % 10);

@@ -1,7 +1,7 @@
 #include "io/wire.h"
 
 enum {
-    LARGEST_COPIED = 1024,
+    LARGEST_COPIED = 128, // past that, a splice takes much less memory
     // Runtimes map a tensor only if its offset is a multiple of the allocation granularity of every system.
     MAPPED_FROM = 1 << 20,
     MAPPED_ALIGNMENT = 1 << 16,
@@ -9,8 +9,14 @@ enum {
 };
 
 static void put_header(ox_text *out, uint32_t field, uint64_t size) {
-    char header[OX_WIRE_HEADER];
-    ox_text_append(out, header, (size_t)(ox_wire_header(header, field, size) - header));
+    ox_wire_tagged(out, field << 3 | 2, size);
+}
+
+void ox_wire_float(ox_text *out, uint32_t field, float number) {
+    char bytes[OX_WIRE_HEADER];
+    char *value = ox_wire_varint(bytes, field << 3 | 5);
+    memcpy(value, &number, sizeof number);
+    ox_text_append(out, bytes, (size_t)(value - bytes) + sizeof number);
 }
 
 void ox_wire_field(ox_text *out, uint32_t field, ox_bytes bytes) {
@@ -33,6 +39,28 @@ void ox_wire_entry(ox_text *out, uint32_t field, ox_metadata_entry entry) {
     ox_wire_pack(out, field, &message.base);
 }
 
+// Replaces the length that ends at `start`. Returns where the contents start after that.
+static size_t set_length(ox_text *out, size_t start, size_t old_size, uint64_t length) {
+    if (out->error->status || !ox_text_reserve(out, OX_WIRE_HEADER))
+        return start;
+    size_t new_start = start - old_size + ox_wire_varint_size(length);
+    if (new_start != start) {
+        memmove(out->data + new_start, out->data + start, out->size - start);
+        out->size = out->size - start + new_start;
+    }
+    ox_wire_varint(out->data + start - old_size, length);
+    return new_start;
+}
+
+size_t ox_wire_begin(ox_text *out, uint32_t field) {
+    put_header(out, field, 0);
+    return out->size;
+}
+
+void ox_wire_end(ox_text *out, size_t start) {
+    set_length(out, start, 1, out->size - start);
+}
+
 ox_wire_frame ox_wire_open(ox_encoding *out, uint32_t field, uint64_t likely_size) {
     put_header(&out->bytes, field, likely_size);
     return (ox_wire_frame){out->bytes.size, out->spliced_size, out->spliced.count,
@@ -40,19 +68,10 @@ ox_wire_frame ox_wire_open(ox_encoding *out, uint32_t field, uint64_t likely_siz
 }
 
 void ox_wire_close(ox_encoding *out, ox_wire_frame frame) {
-    if (out->bytes.error->status || !ox_text_reserve(&out->bytes, OX_WIRE_HEADER))
-        return;
-    size_t held = out->bytes.size - frame.start;
-    uint64_t size = held + out->spliced_size - frame.spliced_size;
-    size_t length_at = frame.start - frame.length_size;
-    size_t start = length_at + ox_wire_varint_size(size);
-    if (start != frame.start) {
-        memmove(out->bytes.data + start, out->bytes.data + frame.start, held);
-        out->bytes.size = start + held;
-        for (uint32_t i = frame.splice_count; i < out->spliced.count; i++)
-            out->spliced.items[i].offset = out->spliced.items[i].offset - frame.start + start;
-    }
-    ox_wire_varint(out->bytes.data + length_at, size);
+    uint64_t size = out->bytes.size - frame.start + out->spliced_size - frame.spliced_size;
+    size_t start = set_length(&out->bytes, frame.start, frame.length_size, size);
+    for (uint32_t i = frame.splice_count; start != frame.start && i < out->spliced.count; i++)
+        out->spliced.items[i].offset = out->spliced.items[i].offset - frame.start + start;
 }
 
 static void add_splice(ox_encoding *out, ox_splices *splices, ox_splice splice) {

@@ -1,12 +1,13 @@
-// The framing of protobuf messages: length-delimited fields around what protobuf-c packs. It is done here
-// because protobuf-c would move a payload once for each message that encloses it.
+// Protobuf's wire format. protobuf-c packs the messages that a model has a few of. Those that it has for each
+// layer are written field by field, which is several times faster. So is all that encloses a payload, which
+// protobuf-c would move once for each level.
 #ifndef OX_IO_WIRE_H
 #define OX_IO_WIRE_H
 
 #include "io/encoding.h"
 #include "io/onnx.pb-c.h"
 
-// ONNX's numbers for the fields that are framed by hand.
+// ONNX's numbers for the fields that are written by hand.
 enum {
     OX_MODEL_GRAPH = 7,
     OX_MODEL_OPSET_IMPORT = 8,
@@ -34,16 +35,41 @@ enum {
     OX_NODE_ATTRIBUTE = 5,
     OX_NODE_DOMAIN = 7,
     OX_NODE_METADATA_PROPS = 9,
+    OX_ATTRIBUTE_NAME = 1,
+    OX_ATTRIBUTE_F = 2,
+    OX_ATTRIBUTE_I = 3,
+    OX_ATTRIBUTE_S = 4,
     OX_ATTRIBUTE_T = 5,
     OX_ATTRIBUTE_G = 6,
+    OX_ATTRIBUTE_FLOATS = 7,
+    OX_ATTRIBUTE_INTS = 8,
+    OX_ATTRIBUTE_STRINGS = 9,
     OX_ATTRIBUTE_TENSORS = 10,
     OX_ATTRIBUTE_GRAPHS = 11,
+    OX_ATTRIBUTE_TP = 14,
+    OX_ATTRIBUTE_TYPE = 20,
+    OX_ATTRIBUTE_SPARSE_TENSOR = 22,
+    OX_TENSOR_DIMS = 1,
+    OX_TENSOR_DATA_TYPE = 2,
     OX_TENSOR_STRING_DATA = 6,
+    OX_TENSOR_NAME = 8,
     OX_TENSOR_RAW_DATA = 9,
     OX_TENSOR_DOC_STRING = 12,
     OX_TENSOR_EXTERNAL_DATA = 13,
     OX_VALUE_INFO_NAME = 1,
     OX_VALUE_INFO_TYPE = 2,
+    OX_TYPE_OF_TENSOR = 1,
+    OX_TYPE_OF_SEQUENCE = 4,
+    OX_TYPE_OF_MAP = 5,
+    OX_TYPE_OF_SPARSE_TENSOR = 8,
+    OX_TYPE_OF_OPTIONAL = 9,
+    OX_TYPE_ELEM_TYPE = 1, // in each of those but a map
+    OX_TYPE_KEY_TYPE = 1,
+    OX_TYPE_VALUE_TYPE = 2,
+    OX_TYPE_SHAPE = 2,
+    OX_SHAPE_DIM = 1,
+    OX_DIM_VALUE = 1,
+    OX_DIM_PARAM = 2,
     OX_ENTRY_KEY = 1,
     OX_ENTRY_VALUE = 2,
 };
@@ -97,14 +123,29 @@ static inline ox_bytes ox_wire_text(const char *text) {
 // Sets an optional field of a protobuf-c message.
 #define OX_WIRE_SET(message, field, ...) ((message).has_##field = 1, (message).field = __VA_ARGS__)
 
+// Appends a tag and a varint: the whole of an integer field, or the start of one that has a length.
+static inline void ox_wire_tagged(ox_text *out, uint32_t tag, uint64_t number) {
+    if (ox_text_reserve(out, OX_WIRE_HEADER))
+        out->size = (size_t)(ox_wire_varint(ox_wire_varint(out->data + out->size, tag), number) - out->data);
+}
+
+static inline void ox_wire_integer(ox_text *out, uint32_t field, int64_t number) {
+    ox_wire_tagged(out, field << 3, (uint64_t)number);
+}
+
+void ox_wire_float(ox_text *out, uint32_t field, float number);
 void ox_wire_field(ox_text *out, uint32_t field, ox_bytes bytes);
+
+// What is appended between these two becomes a field. It is moved if it reaches 128 bytes.
+size_t ox_wire_begin(ox_text *out, uint32_t field);
+void ox_wire_end(ox_text *out, size_t start);
 
 void ox_wire_entry(ox_text *out, uint32_t field, ox_metadata_entry entry);
 
 // Appends the message as a field, or with field 0 appends just its own fields.
 void ox_wire_pack(ox_text *out, uint32_t field, const ProtobufCMessage *message);
 
-// A field whose size is found by writing it.
+// The same as ox_wire_begin and ox_wire_end, for a field that may hold large data.
 typedef struct {
     size_t start;
     uint64_t spliced_size;

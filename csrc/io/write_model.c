@@ -77,8 +77,11 @@ bool ox_encode_model(ox_graph *g, const ox_encode_options *options, ox_encoding 
     size_t spans = values + nodes + types + g->attr_sets.keys.count + 1;
     ox_span *tables = ox_zeroed(&g->error, 1, spans * sizeof(ox_span) + values + nodes);
     ox_writer w = {.g = g, .options = options, .out = encoding, .ties = &ties, .pieces.error = &g->error};
-    if (tables && ox_text_reserve(&w.pieces, nodes * 16 + OX_WIRE_SLACK) &&
-        ox_text_reserve(&encoding->bytes, nodes * OX_USUAL_NODE_SIZE)) {
+    // Growing would touch the memory twice, and room that stays unused costs nothing.
+    size_t usual_size = (nodes + g->data.count / 2) * OX_USUAL_NODE_SIZE;
+    if (tables && ox_text_reserve(&w.pieces, spans * 16 + OX_WIRE_SLACK) &&
+        ox_text_reserve(&encoding->bytes, usual_size + usual_size / 2)) {
+        ox_will_fill(encoding->bytes.data, usual_size / 2);
         w.value_names = tables;
         w.node_names = w.value_names + values;
         w.types = w.node_names + nodes;

@@ -84,14 +84,12 @@ void ox_write_tensor(ox_writer *w, uint32_t field, ox_id id, ox_bytes name) {
     const ox_type *type = value->type;
     ox_data data = *ox_data_of(w->g, id);
     ox_writer_needs_ir(w, ox_dtypes[type->dtype].ir_version);
-    Pb__TensorProto header = PB__TENSOR_PROTO__INIT;
-    header.n_dims = (size_t)type->rank;
-    header.dims = (int64_t *)type->dims;
-    OX_WIRE_SET(header, data_type, type->dtype);
+    ox_wire_frame frame = ox_wire_open(w->out, field, name.size + data.size);
+    for (int i = 0; i < type->rank; i++)
+        ox_wire_integer(&w->out->bytes, OX_TENSOR_DIMS, type->dims[i]);
+    ox_wire_integer(&w->out->bytes, OX_TENSOR_DATA_TYPE, type->dtype);
     if (name.size)
-        OX_WIRE_SET(header, name, ox_wire_binary(name));
-    ox_wire_frame frame = ox_wire_open(w->out, field, data.size);
-    ox_wire_pack(&w->out->bytes, 0, &header.base);
+        ox_wire_field(&w->out->bytes, OX_TENSOR_NAME, name);
     ox_write_tensor_data(w->g, w->options, w->out, id);
     ox_bytes note = ox_note_of_value(w->g, id);
     if (note.size)

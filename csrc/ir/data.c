@@ -50,17 +50,19 @@ void ox_data_append_string(ox_text *data, const char *string, size_t size) {
 const ox_content *ox_data_content(ox_graph *g, const ox_type *type, const ox_data *data) {
     ox_dtype dtype = type->dtype;
     ox_category category = ox_dtypes[dtype].category;
-    ox_sym count = ox_type_size(g, type);
-    if (!data->bytes || type->kind != OX_TYPE_TENSOR || category > OX_IS_FLOAT || count < 0)
+    size_t most = category == OX_IS_FLOAT ? OX_MAX_TRACKED_REALS : OX_MAX_TRACKED_INTEGERS;
+    if (!data->bytes || type->kind != OX_TYPE_TENSOR || category > OX_IS_FLOAT ||
+        data->size > ox_dtype_bytes(dtype, most))
         return NULL;
-    if (category == OX_IS_FLOAT && count <= OX_MAX_TRACKED_REALS) {
+    ox_sym count = ox_type_size(g, type);
+    if (count < 0 || (size_t)count > most)
+        return NULL;
+    if (category == OX_IS_FLOAT) {
         double reals[OX_MAX_TRACKED_REALS];
         for (size_t i = 0; i < (size_t)count; i++)
             reals[i] = ox_float_decode(dtype, ox_element_load(dtype, data->bytes, i));
         return ox_content_of_reals(g, reals, (size_t)count);
     }
-    if (category == OX_IS_FLOAT || count > OX_MAX_TRACKED_INTEGERS)
-        return NULL;
     ox_sym syms[OX_MAX_TRACKED_INTEGERS];
     for (size_t i = 0; i < (size_t)count; i++) {
         int64_t number = ox_element_load_integer(dtype, data->bytes, i);

@@ -104,6 +104,11 @@ bool ox_float_encode(ox_dtype dtype, double number, uint64_t *bits) {
 }
 
 double ox_float_decode(ox_dtype dtype, uint64_t bits) {
+    if (dtype == OX_FLOAT32) {
+        float number;
+        memcpy(&number, &bits, sizeof number);
+        return isnan(number) ? NAN : number;
+    }
     const ox_dtype_traits *traits = &ox_dtypes[dtype];
     float_codes codes = codes_of(traits);
     uint64_t code = bits & ~codes.sign;
@@ -122,8 +127,14 @@ double ox_float_decode(ox_dtype dtype, uint64_t bits) {
 uint64_t ox_element_load(ox_dtype dtype, const void *data, size_t index) {
     size_t bits = ox_dtypes[dtype].bits;
     size_t shift = index * bits % 8;
+    const char *bytes = (const char *)data + index * bits / 8;
     uint64_t word = 0;
-    memcpy(&word, (const char *)data + index * bits / 8, (shift + bits + 7) / 8);
+    if (bits == 32) // a copy of known size is one move
+        memcpy(&word, bytes, 4);
+    else if (bits == 64)
+        memcpy(&word, bytes, 8);
+    else
+        memcpy(&word, bytes, (shift + bits + 7) / 8);
     return word >> shift & UINT64_MAX >> (64 - bits);
 }
 

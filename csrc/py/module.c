@@ -131,7 +131,7 @@ static int execute(PyObject *module) {
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             return -1;
-    if (!oxpy_set_tensor_metaclass())
+    if (!oxpy_set_tensor_metaclass() || !oxpy_add_op_module_type(module))
         return -1;
     // With this, `array + x` leaves the work to x.
     if (PyObject_SetAttrString((PyObject *)oxpy.tensor_type, "__array_ufunc__", Py_None) < 0 ||

@@ -245,8 +245,9 @@ PyObject *oxpy_wrap_sym(oxpy_graph *graph, ox_sym sym);
 // A Dim's expression in this graph, which it is copied into by the names of its symbols if need be.
 ox_sym oxpy_import_dim(oxpy_graph *graph, const oxpy_dim *dim);
 
-// ---- graph.c and encoding.c
+// ---- op.c, graph.c and encoding.c
 
+bool oxpy_add_op_module_type(PyObject *module);
 oxpy_graph *oxpy_graph_new(PyTypeObject *type, int opset, oxpy_stage stage);
 PyObject *oxpy_graph_encode(oxpy_graph *graph, PyObject *const *args, Py_ssize_t count);
 

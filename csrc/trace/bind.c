@@ -269,7 +269,8 @@ static bool check_required_attrs(binding *call) {
     return true;
 }
 
-bool ox_bind(ox_graph *g, const ox_operand *operands, size_t count, ox_node_spec *spec) {
+static OX_NEVER_INLINE bool bind_any(ox_graph *g, const ox_operand *operands, size_t count,
+                                     ox_node_spec *spec) {
     binding *call = &(binding){.g = g, .schema = spec->schema, .output_count = spec->output_count};
     size_t room = count + call->schema->input_count;
     for (size_t i = count; i && operands[i - 1].name; i--)
@@ -297,6 +298,22 @@ bool ox_bind(ox_graph *g, const ox_operand *operands, size_t count, ox_node_spec
     spec->input_count = call->input_count;
     spec->output_count = call->output_count;
     return true;
+}
+
+// Most calls are like `Add(x, y)`: values by position, for an op with no attributes and one output.
+bool ox_bind(ox_graph *g, const ox_operand *operands, size_t count, ox_node_spec *spec) {
+    const ox_schema *schema = spec->schema;
+    if (count != schema->input_count || count < schema->min_inputs || schema->attr_count ||
+        schema->output_count != 1 || schema->outputs[0].flags & OX_VARIADIC || spec->output_count > 1)
+        return bind_any(g, operands, count, spec);
+    ox_id *ids = ox_arena_array(&g->scratch, ox_id, count);
+    for (size_t i = 0; ids && i < count; i++) {
+        if (operands[i].name || operands[i].kind != OX_ARG_VALUE)
+            return bind_any(g, operands, count, spec);
+        ids[i] = operands[i].id;
+    }
+    *spec = (ox_node_spec){schema, NULL, ids, (uint32_t)count, 1, spec->is_shared};
+    return ids != NULL;
 }
 
 ox_results ox_call(ox_graph *g, const ox_schema *schema, const ox_operand *operands, size_t count,

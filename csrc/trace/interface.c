@@ -84,7 +84,7 @@ ox_id ox_add_input(ox_graph *g, ox_bytes name, const ox_type *type) {
 
 ox_id ox_add_weight(ox_graph *g, ox_bytes name, const ox_type *type, ox_data data) {
     ox_id string = ox_claim_name(g, name);
-    if (!string || (!data.source && !(data.bytes = ox_arena_copy(&g->arena, data.bytes, data.size))))
+    if (!string || (!data.source && !(data.bytes = ox_arena_stow(&g->arena, data.bytes, data.size))))
         return 0;
     return give_name(g, ox_graph_add_data(g, type, data), string);
 }

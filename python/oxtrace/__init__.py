@@ -19,7 +19,9 @@ _SUBMODULES = (
 )
 _PRIVATE_IN_TORCH = ("_C", "_assert", "_assert_async", "_check", "_dynamo", "_shape_as_tensor")
 
-# A program that imports oxtrace but builds no model this time should not pay for it.
+# A program that imports oxtrace but builds no model this time should not pay for it. These names load only
+# their own module, and any other loads `_api`.
+_HOMES = {"trace": "_graph", "load": "_graph", "script": "_flow.calls", "set_engine": "_compute.engine"}
 
 
 def _load_api() -> _typing.Any:
@@ -31,11 +33,13 @@ def _load_api() -> _typing.Any:
 def __getattr__(name: str) -> object:
     if name in _SUBMODULES:
         return _importlib.import_module(f"oxtrace.{name}")
-    if name == "set_engine":
-        return _importlib.import_module("oxtrace._compute.engine").set_engine
+    if name in _HOMES:
+        _importlib.import_module("oxtrace._graph")  # with it, Tensor has its methods
+        globals()[name] = getattr(_importlib.import_module(f"oxtrace.{_HOMES[name]}"), name)
+        return globals()[name]
     if name == "__all__":
         _load_api()
-        public = (name for name in globals() if not name.startswith("_"))
+        public = (name for name in globals() | _HOMES if not name.startswith("_"))
         return [name for name in public if name == "op" or f"oxtrace.{name}" not in _sys.modules]
     if not name.startswith("_"):
         if name in _load_api()._LAZY_DTYPES:
@@ -48,7 +52,7 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted({*_load_api()._LAZY_DTYPES, *globals(), "set_engine"})
+    return sorted({*_load_api()._LAZY_DTYPES, *globals(), *_HOMES})
 
 
 class _NamespaceFinder:

@@ -1,14 +1,11 @@
-"""The package's top-level names, which it loads when the first of them is used."""
+"""The package's top-level names but for `_HOMES`, which it loads when the first of them is used."""
 
 from oxtrace._core import Dim as Dim
 from oxtrace._core import Tensor as Tensor
 from oxtrace._core import scope as scope
 from oxtrace._core import sym_max as sym_max
 from oxtrace._core import sym_min as sym_min
-from oxtrace._flow.calls import script as script
 from oxtrace._graph import Graph as Graph
-from oxtrace._graph import load as load
-from oxtrace._graph import trace as trace
 from oxtrace._ops.control import cond as cond
 from oxtrace._ops.control import fori_loop as fori_loop
 from oxtrace._ops.control import scan as scan

@@ -2,6 +2,7 @@ import builtins
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from inspect import Signature
 from types import CodeType
+from types import ModuleType
 from typing import Any, ClassVar, NoReturn, Self, final, overload, type_check_only
 
 import numpy as np
@@ -39,6 +40,8 @@ IGNORED_KEYWORDS: tuple[str, ...]
 LOWERED: dict[str, Function]
 
 @disjoint_base
+class OpModule(ModuleType): ...
+
 class Graph:
     def __new__(cls, name: str, opset: int, /) -> Self: ...
     def __enter__(self) -> Self: ...

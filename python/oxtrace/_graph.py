@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 from oxtrace import _core
+from oxtrace._data import dtypes  # noqa: F401  # every trace needs it
 from oxtrace._errors import ArgumentError, require
 from oxtrace._ops.base_graph import DEFAULT_OPSET, BaseGraph
 from oxtrace._ops.call import in_order
 from oxtrace._tensor import table  # noqa: F401  # gives Tensor its methods
 from oxtrace._types import ShapeLike, from_type_proto, is_proto
-from oxtrace._weights import state_dict
 
 if TYPE_CHECKING:
     import onnx
@@ -142,11 +142,15 @@ class Graph(BaseGraph):
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """The named weights, as read-only arrays."""
-        return state_dict.state_dict(self)
+        from oxtrace._weights.state_dict import state_dict
+
+        return state_dict(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replaces some or all of the weights, each by an array of the same dtype and shape."""
-        state_dict.load_state_dict(self, state)
+        from oxtrace._weights.state_dict import load_state_dict
+
+        load_state_dict(self, state)
 
     def run(
         self,

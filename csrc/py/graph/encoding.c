@@ -77,6 +77,7 @@ static PyObject *to_bytes(encoding_object *self, PyObject *Py_UNUSED(unused)) {
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
     if (!bytes)
         return NULL;
+    ox_will_fill(PyBytes_AS_STRING(bytes), size);
     ox_error error;
     error.status = OX_OK;
     ox_memory_sink sink = ox_memory_sink_at(PyBytes_AS_STRING(bytes), &error);

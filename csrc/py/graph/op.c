@@ -227,6 +227,31 @@ PyType_Spec oxpy_op_spec = {"oxtrace._core.Op", sizeof(op_object), 0,
                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE,
                             slots};
 
+// CPython caches the attributes of a module unless that has a `__getattr__`, as `op` does to suggest names.
+// This class makes up for it by looking at the module's own names first.
+static PyObject *op_module_get(PyObject *self, PyObject *name) {
+    PyObject *found = PyDict_GetItemWithError(PyModule_GetDict(self), name);
+    return found || PyErr_Occurred() ? Py_XNewRef(found) : PyModule_Type.tp_getattro(self, name);
+}
+
+// For cloudpickle, which knows only plain modules.
+static PyObject *op_module_reduce(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    PyObject *importlib = PyImport_ImportModule("importlib");
+    PyObject *import = importlib ? PyObject_GetAttrString(importlib, "import_module") : NULL;
+    Py_XDECREF(importlib);
+    return import ? Py_BuildValue("N(N)", import, PyModule_GetNameObject(self)) : NULL;
+}
+
+bool oxpy_add_op_module_type(PyObject *module) {
+    static PyMethodDef own_methods[] = {{"__reduce__", op_module_reduce, METH_NOARGS, NULL}, {0}};
+    static PyType_Slot own_slots[] = {{Py_tp_getattro, op_module_get}, {Py_tp_methods, own_methods}, {0}};
+    static PyType_Spec spec = {"oxtrace._core.OpModule", 0, 0, Py_TPFLAGS_DEFAULT, own_slots};
+    PyObject *type = PyType_FromSpecWithBases(&spec, (PyObject *)&PyModule_Type);
+    bool ok = type && PyModule_AddType(module, (PyTypeObject *)type) == 0;
+    Py_XDECREF(type);
+    return ok;
+}
+
 // [(domain, name)] of all ops that have a signature.
 static PyObject *known_ops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     PyObject *list = PyList_New(OX_OP_COUNT);
