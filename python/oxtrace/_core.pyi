@@ -40,6 +40,7 @@ IGNORED_KEYWORDS: tuple[str, ...]
 LOWERED: dict[str, Function]
 
 @disjoint_base
+@final
 class OpModule(ModuleType): ...
 
 class Graph:
