@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from oxtrace.torch._session import Session
 
 _MOST_PASSES = 256
+_MOST_LAST_PASSES = 64  # once Ifs and Loops have failed, when a refusal is likely
 _DEEPEST_IF = 3
 
 _T = TypeVar("_T")
@@ -147,7 +148,7 @@ class Explorer:
         pending: list[tuple[dict[Place, bool], Question | None, Any]] = [({}, None, None)]
         while pending:
             script, turn, other_side = pending.pop()
-            if turn and self._passes > _MOST_PASSES:
+            if turn and self._passes > (_MOST_PASSES if self._session.is_local(None) else _MOST_LAST_PASSES):
                 raise turn.error("there are too many such branches to follow them all")
             if turn and self._passes + len(pending) > FEW_PASSES:
                 self._session.prefer_statements(None)
