@@ -1,4 +1,4 @@
-"""Every public name explains itself to `help`."""
+"""Every public name explains itself to `help`, and in the manual."""
 
 import importlib
 import inspect
@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import api_reference
 import pytest
 
 import oxtrace
@@ -54,6 +55,20 @@ def test_each_name_of_a_module(path):
 )
 def test_each_member_of_a_class(owner):
     assert not list(undocumented(owner, dir(owner)))
+
+
+def test_the_manual_has_every_public_name():
+    text = "".join(page.read_text(encoding="utf-8") for page in api_reference.FOLDER.glob("*.md"))
+    written = set(re.findall(r"(?m)^(?:#+ `|\| `)?(?:oxtrace\.)?([\w.]+)", text))
+    wanted = {name for name in dir(oxtrace) if not inspect.ismodule(getattr(oxtrace, name))}
+    for path in "op", "nn", "nn.functional", "linalg", "special":
+        module = importlib.import_module(f"oxtrace.{path}")
+        wanted |= {f"{path}.{name}" for name in module.__all__ if callable(getattr(module, name))}
+    for owner in oxtrace.Graph, oxtrace.Tensor, oxtrace.Dim, nn.Module:
+        wanted |= {f"{owner.__name__}.{name}" for name in dir(owner)}
+    wanted |= {f"ops.{name}" for name in dir(oxtrace.opset("com.microsoft", 1))}
+    wanted = {name for name in wanted if not re.search(r"(^|\.)_", name)} - {"Module.training"}
+    assert len(wanted) > 1000 and not wanted - written
 
 
 def test_the_check_notices_what_is_missing():

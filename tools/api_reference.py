@@ -91,16 +91,15 @@ def shown(default: Any) -> Any:
 def entry(level: int, title: str, calls: Iterable[str], member: Any) -> str:
     lines = "\n".join(calls)
     is_constant = not (callable(member) or inspect.isdatadescriptor(member))
-    text = f"`{member!r}`" if is_constant else inspect.cleandoc(member.__doc__ or "")
-    return f"{'#' * level} `{title}`\n\n```py\n{lines}\n```\n\n{text}".rstrip()
+    text = f"Always `{member!r}`." if is_constant else inspect.cleandoc(member.__doc__ or "")
+    code = "" if lines == title else f"```py\n{lines}\n```"
+    return "\n\n".join(filter(None, [f"{'#' * level} `{title}`", code, text]))
 
 
 def members_of(cls: type) -> dict[str, Any]:
-    """The attributes that a class has from oxtrace. Those of every module stand once, under `Module`."""
-    if issubclass(cls, nn.Module) and cls is not nn.Module:
-        inherited = {*dir(nn.Module), "reset_parameters"}
-    else:
-        inherited = {name for base in cls.__mro__ if not is_ours(base) for name in vars(base)}
+    """A class's attributes, but those that it has from Python, or from a base with an entry of its own."""
+    bases = [base for base in cls.__mro__[1:] if not is_ours(base) or base in (nn.Module, nn.Parameter)]
+    inherited = {"reset_parameters", *(name for base in bases for name in dir(base))}
     names = [name for name in dir(cls) if name[0] != "_" and name not in inherited]
     names += ["__call__"] if cls is oxtrace.Graph else []
     return {name: getattr(cls, name) for name in sorted(names, key=alphabetical)}
@@ -131,7 +130,7 @@ def results(path: str) -> dict[str, Any]:
 
 
 def graph_page() -> Iterator[str]:
-    yield "# `oxtrace`: graphs"
+    yield "# Graphs"
     yield (
         "The names for tracing, loading and editing a graph. [Graphs and files](../graphs.md) and "
         "[Editing](../editing.md) give the rules. The names that `oxtrace` shares with `torch` are under "
@@ -151,7 +150,7 @@ def graph_page() -> Iterator[str]:
 
 
 def tensor_page() -> Iterator[str]:
-    yield "# `oxtrace`: tensors"
+    yield "# Tensors and their functions"
     yield (
         "The class `Tensor`, and the names that `oxtrace` shares with `torch`. A default of `None` stands "
         "for PyTorch's default. [Tensors](../tensors.md) lists the functions by kind."
@@ -178,21 +177,16 @@ def tensor_page() -> Iterator[str]:
         ]
         yield entry(3, name, calls, functions.get(name) or methods[name])
     yield "## Dtypes and constants"
-    yield table(
-        ("name", "is"),
-        (
-            (
-                f"`oxtrace.{name}`",
-                f"NumPy's `{value}`" if isinstance(value, np.dtype) else f"`{shown(value)!r}`",
-            )
-            for name, value in top_level.items()
-            if name not in functions
-        ),
-    )
+    constants = {name: value for name, value in top_level.items() if name not in functions}
+    yield table(("name", "is"), ((f"`oxtrace.{name}`", described(x)) for name, x in constants.items()))
+
+
+def described(constant: Any) -> str:
+    return f"the dtype `{constant}`" if isinstance(constant, np.dtype) else f"`{constant!r}`"
 
 
 def op_page() -> Iterator[str]:
-    yield "# `oxtrace.op`"
+    yield "# oxtrace.op"
     yield (
         "Each call records one ONNX node. Inputs come before the `*`, and attributes after it. "
         "[Operators](../operators.md) says what they take, and "
@@ -208,7 +202,7 @@ def op_page() -> Iterator[str]:
 
 
 def by_kind(path: str, introduction: str) -> Iterator[str]:
-    yield f"# `{path}`"
+    yield f"# {path}"
     yield introduction
     kinds: dict[str, dict[str, Any]] = {}
     for name, member in public(path).items():

@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 
 class Graph(BaseGraph):
-    """An ONNX graph, from `oxtrace.trace` or `oxtrace.load`."""
+    """An ONNX graph, from `oxtrace.trace` or `oxtrace.load`.
+
+    `metadata` is a dict of strings that you may change, and that is written as the model's metadata.
+    """
 
     __module__ = "oxtrace"
 
