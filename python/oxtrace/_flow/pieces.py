@@ -21,7 +21,7 @@ def cut(dialect: Dialect, function: Any, /, *args: Any, **options: Any) -> Any:
     name, owner = function.__name__, getattr(function, "__self__", None)
     package = str(getattr(function, "__module__", "")).partition(".")[0]
     is_ours = type(function) is _core.Function or package in ("torch", "oxtrace")
-    given = (owner, *args) if dialect.kind(owner) is Tensor else args if is_ours else ()
+    given: tuple[Any, ...] = (owner, *args) if dialect.kind(owner) is Tensor else args if is_ours else ()
     amounts = [*given[1:], *(value for key, value in options.items() if key != "dim")]
     wanted = int(name != "unbind")
     if not given or dialect.kind(given[0]) is not Tensor or len(amounts) < wanted:
