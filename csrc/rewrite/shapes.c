@@ -1,12 +1,13 @@
 #include "rewrite/shapes.h"
 
 #include "rewrite/batch.h"
+#include "rewrite/old_sizes.h"
 
 typedef struct {
     const ox_new_shape *shapes;
     size_t count;
     bool is_trial;
-    OX_VEC(ox_sym) watched; // symbols in the places of fixed sizes
+    ox_old_sizes watched;
 } reshaper;
 
 bool ox_sym_mentions(const ox_graph *g, ox_sym size, const ox_sym *symbols, size_t count) {
@@ -24,7 +25,7 @@ bool ox_sym_mentions(const ox_graph *g, ox_sym size, const ox_sym *symbols, size
 
 static bool is_watched(const ox_derivation *d, ox_sym size) {
     const reshaper *self = d->context;
-    return ox_sym_mentions(d->g, size, self->watched.items, self->watched.count);
+    return ox_sym_mentions(d->g, size, self->watched.symbols.items, self->watched.symbols.count);
 }
 
 // A trace has relied on its names and their bounds. Other models use one name for several sizes.
@@ -64,8 +65,9 @@ static void bind_names(ox_derivation *d) {
         const ox_type *old = ox_type_of(d->source, shape->input);
         for (int i = 0; i < old->rank && old->rank == shape->type->rank; i++) {
             ox_sym size = shape->type->dims[i];
-            if (ox_sym_is_const(old->dims[i]) && !ox_sym_is_const(size))
-                (void)ox_vec_push(&d->g->error, &self->watched, size);
+            if (ox_sym_is_const(old->dims[i]) && !ox_sym_is_const(size) &&
+                ox_vec_push(&d->g->error, &self->watched.numbers, old->dims[i]))
+                (void)ox_vec_push(&d->g->error, &self->watched.symbols, size);
             if (ox_sym_is_expr(old->dims[i]) && !ox_sym_info(&d->source->syms, old->dims[i])->depth)
                 bind_name(d, old->dims[i], size);
             else if (old->dims[i] != size)
@@ -154,23 +156,25 @@ static void check_sizes(ox_derivation *d, const ox_node_spec *spec, const ox_typ
 static ox_results record(ox_derivation *d, const ox_node_spec *spec) {
     const reshaper *self = d->context;
     ox_results results = ox_derive_record(d, spec);
-    if (!results.count || !self->watched.count || !spec->input_count)
+    if (!results.count || !self->watched.symbols.count || !spec->input_count)
         return results;
     if (spec->schema->op == OX_OP_Reshape && spec->input_count == 2)
         check_reshape(d, spec, ox_type_of(d->g, results.ids[0]));
     else if (!self->is_trial)
         check_sizes(d, spec, ox_type_of(d->g, results.ids[0]));
+    ox_refuse_stale_number(d->g, &self->watched, results.ids[0]);
     return d->g->error.status ? (ox_results){0} : results;
 }
 
 bool ox_derive_shapes(ox_derivation *d, const ox_new_shape *shapes, size_t count, bool is_trial) {
     static const ox_derive_hooks hooks = {.prepare = bind_names, .input_type = input_type, .record = record};
-    reshaper self = {shapes, count, is_trial, {0}};
+    reshaper self = {.shapes = shapes, .count = count, .is_trial = is_trial};
     d->hooks = &hooks;
     d->context = &self;
     d->changes_shapes = d->source->loaded != NULL;
     bool ok = ox_derive(d);
     d->context = NULL;
-    ox_free(self.watched.items);
+    ox_free(self.watched.symbols.items);
+    ox_free(self.watched.numbers.items);
     return ok;
 }

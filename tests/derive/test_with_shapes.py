@@ -299,3 +299,39 @@ def test_mistakes_are_named():
         g.with_shapes({"x0": [-1, 4]})
     with pytest.raises(TypeError, match="takes a dict"):
         g.with_shapes([2, 4])
+
+
+STALE = {
+    "a mean": lambda x: x.sum(1) / x.shape[1],
+    "a mean of all": lambda x: x.sum() * (1 / x.numel()),
+    "a scaled sum": lambda x: (x / x.shape[1]).sum(1),
+    "a variance": lambda x: x.var(1),
+    "a Gram matrix": lambda x: x.transpose(1, 2) @ x / x.shape[1],
+    "a coordinate": lambda x: x * x.shape[1],
+    "the last": lambda x: x[:, x.shape[1] - 1],
+    "a half": lambda x: x[:, : x.shape[1] // 2],
+    "windows": lambda x: x.unfold(1, 3, 1),
+    "a sort": lambda x: x.sort(1)[0],
+    "as many zeros": lambda x: op.Concat(x, np.zeros(x.shape, np.float32), axis=1),
+    "a global pool": lambda x: op.AveragePool(x.transpose(1, 2), kernel_shape=[x.shape[1]]),
+    "twice the size": lambda x: op.Resize(x, None, None, [2, 2 * x.shape[1], 48]),
+}
+LASTING = {
+    "places near an end": lambda x: x[:, 1:] - x[:, :-1] + x[:, -1:] + x[:, 3:4] + x[:, 0, None],
+    "a norm of the same width": lambda x: x / op.Sqrt(op.ReduceSum(x * x, axes=[2]) / 48),
+    "attention": lambda x: (x @ x.transpose(1, 2) / 48**0.5).softmax(-1) @ x,
+    "a halved sum": lambda x: x.sum(1) / 2 + x.mean(1),
+    "a pool": lambda x: op.MaxPool(x.transpose(1, 2), kernel_shape=[3], strides=[2])[0],
+    "a chosen size": lambda x: op.Resize(x, None, None, [2, 7, 48]),
+}
+
+
+@pytest.mark.parametrize("size", [60, "n", None])
+def test_a_number_that_came_from_the_old_size_is_refused(size):
+    for program in STALE.values():
+        with pytest.raises(oxtrace.ShapeError, match=r"at the node .* worked out from the old size"):
+            oxtrace.load(traced(program, [2, 48, 48]).to_bytes()).with_shapes({"x0": [2, size, 48]})
+    x = normal(2, 60, 48)
+    for program in LASTING.values():
+        resized = traced(program, [2, 48, 48]).with_shapes({"x0": [2, size, 48]})
+        np.testing.assert_allclose(run(resized, x0=x), run(traced(program, x.shape), x0=x), 1e-5, 1e-6)

@@ -58,7 +58,7 @@ def with_shapes(graph: G, shapes: Mapping[str, ShapeLike]) -> G:
                 seen.append(str(size))
                 freed.setdefault((str(size), seen.count(str(size))), (size, []))[1].append((name, axis))
                 shape[axis] = trial[name][axis] = 1
-            elif type(size) is int:
+            elif type(size) is int or size is None:
                 trial[name][axis], needs_trial = f"was_{old}", True
     ids = {name: _core.value_id(inputs[name]) for name in new}
     result = derived(graph, _core.derive_shapes, {ids[name]: new[name] for name in new}, False, bool(freed))
