@@ -3,6 +3,8 @@
 // The part is what its outputs need. It keeps each guard that can be computed from the part's own values and
 // sizes, but none that would bring back another input or the layers that were cut away.
 #include "rewrite/derive.h"
+#include "rewrite/shapes.h"
+#include "trace/assumptions.h"
 #include "trace/guard.h"
 #include "trace/live.h"
 #include "trace/tie.h"
@@ -147,11 +149,61 @@ static void mark_guards(ox_derivation *d, ox_marks part) {
     ox_mark_needed(source, OX_ROOT, part);
 }
 
+static bool lists_name(const char *names, const char *name) {
+    size_t size = strlen(name);
+    for (const char *at = names; at; at = strstr(at, ", "), at = at ? at + 2 : NULL)
+        if (strncmp(at, name, size) == 0 && (!at[size] || at[size] == ','))
+            return true;
+    return false;
+}
+
+static bool is_guarded(ox_graph *source, ox_sym size) {
+    for (ox_id id = 1; ox_body_at(source, OX_ROOT)->has_guards && id < source->nodes.count; id++) {
+        const ox_node *node = ox_node_at(source, id);
+        const char *need = node->flags & OX_NODE_GUARD ? ox_guard_need(source, node) : NULL;
+        if (need && strncmp(need, OX_INPUTS_AGREE, strlen(OX_INPUTS_AGREE)) == 0 &&
+            lists_name(need + strlen(OX_INPUTS_AGREE), ox_sym_text(source, size)))
+            return true;
+    }
+    return false;
+}
+
+typedef OX_VEC(ox_sym) size_vec;
+
+// The sizes that the source's inputs have more than once, with no guard that they agree.
+static size_vec loose_sizes(ox_derivation *d) {
+    OX_BECAUSE(declared_shapes_are_loose);
+    const ox_id_vec *inputs = &ox_body_at(d->source, OX_ROOT)->inputs;
+    uint32_t *counts = ox_zeroed(&d->g->error, d->source->syms.exprs.keys.count + 1, sizeof *counts);
+    size_vec loose = {0};
+    for (uint32_t i = 0; counts && !d->source->omits_guards && i < inputs->count; i++) {
+        const ox_type *type = ox_type_of(d->source, inputs->items[i]);
+        for (int axis = 0; axis < type->rank; axis++) {
+            ox_sym size = type->dims[axis];
+            if (ox_sym_is_expr(size) && ++counts[(ox_id)size] == 2 && !is_guarded(d->source, size))
+                (void)ox_vec_push(&d->g->error, &loose, size);
+        }
+    }
+    ox_free(counts);
+    return loose;
+}
+
+static bool can_measure(const ox_derivation *d, const ox_node *node, size_vec loose) {
+    const ox_type *type = ox_type_of(d->source, ox_node_inputs(d->source, node)[0]);
+    int end = clamped_axis(ox_attrs_int(node->attrs, "end", type->rank), type->rank);
+    for (int i = clamped_axis(ox_attrs_int(node->attrs, "start", 0), type->rank); 0 <= i && i < end; i++)
+        if (ox_sym_mentions(d->source, type->dims[i], loose.items, loose.count))
+            return false;
+    ox_shape sizes;
+    return find_sizes(d, node, &sizes);
+}
+
 // A Shape brings its operand into the part only if the part's inputs do not have those sizes. So all are held
 // back at first, and are let in until the rest can be measured.
 static void mark_part(ox_derivation *d, ox_marks part) {
     const ox_graph *source = d->source;
     ox_id_vec held = {0};
+    size_vec loose = loose_sizes(d);
     for (ox_id id = 1; id < source->nodes.count; id++) {
         const ox_node *node = ox_node_at(source, id);
         if (node->schema->op == OX_OP_Shape && node->body == OX_ROOT && node->input_count == 1 &&
@@ -166,10 +218,9 @@ static void mark_part(ox_derivation *d, ox_marks part) {
         for (uint32_t i = 0; i < held.count; i++) {
             const ox_node *node = ox_node_at(source, held.items[i]);
             uint8_t *marks = &part.values[node->first_output];
-            ox_shape sizes;
             if (*marks & IS_MEASURED &&
                 (round == MOST_ROUNDS || part.values[ox_node_inputs(source, node)[0]] & OX_LIVE ||
-                 (*marks & OX_LIVE && !find_sizes(d, node, &sizes)))) {
+                 (*marks & OX_LIVE && !can_measure(d, node, loose)))) {
                 *marks &= (uint8_t)~(IS_MEASURED | OX_IS_GIVEN);
                 has_changed |= *marks & OX_LIVE;
             }
@@ -182,6 +233,7 @@ static void mark_part(ox_derivation *d, ox_marks part) {
         *marks = !(*marks & OX_LIVE) ? 0 : *marks & IS_MEASURED ? *marks | IS_AT_HAND : *marks;
     }
     ox_free(held.items);
+    ox_free(loose.items);
 }
 
 void ox_derive_mark_cut(ox_derivation *d) {

@@ -108,7 +108,7 @@ static void guard_shared_sizes(ox_graph *g) {
         list.shapes[list.shape_count] = ox_named("axis", ox_arg_int(0));
         ox_id sizes = ox_emit(g, OX_OP_Concat, list.shapes, list.shape_count + 1);
         ox_id firsts = OX_EMIT(g, Gather, ox_arg(sizes), ox_arg_syms(list.places.items, list.places.count));
-        ox_guard_same(g, sizes, firsts, ox_need(g, "the inputs agree on %s", names));
+        ox_guard_same(g, sizes, firsts, ox_need(g, OX_INPUTS_AGREE "%s", names));
     }
     ox_free(list.places.items);
     ox_free(list.starts);

@@ -4,6 +4,8 @@
 
 #include "trace/record.h"
 
+#define OX_INPUTS_AGREE "the inputs agree on " // and the names, with ", " between them
+
 // For the end of a trace. Guards each declared bound that was relied on, and that inputs agree on each size
 // that they share and that was used as a number, and the inferred sizes of the root.
 void ox_guard_assumptions(ox_graph *g);

@@ -107,3 +107,14 @@ def test_guards_stay_with_the_part_that_they_protect(saved):
     fails(tail, {hidden.name: three, "b": three}, "n <= 2")
     fails(tail, {hidden.name: floats(1, 2), "b": floats(1)}, "agree on n")
     assert list(g.extract([hidden.name]).inputs) == ["a"]
+
+
+@pytest.mark.parametrize("is_derived", [False, True])
+def test_a_size_is_not_read_from_an_input_that_only_has_its_name(is_derived):
+    source = load(
+        "m (float[N] a, float[N] b) => (float[N] y) "
+        "{ r = Relu(a) s = Shape(b) n = Cast<to = 1>(s) y = Div(r, n) }"
+    )
+    source = source.to("float32") if is_derived else source
+    gives(source.extract(["y"], ["r"]), {"r": floats(4, 8), "b": floats(0, 0, 0, 0)}, floats(1, 2))
+    assert list(source.extract(["y"]).inputs) == ["a", "b"]
