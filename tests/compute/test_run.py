@@ -260,3 +260,15 @@ def test_a_loaded_model_without_a_kernel_or_with_a_failure():
     g = load("g (float[2] x, int64 i) => (float y) { [pick] y = Gather(x, i) }")
     with pytest.raises(oxtrace.TraceError, match="node 'pick'"):
         g([1, 2], 5)
+
+
+def test_the_reference_runs_a_loop_that_has_no_condition():
+    with oxtrace.trace() as g:
+        g.output("y", op.Loop(3, None, g.input("x", "float32", [1]), body=lambda i, go, x: (go, x + x)))
+    assert engine._Reference(g.to_bytes(), "not asked")([np.float32([1])])[0].tolist() == [8]
+
+
+def test_a_node_of_bfloat16_is_rounded_only_at_its_end():
+    with oxtrace.trace() as g:
+        g.output("y", op.ReduceSum(op.Cast(g.input("x", "float32", [1024]), to="bfloat16")))
+    assert g.run({"x": np.ones(1024, np.float32)})["y"].item() == 1024

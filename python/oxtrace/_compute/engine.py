@@ -272,6 +272,18 @@ class Refusal:
         raise ValueError(self.message)
 
 
+def _widened(model: bytes) -> bytes | None:
+    """A model of bfloat16 as a GPU computes it: in float32, and rounded once at its end."""
+    graph = load_as(BaseGraph, model)
+    dtypes = (tensor.dtype for tensor in (*graph.inputs.values(), *graph.outputs.values()))
+    if not any(dtype is not None and dtype.name == "bfloat16" for dtype in dtypes):
+        return None
+    typed = retraced(graph, graph.inputs)
+    with BaseGraph(typed.name, typed.opset) as wide:
+        _core.derive_precision(typed, "float32", (), True)
+    return wide.to_bytes()
+
+
 def _program(model: bytes, settings: Settings, threads: int) -> Program:
     """Prepares the model of one node."""
     try:
@@ -279,6 +291,9 @@ def _program(model: bytes, settings: Settings, threads: int) -> Program:
     except NoKernelError as error:
         if _REFUSALS.search(str(error)):
             return Refusal(str(error))
+        if "NOT_IMPLEMENTED" in str(error) and (wide := _widened(model)):
+            with contextlib.suppress(NoKernelError):
+                return RuntimeSession(wide, settings, is_one_node=True, threads=threads)
         return _Reference(model, str(error))
 
 

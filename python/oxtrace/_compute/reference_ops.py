@@ -8,9 +8,17 @@ from typing import Any
 
 import numpy as np
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops import op_one_hot, op_reduce_mean, op_resize
+from onnx.reference.ops import op_loop, op_one_hot, op_reduce_mean, op_resize
 
 # onnx.reference finds an op by the name of its class.
+
+
+class Loop(op_loop.Loop):
+    def _run(self, *inputs: Any, **attributes: Any) -> Any:
+        if self.K:
+            raise NotImplementedError("onnx.reference is unreliable for a loop that stacks its results")
+        count, condition, *carried = inputs
+        return super()._run(count, np.array(True) if condition is None else condition, *carried, **attributes)
 
 
 class OneHot(op_one_hot.OneHot):
@@ -39,4 +47,4 @@ class Resize(op_resize.Resize):
         return (y,)
 
 
-OPS: list[type[OpRun]] = [OneHot, ReduceMean, Resize]
+OPS: list[type[OpRun]] = [Loop, OneHot, ReduceMean, Resize]
