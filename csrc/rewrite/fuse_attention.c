@@ -176,6 +176,19 @@ static bool fits_the_op(const ox_graph *g, ox_id query, ox_id keys, ox_id values
            !is_broadcast(ox_dim(g, query, 0), ox_dim(g, values, 0));
 }
 
+static bool is_named(const ox_graph *g, ox_sym size) {
+    return ox_sym_is_expr(size) && !ox_sym_info(&g->syms, size)->depth &&
+           !ox_sym_info(&g->syms, size)->is_fresh;
+}
+
+// A batch under another name may be 1, as when many queries look at one memory.
+static ox_id with_batch_of(ox_graph *g, ox_match *m, ox_id x, ox_sym batch) {
+    ox_sym own = ox_dim(g, x, OX_BATCH);
+    return own != batch && is_named(g, own) && is_named(g, batch)
+               ? OX_MAKE(Expand, ox_arg(x), OX_LIST(batch, 1, 1, 1))
+               : x;
+}
+
 static ox_id full_bias(ox_graph *g, ox_match *m, ox_id bias, ox_id query, ox_id keys) {
     ox_sym sizes[] = {OX_UNKNOWN, OX_UNKNOWN, ox_dim(g, query, OX_LENGTH), ox_dim(g, keys, OX_LENGTH)};
     return ox_expand_to(g, m, bias, sizes, 4);
@@ -211,6 +224,10 @@ OX_REWRITE(written_attention, "MatMul(weights: Cast?((softmax: " SOFTMAX
         (rank == 4 && ox_dim(g, keys, OX_HEADS) != 1 &&
          ox_dim(g, keys, OX_HEADS) != ox_dim(g, query, OX_HEADS)))
         return 0;
+    ox_sym query_batch = ox_dim(g, query, OX_BATCH);
+    query = with_batch_of(g, m, query, ox_dim(g, keys, OX_BATCH));
+    keys = with_batch_of(g, m, keys, query_batch);
+    values = with_batch_of(g, m, values, query_batch);
     if (bias)
         bias = full_bias(g, m, ox_bias_for_attention(g, m, bias, !OX_GOT(zeroed)), query, keys);
     ox_id y = OX_MAKE(Attention, ox_arg(query), ox_arg(keys), ox_arg(values), ox_arg(bias),

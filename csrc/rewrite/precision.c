@@ -9,7 +9,6 @@
 typedef struct {
     ox_precision precision;
     ox_precision_plan plan;
-    ox_dtype working; // that converted nodes compute in
     ox_table weights; // by a weight and a dtype; payload: the ox_id of that weight in the dtype
     ox_id kept_node;  // the outermost node around the present one that the user keeps, or 0
 } converter;
@@ -90,9 +89,9 @@ static ox_dtype dtype_for(ox_derivation *d, ox_id original, ox_dtype present) {
     ox_dtype own =
         is_float(ox_type_of(d->source, original)) ? ox_type_of(d->source, original)->dtype : OX_FLOAT32;
     switch (precision_of(d)) {
-    case OX_CONVERTS: return converter_of(d)->working;
+    case OX_CONVERTS: return converter_of(d)->precision.dtype;
     case OX_WIDENS: return own == OX_FLOAT64 ? own : OX_FLOAT32;
-    case OX_FOLLOWS: return !present ? own : present == OX_BFLOAT16 ? OX_FLOAT32 : present;
+    case OX_FOLLOWS: return present ? present : own;
     default: return own;
     }
 }
@@ -206,10 +205,7 @@ bool ox_derive_precision(ox_derivation *d, ox_precision precision) {
     ox_error *error = &d->g->error;
     converter self = {.precision = precision,
                       .plan = {ox_zeroed(error, d->source->nodes.count, 1),
-                               ox_zeroed(error, d->source->values.count, sizeof *self.plan.values)},
-                      .working = OX_TARGET(kernels_missing) && precision.dtype == OX_BFLOAT16
-                                     ? OX_FLOAT32
-                                     : precision.dtype};
+                               ox_zeroed(error, d->source->values.count, sizeof *self.plan.values)}};
     ox_table_init(&self.weights, &d->g->arena, sizeof(ox_id));
     if (!error->status)
         ox_plan_precision(d, precision, self.plan);

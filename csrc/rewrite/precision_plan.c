@@ -262,8 +262,7 @@ static bool must_stay(const planner *p, const ox_node *node) {
         if (value &&
             (type->kind != OX_TYPE_TENSOR || !type->dtype || (is_quantized && !only_moves(schema->op))))
             return true;
-        if (is_input && !reads_float && is_float(p, value) && ox_input_stays(node, i, p->precision.dtype) &&
-            p->precision.dtype != OX_BFLOAT16)
+        if (is_input && !reads_float && is_float(p, value) && ox_input_stays(node, i, p->precision.dtype))
             return true;
         *(is_input ? &reads_float : &gives_float) |= is_float(p, value);
     }
@@ -674,10 +673,11 @@ static void fix_slot(planner *p, ox_id id, ox_slot slot) {
     }
     if (!own || node->schema->function)
         return;
-    ox_dtype dtype = p->plan.nodes[id] == OX_STAYS       ? own
-                     : is_wide                           ? (own == OX_FLOAT64 ? own : OX_FLOAT32)
-                     : p->precision.dtype == OX_BFLOAT16 ? OX_FLOAT32
-                                                         : p->precision.dtype;
+    const ox_formal *results = ox_formal_at(node->schema->outputs, node->schema->output_count, 0);
+    is_wide |= !(ox_type_sets[results->types].tensor >> p->precision.dtype & 1); // bfloat16 before opset 16
+    ox_dtype dtype = p->plan.nodes[id] == OX_STAYS ? own
+                     : is_wide                     ? (own == OX_FLOAT64 ? own : OX_FLOAT32)
+                                                   : p->precision.dtype;
     for (uint32_t i = 0; i < OX_COUNT(members); i++) {
         p->plan.values[members[i]].is_converted |= members[i] && dtype == p->precision.dtype;
         if (members[i] && i < 3)

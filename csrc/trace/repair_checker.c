@@ -112,7 +112,7 @@ ox_results ox_repair_pad(ox_graph *g, const ox_node_spec *spec) {
     if (is_unranked(axes->type))
         return with_shape(g, spec, 3, (ox_sym[]){-1}, 1);
     if (axes->type->dtype != OX_INT32 || !axes->content)
-        return untouched;
+        return ox_repair_pad_axes(g, spec);
     return ox_append_with(g, spec, 3, ox_cast(g, spec->inputs[3], OX_INT64));
 }
 

@@ -154,6 +154,42 @@ ox_results ox_repair_gather(ox_graph *g, const ox_node_spec *spec) {
     return untouched;
 }
 
+// Gives the pads of all axes. The optimizer may bring the Transpose from afar.
+ox_results ox_repair_pad_axes(ox_graph *g, const ox_node_spec *spec) {
+    OX_BECAUSE(pad_misreads_axes);
+    const ox_content *axes = ox_spec_value(g, spec, 3)->content;
+    int rank = ox_spec_value(g, spec, 0)->type->rank;
+    if (ox_spec_value(g, spec, 0)->kind != OX_VALUE_NODE || !axes || (int)axes->count >= rank ||
+        !ox_spec_facts(g, spec))
+        return untouched;
+    const ox_content *known = ox_spec_value(g, spec, 1)->content;
+    ox_sym count = axes->count;
+    ox_sym places[2 * OX_MAX_RANK]; // in the pads with a 0 after them
+    for (int i = 0; i < 2 * rank; i++)
+        places[i] = 2 * count;
+    for (int i = 0; i < count; i++) {
+        if (!ox_sym_is_const(axes->items[i].sym))
+            return untouched;
+        ox_sym axis = (axes->items[i].sym + rank) % rank;
+        places[axis] = i;
+        places[rank + axis] = count + i;
+    }
+    ox_sym amounts[2 * OX_MAX_RANK] = {0};
+    bool is_constant = known && known->count == 2 * count;
+    for (int i = 0; is_constant && i < 2 * rank; i++)
+        is_constant = places[i] == 2 * count || ox_sym_is_const(amounts[i] = known->items[places[i]].sym);
+    ox_operand pads = ox_arg_syms(amounts, 2 * (size_t)rank);
+    if (!is_constant) {
+        ox_id padded = OX_EMIT(g, Pad, ox_arg(spec->inputs[1]), ox_arg_syms((ox_sym[]){0, 1}, 2));
+        pads = ox_arg(OX_EMIT(g, Gather, ox_arg(padded), ox_arg_syms(places, 2 * (size_t)rank)));
+    }
+    ox_id inputs[] = {spec->inputs[0], ox_operand_value(g, &pads, OX_INT64), spec->inputs[2]};
+    ox_node_spec full = *spec;
+    full.inputs = inputs;
+    full.input_count = inputs[2] ? 3 : 2;
+    return ox_append(g, &full);
+}
+
 const int64_t *ox_moves_batch_back(const ox_node *transpose) {
     const ox_attr *order = transpose ? ox_attrs_find(transpose->attrs, "perm") : NULL;
     if (!order || order->count < 3)

@@ -146,7 +146,9 @@ def test_operator_cases_are_cut_and_rejoined():
 def test_operator_cases_are_converted(dtype):
     def check(case, graph, feeds, expected):
         converted = graph.to(dtype)
-        onnx.checker.check_model(converted.to_proto())
+        onnx.checker.check_model(converted.to_proto(), full_check=dtype == "bfloat16")
+        if dtype == "bfloat16":  # which the runtime has few kernels for
+            converted = converted.to("float32")
         for name, result in results_of(converted, feeds).items():
             # Rounding an input may move a result across a step, and hidden scores are the dtype's lowest.
             if name == "qk_matmul_output":
@@ -228,3 +230,10 @@ def test_the_published_minilm():
         return {"input_ids": ids, "attention_mask": padding_mask(batch, 9), "token_type_ids": ids * 0}
 
     check_exported(model.with_shapes({"input_ids": [1, "length"]}), make_feeds)
+
+
+@pytest.mark.models
+def test_the_model_surgery_example():
+    import model_surgery
+
+    model_surgery.main()

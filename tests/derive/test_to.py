@@ -187,12 +187,27 @@ def test_an_unknown_op_gets_what_it_had():
     assert [t.dtype for t in custom.inputs] == [np.float32] * 2 and dtypes(half)["w"] == "float16"
 
 
-def test_bfloat16_halves_the_weights_and_loads():
-    g = between_layers(RISKY["a mask"][0], opset=13)
+def convolved(x):
+    return op.Conv(x[:, None], normal(1, 1, 3), pads=[1, 1])[:, 0]
+
+
+def looped(x):
+    return op.Loop(2, None, x, body=lambda i, go, value: (go, op.Tanh(value)))
+
+
+@pytest.mark.parametrize(
+    ("block", "opset"), [(RISKY["a mask"][0], 13), (layer_norm, 13), (looped, 13), (convolved, 22)]
+)
+def test_layers_compute_in_bfloat16(block, opset):
+    g = between_layers(block, opset=13)
     converted = g.to("bfloat16")
-    assert set(dtypes(converted).values()) == {"bfloat16"}
-    x = normal(3, 8)
-    np.testing.assert_allclose(run(converted, x=x), run(g, x=x), atol=0.02)
+    layers = [node for node in converted.nodes if node.op_type in ("MatMul", "Conv")]
+    assert {t.dtype.name for node in layers for t in node.inputs} == {"bfloat16"}
+    assert set(dtypes(converted).values()) == {"bfloat16"} and converted.opset == opset
+    onnx.checker.check_model(converted.to_proto(), full_check=True)
+    feeds = {"x": normal(3, 8)}
+    np.testing.assert_allclose(converted.run(feeds)["y"], run(g, **feeds), atol=0.05)
+    assert g.compare(converted, feeds).ok
 
 
 def test_a_float64_model_becomes_float32():

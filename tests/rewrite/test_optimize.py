@@ -189,3 +189,34 @@ def test_each_allocation_may_fail():
 def test_a_wrong_target_is_refused():
     with pytest.raises(ValueError, match="did you mean 'onnxruntime'"):
         model("y = Neg(x)").optimize("onnxrutime")
+
+
+def test_the_opset_rises_only_as_far_as_random_draws_have_kernels():
+    gelu = "d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) h = Mul(m, half)"
+    numbers = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    source = model(f"{gelu} r = RandomNormalLike<scale = 1e-9>(x) y = Add(h, r)", opset=15, **numbers)
+    optimized = source.optimize("onnxruntime")
+    assert optimized.opset == 21 and "Gelu" in op_types(optimized)
+    np.testing.assert_allclose(run(optimized, x=X), run(source.optimize(), x=X), atol=1e-6)
+    assert model(f"{gelu} y = Neg(h)", opset=15, **numbers).optimize("onnxruntime").opset == 23
+
+
+@pytest.mark.parametrize(("queries", "memories"), [(3, 1), (1, 3), (2, 2)])
+def test_attention_still_broadcasts_a_batch_of_another_name(queries, memories):
+    with oxtrace.trace(opset=23) as g:
+        q, k = g.input("q", "float32", ["b", 2, "n", 4]), g.input("k", "float32", ["c", 2, "m", 4])
+        g.output("y", (q @ k.transpose(2, 3)).softmax(-1) @ k)
+    feeds, optimized = {"q": normal(queries, 2, 3, 4), "k": normal(memories, 2, 5, 4)}, g.optimize()
+    assert "Attention" in op_types(optimized)
+    np.testing.assert_allclose(run(optimized, **feeds), run(g, **feeds), atol=1e-5)
+
+
+@pytest.mark.parametrize("pads", ["known", "fed"])
+def test_a_pad_of_some_axes_runs_between_transposes(pads):
+    text = f"""m (float[2, 3, 4] x, int64[4] fed) => (y) {{
+        t = Transpose<perm = [1, 2, 0]>(x) r = Relu(t) p = Pad(r, {pads}, fill, axes)
+        y = Transpose<perm = [2, 0, 1]>(p) }}"""
+    amounts, x = np.array([1, 0, 3, 2]), normal(2, 3, 4)
+    source = load(text, known=amounts, fill=np.float32(7), axes=np.array([-1, 0]))
+    expected = np.pad(np.maximum(x, 0), [(1, 3), (0, 2), (0, 0)], constant_values=7)
+    np.testing.assert_array_equal(run(source.optimize(), x=x, fed=amounts), expected)

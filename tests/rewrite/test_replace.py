@@ -225,3 +225,10 @@ def test_a_replacement_may_bring_weights_and_is_in_the_scope_of_its_match():
     g = source.replace(op.Relu, lambda x: x @ x.graph.parameter("w", X.T))
     np.testing.assert_array_equal(run(g, x=X), X @ X.T)
     assert list(g.state_dict()) == ["w"] and g.nodes[0].scope == "block"
+
+
+def test_an_op_that_is_too_new_for_the_model_gets_advice():
+    with oxtrace.trace(opset=17) as g:
+        g.output("y", op.Relu(g.input("x", "float32", [2])))
+    with pytest.raises(oxtrace.TraceError, match=r"has opset 17.*nn\.functional"):
+        g.replace(op.Relu, op.Gelu)

@@ -206,6 +206,22 @@ static PyObject *first_unknown(PyObject *Py_UNUSED(module), PyObject *const *arg
     return oxpy_end(&call, ok ? PyLong_FromUnsignedLong(ox_keep_first_unknown(keep, call.g)) : NULL);
 }
 
+// has_op(graph, op_types): whether any node, in any body, is of one of these ops.
+static PyObject *has_op(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    ox_keep ops;
+    if (!oxpy_expect_arguments(count, 2) || !finished_graph(args[0]))
+        return NULL;
+    oxpy_call call = oxpy_begin_on((oxpy_graph *)args[0]);
+    bool ok = oxpy_read_keep(call.g, args[1], &ops);
+    bool is_found = false;
+    for (uint32_t i = 0; ok && i < ops.count; i++) {
+        ox_op op = ox_op_find("", ops.names[i]);
+        for (ox_id id = 1; id < call.g->nodes.count; id++)
+            is_found |= ox_node_at(call.g, id)->schema->op == op;
+    }
+    return oxpy_end(&call, ok ? PyBool_FromLong(is_found) : NULL);
+}
+
 // Writing the model will fail in the same way, unless the weight has been filled by then.
 static bool excuses_failure(void) {
     bool is_ours = PyErr_ExceptionMatches(oxpy.errors[OX_E_TRACE]);
@@ -240,6 +256,7 @@ PyMethodDef oxpy_derive_functions[] = {
     {"derive_shapes", derive_shapes, METH_VARARGS, NULL},
     {"derive_batched", derive_batched, METH_VARARGS, NULL},
     OXPY_FAST("first_unknown", first_unknown),
+    OXPY_FAST("has_op", has_op),
     OXPY_FAST("derive_precision", derive_precision),
     {0},
 };

@@ -12,6 +12,17 @@ from oxtrace._ops.base_graph import BaseGraph
 G = TypeVar("G", bound=BaseGraph)
 _OLDEST_OPSET = 7
 _PLAIN_OPSET = 13  # for a model that has no standard op, or whose own opset lacks what it now needs
+_ENDING_KERNELS = (
+    *("GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"),
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+)
+_LAST_WITH_THOSE = 21
+
+
+def runnable_opset(graph: BaseGraph, wanted: int) -> int:
+    """The nearest opset in which the graph's ops keep their kernels."""
+    loses_kernel = _core.FACTS["kernels_missing"] and _core.has_op(graph, _ENDING_KERNELS)
+    return min(wanted, _LAST_WITH_THOSE) if loses_kernel else wanted
 
 
 def _retrace(source: G, run: Callable[..., object], args: tuple[Any, ...], opset: int) -> G:

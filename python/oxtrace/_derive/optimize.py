@@ -6,7 +6,7 @@ import contextlib
 from collections import Counter
 
 from oxtrace import _core
-from oxtrace._derive.driver import G, derived
+from oxtrace._derive.driver import G, derived, runnable_opset
 from oxtrace._errors import BadValueError, TraceError, suggestion
 
 TARGETS = ["onnx", "onnxruntime"]
@@ -31,9 +31,9 @@ def optimize(source: G, target: str = "onnx", uses: Counter[str] | None = None) 
 
     graph, _ = one_pass(source, _CLEANING)
     fused = None
-    if target == "onnxruntime" and graph.opset < _FUSED_OPSET:
+    if target == "onnxruntime" and graph.opset < (raised := runnable_opset(graph, _FUSED_OPSET)):
         with contextlib.suppress(TraceError):  # an op may have no newer form, and then the opset stays
-            fused = one_pass(graph, _FUSING, _FUSED_OPSET)
+            fused = one_pass(graph, _FUSING, raised)
     # The opset is raised only for the sake of a fusion.
     graph, has_fused = fused if fused and fused[1] else one_pass(graph, _FUSING)
     if has_fused:

@@ -7,13 +7,14 @@ from typing import Any
 
 from oxtrace import _core
 from oxtrace._data.dtypes import dtype_name
-from oxtrace._derive.driver import G, copy, derived
+from oxtrace._derive.driver import G, copy, derived, runnable_opset
 from oxtrace._errors import ArgumentError, UnknownKeyError, suggestion
 from oxtrace._inspect.nodes import index_of
 from oxtrace._ops.base_graph import BaseGraph
 
 Kept = str | _core.Op
-_FIRST_WITH_BFLOAT16 = 13
+_FIRST_WITH_BFLOAT16, _FIRST_WITH_BFLOAT16_LAYERS = 13, 22
+_LATE_LAYERS = ("Conv", "ConvTranspose", "RNN", "GRU", "LSTM")
 
 
 def kept_names(graph: BaseGraph, keep: Kept | Iterable[Kept]) -> tuple[str, ...]:
@@ -37,6 +38,10 @@ def kept_names(graph: BaseGraph, keep: Kept | Iterable[Kept]) -> tuple[str, ...]
 
 def to(graph: G, dtype: Any, keep: Kept | Iterable[Kept], keep_io: bool) -> G:
     names = kept_names(graph, keep)
-    opset = _FIRST_WITH_BFLOAT16 if dtype_name(_core.as_dtype(dtype)) == "bfloat16" else 0
+    opset = 0
+    if dtype_name(_core.as_dtype(dtype)) == "bfloat16":
+        can_gain = _core.has_op(graph, _LATE_LAYERS)
+        can_rise = runnable_opset(graph, _FIRST_WITH_BFLOAT16_LAYERS) == _FIRST_WITH_BFLOAT16_LAYERS
+        opset = _FIRST_WITH_BFLOAT16_LAYERS if can_gain and can_rise else _FIRST_WITH_BFLOAT16
     typed = copy(graph, opset) if _core.is_loaded(graph) or graph.opset < opset else graph
     return derived(typed, _core.derive_precision, dtype, names, bool(keep_io))

@@ -9,7 +9,7 @@ from typing import Any
 from oxtrace import _core
 from oxtrace._derive.driver import G, derived
 from oxtrace._derive.patterns import traced_patterns
-from oxtrace._errors import ArgumentError, BadValueError, UnknownKeyError, suggestion
+from oxtrace._errors import ArgumentError, BadValueError, TraceError, UnknownKeyError, suggestion
 from oxtrace._inspect.nodes import index_of
 from oxtrace._ops.base_graph import BaseGraph
 
@@ -80,9 +80,17 @@ def replace(source: G, what: Any, function: Callable[..., Any]) -> G:
     else:
         raise ArgumentError(f"replace takes an op, a value's name or a pattern, not {type(what).__name__}")
     counts: list[int] = []
-    graph = derived(
-        source, lambda graph: counts.append(_core.replace(graph, patterns, domain, name, value, call))
-    )
+    try:
+        graph = derived(
+            source, lambda graph: counts.append(_core.replace(graph, patterns, domain, name, value, call))
+        )
+    except TraceError as error:
+        if error._needs_newer_opset:
+            error.add_note(
+                f"'{source.name}' has opset {source.opset}, and replace chooses no other. Use a function of "
+                "oxtrace.nn.functional, which fits older opsets too, or call the model in a newer trace."
+            )
+        raise
     if not counts[-1]:
         raise BadValueError(missing)
     return graph
