@@ -7,6 +7,7 @@ the parts: encoder, decoder and writing. exporting.py compares language models w
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import os
 import pydoc_data.topics
@@ -20,7 +21,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from timing import best_file_times, best_times, faster, heading, peak_growth, row
+from timing import best_file_times, best_times, faster, heading, in_new_process, peak_growth, row
 
 import oxtrace
 
@@ -130,6 +131,14 @@ def decoder(folder: Path) -> None:
         row(name, np.exp(loss), "", detail=f"{path.stat().st_size / 1e6:.0f} MB, divergence {divergence:.3f}")
 
 
+def _write(name: str, source: str | Path, path: str | Path) -> None:
+    CHOICES[name](oxtrace.load(source)).optimize("onnxruntime").save(path)
+
+
+def writing_peak(name: str, source: str, path: str) -> float:
+    return peak_growth(lambda: _write(name, source, path))
+
+
 def writing(folder: Path) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
@@ -141,17 +150,15 @@ def writing(folder: Path) -> None:
         g.output("y", x)
     g.save(source)
 
-    def ours(name: str) -> Callable[[], None]:
-        return lambda: CHOICES[name](oxtrace.load(source)).optimize("onnxruntime").save(path)
-
     heading("From a file of four 4096 x 4096 matrices to a quantized file")
-    contestants = {name: ours(name) for name in ("int8", "int4")}
+    contestants = {name: functools.partial(_write, name, source, path) for name in ("int8", "int4")}
     times = best_file_times(
         contestants | {"peer": lambda: quantize_dynamic(source, path, per_channel=True)}, path
     )
-    for name, contestant in contestants.items():
+    for name in contestants:
         faster(f"{name} over quantize_dynamic", times[name], times["peer"])
-        row(f"{name}: memory over the size of one matrix", peak_growth(contestant) / 2**26, at_most=2)
+        peak = in_new_process(writing_peak, name, str(source), str(path))
+        row(f"{name}: memory over the size of one matrix", peak / 2**26, at_most=2)
 
 
 def main() -> None:

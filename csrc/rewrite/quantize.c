@@ -15,6 +15,7 @@ enum {
     SHORTEST = 8,           // shorter sums are geometry or angles, and take no room
     LONGEST_SUM = 1 << 17,  // of 8-bit products, that 32 bits hold
     ZERO_POINT = 128,       // x86 multiplies unsigned activations by signed weights
+    FEWEST_ROWS = 4,        // a table of token types is in every token, and takes no room
     FEWEST_WORDS = 1 << 14, // so many channels are taken for a vocabulary
     FIRST_WITH_BLOCKS = 21,
 };
@@ -235,7 +236,8 @@ static ox_id integer_product(ox_graph *g, ox_id x, ox_id codes, ox_id scales, in
 
 static bool is_table(quantizer *q, ox_weight_view w) {
     return (*marks_of_weight(q, w.data) & (OX_AS_TABLE | OX_AS_FLOATS)) == OX_AS_TABLE &&
-           w.type == ox_type_of(q->d->g, w.data) && w.type->dims[w.type->rank - 1] >= SHORTEST;
+           w.type == ox_type_of(q->d->g, w.data) && w.type->dims[0] >= FEWEST_ROWS &&
+           w.type->dims[w.type->rank - 1] >= SHORTEST;
 }
 
 // 0 if the weight is not worth it.

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from models import function, load, parse
 from rewriting import start
-from support import checked, op_types, run, session
+from support import checked, op_types, run, session, with_each_allocation_failing
 
 import oxtrace
 from oxtrace import nn, op
@@ -418,3 +418,15 @@ def test_no_weight_is_read_before_it_is_written(mode):
         small.to_bytes()
     layer.load_state_dict({"weight": normal(600, 512)})
     onnx.checker.check_model(small.to_bytes())
+
+
+@pytest.mark.skipif(not hasattr(oxtrace._core, "_fail_allocation"), reason="needs the debug build")
+@each_mode
+def test_each_allocation_may_fail(mode):
+    g = traced(lambda t, w, ids: op.Gather(t, ids) @ w @ t.T, T=normal(9, 32), W=normal(32, 32), ids=IDS % 9)
+
+    def write():
+        return quantized(g, mode).optimize("onnxruntime").to_bytes()
+
+    count, results = with_each_allocation_failing(write)
+    assert count > 50 and set(results.values()) == {write()}
