@@ -91,7 +91,7 @@ static void refuse(ox_derivation *d, ox_sym size) {
 }
 
 // The sizes that the target fixes must all lie before or after the ones that vary: [n, 6] may become [-1, 3],
-// but not [2, -1].
+// but not [2, -1]. And [4 * n, 6] may become [-1, 24].
 static void check_reshape(ox_derivation *d, const ox_node_spec *spec, const ox_type *result) {
     ox_graph *g = d->g;
     const ox_type *type = ox_type_of(g, spec->inputs[0]);
@@ -117,9 +117,10 @@ static void check_reshape(ox_derivation *d, const ox_node_spec *spec, const ox_t
         is_fixed &= target->items[i].sym != OX_UNKNOWN && !is_watched(d, target->items[i].sym);
     if (!varying[0] || !is_fixed)
         return;
-    bool fits = varying[1] ? ox_sym_mod(&g->syms, before[0], before[1]) == 0 &&
-                                 ox_sym_mod(&g->syms, after[0], after[1]) == 0
-                           : ((reshaper *)d->context)->is_trial;
+    bool fits = varying[1]
+                    ? ox_sym_mod(&g->syms, before[0], before[1]) == 0 &&
+                          ox_sym_mod(&g->syms, ox_sym_mul(&g->syms, varying[0], after[0]), after[1]) == 0
+                    : ((reshaper *)d->context)->is_trial;
     if (!fits)
         refuse(d, varying[0]);
 }
@@ -145,8 +146,8 @@ static void check_sizes(ox_derivation *d, const ox_node_spec *spec, const ox_typ
         check_agreement(d, last_dim(a, (int)ox_attrs_int(spec->attrs, "transA", 0)),
                         last_dim(b, !ox_attrs_int(spec->attrs, "transB", 0)), false);
     int64_t joined = ox_attrs_int(spec->attrs, "axis", 0);
-    for (uint32_t i = 0;
-         (ox_op_broadcasts(op) || op == OX_OP_Concat || op == OX_OP_Expand) && i < spec->input_count; i++)
+    uint32_t count = ox_op_broadcasts(op) || op == OX_OP_Concat ? spec->input_count : 0;
+    for (uint32_t i = 0; i < (op == OX_OP_Expand ? 1 : count); i++)
         for (int axis = 0; axis < result->rank; axis++)
             if (op != OX_OP_Concat || (result->rank - 1 - axis != joined && -1 - axis != joined))
                 check_agreement(d, last_dim(ox_type_of(d->g, spec->inputs[i]), axis), last_dim(result, axis),

@@ -320,6 +320,8 @@ LASTING = {
     "places near an end": lambda x: x[:, 1:] - x[:, :-1] + x[:, -1:] + x[:, 3:4] + x[:, 0, None],
     "a norm of the same width": lambda x: x / op.Sqrt(op.ReduceSum(x * x, axes=[2]) / 48),
     "attention": lambda x: (x @ x.transpose(1, 2) / 48**0.5).softmax(-1) @ x,
+    "an expansion": lambda x: op.Expand(x[:, :, :1], op.Shape(x @ x.transpose(1, 2))),
+    "windows joined again": lambda x: op.Reshape(op.Reshape(x.transpose(0, 1), [-1, 12]), [-1, 2, 48]),
     "a halved sum": lambda x: x.sum(1) / 2 + x.mean(1),
     "a pool": lambda x: op.MaxPool(x.transpose(1, 2), kernel_shape=[3], strides=[2])[0],
     "a chosen size": lambda x: op.Resize(x, None, None, [2, 7, 48]),
