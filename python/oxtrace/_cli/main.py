@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import oxtrace
-from oxtrace._cli import diff, export, optimize, show
 from oxtrace._display.outline import printable
 from oxtrace._errors import TraceError
 
-_COMMANDS = show, diff, optimize, export
+_COMMANDS = "show", "diff", "optimize", "export"
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141  # the last two as shells report those signals
 
 
@@ -25,12 +25,14 @@ class _Parser(argparse.ArgumentParser):
         self.exit(_MISTAKE, _one_line(f"{message} (see `{self.prog} --help`)"))
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser = _Parser(prog="oxtrace", description="Look at, compare, optimize and export ONNX models.")
     parser.add_argument("--version", action="version", version=f"oxtrace {oxtrace.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in _COMMANDS:
-        name, description = module.__name__.rpartition(".")[2], module.__doc__ or ""
+    # A command loads only its own module. The help and a wrong name need all.
+    for name in arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS:
+        module = importlib.import_module(f"oxtrace._cli.{name}")
+        description = module.__doc__ or ""
         command = commands.add_parser(name, help=description.partition("\n")[0], description=description)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
@@ -39,7 +41,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command, and gives its exit status."""
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = _parser(arguments).parse_args(arguments)
     if hasattr(sys.stdout, "reconfigure"):  # a model's names may be past the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
