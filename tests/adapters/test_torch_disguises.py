@@ -29,6 +29,22 @@ def test_a_test_of_type_deep_in_an_installed_package_is_found(test):
         traced(entry, X)
 
 
+@pytest.mark.parametrize(
+    ("body", "is_a_test"),
+    [
+        ('if n is None: raise TypeError(f"{type(n[0]) = } or {type(n).__name__}")', False),
+        ('if type(n) is int: raise TypeError(f"{type(n)}")', True),
+        ('kind = type; print(f"{kind(n)}")', True),
+        ('return f"{type(n) is int}"', True),
+        ("return [x for x in n if type(x).__name__ == int.__name__]", True),
+    ],
+)
+def test_a_type_in_a_message_costs_no_further_replays(body, is_a_test):
+    from oxtrace.torch.tracing.more_witnesses import needs_more_witnesses
+
+    assert needs_more_witnesses(installed(f"def entry(n):\n int(n)\n {body}").__code__) is is_a_test
+
+
 @pytest.mark.parametrize("question", ["is_compiling", "is_exporting"])
 def test_code_that_asks_for_a_compiler_takes_plain_torchs_side(question):
     agrees(lambda x: x * (2 if getattr(torch.compiler, question)() else 3), X, {"n": 2})

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dis
+import itertools
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from oxtrace._flow.holders import INSTALLED, codes_in
 from oxtrace.torch.proxies.path import LIBRARIES
 
 _MOST_SIZES = 16
+_IN_OPERAND = ("LOAD_", "BINARY_", "EXTENDED_ARG", "PRECALL")  # as in `type(self.items[0])`
 _STANDARD = sysconfig.get_path("stdlib")
 
 
@@ -36,6 +38,19 @@ def noting_code(codes: dict[int, CodeType]) -> Iterator[None]:
         sys.settrace(debugger)
 
 
+def _tests_a_type(code: CodeType) -> bool:
+    """Whether it uses `type` for more than a message, such as f"not {type(x)}" or f"{type(x).__name__}"."""
+    steps = [x for x in dis.get_instructions(code) if x.argval != "__name__"]
+    for start, step in enumerate(steps):
+        if "GLOBAL" in step.opname and step.argval == "type":
+            rest = itertools.dropwhile(
+                lambda name: name.startswith(_IN_OPERAND), (x.opname for x in steps[start:])
+            )
+            if next(rest) != "CALL" or not next(rest).startswith(("FORMAT_", "CONVERT_VALUE")):
+                return True
+    return False
+
+
 @cached(most=4096)
 def needs_more_witnesses(code: CodeType) -> bool:
     path = code.co_filename
@@ -46,7 +61,7 @@ def needs_more_witnesses(code: CodeType) -> bool:
         loads = {
             x.argval for inner in codes_in(code) for x in dis.get_instructions(inner) if "GLOBAL" in x.opname
         }
-        if "type" in loads and not loads.isdisjoint(("int", "float", "bool")):
+        if not loads.isdisjoint(("int", "float", "bool")) and any(map(_tests_a_type, codes_in(code))):
             return True
     # Installed libraries use these for good reasons, in large models that take long to check.
     return not path.startswith(INSTALLED) and not names.isdisjoint(("SymInt", "SymFloat", "random"))
