@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 import transformers
@@ -124,6 +125,13 @@ def _checkpoint(model: Any, folder: str) -> Any:
         return model
 
 
+def _has_fused_attention(graph: onnx.GraphProto) -> bool:
+    return any(
+        node.op_type.endswith("Attention") or any(_has_fused_attention(x.g) for x in node.attribute)
+        for node in graph.node
+    )
+
+
 def outcome(case: tuple[Any, torch.Tensor]) -> dict[str, Any]:
     model, expected = case
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
@@ -134,8 +142,7 @@ def outcome(case: tuple[Any, torch.Tensor]) -> dict[str, Any]:
         except Exception as error:
             return {"status": "raises", "detail": explained(error.__cause__ or error)}
         row = {"seconds": time.process_time() - start, "from a folder": source is not model}
-        ops = [node.op_type for node in oxtrace.load(f"{folder}/model.onnx").nodes]
-        row["fused attention"] = any(op.endswith("Attention") for op in ops)
+        row["fused attention"] = _has_fused_attention(onnx.load(f"{folder}/model.onnx").graph)
         row["in onnxruntime-genai"] = os.path.exists(f"{folder}/genai_config.json")
         row["warnings"] = [str(x.message) for x in caught if x.category is oxtrace.transformers.ExportWarning]
         try:
