@@ -182,6 +182,8 @@ def test_links_lead_somewhere_in_plain_markdown():
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = (page.parent / path).resolve() if path else page
             assert target.is_file() and (not anchor or anchor in anchors_of(target)), (page, path, anchor)
+            is_on_the_site = target.resolve().is_relative_to(ROOT.resolve() / "docs")
+            assert is_on_the_site or page.parent == ROOT, (page, path)
 
 
 def test_the_site_lists_each_page():

@@ -51,7 +51,7 @@ def public(path: str) -> dict[str, Any]:
         name for name in dir(module) if str(getattr(getattr(module, name), "__module__", "")).startswith(path)
     ]
     members = {name: getattr(module, name) for name in sorted(names, key=alphabetical) if name[0] != "_"}
-    return {name: member for name, member in members.items() if is_ours(member)}
+    return {name: member for name, member in members.items() if is_ours(member) and callable(member)}
 
 
 def alphabetical(name: str) -> tuple[str, str]:
