@@ -190,6 +190,23 @@ static void check_resize(finder *f, const ox_node *node) {
     }
 }
 
+// A loop over an axis, as `for i in range(x.shape[1])` is.
+static void check_loop(finder *f, const ox_node *loop) {
+    double count = scalar(f->g, ox_input(f->g, loop, 0));
+    const ox_body *body = ox_body_at(f->g, ox_attrs_find(loop->attrs, "body")->id);
+    for (ox_id id = body->first_node; id < body->end_node; id++) {
+        const ox_node *node = ox_node_at(f->g, id);
+        ox_op op = node->schema->op;
+        bool indexes =
+            op == OX_OP_Gather || op == OX_OP_Slice || op == OX_OP_GatherND || op == OX_OP_ScatterND;
+        for (int axis = 0; indexes && axis < ox_rank(f->g, ox_input(f->g, node, 0)); axis++) {
+            int64_t length = old_length(f, node, axis);
+            if (length && (count == (double)length || count == (double)length - 1))
+                refuse(f, count, length);
+        }
+    }
+}
+
 void ox_refuse_stale_number(ox_graph *g, const ox_old_sizes *old, ox_id value) {
     if (ox_value_at(g, value)->kind != OX_VALUE_NODE)
         return;
@@ -218,6 +235,13 @@ void ox_refuse_stale_number(ox_graph *g, const ox_old_sizes *old, ox_id value) {
         check_indices(&f, &node, ox_attrs_int(node.attrs, "batch_dims", 0),
                       size_at(g, ox_input(g, &node, 1), -1));
         break;
+    case OX_OP_Loop: check_loop(&f, &node); break;
+    case OX_OP_Range: {
+        ox_sym length = size_at(g, value, 0);
+        if (length > LARGEST_USUAL && was_input_size(&f, (double)length))
+            refuse(&f, (double)length, length);
+        break;
+    }
     case OX_OP_Resize: check_resize(&f, &node); break;
     case OX_OP_TopK: check_length(&f, size_at(g, value, axis), old_length(&f, &node, axis), 1); break;
     case OX_OP_AveragePool:

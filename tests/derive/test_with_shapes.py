@@ -311,6 +311,8 @@ STALE = {
     "the last": lambda x: x[:, x.shape[1] - 1],
     "a half": lambda x: x[:, : x.shape[1] // 2],
     "windows": lambda x: x.unfold(1, 3, 1),
+    "positions": lambda x: op.Cast(op.Range(0, x.shape[1], 1), to=1) * x.sum(),
+    "a loop": lambda x: op.Loop(48, None, x[:, 0], body=lambda i, go, h: (go, h + op.Gather(x, i, axis=1))),
     "a sort": lambda x: x.sort(1)[0],
     "as many zeros": lambda x: op.Concat(x, np.zeros(x.shape, np.float32), axis=1),
     "a global pool": lambda x: op.AveragePool(x.transpose(1, 2), kernel_shape=[x.shape[1]]),
