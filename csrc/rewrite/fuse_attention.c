@@ -9,6 +9,7 @@ enum { MOST_STEPS = 8 };
 typedef struct {
     ox_id query, columns, bias;
     double scale, softcap;
+    bool is_overwritten; // in places, by a mask
 } scores;
 
 static bool is_narrow_or_float(ox_dtype dtype) {
@@ -48,6 +49,7 @@ static bool read_masked(ox_graph *g, ox_match *m, const ox_node *where, int step
         if (!(ox_number(g, fill) <= -1e30) ||
             !read_scores(g, m, ox_input(g, where, 3 - filled), steps, found))
             continue;
+        found->is_overwritten = true;
         ox_operand rest = found->bias ? ox_arg(found->bias) : ox_arg_real(0);
         found->bias = OX_MAKE(Where, ox_arg(ox_input(g, where, 0)), filled == 1 ? ox_arg(fill) : rest,
                               filled == 1 ? rest : ox_arg(fill));
@@ -94,7 +96,9 @@ static bool read_scores(ox_graph *g, ox_match *m, ox_id value, int steps, scores
     if (inner)
         return read_scaled(g, m, inner, factor, steps, found);
     switch (node.schema->op) {
-    case OX_OP_MatMul: *found = (scores){ox_input(g, &node, 0), ox_input(g, &node, 1), 0, 1, 0}; return true;
+    case OX_OP_MatMul:
+        *found = (scores){ox_input(g, &node, 0), ox_input(g, &node, 1), 0, 1, 0, false};
+        return true;
     case OX_OP_Where: return read_masked(g, m, &node, steps, found);
     case OX_OP_Add:
         for (uint32_t side = 0; side < 2; side++) {
@@ -176,6 +180,30 @@ static bool fits_the_op(const ox_graph *g, ox_id query, ox_id keys, ox_id values
            !is_broadcast(ox_dim(g, query, 0), ox_dim(g, values, 0));
 }
 
+// The op that makes the value, behind those that move or root it.
+static ox_op maker_behind_moves(const ox_graph *g, ox_id *value) {
+    for (int step = 0; step < MOST_STEPS && ox_value_at(g, *value)->kind == OX_VALUE_NODE; step++) {
+        ox_node node = ox_maker(g, *value);
+        ox_op op = node.schema->op;
+        if (op != OX_OP_Transpose && op != OX_OP_Reshape && op != OX_OP_Unsqueeze && op != OX_OP_Expand &&
+            op != OX_OP_Cast && op != OX_OP_Sqrt)
+            return op;
+        *value = ox_input(g, &node, 0);
+    }
+    return OX_OP_COUNT;
+}
+
+// Whether it is a quotient with no epsilon, such as `k / k.norm()`, which is NaN for padding. The op would
+// not hide that, as a mask that overwrites the scores does.
+static bool may_divide_zeros(const ox_graph *g, ox_id value) {
+    if (maker_behind_moves(g, &value) != OX_OP_Div)
+        return false;
+    ox_node quotient = ox_maker(g, value);
+    ox_id divisor = ox_input(g, &quotient, 1);
+    ox_op op = maker_behind_moves(g, &divisor);
+    return !ox_is_constant(g, divisor) && op != OX_OP_Add && op != OX_OP_Clip && op != OX_OP_Max;
+}
+
 static bool is_named(const ox_graph *g, ox_sym size) {
     return ox_sym_is_expr(size) && !ox_sym_info(&g->syms, size)->depth &&
            !ox_sym_info(&g->syms, size)->is_fresh;
@@ -212,6 +240,9 @@ OX_REWRITE(written_attention, "MatMul(weights: Cast?((softmax: " SOFTMAX
     ox_id grouped = without_scales(g, found.query, &found.scale);
     ox_id keys = transposed_matrices(g, m, without_scales(g, found.columns, &found.scale));
     keys = without_scales(g, keys, &found.scale);
+    if ((found.is_overwritten || OX_GOT(zeroed)) &&
+        (may_divide_zeros(g, grouped) || may_divide_zeros(g, keys)))
+        return 0;
     if (rank == 5 &&
         (ox_dim(g, keys, 2) != 1 || ox_dim(g, values, 2) != 1 || ox_dim(g, keys, 1) != ox_dim(g, grouped, 1)))
         return 0;

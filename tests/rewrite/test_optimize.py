@@ -220,3 +220,13 @@ def test_a_pad_of_some_axes_runs_between_transposes(pads):
     source = load(text, known=amounts, fill=np.float32(7), axes=np.array([-1, 0]))
     expected = np.pad(np.maximum(x, 0), [(1, 3), (0, 2), (0, 0)], constant_values=7)
     np.testing.assert_array_equal(run(source.optimize(), x=x, fed=amounts), expected)
+
+
+def test_a_mask_still_hides_padding_that_was_divided_by_its_length():
+    with oxtrace.trace(opset=23) as g:
+        x, seen = g.input("x", "float32", [1, 2, 3, 4]), g.input("seen", "bool", [3])
+        scores = x @ (x / op.ReduceL2(x, axes=[-1])).transpose(2, 3)
+        g.output("y", op.Where(seen, scores, np.float32(-np.inf)).softmax(-1) @ x)
+    seen = np.array([True, True, False])
+    feeds = {"x": normal(1, 2, 3, 4) * seen[:, None], "seen": seen}
+    np.testing.assert_allclose(run(g.optimize(), **feeds), run(g, **feeds), atol=1e-6, equal_nan=False)
