@@ -272,3 +272,10 @@ def test_a_node_of_bfloat16_is_rounded_only_at_its_end():
     with oxtrace.trace() as g:
         g.output("y", op.ReduceSum(op.Cast(g.input("x", "float32", [1024]), to="bfloat16")))
     assert g.run({"x": np.ones(1024, np.float32)})["y"].item() == 1024
+
+
+def test_a_default_serves_when_a_derived_graph_runs_node_by_node():
+    source = load("m (float[3] x, float[3] w) => (float[3] y) { y = Mul(x, w) }", w=np.float32([1, 2, 3]))
+    narrow, x = source.to("bfloat16"), np.ones(3, np.float32)
+    assert narrow.run({"x": x})["y"].tolist() == [1, 2, 3]
+    assert narrow.run({"x": x, "w": x.astype(ml_dtypes.bfloat16)})["y"].tolist() == [1, 1, 1]

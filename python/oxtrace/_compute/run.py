@@ -94,7 +94,8 @@ def owned(value: Value, others: list[Value]) -> Value:
 
 def _run_by_node(graph: BaseGraph, feeds: dict[str, Value], settings: engine.Settings) -> dict[str, Value]:
     """Slower, but a failure shows its node and its line, and a missing kernel is made up for."""
-    if _core.is_loaded(graph):  # its nodes have no types yet
+    has_defaults = len(_core.parameters(graph)) > len(graph.inputs)
+    if has_defaults or _core.is_loaded(graph):  # whose nodes have no types yet
         graph = retraced(graph, feeds)
     known = {_core.value_id(tensor): feeds[name] for name, tensor in graph.inputs.items()}
     outputs = graph.outputs
