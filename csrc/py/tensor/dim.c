@@ -79,30 +79,66 @@ static int dim_bool(PyObject *self) {
     return truth;
 }
 
+static PyObject *dim_text(oxpy_dim *self) {
+    oxpy_call call = oxpy_begin_on(self->graph);
+    const char *text = ox_sym_text(call.g, self->sym);
+    return oxpy_end(&call, oxpy_str((ox_bytes){text, strlen(text)}));
+}
+
 static PyObject *dim_number(PyObject *self) {
-    if (!oxpy_meet_unknown())
+    PyObject *text = oxpy_meet_unknown() ? dim_text((oxpy_dim *)self) : NULL;
+    if (!text)
         return NULL;
-    return PyErr_Format(
-        oxpy.errors[OX_E_TRACE],
-        "the size %R is not known until the model runs, so it is no Python number; keep it as a Dim "
-        "(arithmetic such as `** 0.5`, oxtrace.sym_min, oxtrace.arange), or loop over it with "
-        "oxtrace.fori_loop",
-        self);
+    PyErr_Format(oxpy.errors[OX_E_TRACE],
+                 "the size %U is not known until the model runs, so it is no Python number; keep it as a Dim "
+                 "(arithmetic such as `** 0.5`, oxtrace.sym_min, oxtrace.arange), or loop over it with "
+                 "oxtrace.fori_loop",
+                 text);
+    Py_DECREF(text);
+    return NULL;
 }
 
 static PyObject *dim_array(PyObject *self, PyObject *Py_UNUSED(args), PyObject *Py_UNUSED(keywords)) {
     return dim_number(self);
 }
 
+// Whether the running Python code is oxtrace's own, which sees a Dim as what it is.
+static bool is_own_code(void) {
+    PyObject *globals = PyEval_GetGlobals();
+    PyObject *name = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
+    const char *text = name && PyUnicode_Check(name) ? PyUnicode_AsUTF8(name) : "";
+    if (!text)
+        PyErr_Clear();
+    return text && strncmp(text, "oxtrace.", strlen("oxtrace.")) == 0;
+}
+
+static bool is_watched(const oxpy_dim *self) {
+    return self->graph->stage == OXPY_RECORDING && !is_own_code();
+}
+
+static bool passes(const char *check, oxpy_dim *self) {
+    PyObject *dim = (PyObject *)self;
+    PyObject *result = is_watched(self) ? oxpy_call_python(check, &dim, 1, NULL) : Py_NewRef(Py_None);
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+static PyObject *get_class(PyObject *self, void *Py_UNUSED(closure)) {
+    return is_watched((oxpy_dim *)self) ? oxpy_call_python("apparent_class", &self, 1, NULL)
+                                        : Py_NewRef(Py_TYPE(self));
+}
+
 static PyObject *dim_repr(oxpy_dim *self) {
-    oxpy_call call = oxpy_begin_on(self->graph);
-    const char *text = ox_sym_text(call.g, self->sym);
-    return oxpy_end(&call, oxpy_str((ox_bytes){text, strlen(text)}));
+    return passes("check_text", self) ? dim_text(self) : NULL;
+}
+
+static PyObject *dim_format(oxpy_dim *self, PyObject *Py_UNUSED(specification)) {
+    return dim_repr(self);
 }
 
 // By its text, since equal Dims may live in different graphs.
 static Py_hash_t dim_hash(oxpy_dim *self) {
-    PyObject *text = dim_repr(self);
+    PyObject *text = passes("check_hash", self) ? dim_text(self) : NULL;
     Py_hash_t hash = text ? PyObject_Hash(text) : -1;
     Py_XDECREF(text);
     return hash;
@@ -161,11 +197,13 @@ static int dim_traverse(oxpy_dim *self, visitproc visit, void *arg) {
 static PyGetSetDef properties[] = {
     {"min", (getter)get_bound, NULL, "A value that it is never below, or None.", NULL},
     {"max", (getter)get_bound, NULL, "A value that it is never above, or None.", "upper"},
+    {"__class__", get_class, NULL, "To the code of a script or a module, this is int.", NULL},
     {0},
 };
 
 static PyMethodDef methods[] = {
     {"__copy__", dim_copy, METH_NOARGS, NULL},
+    {"__format__", (PyCFunction)dim_format, METH_O, NULL},
     {"__deepcopy__", dim_copy, METH_O, NULL},
     {"__array__", OXPY_METHOD(dim_array), METH_VARARGS | METH_KEYWORDS, NULL},
     {0},

@@ -16,6 +16,22 @@ static bool read_argument(oxpy_graph *graph, const char *parameter, PyObject *ob
     return operand->integer != 0;
 }
 
+// A float that only the model knows takes its dtype from the tensor that it meets, as Python's own would.
+static bool read_beside(oxpy_graph *graph, const ox_tensor_function *function, PyObject *const *args,
+                        size_t count, size_t index, ox_operand *operand) {
+    PyObject *object = args[index];
+    PyObject *other = index ? args[0] : count > 1 ? args[1] : NULL;
+    if (oxpy_is_tensor(object) || !(Py_TYPE(object)->tp_flags & Py_TPFLAGS_HEAPTYPE) || !other ||
+        strcmp(Py_TYPE(object)->tp_name, "SymbolicFloat") != 0 ||
+        !PyObject_HasAttrString((PyObject *)Py_TYPE(object), "beside"))
+        return read_argument(graph, function->parameters[index], object, operand);
+    PyObject *last = args[count - 1] ? args[count - 1] : Py_None;
+    PyObject *tensor = PyObject_CallMethod(object, "beside", "sOO", function->name, other, last);
+    bool is_read = tensor && oxpy_operand(graph, tensor, operand);
+    Py_XDECREF(tensor);
+    return is_read;
+}
+
 PyObject *oxpy_store_result(PyObject *target, ox_id value) {
     oxpy_tensor *tensor = (oxpy_tensor *)target;
     ox_graph *g = &tensor->graph->g;
@@ -85,8 +101,7 @@ PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyOb
                                    count > 1 && args[1] ? args[1] : Py_None);
     ox_operand operands[OX_MAX_PARAMETERS] = {0};
     size_t read = 0;
-    while (read < count &&
-           (!args[read] || read_argument(graph, function->parameters[read], args[read], &operands[read])))
+    while (read < count && (!args[read] || read_beside(graph, function, args, count, read, &operands[read])))
         read++;
     // Reading a later argument may have run Python code that changed the first in place.
     if (read == count && count > 1 && args[0] && oxpy_is_tensor(args[0]))

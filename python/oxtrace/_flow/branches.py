@@ -205,5 +205,6 @@ def fork(
     merge.include(sides, is_first_round)
     merge.flatten(sides)
     merge.values = _merged(flow, merge, condition, sides)
+    merge.note_origins(merge.values, condition)
     dialect.end(record, merge)
     return merge.assign(merge.values)

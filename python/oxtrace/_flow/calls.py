@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -14,11 +15,44 @@ from oxtrace._flow.state import Flow, Refusal, Restart, active
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
+def _shared_snapshots(graph: Any) -> dict[Any, Snapshot]:
+    shared: dict[Any, Snapshot] | None = vars(graph).get("_snapshots")
+    if shared is None:
+        shared = vars(graph)["_snapshots"] = {}
+        graph._at_exit(shared.clear)
+    return shared
+
+
+def _rewrite_for(flow: Flow, error: BaseException) -> bool:
+    """Some calls, such as `x.unbind()` or `x.tolist()`, work at an unknown size only in rewritten code."""
+    if not isinstance(error, TraceError) or "until the model runs" not in str(error) or error is flow.failure:
+        return False
+    askers = flow.askers([frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1])
+    if isinstance(askers, str):
+        return False
+    flow.stacks.append(askers)
+    return flow.rewrite_askers()
+
+
+def _rewrite_askers(flow: Flow, snapshot: Snapshot) -> None:
+    asker = flow.stacks[0][0]
+    problem = snapshot.lasting_change()
+    if problem or not flow.rewrite_askers():
+        need = f"{asker.f_code.co_filename}:{asker.f_lineno} needs a value that only the model has"
+        if problem:
+            raise TraceError(
+                f"{need}, so the call restarts, but {problem} has moved on; use a list or a tensor"
+            )
+        raise TraceError(f"{need}, and its function cannot be rewritten; use oxtrace.cond or its kin")
+
+
 def call_with_flow(graph: Any, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Calls it as it is. If it meets what only the model knows, takes all back and calls it rewritten."""
     flow = Flow(graph)
     writes, mark = flow.writes, _core.graph_mark()
-    snapshot = Snapshot((function, *args, *kwargs.values()), walks_modules=True)
+    snapshot = Snapshot.of_call(function, (*args, *kwargs.values()), _shared_snapshots(graph))
+    for tester in snapshot.type_testers:
+        flow.rewrite(tester)
     start = len(writes.log)
     with flow, watch(snapshot):
         while True:
@@ -29,16 +63,11 @@ def call_with_flow(graph: Any, function: Callable[..., Any], args: Any, kwargs: 
             except Refusal as refusal:
                 if not flow.stacks:
                     raise refusal.as_error() from refusal.__cause__
-            except (Restart, Exception):
-                if not flow.stacks:
+            except (Restart, Exception) as error:
+                if not flow.stacks and (snapshot.lasting_change() or not _rewrite_for(flow, error)):
                     raise
-            asker = flow.stacks[0][0]
-            problem = snapshot.lasting_change()
-            if problem or not flow.rewrite_askers():
-                need = f"{asker.f_code.co_filename}:{asker.f_lineno} needs a value that only the model has"
-                if problem:
-                    raise TraceError(f"{need}, so the call restarts, but {problem} has moved on; use a list")
-                raise TraceError(f"{need}, and its function cannot be rewritten; use oxtrace.cond or its kin")
+            if flow.stacks:
+                _rewrite_askers(flow, snapshot)
             snapshot.restore()
             writes.undo(start)
             _core.take_back(*mark)

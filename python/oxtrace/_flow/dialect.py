@@ -48,6 +48,12 @@ class Dialect:
         """Whether it is a number that only the model knows."""
         return type(value) not in (bool, int, float) and self.kind(value) in (bool, int, float)
 
+    def python_type(self, number: Any) -> Any:
+        """The type that a symbolic number has when nothing traces."""
+        if type(number) is SymbolicFloat:
+            number.require_float()
+        return self.kind(number)
+
     def lowered(self, value: Any) -> Any:
         """A Tensor for a tensor or a symbolic float, a Dim, a Condition, or a plain number."""
         if type(value) is SymbolicFloat:

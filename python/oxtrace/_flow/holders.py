@@ -20,7 +20,7 @@ OURS = os.path.dirname(_core.__file__) + os.sep
 INSTALLED = (OURS, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 MISSING: Any = object()  # in place of the value of a key, attribute or variable that there is not
 MOST_ITEMS = 100_000  # a variable that holds more is a data set, and no place to collect tensors in
-LARGEST_ARRAY = 1 << 16  # bytes; a larger one is not watched for changes
+LARGEST_ARRAY = 1 << 16  # bytes; a change to a larger one cannot be taken back
 _COLLECTIONS = (dict, list, set, deque)
 
 Contents: TypeAlias = dict[Any, Any] | list[Any]

@@ -37,7 +37,7 @@ class Rows:
 def unknown_length() -> TraceError:
     return TraceError(
         "the length of this list is not known until the model runs, so it can only be appended to, indexed, "
-        "looped over, stacked or concatenated"
+        "sliced, reversed, popped, looped over, stacked or concatenated"
     )
 
 
@@ -51,6 +51,25 @@ def _dialect() -> Any:
 def _refuse(self: Any, *args: Any) -> NoReturn:
     meet_unknown()
     raise unknown_length()
+
+
+def _span(length: Any, start: Any, stop: Any, step: Any) -> tuple[Any, int, Any]:
+    """The first index, the step and the number of items of a slice."""
+    if type(step := 1 if step is None else step) is not int:
+        raise unknown_length()
+    if not step:
+        raise ValueError("slice step cannot be zero")
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def place(index: Any, default: Any) -> Any:
+        if index is None:
+            return default
+        is_negative = _core.sym_min(_core.sym_max(-index, 0), 1)
+        return _core.sym_min(_core.sym_max(index + length * is_negative, low), high)
+
+    first, end = place(start, low if step > 0 else high), place(stop, high if step > 0 else low)
+    distance = end - first if step > 0 else first - end
+    return first, step, _core.sym_max((distance + abs(step) - 1) // abs(step), 0)
 
 
 def refill_list(items: list[Any], held: list[Any]) -> None:
@@ -82,8 +101,49 @@ class TensorList(list[Any]):
         )
 
     def extend(self, items: Iterable[Any]) -> None:
+        if type(items) is TensorList:
+            return self._gather(self.rows, items.rows, slice(None))
         for item in items:
             self.append(item)
+
+    def insert(self, index: Any, item: Any) -> None:
+        if type(index) is not int or index:
+            _refuse(self)
+        self._add(item, 0)
+
+    def pop(self, index: Any = -1) -> Any:
+        rows, item = self.rows, self[index]
+        rest = op.SequenceErase(rows.sequence, _core.as_tensor(_dialect().lowered(index), None))
+        shorter = Rows(rest, rows.length - 1, rows.extent - 1, rows.element, rows.is_tuple, (rows, index))
+        list.__setitem__(self, 0, shorter)
+        return item
+
+    def reverse(self) -> None:
+        self._gather(None, self.rows, slice(None, None, -1))
+
+    def _gather(self, first: Rows | None, source: Rows, part: slice) -> None:
+        """Makes this the items of `first`, and then a part of those of `source`."""
+        dialect, element = _dialect(), source.element
+        if first is not None:
+            if (first.element.dtype, len(first.element.shape)) != (element.dtype, len(element.shape)):
+                raise TraceError(
+                    f"a list of unknown length holds {first.element}, so it cannot take {element}"
+                )
+            element = first.element.covering(element)
+        bounds = [x if x is None else dialect.lowered(x) for x in (part.start, part.stop, part.step)]
+        start, step, count = _span(dialect.lowered(source.length), *bounds)
+
+        def copy_one(index: Tensor, goes_on: Tensor, sequence: Tensor) -> Any:
+            return goes_on, op.SequenceInsert(sequence, op.SequenceAt(source.sequence, index * step + start))
+
+        head = first.sequence if first else op.SequenceEmpty(dtype=element.dtype)
+        sequence: Any = op.Loop(count, True, head, body=copy_one)
+        length = (count if type(count) is int else dialect.lifted(int, count)) + (
+            first.length if first else 0
+        )
+        extent = _span(source.extent, *bounds)[2] + (first.extent if first else 0)
+        made_from = first, source, part.start, part.stop, part.step
+        list.__setitem__(self, 0, Rows(sequence, length, extent, element, self.rows.is_tuple, made_from))
 
     def copy(self) -> TensorList:
         return TensorList([self.rows])
@@ -104,7 +164,9 @@ class TensorList(list[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            _refuse(self)
+            part = self.copy()
+            part._gather(None, self.rows, index)
+            return part
         rows, dialect = self.rows, _dialect()
         element = rows.element
         item = op.SequenceAt(rows.sequence, _core.as_tensor(dialect.lowered(index), None))
@@ -129,11 +191,18 @@ class TensorList(list[Any]):
         joined = op.ConcatFromSequence(rows.sequence, axis=axis, new_axis=int(is_stack))
         return _core.annotate(op.Identity(joined), rows.element.dtype, shape)
 
-    def as_tensor(self) -> Tensor:
-        """`tensor` of a list of numbers."""
-        joined = self.__oxtrace_join__("stack")
-        return joined.to(np.float32) if self.rows.element.kind is float else joined
+    def as_tensor(self, has_dtype: bool) -> Tensor:
+        """`tensor` of a list of numbers. Without a dtype, that of an empty list is float32."""
+        rows = self.rows
+        is_float = rows.element.kind is float
+        if rows.element.shape or not (has_dtype or is_float or rows.element.dtype == np.float32):
+            _core.guard(rows.extent > 0, "a list is not empty, or `tensor` is given a dtype for it")
+            return self.__oxtrace_join__("stack")
+        filled = op.SequenceInsert(rows.sequence, np.zeros((), rows.element.dtype))  # none would not stack
+        joined = op.Slice(op.ConcatFromSequence(filled, axis=0, new_axis=1), [0], [-1], [0])
+        joined = _core.annotate(joined, rows.element.dtype, [rows.extent])
+        return joined.to(np.float32) if is_float and not has_dtype else joined
 
     __len__ = __iter__ = __reversed__ = __contains__ = __setitem__ = __delitem__ = _refuse
     __mul__ = __rmul__ = __imul__ = __eq__ = __ne__ = __lt__ = __gt__ = __le__ = __ge__ = _refuse
-    pop = insert = remove = reverse = sort = index = count = clear = _refuse  # type: ignore[assignment]
+    remove = sort = index = count = clear = _refuse  # type: ignore[assignment]

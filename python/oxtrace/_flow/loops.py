@@ -202,13 +202,18 @@ class Loop:
         def advance(counter: Tensor, _: Tensor, *inputs: Tensor) -> Any:
             received = merge.received(range(len(merge.merged)), inputs, owners)
             merge.entering = list(received.values())
+            merge.note_origins(merge.entering, None)
             merge.assign(merge.entering, is_final=False)
             index = _core.as_size(counter, True)
             if has_count:
                 predicates.assume(dialect.facts, index + first < count, True)
             merge.counter = dialect.lifted(int, index)
             merge.item = self.steps and self.steps.item(dialect.lifted(int, index + first))
-            ends[:] = [self.advance(merge.item)]
+            outer, flow.loop = flow.loop, site
+            try:
+                ends[:] = [self.advance(merge.item)]
+            finally:
+                flow.loop = outer
             return ends[0][1:]
 
         for _ in range(_MOST_RETRACES):
@@ -257,6 +262,7 @@ class Loop:
                 values[i] = values[i], start + growth * rounds
         merge.goes_on = ends[0].goes_on
         merge.values = list(values.values())
+        merge.note_origins(merge.values, runs)
         dialect.end(record, merge)
         return Round(False, *merge.assign(merge.values))
 

@@ -12,7 +12,9 @@ from oxtrace._errors import TraceError
 from oxtrace._flow import patterns
 from oxtrace._flow.holders import MISSING, contents, holders_of, is_same
 from oxtrace._flow.lists import TensorList
+from oxtrace._flow.numbers import SymbolicFloat, is_float
 from oxtrace._flow.patterns import ANY, Leaf, Matcher, Same, Unmergeable
+from oxtrace._flow.predicates import Predicate, is_safe_anywhere, selection
 from oxtrace._flow.rewrite import OPERAND
 from oxtrace._flow.sides import Side, TensorState
 from oxtrace._flow.snapshot import ITEMS, Slot, Snapshot
@@ -49,6 +51,12 @@ class Merged(NamedTuple):
     slot: Slot | None  # if the leaf is all that a variable or an attribute holds
 
 
+class Origin(NamedTuple):
+    value: Any
+    sources: list[Any]
+    site: Any
+
+
 def _message(site: Any, name: str, problem: object) -> str:
     what = name if name == _RESULT else repr(name)
     return (
@@ -75,6 +83,7 @@ class Merge:
         self._slots: dict[Any, Slot] = {}
         self._patterns: dict[Any, Any] = {_RESULT: Same(ANY, contents)}
         self._optional: dict[Any, Side] = {}  # variables that count as unassigned on that side
+        self._needs: dict[Any, str] = {}  # what it takes to read those
         self.unmerged: list[Unmerged] = []
         self.written: dict[int, Tensor] = {}
         self.lost: dict[int, Tensor] = {}
@@ -97,6 +106,8 @@ class Merge:
             return value
         if value is MISSING or self._optional.get(key) is side:
             return False, ANY
+        if type(value) is Partial and self._is_loop:
+            self._needs.setdefault(key, value.need)
         return value[:2] if type(value) is Partial else (True, value)
 
     def _widened(self, key: Any, sides: Sequence[Side]) -> Any:
@@ -155,6 +166,11 @@ class Merge:
         minor = sides[1:] if is_first_round else [x for x in sides if getattr(x.result, "returns", 0) is True]
         if minor and key not in self._optional:
             self._optional[key] = minor[0]
+            if is_first_round:
+                self._needs[key] = (
+                    f"the loop over `{self.site.text}` at {self.site.short_place} makes a round, or "
+                    f"{self._slots[key].name!r} starts as a tensor like those that the rounds give it"
+                )
             return self._checked(key, sides, is_first_round)
         self.unmerged.append(Unmerged(message, self.site))
         return self.unmerged[-1]
@@ -199,6 +215,20 @@ class Merge:
         for tensor in self.lost.values():
             _core.store_tensor(tensor, None)
 
+    def note_origins(self, values: Sequence[Any], condition: Predicate | None) -> None:
+        """Keeps what a merged value does not show: which object it is, and of which type, on each side.
+
+        `condition` tells when it is the first side's. Within a loop there is none.
+        """
+        for value, (_, sources, _) in zip(values, self.merged, strict=True):
+            self.flow.origins[id(value)] = Origin(value, [x for x in sources if x is not ANY], self.site)
+            if type(value) is SymbolicFloat:
+                a, b = (x is ANY or is_float(x) for x in sources)
+                a, b = (is_safe_anywhere(x) and x for x in (a, b))
+                if a is not True or b is not True:
+                    value.is_float = condition is not None and selection(condition, a, b)
+                    value.origin = f"`{self.site.text}`, at {self.site.short_place}"
+
     def assign(self, values: Sequence[Any], is_final: bool = True) -> Any:
         """Puts a value at each leaf, and returns the result."""
         remaining, dialect, result = iter(values), self.flow.dialect, None
@@ -213,6 +243,7 @@ class Merge:
             slot = self._slots[key]
             if key[0] in self._variables and type(value) is not Unmerged:
                 need = f"{slot.name!r} was assigned under `{self.site.text}`, at {self.site.short_place}"
+                need = self._needs.get(key, need)
                 value = (
                     value[1]
                     if value[0] is True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -11,7 +12,8 @@ import numpy as np
 from oxtrace import _callbacks, _core
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
-from oxtrace._flow.predicates import TensorCondition
+from oxtrace._flow.holders import OURS
+from oxtrace._flow.predicates import Predicate, TensorCondition, as_bool_tensor, disjunction
 from oxtrace._ops.conditions import Condition
 
 
@@ -24,15 +26,43 @@ def as_float64(number: Any) -> Tensor:
     )
 
 
+_INDIFFERENT = ("div", "truediv", "lt", "le", "eq", "ne", "gt", "ge")  # give one dtype for an int and a float
+
+
+def is_float(number: Any) -> Predicate:
+    return number.is_float if type(number) is SymbolicFloat else isinstance(number, float | np.floating)
+
+
+def _library_arguments() -> tuple[str, dict[str, Any]]:
+    """The name and the arguments of the function of oxtrace's that the user's code is calling."""
+    frame, called = sys._getframe(2), None
+    while (
+        frame.f_back
+        and frame.f_code.co_filename.startswith(OURS)
+        and "_flow" not in frame.f_globals["__name__"]
+    ):
+        frame, called = frame.f_back, frame
+    if called is None:
+        return "", {}
+    import inspect
+
+    names, rest, keywords, values = inspect.getargvalues(called)
+    given = {name: values.get(name) for name in names} | dict(enumerate(values.get(rest or "", ())))
+    return called.f_code.co_name, given | values.get(keywords or "", {})
+
+
 def _operator(function: Callable[[Any, Any], Any], step: int = 1) -> Callable[..., Any]:
     def apply(self: SymbolicFloat, other: Any) -> Any:
         if not isinstance(other, int | float | np.number | Dim | Condition | SymbolicFloat):
-            return function(*(self.__oxtrace_tensor__(), other)[::step])
+            return function(*(self.beside(function.__name__, other), other)[::step])
         a, b = (self, other)[::step]
         if function in (operator.truediv, operator.floordiv, operator.mod):
             _core.guard(b != 0, "a divisor is not 0")
         result = function(as_float64(a), as_float64(b))
-        return TensorCondition(result) if result.dtype == np.bool_ else SymbolicFloat(result)
+        if result.dtype == np.bool_:
+            return TensorCondition(result)
+        stays_float = function is operator.truediv or disjunction(is_float(a), is_float(b))
+        return SymbolicFloat(result, stays_float, self.origin or getattr(other, "origin", ""))
 
     return apply
 
@@ -42,17 +72,50 @@ def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any],
 
 
 class SymbolicFloat:
-    """It computes in float64, as Python does, and does not widen the tensors that it meets."""
+    """It computes in float64, as Python does, and does not widen the tensors that it meets.
+
+    If it was merged with an int at `origin`, then Python has a float only where `is_float` holds.
+    """
 
     __array_ufunc__ = None
 
-    def __init__(self, value: Tensor) -> None:
-        self.value = value
+    def __init__(self, value: Tensor, is_float: Predicate = True, origin: str = "") -> None:
+        self.value, self.is_float, self.origin = value, is_float, origin
+
+    def require_float(self) -> None:
+        """For a use whose result would have another type if this were an int."""
+        if self.is_float is False:
+            raise TraceError(
+                f"this number is an int or a float, depending on {self.origin}, and here that decides a "
+                "type; make it a float in all cases, as with `0.0` for `0`"
+            )
+        if self.is_float is not True:
+            _core.guard(
+                as_bool_tensor(self.is_float), f"the number from {self.origin} is a float, not an int"
+            )
+
+    def beside(self, function: str, *others: Any) -> Tensor:
+        """As an operand of this function, beside those."""
+        dtypes = [x.dtype for x in others if hasattr(x, "shape") and hasattr(x, "dtype")]
+        if function not in _INDIFFERENT and all(getattr(x, "kind", "f") in "biu" for x in dtypes):
+            self.require_float()
+        return self.value if dtypes and dtypes[0] == np.float64 else self.value.to(np.float32)
 
     def __oxtrace_tensor__(self) -> Tensor:
-        return self.value.to(np.float32)
+        name, given = _library_arguments()
+        if given.get("dtype") is not None:
+            return self.value if _core.as_dtype(given["dtype"]) == np.float64 else self.value.to(np.float32)
+        return self.beside(name, *given.values())
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return _callbacks.apparent_class(self)
+
+    def __format__(self, specification: str) -> str:
+        return repr(self)
 
     def __repr__(self) -> str:
+        _callbacks.check_text(self)
         return "a float that the model computes"
 
     def __bool__(self) -> bool:
@@ -63,10 +126,10 @@ class SymbolicFloat:
         raise TraceError(f"{self} is not known until the model runs, so it is no Python number")
 
     def __neg__(self) -> SymbolicFloat:
-        return SymbolicFloat(-self.value)
+        return SymbolicFloat(-self.value, self.is_float, self.origin)
 
     def __abs__(self) -> SymbolicFloat:
-        return SymbolicFloat(abs(self.value))
+        return SymbolicFloat(abs(self.value), self.is_float, self.origin)
 
     def __trunc__(self) -> Any:
         return _core.as_integer(self.value.to(np.int64))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 import operator
 import types
@@ -12,17 +13,16 @@ from typing import Any
 
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor
-from oxtrace._errors import TraceError
-from oxtrace._flow import pieces
+from oxtrace._flow import pieces, questions
 from oxtrace._flow.dialect import Dialect
-from oxtrace._flow.facts import is_made_up
 from oxtrace._flow.lists import TensorList
 from oxtrace._flow.numbers import SymbolicFloat, as_float64
-from oxtrace._flow.steps import Steps, range_of, steps_of, zipped
+from oxtrace._flow.steps import Steps, counted, range_of, size_of, steps_of, zipped
 from oxtrace._ops.conditions import Condition
 from oxtrace._tensor.namespace import tensor as _tensor
 
 _ROUTINES = (types.FunctionType, types.BuiltinMethodType, types.MethodType, _core.Function)
+_LOGARITHMS = (math.log, math.log2, math.log10)
 _FORMS: dict[int, Callable[..., Any]] = {}  # by the id of Python's function
 
 
@@ -52,7 +52,7 @@ def symbolic_form(dialect: Dialect, function: Any) -> Any:
         if name == "item" and type(owner) is Tensor and not _is_of_weights_alone(owner):
             return functools.partial(dialect.item, owner)
         if name == "get" and isinstance(owner, dict) and type(function) is types.BuiltinMethodType:
-            return functools.partial(_get, function)
+            return functools.partial(questions.get, function)
     return dialect.function(function) or function
 
 
@@ -79,13 +79,9 @@ def _row_as_list(dialect: Dialect, row: Any) -> Any:
 
 
 def _tensor_of(data: Any, *args: Any, **options: Any) -> Any:
-    return _tensor(data.as_tensor() if type(data) is TensorList else data, *args, **options)
-
-
-def _get(get: Any, key: Any, default: Any = None, /) -> Any:
-    if isinstance(key, Dim) and is_made_up(key):
-        raise TraceError(f"the key {key} is not known until the model runs; compare it with == instead")
-    return get(key, default)
+    if type(data) is TensorList:
+        data = data.as_tensor(has_dtype=bool(args) or options.get("dtype") is not None)
+    return _tensor(data, *args, **options)
 
 
 def _own(python: Any, dialect: Dialect) -> Any:
@@ -149,6 +145,21 @@ def _summed(items: Any, total: Any) -> Any:
     return total
 
 
+def _mapped(function: Any, items: Any) -> list[Any]:
+    return [function(*item) for item in items]
+
+
+def _reduced(function: Any, items: Any, *first: Any) -> Any:
+    result = first[0] if first else items[0]
+    for index in range(0 if first else 1, len(items)):
+        result = function(result, items[index])
+    return result
+
+
+def _better(is_max: bool, best: Any, item: Any) -> Any:
+    return item if (item > best if is_max else item < best) else best
+
+
 def _any(items: Any) -> bool:
     for item in items:  # noqa: SIM110
         if item:
@@ -164,11 +175,7 @@ def _all(items: Any) -> bool:
 
 
 def _extreme(items: Any, is_max: bool) -> Any:
-    best, *rest = items
-    for item in rest:
-        if item > best if is_max else item < best:
-            best = item
-    return best
+    return functools.reduce(functools.partial(_helper(_better), is_max), items)
 
 
 @_instead_of(list, tuple)
@@ -194,15 +201,18 @@ def _any_or_all(python: Any, dialect: Dialect, items: Any, /) -> Any:
 
 @_instead_of(min, max)
 def _min_or_max(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any:
+    is_unknown = len(args) == 1 and not options and steps_of(dialect, args[0]) is not None
+    if dialect.is_unknown(python, is_unknown):
+        return _helper(_reduced)(functools.partial(_helper(_better), python is max), args[0])
     if options or not args or not (args[1:] or isinstance(args[0], list | tuple | types.GeneratorType)):
         return python(*args, **options)
     items = args if args[1:] else tuple(args[0])
     if not items or dialect.function(python):
         is_for_tensors = len(items) > 1 and all(dialect.kind(x) is Tensor for x in items)
-        return _helper(_extreme)(items, python is max) if is_for_tensors else _own(python, dialect)(items)
+        return _extreme(items, python is max) if is_for_tensors else _own(python, dialect)(items)
     if all(type(x) in (int, Dim) for x in items):
         return functools.reduce(_core.sym_max if python is max else _core.sym_min, items)
-    return _helper(_extreme)(items, python is max)
+    return _extreme(items, python is max)
 
 
 @_instead_of(bool)
@@ -210,16 +220,25 @@ def _bool(python: Any, dialect: Dialect, value: Any = False, /) -> Any:
     return truth(dialect, None, value)
 
 
-@_instead_of(int, float, math.floor, math.ceil, math.trunc, math.sqrt, math.log, math.exp, round)
+def _logarithm(x: Tensor, base: float) -> Tensor:
+    """Exact at the base's powers, since code rounds it up or down."""
+    near = x.log() / math.log(base)
+    whole = near.round()
+    return whole.where(base**whole == x, near)
+
+
+@_instead_of(int, float, math.floor, math.ceil, math.trunc, math.sqrt, *_LOGARITHMS, math.exp, round)
 def _number(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any:
     value = args[0] if len(args) == 1 and not options else None
     value = dialect.item(value) if type(value) is Tensor else value
     if not isinstance(value, Dim | Condition | SymbolicFloat):
         return _own(python, dialect)(*((value,) if value is not None else args), **options)
-    if python in (float, math.sqrt, math.log, math.exp):
-        if python in (math.sqrt, math.log):
+    if python in (float, math.sqrt, *_LOGARITHMS, math.exp):
+        if python in (math.sqrt, *_LOGARITHMS):
             number = as_float64(value)
             _core.guard(number >= 0 if python is math.sqrt else number > 0, f"{python.__name__} has a result")
+        if python in (math.log2, math.log10):
+            return SymbolicFloat(_logarithm(as_float64(value), 2.0 if python is math.log2 else 10.0))
         return SymbolicFloat(
             as_float64(value) if python is float else getattr(as_float64(value), python.__name__)()
         )
@@ -228,9 +247,37 @@ def _number(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any
     return value + 0
 
 
-@_instead_of(isinstance)
-def _isinstance(python: Any, dialect: Dialect, value: Any, kinds: Any, /) -> bool:
-    """A number that was merged is still one of Python's."""
-    if isinstance(value, Condition | SymbolicFloat) or (isinstance(value, Dim) and is_made_up(value)):
-        return isinstance(value, kinds) or issubclass(dialect.kind(value), kinds)  # type: ignore[arg-type]
-    return isinstance(value, kinds)
+@_instead_of(set, frozenset)
+def _set(python: Any, dialect: Dialect, /, *items: Any) -> Any:
+    return questions.distinct(python(*items))
+
+
+@_instead_of(map)
+def _map(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any:
+    if not dialect.is_unknown(python, any(steps_of(dialect, x) is not None for x in args[1:])):
+        return map(*args, **options)
+    return _helper(_mapped)(args[0], _FORMS[id(zip)](dialect, *args[1:], **options))
+
+
+@_instead_of(functools.reduce)
+def _reduce(python: Any, dialect: Dialect, function: Any, items: Any, /, *first: Any, **named: Any) -> Any:
+    if not dialect.is_unknown(python, steps_of(dialect, items) is not None):
+        return functools.reduce(function, items, *first, **named)
+    return _helper(_reduced)(function, items, *first, *named.values())
+
+
+@_instead_of(itertools.product)
+def _product(python: Any, dialect: Dialect, /, *values: Any, repeat: int = 1) -> Any:
+    parts: list[Any] = [steps_of(dialect, x) or counted(x) for x in values] * repeat
+    if not all(parts) or all(steps_of(dialect, x) is None for x in values):
+        return itertools.product(*values, repeat=repeat)
+
+    def item(index: Any) -> tuple[Any, ...]:
+        items = []
+        for part in reversed(parts):
+            count = size_of(dialect, _core.sym_max, part.count, 1)
+            items.append(part.item(index % count))
+            index = index // count
+        return tuple(reversed(items))
+
+    return Steps(math.prod(x.count for x in parts), item, any(x.needs_int for x in parts))

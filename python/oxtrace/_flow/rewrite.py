@@ -383,7 +383,8 @@ class _Scope(ast.NodeTransformer):
             return self._connected(ast.copy_location(ast.BoolOp(ast.And(), pairs), node), self.visit)
         sign, right = type(node.ops[0]), node.comparators[0]
         if sign in (ast.Is, ast.IsNot):
-            helper = "is_bool" if isinstance(getattr(right, "value", None), bool) else None
+            is_constant = isinstance(right, ast.Constant)
+            helper = "is_same" if not is_constant else "is_bool" if type(right.value) is bool else None
         else:
             helper = (
                 "contains"
@@ -422,8 +423,13 @@ class _Scope(ast.NodeTransformer):
             node.args = [self._test(node.args[0])]
         else:
             node = self.generic_visit(node)
+        if _called(node) == "type" and len(node.args) == 1 and not isinstance(node.args[0], ast.Starred):
+            return _at(_call("type_of", node.func, *node.args), node)
         node.func = _at(_call("callee", node.func), node.func)
         return node
+
+    def visit_Set(self, node: Any) -> Any:
+        return _at(_call("distinct", self.generic_visit(node)), node)
 
     def visit_match_case(self, node: Any) -> Any:
         node.guard = node.guard and self.visit(node.guard)
@@ -480,7 +486,7 @@ class _Scope(ast.NodeTransformer):
             site = self._site(node, "it has a next item")
             return _at(_call("generate", site, iterable, eager, lazy), node)
         result = ast.Call(eager, [iterable], [])
-        kind = {ast.DictComp: "dict", ast.SetComp: "set"}.get(type(node))
+        kind = {ast.DictComp: "dict", ast.SetComp: "distinct_set"}.get(type(node))
         return _at(_call(kind, result) if kind else result, node)
 
     visit_GeneratorExp = visit_SetComp = visit_DictComp = visit_ListComp

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from oxtrace._core import Tensor
-from oxtrace._flow import python_functions
+from oxtrace._flow import python_functions, questions
 from oxtrace._flow.branches import fork, require
+from oxtrace._flow.hidden_state import is_impure
 from oxtrace._flow.holders import OURS, Fields, contents, values_in
 from oxtrace._flow.loops import Loop, Round
 from oxtrace._flow.merging import Partial, Unmerged
@@ -19,7 +20,8 @@ from oxtrace._flow.predicates import conjunction, negation
 from oxtrace._flow.state import Refusal, active
 from oxtrace._flow.steps import counted, steps_of
 
-AssertionError, dict, set = builtins.AssertionError, builtins.dict, builtins.set  # the code may have its own
+AssertionError, dict = builtins.AssertionError, builtins.dict  # the code may have its own
+is_same, distinct, distinct_set = questions.is_same, questions.distinct, questions.distinct_set
 _LISTS_OF_MODULES = ("ModuleList", "Sequential", "ParameterList")
 Block = Callable[[], Any]
 
@@ -79,7 +81,20 @@ def callee(function: Any) -> Any:
         return function
     if flow.is_rewriting_ahead:
         flow.rewrite_ahead(function)
-    return python_functions.symbolic_form(flow.dialect, function)
+    if flow.loop is not None and is_impure(function):
+        problem = (
+            f"{function.__name__}() would give the same in each round of the loop over `{flow.loop.text}`"
+        )
+        raise Refusal(f"{flow.loop.place}: {problem}, since a model cannot call it", flow.loop)
+    form = python_functions.symbolic_form(flow.dialect, function)
+    name = getattr(function, "__name__", None) if flow.origins and type(function) is not _Choice else None
+    if name in ("isinstance", "is_tensor"):
+        return functools.partial(questions.test_type, form)
+    return functools.partial(questions.filled, form) if name in ("tensor", "as_tensor", "full") else form
+
+
+def type_of(function: Any, value: Any) -> Any:
+    return questions.test_type(type, value) if function is type else callee(function)(value)
 
 
 def truth(site: Any, value: Any) -> Any:
@@ -181,6 +196,8 @@ def contains(site: Any, value: Any, items: Any, holds: bool) -> Any:
     is_plain = type(items) in (list, builtins.set, frozenset, builtins.dict) or isinstance(items, tuple)
     if is_plain and (_is_symbolic(value) or (type(value) is int and _is_symbolic(*items))):
         return _folded(site, operator.or_, [value == x for x in items], holds)
+    if is_plain and isinstance(value, tuple) and _is_symbolic(*value):
+        return _folded(site, operator.or_, [equal(site, value, x, True) for x in items], holds)
     if type(items) is range and _is_symbolic(value):
         low, high = sorted((items[0], items[-1])) if items else (1, 0)
         return _folded(
@@ -234,6 +251,8 @@ class _Choice:
 def item(site: Any, items: Any, index: Any) -> Any:
     """`items[index]`, where a list may get an index that only the model knows."""
     is_list = type(items) in (list, tuple) or type(items).__name__ in _LISTS_OF_MODULES
+    if isinstance(items, builtins.dict) and active() is not None:
+        questions.check_key(index, items)
     if not is_list or (flow := active()) is None:
         return items[index]
     dialect = flow.dialect

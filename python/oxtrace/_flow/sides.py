@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._flow import snapshot as snapshots
+from oxtrace._flow.hidden_state import global_generators, is_random
 from oxtrace._flow.holders import MISSING, Contents, Fields, contents
 from oxtrace._flow.patterns import ANY
 from oxtrace._flow.predicates import Predicate, assume
-from oxtrace._flow.snapshot import ITEMS, Slot, Snapshot, watch
+from oxtrace._flow.snapshot import ITEMS, Hidden, Slot, Snapshot, watch
 from oxtrace._flow.state import Flow, Refusal
 from oxtrace._patches import Patch, Shared, applied
 
@@ -46,7 +48,7 @@ def watched(flow: Flow, roots: Iterable[Any]) -> Iterator[Snapshot]:
     if snapshots.MODULE_CLASSES and _reading_modules not in flow.cleanups:
         _reading_modules.__enter__()
         flow.cleanups[_reading_modules] = _reading_modules.__exit__
-    with watch(snapshot := Snapshot(roots)):
+    with watch(snapshot := Snapshot([*roots, *global_generators()])):
         yield snapshot
 
 
@@ -69,6 +71,11 @@ def undoing(flow: Flow, snapshot: Snapshot) -> Callable[[], None]:
         del flow.copies[copies:]
 
     return undo
+
+
+def _refuse_if_changed(hidden: Hidden, refusal: Refusal) -> None:
+    if hidden.has_changed():
+        raise refusal
 
 
 class Side:
@@ -106,11 +113,7 @@ class Side:
                     self.result = function(*inputs)
                 except Exception as error:
                     self.error = error
-            if problem := snapshot.lasting_change() or (snapshot.has_changed_array() and "a NumPy array"):
-                raise Refusal(
-                    f"{site.place}: {problem} changes on one side of `{site.text}`, which a model cannot do",
-                    site,
-                )
+            self._check_hidden_state(site, snapshot, is_round=bool(types))
             self._note(snapshot, writes.log[start:])
         except BaseException:
             _core.abandon_body(self.body)
@@ -124,6 +127,18 @@ class Side:
                 if state[2] < self.body:
                     _core.restore_tensor(state)
             del writes.log[start:]
+
+    def _check_hidden_state(self, site: Any, snapshot: Snapshot, is_round: bool) -> None:
+        """Numbers that a side draws are constants, unless a later draw depends on whether it ran."""
+        for hidden in snapshot.hidden_changes():
+            where = "in each round of the loop over" if is_round else "on one side of"
+            message = f"{site.place}: {hidden.text} changes {where} `{site.text}`, which a model cannot do"
+            if not is_random(hidden.access):
+                raise Refusal(message, site)
+            refusal = Refusal(f"{message}; draw a tensor instead, as with `torch.rand`", site)
+            if is_round:
+                raise refusal
+            self.flow.copies.append(functools.partial(_refuse_if_changed, hidden, refusal))
 
     def _note(self, snapshot: Snapshot, log: list[Any]) -> None:
         for slot, value in snapshot.changes():

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dis
 import functools
-import itertools
 import operator
 import types
+import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -15,8 +15,17 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._cache import cached, cached_by_class
+from oxtrace._flow.hidden_state import (
+    LARGE_ARRAY,
+    Access,
+    Writing,
+    access_to,
+    access_to_array,
+    global_generators,
+    is_random,
+    writing_of,
+)
 from oxtrace._flow.holders import (
-    LARGEST_ARRAY,
     MISSING,
     MOST_ITEMS,
     OURS,
@@ -32,12 +41,13 @@ from oxtrace._flow.holders import (
     values_in,
 )
 from oxtrace._flow.lists import refill_list
+from oxtrace._flow.state import is_library
 
 ITEMS: Any = object()  # in place of a key, for all of a list, set or deque
 _TABLES = ("_parameters", "_buffers", "_modules")
 MODULE_CLASSES: list[type] = []  # `nn` adds the base class of its modules
 _CELL = ("cell_contents",)
-_INERT = {type(None), bool, int, float, str, _core.Tensor, _core.Dim, _core.Op, _core.Function}
+_INERT = {type(None), bool, int, float, str, _core.Tensor, _core.Dim, _core.Op, _core.Function, weakref.ref}
 
 # The snapshots that are open. A module tells them when it is touched, so that no whole model is walked.
 watching: ContextVar[tuple[Snapshot, ...]] = ContextVar("oxtrace.snapshots", default=())
@@ -82,6 +92,23 @@ def _names(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple({name: None for inner in codes for name in inner.co_names}), tuple(stored)
 
 
+@cached(most=4096)
+def _tests_type(code: types.CodeType) -> bool:
+    """As in `type(n) is int`, which a symbolic number cannot notice."""
+    names, numbers = _names(code)[0], ("int", "float", "bool")
+    if "type" not in names or not any(map(names.__contains__, numbers)):
+        return False
+    loads = {
+        x.argval for inner in codes_in(code) for x in dis.get_instructions(inner) if "GLOBAL" in x.opname
+    }
+    return "type" in loads and not loads.isdisjoint(numbers)
+
+
+def _installed_functions(values: Iterable[Any]) -> Iterator[Any]:
+    functions = (getattr(x, "__func__", x) if type(x) in (staticmethod, classmethod) else x for x in values)
+    return (x for x in functions if type(x) is types.FunctionType and not is_library(x) and not is_users(x))
+
+
 @cached_by_class
 def _methods(kind: type) -> tuple[tuple[int, str], ...]:
     """The user's methods, by place in the MRO and name: the functions would keep the class alive."""
@@ -96,15 +123,15 @@ def _methods(kind: type) -> tuple[tuple[int, str], ...]:
 
 
 @cached_by_class
-def _sort_of(kind: type) -> str:
+def _sort_of(kind: type) -> str | Access:
     if getattr(kind, "_is_module", False) is True:
         return "module"
     if is_torchs(kind, "Module"):
         return "torch module"
     if issubclass(kind, (types.ModuleType, type)):
         return "namespace"
-    if hasattr(kind, "__next__") and kind.__module__ in ("builtins", "itertools"):
-        return "iterator"
+    if access := access_to(kind):
+        return access
     if issubclass(kind, tuple) or kind in (dict, list):
         return "collection"
     if hasattr(kind, "__oxtrace_tensor__") and kind.__module__.startswith("oxtrace."):
@@ -112,29 +139,70 @@ def _sort_of(kind: type) -> str:
     return "object"
 
 
-def _progress(iterator: Any) -> Any:
-    """Something that changes when an iterator moves on."""
-    if type(iterator) is types.GeneratorType:
-        frame = iterator.gi_frame
-        return frame and (frame.f_lasti, *map(id, frame.f_locals.values()))
-    return repr(iterator) if type(iterator) is itertools.count else operator.length_hint(iterator, -1)
+class Hidden(NamedTuple):
+    """The state of an object that keeps it in no attribute."""
+
+    value: Any
+    access: Access
+    before: Any
+    name: str
+
+    @property
+    def text(self) -> str:
+        return (
+            self.access.what
+            if is_random(self.access)
+            else f"{self.access.what} {self.name!r}".removesuffix(" ''")
+        )
+
+    def has_changed(self) -> bool:
+        return bool(self.access.read(self.value) != self.before)
 
 
 class Snapshot:
-    def __init__(self, roots: Iterable[Any], walks_modules: bool = False) -> None:
+    """That of an outermost call `walks_modules`. What it reaches through a class or its own function is in
+    parts, which the next call takes from `shared` if they are still as they were.
+    """
+
+    def __init__(
+        self, roots: Iterable[Any], walks_modules: bool = False, shared: dict[Any, Snapshot] | None = None
+    ) -> None:
+        self._shared = shared
+        self._parts: list[Snapshot] = []
+        self._globals: list[tuple[Any, tuple[str, ...], list[Any]]] = []  # what the names stood for
+        self._codes: list[types.CodeType] = []
+        self._large_arrays: list[tuple[Any, str]] = []  # not watched so far
+        self.type_testers: list[Any] = []  # functions
         self.seen: dict[int, Any] = {}
         self._walks_modules = walks_modules
         self._modules: set[int] = set()
         self._states: dict[int, tuple[Any, Any]] = {}  # a module's attributes, now and when first read
         self._records: list[tuple[Any, Contents, str]] = []
         self._fields: set[tuple[int, str]] = set()
-        self._arrays: list[tuple[Any, Any]] = []
-        self._iterators: list[tuple[Any, Any, str]] = []
-        self.note(roots, "")
+        self._hidden: list[Hidden] = []
+        self._pending: list[tuple[Any, str]] = []
+        if roots:
+            self.note(roots, "")
+
+    @staticmethod
+    def of_call(function: Any, arguments: tuple[Any, ...], shared: dict[Any, Snapshot]) -> Snapshot:
+        """Every outermost call pays for this, also one that meets nothing unknown."""
+        snapshot = Snapshot((), True, shared)
+        if type(function) is types.FunctionType:
+            snapshot._share(function)
+        elif type(function) is types.MethodType and type(function.__self__) in shared:
+            module = function.__self__
+            is_noted = id(function.__func__) in shared[type(module)].seen and hasattr(module, "_is_built_in")
+            snapshot._note_tree(module) if is_noted else snapshot._pending.append((function, ""))
+        else:
+            snapshot._pending.append((function, ""))
+        snapshot.note(arguments, "")
+        return snapshot
 
     def note(self, values: Iterable[Any], name: str) -> None:
         seen = self.seen
-        self._pending = pending = [(x, name) for x in values if type(x) not in _INERT]
+        pending = self._pending
+        pending += [(x, name) for x in values if type(x) not in _INERT]
         while pending:
             value, name = pending.pop()
             if id(value) not in seen:
@@ -143,6 +211,31 @@ class Snapshot:
                     self._note_function(value)
                 else:
                     self._note_object(value, name)
+        if self._large_arrays:
+            codes = (code for part in (self, *self._parts) for code in part._codes)
+            least = Writing.TO_ITEMS if self._walks_modules else Writing.TO_VARIABLES
+            if any(writing_of(code) >= least for code in codes):
+                while self._large_arrays:
+                    self._note_hidden(LARGE_ARRAY, *self._large_arrays.pop())
+
+    def _share(self, root: Any) -> None:
+        shared: Any = self._shared
+        part = shared.get(root)
+        if part is None or not part._is_current():
+            part = shared[root] = Snapshot((root,), walks_modules=True)
+        self._parts.append(part)
+        self.type_testers += part.type_testers
+
+    def _is_current(self) -> bool:
+        for space, names, values in self._globals:
+            if not all(map(operator.is_, map(space.get, names), values)):
+                return False
+        if self._records and any(True for _ in self.changes()):
+            return False
+        return not (self._hidden and self.hidden_changes())
+
+    def _note_hidden(self, access: Access, value: Any, name: str) -> None:
+        self._hidden.append(Hidden(value, access, access.read(value), name))
 
     def _record(self, holder: Any, name: str, is_named_by_key: bool = False) -> None:
         self._records.append((holder, held := contents(holder), name))
@@ -166,8 +259,16 @@ class Snapshot:
             return
         names, stored = _names(code)
         self._note_fields(space, stored)
+        self._codes.append(code)
+        if self._walks_modules:
+            self._globals.append((space, names, list(map(space.get, names))))
+            self.type_testers += [function] if _tests_type(code) and not is_library(function) else []
+            if not is_library(function):
+                pending += [(x, "") for x in _installed_functions(map(space.get, names))]
         if not is_users(function):
             return
+        if "random" in names:
+            pending += [(x, "random") for x in global_generators()]
         pending.append((function.__defaults__ or (), "a default"))
         named = [(space[name], name) for name in names if name in space]
         for value, name in named + [(x, "") for cell in function.__closure__ or () for x in _content(cell)]:
@@ -185,6 +286,12 @@ class Snapshot:
     def _note_class(self, kind: type) -> None:
         if id(kind) not in self._modules:
             self._modules.add(id(kind))
+            if self._shared is not None:
+                self._share(kind)
+                return
+            if self._walks_modules and _sort_of(kind) == "module":
+                members = (x for base in kind.__mro__ for x in vars(base).values())
+                self._pending += [(x, "") for x in _installed_functions(members)]
             for index, name in _methods(kind):
                 base = kind.__mro__[index]
                 member = vars(base).get(name)
@@ -202,8 +309,8 @@ class Snapshot:
         elif sort == "namespace":
             if isinstance(value, type):
                 self._note_class(value)
-        elif sort == "iterator":
-            self._iterators.append((value, _progress(value), name))
+        elif isinstance(sort, Access):
+            self._note_hidden(sort, value, name)
         elif isinstance(value, tuple):
             pending += [(x, name) for x in value if type(x) not in _INERT]
         elif kind is types.MethodType:
@@ -213,8 +320,10 @@ class Snapshot:
         elif kind is functools.partial:
             pending += [(x, name) for x in (value.func, value.args, value.keywords)]
         elif kind is np.ndarray:
-            if value.flags.writeable and value.nbytes <= LARGEST_ARRAY:
-                self._arrays.append((value, value.copy()))
+            if (access := access_to_array(value)) is LARGE_ARRAY:
+                self._large_arrays.append((value, name))
+            elif access:
+                self._note_hidden(access, value, name)
         elif holders := holders_of(value):
             for holder in holders:
                 if (
@@ -227,8 +336,7 @@ class Snapshot:
 
     def _note_tree(self, root: Any) -> None:
         """Runs before each outermost call of a module, so it has to be quick."""
-        modules, records, known = [root], self._records, self._modules
-        passed = _INERT | {tuple}
+        modules, records, known, inert = [root], self._records, self._modules, _INERT
         for module in modules:
             if module is None or id(module) in known:
                 continue
@@ -240,17 +348,14 @@ class Snapshot:
                 records.append((children, children.copy(), ""))
             if buffers := state["_buffers"]:
                 records.append((buffers, buffers.copy(), ""))
-            if not module._is_built_in:
+            is_built_in = module._is_built_in
+            if not is_built_in and id(type(module)) not in known:
                 self._note_class(type(module))
-            elif not (module._hooks or children) and len(
-                [x for x in state.values() if type(x) not in passed]
-            ) == len(_TABLES):
-                continue
-            self._pending += [
-                (x, name)
-                for name, x in state.items()
-                if type(x) not in _INERT and name not in _TABLES and name not in children
-            ]
+            for name, x in state.items():
+                if type(x) in inert or name in _TABLES or name in children:
+                    continue
+                if not is_built_in or type(x) is not tuple or name == "_hooks":
+                    self._pending.append((x, name))
 
     def note_reading(self, module: Any, name: str, value: Any) -> None:
         """The code is getting this attribute of a module, oxtrace's or torch's."""
@@ -282,21 +387,23 @@ class Snapshot:
                     label = name if key == _CELL[0] else f"{name}[{key!r}]" if is_item else str(key)
                     yield Slot(holder, key, label, before.get(key, MISSING)), value
 
+    def hidden_changes(self) -> list[Hidden]:
+        return [x for x in self._hidden if x.has_changed()]
+
     def lasting_change(self) -> str | None:
         """Something that has changed, and that `restore` cannot put back."""
-        moved = (name for iterator, before, name in self._iterators if _progress(iterator) != before)
-        return next((f"the iterator {name!r}".removesuffix(" ''") for name in moved), None)
-
-    def has_changed_array(self) -> bool:
-        return any(array.tobytes() != first.tobytes() for array, first in self._arrays)
+        lasting = (x for part in (self, *self._parts) for x in part._hidden if x.access.write is None)
+        return next((x.text for x in lasting if x.has_changed()), None)
 
     def restore(self) -> None:
         for holder, before, _ in reversed(self._records):
             if type(holder) is not dict or not is_same(holder, before):
                 _refill(holder, before)
-        for array, first in self._arrays:
-            if array.shape == first.shape and array.tobytes() != first.tobytes():
-                array[...] = first
+        for hidden in self._hidden:
+            if hidden.access.write is not None and hidden.has_changed():
+                hidden.access.write(hidden.value, hidden.before)
+        for part in self._parts:
+            part.restore()
 
 
 class watch:

@@ -98,6 +98,7 @@ class Flow:
     is_rewriting_ahead = False  # each function that is called, so that k branches do not need k restarts
     restarts = 0
     failure: BaseException | None = None  # of one side, which the code must not catch for both
+    loop: Any = None  # the site of the Loop whose body is being traced
     _dialect: Dialect | None = None
 
     def __init__(self, graph: Any) -> None:
@@ -107,6 +108,7 @@ class Flow:
         self.met: set[types.CodeType] = set()
         self.cleanups: dict[Any, Any] = {}
         self.copies: list[Any] = []  # checks of objects that a merge has copied
+        self.origins: dict[int, Any] = {}  # of the merged values, by their ids
 
     @property
     def dialect(self) -> Dialect:
@@ -117,7 +119,7 @@ class Flow:
         return self._dialect
 
     def begin_attempt(self, dialect: Dialect | None = None) -> None:
-        self._dialect, self.failure, self.copies = dialect, None, []
+        self._dialect, self.failure, self.copies, self.origins = dialect, None, [], {}
 
     def end_attempt(self) -> None:
         """Raises what the code has caught or spoilt."""
@@ -139,6 +141,7 @@ class Flow:
             self.writes.log.clear()
         current.reset(self._token)
         del self.frame
+        self.origins.clear()
         for cleanup in self.cleanups.values():
             cleanup()
 

@@ -42,7 +42,12 @@ class Condition:
             "with oxtrace.cond, or declare bounds with oxtrace.Dim(name, min=..., max=...)"
         )
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return _callbacks.apparent_class(self)
+
     def __repr__(self) -> str:
+        _callbacks.check_text(self)
         left, right = (f"({x})" if isinstance(x, Condition) else str(x) for x in (self._left, self._right))
         return f"{left} {self._sign} {right}"
 

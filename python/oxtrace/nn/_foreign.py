@@ -32,7 +32,14 @@ class Foreign(Module):
         graph = active_graph()
         if graph is None or not _is_torch_module(self.function):
             return self.function(*args, **kwargs)
-        return _callbacks.wrap_torch(self.function, name=names_of(graph).path(self))(*args, **kwargs)
+        training = [x for x in self.function.modules() if x.training]  # type: ignore[attr-defined]
+        for module in training:  # it is part of a module that is always in inference mode
+            module.training = False
+        try:
+            return _callbacks.wrap_torch(self.function, name=names_of(graph).path(self))(*args, **kwargs)
+        finally:
+            for module in training:
+                module.training = True
 
     def extra_repr(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)

@@ -7,13 +7,14 @@ statement gives then stands for what that side gave.
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from oxtrace._core import Dim, map_operands
+from oxtrace._core import Dim, map_operands, operands_in
 from oxtrace._flow.facts import Facts
 from oxtrace._flow.lists import Rows
 from oxtrace._flow.loops import Round
@@ -24,9 +25,10 @@ from oxtrace.torch import _private
 from oxtrace.torch.checking.replay import Replay, is_placeholder
 from oxtrace.torch.checking.witness import Witness
 from oxtrace.torch.proxies.numbers import SYMBOLIC
+from oxtrace.torch.proxies.path import users_line
 from oxtrace.torch.proxies.traced import Call, Traced
 from oxtrace.torch.tracing.statements import Statement, Stretch, TorchValues, listed
-from oxtrace.torch.tracing.symbolic_pass import Run
+from oxtrace.torch.tracing.symbolic_pass import Logged, Run
 
 
 class Confirmed(BaseException):
@@ -84,6 +86,7 @@ class MergingReplay(Replay):
     def __init__(self, run: Run, witness: Witness) -> None:
         super().__init__(run, witness)
         self._witness = witness
+        self._narrower: type | None = None  # of a number in the call, where tracing has merged a wider one
         self._sources: dict[
             int, Any
         ] = {}  # for each merged tensor, the logged one of the side that was taken
@@ -94,11 +97,38 @@ class MergingReplay(Replay):
     def _matches(self, ours: Any, logged: Any) -> bool:
         if type(logged) is Rows:
             return type(ours) in (list, tuple)
+        if (
+            type(ours) in (bool, int)
+            and issubclass(type(logged), SYMBOLIC)
+            and logged.node.kind is not type(ours)
+        ):
+            self._narrower = type(ours)
+        logged = self._sources.get(id(logged), logged)
         if type(logged) is Traced and id(logged) not in self._sources and id(logged) not in self._stand_ins:
             is_item = type(logged.source) is Call and logged.source.function is listed
             if is_item and isinstance(ours, torch.Tensor):
                 self.settle(logged, ours._traced if is_placeholder(ours) else ours)  # type: ignore[attr-defined]
         return super()._matches(ours, self._sources.get(id(logged), logged))
+
+    def _is_call(self, call: Logged, function: Any, args: Any, kwargs: Any) -> bool:
+        self._narrower = None
+        is_call = super()._is_call(call, function, args, kwargs)
+        if is_call and self._narrower and self.run.statements.events and type(call.result) is Traced:
+            dtypes = [x.dtype for x in operands_in((call.args, call.kwargs)) if isinstance(x, torch.Tensor)]
+            is_float = call.result.dtype.is_floating_point
+            is_decisive = (is_float or self._narrower is bool) and call.result.dtype not in (
+                torch.bool,
+                *dtypes,
+            )
+            is_asked_for = "dtype" in kwargs or re.search(
+                "true|^_*r?div|scalar_tensor", getattr(function, "__name__", "")
+            )
+            if is_decisive and not is_asked_for:
+                self.diverge(
+                    f"{users_line()} takes a dtype from a number that is only sometimes of type "
+                    f"{self._narrower.__name__}; give it one type, as with `0.0` for `0`"
+                )
+        return is_call
 
     def _define(self, size: Any, value: Any) -> None:
         if type(size) is Traced or (type(size) is Dim and str(size).isidentifier()):

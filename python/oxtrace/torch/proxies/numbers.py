@@ -14,7 +14,7 @@ import torch
 from oxtrace import _core
 from oxtrace._core import Dim
 from oxtrace._errors import ArgumentError, TraceError
-from oxtrace.torch.proxies.formatting import is_only_shown
+from oxtrace._flow.formatting import is_only_shown
 from oxtrace.torch.proxies.path import LIBRARIES, OURS, Question, current, current_run, users_line
 from oxtrace.torch.proxies.sym_node import Node, operand
 

@@ -221,11 +221,11 @@ class Node:
         if name in ("truediv", "floordiv", "mod", "pow") and not current_pass().depth:
             self._fail_as_python(name, other)
         a, b = operand(self.value), operand(other.value)
-        is_natural = name != "pow" or (type(b) is int and b >= 0)
+        is_natural = name != "pow" or (type(b) in (int, Dim) and (b >= 0) is True)
         kind = int if name != "truediv" and is_natural and float not in (self.kind, other.kind) else float
         extreme = {"min": (_core.sym_min, _minimum), "max": (_core.sym_max, _maximum)}.get(name)
         on_sizes, on_tensors = extreme or [getattr(operator, name)] * 2
-        are_sizes = isinstance(a, int | Dim) and isinstance(b, int | Dim)
+        are_sizes = isinstance(a, int | Dim) and isinstance(b, int if name == "pow" else int | Dim)
         if (are_sizes and kind is int) or (type(a) in _DTYPES and type(b) in _DTYPES):
             return Node(kind, on_sizes(a, b))
         result = Node(kind, _at_run_time(on_tensors, kind, a, b))

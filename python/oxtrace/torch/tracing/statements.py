@@ -368,7 +368,7 @@ class TorchDialect(TorchValues):
 
         return forget
 
-    def joined(self, name: str, items: TensorList, dim: Any) -> Traced:
+    def joined(self, name: str, items: TensorList, dim: Any, has_dtype: bool) -> Traced:
         """`stack`, `cat` or `tensor` of a list of unknown length."""
-        tensor = items.as_tensor() if name == "tensor" else items.__oxtrace_join__(name, dim)
+        tensor = items.as_tensor(has_dtype) if name == "tensor" else items.__oxtrace_join__(name, dim)
         return self._traced(tensor, torch_dtype(tensor.dtype), [items.rows, name, dim])

@@ -167,7 +167,7 @@ class Run(TorchFunctionMode):
         dim, dtype = options.pop("axis", dim), options.pop("dtype", None)
         if name not in _JOINS or options.keys() - {"device"}:
             raise unknown_length()
-        joined = self.session.flow.dialect.joined(_JOINS[name], items, dim)  # type: ignore[attr-defined]
+        joined = self.session.flow.dialect.joined(_JOINS[name], items, dim, dtype is not None)  # type: ignore[attr-defined]
         return joined if dtype is None else self.call(torch.Tensor.to, (joined, dtype), {})
 
     def is_users_function(self, function: Any) -> bool:

@@ -12,13 +12,10 @@ import os
 import sysconfig
 from types import CodeType, FrameType
 
-import torch
-
 from oxtrace._cache import cached
-from oxtrace.torch.proxies.path import OURS
+from oxtrace._flow.holders import OURS
 
 _STANDARD, _INSTALLED = sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("purelib")
-_TORCH = os.path.dirname(torch.__file__) + os.sep
 _DISCARDS = ("POP_TOP", "RAISE_VARARGS")
 _ENTERS = ("BEFORE_WITH", "LOAD_SPECIAL")  # as a profiler's label does
 _RETURNS = ("RETURN_VALUE", "YIELD_VALUE")
@@ -62,7 +59,7 @@ def _names(load: dis.Instruction, variable: str) -> bool:
 @cached(most=256)
 def _fate(code: CodeType, offset: int) -> _Fate:
     path = code.co_filename
-    if path.startswith((_STANDARD, _TORCH, "<frozen")) and (_TORCH in path or _INSTALLED not in path):
+    if path.startswith((_STANDARD, "<frozen")) and _INSTALLED not in path:
         return _Fate.RETURNED  # logging, pprint and the like
     return _follow(list(dis.get_instructions(code)), offset, set())
 
@@ -70,7 +67,8 @@ def _fate(code: CodeType, offset: int) -> _Fate:
 def is_only_shown(frame: FrameType) -> bool:
     """Whether the text that the frame is making ends in a `raise`, or in a call whose result is dropped."""
     while frame.f_back and not frame.f_code.co_filename.startswith(OURS):
-        fate = _fate(frame.f_code, frame.f_lasti)
+        is_torchs = str(frame.f_globals.get("__name__")).partition(".")[0] == "torch"
+        fate = _Fate.RETURNED if is_torchs else _fate(frame.f_code, frame.f_lasti)
         if fate is not _Fate.RETURNED:
             return fate is _Fate.SHOWN
         frame = frame.f_back

@@ -1,0 +1,58 @@
+"""To the code of a script or a module, a symbolic number is one of Python's, as it would be with torch.
+
+The numbers call these functions when they are asked for their class, their text or their hash.
+"""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import Any
+
+from oxtrace._errors import TraceError
+from oxtrace._flow.formatting import is_only_shown
+from oxtrace._flow.holders import OURS
+from oxtrace._flow.state import active
+
+# They are given symbols on purpose, and tell them from numbers.
+_KNOWING_SYMBOLS = ("oxtrace", "torch", "numpy", "einops", "onnx", "onnx_ir", "onnxscript", "sympy")
+_NUMBER_FILES = ("as_python.py", "conditions.py", "numbers.py")
+
+
+def _asker() -> FrameType | None:
+    """The frame that is asking, if it is the user's code in a script or a module."""
+    flow = active()
+    if flow is None or not flow.dialect.tells_facts:
+        return None
+    for frame in flow.frames():
+        path, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
+        if path.startswith(OURS) and path.endswith(_NUMBER_FILES):
+            continue
+        if package in _KNOWING_SYMBOLS:
+            return None
+        if package not in ("abc", "functools", "typing"):
+            return frame
+    return None
+
+
+def apparent_class(number: Any) -> Any:
+    """What `isinstance` takes it for, besides its own class."""
+    return type(number) if _asker() is None else active().dialect.python_type(number)  # type: ignore[union-attr]
+
+
+def check_text(number: Any) -> None:
+    """Its text is a symbol's name, which may be shown, but not computed with."""
+    if (frame := _asker()) is not None and not is_only_shown(frame):
+        error = active().failure = TraceError(  # type: ignore[union-attr]
+            f"{frame.f_code.co_filename}:{frame.f_lineno} goes on with the text of {number}, which is not "
+            "known until the model runs; compare the number itself, or give the input a fixed size"
+        )
+        raise error
+
+
+def check_hash(number: Any) -> None:
+    """A symbol finds no int in a table, so the code that looks it up has to be rewritten."""
+    frame = _asker()
+    is_users = frame is sys._getframe(1) and frame.f_globals.get("__name__") not in sys.stdlib_module_names
+    if is_users and (reason := active().meet()):  # type: ignore[union-attr]
+        raise TraceError(reason)
