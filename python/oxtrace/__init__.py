@@ -11,7 +11,7 @@ from oxtrace._errors import ModelError as ModelError
 from oxtrace._errors import ShapeError as ShapeError
 from oxtrace._errors import TraceError as TraceError
 
-__version__ = "0.2.0"
+_VERSION = "0.2.0"
 
 _SUBMODULES = (
     *("autograd", "fft", "jit", "linalg", "nn", "special", "utils"),
@@ -37,6 +37,9 @@ def __getattr__(name: str) -> object:
         _importlib.import_module("oxtrace._graph")  # with it, Tensor has its methods
         globals()[name] = getattr(_importlib.import_module(f"oxtrace.{_HOMES[name]}"), name)
         return globals()[name]
+    if name == "__version__":
+        compat = _importlib.import_module("oxtrace._compat.torch_version")
+        return compat.version_for(_sys._getframe(1), _VERSION)
     if name == "__all__":
         _load_api()
         public = (name for name in globals() | _HOMES if not name.startswith("_"))

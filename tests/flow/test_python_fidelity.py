@@ -81,7 +81,7 @@ def uses_functional_tools(x):
     total = functools.reduce(lambda a, b: a * 0.5 + b, x, x.new_zeros(3))
     for i, j in itertools.product(range(len(x)), range(3)):
         total = total + x[i, j] * j
-    return total, torch.stack(list(map(lambda row: row * 2, x))), max(row.sum() for row in x)  # noqa: C417
+    return total, torch.stack(list(map(lambda row: row * 2, x))), max(row.sum() for row in x)
 
 
 def sums_by_doubling(x):
@@ -235,3 +235,8 @@ def test_a_torch_module_in_a_port_is_traced_for_inference():
     with oxtrace.trace() as g:
         g.output("y", oxtrace.nn.Sequential(dropout)(g.input("x", np.float32, [2])))
     assert g.run({"x": np.float32([1, 2])})["y"].tolist() == [1, 2] and dropout.training
+
+
+def test_a_port_reads_a_version_of_torch():
+    torch = oxtrace
+    assert torch.__version__ >= (2, 8) and torch.__version__ > "2.9.1" and oxtrace.__version__ < "1"

@@ -58,7 +58,7 @@ def _slots(kind: Any) -> tuple[str, ...] | None:
     is_code |= any(is_torchs(kind, name) for name in ("Tensor", "Module"))
     if is_code or (is_foreign and not is_container):
         return None
-    members = (member for base in kind.__mro__[:-1] for member in vars(base).values())
+    members = (member for base in kind.__mro__ if "__slots__" in vars(base) for member in vars(base).values())
     slots = tuple(m.__name__ for m in members if isinstance(m, types.MemberDescriptorType))
     return () if is_container or package == "torch" else slots
 

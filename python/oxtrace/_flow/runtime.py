@@ -87,8 +87,8 @@ def callee(function: Any) -> Any:
         )
         raise Refusal(f"{flow.loop.place}: {problem}, since a model cannot call it", flow.loop)
     form = python_functions.symbolic_form(flow.dialect, function)
-    name = getattr(function, "__name__", None) if flow.origins and type(function) is not _Choice else None
-    if name in ("isinstance", "is_tensor"):
+    name = getattr(function, "__name__", None) if type(function) is not _Choice else None
+    if flow.origins and name in ("isinstance", "is_tensor"):
         return functools.partial(questions.test_type, form)
     return functools.partial(questions.filled, form) if name in ("tensor", "as_tensor", "full") else form
 
