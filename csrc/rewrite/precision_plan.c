@@ -2,6 +2,7 @@
 //   - a constant that is too large or too small, such as a mask's -3e38, and what is computed from it, up to
 //     an op such as Softmax that brings it back;
 //   - a square, exponential or sum that is about to be divided or rooted, as in a written-out norm;
+//   - a probability on its way to a logarithm;
 //   - a spectrum, or the integer sum of a quantized layer;
 //   - a float that holds a size, a position or an angle, or that becomes an index.
 // Four passes find these: forward, backward, forward and backward. Each goes through bodies as they are run.
@@ -20,8 +21,9 @@ enum {
     SHRINKS_SUMS = 1 << 3,
     IS_ANGLE = 1 << 4,
     IS_EXACT = 1 << 5,
-    IS_SCORE = 1 << 6, // of a Softmax or an attention
-    IS_KEPT = 1 << 7,  // a node that stays reads it
+    IS_SCORE = 1 << 6,   // of a Softmax or an attention
+    IS_KEPT = 1 << 7,    // a node that stays reads it
+    IS_LOGGED = 1 << 13, // so it must not underflow
     // The third: what it may hold.
     IS_POSITION = 1 << 8,
     IS_PARTIAL = 1 << 9,   // within a norm, or a phase that is added up
@@ -31,7 +33,7 @@ enum {
 
     ORIGINS = IS_ACTIVATION | IS_AFTER_LAYER,
     SHRINKS = SHRINKS_SQUARES | SHRINKS_SUMS,
-    USES = SHRINKS | IS_ANGLE | IS_EXACT | IS_SCORE | IS_KEPT,
+    USES = SHRINKS | IS_ANGLE | IS_EXACT | IS_SCORE | IS_KEPT | IS_LOGGED,
     WIDE = IS_POSITION | IS_PARTIAL | IS_EXTREME | IS_UNSCALED | IS_SPECTRUM,
 };
 
@@ -403,6 +405,7 @@ static void find_uses(planner *p, ox_id id) {
                  : passes ? later & IS_SCORE
                           : 0;
         flags |= stays ? IS_KEPT : 0;
+        flags |= op == OX_OP_Log ? IS_LOGGED : passes ? later & IS_LOGGED : 0;
         flags |= op == OX_OP_Mul && casts_integer_sum(p, input_of(p, node, !i)) ? IS_EXACT : 0;
         bool is_exact = later & IS_EXACT || gives_integers ||
                         (stays && (demands_own_dtype(op) || !(flags_of(p, input) & IS_ACTIVATION))) ||
@@ -560,7 +563,8 @@ static bool gives_partial(planner *p, const ox_node *node) {
     ox_op op = node->schema->op;
     uint16_t uses = flags_of(p, node->first_output);
     if ((uses & SHRINKS_SQUARES && (is_square(p, node) || op == OX_OP_Exp)) ||
-        (uses & SHRINKS_SUMS && adds_up(op)))
+        (uses & SHRINKS_SUMS && adds_up(op)) ||
+        (uses & IS_LOGGED && (op == OX_OP_Softmax || op == OX_OP_Sigmoid)))
         return true;
     if (uses & IS_ANGLE &&
         (op == OX_OP_CumSum || (input_flags(p, node) & IS_PARTIAL && !is_bounded(op) && !is_layer(p, node))))

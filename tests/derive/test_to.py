@@ -122,6 +122,13 @@ def test_what_would_overflow_stays_in_float32_and_the_layers_do_not(name):
     assert dtypes(half) == {"w1": "float16", "w2": "float16"}
 
 
+@pytest.mark.parametrize("probability", [op.Softmax, op.Sigmoid])
+def test_a_probability_does_not_underflow_before_its_logarithm(probability):
+    half = between_layers(lambda x: op.Log(op.Transpose(probability(x))).T).to("float16")
+    (node,) = (node for node in half.nodes if node.op_type == probability.__name__)
+    assert node.outputs[0].dtype == np.float32 and op_types(half).count("Cast") == 4
+
+
 def test_an_angle_is_computed_from_the_input_as_it_is():
     with oxtrace.trace() as g:
         angles = g.input("t", "float32", ["n", 1]) * g.parameter("frequencies", np.float32([1, 0.37]))
