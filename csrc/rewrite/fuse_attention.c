@@ -10,6 +10,7 @@ typedef struct {
     ox_id query, columns, bias;
     double scale, softcap;
     bool is_overwritten; // in places, by a mask
+    bool is_reshaped;    // on the way, but for its last two axes
 } scores;
 
 static bool is_narrow_or_float(ox_dtype dtype) {
@@ -86,6 +87,34 @@ static bool read_scaled(ox_graph *g, ox_match *m, ox_id inner, double factor, in
     return true;
 }
 
+// Models join the axes of the batch and of the heads for a product, and part them for the mask.
+static bool follow_reshape(ox_graph *g, ox_match *m, ox_id reshaped, scores *found) {
+    ox_node node = ox_maker(g, reshaped);
+    const ox_type *from = ox_type_of(g, ox_input(g, &node, 0));
+    const ox_type *to = ox_type_of(g, reshaped);
+    if (from->rank < 3 || from->rank > 4 || to->rank < 3 || to->rank > 4 || !ox_is_known_reshape(g, &node))
+        return false;
+    for (int i = 1; i <= 2; i++)
+        if (!ox_rely_on_equal(g, from->dims[from->rank - i], to->dims[to->rank - i]))
+            return false;
+    found->is_reshaped = true;
+    if (!found->bias)
+        return true;
+    ox_id whole = ox_expand_to(g, m, found->bias, from->dims, from->rank);
+    found->bias = OX_MAKE(Reshape, ox_arg(whole), ox_arg_syms(to->dims, (size_t)to->rank));
+    return found->bias != 0;
+}
+
+// Only a mask takes a score so low.
+static bool read_clamped(ox_graph *g, ox_match *m, const ox_node *max, int steps, scores *found) {
+    ox_id least = ox_input(g, max, 1);
+    if (max->input_count != 2 || !(ox_number(g, least) <= -1e30) ||
+        !read_scores(g, m, ox_input(g, max, 0), steps, found) || !found->bias)
+        return false;
+    found->bias = OX_MAKE(Max, ox_arg(found->bias), ox_arg(least));
+    return found->bias != 0;
+}
+
 static bool read_scores(ox_graph *g, ox_match *m, ox_id value, int steps, scores *found) {
     if (ox_value_at(g, value)->kind != OX_VALUE_NODE || !ox_is_read_once(m, value) || ++steps > MOST_STEPS ||
         !is_narrow_or_float(ox_dtype_of(g, value)))
@@ -97,9 +126,12 @@ static bool read_scores(ox_graph *g, ox_match *m, ox_id value, int steps, scores
         return read_scaled(g, m, inner, factor, steps, found);
     switch (node.schema->op) {
     case OX_OP_MatMul:
-        *found = (scores){ox_input(g, &node, 0), ox_input(g, &node, 1), 0, 1, 0, false};
+        *found = (scores){.query = ox_input(g, &node, 0), .columns = ox_input(g, &node, 1), .scale = 1};
         return true;
     case OX_OP_Where: return read_masked(g, m, &node, steps, found);
+    case OX_OP_Max: return read_clamped(g, m, &node, steps, found);
+    case OX_OP_Reshape:
+        return read_scores(g, m, ox_input(g, &node, 0), steps, found) && follow_reshape(g, m, value, found);
     case OX_OP_Add:
         for (uint32_t side = 0; side < 2; side++) {
             if (read_scores(g, m, ox_input(g, &node, side), steps, found)) {
@@ -225,8 +257,9 @@ static ox_id full_bias(ox_graph *g, ox_match *m, ox_id bias, ox_id query, ox_id 
 #define SOFTMAX "Softmax(Cast?(scores), axis=-1)"
 
 // torch's exporters write the second form, in which a query that sees no key gets zeros.
-OX_REWRITE(written_attention, "MatMul(weights: Cast?((softmax: " SOFTMAX
-                              " | Where(zeroed: IsNaN(softmax: " SOFTMAX "), 0, softmax))), values)") {
+#define WEIGHTS "(softmax: " SOFTMAX " | Where(zeroed: IsNaN(softmax: " SOFTMAX "), 0, softmax))"
+
+OX_REWRITE(written_attention, "MatMul(weights: Reshape?(Cast?(" WEIGHTS "), _), values)") {
     int rank = ox_rank(g, m->root);
     ox_id values = OX_GOT(values);
     scores found;
@@ -236,6 +269,9 @@ OX_REWRITE(written_attention, "MatMul(weights: Cast?((softmax: " SOFTMAX
         !read_scores(g, m, OX_GOT(scores), 0, &found) || ox_rank(g, found.query) != rank ||
         ox_rank(g, found.columns) != rank || ox_dtype_of(g, found.query) != ox_dtype_of(g, values) ||
         (found.bias && ox_rank(g, found.bias) == OX_NO_RANK))
+        return 0;
+    if ((ox_producer(g, OX_GOT(weights), OX_OP_Reshape) && !follow_reshape(g, m, OX_GOT(weights), &found)) ||
+        (found.is_reshaped && (rank != 3 || ox_rank(g, OX_GOT(weights)) != 3)))
         return 0;
     ox_id grouped = without_scales(g, found.query, &found.scale);
     ox_id keys = transposed_matrices(g, m, without_scales(g, found.columns, &found.scale));

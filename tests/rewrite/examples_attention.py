@@ -175,6 +175,23 @@ spares("written_attention", **traced(lambda q, k: attend(q, k, k), q=HEADS, k=[1
 spares("written_attention", **traced(lambda q, k: ((w := (q @ k.mT).softmax(-1)) @ k, w), q=HEADS, k=HEADS))
 
 
+def parted(scores, seen):
+    masked = scores.unflatten(0, (-1, 2)) + oxtrace.where(seen, 0.0, -math.inf)
+    return masked.maximum(oxtrace.tensor(LOWEST))
+
+
+def with_joined_heads(weigh):
+    def function(q, k, seen):
+        q, k = q.flatten(0, 1), k.flatten(0, 1)
+        return weigh(parted(q @ k.mT + k[:, None, :, 0], seen)) @ k
+
+    return traced(function, q=HEADS, k=HEADS, seen=["b", 1, 1, "s"])
+
+
+fires("written_attention", **with_joined_heads(lambda scores: scores.flatten(0, 1).softmax(-1)))
+fires("written_attention", **with_joined_heads(lambda scores: scores.softmax(-1).flatten(0, 1)))
+
+
 def as_exported(q, k, seen):
     weights = ((q * 0.6) @ (k.mT * 0.6) + oxtrace.where(seen, 0.0, -math.inf)).softmax(-1)
     return op.Where(op.IsNaN(weights), 0.0, weights) @ k
