@@ -9,7 +9,7 @@
 #include "py/graph/quantize.h"
 #include "py/graph/rewrite.h"
 #include "py/inspect/debug.h"
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 oxpy_state oxpy;
 

@@ -7,7 +7,7 @@
 //
 // What an If or a Loop gives is a possible alias too: of the tensor that one side hands on, or if there are
 // several, of a junction. That is an unnamed owner whose `check` is a tuple with a possible alias of each.
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 enum { MOST_WRITES_COMPARED = 64 };
 

@@ -1,6 +1,6 @@
 // Calls a Function: binds the arguments, and hands them to its lowering in C or in Python.
 #include "py/data/nest.h"
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 PyObject *oxpy_ignored_keywords;
 

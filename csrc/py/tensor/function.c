@@ -1,6 +1,6 @@
 // The callable behind `oxtrace.softmax` and `Tensor.softmax`, whether it is lowered in C or in Python. A
 // Method differs from a Function only in that it binds, and needs a trace.
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 #include <structmember.h>
 

@@ -1,6 +1,6 @@
 // `x[key]` and `x[key] = item`. A key with a mask or with several tensors of positions goes to Python, as
 // does an assignment to one.
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 typedef enum { ITEM_FAILED, ITEM_BASIC, ITEM_ADVANCED } item_kind;
 

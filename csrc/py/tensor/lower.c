@@ -1,5 +1,5 @@
 // Calls a lowering that is written in C on Python objects.
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 const ox_tensor_function *oxpy_function_named(const char *name) {
     const ox_tensor_function *function = ox_tensor_functions;

@@ -1,7 +1,7 @@
 // In PyTorch a parameter, and what a factory gives outside a trace, is a Tensor, and model files branch on
 // that. So `isinstance(x, Tensor)` holds for them, except in the package itself, whose job is to tell them
 // apart.
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 static PyObject *marker, *name_key;
 

@@ -1,5 +1,5 @@
 // The methods that only describe a tensor, and what the lowerings that are written in Python need.
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 static const ox_type *ranked_type(const oxpy_call *call, PyObject *self) {
     ox_operand operand = ox_arg(((oxpy_tensor *)self)->value);

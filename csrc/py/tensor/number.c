@@ -1,5 +1,5 @@
 // A Tensor where Python wants a number, a length or items. That works only for what is known while tracing.
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 static PyObject *element(oxpy_graph *graph, const ox_value *value, uint32_t index) {
     ox_sym sym = value->content->items[index].sym;

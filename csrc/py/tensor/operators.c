@@ -1,5 +1,5 @@
 // Python's operators on a Tensor.
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 // False for what Python should offer to the other side, or compare by identity.
 static bool is_operand(PyObject *object, PyObject *tensor) {

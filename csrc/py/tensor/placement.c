@@ -1,5 +1,5 @@
 // `to` and `contiguous`. Of a dtype, a device and a memory format, only the dtype means anything to a graph.
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 static bool is_named(PyObject *keyword, const char *name) {
     return PyUnicode_CompareWithASCIIString(keyword, name) == 0;

@@ -1,5 +1,5 @@
 // The Tensor type: a graph, and the value that the tensor stands for now.
-#include "py/tensor/tensor.h"
+#include "py/tensor/object.h"
 
 #include "io/encoding.h"
 #include "py/inspect/debug.h"

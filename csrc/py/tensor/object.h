@@ -1,6 +1,6 @@
 // What the files of the Tensor type share.
-#ifndef OX_PY_TENSOR_H
-#define OX_PY_TENSOR_H
+#ifndef OX_PY_TENSOR_OBJECT_H
+#define OX_PY_TENSOR_OBJECT_H
 
 #include "py/module.h"
 #include "tensor/tensor.h"
