@@ -1,16 +1,18 @@
 // A libFuzzer target for the model reader: `make fuzz-reader`. What it accepts is written, read again,
-// renamed, and called in a new trace, which is written and read too. The input also serves as its own data
-// file.
+// renamed, called in a new trace, optimized and quantized, and each result is written and read too. For one
+// input in four, an allocation fails on the way. The input also serves as its own data file.
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "inline/inline.h"
 #include "io/read.h"
 #include "ir/loaded.h"
+#include "rewrite/optimize.h"
+#include "rewrite/quantize.h"
 #include "trace/edit.h"
 #include "trace/interface.h"
 
-enum { LARGEST_WRITTEN = 64 << 20, MOST_WORK = 100000 };
+enum { LARGEST_WRITTEN = 64 << 20, MOST_WORK = 100000, LATEST_FAILURE = 2000 };
 
 static void require(bool condition, const ox_graph *g) {
     if (condition)
@@ -49,18 +51,25 @@ static bool read_into(ox_graph *g, input *source, const void *bytes, size_t size
     return ok;
 }
 
+static void read_again(const char *bytes, size_t size) {
+    ox_graph g;
+    input source;
+    require(read_into(&g, &source, bytes, size) || g.error.status == OX_E_MEMORY, &g);
+    ox_graph_free(&g);
+}
+
 static void write_and_read_again(ox_graph *g) {
     ox_encoding encoding = {.bytes.error = &g->error};
     if (ox_encode_model(g, &(ox_encode_options){0}, &encoding) &&
         ox_encoding_size(&encoding) < LARGEST_WRITTEN) {
         char *bytes = malloc(ox_encoding_size(&encoding) + 1);
         ox_memory_sink sink = ox_memory_sink_at(bytes, &g->error);
-        require(ox_encoding_stream_model(&encoding, &sink.sink), g);
-        require(sink.next == bytes + ox_encoding_size(&encoding), g);
-        ox_graph again;
-        input source;
-        require(read_into(&again, &source, bytes, ox_encoding_size(&encoding)), &again);
-        ox_graph_free(&again);
+        // Derived weights are computed now, and quantizing refuses those that are not finite.
+        bool is_written = ox_encoding_stream_model(&encoding, &sink.sink);
+        require(is_written ? sink.next == bytes + ox_encoding_size(&encoding) : g->notes && g->error.status,
+                g);
+        if (is_written)
+            read_again(bytes, ox_encoding_size(&encoding));
         free(bytes);
     }
     ox_encoding_free(&encoding);
@@ -102,6 +111,56 @@ static void call(ox_graph *callee, int opset, int depth) {
     ox_graph_free(&g);
 }
 
+// Like the binding, gives the derivation a trace that has begun. False if there is no memory for it.
+static bool begin(ox_graph *g, ox_graph *source, int opset, ox_derivation *d) {
+    d->g = g;
+    d->source = source;
+    if (!ox_graph_init(g, opset))
+        return false;
+    g->name = ox_graph_intern(g, "model", strlen("model"));
+    g->is_recording = true;
+    return g->name != 0;
+}
+
+// A failure has to say why.
+static bool end(ox_graph *g, bool is_derived) {
+    require(is_derived || g->error.status, g);
+    if (is_derived)
+        write_and_read_again(g);
+    return !g->error.status;
+}
+
+static void optimize(ox_graph *source, int opset, ox_rewrite_target target, size_t pass) {
+    static const ox_stage stages[] = {OX_CLEANING, OX_FUSING, OX_CLEANING, OX_FINISHING};
+    ox_graph g;
+    ox_optimizer o = {.stage = stages[pass], .target = target};
+    bool is_derived = begin(&g, source, opset, &o.derivation) && ox_optimize(&o);
+    ox_optimizer_free(&o);
+    if (end(&g, is_derived) && pass + 1 < OX_COUNT(stages))
+        optimize(&g, target == OX_FOR_RUNTIME && opset < 23 ? 23 : opset, target, pass + 1);
+    ox_graph_free(&g);
+}
+
+static void run_in_turn(void (*work)(void *job, int thread), void *job, int count) {
+    for (int i = 0; i < count; i++)
+        work(job, i);
+}
+
+static void quantize(ox_graph *source, int opset, size_t choice) {
+    static const struct {
+        int bits, block_size, opset;
+    } forms[] = {{8, 0, 11}, {4, 32, 21}, {8, 16, 21}, {4, 3, 21}};
+    choice %= OX_COUNT(forms);
+    opset = opset < forms[choice].opset ? forms[choice].opset : opset;
+    ox_quantization quantization = {forms[choice].bits, forms[choice].block_size,
+                                    .threads = {run_in_turn, 2}};
+    ox_graph g;
+    ox_derivation d = {0};
+    if (end(&g, begin(&g, source, opset, &d) && ox_derive_quantized(&d, quantization)))
+        optimize(&g, opset, OX_FOR_RUNTIME, 0);
+    ox_graph_free(&g);
+}
+
 static void rename_an_output(ox_graph *g) {
     const ox_id_vec *outputs = &ox_body_at(g, OX_ROOT)->outputs;
     ox_id name = outputs->count ? ox_value_at(g, outputs->items[0])->name : 0;
@@ -121,6 +180,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         if (ox_inline_size(&g, &g.error) < MOST_WORK && !g.error.status) {
             call(&g, own_opset, 1);
             call(&g, OX_OLDEST_OPSET + (int)(size % (OX_NEWEST_OPSET - OX_OLDEST_OPSET + 1)), 0);
+            uint64_t choice = ox_hash_bytes(data, size);
+            ox_allocations_until_failure = choice >> 8 & 3 ? 0 : (long)((choice >> 32) % LATEST_FAILURE);
+            if (choice & 1)
+                optimize(&g, own_opset, choice & 2 ? OX_FOR_RUNTIME : OX_FOR_ONNX, 0);
+            else
+                quantize(&g, own_opset, choice >> 1);
+            ox_allocations_until_failure = 0;
         }
     }
     ox_graph_free(&g);

@@ -1,5 +1,6 @@
 """Writes the first inputs of a fuzzer: `seeds.py TARGET FOLDER`."""
 
+import runpy
 import sys
 from pathlib import Path
 
@@ -9,6 +10,20 @@ import onnx
 sys.path[:0] = [str(Path(__file__).parents[1] / part) for part in ("support", "ops", "io")]
 
 LARGEST_CASE = 3000
+LARGEST_EXAMPLE = 20_000
+
+
+def rewrite_examples():
+    """Random bytes would seldom hit on a rule's pattern."""
+    from rewriting import EXAMPLES
+
+    for path in sorted(Path(__file__).parents[1].glob("rewrite/examples_*.py")):
+        runpy.run_path(str(path))
+    for example in EXAMPLES:
+        model = example.model() if callable(example.model) else example.model
+        data = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model.to_bytes()
+        if len(data) < LARGEST_EXAMPLE:
+            yield data
 
 
 def reader():
@@ -37,7 +52,7 @@ def reader():
         with_everything(),
         linear(np.eye(65, dtype=np.float32)),
     ]
-    return [model.SerializeToString() for model in models]
+    return [*(model.SerializeToString() for model in models), *rewrite_examples()]
 
 
 def dims():
