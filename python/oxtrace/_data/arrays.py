@@ -7,10 +7,9 @@ import sys
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oxtrace import _core
-from oxtrace._data.borrowed import array_in
+from oxtrace._data.borrowed import Array, array_in
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace._types import EncodedSparseTensor, from_type_proto, is_proto
 
@@ -20,7 +19,7 @@ def is_torch_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, getattr(torch, "Tensor", ()))
 
 
-def _from_torch(tensor: Any) -> NDArray[Any]:
+def _from_torch(tensor: Any) -> Array:
     torch = sys.modules["torch"]
     if tensor.is_meta or tensor.layout != torch.strided:
         raise DTypeError("a meta or sparse torch tensor has no dense data to store")
@@ -38,7 +37,7 @@ def _from_torch(tensor: Any) -> NDArray[Any]:
         raise DTypeError(f"cannot read the elements of this {type(tensor).__name__}: {error}") from None
 
 
-def _from_python(value: Any) -> NDArray[Any]:
+def _from_python(value: Any) -> Array:
     _core.check_nest(value)
     try:
         array = np.asarray(value)
@@ -59,7 +58,7 @@ def _from_python(value: Any) -> NDArray[Any]:
     return array
 
 
-def as_array(value: Any) -> NDArray[Any]:
+def as_array(value: Any) -> Array:
     """An ndarray that shares the value's memory where it can. Python floats become float32.
 
     torch may move that memory, so use the array at once. `oxtrace._memory` has the ways to keep it.

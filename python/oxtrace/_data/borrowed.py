@@ -13,12 +13,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oxtrace import _core
 from oxtrace._errors import TraceError
 
-Array: TypeAlias = NDArray[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]  # numpy.typing takes a millisecond to import
 
 PIECE_SIZE = 1 << 19  # stays in cache from being read, through being checked or cast, to being written
 _LARGEST_BAND = 1 << 24
