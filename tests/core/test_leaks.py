@@ -149,7 +149,7 @@ def test_a_tensor_outlives_its_graph():
 
 
 @pytest.mark.skipif(not hasattr(_core, "_fail_allocation"), reason="needs the build of `make test-sanitized`")
-@pytest.mark.parametrize("program", programs.ALL)
+@pytest.mark.parametrize("program", programs.ALL + programs.WITH_CYCLES)
 def test_each_allocation_may_fail(program):
     expected = program()
     count, results = with_each_allocation_failing(program)

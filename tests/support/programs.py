@@ -96,6 +96,44 @@ def deriving():
     return b"".join(graph.to_bytes() for graph in derived)
 
 
+def rewriting():
+    with oxtrace.trace() as g:
+        rows = op.Gather(g.parameter("table", LARGE.T), g.input("ids", np.int64, ["n"]))
+        hidden = op.Identity(rows) @ g.parameter("w", LARGE) + LARGE[0]
+        g.output("y", hidden * op.Sigmoid(hidden))
+    return g.quantize("int4").to_bytes() + g.quantize("int8").optimize("onnxruntime").to_bytes()
+
+
+def inspecting():
+    loaded = oxtrace.load(OLD_MODEL)
+    with oxtrace.trace() as g:
+        g.output("y", loaded(g.input("x", F, ["n", 4]), g.input("p", bool, [])))
+    seen = []
+    for graph in loaded, g:
+        seen += [(node.name, node.op_type, node.inputs, sorted(node.attributes)) for node in graph.nodes]
+        seen += [(name, value.producer, value.users) for name, value in graph.values.items()]
+        seen += [node.outputs for node in graph.nodes[-1].attributes["then_branch"]]
+    return repr(seen)
+
+
+@oxtrace.script
+def _halved(x):
+    x, rows = x.clone(), []
+    while x.sum() > 1:
+        if x.max() > 4:
+            x[0] -= 1
+        x = x / 2
+    for row in x:
+        rows.append(row * 2)
+    return oxtrace.stack(rows)
+
+
+def statements():
+    with oxtrace.trace() as g:
+        g.output("y", _halved(g.input("x", F, ["n", 4])))
+    return g.to_bytes()
+
+
 def repaired_nodes():
     with oxtrace.trace() as g:
         x = g.input("x", np.float64, ["n", 1, 5])
@@ -174,4 +212,6 @@ def failing_calls():
 
 
 ALL = [operators, tensor_syntax, control_flow, composing, modules, repaired_nodes, failing_calls]
-ALL += [converting, looking, computing, guards, deriving]
+ALL += [converting, looking, computing, guards, deriving, rewriting]
+# These leave cycles, so the heap takes thousands of rounds to settle.
+WITH_CYCLES = [inspecting, statements]

@@ -238,7 +238,7 @@ static PyObject *substitute(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_DECREF(self.to);
     ox_sym result = ox_sym_settle(&call.g->syms, &self.from->g.syms, dim->sym, replace_symbol,
                                   self.choose ? choose_operand : NULL, &self);
-    if (result == OX_UNKNOWN && !PyErr_Occurred())
+    if (result == OX_UNKNOWN && !PyErr_Occurred() && call.g->error.status != OX_E_MEMORY)
         PyErr_SetString(PyExc_ArithmeticError, "a size overflows, or is divided by zero");
     return oxpy_end(&call, PyErr_Occurred() ? NULL : oxpy_wrap_sym(self.to, result));
 }

@@ -172,6 +172,8 @@ class Loop:
             except Refusal as refusal:
                 if not (is_bounded or (may_peel and refusal.site is self.site)):
                     raise
+            except MemoryError:
+                raise
             except Exception:  # as from `self.layers[i]`, or from what `if i == 0:` has yet to assign
                 if not (is_bounded or may_peel) or self.flow.stacks:
                     raise
