@@ -90,10 +90,33 @@ def sums_by_doubling(x):
     return x
 
 
+def counts_labels(x):
+    counts = [0, 0, 0]
+    for label in x.argmax(-1).tolist():
+        counts[label] += 1
+    mean = x.mean().item()
+    return torch.tensor(counts), torch.tensor(0.0 if math.isnan(mean) else mean)
+
+
+def finds_the_first(x):
+    return torch.tensor(next((i for i, row in enumerate(x) if row[0] > 0), -1))
+
+
+def test_next_of_a_generator_expression():
+    agrees("script", finds_the_first)
+
+
 @both_ways
 @pytest.mark.parametrize(
     "function",
-    [scales_by_an_int_or_a_float, reorders_lists, collapses_repeats, uses_functional_tools, sums_by_doubling],
+    [
+        counts_labels,
+        scales_by_an_int_or_a_float,
+        reorders_lists,
+        collapses_repeats,
+        uses_functional_tools,
+        sums_by_doubling,
+    ],
 )
 def test_agrees_with_python(way, function):
     agrees(way, function)
@@ -163,7 +186,57 @@ def asks_what_a_number_is(x):
     return x + torch.is_tensor(k)
 
 
+def writes_in_the_next_round(x):
+    state, states = x.new_zeros(3), []
+    for row in x:
+        state += row
+        states.append(state)
+    return torch.stack(states)
+
+
+def writes_to_what_is_carried(x):
+    state, states = x.new_zeros(3), []
+    for row in x:
+        state += 1
+        state = state + row
+        states.append(state)
+    return torch.stack(states)
+
+
+def writes_after_the_loop(x):
+    y = x.clone()
+    rows = list(y)
+    y += 1
+    return torch.stack(rows)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "function", [writes_in_the_next_round, writes_to_what_is_carried, writes_after_the_loop]
+)
+def test_refuses_a_write_to_a_lists_item(way, function):
+    with pytest.raises(oxtrace.TraceError, match="after it was put in a list"):
+        traced(way, function)
+
+
+def appends_while_looping(x):
+    rows = list(x)
+    for row in rows:
+        if row[0] > 0:
+            rows.append(-row)
+    return torch.stack(rows)
+
+
+def stores_under_a_size(x):
+    table = {2: 1.0}
+    table[x.shape[0]] = 5.0
+    return x + table[2]
+
+
 REFUSED = [
+    (appends_while_looping, "changes while the code runs over it"),
+    (stores_under_a_size, "the key n"),
+    (lambda x: x + sorted([len(x), 3])[0], "whether n > 3"),
     (in_each_round(lambda: None, lambda _: random.random()), "random numbers changes in each round"),
     (in_each_round(lambda: None, lambda _: np.random.rand()), "random numbers"),
     (in_each_round(np.random.default_rng, lambda x: x.random()), "random numbers"),

@@ -16,7 +16,7 @@ from oxtrace._flow.state import active
 
 # They are given symbols on purpose, and tell them from numbers.
 _KNOWING_SYMBOLS = ("oxtrace", "torch", "numpy", "einops", "onnx", "onnx_ir", "onnxscript", "sympy")
-_NUMBER_FILES = ("as_python.py", "conditions.py", "numbers.py")
+_PASSING_ON = ("_asker", "apparent_class", "check_text", "check_hash", "__class__", "__repr__", "__format__")
 
 
 def _asker() -> FrameType | None:
@@ -26,7 +26,7 @@ def _asker() -> FrameType | None:
         return None
     for frame in flow.frames():
         path, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
-        if path.startswith(OURS) and path.endswith(_NUMBER_FILES):
+        if path.startswith(OURS) and frame.f_code.co_name in _PASSING_ON:
             continue
         if package in _KNOWING_SYMBOLS:
             return None
@@ -40,12 +40,17 @@ def apparent_class(number: Any) -> Any:
     return type(number) if _asker() is None else active().dialect.python_type(number)  # type: ignore[union-attr]
 
 
+def _name(number: Any) -> str:
+    """Asked for from here, the text is not checked."""
+    return repr(number)
+
+
 def check_text(number: Any) -> None:
     """Its text is a symbol's name, which may be shown, but not computed with."""
     if (frame := _asker()) is not None and not is_only_shown(frame):
         error = active().failure = TraceError(  # type: ignore[union-attr]
-            f"{frame.f_code.co_filename}:{frame.f_lineno} goes on with the text of {number}, which is not "
-            "known until the model runs; compare the number itself, or give the input a fixed size"
+            f"{frame.f_code.co_filename}:{frame.f_lineno} goes on with the text of {_name(number)}, which is "
+            "not known until the model runs; compare the number itself, or give the input a fixed size"
         )
         raise error
 

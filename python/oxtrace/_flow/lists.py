@@ -48,6 +48,30 @@ def _dialect() -> Any:
     return flow.dialect if flow else Dialect()
 
 
+def note_listed(tensor: Tensor) -> None:
+    """A sequence holds a copy, where Python's list would show later writes to the tensor."""
+    if flow := active():
+        owner = _core.memory_owner(tensor)
+        flow.listed.setdefault(id(owner), (owner, _core.tensor_state(owner)[1]))
+
+
+def as_item(dialect: Any, element: Any, item: Any) -> Tensor:
+    if dialect.kind(item) is Tensor:
+        note_listed(dialect.lowered(item))
+    return element.output(dialect, item)  # type: ignore[no-any-return]
+
+
+def _check_listed() -> None:
+    flow = active()
+    for owner, value in flow.listed.values() if flow else ():
+        _, now, _, _, is_lost, *_ = _core.tensor_state(owner)
+        if now != value or is_lost:
+            raise TraceError(
+                "a tensor was changed in place after it was put in a list of unknown length, which in "
+                "PyTorch would change the list's item too; append a `.clone()`"
+            )
+
+
 def _refuse(self: Any, *args: Any) -> NoReturn:
     meet_unknown()
     raise unknown_length()
@@ -93,7 +117,7 @@ class TensorList(list[Any]):
     def _add(self, item: Any, *position: int) -> None:
         rows, dialect = self.rows, _dialect()
         element = rows.element.with_item(dialect, item)
-        sequence = op.SequenceInsert(rows.sequence, element.output(dialect, item), *position)
+        sequence = op.SequenceInsert(rows.sequence, as_item(dialect, element, item), *position)
         list.__setitem__(
             self,
             0,
@@ -148,6 +172,8 @@ class TensorList(list[Any]):
     def copy(self) -> TensorList:
         return TensorList([self.rows])
 
+    __copy__ = copy
+
     def __iadd__(self, items: Iterable[Any]) -> TensorList:
         result = self.copy() if self.rows.is_tuple else self
         result.extend(items)
@@ -169,6 +195,7 @@ class TensorList(list[Any]):
             return part
         rows, dialect = self.rows, _dialect()
         element = rows.element
+        _check_listed()
         item = op.SequenceAt(rows.sequence, _core.as_tensor(dialect.lowered(index), None))
         item = _core.in_memory(_core.annotate(item, element.dtype, element.shape), None, True)
         return dialect.lifted(element.kind, element.received(item), [rows, index])
@@ -179,6 +206,7 @@ class TensorList(list[Any]):
     def __oxtrace_join__(self, name: str, dim: Any = None) -> Tensor:
         """`stack` or `cat` of the items."""
         rows, is_stack = self.rows, name == "stack"
+        _check_listed()
         shape = list(rows.element.shape)
         rank = len(shape) + is_stack
         if not -rank <= (dim or 0) < rank:
@@ -194,6 +222,7 @@ class TensorList(list[Any]):
     def as_tensor(self, has_dtype: bool) -> Tensor:
         """`tensor` of a list of numbers. Without a dtype, that of an empty list is float32."""
         rows = self.rows
+        _check_listed()
         is_float = rows.element.kind is float
         if rows.element.shape or not (has_dtype or is_float or rows.element.dtype == np.float32):
             _core.guard(rows.extent > 0, "a list is not empty, or `tensor` is given a dtype for it")

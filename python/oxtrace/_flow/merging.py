@@ -11,7 +11,7 @@ from oxtrace._core import Tensor
 from oxtrace._errors import TraceError
 from oxtrace._flow import patterns
 from oxtrace._flow.holders import MISSING, contents, holders_of, is_same
-from oxtrace._flow.lists import TensorList
+from oxtrace._flow.lists import TensorList, note_listed
 from oxtrace._flow.numbers import SymbolicFloat, is_float
 from oxtrace._flow.patterns import ANY, Leaf, Matcher, Same, Unmergeable
 from oxtrace._flow.predicates import Predicate, is_safe_anywhere, selection
@@ -323,6 +323,9 @@ class Merge:
         for i in shared:
             _core.place_tensor(found[i], 0, self.layout(i))
         self.share_memory([found[i] for i in shared], [owners.get(i, []) for i in shared])
+        for i in shared:
+            if any(id(owner) in self.flow.listed for owner, _ in owners.get(i, ())):
+                note_listed(found[i])
         for i, tensor in found.items():
             leaf, values, _ = self.merged[i]
             if leaf.kind is not list:

@@ -132,6 +132,7 @@ class SymbolicFloat:
         return SymbolicFloat(abs(self.value), self.is_float, self.origin)
 
     def __trunc__(self) -> Any:
+        _core.guard(abs(self.value) < 2.0**63, "a float that becomes an int is finite, and fits 64 bits")
         return _core.as_integer(self.value.to(np.int64))
 
     def __floor__(self) -> Any:

@@ -18,7 +18,7 @@ from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
 from oxtrace._flow.dialect import Dialect
 from oxtrace._flow.holders import Contents, holders_of, refill, values_in
-from oxtrace._flow.lists import Rows, TensorList
+from oxtrace._flow.lists import Rows, TensorList, as_item
 from oxtrace._flow.predicates import TensorCondition, as_bool_tensor, is_safe_anywhere
 from oxtrace._tree import with_items
 from oxtrace._types import ValueType
@@ -127,7 +127,7 @@ class Leaf:
             element, items = (None, ()) if value is ANY else value
             if not items:
                 return op.SequenceEmpty(dtype=self.dtype)
-            return op.SequenceConstruct(*(element.output(dialect, x) for x in items))  # type: ignore[union-attr]
+            return op.SequenceConstruct(*(as_item(dialect, element, x) for x in items))
         if value is ANY:
             sizes = [
                 n if type(n) is int or (n is not None and (n >= 0) is True and is_safe_anywhere(n)) else 0

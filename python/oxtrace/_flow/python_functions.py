@@ -247,6 +247,33 @@ def _number(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any
     return value + 0
 
 
+@_instead_of(math.isnan, math.isinf, math.isfinite)
+def _classify(python: Any, dialect: Dialect, value: Any, /) -> Any:
+    value = dialect.item(value) if dialect.kind(value) is Tensor else value
+    if not dialect.is_symbolic(value):
+        return python(value)
+    if dialect.kind(value) is not float:
+        return python(0)
+    return (
+        value != value
+        if python is math.isnan
+        else abs(value) == math.inf
+        if python is math.isinf
+        else abs(value) < math.inf
+    )
+
+
+def _taken(items: Any, *default: Any) -> Any:
+    return default[0] if default and not items else items.pop(0)
+
+
+@_instead_of(next)
+def _next(python: Any, dialect: Dialect, items: Any, /, *default: Any) -> Any:
+    """A generator expression of unknown length has become a list."""
+    is_unknown = dialect.is_unknown(python, type(items) is TensorList)
+    return _helper(_taken)(items, *default) if is_unknown else next(items, *default)
+
+
 @_instead_of(set, frozenset)
 def _set(python: Any, dialect: Dialect, /, *items: Any) -> Any:
     return questions.distinct(python(*items))

@@ -403,6 +403,8 @@ class _Scope(ast.NodeTransformer):
     def visit_Subscript(self, node: Any) -> Any:
         site = self._site(node, node)
         node = self.generic_visit(node)
+        if isinstance(node.ctx, ast.Store) and not isinstance(node.slice, ast.Constant | ast.Slice):
+            node.value = _at(_call("target", site, node.value), node.value)
         if not isinstance(node.ctx, ast.Load) or isinstance(node.slice, ast.Constant | ast.Slice | ast.Tuple):
             return node
         return _at(_call("item", site, node.value, node.slice), node)

@@ -17,7 +17,7 @@ from oxtrace._flow.loops import Loop, Round
 from oxtrace._flow.merging import Partial, Unmerged
 from oxtrace._flow.patterns import ANY
 from oxtrace._flow.predicates import conjunction, negation
-from oxtrace._flow.state import Refusal, active
+from oxtrace._flow.state import Flow, Refusal, active
 from oxtrace._flow.steps import counted, steps_of
 
 AssertionError, dict = builtins.AssertionError, builtins.dict  # the code may have its own
@@ -255,16 +255,47 @@ def item(site: Any, items: Any, index: Any) -> Any:
         questions.check_key(index, items)
     if not is_list or (flow := active()) is None:
         return items[index]
+    index, is_unknown = _place_in(flow, site, items, index)
+    return _one_of(site, index, list(items)) if is_unknown else items[index]
+
+
+def _place_in(flow: Flow, site: Any, items: Any, index: Any) -> tuple[Any, bool]:
+    """The index, and whether only the model knows it."""
     dialect = flow.dialect
     index = dialect.item(index) if dialect.kind(index) is Tensor else index
     is_unknown = dialect.is_symbolic(index) and dialect.kind(index) is int and len(items) > 0
     if not dialect.is_unknown(site.as_continuation, is_unknown):
-        return items[index]
-    options = list(items)
+        return index, False
     if not dialect.is_replay:
         size, need = dialect.lowered(index), f"`{site.text}` is in range, at {site.short_place}"
-        require(flow, conjunction(size >= -len(options), size < len(options)), need)
-    return _one_of(site, index % len(options), options)
+        require(flow, conjunction(size >= -len(items), size < len(items)), need)
+    return index % len(items), True
+
+
+class _Target:
+    """A list or a dict in which an item is assigned."""
+
+    def __init__(self, flow: Flow, site: Any, items: Any) -> None:
+        self.flow, self.site, self.items = flow, site, items
+
+    def __getitem__(self, index: Any) -> Any:
+        return item(self.site, self.items, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        items, is_unknown = self.items, False
+        if type(items) is list:
+            index, is_unknown = _place_in(self.flow, self.site, items, index)
+        else:
+            questions.check_key(index, items)
+        if is_unknown:
+            _selected(self.site, index, range(len(items)), lambda place: items.__setitem__(place, value))
+        else:
+            items[index] = value
+
+
+def target(site: Any, items: Any) -> Any:
+    flow = active() if type(items) is list or isinstance(items, builtins.dict) else None
+    return items if flow is None else _Target(flow, site, items)
 
 
 def unpacked(site: Any, value: Any, count: int) -> Any:

@@ -105,6 +105,7 @@ class Side:
         dialect, writes = self.flow.dialect, self.flow.writes
         start, outer_facts = len(writes.log), dialect.facts
         self.body, self.parent, inputs = _core.open_body(tuple(types))
+        self.codes = snapshot.codes  # that it can reach
         self.facts = dialect.facts = outer_facts.copy()
         assume(self.facts, condition, self.holds)
         try:

@@ -170,7 +170,7 @@ class Snapshot:
         self._shared = shared
         self._parts: list[Snapshot] = []
         self._globals: list[tuple[Any, tuple[str, ...], list[Any]]] = []  # what the names stood for
-        self._codes: list[types.CodeType] = []
+        self.codes: list[types.CodeType] = []
         self._large_arrays: list[tuple[Any, str]] = []  # not watched so far
         self.type_testers: list[Any] = []  # functions
         self.seen: dict[int, Any] = {}
@@ -212,7 +212,7 @@ class Snapshot:
                 else:
                     self._note_object(value, name)
         if self._large_arrays:
-            codes = (code for part in (self, *self._parts) for code in part._codes)
+            codes = (code for part in (self, *self._parts) for code in part.codes)
             least = Writing.TO_ITEMS if self._walks_modules else Writing.TO_VARIABLES
             if any(writing_of(code) >= least for code in codes):
                 while self._large_arrays:
@@ -259,7 +259,7 @@ class Snapshot:
             return
         names, stored = _names(code)
         self._note_fields(space, stored)
-        self._codes.append(code)
+        self.codes.append(code)
         if self._walks_modules:
             self._globals.append((space, names, list(map(space.get, names))))
             self.type_testers += [function] if _tests_type(code) and not is_library(function) else []

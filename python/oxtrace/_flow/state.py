@@ -109,6 +109,9 @@ class Flow:
         self.cleanups: dict[Any, Any] = {}
         self.copies: list[Any] = []  # checks of objects that a merge has copied
         self.origins: dict[int, Any] = {}  # of the merged values, by their ids
+        self.listed: dict[
+            int, tuple[Any, int]
+        ] = {}  # the tensors that sequences copy, with their values then
 
     @property
     def dialect(self) -> Dialect:
@@ -119,7 +122,8 @@ class Flow:
         return self._dialect
 
     def begin_attempt(self, dialect: Dialect | None = None) -> None:
-        self._dialect, self.failure, self.copies, self.origins = dialect, None, [], {}
+        self._dialect, self.failure, self.copies = dialect, None, []
+        self.origins, self.listed = {}, {}
 
     def end_attempt(self) -> None:
         """Raises what the code has caught or spoilt."""
@@ -142,6 +146,7 @@ class Flow:
         current.reset(self._token)
         del self.frame
         self.origins.clear()
+        self.listed.clear()
         for cleanup in self.cleanups.values():
             cleanup()
 

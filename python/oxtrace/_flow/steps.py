@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Sequence
@@ -47,13 +48,18 @@ class Steps:
     __len__ = __iter__
 
 
+def _item_of_unchanged(items: TensorList, rows: Any, index: Any) -> Any:
+    if type(items) is not TensorList or items.rows is not rows:
+        raise TraceError("a list of unknown length changes while the code runs over it; run over a copy")
+    return items[index]
+
+
 def steps_of(dialect: Dialect, value: Any) -> Steps | None:
     """None if the length is known."""
     if type(value) is Steps:
         return value
     if type(value) is TensorList:
-        rows = value.copy()
-        return Steps(rows.rows.length, rows.__getitem__)
+        return Steps(value.rows.length, functools.partial(_item_of_unchanged, value, value.rows))
     length = dialect.length(value)
     return None if length is None else Steps(length, lambda index: value[index])
 

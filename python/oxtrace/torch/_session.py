@@ -45,7 +45,12 @@ from oxtrace.torch.proxies.traced import Traced
 from oxtrace.torch.tracing.builtins import shadow_for
 from oxtrace.torch.tracing.draws import Seeded
 from oxtrace.torch.tracing.journal import Journal
-from oxtrace.torch.tracing.more_witnesses import needs_more_witnesses, noting_code, sizes_to_try
+from oxtrace.torch.tracing.more_witnesses import (
+    may_tell_symbols_apart,
+    needs_more_witnesses,
+    noting_code,
+    sizes_to_try,
+)
 from oxtrace.torch.tracing.paths import TorchNames, modules_of
 from oxtrace.torch.tracing.statements import Stretch, TorchDialect, answers_for
 from oxtrace.torch.tracing.symbolic_pass import Run
@@ -293,6 +298,9 @@ class Session:
                 may_force = False
                 continue
             yield found
+            if target not in course.taken and any(map(may_tell_symbols_apart, target.codes)):
+                site: Any = target.statement and target.statement.site
+                yield Diverged(f"perhaps under `{site.text}` at {site.place}, for which no sizes were found")
             for stretch in (target, *course.taken):
                 unchecked.pop(stretch, None)
 

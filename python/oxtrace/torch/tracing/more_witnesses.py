@@ -67,6 +67,16 @@ def needs_more_witnesses(code: CodeType) -> bool:
     return not path.startswith(INSTALLED) and not names.isdisjoint(("SymInt", "SymFloat", "random"))
 
 
+def may_tell_symbols_apart(code: CodeType) -> bool:
+    """Whether tracing alone, with no replay at all, cannot vouch for it."""
+    names = {name for inner in codes_in(code) for name in inner.co_names}
+    return needs_more_witnesses(code) or (
+        not code.co_filename.startswith(INSTALLED)
+        and "Tensor" in names
+        and not names.isdisjoint(("type", "__class__"))
+    )
+
+
 def sizes_to_try(codes: set[CodeType]) -> list[int]:
     """The smallest sizes, a large one, and those around each number that the code spells out."""
     constants = [x for code in codes for inner in codes_in(code) for x in inner.co_consts]

@@ -41,6 +41,7 @@ class Stretch:
     end: int = 0
     error: Exception | None = None
     jumps: bool = False
+    codes: Sequence[Any] = ()  # the user's, that it can reach
     writes: tuple[int, int] = (0, 0)  # how many the pass had made at its start and its end
     needs: list[Answer] = field(default_factory=list)  # what its guards ask of the sizes
     guarded: set[Any] = field(default_factory=set)  # the sites at which the model fails on the other side
@@ -333,6 +334,7 @@ class TorchDialect(TorchValues):
     def side(self, record: Statement, side: Any) -> Iterator[None]:
         run, path, outer = self.run, self.run.path, self.stretch
         stretch = self.stretch = record.sides[side.holds] = Stretch(record, side.holds, self._barrier())
+        stretch.codes = side.codes
         assumed, writes = len(path.assumed), len(run.writes)
         path.body_depth += 1
         try:
