@@ -74,7 +74,7 @@ static bool repack(const void *parameters, ox_rows rows, ox_error *error) {
             for (; how.bits == 8 && k < end; k++)
                 row[k] ^= in[k * width + n];
             const uint8_t *column = in + n / 2;
-            for (int shift = n % 2 * 4; width % 2 == 0 && k + 1 < end; k += 2)
+            for (size_t shift = n % 2 * 4; width % 2 == 0 && k + 1 < end; k += 2)
                 row[k / 2] ^= (uint8_t)((column[k * (width / 2)] >> shift & 15) |
                                         (column[(k + 1) * (width / 2)] >> shift) << 4);
             for (; k < end; k++)
@@ -144,6 +144,8 @@ OX_REWRITE(blocked_product,
     ox_sym channels = type->dims[1];
     const ox_type *packed =
         ox_type_tensor(g, OX_UINT8, 3, (ox_sym[]){channels, (length + block - 1) / block, block * bits / 8});
+    if (g->error.status)
+        return 0;
     ox_id codes = table ? table_in_blocks(g, table, packed) : repacked(m, OX_GOT(plain), packed, bits);
     ox_id scales =
         OX_MAKE(Transpose, ox_arg(OX_GOT(scales)), ox_named("perm", ox_arg_syms((ox_sym[]){1, 0}, 2)));

@@ -187,6 +187,6 @@ void ox_encode_lanes(const ox_lanes numbers, const ox_lanes scales, int bits, in
     EACH_LANE steps[i] = numbers[i] / (scales[i] + (float)(scales[i] == 0));
     EACH_LANE steps[i] = at_least(steps[i], lowest);
     EACH_LANE steps[i] = at_most(steps[i], highest);
-    EACH_LANE narrow[i] = (int8_t)(int32_t)((float)(steps[i] + ROUNDER) - ROUNDER);
+    EACH_LANE narrow[i] = (int8_t)(int32_t)(steps[i] + ROUNDER - ROUNDER);
     memcpy(codes, narrow, sizeof narrow);
 }

@@ -271,7 +271,7 @@ static void pack_codes(int8_t *codes, size_t count, uint8_t offsets) {
         uint8_t pairs[RUN];
         uint8_t packed[RUN / 2];
         memcpy(pairs, codes + done, RUN);
-        for (int i = 0; i < RUN / 2; i++)
+        for (size_t i = 0; i < RUN / 2; i++)
             packed[i] = (uint8_t)((pairs[2 * i] & 15) | pairs[2 * i + 1] << 4) ^ offsets;
         memcpy(codes + done / 2, packed, sizeof packed);
     }

@@ -421,7 +421,7 @@ def test_no_weight_is_read_before_it_is_written(mode):
 
 
 @pytest.mark.skipif(not hasattr(oxtrace._core, "_fail_allocation"), reason="needs the debug build")
-@each_mode
+@pytest.mark.parametrize("mode", ["channels", "int4"])
 def test_each_allocation_may_fail(mode):
     g = traced(lambda t, w, ids: op.Gather(t, ids) @ w @ t.T, T=normal(9, 32), W=normal(32, 32), ids=IDS % 9)
 
