@@ -5,6 +5,8 @@
 // Chunks double up to the second size. An arena that outgrows that goes on in huge pages.
 enum { FIRST_CHUNK = 4096, LAST_SMALL_CHUNK = 128 << 10, LARGE_CHUNK = OX_HUGE_PAGE - 64 };
 
+enum { LARGEST_QUADRUPLED = 256 << 10 };
+
 struct ox_chunk {
     struct ox_chunk *previous;
     size_t size;
@@ -22,7 +24,9 @@ bool ox_vec_grow(ox_error *error, void *vec, size_t extra, size_t item_size) {
     memcpy(&header, vec, sizeof header);
     if (extra > INT32_MAX - header.count)
         return ox_fail(error, OX_E_TRACE, "more than %d items of one kind in a graph", INT32_MAX);
-    size_t capacity = header.capacity ? (size_t)header.capacity * 2 : 16;
+    // Each move touches new pages, while room that stays unused touches none. So a small vector grows faster.
+    size_t factor = header.capacity * item_size <= LARGEST_QUADRUPLED ? 4 : 2;
+    size_t capacity = header.capacity ? header.capacity * factor : 16;
     if (capacity < header.count + extra)
         capacity = header.count + extra;
     header.capacity = capacity > INT32_MAX ? INT32_MAX : (uint32_t)capacity;
