@@ -95,7 +95,8 @@ def declare(values, arrays):
         )
 
 
-MAKERS = [maker for maker in random_calls.MAKERS if maker is not random_calls.machine_learning]
+WITHOUT_KERNELS = random_calls.machine_learning, random_calls.microsoft_products  # each is refused by name
+MAKERS = [maker for maker in random_calls.MAKERS if maker not in WITHOUT_KERNELS]
 
 
 @pytest.mark.parametrize("maker", MAKERS + training_calls.MAKERS)

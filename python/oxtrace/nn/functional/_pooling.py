@@ -154,7 +154,8 @@ def _max_pool(spatial: int) -> Callable[..., Any]:
             is_integer = x.dtype.kind in "iu"  # which GlobalMaxPool does not take
             if not (return_indices or is_integer) and _covers(x, kernel_size, stride, padding, dilation):
                 return max_values(x)
-            is_plain = not (return_indices or ceil_mode or any(listed(padding)) or max(listed(dilation)) > 1)
+            is_dense = max(listed(dilation), default=0) == 1
+            is_plain = is_dense and not (return_indices or ceil_mode or any(listed(padding)))
             if tiles := _tiles(x, kernel_size, stride, is_plain):
                 return tiles[0].amax(tiles[1])
             return _max(x, _window(x, kernel_size, stride, padding, dilation, ceil_mode), return_indices)
