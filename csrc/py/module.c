@@ -114,6 +114,7 @@ static int execute(PyObject *module) {
         oxpy_dim_functions,
         oxpy_body_functions,
         oxpy_guard_functions,
+        oxpy_module_state_functions,
         oxpy_type_functions,
         oxpy_debug_functions,
         oxpy_node_functions,

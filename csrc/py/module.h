@@ -259,7 +259,7 @@ bool oxpy_meet_unknown(void);
 
 // ---- the module's functions, by file
 
-extern PyMethodDef oxpy_op_functions[], oxpy_dim_functions[], oxpy_body_functions[], oxpy_type_functions[],
-    oxpy_array_functions[];
+extern PyMethodDef oxpy_op_functions[], oxpy_dim_functions[], oxpy_body_functions[],
+    oxpy_module_state_functions[], oxpy_type_functions[], oxpy_array_functions[];
 
 #endif

@@ -313,3 +313,16 @@ def test_a_torch_module_in_a_port_is_traced_for_inference():
 def test_a_port_reads_a_version_of_torch():
     torch = oxtrace
     assert torch.__version__ >= (2, 8) and torch.__version__ > "2.9.1" and oxtrace.__version__ < "1"
+
+
+def asks_for_a_type_where_no_replay_goes(x):
+    n = x.shape[0]
+    if n * n % 10007 == 3707 and type(x) is torch.Tensor:
+        return x + 1
+    return x
+
+
+def test_a_side_that_no_sizes_lead_to_is_not_taken_on_trust():
+    runner = session(checked(traced("wrap", asks_for_a_type_where_no_replay_goes)))
+    with pytest.raises(Exception, match="guard"):
+        runner.run(None, {"x": np.zeros((3000, 3), np.float32)})

@@ -290,7 +290,8 @@ class Snapshot:
                 self._share(kind)
                 return
             if self._walks_modules and _sort_of(kind) == "module":
-                members = (x for base in kind.__mro__ for x in vars(base).values())
+                bases = (x for x in kind.__mro__[:-1] if not x.__module__.startswith("oxtrace."))
+                members = (x for base in bases for x in vars(base).values())
                 self._pending += [(x, "") for x in _installed_functions(members)]
             for index, name in _methods(kind):
                 base = kind.__mro__[index]
@@ -335,27 +336,10 @@ class Snapshot:
                 self._note_class(kind)
 
     def _note_tree(self, root: Any) -> None:
-        """Runs before each outermost call of a module, so it has to be quick."""
-        modules, records, known, inert = [root], self._records, self._modules, _INERT
-        for module in modules:
-            if module is None or id(module) in known:
-                continue
-            known.add(id(module))
-            state = module.__dict__
-            records.append((state, state.copy(), ""))
-            if children := state["_modules"]:
-                modules += children.values()
-                records.append((children, children.copy(), ""))
-            if buffers := state["_buffers"]:
-                records.append((buffers, buffers.copy(), ""))
-            is_built_in = module._is_built_in
-            if not is_built_in and id(type(module)) not in known:
-                self._note_class(type(module))
-            for name, x in state.items():
-                if type(x) in inert or name in _TABLES or name in children:
-                    continue
-                if not is_built_in or type(x) is not tuple or name == "_hooks":
-                    self._pending.append((x, name))
+        known, base = self._modules, MODULE_CLASSES[0]
+        for kind in _core.copy_module_states(root, base, known, _INERT, self._records, self._pending):
+            if not kind._is_built_in:
+                self._note_class(kind)
 
     def note_reading(self, module: Any, name: str, value: Any) -> None:
         """The code is getting this attribute of a module, oxtrace's or torch's."""

@@ -27,6 +27,7 @@ from oxtrace.torch.checking.witness import Witness
 from oxtrace.torch.proxies.numbers import SYMBOLIC
 from oxtrace.torch.proxies.path import users_line
 from oxtrace.torch.proxies.traced import Call, Traced
+from oxtrace.torch.tracing.more_witnesses import may_tell_symbols_apart
 from oxtrace.torch.tracing.statements import Statement, Stretch, TorchValues, listed
 from oxtrace.torch.tracing.symbolic_pass import Logged, Run
 
@@ -161,6 +162,7 @@ class ReplayDialect(TorchValues):
         self._visits: Counter[Any] = Counter()
         self._answered = _answered(replay.run)
         self._is_forced = False  # to a side that the sizes do not lead to
+        self._forced_codes: list[Any] = []  # that the sides can reach since then
 
     def visit(self, site: Any) -> Any:
         self._visits[site] += 1
@@ -168,7 +170,10 @@ class ReplayDialect(TorchValues):
 
     def answer(self, site: Any, answer: bool) -> bool:
         is_free = (not self._is_forced or site.is_continuation) and site not in self.stretch.guarded
-        return answer if is_free else self.stretch.answers.get((site, self._visits[site]), answer)
+        traced = answer if is_free else self.stretch.answers.get((site, self._visits[site]), answer)
+        if traced != answer and any(map(may_tell_symbols_apart, self._forced_codes)):
+            self._replay.diverge(f"{site.place} takes the other side of `{site.text}`")
+        return traced  # type: ignore[no-any-return]
 
     def is_unknown(self, site: Any, is_unknown: bool) -> bool:
         return self.visit(site) is True
@@ -182,6 +187,7 @@ class ReplayDialect(TorchValues):
         self.stretch, self._visits = side, Counter()
         replay.go(statement.start, side.start)
         self._course.taken.add(side)
+        self._forced_codes += side.codes if self._is_forced else ()
         try:
             result = function()
         except Exception as error:
