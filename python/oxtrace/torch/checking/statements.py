@@ -173,7 +173,7 @@ class ReplayDialect(TorchValues):
         traced = answer if is_free else self.stretch.answers.get((site, self._visits[site]), answer)
         if traced != answer and any(map(may_tell_symbols_apart, self._forced_codes)):
             self._replay.diverge(f"{site.place} takes the other side of `{site.text}`")
-        return traced  # type: ignore[no-any-return]
+        return traced
 
     def is_unknown(self, site: Any, is_unknown: bool) -> bool:
         return self.visit(site) is True
