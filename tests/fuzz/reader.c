@@ -1,6 +1,9 @@
 // A libFuzzer target for the model reader: `make fuzz-reader`. What it accepts is written, read again,
 // renamed, called in a new trace, optimized and quantized, and each result is written and read too. For one
 // input in four, an allocation fails on the way. The input also serves as its own data file.
+#ifndef OX_DEBUG // which the Makefile sets for the whole core, but not for the linter
+#define OX_DEBUG
+#endif
 #include <stdio.h>
 #include <stdlib.h>
 
