@@ -38,7 +38,7 @@ RUNTIME_TESTS := tests/tensor/test_accuracy.py tests/tensor/test_optimizer_idiom
 # Not the rules about the tree, which are the same everywhere.
 EMULATED_TESTS := tests --ignore tests/test_project.py
 
-.PHONY: test-windows test-arm
+.PHONY: test-windows test-arm test-consumers
 .PHONY: demo build test test-models test-sanitized test-without-torch test-newest-python test-install lint \
 	test-oldest-onnxruntime test-torch-versions test-vision format docs bench zoo fuzz generate clean
 
@@ -101,6 +101,18 @@ test-torch-%: build/torch-%/conda-meta/history
 test-vision: build/torch-vision/conda-meta/history
 	+$(call conda_setup,vision,zoo)
 	$(call conda_python,vision) -m pytest -q $(VISION_TESTS)
+
+# For example: make test-consumers CONSUMERS='transformers/t5 --consumer mnn'
+test-consumers: export PYTHONPATH := $(PYTHONPATH):$(CURDIR)/benchmarks
+test-consumers: build $(VENV)/.has-test build/consumers/.installed
+	build/consumers/bin/python -m consumers.facts
+	$(PY) -m consumers build/consumers/bin/python $(CONSUMERS)
+	$(if $(CONSUMERS),,$(PY) -m consumers.static)
+
+build/consumers/.installed: benchmarks/consumers/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-deps --no-compile -r $<
+	@touch $@
 
 # For example: make zoo ZOO='timm --failed'
 zoo: build/torch-vision/conda-meta/history

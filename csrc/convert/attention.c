@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "convert/rules.h"
+#include "tensor/masks.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, VALID_KEYS };
 enum { HEADS = -3, LENGTH, WIDTH };
@@ -74,8 +75,11 @@ static ox_id in_groups(const ox_draft *d, ox_id x, ox_id query, ox_id keys) {
             type->rank < 4 || ox_sym_product(&d->g->syms, type->dims, (size_t)type->rank - 3) == 1;
         return is_shared ? x : unsqueezed(d, x, OX_INTS(HEADS));
     }
-    if (dim(d, x, HEADS) != heads) // a mask that may have one head
-        x = OX_WRITE(d, Expand, ox_arg(x), OX_INTS(heads, 1, 1));
+    if (dim(d, x, HEADS) != heads) { // a mask that may have one head
+        OX_BECAUSE(expand_needs_full_shape);
+        x = OX_WRITE(d, Expand, ox_arg(x),
+                     ox_type_of(d->g, x)->rank == 4 ? OX_INTS(1, heads, 1, 1) : OX_INTS(heads, 1, 1));
+    }
     return with_axes(d, x, HEADS, 1, sizes, 2);
 }
 
@@ -119,6 +123,13 @@ static ox_id is_within(const ox_draft *d, ox_id x, ox_id y, int64_t lead) {
                 : OX_COMBINE(d, LessOrEqual, x, y);
 }
 
+// The highest number of a float mask that hides a key.
+static double hiding_number(const ox_draft *d) {
+    OX_BECAUSE(attention_hides_lowest_float); // but to torch, and so to a formula, it is a number
+    ox_dtype dtype = d->is_formula ? OX_UNDEFINED : ox_draft_dtype(d, QUERY);
+    return dtype == OX_FLOAT32 ? -FLT_MAX : dtype == OX_FLOAT16 ? -65504 : -INFINITY;
+}
+
 // Which keys each query sees, going by their positions alone. 0 if it sees all.
 static ox_id visibility(const ox_draft *d, ox_id query, ox_id keys) {
     int64_t behind = ox_draft_int(d, "left_window_size", -1);
@@ -141,16 +152,69 @@ static ox_id visibility(const ox_draft *d, ox_id query, ox_id keys) {
     return behind < 0 ? is_seen : both(d, is_seen, is_within(d, rows, columns, behind));
 }
 
+// Whether the scores have the mask's size along an axis, even without the mask.
+static bool scores_have(const ox_draft *d, ox_id query, ox_id keys, ox_id mask, int axis) {
+    ox_sym size = dim(d, mask, axis);
+    return size != OX_UNKNOWN && size == (axis == WIDTH ? dim(d, keys, LENGTH) : dim(d, query, axis));
+}
+
+// The mask without an Expand that adding it does anyway, or 0 if it hides nothing.
+static ox_id least_mask(const ox_draft *d, ox_id query, ox_id keys) {
+    ox_graph *g = d->g;
+    ox_id mask = d->inputs[MASK];
+    int rank = ox_type_of(g, mask)->rank;
+    if (!mask || rank == OX_NO_RANK || rank > ox_type_of(g, query)->rank)
+        return mask;
+    const ox_node *expand = ox_producer(g, mask, OX_OP_Expand);
+    ox_id inner = expand ? ox_node_inputs(g, expand)[0] : mask;
+    bool is_dropped = ox_type_of(g, mask)->dtype == OX_BOOL && ox_mask_truth(g, mask) == OX_YES;
+    for (int axis = -rank; axis < 0; axis++) {
+        ox_sym kept = is_dropped ? 1 : dim(d, inner, axis);
+        if (kept == OX_UNKNOWN ||
+            (kept != dim(d, mask, axis) && !(kept == 1 && scores_have(d, query, keys, mask, axis))))
+            return mask;
+    }
+    return is_dropped ? 0 : inner;
+}
+
+// The same as `as_bias`, but a comparison of positions is turned round to say what is hidden.
+static ox_id as_causal_bias(const ox_draft *d, ox_id is_seen) {
+    const ox_node *node = ox_producer(d->g, is_seen, OX_OP_LessOrEqual);
+    bool is_swapped = !node;
+    node = node ? node : ox_producer(d->g, is_seen, OX_OP_GreaterOrEqual);
+    if (!OX_TARGET(causal_where_misfolded) || !node ||
+        ox_type_of(d->g, ox_node_inputs(d->g, node)[0])->dtype != OX_INT64)
+        return as_bias(d, is_seen);
+    ox_id low = ox_node_inputs(d->g, node)[is_swapped];
+    ox_id is_hidden = OX_COMBINE(d, Greater, low, ox_node_inputs(d->g, node)[!is_swapped]);
+    return OX_WRITE(d, Where, ox_arg(is_hidden), ox_arg(ox_draft_number(d, -INFINITY, d->inputs[QUERY])),
+                    ox_arg(ox_draft_number(d, 0, d->inputs[QUERY])));
+}
+
+// A query that may see nothing gives zeros, not NaN.
+static bool may_be_blind(const ox_draft *d) {
+    ox_id mask = d->inputs[MASK];
+    if (d->inputs[VALID_KEYS] || ox_draft_int(d, "left_window_size", -1) >= 0)
+        return true;
+    if (!mask)
+        return false;
+    ox_dtype dtype = ox_draft_dtype(d, MASK);
+    return ox_draft_int(d, "is_causal", 0) || ox_draft_int(d, "right_window_size", -1) >= 0 ||
+           (dtype != OX_BOOL && dtype != ox_draft_dtype(d, QUERY)) ||
+           !ox_mask_has_no_blind_row(d->g, mask, hiding_number(d), true);
+}
+
 // What the mask and the positions add to the scores, or 0 if nothing.
-static ox_id bias_of(const ox_draft *d, ox_id query, ox_id keys) {
+static ox_id bias_of(const ox_draft *d, ox_id query, ox_id keys, bool is_blind) {
     ox_id bias = d->inputs[MASK];
-    if (bias)
-        bias = ox_draft_dtype(d, MASK) == OX_BOOL ? as_bias(d, bias)
-                                                  : ox_cast(d->g, bias, ox_draft_dtype(d, QUERY));
+    if (bias && ox_draft_dtype(d, MASK) != OX_BOOL)
+        bias = ox_cast(d->g, bias, ox_draft_dtype(d, QUERY));
+    else if (bias)
+        bias = is_blind ? as_bias(d, bias) : as_causal_bias(d, bias);
     ox_id is_seen = visibility(d, query, keys);
     if (!is_seen)
         return bias;
-    return bias ? OX_COMBINE(d, Add, bias, as_bias(d, is_seen)) : as_bias(d, is_seen);
+    return bias ? OX_COMBINE(d, Add, bias, as_causal_bias(d, is_seen)) : as_causal_bias(d, is_seen);
 }
 
 static ox_id weights_of(const ox_draft *d, ox_id scores) {
@@ -164,25 +228,21 @@ static ox_id any_in_row(const ox_draft *d, ox_id flags) {
     if (!ox_type_of(d->g, flags)->rank)
         return flags;
     OX_BECAUSE(empty_bool_reduction_refused);
-    if (ox_sym_equal(&d->g->syms, dim(d, flags, -1), 0) != OX_NO)
-        flags = ox_cast(d->g, flags, OX_UINT8);
-    ox_id most = OX_WRITE(d, ReduceMax, ox_arg(flags), OX_INTS(-1));
-    return ox_cast(d->g, most, OX_BOOL);
+    OX_BECAUSE(reductions_lose_rank);
+    OX_BECAUSE(cast_to_bool_keeps_number);
+    ox_id count = OX_WRITE(d, ReduceSum, ox_arg(ox_cast(d->g, flags, OX_INT32)), OX_INTS(-1));
+    return OX_WRITE(d, Greater, ox_arg(count), ox_arg_int(0));
 }
 
-// A query that may see nothing gives zeros, not NaN.
 static ox_id without_blind_rows(const ox_draft *d, ox_id x, ox_id bias) {
-    if (!d->inputs[MASK] && !d->inputs[VALID_KEYS] && ox_draft_int(d, "left_window_size", -1) < 0)
-        return x;
     ox_id is_seen = d->inputs[MASK];
-    if (!is_seen || ox_draft_dtype(d, MASK) != OX_BOOL || bias != as_bias(d, is_seen)) {
-        OX_BECAUSE(attention_hides_lowest_float); // but to torch, and so to a formula, it is a number
-        ox_dtype dtype = d->is_formula ? OX_UNDEFINED : ox_draft_dtype(d, QUERY);
-        OX_BECAUSE(attention_hides_lowest_float);
-        double lowest = dtype == OX_FLOAT32 ? -FLT_MAX : dtype == OX_FLOAT16 ? -65504 : -INFINITY;
-        is_seen = OX_APPLY(d, Not, OX_COMBINE(d, LessOrEqual, bias, ox_draft_number(d, lowest, bias)));
-    }
-    return OX_WRITE(d, Where, ox_arg(any_in_row(d, is_seen)), ox_arg(x), ox_arg_int(0));
+    if (!is_seen || ox_draft_dtype(d, MASK) != OX_BOOL || bias != as_bias(d, is_seen))
+        is_seen =
+            OX_APPLY(d, Not, OX_COMBINE(d, LessOrEqual, bias, ox_draft_number(d, hiding_number(d), bias)));
+    OX_BECAUSE(shared_scalar_breaks_fusion); // so this 0 is a vector, unlike that of the bias
+    ox_id zero = ox_graph_constant(d->g, ox_type_tensor(d->g, ox_type_of(d->g, x)->dtype, 1, &(ox_sym){1}),
+                                   &(uint64_t){0}, ox_dtype_bytes(ox_type_of(d->g, x)->dtype, 1));
+    return OX_WRITE(d, Where, ox_arg(any_in_row(d, is_seen)), ox_arg(x), ox_arg(zero));
 }
 
 // As a formula it takes any rank from 2 on, and the leading axes broadcast. Heads then share keys only if
@@ -193,7 +253,9 @@ void ox_expand_attention(ox_draft *d) {
     ox_id values = joined(d, d->inputs[PAST_VALUE], split_heads(d, VALUE, "kv_num_heads"), LENGTH);
     ox_draft_give(d, 1, keys);
     ox_draft_give(d, 2, values);
-    ox_id bias = bias_of(d, query, keys);
+    d->inputs[MASK] = least_mask(d, query, keys);
+    bool is_blind = may_be_blind(d);
+    ox_id bias = bias_of(d, query, keys, is_blind);
     ox_id addend = bias;
     bool is_grouped = (!d->is_formula || ox_attrs_find(d->attrs, "kv_num_heads")) &&
                       dim(d, keys, HEADS) != dim(d, query, HEADS) && dim(d, keys, HEADS) != 1;
@@ -214,13 +276,14 @@ void ox_expand_attention(ox_draft *d) {
     stages[3] = weights_of(d, stages[2]);
     ox_id y = OX_COMBINE(d, MatMul, stages[3],
                          d->is_formula ? values : ox_cast(d->g, values, ox_draft_dtype(d, QUERY)));
-    ox_draft_give(d, 0, merge_heads(d, without_blind_rows(d, is_grouped ? merged(d, y, HEADS) : y, bias)));
+    y = is_grouped ? merged(d, y, HEADS) : y;
+    ox_draft_give(d, 0, merge_heads(d, is_blind ? without_blind_rows(d, y, bias) : y));
     if (d->output_count < 4)
         return;
     uint64_t mode = (uint64_t)ox_draft_int(d, "qk_matmul_output_mode", 0);
     ox_id shown = stages[mode < OX_COUNT(stages) ? mode : 0];
     shown = is_grouped ? merged(d, shown, HEADS) : shown;
-    ox_draft_give(d, 3, mode == 3 ? without_blind_rows(d, shown, bias) : shown);
+    ox_draft_give(d, 3, mode == 3 && is_blind ? without_blind_rows(d, shown, bias) : shown);
 }
 
 // The number of keys, of shape [1], unless there is no mask or it is known to cover just those.

@@ -1,5 +1,6 @@
 #include "io/reader.h"
 #include "trace/guard.h"
+#include "trace/tie.h"
 
 static void add_operand(ox_reader *r, ox_id name) {
     ox_graph *g = r->g;
@@ -27,10 +28,10 @@ static void end_node(ox_reader *r, ox_node *node, ox_loaded_node place) {
         ox_refuse_model(r, "a node has %u outputs, past the limit of %d", output_count, OX_MAX_OUTPUTS);
     node->input_count = g->operands.count - node->first_input;
     node->output_count = output_count;
-    if (ox_guard_need(g, node)) {
+    if (ox_guard_need(g, node))
         node->flags |= OX_NODE_GUARD;
+    if (node->flags & OX_NODE_GUARD || (node->schema && ox_is_tie(g, node)))
         ox_body_at(g, g->body)->has_guards = true;
-    }
     if (!g->error.status && ox_vec_push(&g->error, &g->nodes, *node))
         (void)ox_vec_push(&g->error, &r->loaded->nodes, place);
 }

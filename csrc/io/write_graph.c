@@ -102,24 +102,33 @@ static bool is_written_in(const ox_writer *w, ox_id node, ox_id body) {
     return w->node_marks[node] & OX_LIVE && ox_node_at(w->g, node)->body == body;
 }
 
-static void swap_tied_names(ox_writer *w) {
-    for (uint32_t i = 0; i < w->ties->handed_on.count; i++) {
-        ox_tied_value pair = w->ties->handed_on.items[i];
+static void swap_tied_names(ox_writer *w, const ox_tied_values *pairs) {
+    for (uint32_t i = 0; i < pairs->count; i++) {
+        ox_tied_value pair = pairs->items[i];
         ox_span name = w->value_names[pair.value];
         w->value_names[pair.value] = w->value_names[pair.tied];
         w->value_names[pair.tied] = name;
     }
 }
 
+static void write_stage(ox_writer *w, uint32_t field, uint8_t stage) {
+    for (ox_id node = 1; node < w->g->nodes.count; node++)
+        if (w->ties->stages[node] == stage && is_written_in(w, node, OX_ROOT))
+            write_node(w, field, node);
+}
+
 static void write_around_ties(ox_writer *w, uint32_t field) {
-    for (int is_early = 2; is_early--; swap_tied_names(w))
-        for (ox_id node = 1; node < w->g->nodes.count; node++)
-            if (is_written_in(w, node, OX_ROOT) && w->ties->is_early[node] == is_early)
-                write_node(w, field, node);
+    write_stage(w, field, OX_EARLY);
+    swap_tied_names(w, &w->ties->handed_on);
+    write_stage(w, field, OX_MIDDLE);
+    swap_tied_names(w, &w->ties->handed_last);
+    write_stage(w, field, OX_LAST);
+    swap_tied_names(w, &w->ties->handed_last);
+    swap_tied_names(w, &w->ties->handed_on);
 }
 
 void ox_write_nodes(ox_writer *w, uint32_t field, ox_id body) {
-    if (body == OX_ROOT && w->ties->is_early) {
+    if (body == OX_ROOT && w->ties->stages) {
         write_around_ties(w, field);
         return;
     }

@@ -1,4 +1,23 @@
 #include "io/writer.h"
+#include "target/facts.h"
+
+static bool is_size_of_no_input(const void *graph, ox_sym symbol) {
+    const ox_id_vec *inputs = &ox_body_at(graph, OX_ROOT)->inputs;
+    for (uint32_t i = 0; i < inputs->count; i++) {
+        const ox_type *type = ox_type_of(graph, inputs->items[i]);
+        for (int axis = 0; axis < type->rank; axis++)
+            if (type->dims[axis] == symbol)
+                return false;
+    }
+    return true;
+}
+
+static const char *size_text(ox_graph *g, ox_sym size) {
+    OX_BECAUSE(written_sizes_must_match); // it passes over these spellings
+    ox_text text = {.error = &g->error};
+    ox_sym_print_for_file(&g->syms, size, &text, is_size_of_no_input, g);
+    return ox_text_finish(&text, &g->scratch);
+}
 
 static void pack_tensor_type(ox_writer *w, const ox_type *type, bool omits_sizes, ox_text *out) {
     Pb__TensorShapeProto__Dimension dims[OX_MAX_RANK];
@@ -8,7 +27,7 @@ static void pack_tensor_type(ox_writer *w, const ox_type *type, bool omits_sizes
         dims[i] = (Pb__TensorShapeProto__Dimension)PB__TENSOR_SHAPE_PROTO__DIMENSION__INIT;
         pointers[i] = &dims[i];
         if (!ox_sym_is_const(size) && size != OX_UNKNOWN)
-            OX_WIRE_SET(dims[i], dim_param, ox_wire_binary(ox_wire_text(ox_sym_text(w->g, size))));
+            OX_WIRE_SET(dims[i], dim_param, ox_wire_binary(ox_wire_text(size_text(w->g, size))));
         else if (size != OX_UNKNOWN && !omits_sizes)
             OX_WIRE_SET(dims[i], dim_value, size);
     }

@@ -2,7 +2,9 @@
 #include "rewrite/batch.h"
 
 #include "rewrite/slots.h"
+#include "trace/guard.h"
 #include "trace/interface.h"
+#include "trace/tie.h"
 
 typedef struct ox_batch_note {
     ox_batch_place place;     // of an input of a body, or of a result that bodies return
@@ -49,10 +51,10 @@ static void find_counts(ox_batcher *b) {
     const ox_graph *source = b->d->source;
     for (ox_id id = 1; id < source->nodes.count; id++) {
         const ox_node *node = ox_node_at(source, id);
-        const char *scope = ox_scope_name(source, node->scope);
-        bool is_guard =
-            node->schema->op == OX_OP_Gather &&
-            (node->flags & OX_NODE_GUARD || strncmp(scope, "guarded: ", strlen("guarded: ")) == 0);
+        bool is_guard = ox_checks_operand(source, node) ||
+                        (node->schema->op == OX_OP_Gather && node->flags & OX_NODE_GUARD);
+        if (ox_serves_ties(source, node) && !ox_is_tie(source, node))
+            continue; // it may read a count, but is dropped with the ties
         for (uint32_t i = 0; i < node->input_count; i++) {
             note *input = &b->notes[ox_node_inputs(source, node)[i]];
             *(is_guard ? &input->is_counted : &input->is_read) = true;

@@ -78,7 +78,8 @@ static ox_id flags_under_any(ox_graph *g, ox_id any) {
         (op_of(g, any) == OX_OP_Greater && ox_number(g, operand(g, any, 1)) == 0))
         any = operand(g, any, 0);
     ox_dtype dtype = ox_dtype_of(g, any);
-    bool is_sum = op_of(g, any) == OX_OP_ReduceSum && (dtype == OX_INT32 || dtype == OX_INT64);
+    bool is_sum =
+        op_of(g, any) == OX_OP_ReduceSum && (dtype == OX_INT32 || dtype == OX_INT64 || dtype == OX_FLOAT32);
     if (op_of(g, any) != OX_OP_ReduceMax && !is_sum)
         return 0;
     ox_node node = ox_maker(g, any);

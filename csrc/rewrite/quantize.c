@@ -64,7 +64,7 @@ static ox_id weight(ox_derivation *d, ox_id original, ox_id value) {
 // A transposed view is summed over the last axis that is stored.
 static ox_matrices arrangement(quantizer *q, ox_weight_view w, bool is_table) {
     const ox_type *type = w.type;
-    bool is_by_channel = w.is_transposed || is_table;
+    bool is_by_channel = w.is_transposed;
     ox_matrices m = {.first = (uint64_t)w.first};
     m.length = (size_t)type->dims[type->rank - 2 + is_by_channel];
     m.channels = (size_t)type->dims[type->rank - 1 - is_by_channel];
@@ -93,8 +93,8 @@ static const ox_type *type_of_part(ox_graph *g, const ox_type *floats, const ox_
     bool is_packed = part == OX_CODES && m->bits == 4 && m->is_table;
     size_t length = part == OX_SCALES ? ox_block_count(m) : is_packed ? (m->length + 1) / 2 : m->length;
     dims[rank - 2 + m->is_table] = (ox_sym)length;
-    if (!m->is_table)
-        dims[rank - 1] = (ox_sym)m->channels;
+    if (!m->is_table || rank == 2)
+        dims[rank - 1 - m->is_table] = (ox_sym)m->channels;
     if (part == OX_SCALES && m->is_dynamic && rank == 2)
         return ox_type_tensor(g, OX_FLOAT32, 1, &(ox_sym){(ox_sym)m->channels});
     ox_dtype codes = is_packed ? OX_UINT8 : m->bits == 4 ? OX_INT4 : OX_INT8;
@@ -189,6 +189,7 @@ static ox_id dequantized_rows(ox_graph *g, ox_id codes, ox_id scales, const ox_m
 
 static ox_id lookup(quantizer *q, ox_weight_view table, ox_id indices, ox_dtype dtype) {
     ox_graph *g = q->d->g;
+    table.is_transposed = !table.is_transposed; // a row is a channel, as in a product by the transposed table
     ox_matrices m = arrangement(q, table, true);
     quantized data = quantize_weight(q, table, &m);
     ox_id codes = OX_EMIT(g, Gather, ox_arg(data.parts[OX_CODES]), ox_arg(indices));
@@ -234,17 +235,19 @@ static ox_id integer_product(ox_graph *g, ox_id x, ox_id codes, ox_id scales, in
     return ox_cast(g, OX_EMIT(g, Mul, ox_arg(product), ox_arg(step)), dtype);
 }
 
-static bool is_table(quantizer *q, ox_weight_view w) {
-    return (*marks_of_weight(q, w.data) & (OX_AS_TABLE | OX_AS_FLOATS)) == OX_AS_TABLE &&
-           w.type == ox_type_of(q->d->g, w.data) && w.type->dims[0] >= FEWEST_ROWS &&
-           w.type->dims[w.type->rank - 1] >= SHORTEST;
+// Whether the weight is read as a table, whose rows are stored as rows or, if it is turned, as columns.
+static bool is_table(quantizer *q, ox_weight_view w, bool is_turned) {
+    uint8_t wanted = is_turned ? OX_AS_TURNED_TABLE : OX_AS_TABLE;
+    return (*marks_of_weight(q, w.data) & (wanted | OX_AS_FLOATS)) == wanted &&
+           w.type == ox_type_of(q->d->g, w.data) && w.type->dims[is_turned] >= FEWEST_ROWS &&
+           w.type->dims[w.type->rank - 1 - is_turned] >= SHORTEST;
 }
 
 // 0 if the weight is not worth it.
 static ox_id product(quantizer *q, ox_id x, ox_weight_view w) {
     ox_graph *g = q->d->g;
     int rank = w.type->rank;
-    ox_matrices m = arrangement(q, w, w.is_transposed && rank == 2 && is_table(q, w));
+    ox_matrices m = arrangement(q, w, rank == 2 && is_table(q, w, !w.is_transposed));
     if (m.length < SHORTEST ||
         (m.is_dynamic && (m.length > LONGEST_SUM || (rank > 2 && ox_type_of(g, x)->rank < 2))))
         return 0;
@@ -306,7 +309,7 @@ static ox_id quantized_node(quantizer *q, const ox_node_spec *spec) {
         return matrix_product(q, spec);
     ox_weight_view w = op == OX_OP_Gather && spec->input_count == 2 ? ox_weight_behind(g, spec->inputs[0])
                                                                     : (ox_weight_view){0};
-    if (!w.data || w.is_transposed || ox_attrs_int(spec->attrs, "axis", 0) || !is_table(q, w))
+    if (!w.data || ox_attrs_int(spec->attrs, "axis", 0) || !is_table(q, w, w.is_transposed))
         return 0;
     return lookup(q, w, spec->inputs[1], ox_type_of(g, spec->inputs[0])->dtype);
 }

@@ -40,7 +40,7 @@ typedef struct {
 ox_weight_view ox_weight_behind(ox_graph *g, ox_id value);
 
 // By a lookup that can be quantized, by such a product, and by anything else.
-enum { OX_AS_TABLE = 1, OX_AS_MATRIX = 2, OX_AS_FLOATS = 4 };
+enum { OX_AS_TABLE = 1, OX_AS_MATRIX = 2, OX_AS_FLOATS = 4, OX_AS_TURNED_TABLE = 8 };
 
 // How each value of the source is read. The caller frees it.
 uint8_t *ox_mark_readings(ox_derivation *d, ox_keep keep);

@@ -75,7 +75,7 @@ ox_weight_view ox_weight_behind(ox_graph *g, ox_id value) {
 // ---- How the source reads its weights
 
 // Further marks: a term of a sum of two products, and a factor of one.
-enum { AS_TERM = 8, AS_ROTATION = 16 };
+enum { AS_TERM = 16, AS_ROTATION = 32 };
 
 typedef struct {
     const ox_derivation *d;
@@ -101,7 +101,12 @@ static uint8_t marks_of_input(const survey *s, const ox_node *node, uint32_t pos
     case OX_OP_Identity:
     case OX_OP_Cast: return marks;
     case OX_OP_CastLike: return position ? 0 : marks;
-    case OX_OP_Transpose: return marks & ~OX_AS_TABLE;
+    case OX_OP_Transpose: { // the rows of a table may be the columns of a stored matrix
+        bool turns = ox_type_of(g, node->first_output)->rank == 2 && swaps_last_axes(g, node);
+        uint8_t turned =
+            (marks & OX_AS_TABLE ? OX_AS_TURNED_TABLE : 0) | (marks & OX_AS_TURNED_TABLE ? OX_AS_TABLE : 0);
+        return (marks & ~(OX_AS_TABLE | OX_AS_TURNED_TABLE)) | (turns ? turned : 0);
+    }
     case OX_OP_Shape:
     case OX_OP_Size: return 0;
     case OX_OP_MatMul:

@@ -104,7 +104,9 @@ static ox_sym parse_primary(parser *p) {
         return OX_UNKNOWN;
     if (is_digit(*word))
         return number_of(word, size);
-    bool is_min = size == 3 && memcmp(word, "min", 3) == 0, is_max = size == 3 && memcmp(word, "max", 3) == 0;
+    bool starts_so = size == 3 && (*word == 'm' || *word == 'M');
+    bool is_min = starts_so && memcmp(word + 1, "in", 2) == 0,
+         is_max = starts_so && memcmp(word + 1, "ax", 2) == 0;
     return (is_min || is_max) && accept(p, "(") ? parse_extremum(p, is_min) : scratch_symbol(p, word, size);
 }
 

@@ -1,11 +1,14 @@
 // Expressions as Python source. Parts are ordered by their text, not by when they were made.
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "sym/internal.h"
 
 typedef struct {
     const ox_syms *syms;
     ox_text *text;
+    ox_sym_picker *is_inner; // only for a file
+    const void *context;
 } printer;
 
 // A part that has been printed, and waits further up the buffer to be copied into its place.
@@ -16,9 +19,23 @@ typedef struct {
 
 static void print(printer p, ox_sym sym);
 
+// Prints nothing if the symbol keeps its name, as it does when another symbol has the new one.
+static bool print_as_unknown(printer p, ox_sym symbol, const char *quote) {
+    const ox_expr_info *info = ox_sym_info(p.syms, symbol);
+    if (!p.is_inner || !info->is_fresh || !p.is_inner(p.context, symbol))
+        return false;
+    char name[32];
+    (void)snprintf(name, sizeof name, "unk_%s", strchr(info->name, '_'));
+    if (ox_sym_named(p.syms, name, strlen(name)) != OX_UNKNOWN)
+        return false;
+    ox_text_format(p.text, "%s%s%s", quote, name, quote);
+    return true;
+}
+
 static void print_name(printer p, ox_sym symbol) {
     const char *name = ox_sym_info(p.syms, symbol)->name;
-    ox_text_append(p.text, name, ox_key_size(name));
+    if (!print_as_unknown(p, symbol, ""))
+        ox_text_append(p.text, name, ox_key_size(name));
 }
 
 static bool is_division(const ox_syms *syms, ox_sym sym) {
@@ -40,7 +57,7 @@ static void print_part(printer p, ox_sym sym, bool in_parentheses) {
     ox_text_add(p.text, in_parentheses ? "(" : "");
     if (name && !ox_sym_is_word(name, ox_key_size(name)))
         print_quoted(p, name);
-    else
+    else if (!name || !print_as_unknown(p, sym, "'"))
         print(p, sym);
     ox_text_add(p.text, in_parentheses ? ")" : "");
 }
@@ -148,7 +165,8 @@ static void print_sorted(printer p, ox_sym sym) {
     } else if (kind == OX_SYM_PRODUCT) {
         join(p, pieces, count, "*");
     } else {
-        ox_text_add(p.text, kind == OX_SYM_MIN ? "min(" : "max(");
+        ox_text_add(p.text, p.is_inner ? "M" : "m");
+        ox_text_add(p.text, kind == OX_SYM_MIN ? "in(" : "ax(");
         join(p, pieces, count, ", ");
         ox_text_add(p.text, ")");
     }
@@ -177,5 +195,10 @@ static void print(printer p, ox_sym sym) {
 }
 
 void ox_sym_print(const ox_syms *syms, ox_sym sym, ox_text *text) {
-    print((printer){syms, text}, sym);
+    print((printer){syms, text, NULL, NULL}, sym);
+}
+
+void ox_sym_print_for_file(const ox_syms *syms, ox_sym sym, ox_text *text, ox_sym_picker *is_inner,
+                           const void *context) {
+    print((printer){syms, text, is_inner, context}, sym);
 }

@@ -152,7 +152,13 @@ static inline ox_sym ox_sym_substitute(ox_syms *to, const ox_syms *from, ox_sym 
 // Inside a larger expression, a name that is not one word is quoted: "2*'batch-size'".
 void ox_sym_print(const ox_syms *syms, ox_sym sym, ox_text *text);
 
-// Reads what ox_sym_print writes, with any spacing. Other text is the name of one symbol, and so is
+// The same as exporters write it, with `Min` and `Max`. A fresh symbol that `is_inner` picks is spelt as
+// onnx's inference spells its own, "unk__0", and quoted inside a larger expression.
+typedef bool ox_sym_picker(const void *context, ox_sym symbol);
+void ox_sym_print_for_file(const ox_syms *syms, ox_sym sym, ox_text *text, ox_sym_picker *is_inner,
+                           const void *context);
+
+// Reads what these two write, with any spacing. Other text is the name of one symbol, and so is
 // "batch-size" unless both words are symbols already, and what cannot be a size, such as "-1". Empty text
 // and "?" give OX_UNKNOWN.
 ox_sym ox_sym_parse(ox_syms *syms, const char *text, size_t size);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "tensor/checks.h"
+#include "tensor/masks.h"
 
 bool ox_tensor_is_number(const ox_operand *operand, double *number) {
     bool is_whole = operand->kind == OX_ARG_INTEGER || operand->kind == OX_ARG_BOOL;
@@ -46,6 +47,14 @@ static bool changes_nothing(ox_op op, ox_dtype dtype, const ox_operand *operand,
            ((op == OX_OP_Sub && is_right) || (op == OX_OP_Add && ox_dtype_is_integer(dtype)));
 }
 
+// The root of `rsqrt`, if the operand is one of that dtype; else 0.
+static ox_id inverted_root(const ox_graph *g, const ox_operand *operand, ox_dtype dtype) {
+    const ox_node *inverse =
+        operand->kind == OX_ARG_VALUE ? ox_producer(g, operand->id, OX_OP_Reciprocal) : NULL;
+    ox_id root = inverse ? ox_node_inputs(g, inverse)[0] : 0;
+    return ox_producer(g, root, OX_OP_Sqrt) && ox_type_of(g, root)->dtype == dtype ? root : 0;
+}
+
 ox_id ox_tensor_arithmetic(ox_graph *g, int variant, const ox_operand *args) {
     ox_op op = (ox_op)variant;
     ox_operand pair[2];
@@ -60,6 +69,9 @@ ox_id ox_tensor_arithmetic(ox_graph *g, int variant, const ox_operand *args) {
     for (int side = 0; side < 2; side++)
         if (changes_nothing(op, dtype, &pair[side], side))
             return ox_tensor_as(g, &pair[!side], dtype);
+    ox_id root = op == OX_OP_Mul && pair[0].kind == OX_ARG_VALUE ? inverted_root(g, &pair[1], dtype) : 0;
+    if (OX_TARGET(fusions_need_exact_forms) && root) // as in an RMS norm
+        return ox_tensor_apply(g, OX_OP_Div, ox_tensor_as(g, &pair[0], dtype), root);
     ox_dtype working = dtype;
     if (dtype != OX_FLOAT32)
         working = ox_tensor_working_dtype(
@@ -100,6 +112,7 @@ ox_id ox_tensor_compare(ox_graph *g, int variant, const ox_operand *args) {
     for (int side = 0; side < 2 && working != dtype; side++)
         pair[side] = ox_arg(ox_tensor_as(g, &pair[side], dtype));
     ox_id result = apply_in(g, op, pair, working);
+    result = working == OX_INT64 ? ox_mask_folded(g, result) : result;
     return variant == OX_TENSOR_NOT_EQUAL ? OX_EMIT(g, Not, ox_arg(result)) : result;
 }
 
@@ -125,12 +138,24 @@ static ox_id bitwise_by_parts(ox_graph *g, ox_op logical, const ox_operand *pair
                    dtype);
 }
 
+static ox_id combine_masks(ox_graph *g, ox_op logical, const ox_operand *pair) {
+    ox_id sides[] = {ox_tensor_as(g, &pair[0], OX_BOOL), 0};
+    sides[1] = ox_tensor_as(g, &pair[1], OX_BOOL);
+    for (int side = 0; side < 2; side++) {
+        bool is_neutral = ox_mask_truth(g, sides[side]) == (logical == OX_OP_And ? OX_YES : OX_NO);
+        ox_id other = is_neutral ? ox_mask_broadcast(g, sides[!side], sides[side]) : 0;
+        if (other)
+            return other;
+    }
+    return ox_tensor_apply(g, logical, sides[0], sides[1]);
+}
+
 ox_id ox_tensor_bitwise(ox_graph *g, int variant, const ox_operand *args) {
     ox_op logical = (ox_op)variant;
     ox_operand pair[2];
     ox_dtype dtype = ox_tensor_operands(g, args, 2, pair);
     if (dtype == OX_BOOL)
-        return apply_in(g, logical, pair, dtype);
+        return combine_masks(g, logical, pair);
     if (!ox_dtype_is_integer(dtype))
         return ox_fail(&g->error, OX_E_DTYPE, "bitwise operators take bools and integers");
     if (g->opset < 18)

@@ -1,5 +1,6 @@
 // Functions that pick each element from one of several tensors.
 #include "tensor/checks.h"
+#include "tensor/masks.h"
 
 ox_id ox_tensor_clamp(ox_graph *g, int variant, const ox_operand *args) {
     (void)variant;
@@ -33,6 +34,13 @@ static ox_id choose(ox_graph *g, const ox_operand *condition, const ox_operand *
     if (ox_type_of(g, mask)->dtype != OX_BOOL && ox_type_of(g, mask)->dtype != OX_UINT8)
         return ox_fail(&g->error, OX_E_DTYPE, "the condition must be a bool tensor");
     mask = ox_tensor_cast(g, mask, OX_BOOL);
+    ox_proof truth = ox_mask_truth(g, mask);
+    if (truth != OX_MAYBE) {
+        ox_id kept = ox_tensor_as(g, &pair[truth == OX_NO], dtype);
+        kept = ox_mask_broadcast(g, kept, ox_tensor_as(g, &pair[truth == OX_YES], dtype));
+        if (kept && (kept = ox_mask_broadcast(g, kept, mask)))
+            return kept;
+    }
     ox_id chosen = ox_tensor_cast(g, ox_tensor_as(g, &pair[0], dtype), working);
     ox_id other = ox_tensor_cast(g, ox_tensor_as(g, &pair[1], dtype), working);
     return ox_tensor_cast(g, ox_tensor_node(g, OX_OP_Where, (ox_id[]){mask, chosen, other}, 3), dtype);

@@ -87,7 +87,7 @@ ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims
         return ox_fail(&g->error, OX_E_SHAPE, "%s cannot be broadcast to %d dims", ox_type_text(g, type),
                        rank);
     ox_sym sizes[OX_MAX_RANK];
-    int first = rank; // leading 1s need not be said, unless they add axes
+    bool grows = false;
     for (int i = rank; i--;) {
         ox_sym own = i < added ? 1 : type->dims[i - added];
         if (ox_sym_is_below(&g->syms, dims[i], 0) ||
@@ -106,12 +106,12 @@ ox_id ox_tensor_expand_to(ox_graph *g, ox_id value, int rank, const ox_sym *dims
         if (own != dims[i] && own != 1 && ox_sym_equal(&g->syms, dims[i], 1) == OX_MAYBE)
             ox_tensor_guard_broadcast(g, own, dims[i]); // the same, if only the run tells
         sizes[i] = own == dims[i] ? 1 : dims[i];
-        first = sizes[i] == 1 ? first : i;
+        grows |= sizes[i] != 1;
     }
-    if (first == rank)
+    if (!grows)
         return ox_tensor_reshape_to(g, value, rank, dims);
-    first = added ? 0 : first;
-    value = ox_tensor_emit_expand(g, value, ox_arg_syms(sizes + first, (size_t)(rank - first)));
+    OX_BECAUSE(expand_needs_full_shape); // else leading 1s could be left out
+    value = ox_tensor_emit_expand(g, value, ox_arg_syms(sizes, (size_t)rank));
     return ox_tensor_retype(g, value, ox_type_tensor(g, type->dtype, rank, dims));
 }
 

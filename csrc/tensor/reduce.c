@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "tensor/checks.h"
+#include "tensor/masks.h"
 
 typedef struct {
     ox_id value;
@@ -105,9 +106,20 @@ static ox_id nan_if_empty(ox_graph *g, ox_id mean, ox_id input, const reduction 
     return OX_EMIT(g, Where, ox_arg(ox_tensor_cast(g, count, OX_BOOL)), ox_arg(mean), ox_arg_real(NAN));
 }
 
-// Whether there is a NaN among the elements. A sum of magnitudes is NaN only then, whatever the infinities.
-static ox_id finds_nan(ox_graph *g, ox_id value, const reduction *r) {
-    return OX_EMIT(g, IsNaN, ox_arg(emit_reduction(g, OX_OP_ReduceL1, value, r)));
+// 1 for each NaN, else 0.
+static ox_id nan_flags(ox_graph *g, ox_id value) {
+    ox_operand twice[] = {ox_arg(value), ox_arg(value)};
+    ox_id is_nan = OX_TARGET(is_nan_missing) && g->opset >= 11
+                       ? ox_tensor_compare(g, OX_TENSOR_NOT_EQUAL, twice)
+                       : OX_EMIT(g, IsNaN, ox_arg(value));
+    return ox_cast(g, is_nan, OX_FLOAT32);
+}
+
+// Whether any of the flags, which are 0 or 1, is set.
+static ox_id any_flag(ox_graph *g, ox_id flags, const reduction *r) {
+    OX_BECAUSE(reductions_lose_rank);
+    OX_BECAUSE(cast_to_bool_keeps_number);
+    return OX_EMIT(g, Greater, ox_arg(emit_reduction(g, OX_OP_ReduceSum, flags, r)), ox_arg_int(0));
 }
 
 static ox_id extreme(ox_graph *g, ox_op op, ox_id value, const reduction *r) {
@@ -116,7 +128,9 @@ static ox_id extreme(ox_graph *g, ox_op op, ox_id value, const reduction *r) {
     ox_id result = emit_reduction(g, op, value, r);
     if (!r->count || !ox_tensor_may_be_nan(g, value))
         return result;
-    return OX_EMIT(g, Where, ox_arg(finds_nan(g, value, r)), ox_arg_real(NAN), ox_arg(result));
+    // A sum of magnitudes is no less than any element. It is NaN only if one is, whatever the infinities.
+    OX_BECAUSE(is_nan_missing);
+    return OX_EMIT(g, Min, ox_arg(result), ox_arg(emit_reduction(g, OX_OP_ReduceL1, value, r)));
 }
 
 static bool is_long_sum(const reduction *r) {
@@ -156,6 +170,21 @@ ox_id ox_tensor_reduce(ox_graph *g, int variant, const ox_operand *args) {
     return ox_tensor_cast(g, result, dtype);
 }
 
+static ox_id any_true(ox_graph *g, ox_id bits, const reduction *r) {
+    if (r->count == 1 && r->axes[0] == r->type->rank - 1 &&
+        ox_mask_has_no_blind_row(g, bits, -INFINITY, false)) {
+        ox_sym dims[OX_MAX_RANK];
+        memcpy(dims, r->type->dims, (size_t)r->type->rank * sizeof *dims);
+        dims[r->type->rank - 1] = 1;
+        ox_operand truth = ox_arg_bool(true);
+        return ox_tensor_filled(g, &truth, OX_BOOL, r->type->rank - !r->keeps_dims, dims);
+    }
+    // A count in floats cannot wrap around, but only the sum of integers is tracked.
+    OX_BECAUSE(empty_bool_reduction_refused);
+    bool is_tracked = ox_value_at(g, bits)->content && g->opset >= 9;
+    return any_flag(g, ox_tensor_cast(g, bits, is_tracked ? OX_INT32 : OX_FLOAT32), r);
+}
+
 // `any`, or with the variant ReduceMin `all`.
 ox_id ox_tensor_truth(ox_graph *g, int variant, const ox_operand *args) {
     reduction r;
@@ -163,10 +192,9 @@ ox_id ox_tensor_truth(ox_graph *g, int variant, const ox_operand *args) {
         return 0;
     ox_id bits = ox_tensor_cast(g, r.value, OX_BOOL);
     if (r.count && !(ox_operand_is_list(&args[1]) && !args[1].count)) { // here an empty list means none
-        for (int i = 0; i < r.type->rank; i++)
-            if (OX_TARGET(empty_bool_reduction_refused) && ox_sym_lower(&g->syms, r.type->dims[i]) < 1)
-                bits = ox_tensor_cast(g, bits, OX_UINT8);
-        bits = ox_tensor_cast(g, emit_reduction(g, (ox_op)variant, bits, &r), OX_BOOL);
+        bits = variant == OX_OP_ReduceMax
+                   ? any_true(g, bits, &r)
+                   : OX_EMIT(g, Not, ox_arg(any_true(g, OX_EMIT(g, Not, ox_arg(bits)), &r)));
     }
     return r.type->dtype == OX_UINT8 ? ox_tensor_cast(g, bits, OX_UINT8) : bits;
 }
@@ -188,8 +216,8 @@ ox_id ox_tensor_arg_extreme(ox_graph *g, int variant, const ox_operand *args) {
     ox_operand keepdims = ox_named("keepdims", ox_arg_int(along.keeps_dims));
     value = ox_emit(g, op, OX_OPERANDS(ox_arg(input), axis, keepdims));
     if (ox_tensor_may_be_nan(g, input)) { // then PyTorch gives the place of the first
-        ox_id flags = ox_cast(g, OX_EMIT(g, IsNaN, ox_arg(input)), OX_INT32);
-        value = OX_EMIT(g, Where, ox_arg(finds_nan(g, input, &along)),
+        ox_id flags = nan_flags(g, input);
+        value = OX_EMIT(g, Where, ox_arg(any_flag(g, flags, &along)),
                         ox_arg(OX_EMIT(g, ArgMax, ox_arg(flags), axis, keepdims)), ox_arg(value));
     }
     bool restores_dims = flattens && r.keeps_dims && r.count;
@@ -232,7 +260,8 @@ ox_id ox_tensor_softmax(ox_graph *g, int variant, const ox_operand *args) {
     OX_BECAUSE(float64_log_softmax_confines_nan);
     if (op == OX_OP_LogSoftmax && dtype == OX_FLOAT64 && ox_tensor_may_be_nan(g, input)) {
         reduction row = {.keeps_dims = true, .count = 1, .axes[0] = axis};
-        value = OX_EMIT(g, Where, ox_arg(finds_nan(g, value, &row)), ox_arg_real(NAN), ox_arg(value));
+        value = OX_EMIT(g, Where, ox_arg(any_flag(g, nan_flags(g, value), &row)), ox_arg_real(NAN),
+                        ox_arg(value));
     }
     return ox_tensor_cast(g, type->rank ? value : ox_tensor_reshape_to(g, value, 0, type->dims), dtype);
 }

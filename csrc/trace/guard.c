@@ -7,6 +7,7 @@
 #include "trace/tie.h"
 
 #define GUARD_PREFIX "guard: "
+#define GUARDED_PREFIX "guarded: "
 
 enum { LONGEST_NEED = 300, FIRST_WITH_INTEGER_ORDER = 9 };
 
@@ -87,9 +88,42 @@ ox_id ox_count_true(ox_graph *g, ox_id flags) {
                : ones;
 }
 
+static ox_id differs(ox_graph *g, ox_operand a, ox_operand b, bool are_sizes) {
+    if (OX_TARGET(sizes_compared_as_written) && are_sizes && g->opset >= FIRST_WITH_INTEGER_ORDER)
+        return OX_EMIT(g, Or, ox_arg(OX_EMIT(g, Less, a, b)), ox_arg(OX_EMIT(g, Less, b, a)));
+    return OX_EMIT(g, Not, ox_arg(OX_EMIT(g, Equal, a, b)));
+}
+
+static bool is_size(const ox_graph *g, ox_id value) {
+    return ox_type_of(g, value)->dtype == OX_INT64 && ox_type_of(g, value)->rank == 0;
+}
+
+// The condition, or its opposite. Within logic on scalars, sizes are compared as `differs` does it.
+static ox_id restated(ox_graph *g, ox_id condition, bool is_negated, int depth) {
+    enum { DEEPEST = 4 };
+    const ox_value *value = ox_value_at(g, condition);
+    const ox_node *node =
+        value->kind == OX_VALUE_NODE && depth < DEEPEST ? ox_node_at(g, value->origin) : NULL;
+    ox_op op = node ? node->schema->op : OX_OP_COUNT;
+    bool is_pair = (op == OX_OP_Equal || op == OX_OP_And || op == OX_OP_Or) && value->type->rank == 0;
+    if (op == OX_OP_Not)
+        return restated(g, ox_node_inputs(g, node)[0], !is_negated, depth + 1);
+    ox_id a = is_pair ? ox_node_inputs(g, node)[0] : 0;
+    ox_id b = is_pair ? ox_node_inputs(g, node)[1] : 0;
+    if (is_pair && op == OX_OP_Equal && is_size(g, a)) {
+        condition = differs(g, ox_arg(a), ox_arg(b), true);
+        is_negated = !is_negated;
+    } else if (is_pair && op != OX_OP_Equal) {
+        a = restated(g, a, is_negated, depth + 1);
+        b = restated(g, b, is_negated, depth + 1);
+        return ox_emit(g, (op == OX_OP_And) == is_negated ? OX_OP_Or : OX_OP_And,
+                       OX_OPERANDS(ox_arg(a), ox_arg(b)));
+    }
+    return is_negated ? OX_EMIT(g, Not, ox_arg(condition)) : condition;
+}
+
 static ox_id count_violations(ox_graph *g, ox_id condition) {
-    const ox_node *negation = ox_producer(g, condition, OX_OP_Not);
-    return ox_count_true(g, negation ? ox_node_inputs(g, negation)[0] : OX_EMIT(g, Not, ox_arg(condition)));
+    return ox_count_true(g, restated(g, condition, true, 0));
 }
 
 void ox_guard(ox_graph *g, ox_id condition, const char *need) {
@@ -98,12 +132,11 @@ void ox_guard(ox_graph *g, ox_id condition, const char *need) {
 }
 
 void ox_guard_same(ox_graph *g, ox_id a, ox_id b, const char *need) {
-    ox_id violated = OX_EMIT(g, Not, ox_arg(OX_EMIT(g, Equal, ox_arg(a), ox_arg(b))));
-    ox_guard_zero(g, ox_count_true(g, violated), need);
+    ox_guard_zero(g, ox_count_true(g, differs(g, ox_arg(a), ox_arg(b), is_size(g, a))), need);
 }
 
 ox_id ox_guarded_zero(ox_graph *g, ox_id value, ox_id violations, const char *need) {
-    ox_id tied = ox_tie(g, value, check(g, violations, OX_INT64, "guarded: ", need));
+    ox_id tied = ox_tie(g, value, check(g, violations, OX_INT64, GUARDED_PREFIX, need));
     ox_value_at(g, tied)->content = NULL; // else it would be folded into a constant
     return tied;
 }
@@ -131,8 +164,7 @@ static void guard_sizes(ox_graph *g, ox_sym a, bool is_equality, ox_sym b, const
         ox_fail(&g->error, OX_E_SHAPE, "it needs that %s", need);
     ox_operand left = ox_arg(ox_sym_value(g, a, false));
     ox_operand right = ox_arg(ox_sym_value(g, b, false));
-    ox_id violated = is_equality ? OX_EMIT(g, Not, ox_arg(OX_EMIT(g, Equal, left, right)))
-                                 : ox_integer_less(g, right, left);
+    ox_id violated = is_equality ? differs(g, left, right, true) : ox_integer_less(g, right, left);
     ox_guard_zero(g, ox_cast(g, violated, OX_INT32), need);
 }
 
@@ -150,6 +182,12 @@ const char *ox_guard_need(const ox_graph *g, const ox_node *node) {
         return NULL;
     const char *name = ox_scope_name(g, node->scope);
     return strncmp(name, GUARD_PREFIX, strlen(GUARD_PREFIX)) == 0 ? name + strlen(GUARD_PREFIX) : NULL;
+}
+
+bool ox_checks_operand(const ox_graph *g, const ox_node *node) {
+    return node->scope && node->schema->op == OX_OP_Gather && node->input_count == 2 &&
+           strncmp(ox_scope_name(g, node->scope), GUARDED_PREFIX, strlen(GUARDED_PREFIX)) == 0 &&
+           ox_type_of(g, ox_node_inputs(g, node)[1])->rank == 0;
 }
 
 bool ox_holds_guard(const ox_graph *g, const ox_node *node) {

@@ -20,7 +20,7 @@ void ox_guard_at_most(ox_graph *g, ox_sym a, ox_sym b, const char *purpose);
 void ox_guard_equal(ox_graph *g, ox_sym a, ox_sym b, const char *purpose);
 
 // The value, after a check that only its users wait for, and that is left out if it has none. Its scope is
-// "guarded: " and the need. To everything else these are plain nodes.
+// "guarded: " and the need. To everything but the ties these are plain nodes.
 ox_id ox_guarded(ox_graph *g, ox_id value, ox_id condition, const char *need);
 
 // ox_guard and ox_guarded for an integer scalar that must be 0. They are recorded whatever is known of it.
@@ -36,6 +36,9 @@ const char *ox_need(ox_graph *g, const char *format, ...) OX_PRINTF(2, 3);
 
 // What a node needs, going by its op and scope as for a loaded one; NULL if it is no guard.
 const char *ox_guard_need(const ox_graph *g, const ox_node *node);
+
+// Whether the node is the check of an ox_guarded, going by its op and scope.
+bool ox_checks_operand(const ox_graph *g, const ox_node *node);
 
 // Whether the node is an If, a Loop or a call that has a guard inside.
 bool ox_holds_guard(const ox_graph *g, const ox_node *node);

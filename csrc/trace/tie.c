@@ -14,15 +14,35 @@ enum {
     NEGLIGIBLE_COST = 1 << 14, // elements
 };
 
-// A runtime that reads 0 past the end of the guard's table, and does not fail, gives no finite float either.
+static ox_id token_as_integer(ox_graph *g, ox_id token, ox_dtype dtype) {
+    if (!OX_TARGET(cast_to_int64_gives_sizes) || dtype != OX_INT64 || ox_type_of(g, token)->dtype == dtype)
+        return ox_cast(g, token, dtype);
+    return OX_EMIT(g, Gather, ox_arg_syms((ox_sym[]){0, 1}, 2), ox_arg(token));
+}
+
+static bool may_lack_rank(const ox_graph *g, ox_id value) {
+    OX_BECAUSE(reductions_lose_rank); // and Div needs one
+    const ox_node *least = ox_producer(g, value, OX_OP_Min);
+    const ox_value *result = ox_value_at(g, least ? ox_node_inputs(g, least)[0] : value);
+    ox_op op = result->kind == OX_VALUE_NODE ? ox_node_at(g, result->origin)->schema->op : OX_OP_COUNT;
+    return g->opset >= 18 && (op == OX_OP_ReduceMax || op == OX_OP_ReduceMin || op == OX_OP_ReduceL1 ||
+                              op == OX_OP_ReduceL2 || op == OX_OP_ReduceLogSumExp || op == OX_OP_ReduceProd);
+}
+
 static ox_id tie_node(ox_graph *g, ox_id value, ox_id token) {
     ox_dtype dtype = ox_type_of(g, value)->dtype;
+    if (dtype == OX_FLOAT32 && may_lack_rank(g, value)) { // the bound is infinity, or its negative for a 0
+        ox_id highest = ox_operand_value(g, &(ox_operand){.kind = OX_ARG_REAL, .real = INFINITY}, dtype);
+        ox_id bound =
+            OX_EMIT(g, Where, ox_arg(ox_cast(g, token, OX_BOOL)), ox_arg(highest), ox_arg_real(-INFINITY));
+        return OX_EMIT(g, Min, ox_arg(value), ox_arg(bound));
+    }
     switch (dtype) {
     case OX_FLOAT16:
     case OX_FLOAT32:
     case OX_FLOAT64: return OX_EMIT(g, Div, ox_arg(value), ox_arg(ox_cast(g, token, dtype)));
     case OX_INT32:
-    case OX_INT64: return OX_EMIT(g, Mul, ox_arg(value), ox_arg(ox_cast(g, token, dtype)));
+    case OX_INT64: return OX_EMIT(g, Mul, ox_arg(value), ox_arg(token_as_integer(g, token, dtype)));
     case OX_BOOL: // as `op.And`, so that it reads a fed bool itself and the nodes that normalize it wait too
         return ox_result(ox_call(g, ox_trace_schema(g, OX_OP_And),
                                  OX_OPERANDS(ox_arg(value), ox_arg(ox_cast(g, token, dtype))), 0, false),
@@ -42,11 +62,15 @@ ox_id ox_tie(ox_graph *g, ox_id value, ox_id token) {
     return tied;
 }
 
+bool ox_serves_ties(const ox_graph *g, const ox_node *node) {
+    return node->scope && strcmp(ox_scope_name(g, node->scope), TIE_SCOPE) == 0;
+}
+
 bool ox_is_tie(const ox_graph *g, const ox_node *node) {
     ox_op op = node->schema->op;
-    return (op == OX_OP_Div || op == OX_OP_Mul || op == OX_OP_And || op == OX_OP_Reshape) && node->scope &&
-           node->input_count == 2 && node->output_count == 1 &&
-           strcmp(ox_scope_name(g, node->scope), TIE_SCOPE) == 0;
+    return (op == OX_OP_Div || op == OX_OP_Mul || op == OX_OP_Min || op == OX_OP_And ||
+            op == OX_OP_Reshape) &&
+           node->input_count == 2 && node->output_count == 1 && ox_serves_ties(g, node);
 }
 
 static bool can_tie(ox_graph *g, ox_id value) {
@@ -152,6 +176,29 @@ static ox_id join_guards(ox_graph *g, const ox_id *outputs, size_t count) {
     return token;
 }
 
+// The token times the verdict on the current body's guards, and on the checks of operands that `live` marks.
+static ox_id with_verdict(ox_graph *g, ox_id token, const uint8_t *live, ox_id live_count) {
+    OX_BECAUSE(indices_unchecked);
+    ox_id total = 0;
+    for (ox_id id = ox_body_at(g, g->body)->first_node, end = g->nodes.count; id < end; id++) {
+        const ox_node *node = ox_node_at(g, id);
+        if (is_guard_of(g, id, g->body)
+                ? node->schema->op == OX_OP_Gather
+                : id < live_count && live[id] && node->body == g->body && ox_checks_operand(g, node)) {
+            ox_id count = ox_cast(g, ox_node_inputs(g, node)[1], OX_INT32);
+            total = total ? OX_EMIT(g, Add, ox_arg(total), ox_arg(count)) : count;
+        }
+    }
+    if (!total)
+        return token;
+    ox_value *sum = ox_value_at(g, total); // whatever is known of it, as for the guards themselves
+    const ox_content *content = sum->content;
+    sum->content = NULL;
+    ox_id verdict = ox_cast(g, OX_EMIT(g, Equal, ox_arg(total), ox_arg_int(0)), OX_INT32);
+    ox_value_at(g, total)->content = content;
+    return token ? ox_tie(g, token, verdict) : verdict;
+}
+
 static bool is_scalar(const ox_graph *g, ox_id value, ox_dtype dtype) {
     return ox_type_of(g, value)->dtype == dtype && ox_type_of(g, value)->rank == 0;
 }
@@ -159,6 +206,7 @@ static bool is_scalar(const ox_graph *g, ox_id value, ox_dtype dtype) {
 void ox_tie_body(ox_graph *g, ox_id *outputs, size_t count) {
     ox_id outer_scope = g->scope;
     ox_id token = join_guards(g, outputs, count);
+    token = with_verdict(g, token, NULL, 0);
     const ox_body *body = ox_body_at(g, g->body);
     // All of a Loop's results wait for its condition.
     if (count > 1 && body->function != g->body && body->inputs.count >= 2 &&
@@ -207,78 +255,181 @@ static void swap_output(ox_graph *g, ox_id from, ox_id to) {
     old->is_output = false;
 }
 
-// An early tie is preferred, since then the guard fails before some other node does.
-static void choose_ties(ox_graph *g, ox_ties *ties, ox_marks early, const ox_id *cheapest) {
+// Whether the output is to be divided by the verdict. That would copy a cache, which grows from an input.
+static bool shows_verdict(ox_graph *g, ox_id output, bool is_first) {
+    ox_dtype dtype = ox_type_of(g, output)->dtype;
+    const ox_node *concat = ox_producer(g, output, OX_OP_Concat);
+    if (concat && !is_first && ox_value_at(g, ox_node_inputs(g, concat)[0])->kind == OX_VALUE_INPUT)
+        return false;
+    return ox_value_at(g, output)->kind == OX_VALUE_NODE && can_tie(g, output) &&
+           (dtype == OX_FLOAT16 || dtype == OX_FLOAT32 || dtype == OX_FLOAT64);
+}
+
+static uint32_t count_readers(const ox_graph *g, ox_id value) {
+    uint32_t count = 0;
+    for (ox_id id = ox_value_at(g, value)->origin + 1; id < g->nodes.count; id++)
+        for (uint32_t i = 0; i < ox_node_at(g, id)->input_count; i++)
+            count += ox_node_inputs(g, ox_node_at(g, id))[i] == value;
+    return count;
+}
+
+// The operand that is much smaller than the node's result, and spoils all of it; else 0.
+static ox_id narrow_operand(ox_graph *g, const ox_node *node) {
+    ox_op op = node->schema->op;
+    ox_id value = op == OX_OP_MatMul || op == OX_OP_Gemm || op == OX_OP_Mul
+                      ? ox_node_inputs(g, node)[op == OX_OP_Mul]
+                      : 0;
+    bool is_narrow = value && ox_value_at(g, value)->kind != OX_VALUE_DATA &&
+                     ox_type_size(g, ox_type_of(g, value)) != 0 &&
+                     2 * tie_cost(g, value) <= tie_cost(g, node->first_output);
+    return is_narrow ? value : 0;
+}
+
+// A small value that a large output is made from, as a language model's logits are; else 0. The nodes that
+// follow it are added to `last`, so no other node may read their results.
+static ox_id narrow_source(ox_graph *g, ox_id output, ox_id_vec *last) {
+    enum { MOST_NODES = 3 };
+    uint32_t start = last->count;
+    ox_id value = tie_cost(g, output) < NEGLIGIBLE_COST ? 0 : output;
+    while (value && last->count < start + MOST_NODES && ox_value_at(g, value)->kind == OX_VALUE_NODE) {
+        const ox_node *node = ox_node_at(g, ox_value_at(g, value)->origin);
+        ox_id narrow = narrow_operand(g, node);
+        if (!(narrow || node->schema->op == OX_OP_Add || node->schema->op == OX_OP_Reshape) ||
+            (value != output && ox_value_at(g, value)->is_output) ||
+            count_readers(g, value) != (value != output) ||
+            !ox_vec_push(&g->error, last, ox_value_at(g, value)->origin))
+            break;
+        if (narrow)
+            return narrow;
+        value = ox_node_inputs(g, node)[0];
+    }
+    last->count = start;
+    return 0;
+}
+
+static bool has_value(const ox_tied_values *pairs, ox_id value) {
+    for (uint32_t i = 0; i < pairs->count; i++)
+        if (pairs->items[i].value == value)
+            return true;
+    return false;
+}
+
+// An early tie is preferred, since then the guard fails before some other node does. `cheapest` is NULL if no
+// output has to wait for a guard.
+static void choose_ties(ox_graph *g, ox_ties *ties, ox_marks early, const ox_id *cheapest, ox_id_vec *last) {
     enum { IS_CHOSEN = 0x80 };
     const ox_id_vec *outputs = &ox_body_at(g, OX_ROOT)->outputs;
+    bool needs_verdict = !ox_find_domain(g, "com.microsoft"); // the runtime of those ops checks indices
     for (uint32_t i = 0; i < outputs->count; i++) {
         ox_id output = outputs->items[i];
-        ox_id source = cheapest[output];
+        ox_id source = cheapest ? cheapest[output] : 0;
         double own_cost = ox_value_at(g, output)->kind == OX_VALUE_NODE ? tie_cost(g, output) : INFINITY;
-        if (early.values[source] & IS_CHOSEN)
-            continue;
-        if (source && tie_cost(g, source) <= own_cost + NEGLIGIBLE_COST) {
+        bool waits = !cheapest || early.values[source] & IS_CHOSEN;
+        if (!waits && source && tie_cost(g, source) <= own_cost + NEGLIGIBLE_COST) {
             early.values[source] |= IS_CHOSEN;
-            (void)ox_vec_push(&g->error, &ties->handed_on, (ox_tied_value){source, 0});
-        } else if (isfinite(own_cost)) {
-            (void)ox_vec_push(&g->error, &ties->outputs, (ox_tied_value){output, 0});
+            waits = ox_vec_push(&g->error, &ties->handed_on, (ox_tied_value){source, 0});
         }
+        bool is_spoilt = needs_verdict && shows_verdict(g, output, i == 0);
+        ox_id narrow = is_spoilt ? narrow_source(g, output, last) : 0;
+        if (narrow && !has_value(&ties->handed_last, narrow))
+            (void)ox_vec_push(&g->error, &ties->handed_last, (ox_tied_value){narrow, 0});
+        if (!narrow && (is_spoilt || (!waits && isfinite(own_cost))))
+            (void)ox_vec_push(&g->error, &ties->outputs, (ox_tied_value){output, 0});
     }
 }
 
-static void record_ties(ox_graph *g, ox_ties *ties, ox_marks early, ox_id token) {
-    ox_id first_tie = g->nodes.count;
-    for (uint32_t i = 0; i < ties->handed_on.count; i++)
-        if ((ties->handed_on.items[i].tied = ox_tie(g, ties->handed_on.items[i].value, token)))
-            ox_node_at(g, ox_value_at(g, ties->handed_on.items[i].tied)->origin)->flags |=
-                OX_NODE_GUARD; // no node reads it until it is written
-    for (uint32_t i = 0; i < ties->outputs.count; i++) {
-        ox_tied_value *output = &ties->outputs.items[i];
-        if ((output->tied = ox_tie(g, output->value, token)))
-            swap_output(g, output->value, output->tied);
-    }
-    // A tie may have shared a later node, such as a Shape.
-    ox_marks needed = new_marks(g);
+// No node reads these ties until they are written, so they are kept live as guards are.
+static void hand_on(ox_graph *g, ox_tied_values *pairs, ox_id token) {
+    for (uint32_t i = 0; i < pairs->count; i++)
+        if ((pairs->items[i].tied = ox_tie(g, pairs->items[i].value, token)))
+            ox_node_at(g, ox_value_at(g, pairs->items[i].tied)->origin)->flags |= OX_NODE_GUARD;
+}
+
+static void assign_stages(ox_graph *g, ox_ties *ties, ox_marks early, ox_id early_count,
+                          const ox_id_vec *last) {
+    ox_marks needed = new_marks(g); // a tie may have shared a later node, such as a Shape
     for (uint32_t i = 0; needed.values && i < ties->handed_on.count; i++)
         needed.values[ties->handed_on.items[i].tied] = OX_LIVE;
-    if (needed.values && !g->error.status && (ties->is_early = ox_zeroed(&g->error, g->nodes.count, 1))) {
-        ox_mark_needed(g, OX_ROOT, needed);
+    if (needed.values && !g->error.status && (ties->stages = ox_zeroed(&g->error, g->nodes.count, 1))) {
+        if (ties->handed_on.count)
+            ox_mark_needed(g, OX_ROOT, needed);
         for (ox_id id = 1; id < g->nodes.count; id++)
-            ties->is_early[id] = needed.nodes[id] | (id < first_tie ? early.nodes[id] : 0);
+            ties->stages[id] =
+                needed.nodes[id] || (id < early_count && early.nodes[id]) ? OX_EARLY : OX_MIDDLE;
+        for (uint32_t i = 0; i < last->count; i++)
+            ties->stages[last->items[i]] = OX_LAST;
     }
     ox_free(needed.values);
+}
+
+// Which nodes are live, if the root has a check of an operand; else nothing.
+static ox_marks marks_for_checks(ox_graph *g) {
+    ox_id id = 1;
+    while (id < g->nodes.count &&
+           !(ox_node_at(g, id)->body == OX_ROOT && ox_checks_operand(g, ox_node_at(g, id))))
+        id++;
+    ox_marks live = id < g->nodes.count ? new_marks(g) : (ox_marks){0};
+    if (live.values)
+        ox_mark_live(g, OX_ROOT, live);
+    return live;
+}
+
+static void record_ties(ox_graph *g, ox_ties *ties, ox_id token, const uint8_t *live, ox_id live_count) {
+    ox_id early_count = g->nodes.count;
+    ox_marks early = new_marks(g);
+    ox_id *cheapest = token && early.values ? ox_zeroed(&g->error, g->values.count, sizeof(ox_id)) : NULL;
+    if (cheapest) {
+        early.values[token] = OX_LIVE;
+        ox_mark_needed(g, OX_ROOT, early);
+        find_cheapest(g, early, cheapest);
+    }
+    ox_id_vec last = {0};
+    ox_id final = g->error.status ? 0 : with_verdict(g, token, live, live_count);
+    if (final) {
+        choose_ties(g, ties, early, cheapest, &last);
+        hand_on(g, &ties->handed_on, token);
+        hand_on(g, &ties->handed_last, final);
+        for (uint32_t i = 0; i < ties->outputs.count; i++) {
+            ox_tied_value *output = &ties->outputs.items[i];
+            if ((output->tied = ox_tie(g, output->value, final)))
+                swap_output(g, output->value, output->tied);
+        }
+        ties->had_guards = ox_body_at(g, OX_ROOT)->has_guards;
+        ox_body_at(g, OX_ROOT)->has_guards |= ties->handed_last.count > 0;
+        assign_stages(g, ties, early, early_count, &last);
+    }
+    ox_free(last.items);
+    ox_free(early.values);
+    ox_free(cheapest);
 }
 
 void ox_tie_root(ox_graph *g, ox_ties *ties) {
     *ties = (ox_ties){.first_node = g->nodes.count};
     if (g->is_recording) // a model may be written before its trace ends
         ox_guard_assumptions(g);
-    if (g->loaded || g->body != OX_ROOT || !ox_body_at(g, OX_ROOT)->has_guards)
+    if (g->loaded || g->body != OX_ROOT)
         return;
-    ox_id outer_scope = g->scope;
-    g->scope = 0;
-    const ox_id_vec *outputs = &ox_body_at(g, OX_ROOT)->outputs;
-    ox_id token = join_guards(g, outputs->items, outputs->count);
-    ox_marks early = token ? new_marks(g) : (ox_marks){0};
-    ox_id *cheapest = early.values ? ox_zeroed(&g->error, g->values.count, sizeof(ox_id)) : NULL;
-    if (cheapest) {
-        early.values[token] = OX_LIVE;
-        ox_mark_needed(g, OX_ROOT, early);
-        find_cheapest(g, early, cheapest);
-        choose_ties(g, ties, early, cheapest);
-        record_ties(g, ties, early, token);
+    ox_marks live = marks_for_checks(g);
+    ox_id live_count = live.nodes ? g->nodes.count : 0;
+    if (live.values || ox_body_at(g, OX_ROOT)->has_guards) {
+        ox_id outer_scope = g->scope;
+        g->scope = 0;
+        const ox_id_vec *outputs = &ox_body_at(g, OX_ROOT)->outputs;
+        record_ties(g, ties, join_guards(g, outputs->items, outputs->count), live.nodes, live_count);
+        g->scope = outer_scope;
     }
-    ox_free(early.values);
-    ox_free(cheapest);
-    g->scope = outer_scope;
+    ox_free(live.values);
 }
 
 void ox_untie_root(ox_graph *g, ox_ties *ties) {
     for (uint32_t i = 0; i < ties->outputs.count; i++)
         if (ties->outputs.items[i].tied)
             swap_output(g, ties->outputs.items[i].tied, ties->outputs.items[i].value);
+    if (ties->handed_last.count)
+        ox_body_at(g, OX_ROOT)->has_guards = ties->had_guards;
     ox_roll_back(g, ties->first_node);
-    ox_free(ties->is_early);
+    ox_free(ties->stages);
+    ox_free(ties->handed_last.items);
     ox_free(ties->handed_on.items);
     ox_free(ties->outputs.items);
 }

@@ -66,7 +66,7 @@ CASES = {
         lambda x: ATTEND(x, x, x, x[..., :3] > 0),
         lambda x: NEW.Attention(x, x, x, x[..., :3] > 0),
         21,
-        9,
+        11,
     ),
     "grouped attention": (
         lambda x: ATTEND(x, x[:, :2], x[:, :2], enable_gqa=True),
@@ -94,6 +94,24 @@ def test_both_routes_give_the_nodes_that_fuse(name, tmp_path):
     options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
     onnxruntime.InferenceSession(checked(converted).SerializeToString(), options)
     assert len(onnx.load(tmp_path / "optimized.onnx").graph.node) - 2 == fused_count
+
+
+@pytest.mark.parametrize("shape", [X.shape, ("batch", 4, "seq", 8)])
+def test_a_norm_that_multiplies_by_rsqrt_fuses(shape, tmp_path):
+    weight = torch.nn.Parameter(torch.tensor(WEIGHT))
+
+    def norm(x):
+        x = -x
+        return -(weight * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)))
+
+    with oxtrace.trace() as g:
+        g.output("y", oxtrace.torch.wrap(norm)(g.input("x", np.float32, shape)))
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    (y,) = onnxruntime.InferenceSession(g.to_bytes(), options).run(None, {"x": X})
+    np.testing.assert_allclose(y, norm(torch.tensor(X)).detach(), atol=1e-5)
+    fused = [node.op_type for node in onnx.load(tmp_path / "optimized.onnx").graph.node]
+    assert fused == ["Neg", "SimplifiedLayerNormalization", "Neg"]
 
 
 @pytest.mark.parametrize("name", ["LayerNormalization", "RMSNormalization"])

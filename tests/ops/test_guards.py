@@ -152,7 +152,7 @@ def test_a_called_model_keeps_its_guards(opsets, is_saved):
 
     gives(caller("m"), {"x": EVEN}, abs(EVEN))
     fails(caller("m"), {"x": ODD}, "leaves nothing over")
-    assert op_types(caller("m")).count("Div") == op_types(callee).count("Div")
+    assert op_types(caller("m")).count("Div") == op_types(callee).count("Div") - 1  # one output fewer
     assert op_types(caller(4)) == op_types(caller("m", guards=False)) == ["Abs"]
     with pytest.raises(oxtrace.ShapeError, match="leaves nothing over"):
         caller(3)

@@ -19,7 +19,10 @@ from bare_models import (
 )
 from packaging.specifiers import SpecifierSet
 
-from oxtrace._core import FACTS
+from oxtrace import _core
+
+# `make test-consumers` shows the others.
+FACTS = {name: fact for name, fact in _core.FACTS.items() if fact[0] in ("onnx", "onnxruntime")}
 
 pytestmark = pytest.mark.onnxruntime
 

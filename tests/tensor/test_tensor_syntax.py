@@ -55,7 +55,7 @@ def test_the_known_traps():
         ("x * (oxtrace.arange(0, 16, 2).float() / 16 + 1)", "Mul"),
         ("x.masked_fill(x > 0, -oxtrace.inf)", "Greater Where"),
         ("x.clamp(0, 6)", "Clip"),
-        ("x.max(-1).values", "ReduceMax ReduceL1 IsNaN Where"),
+        ("x.max(-1).values", "ReduceMax ReduceL1 Min"),
         ("oxtrace.cat(x.chunk(2, -1)[::-1], -1)", "Split Concat"),
         ("oxtrace.zeros_like(x)", "Shape Expand"),
         ("(x > 0).sum(1)", "Greater Cast ReduceSum"),
@@ -267,8 +267,8 @@ def test_a_copy_that_is_an_alias_at_some_size_raises(g, shape, source, may_alias
             g.output("y", -x)
     else:
         g.output("y", -x)
-        bound_guard = ["Shape", "Gather", "Less", "Cast", "Gather", "Cast", "Div"]
-        assert op_types(g) == [*bound_guard * isinstance(shape[0], oxtrace.Dim), "Neg"]
+        guarded = "Shape Gather Less Cast Gather Cast Div Neg Equal Cast Mul Cast Div"
+        assert " ".join(op_types(g)) == (guarded if isinstance(shape[0], oxtrace.Dim) else "Neg")
 
 
 @pytest.mark.parametrize(

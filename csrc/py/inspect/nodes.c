@@ -65,6 +65,13 @@ static ox_id as_written(const ox_graph *g, ox_id id) {
     return node->input_count ? ox_node_inputs(g, node)[0] : id;
 }
 
+static ox_id tied_or_itself(const ox_tied_values *pairs, ox_id value) {
+    for (uint32_t i = 0; i < pairs->count; i++)
+        if (pairs->items[i].value == value)
+            return pairs->items[i].tied;
+    return value;
+}
+
 static void list_node(listing *l, ox_id id, const ox_ties *ties, const uint8_t *node_marks) {
     const ox_graph *g = l->g;
     const ox_node *node = ox_node_at(g, id);
@@ -74,11 +81,11 @@ static void list_node(listing *l, ox_id id, const ox_ties *ties, const uint8_t *
                                  g->loaded ? g->loaded->nodes.items[id].size > 0
                                            : !node_marks || node_marks[id] & OX_LIVE};
     l->nodes[id].node.first_input = l->ids.count;
-    bool is_late = ties->is_early && !ties->is_early[id] && l->nodes[id].is_written; // so it reads the ties
+    int stage = ties->stages && l->nodes[id].is_written ? ties->stages[id] : OX_EARLY;
     for (uint32_t i = 0; i < node->input_count; i++) {
         ox_id input = ox_node_inputs(g, node)[i];
-        for (uint32_t j = 0; is_late && j < ties->handed_on.count; j++)
-            input = input == ties->handed_on.items[j].value ? ties->handed_on.items[j].tied : input;
+        input = stage == OX_LAST ? tied_or_itself(&ties->handed_last, input) : input;
+        input = stage == OX_EARLY ? input : tied_or_itself(&ties->handed_on, input);
         add_ids(l, &input, 1);
     }
 }
@@ -92,11 +99,12 @@ static void list_body(listing *l, ox_id id, const ox_ties *ties, const uint8_t *
         id != OX_ROOT && (!body->parent || body->function == id || l->bodies[body->parent].is_in_function);
     if (value_marks && id != OX_ROOT && !(body->outputs.count && value_marks[body->outputs.items[0]]))
         return; // its node is not written
-    const uint8_t *is_early = id == OX_ROOT ? ties->is_early : NULL;
-    for (int wants_early = is_early ? 2 : 1; wants_early--;)
+    static const uint8_t order[] = {OX_EARLY, OX_MIDDLE, OX_LAST};
+    const uint8_t *stages = id == OX_ROOT ? ties->stages : NULL;
+    for (uint32_t turn = 0; turn < (stages ? OX_COUNT(order) : 1); turn++)
         for (ox_id node = body->first_node; node < ox_body_end(g, id); node++)
             if (ox_node_at(g, node)->body == id && l->nodes[node].is_written &&
-                (is_early && is_early[node]) == wants_early)
+                (!stages || stages[node] == order[turn]))
                 add_ids(l, &node, 1);
     listed->node_count = l->ids.count - listed->first_id;
     listed->input_count = body->inputs.count;

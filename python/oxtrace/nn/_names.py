@@ -71,6 +71,7 @@ class GraphNames:
         self.depth = 0
         self.keys: dict[str, object] = {}  # each state-dict key's parameter
         self.stand_ins: dict[int, Any] = {}  # the parameters that stand for torch's tensors
+        self.turned_tables: dict[int, Parameter] = {}
         self._weight_names: dict[int, str] = {}
         self._numbers = itertools.count(1)
 
@@ -95,6 +96,17 @@ class GraphNames:
         self.keys.update(
             {join(prefix, key): member for key, member in weights.items()} if prefix else weights
         )
+
+    def turns_table(self, parameter: Parameter) -> bool:
+        """Whether the weight is yet to be stored, and a linear layer has it under another key."""
+        if self.is_for_one_call or parameter._origin is not None or _identity(parameter) in self.weights:
+            return False
+        member = self.keys.get(parameter._name or self.path(parameter))
+        owners = [key.rpartition(".")[0] for key, other in self.keys.items() if other is member]
+        modules = (module for path, module in self.paths.values() if path in owners)
+        if len(owners) > 1 and any(hasattr(module, "out_features") for module in modules):
+            self.turned_tables[id(parameter)] = parameter
+        return id(parameter) in self.turned_tables
 
     def tensor(self, parameter: Parameter, layout: Layout | None, is_kept: bool) -> Tensor:
         """The parameter in a layout. It is stored once, as it was first asked for; nodes make the others.

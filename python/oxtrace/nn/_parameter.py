@@ -399,6 +399,19 @@ def in_layout(weight: Any, layout: Layout) -> Any:
     return _core.as_tensor(layout.store(as_array(weight)), None)
 
 
+def turned_table(weight: Any) -> Any:
+    """An embedding's weight. If a linear layer is tied to it, it is stored as that layer reads it."""
+    graph = active_graph()
+    if isinstance(weight, Parameter) and graph is not None and names_of(graph).turns_table(weight):
+        return weight._tensor(TRANSPOSED, is_kept=False).T
+    return weight
+
+
+def is_turned_table(weight: Any) -> bool:
+    graph = active_graph()
+    return graph is not None and id(weight) in names_of(graph).turned_tables
+
+
 def _unfilled_like(tensor: Tensor) -> Parameter:
     return unfilled(*tensor.shape, dtype=tensor.dtype).detach()
 

@@ -62,7 +62,7 @@ def _fused(
     bias = bias.expand(*bias.shape[:-2], query.shape[2], key.shape[2])
     # A query that may look nowhere gets zeros from torch.
     sees = mask if mask.dtype.kind == "b" else mask != -math.inf
-    return op.Where(sees.any(-1, keepdim=True), op.Attention(query, key, value, bias, scale=scale), 0)
+    return oxtrace.where(sees.any(-1, keepdim=True), op.Attention(query, key, value, bias, scale=scale), 0)
 
 
 def _group_size(query: Tensor, shared: Tensor) -> Any:

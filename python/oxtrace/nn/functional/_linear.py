@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 import oxtrace
 from oxtrace import _core
 from oxtrace._core import Tensor
@@ -11,7 +13,7 @@ from oxtrace._errors import ArgumentError, BadValueError, DTypeError
 from oxtrace._tensor.lowering import guarded, needs, tensor_of
 from oxtrace._weights.layouts import TRANSPOSED
 from oxtrace.nn._arguments import Operand, Size, Sizes
-from oxtrace.nn._parameter import in_layout
+from oxtrace.nn._parameter import in_layout, is_turned_table, turned_table
 from oxtrace.nn.functional._common import (
     lowering,
     one_of,
@@ -20,14 +22,19 @@ from oxtrace.nn.functional._common import (
     unsupported,
 )
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 @lowering
 def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
     """`input @ weight.T + bias`. A parameter for `weight` is stored transposed."""
     is_matrix = rank("linear's `weight`", weight, 1, 2) == 2
     if is_matrix and input.ndim == 2 and input.dtype.kind == "f" and (bias is None or bias.ndim == 1):
+        if is_turned_table(weight):
+            return op.Gemm(input, in_layout(weight, TRANSPOSED), bias)
         return op.Gemm(input, weight, bias, transB=1)
-    product = op.MatMul(input, in_layout(weight, TRANSPOSED))
+    matrix = in_layout(weight, TRANSPOSED)
+    product = input @ matrix if input.dtype == matrix.dtype == _FLOAT32 else op.MatMul(input, matrix)
     return product if bias is None else op.Add(product, bias)
 
 
@@ -54,6 +61,10 @@ def embedding(
     """The rows of `weight` at the indices in `input`. `max_norm` raises."""
     if max_norm is not None:
         raise unsupported("embedding's `max_norm`, which rewrites the weight on each call,")
+    if (
+        _core.FACTS["quantizers_need_initializers"] and (input.ndim or 0) > 1
+    ):  # a vector of ids ends in a Gemm
+        weight = turned_table(weight)
     return op.Gather(weight, _core.natural(input, "no id of an embedding is negative"))
 
 

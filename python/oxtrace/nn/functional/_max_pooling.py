@@ -25,7 +25,8 @@ def _nan_or_zero(natural: Tensor, window: dict[str, Any]) -> Tensor:
     """NaN for each window that has one, else 0. These ops can stay in a convolution's layout."""
     plain = {name: value for name, value in window.items() if name != "dilations"}
     mean = op.AveragePool(natural, **plain, count_include_pad=1) if window else op.GlobalAveragePool(natural)
-    return op.HardSigmoid(mean, alpha=-1.0, beta=0.0)
+    assert _core.FACTS["zero_beta_means_default"]
+    return op.HardSigmoid(mean, alpha=-1.0, beta=-1.0)
 
 
 def max_values(x: Tensor, **window: Any) -> Tensor:

@@ -1,0 +1,1 @@
+"""Runs the default output in other programs that read ONNX, beside that of `torch.onnx.export`."""
