@@ -304,9 +304,14 @@ def test_a_later_call_takes_back_only_its_own_changes():
 
 
 def test_a_torch_module_in_a_port_is_traced_for_inference():
-    dropout = torch.nn.Dropout()
+    class Port(oxtrace.nn.Module):
+        def forward(self, x):
+            return self.dropout(x)
+
+    port = Port()
+    port.dropout = dropout = torch.nn.Dropout()
     with oxtrace.trace() as g:
-        g.output("y", oxtrace.nn.Sequential(dropout)(g.input("x", np.float32, [2])))
+        g.output("y", port(oxtrace.nn.Sequential(dropout)(g.input("x", np.float32, [2]))))
     assert g.run({"x": np.float32([1, 2])})["y"].tolist() == [1, 2] and dropout.training
 
 

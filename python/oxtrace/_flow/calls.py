@@ -46,6 +46,18 @@ def _rewrite_askers(flow: Flow, snapshot: Snapshot) -> None:
         raise TraceError(f"{need}, and its function cannot be rewritten; use oxtrace.cond or its kin")
 
 
+def _for_inference(held: Any) -> Callable[[], None]:
+    """A torch module in one of ours is in inference mode like that, until the result is called."""
+    training = [x for x in held.modules() if x.training]
+
+    def set_mode(mode: bool) -> None:
+        for module in training:
+            module.training = mode
+
+    set_mode(False)
+    return functools.partial(set_mode, True)
+
+
 def call_with_flow(graph: Any, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Calls it as it is. If it meets what only the model knows, takes all back and calls it rewritten."""
     flow = Flow(graph)
@@ -53,6 +65,8 @@ def call_with_flow(graph: Any, function: Callable[..., Any], args: Any, kwargs: 
     snapshot = Snapshot.of_call(function, (*args, *kwargs.values()), _shared_snapshots(graph))
     for tester in snapshot.type_testers:
         flow.rewrite(tester)
+    for held in snapshot.torch_modules:
+        flow.cleanups[id(held)] = flow.cleanups.get(id(held)) or _for_inference(held)
     start = len(writes.log)
     with flow, watch(snapshot):
         while True:

@@ -172,6 +172,7 @@ class Snapshot:
         self._globals: list[tuple[Any, tuple[str, ...], list[Any]]] = []  # what the names stood for
         self.codes: list[types.CodeType] = []
         self._large_arrays: list[tuple[Any, str]] = []  # not watched so far
+        self.torch_modules: list[Any] = []  # that our modules hold
         self.type_testers: list[Any] = []  # functions
         self.seen: dict[int, Any] = {}
         self._walks_modules = walks_modules
@@ -336,10 +337,12 @@ class Snapshot:
                 self._note_class(kind)
 
     def _note_tree(self, root: Any) -> None:
-        known, base = self._modules, MODULE_CLASSES[0]
+        known, base, start = self._modules, MODULE_CLASSES[0], len(self._pending)
         for kind in _core.copy_module_states(root, base, known, _INERT, self._records, self._pending):
             if not kind._is_built_in:
                 self._note_class(kind)
+        for value, _ in self._pending[start:]:
+            self.torch_modules += [value] if _sort_of(type(value)) == "torch module" else []
 
     def note_reading(self, module: Any, name: str, value: Any) -> None:
         """The code is getting this attribute of a module, oxtrace's or torch's."""
