@@ -12,65 +12,51 @@ static bool is_size_of_no_input(const void *graph, ox_sym symbol) {
     return true;
 }
 
-static const char *size_text(ox_graph *g, ox_sym size) {
-    OX_BECAUSE(written_sizes_must_match); // it passes over these spellings
-    ox_text text = {.error = &g->error};
-    ox_sym_print_for_file(&g->syms, size, &text, is_size_of_no_input, g);
-    return ox_text_finish(&text, &g->scratch);
-}
-
-static void pack_tensor_type(ox_writer *w, const ox_type *type, bool omits_sizes, ox_text *out) {
-    Pb__TensorShapeProto__Dimension dims[OX_MAX_RANK];
-    Pb__TensorShapeProto__Dimension *pointers[OX_MAX_RANK];
+static void put_shape(const ox_graph *g, const ox_type *type, bool omits_sizes, ox_text *out) {
+    size_t shape = ox_wire_begin(out, OX_TYPE_SHAPE);
     for (int i = 0; i < type->rank; i++) {
         ox_sym size = type->dims[i];
-        dims[i] = (Pb__TensorShapeProto__Dimension)PB__TENSOR_SHAPE_PROTO__DIMENSION__INIT;
-        pointers[i] = &dims[i];
-        if (!ox_sym_is_const(size) && size != OX_UNKNOWN)
-            OX_WIRE_SET(dims[i], dim_param, ox_wire_binary(ox_wire_text(size_text(w->g, size))));
-        else if (size != OX_UNKNOWN && !omits_sizes)
-            OX_WIRE_SET(dims[i], dim_value, size);
+        size_t dim = ox_wire_begin(out, OX_SHAPE_DIM);
+        if (!ox_sym_is_const(size) && size != OX_UNKNOWN) {
+            size_t text = ox_wire_begin(out, OX_DIM_PARAM);
+            OX_BECAUSE(written_sizes_must_match); // it passes over these spellings
+            ox_sym_print_for_file(&g->syms, size, out, is_size_of_no_input, g);
+            ox_wire_end(out, text);
+        } else if (size != OX_UNKNOWN && !omits_sizes) {
+            ox_wire_integer(out, OX_DIM_VALUE, size);
+        }
+        ox_wire_end(out, dim);
     }
-    Pb__TensorShapeProto shape = PB__TENSOR_SHAPE_PROTO__INIT;
-    shape.n_dim = type->rank < 0 ? 0 : (size_t)type->rank;
-    shape.dim = pointers;
-    Pb__TypeProto__Tensor tensor = PB__TYPE_PROTO__TENSOR__INIT;
-    OX_WIRE_SET(tensor, elem_type, type->dtype);
-    tensor.shape = type->rank == OX_NO_RANK ? NULL : &shape;
-    Pb__TypeProto message = PB__TYPE_PROTO__INIT;
-    *(type->kind == OX_TYPE_SPARSE ? &message.sparse_tensor_type : &message.tensor_type) = &tensor;
-    ox_wire_pack(out, 0, &message.base);
-}
-
-static void pack_container_type(const ox_type *type, ox_bytes element, ox_text *out) {
-    Pb__TypeProto message = PB__TYPE_PROTO__INIT;
-    Pb__TypeProto__Sequence sequence = PB__TYPE_PROTO__SEQUENCE__INIT;
-    Pb__TypeProto__Map map = PB__TYPE_PROTO__MAP__INIT;
-    OX_WIRE_SET(sequence, elem_type, ox_wire_binary(element));
-    OX_WIRE_SET(map, key_type, type->dtype);
-    OX_WIRE_SET(map, value_type, ox_wire_binary(element));
-    if (type->kind == OX_TYPE_MAP)
-        message.map_type = &map;
-    else
-        *(type->kind == OX_TYPE_SEQUENCE ? &message.sequence_type : &message.optional_type) = &sequence;
-    ox_wire_pack(out, 0, &message.base);
+    ox_wire_end(out, shape);
 }
 
 ox_span ox_writer_encode_type(ox_writer *w, const ox_type *type, bool omits_sizes) {
+    static const uint8_t fields[] = {
+        [OX_TYPE_TENSOR] = OX_TYPE_OF_TENSOR,     [OX_TYPE_SPARSE] = OX_TYPE_OF_SPARSE_TENSOR,
+        [OX_TYPE_SEQUENCE] = OX_TYPE_OF_SEQUENCE, [OX_TYPE_OPTIONAL] = OX_TYPE_OF_OPTIONAL,
+        [OX_TYPE_MAP] = OX_TYPE_OF_MAP,
+    };
+    ox_text *out = &w->pieces;
     ox_span element = type->element ? ox_writer_type(w, type->element, omits_sizes) : (ox_span){0};
-    // Reserving first keeps the element's bytes in place while they are packed after themselves.
+    // Reserving first keeps the element's bytes in place while they are copied after themselves.
     if ((type->element ? !element.size : !type->dtype) ||
-        !ox_text_reserve(&w->pieces, element.size + 4 * (size_t)OX_WIRE_HEADER))
+        !ox_text_reserve(out, element.size + 4 * (size_t)OX_WIRE_HEADER))
         return (ox_span){0};
     ox_writer_needs_ir(w, ox_dtypes[type->dtype].ir_version);
     if (type->kind == OX_TYPE_OPTIONAL || type->kind == OX_TYPE_SPARSE)
         ox_writer_needs_ir(w, 8);
-    size_t start = w->pieces.size;
-    ox_arena_mark mark = ox_arena_position(&w->g->scratch);
-    if (type->element)
-        pack_container_type(type, ox_writer_piece(w, element), &w->pieces);
-    else
-        pack_tensor_type(w, type, omits_sizes, &w->pieces);
-    ox_arena_release(&w->g->scratch, mark);
+    size_t start = out->size;
+    size_t contents = ox_wire_begin(out, fields[type->kind]);
+    if (type->kind == OX_TYPE_MAP) {
+        ox_wire_integer(out, OX_TYPE_KEY_TYPE, type->dtype);
+        ox_wire_field(out, OX_TYPE_VALUE_TYPE, ox_writer_piece(w, element));
+    } else if (type->element) {
+        ox_wire_field(out, OX_TYPE_ELEM_TYPE, ox_writer_piece(w, element));
+    } else {
+        ox_wire_integer(out, OX_TYPE_ELEM_TYPE, type->dtype);
+        if (type->rank != OX_NO_RANK)
+            put_shape(w->g, type, omits_sizes, out);
+    }
+    ox_wire_end(out, contents);
     return ox_writer_end_piece(w, start);
 }
