@@ -20,7 +20,7 @@ from oxtrace._flow.facts import is_made_up
 from oxtrace.torch.branches import failure_guards
 from oxtrace.torch.branches.equivalence import Outcome
 from oxtrace.torch.branches.failure_guards import Failure
-from oxtrace.torch.proxies.path import FEW_PASSES, Answer, Path, Place, Question
+from oxtrace.torch.proxies.path import Answer, Path, Place, Question
 from oxtrace.torch.proxies.sym_node import holds
 from oxtrace.torch.tracing.draws import Seeded
 from oxtrace.torch.tracing.symbolic_pass import Run
@@ -28,6 +28,8 @@ from oxtrace.torch.tracing.symbolic_pass import Run
 if TYPE_CHECKING:
     from oxtrace.torch._session import Session
 
+# While all sides agree, one pass may serve for all. It needs no If, which would keep attention from fusing.
+_MOST_AGREEING_PASSES = 32
 _MOST_PASSES = 256
 _MOST_LAST_PASSES = 64  # once Ifs and Loops have failed, when a refusal is likely
 _DEEPEST_IF = 3
@@ -150,7 +152,7 @@ class Explorer:
             script, turn, other_side = pending.pop()
             if turn and self._passes > (_MOST_PASSES if self._session.is_local(None) else _MOST_LAST_PASSES):
                 raise turn.error("there are too many such branches to follow them all")
-            if turn and self._passes + len(pending) > FEW_PASSES:
+            if turn and self._passes + len(pending) > _MOST_AGREEING_PASSES:
                 self._session.prefer_statements(None)
             path, outcome = self._pass(given, script, keeps=not outcomes)
             if turn and not script.keys() <= {question.place for question, _ in path.answers}:

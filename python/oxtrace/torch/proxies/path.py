@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 LIBRARIES = (OURS, os.path.dirname(torch.__file__) + os.sep)
 _TYPICAL_SIZE = 1009  # large, and a multiple of nothing
 _MOST_DECISIONS = 200
-FEW_PASSES = 12  # each decision costs one; for more, statements are cheaper
+_FEW_DECISIONS = 12  # each costs a pass; for more, statements are cheaper
 _ROUNDS_OF_A_LOOP = 3
 
 Place: TypeAlias = tuple[CodeType, Any, int]  # an expression, and how often it has asked before
@@ -205,7 +205,7 @@ class Path:
             if flow_frames and not flow_frames[0].f_code.co_filename.startswith(LIBRARIES):
                 current_run().session.askers[question.place] = flow_frames
                 on_data = sum(x.claim is None for x, _ in self.answers if x.place not in self.required)
-                if len(self.answers) - len(self.required) > FEW_PASSES or (claim is None and on_data):
+                if len(self.answers) - len(self.required) > _FEW_DECISIONS or (claim is None and on_data):
                     current_run().session.prefer_statements(None)
         is_required = required is not None and not may_be_caught()
         needed = required if is_required else self._asserted.get(question.place)
