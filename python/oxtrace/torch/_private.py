@@ -67,7 +67,6 @@ OpOverload: Any = type(aten.add.Tensor)
 OpPacket: Any = type(aten.add)
 TensorBase: Any = torch.Tensor.__base__
 without_torch_function: Any = _hook("torch._C.DisableTorchFunction")
-no_torch_function: Any = _hook("torch._C._disabled_torch_function_impl")
 pack: Any = _hook("torch._pack_padded_sequence")
 unpack: Any = _hook("torch._pad_packed_sequence")
 assert_async: Any = _hook("torch._assert_async")

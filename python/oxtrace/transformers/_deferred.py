@@ -28,7 +28,7 @@ class Deferred(torch.Tensor):
     """Has a shape and a dtype, and gets its elements from `source`."""
 
     source: LazyValues
-    __torch_function__ = _private.no_torch_function
+    __torch_function__ = torch.nn.Parameter.__torch_function__  # which torch takes for no override
 
     @staticmethod
     def __new__(cls: type[Deferred], source: LazyValues) -> Deferred:
