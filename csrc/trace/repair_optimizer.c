@@ -156,7 +156,7 @@ ox_results ox_repair_gather(ox_graph *g, const ox_node_spec *spec) {
 
 // Gives the pads of all axes. The optimizer may bring the Transpose from afar.
 ox_results ox_repair_pad_axes(ox_graph *g, const ox_node_spec *spec) {
-    OX_BECAUSE(pad_misreads_axes);
+    OX_BECAUSE(transpose_breaks_partial_pad);
     const ox_content *axes = ox_spec_value(g, spec, 3)->content;
     int rank = ox_spec_value(g, spec, 0)->type->rank;
     if (ox_spec_value(g, spec, 0)->kind != OX_VALUE_NODE || !axes || (int)axes->count >= rank ||

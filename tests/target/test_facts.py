@@ -347,6 +347,12 @@ def range_gather_becomes_slice():
 
 
 @shows
+def transpose_breaks_partial_pad():
+    nodes = 't = Transpose <perm = [1, 2, 0]> (x) p = Pad(t, P, "", A) y = Transpose <perm = [2, 0, 1]> (p)'
+    assert optimizer_fails(nodes, x=ramp(2, 3, 4), P=[1, 0], A=[0])
+
+
+@shows
 def transpose_times_vector_wrong():
     assert optimizer_changes("t = Transpose(a) y = MatMul(t, v)", a=ramp(3, 3), v=ramp(3))
 
@@ -443,6 +449,12 @@ def fusions_need_exact_forms():
 
     assert fuses("Pow(c, P)", "Add(z, W)")
     assert not fuses("Mul(c, c)", "Add(z, W)") and not fuses("Pow(c, P)", "Neg(z)")
+
+
+@shows
+def kernels_end_at_opset_21():
+    for nodes in "y = RandomNormalLike(x)", "y = GlobalLpPool(x)":
+        assert lacks(nodes, opset=22, x=HEADS) and not error(run, nodes, opset=21, x=HEADS)
 
 
 @shows

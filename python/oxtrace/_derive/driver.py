@@ -21,7 +21,7 @@ _LAST_WITH_THOSE = 21
 
 def runnable_opset(graph: BaseGraph, wanted: int) -> int:
     """The nearest opset in which the graph's ops keep their kernels."""
-    loses_kernel = _core.FACTS["kernels_missing"] and _core.has_op(graph, _ENDING_KERNELS)
+    loses_kernel = _core.FACTS["kernels_end_at_opset_21"] and _core.has_op(graph, _ENDING_KERNELS)
     return min(wanted, _LAST_WITH_THOSE) if loses_kernel else wanted
 
 
