@@ -89,6 +89,17 @@ static ox_operand binary(ox_graph *g, ox_op op, ox_operand a, ox_operand b) {
     return ox_arg(ox_emit(g, op, OX_OPERANDS(a, b)));
 }
 
+static ox_operand rest_of_div(ox_graph *g, ox_operand a, ox_operand b) {
+    return binary(g, OX_OP_Sub, a, binary(g, OX_OP_Mul, binary(g, OX_OP_Div, a, b), b));
+}
+
+// Python's a % b, at any opset: a guard may need it as the trace ends, when it is too late to refuse a call.
+static ox_operand modulo(ox_graph *g, ox_operand a, ox_operand b) {
+    if (g->opset >= 10) // the first with Mod
+        return binary(g, OX_OP_Mod, a, b);
+    return rest_of_div(g, binary(g, OX_OP_Add, rest_of_div(g, a, b), b), b); // which has the sign of b
+}
+
 static ox_operand compute_sum(ox_graph *g, const ox_expr *sum, bool as_vector) {
     ox_operand total = ox_arg(0);
     ox_sym constant = sum->args[0];
@@ -134,11 +145,11 @@ static ox_operand compute(ox_graph *g, ox_sym sym, bool as_vector) {
     }
     ox_operand b = part(g, expr->args[1], as_vector);
     if (expr->kind == OX_SYM_MOD)
-        return binary(g, OX_OP_Mod, a, b);
+        return modulo(g, a, b);
     if (expr->kind == OX_SYM_FLOORDIV) {
         // Div rounds toward zero, so a dividend that may be negative is made a multiple first.
         if (ox_sym_lower(&g->syms, expr->args[0]) < 0 || ox_sym_lower(&g->syms, expr->args[1]) < 0)
-            a = binary(g, OX_OP_Sub, a, binary(g, OX_OP_Mod, a, b));
+            a = binary(g, OX_OP_Sub, a, modulo(g, a, b));
         return binary(g, OX_OP_Div, a, b);
     }
     if (g->opset >= 12) // before it, Min and Max take no integers
