@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import oxtrace
 from oxtrace import _core
 from oxtrace._compute import eager
@@ -40,7 +42,7 @@ def norm(A: Any, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dty
     """`vector_norm` over one dim or without an `ord`, and `matrix_norm` over two."""
     if ord is None:
         return vector_norm(A, 2, dim, keepdim, dtype=dtype)
-    dims = tuple(range(len(A.shape))) if dim is None else dim if isinstance(dim, list | tuple) else (dim,)
+    dims = tuple(range(np.ndim(A))) if dim is None else dim if isinstance(dim, list | tuple) else (dim,)
     if len(dims) not in (1, 2):
         raise BadValueError(f"with an `ord`, norm works on 1 or 2 dims, not {len(dims)}")
     return (vector_norm if len(dims) == 1 else matrix_norm)(A, ord, dims, keepdim, dtype=dtype)

@@ -118,3 +118,23 @@ def test_what_cannot_be_done_raises():
         oxtrace.view_as_real(a).mul_(2)
         with pytest.raises(oxtrace.TraceError, match="clone"):
             a.imag + 1
+
+
+@pytest.mark.parametrize("name", ["abs", "angle", "exp", "log", "sqrt", "conj", "neg", "real", "imag"])
+def test_a_complex_number_counts_as_a_tensor(name):
+    with oxtrace.trace() as g:
+        y = getattr(oxtrace, name)(3 - 4j)
+        g.output("y", oxtrace.view_as_real(y) if y.is_complex() else y)
+    expected = getattr(torch, name)(torch.tensor(3 - 4j)).resolve_conj()
+    expected = torch.view_as_real(expected) if expected.is_complex() else expected
+    np.testing.assert_allclose(g(), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["bmm(C, x)", "div(C, 1j)", "outer(x[0], C)", "where(C, x, x)", "where(x > 0, C, x)", "cat([x], dim=1j)"],
+)
+def test_a_complex_argument_in_the_wrong_place_is_refused(call):
+    with oxtrace.trace() as g, pytest.raises(oxtrace.TraceError):
+        x = g.input("x", np.float32, [2, 2])
+        eval(f"oxtrace.{call}", {"oxtrace": oxtrace, "x": x, "C": np.dtype(np.complex64)})

@@ -96,12 +96,19 @@ def tensor_or_complex(value: Any) -> Any:
 def parts_of(value: Any) -> Parts:
     if isinstance(value, complex | np.complexfloating):
         return float(value.real), float(value.imag)
+    if isinstance(value, np.dtype):
+        raise DTypeError(f"a tensor or a number is needed here, not the dtype {value}")
     if not is_complex(value):
         return value, None
     if type(value) is Tensor:
         raise DTypeError(f"ONNX cannot compute with {value!r}; pass its parts, and use oxtrace.complex")
     value = tensor_or_complex(value)
     return value.real, value._imag
+
+
+def tensor_parts(value: Any) -> Parts:
+    """For an operand whose parts must be tensors, even if it is a Python number."""
+    return parts_of(tensor_or_complex(value))
 
 
 def joined(real: Any, imag: Any) -> ComplexTensor:
@@ -141,14 +148,14 @@ def _div(input: Any, other: Any) -> ComplexTensor:
 
 
 def _abs(input: Any) -> Tensor:
-    real, imag = parts_of(input)
+    real, imag = tensor_parts(input)
     if real.dtype == np.float64:
         return tensor_of(real.hypot(imag))
     return tensor_of((real.double().square() + imag.double().square()).sqrt().float())  # no square overflows
 
 
 def _angle(input: Any) -> Tensor:
-    real, imag = parts_of(input)
+    real, imag = tensor_parts(input)
     return tensor_of(imag.atan2(real))
 
 
@@ -158,7 +165,7 @@ def polar_form(size: Any, angle: Any) -> ComplexTensor:
 
 
 def _exp(input: Any) -> ComplexTensor:
-    real, imag = parts_of(input)
+    real, imag = tensor_parts(input)
     return polar_form(real.exp(), imag)
 
 
@@ -171,7 +178,7 @@ def _pow(input: Any, exponent: Any) -> ComplexTensor:
 
 
 def _conj(input: Any) -> ComplexTensor:
-    real, imag = parts_of(input)
+    real, imag = tensor_parts(input)
     return ComplexTensor(_core.possible_alias(real, real), _core.possible_alias(-imag, imag))
 
 
@@ -192,11 +199,12 @@ def _real_dtype(dtype: Any) -> Any:
 
 
 def _to(input: Any, *args: Any, dtype: Any = None, copy: bool = False, **ignored: Any) -> Any:
+    input = tensor_or_complex(input)
     dtypes = [getattr(x, "dtype", x) for x in (*args, dtype)]
     dtype = next((x for x in dtypes if isinstance(x, np.dtype)), input.dtype)
     real, imag = parts_of(input)
     if dtype == input.dtype and not copy:
-        return tensor_or_complex(input)
+        return input
     if (part := _real_dtype(dtype)) is None:  # as in PyTorch, the imaginary part is dropped
         return input != 0 if dtype == np.bool_ else real.to(dtype, copy=True)
     return joined(convert(real, part), None if imag is None else convert(imag, part))
@@ -208,7 +216,7 @@ def _as_tensor(data: Any, dtype: Any = None, **options: Any) -> Any:
 
 
 def _where(condition: Any, input: Any, other: Any) -> ComplexTensor:
-    return joined(*_in_step(functools.partial(where, condition), input, other))
+    return joined(*_in_step(functools.partial(where, tensor_of(condition)), input, other))
 
 
 def _copy(input: ComplexTensor, source: Any) -> ComplexTensor:
@@ -217,6 +225,8 @@ def _copy(input: ComplexTensor, source: Any) -> ComplexTensor:
 
 
 def _joining(name: str, tensors: Any, *args: Any, **kwargs: Any) -> ComplexTensor:
+    if not any(map(is_complex, tensors)):
+        raise DTypeError(f"{name} takes a complex value only among its tensors")
     return joined(*_in_step(lambda *parts: FUNCTIONS[name](parts, *args, **kwargs), *tensors))
 
 
@@ -227,7 +237,7 @@ def _einsum(equation: str, *operands: Any) -> ComplexTensor:
 
 def _filled(name: str, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
     """`zeros`, `ones_like`, `new_zeros` and their like."""
-    dtype = args[0].dtype if dtype is None else _core.as_dtype(dtype)
+    dtype = tensor_or_complex(args[0]).dtype if dtype is None else _core.as_dtype(dtype)
     is_real = (part := _real_dtype(dtype)) is None
     real = FUNCTIONS[name](*(parts_of(x)[0] for x in args), dtype=dtype if is_real else part, **kwargs)
     return real if is_real else joined(real, None)
@@ -240,7 +250,7 @@ def _part_by_part(name: str, input: Any, *args: Any, **kwargs: Any) -> Any:
 
     if not is_complex(input) or any(isinstance(x, np.dtype) for x in (*args, *kwargs.values())):
         raise DTypeError(f"{name} cannot take these arguments with a complex tensor")
-    real, imag = map(of, parts_of(input))
+    real, imag = map(of, tensor_parts(input))
     return ComplexTensor(real, imag) if type(real) is Tensor else tuple(map(ComplexTensor, real, imag))
 
 

@@ -21,6 +21,7 @@ from oxtrace._tensor.complex_tensor import (
     parts_of,
     polar_form,
     tensor_or_complex,
+    tensor_parts,
 )
 from oxtrace._tensor.lowering import (
     arange,
@@ -73,7 +74,7 @@ def view_as_complex(x: Any) -> Any:
 def _complex_parts(name: str, x: Any) -> tuple[Tensor, Tensor]:
     if not is_complex(x):
         raise DTypeError(f"{name} takes a complex tensor, not {x!r}")
-    return parts_of(x)
+    return tensor_parts(x)
 
 
 @as_returned
@@ -98,6 +99,8 @@ def imag(x: Any) -> Tensor:
 @as_returned
 def conj(input: Tensor) -> Any:
     """The complex conjugate, which for a real tensor is itself."""
+    if is_complex(input):  # the error has the call tried again on the parts
+        raise DTypeError(f"ONNX cannot compute with {input!r}; pass its parts, and use oxtrace.complex")
     return input
 
 
