@@ -37,7 +37,7 @@ def _session(path: str, _: str, onnxruntime: Any) -> Run:
     return lambda feed: session.run(None, {x.name: feed[x.name] for x in session.get_inputs()})
 
 
-def _pre_process(path: str, made: str, onnxruntime: Any, quantization: Any) -> Run:
+def _pre_process(path: str, made: str, onnxruntime: Any, quantization: Any, _: Any) -> Run:
     quantization.quant_pre_process(path, made)
     return _session(made, "", onnxruntime)
 
@@ -105,12 +105,13 @@ def _opencv(path: str, _: str, cv2: Any) -> Run:
     return run
 
 
+_INFERENCE = "onnxruntime.tools.symbolic_shape_infer"
 CONSUMERS = {
     "onnxruntime": Consumer("onnxruntime", ("onnxruntime",), _session),
-    "quant_pre_process": Consumer("onnxruntime", ("onnxruntime", "onnxruntime.quantization"), _pre_process),
-    "symbolic_shape_infer": Consumer(
-        "onnxruntime", ("onnxruntime", "onnxruntime.tools.symbolic_shape_infer"), _symbolic_shapes
+    "quant_pre_process": Consumer(
+        "onnxruntime", ("onnxruntime", "onnxruntime.quantization", _INFERENCE), _pre_process
     ),
+    "symbolic_shape_infer": Consumer("onnxruntime", ("onnxruntime", _INFERENCE), _symbolic_shapes),
     "mnn": Consumer("mnn", ("MNN", "_tools"), _mnn),
     "iree": Consumer(
         "iree-base-compiler",

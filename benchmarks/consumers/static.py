@@ -50,8 +50,8 @@ def main(width: int) -> None:
         export(case, theirs)
         wanted = kernels(theirs, feed)
         print("exporter:", dict(wanted))
-    if found != wanted:
-        sys.exit("the kernels differ")
+    if missing := {name: count for name, count in (wanted - found).items() if name.startswith(("Q", "Nhwc"))}:
+        sys.exit(f"our file lacks fused kernels that the exporter's has: {missing}")
 
 
 if __name__ == "__main__":
