@@ -38,10 +38,10 @@ NEWEST_ML_OPSET: int
 IGNORED_KEYWORDS: tuple[str, ...]
 LOWERED: dict[str, Function]
 
-@disjoint_base
 @final
 class OpModule(ModuleType): ...
 
+@disjoint_base
 class Graph:
     def __new__(cls, name: str, opset: int, /) -> Self: ...
     def __enter__(self) -> Self: ...
