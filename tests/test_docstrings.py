@@ -57,6 +57,11 @@ def test_each_member_of_a_class(owner):
     assert not list(undocumented(owner, dir(owner)))
 
 
+def test_the_api_pages_are_fresh():
+    for path, text in api_reference.pages().items():
+        assert path.read_text(encoding="utf-8") == text, f"{path} is stale; run `make generate`"
+
+
 def test_the_manual_has_every_public_name():
     text = "".join(page.read_text(encoding="utf-8") for page in api_reference.FOLDER.glob("*.md"))
     written = set(re.findall(r"(?m)^(?:#+ `|\| `)?(?:oxtrace\.)?([\w.]+)", text))

@@ -226,7 +226,7 @@ def by_module(title: str, introduction: str, modules: str) -> Iterator[str]:
 def command_page() -> Iterator[str]:
     yield "# The `oxtrace` command"
     yield "`python -m oxtrace` is the same command. A mistake gives one line, and the status 2."
-    (commands,) = (action for action in cli._parser()._actions if isinstance(action.choices, dict))
+    (commands,) = (action for action in cli._parser([])._actions if isinstance(action.choices, dict))
     for name, parser in commands.choices.items():
         actions = [action for action in parser._actions if action.dest != "help"]
         operands = [written(action) for action in actions if not action.option_strings]
