@@ -259,6 +259,7 @@ static ox_id product(quantizer *q, ox_id x, ox_weight_view w) {
         scales = swapped(g, scales);
     }
     ox_dtype dtype = ox_type_of(g, x)->dtype;
+    OX_BECAUSE(blocked_product_skips_nan);
     ox_id nans = m.is_dynamic ? 0 : ox_row_nans(g, x, (int64_t)(m.length % m.block ? m.length : m.block));
     ox_id y = nans ? OX_EMIT(g, Add, ox_arg(x), ox_arg(nans)) : x;
     if (m.has_factors)

@@ -261,6 +261,7 @@ ox_results ox_repair_matmul(ox_graph *g, const ox_node_spec *spec) {
 
 // Folding a node that changes nothing gives the body a constant of its own. Only Transpose takes int4.
 ox_results ox_repair_dequantize(ox_graph *g, const ox_node_spec *spec) {
+    OX_BECAUSE(outer_blocks_fail_to_fuse);
     bool is_at_risk = ox_is_in_subgraph(g) && ox_attrs_int(spec->attrs, "block_size", 0);
     if (OX_TARGET(prepacking_loses_computed_scales) && is_at_risk &&
         !ox_attrs_find(spec->attrs, "output_dtype") && ox_spec_value(g, spec, 1)->type->dtype == OX_FLOAT16) {

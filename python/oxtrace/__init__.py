@@ -11,7 +11,7 @@ from oxtrace._errors import ModelError as ModelError
 from oxtrace._errors import ShapeError as ShapeError
 from oxtrace._errors import TraceError as TraceError
 
-_VERSION = "0.2.0"
+_VERSION = "0.3.0"
 
 _SUBMODULES = (
     *("autograd", "fft", "jit", "linalg", "nn", "special", "utils"),

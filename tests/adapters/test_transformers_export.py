@@ -164,8 +164,7 @@ def test_a_bad_option_raises_before_anything_is_loaded(tmp_path):
 
 @pytest.mark.models
 def test_the_readme_goes_from_the_hub_to_text(tmp_path, monkeypatch, capsys):
-    pages = (Path(__file__).parents[2] / name for name in ("README.md", "docs/guide/shipping.md"))
-    readme = "".join(page.read_text(encoding="utf-8") for page in pages)  # the first that has each part
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     assert main(re.search(r"(?m)^oxtrace (export .*)", readme)[1].split()) == 0
     assert (tmp_path / "out/model.onnx").stat().st_size < 150e6

@@ -211,6 +211,14 @@ def row_scales_follow_bias():
 
 
 @shows
+def blocked_product_skips_nan():
+    nodes = "y = com.microsoft.MatMulNBits <K = 32, N = 1, block_size = 32, accuracy_level = 4> (x, W, S)"
+    x = f32([[np.nan] + [1] * 31])
+    if np.isnan(with_own_ops(nodes, x=x, W=np.zeros((1, 1, 16), np.uint8), S=f32([[1]]))):
+        pytest.skip("this processor's kernel keeps a NaN")
+
+
+@shows
 def prepacking_loses_computed_scales():
     nodes = "y = com.microsoft.MatMulNBits <K = 32, N = 1, block_size = 32, accuracy_level = 4> (x, W, s)"
     if y := with_own_ops(
@@ -339,6 +347,15 @@ def int8_dequantize_moved():
 def inverse_product_loses_shape():
     nodes = "q = Div(O, a) p = Mul(q, b) y = Neg(p)"
     assert optimizer_changes(nodes, O=ramp(1, 1), a=ramp(2), b=ramp(2))
+
+
+@shows
+def outer_blocks_fail_to_fuse():
+    branch = (
+        "g () => (float[1, 2] r) { d = DequantizeLinear <axis = 0, block_size = 16> (W, S) r = MatMul(x, d) }"
+    )
+    nodes = f"y = If(c) <then_branch = {branch}, else_branch = {branch}>"
+    assert optimizer_fails(nodes, c=True, x=ramp(1, 16), W=ramp(16, 2, dtype=np.int8), S=ramp(1, 2))
 
 
 @shows
