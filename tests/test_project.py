@@ -141,6 +141,10 @@ def test_the_stubs_match_the_extension(tmp_path):
         r"torch\.proxies\.(objects\._slots|traced\.Discarded).*",
         r"(_ops\.pure\.converted|_data\.strides\.dense)",
         r"nn(\.functional)?\.__all__",
+        r"(_compat\.absent\.absent|_flow\.(holders\._slots|snapshot\.(_methods|_sort_of)))",
+        r"_flow\.(patterns\._BY_VALUE|python_functions\._ROUTINES)",
+        r"_tensor\.complex_tensor\.ComplexTensor\.__\w+__",
+        r"transformers\._cache\.(_Hybrid|_Indexed|_WholeHistory)",
     ]
     (tmp_path / "misread").write_text("".join(rf"oxtrace\.{name}" + "\n" for name in misread))
     options = ["--mypy-config-file", "pyproject.toml", "--allowlist", tmp_path / "misread"]

@@ -104,7 +104,8 @@ def test_a_branch_that_matters_is_decided_when_the_model_runs(function):
 
 def test_bounds_settle_a_branch():
     g = traced(lambda x: x + 1 if x.shape[0] > 1 else x - 1, {"x": [oxtrace.Dim("n", min=2), 4]})
-    assert op_types(g)[-1] == "Add" and not {"If", "Sub"} & set(op_types(g))
+    (output,) = g.outputs.values()
+    assert output.producer.op_type == "Add" and not {"If", "Sub"} & set(op_types(g))
 
 
 @pytest.mark.parametrize(
