@@ -57,11 +57,12 @@ static ox_id rotated(ox_graph *g, ox_match *m, ox_id x, ox_id cos, ox_id sin, bo
     bool swaps = heads == 1 && ox_has_swapped_heads(g, x);
     bool is_by_position = heads == 2 || swaps;
     ox_id input = is_by_position ? ox_join_heads(g, m, swaps ? ox_swap_heads(g, m, x) : x) : x;
-    ox_id y = OX_EMIT(g, RotaryEmbedding, ox_arg(input), ox_arg(full_table(g, m, cos, x, heads)),
-                      ox_arg(full_table(g, m, sin, x, heads)),
-                      ox_named("interleaved", is_interleaved ? ox_arg_int(1) : ox_arg(0)),
-                      ox_named("num_heads", is_by_position ? ox_arg_int(count) : ox_arg(0)),
-                      ox_named("rotary_embedding_dim", turned < ox_dim(g, x, -1) ? ox_arg_int(turned) : ox_arg(0)));
+    ox_id y =
+        OX_EMIT(g, RotaryEmbedding, ox_arg(input), ox_arg(full_table(g, m, cos, x, heads)),
+                ox_arg(full_table(g, m, sin, x, heads)),
+                ox_named("interleaved", is_interleaved ? ox_arg_int(1) : ox_arg(0)),
+                ox_named("num_heads", is_by_position ? ox_arg_int(count) : ox_arg(0)),
+                ox_named("rotary_embedding_dim", turned < ox_dim(g, x, -1) ? ox_arg_int(turned) : ox_arg(0)));
     y = is_by_position ? ox_split_heads(g, m, y, count) : y;
     return swaps ? ox_swap_heads(g, m, y) : y;
 }
@@ -127,11 +128,13 @@ static ox_id whole_of(const ox_graph *g, ox_id part) {
 }
 
 static ox_id features_of(ox_graph *g, ox_match *m, ox_id x, int64_t count) {
-    return x && count < ox_dim(g, x, -1) ? OX_MAKE(Slice, ox_arg(x), OX_LIST(0), OX_LIST(count), OX_LIST(-1)) : x;
+    return x && count < ox_dim(g, x, -1) ? OX_MAKE(Slice, ox_arg(x), OX_LIST(0), OX_LIST(count), OX_LIST(-1))
+                                         : x;
 }
 
-OX_REWRITE(rotation_by_halves,
-           "Concat(Sub(Mul(first, cos), Mul(second, sin)), Add(Mul(second, cos), Mul(first, sin)), axis=-1)") {
+OX_REWRITE(
+    rotation_by_halves,
+    "Concat(Sub(Mul(first, cos), Mul(second, sin)), Add(Mul(second, cos), Mul(first, sin)), axis=-1)") {
     ox_sym half = ox_dim(g, OX_GOT(first), -1);
     ox_id x = whole_of(g, OX_GOT(first));
     if (!x || ox_dim(g, OX_GOT(cos), -1) != half || ox_dim(g, OX_GOT(sin), -1) != half ||

@@ -148,7 +148,9 @@ static bool step_back(ox_graph *g, ox_lane *lane) {
         return false;
     ox_node node = ox_maker(g, lane->value);
     switch (node.schema->op) {
-    case OX_OP_Neg: *lane = (ox_lane){ox_input(g, &node, 0), lane->axes, lane->index, -lane->sign}; return true;
+    case OX_OP_Neg:
+        *lane = (ox_lane){ox_input(g, &node, 0), lane->axes, lane->index, -lane->sign};
+        return true;
     case OX_OP_Concat: return through_concat(g, &node, lane);
     case OX_OP_Split: return through_split(g, &node, lane);
     case OX_OP_Slice: return through_slice(g, &node, lane);
