@@ -54,6 +54,18 @@ PUBLISHED = {
 }
 
 
+def after_the_phase(graphs, feeds):
+    """Kokoro takes the sine of thousands of radians and then divides by it, so any rounding shows.
+
+    This compares the angles, and gives the models of the rest, with feeds that hold the source's sine.
+    """
+    sine = "/decoder/decoder/generator/m_source/l_sin_gen/Sin_output_0"
+    parts = (g.extract([g.values[sine].producer.inputs[0], sine]) for g in graphs)
+    ours, theirs = (start(part.to_bytes()).run(None, feeds) for part in parts)
+    assert_same(ours[0], theirs[0], 1e-4)
+    return [g.extract(list(g.outputs), [sine]).to_bytes() for g in graphs], feeds | {sine: theirs[1]}
+
+
 @pytest.mark.models
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_model(name, tmp_path):
@@ -62,6 +74,8 @@ def test_a_published_model(name, tmp_path):
     g = source.optimize()
     g.save(saved := tmp_path / "optimized.onnx")
     onnx.checker.check_model(saved, full_check=True)
-    ours, theirs = (start(file.read_bytes()).run(None, feeds) for file in (saved, path))
-    assert_same(ours, theirs, 1e-3)
+    models = [saved.read_bytes(), path.read_bytes()]
+    if name == "kokoro":
+        models, feeds = after_the_phase([oxtrace.load(saved), source], feeds)
+    assert_same(*(start(model).run(None, feeds) for model in models), 1e-3)
     assert len(g.nodes) < len(source.nodes) and saved.stat().st_size < 1.01 * path.stat().st_size
