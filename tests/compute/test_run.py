@@ -268,6 +268,7 @@ def test_the_reference_runs_a_loop_that_has_no_condition():
     assert engine._Reference(g.to_bytes(), "not asked")([np.float32([1])])[0].tolist() == [8]
 
 
+@pytest.mark.onnxruntime
 def test_a_node_of_bfloat16_is_rounded_only_at_its_end():
     with oxtrace.trace() as g:
         g.output("y", op.ReduceSum(op.Cast(g.input("x", "float32", [1024]), to="bfloat16")))

@@ -18,6 +18,8 @@ from remote_runtime import local_session
 
 import oxtrace
 
+pytestmark = pytest.mark.onnxruntime
+
 STEP = int(os.environ.get("OXTRACE_CASE_STEP", "16"))
 RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 

@@ -138,3 +138,9 @@ def test_a_complex_argument_in_the_wrong_place_is_refused(call):
     with oxtrace.trace() as g, pytest.raises(oxtrace.TraceError):
         x = g.input("x", np.float32, [2, 2])
         eval(f"oxtrace.{call}", {"oxtrace": oxtrace, "x": x, "C": np.dtype(np.complex64)})
+
+
+@pytest.mark.parametrize("operand", [[1j], np.complex64, "complex64", [np.complex64]])
+def test_what_only_mentions_a_complex_number_is_no_factor(operand):
+    with oxtrace.trace() as g, pytest.raises(oxtrace.TraceError):
+        oxtrace.bmm(g.input("x", np.float32, [1, 1, 1]), operand)

@@ -93,11 +93,19 @@ def tensor_or_complex(value: Any) -> Any:
     return ComplexTensor(own_tensor(array.real), own_tensor(array.imag))
 
 
+def _complex_among(given: list[Any]) -> list[Any]:
+    """The complex values and dtypes among arguments, and in those that are lists."""
+    given = given + [item for items in given if type(items) in (list, tuple) for item in items]
+    return [x for x in given if _real_dtype(x) is not None or (type(x) is not Tensor and is_complex(x))]
+
+
 def parts_of(value: Any) -> Parts:
     if isinstance(value, complex | np.complexfloating):
         return float(value.real), float(value.imag)
     if isinstance(value, np.dtype):
         raise DTypeError(f"a tensor or a number is needed here, not the dtype {value}")
+    if not is_complex(value) and _complex_among([value]):
+        raise DTypeError(f"a tensor or a number is needed here, not a {type(value).__name__}")
     if not is_complex(value):
         return value, None
     if type(value) is Tensor:
@@ -309,9 +317,7 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 def retry(name: str, /, *args: Any, **kwargs: Any) -> Any:
     """For a call that the core refused. NotImplemented lets its error stand."""
-    given = [*args, *kwargs.values()]
-    given += [item for items in given if type(items) in (list, tuple) for item in items]
-    found = [x for x in given if _real_dtype(x) is not None or (type(x) is not Tensor and is_complex(x))]
+    found = _complex_among([*args, *kwargs.values()])
     is_ours = name in LOWERINGS or any(type(x) is ComplexTensor for x in found)
     return call(name, *args, **kwargs) if found and is_ours else NotImplemented
 
