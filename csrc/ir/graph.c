@@ -61,9 +61,9 @@ static void *zeroed_array(ox_graph *g, uint32_t count, size_t item_size) {
 bool ox_graph_add_notes(ox_graph *g) {
     uint32_t outputs = ox_body_at(g, OX_ROOT)->outputs.count;
     struct ox_notes notes = {
-        .nodes = {zeroed_array(g, g->nodes.count, sizeof(ox_node_note)), g->nodes.count},
-        .values = {zeroed_array(g, g->values.count, sizeof(ox_bytes)), g->values.count},
-        .outputs = {zeroed_array(g, outputs, sizeof(ox_bytes)), outputs},
+        .nodes = {.items = zeroed_array(g, g->nodes.count, sizeof(ox_node_note)), .count = g->nodes.count},
+        .values = {.items = zeroed_array(g, g->values.count, sizeof(ox_bytes)), .count = g->values.count},
+        .outputs = {.items = zeroed_array(g, outputs, sizeof(ox_bytes)), .count = outputs},
     };
     g->notes = g->error.status ? NULL : ox_arena_copy(&g->arena, &notes, sizeof notes);
     return g->notes != NULL;

@@ -21,7 +21,7 @@ typedef struct {
 static bool position_along(const ox_graph *g, ox_lane lane, int64_t axis, position *at) {
     const ox_type *type = ox_type_of(g, lane.value);
     axis = axis < 0 ? axis + type->rank : axis;
-    if (axis < type->rank - lane.axes || axis >= type->rank)
+    if (axis < 0 || axis < type->rank - lane.axes || axis >= type->rank)
         return false;
     int64_t stride = block_size(type, type->rank - 1 - (int)axis);
     *at = (position){lane.index / stride / type->dims[axis], lane.index / stride % type->dims[axis],
