@@ -239,10 +239,13 @@ static ox_id without_blind_rows(const ox_draft *d, ox_id x, ox_id bias) {
     if (!is_seen || ox_draft_dtype(d, MASK) != OX_BOOL || bias != as_bias(d, is_seen))
         is_seen =
             OX_APPLY(d, Not, OX_COMBINE(d, LessOrEqual, bias, ox_draft_number(d, hiding_number(d), bias)));
-    OX_BECAUSE(shared_scalar_breaks_fusion); // so this 0 is a vector, unlike that of the bias
-    ox_id zero = ox_graph_constant(d->g, ox_type_tensor(d->g, ox_type_of(d->g, x)->dtype, 1, &(ox_sym){1}),
-                                   &(uint64_t){0}, ox_dtype_bytes(ox_type_of(d->g, x)->dtype, 1));
-    return OX_WRITE(d, Where, ox_arg(any_in_row(d, is_seen)), ox_arg(x), ox_arg(zero));
+    OX_BECAUSE(shared_scalar_breaks_fusion);     // so this 0 is a vector, unlike that of the bias
+    ox_dtype dtype = ox_type_of(d->g, x)->dtype; // undefined after a failure
+    ox_operand zero = ox_arg_int(0);
+    if (dtype)
+        zero = ox_arg(ox_graph_constant(d->g, ox_type_tensor(d->g, dtype, 1, &(ox_sym){1}), &(uint64_t){0},
+                                        ox_dtype_bytes(dtype, 1)));
+    return OX_WRITE(d, Where, ox_arg(any_in_row(d, is_seen)), ox_arg(x), zero);
 }
 
 // As a formula it takes any rank from 2 on, and the leading axes broadcast. Heads then share keys only if
