@@ -176,7 +176,7 @@ static bool literal_holds(proof *p, ox_id value, claim wanted) {
     int64_t count = (int64_t)(data->size / ox_dtype_bytes(type->dtype, 1));
     for (int64_t start = 0; start < count; start += is_line ? columns : 1) {
         int64_t i = is_line ? start + p->slope * (start / columns % rows) + p->shift : start;
-        float number = type->dtype == OX_BOOL && ((const uint8_t *)data->bytes)[i];
+        float number = (float)(type->dtype == OX_BOOL && ((const uint8_t *)data->bytes)[i]);
         if (type->dtype == OX_FLOAT32)
             memcpy(&number, (const float *)data->bytes + i, sizeof number);
         if (!number_fits(p, number, wanted))
