@@ -350,7 +350,8 @@ static void assign_stages(ox_graph *g, ox_ties *ties, ox_marks early, ox_id earl
     ox_marks needed = new_marks(g); // a tie may have shared a later node, such as a Shape
     for (uint32_t i = 0; needed.values && i < ties->handed_on.count; i++)
         needed.values[ties->handed_on.items[i].tied] = OX_LIVE;
-    if (needed.values && !g->error.status && (ties->stages = ox_zeroed(&g->error, g->nodes.count, 1))) {
+    if (needed.values && early.nodes && !g->error.status &&
+        (ties->stages = ox_zeroed(&g->error, g->nodes.count, 1))) {
         if (ties->handed_on.count)
             ox_mark_needed(g, OX_ROOT, needed);
         for (ox_id id = 1; id < g->nodes.count; id++)

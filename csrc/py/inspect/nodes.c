@@ -145,13 +145,13 @@ static void fill(listing *l) {
 }
 
 static PyObject *text_of(const listing *l, span name) {
-    return oxpy_str((ox_bytes){name.size ? l->text.data + name.start : "", name.size});
+    return oxpy_str((ox_bytes){name.size && l->text.data ? l->text.data + name.start : "", name.size});
 }
 
 static PyObject *id_tuple(const listing *l, uint32_t first, uint32_t count) {
     PyObject *tuple = PyTuple_New(count);
     for (uint32_t i = 0; tuple && i < count; i++) {
-        PyObject *id = PyLong_FromUnsignedLong(l->ids.items[first + i]);
+        PyObject *id = l->ids.items ? PyLong_FromUnsignedLong(l->ids.items[first + i]) : PyErr_NoMemory();
         if (id)
             PyTuple_SET_ITEM(tuple, i, id);
         else
