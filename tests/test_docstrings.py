@@ -14,7 +14,7 @@ from oxtrace import nn
 from oxtrace._tensor import docstrings
 from oxtrace._tensor.lowering import FUNCTIONS
 from oxtrace.nn.layers._linear import Layer
-from oxtrace.nn.layers._stateless import Function
+from oxtrace.nn.layers._stateless import FunctionLayer
 
 MODULES = (
     "nn nn.functional nn.init nn.utils nn.utils.parametrizations linalg special torch onnxscript transformers"
@@ -22,7 +22,7 @@ MODULES = (
 )
 CLASSES = "Module Parameter Buffer Sequential ModuleList ModuleDict ParameterList ParameterDict"
 # What is said of a base class says nothing of what one subclass does.
-GENERAL = {base.__doc__ for base in (object, nn.Module, Layer, Function)}
+GENERAL = {base.__doc__ for base in (object, nn.Module, Layer, FunctionLayer)}
 
 
 def undocumented(owner, names):

@@ -26,7 +26,7 @@ WIDTH = 76  # of a code block on the site
 RESULTS = {
     "oxtrace": ["_inspect.nodes.Node", "_inspect.nodes.Body", "_compute.compare.GraphComparison"],
     "oxtrace.torch": [
-        "torch.checking.compare.Comparison",
+        "torch.checking.port_comparison.Comparison",
         "torch.checking.lowering_check.LoweringReport",
     ],
 }

@@ -10,7 +10,7 @@ from support import op_types
 from torch_support import agrees, traced
 
 import oxtrace
-from oxtrace.torch.proxies.python_functions import symbolic_form as S
+from oxtrace.torch.proxies.number_functions import symbolic_form as S
 
 IMAGE = {"x": ["h", "w"]}
 SIZES = [{"h": h, "w": w} for h, w in [(1, 1), (3, 8), (8, 3), (10, 10), (64, 25), (125, 1000)]]

@@ -262,7 +262,7 @@ def _as_declared(value: Value, declared: Any) -> Value:
     return np.asarray(value).astype(_core.as_dtype(number)) if number else np.array(value)
 
 
-class Refusal:
+class RejectedModel:
     """A model that onnxruntime holds to be wrong."""
 
     def __init__(self, message: str) -> None:
@@ -290,7 +290,7 @@ def _program(model: bytes, settings: Settings, threads: int) -> Program:
         return RuntimeSession(model, settings, is_one_node=True, threads=threads)
     except NoKernelError as error:
         if _REFUSALS.search(str(error)):
-            return Refusal(str(error))
+            return RejectedModel(str(error))
         if "NOT_IMPLEMENTED" in str(error) and (wide := _widened(model)):
             with contextlib.suppress(NoKernelError):
                 return RuntimeSession(wide, settings, is_one_node=True, threads=threads)

@@ -124,7 +124,7 @@ def run_step(graph: _core.Graph, step: Step, inputs: list[Value], settings: engi
         prepare = prepare.__wrapped__  # type: ignore[assignment]
     try:
         program = None if step.is_untyped else prepare(step.model, settings)
-        if program is None or type(program) is engine.Refusal:  # some ops are taken only with fixed sizes
+        if program is None or type(program) is engine.RejectedModel:  # some ops need fixed sizes
             step = isolate(graph, step.nodes[-1], dict(zip(step.reads, inputs, strict=True)))
             program = prepare(step.model, settings)
         results = program(inputs)

@@ -8,7 +8,7 @@ from typing import Any
 
 from oxtrace import _core
 from oxtrace._derive.driver import G, derived
-from oxtrace._derive.patterns import traced_patterns
+from oxtrace._derive.traced_patterns import traced_patterns
 from oxtrace._errors import ArgumentError, BadValueError, TraceError, UnknownKeyError, suggestion
 from oxtrace._inspect.nodes import index_of
 from oxtrace._ops.base_graph import BaseGraph

@@ -12,6 +12,7 @@ from oxtrace import _core, op
 from oxtrace._core import Dim, Tensor
 from oxtrace._flow import predicates
 from oxtrace._flow.branches import fork, propagate, require
+from oxtrace._flow.iteration import Steps
 from oxtrace._flow.lists import Rows
 from oxtrace._flow.merging import Merge
 from oxtrace._flow.patterns import ANY
@@ -19,7 +20,6 @@ from oxtrace._flow.predicates import Predicate, as_bool_tensor
 from oxtrace._flow.sides import Side, undoing, watched
 from oxtrace._flow.snapshot import Snapshot
 from oxtrace._flow.state import Flow, Refusal
-from oxtrace._flow.steps import Steps
 from oxtrace._ops.bodies import COUNTER_AND_CONDITION, as_tuple
 
 _MOST_PEELED = 2  # rounds before the Loop, for what starts as None or as a number

@@ -7,7 +7,7 @@ from typing import Any
 from oxtrace import _core
 from oxtrace._core import Tensor, sym_max
 from oxtrace._flow.dialect import Dialect
-from oxtrace._flow.steps import Steps, size_of
+from oxtrace._flow.iteration import Steps, size_of
 
 NAMES = ("split", "unbind")
 

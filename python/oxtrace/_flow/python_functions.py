@@ -15,9 +15,9 @@ from oxtrace import _core
 from oxtrace._core import Dim, Tensor
 from oxtrace._flow import pieces, questions
 from oxtrace._flow.dialect import Dialect
+from oxtrace._flow.iteration import Steps, counted, range_of, size_of, steps_of, zipped
 from oxtrace._flow.lists import TensorList
 from oxtrace._flow.numbers import SymbolicFloat, as_float64
-from oxtrace._flow.steps import Steps, counted, range_of, size_of, steps_of, zipped
 from oxtrace._ops.conditions import Condition
 from oxtrace._tensor.namespace import tensor as _tensor
 

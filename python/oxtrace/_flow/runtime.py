@@ -13,12 +13,12 @@ from oxtrace._flow import python_functions, questions
 from oxtrace._flow.branches import fork, require
 from oxtrace._flow.hidden_state import is_impure
 from oxtrace._flow.holders import OURS, Fields, contents, values_in
+from oxtrace._flow.iteration import counted, steps_of
 from oxtrace._flow.loops import Loop, Round
 from oxtrace._flow.merging import Partial, Unmerged
 from oxtrace._flow.patterns import ANY
 from oxtrace._flow.predicates import conjunction, negation
 from oxtrace._flow.state import Flow, Refusal, active
-from oxtrace._flow.steps import counted, steps_of
 
 AssertionError, dict = builtins.AssertionError, builtins.dict  # the code may have its own
 is_same, distinct, distinct_set = questions.is_same, questions.distinct, questions.distinct_set
@@ -87,7 +87,7 @@ def callee(function: Any) -> Any:
         )
         raise Refusal(f"{flow.loop.place}: {problem}, since a model cannot call it", flow.loop)
     form = python_functions.symbolic_form(flow.dialect, function)
-    name = getattr(function, "__name__", None) if type(function) is not _Choice else None
+    name = getattr(function, "__name__", None) if type(function) is not _OneOf else None
     if flow.origins and name in ("isinstance", "is_tensor"):
         return functools.partial(questions.test_type, form)
     return functools.partial(questions.filled, form) if name in ("tensor", "as_tensor", "full") else form
@@ -230,11 +230,11 @@ def _selected(
 
 def _one_of(site: Any, index: Any, options: Sequence[Any]) -> Any:
     if all(map(callable, options)) and any(x is not options[0] for x in options):
-        return _Choice(site, index, options)
+        return _OneOf(site, index, options)
     return _selected(site, index, options, lambda option: option)
 
 
-class _Choice:
+class _OneOf:
     """One of several layers or functions, such as the expert that a token goes to."""
 
     def __init__(self, site: Any, index: Any, options: Sequence[Any]) -> None:

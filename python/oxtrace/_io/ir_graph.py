@@ -21,10 +21,10 @@ class UnusualGraphError(Exception):
     """The graph has a part that only onnx_ir's own reader knows."""
 
 
-class _Scope(dict[str, Any]):
+class _ValuesByName(dict[str, Any]):
     """A graph's values by name, and behind them those of the graphs around it."""
 
-    def __init__(self, outer: _Scope | None) -> None:
+    def __init__(self, outer: _ValuesByName | None) -> None:
         self._outer = outer
 
     def __missing__(self, name: str) -> Any:
@@ -69,7 +69,7 @@ class GraphReader:
             return ir.Value(name=name, type=ir.TensorType(plain[0]), shape=plain[1])
         return ir.serde.deserialize_value_info_proto(info, ir.Value(name=name))
 
-    def _initializer(self, proto: onnx.TensorProto, values: _Scope, infos: dict[str, Any]) -> ir.Value:
+    def _initializer(self, proto: onnx.TensorProto, values: _ValuesByName, infos: dict[str, Any]) -> ir.Value:
         name, dtype, shape = proto.name, _DTYPES[proto.data_type], self._shape(tuple(proto.dims[:]))
         if name not in values:  # else it is an input's default
             values[name] = (
@@ -81,7 +81,7 @@ class GraphReader:
         value.const_value = self._read_tensor(proto, dtype, shape)
         return value
 
-    def _attribute(self, proto: onnx.AttributeProto, values: _Scope) -> ir.Attr:
+    def _attribute(self, proto: onnx.AttributeProto, values: _ValuesByName) -> ir.Attr:
         kind = proto.type
         if kind == _KINDS.GRAPH:
             return ir.AttrGraph(proto.name, self.read(proto.g, values), proto.doc_string or None)
@@ -95,7 +95,7 @@ class GraphReader:
             self._attributes[key] = ir.serde.deserialize_attribute(proto)
         return self._attributes[key]
 
-    def _node(self, proto: onnx.NodeProto, values: _Scope, infos: dict[str, Any]) -> ir.Node:
+    def _node(self, proto: onnx.NodeProto, values: _ValuesByName, infos: dict[str, Any]) -> ir.Node:
         attributes, metadata = proto.attribute, proto.metadata_props
         outputs = []
         for name in proto.output[:]:
@@ -114,11 +114,11 @@ class GraphReader:
             metadata_props={entry.key: entry.value for entry in metadata[:]} if metadata else None,
         )
 
-    def read(self, proto: onnx.GraphProto, outer: _Scope | None = None) -> ir.Graph:
+    def read(self, proto: onnx.GraphProto, outer: _ValuesByName | None = None) -> ir.Graph:
         """The nodes must be in order. The proto is used up."""
         if proto.quantization_annotation or proto.sparse_initializer:
             raise UnusualGraphError
-        values = _Scope(outer)
+        values = _ValuesByName(outer)
         infos = {info.name: info for info in (*proto.value_info[:], *proto.output[:])}
         output_names = [info.name for info in proto.output[:]]
         for info in proto.input[:]:

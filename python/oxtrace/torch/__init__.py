@@ -6,5 +6,5 @@ _require("torch", "torch", "oxtrace.torch")
 
 from oxtrace.torch._to_module import to_module as to_module  # noqa: E402
 from oxtrace.torch._wrap import wrap as wrap  # noqa: E402
-from oxtrace.torch.checking.compare import compare as compare  # noqa: E402
+from oxtrace.torch.checking.port_comparison import compare as compare  # noqa: E402
 from oxtrace.torch.lowerings.registry import register as register  # noqa: E402

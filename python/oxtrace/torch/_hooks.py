@@ -22,9 +22,9 @@ from oxtrace.torch import _export_paths, _private
 from oxtrace.torch.checking.replay import Replay, is_placeholder
 from oxtrace.torch.lowerings import encoder
 from oxtrace.torch.lowerings.dispatch import no_gradients
-from oxtrace.torch.proxies.numbers import SYMBOLIC
 from oxtrace.torch.proxies.path import OURS, current, current_pass, current_run, frame_outside, users_line
 from oxtrace.torch.proxies.sym_node import operand
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC
 from oxtrace.torch.proxies.traced import Call, Traced, torch_dtype
 from oxtrace.torch.tracing import journal
 from oxtrace.torch.tracing.builtins import remove_shadows, shadow_for

@@ -21,14 +21,19 @@ from oxtrace._flow.state import Flow, Refusal, Restart
 from oxtrace._graph import Graph
 from oxtrace.torch import _hooks, _private
 from oxtrace.torch.branches.effects import leave_effects
-from oxtrace.torch.branches.equivalence import Outcome
 from oxtrace.torch.branches.explore import Explorer, tentatively
+from oxtrace.torch.branches.pass_comparison import Outcome
 from oxtrace.torch.checking.lowering_check import Checker
+from oxtrace.torch.checking.merging_replay import (
+    Confirmed,
+    Course,
+    MergingReplay,
+    ReplayDialect,
+    sides_to_check,
+)
 from oxtrace.torch.checking.replay import Diverged, Replay, is_placeholder
-from oxtrace.torch.checking.statements import Confirmed, Course, MergingReplay, ReplayDialect, sides_to_check
 from oxtrace.torch.checking.witness import Witness
 from oxtrace.torch.lowerings import registry
-from oxtrace.torch.proxies.numbers import SYMBOLIC
 from oxtrace.torch.proxies.objects import ObjectSnapshot
 from oxtrace.torch.proxies.path import (
     LIBRARIES,
@@ -41,6 +46,7 @@ from oxtrace.torch.proxies.path import (
     as_current,
     call_wrapped,
 )
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC
 from oxtrace.torch.proxies.traced import Traced
 from oxtrace.torch.tracing.builtins import shadow_for
 from oxtrace.torch.tracing.draws import Seeded

@@ -16,8 +16,8 @@ from oxtrace._errors import TraceError
 from oxtrace._graph import Graph
 from oxtrace.torch import wrap
 from oxtrace.torch.proxies.traced import Traced
-from oxtrace.transformers import _cache
-from oxtrace.transformers._cache import Slot
+from oxtrace.transformers import _cache_inputs
+from oxtrace.transformers._cache_inputs import CacheEntry
 
 _PROBED_BATCH, _PROBED_LENGTH = 3, 1
 
@@ -46,10 +46,10 @@ def positions(mask: Any) -> Any:
     return (mask.cumsum(-1) - 1).masked_fill(mask == 0, 0)
 
 
-def _step(model: Any, applies_windows: bool, ids: Any, mask: Any, past: dict[Slot, Any]) -> Any:
-    cache, start = _cache.empty_cache(model, applies_windows), mask.shape[1] - ids.shape[1]
+def _step(model: Any, applies_windows: bool, ids: Any, mask: Any, past: dict[CacheEntry, Any]) -> Any:
+    cache, start = _cache_inputs.empty_cache(model, applies_windows), mask.shape[1] - ids.shape[1]
     for slot, tensor in past.items():
-        _cache.fill(cache, slot, tensor, start)
+        _cache_inputs.fill(cache, slot, tensor, start)
     is_recurrent = past and not any(slot.field == "keys" for slot in past)
     arguments: dict[Any, Any] = {_cache_argument(model): cache, "use_cache": True, "input_ids": ids}
     arguments["attention_mask"] = mask[:, start:] if is_recurrent else mask
@@ -59,7 +59,11 @@ def _step(model: Any, applies_windows: bool, ids: Any, mask: Any, past: dict[Slo
     output = model(**arguments)
     # A model that does not hand its cache on, such as a BERT that is no decoder, cannot go on from it.
     is_kept = any(isinstance(value, transformers.Cache) for value in output.values())
-    return output.logits, dict(_cache.contents(cache)) if is_kept else {}, _cache.has_windowed_mask(cache)
+    return (
+        output.logits,
+        dict(_cache_inputs.contents(cache)) if is_kept else {},
+        _cache_inputs.has_windowed_mask(cache),
+    )
 
 
 def _check_no_other_state(model: Any) -> None:
@@ -70,8 +74,8 @@ def _check_no_other_state(model: Any) -> None:
                 raise TraceError(f"it keeps a state outside its cache, in '{path}.{name}'")
 
 
-def _past_shape(slot: Slot, probed: Tensor, batch: Dim, past: Dim) -> list[Any]:
-    shape, axis = list(probed.shape), _cache.TOKEN_AXES[slot.field]
+def _past_shape(slot: CacheEntry, probed: Tensor, batch: Dim, past: Dim) -> list[Any]:
+    shape, axis = list(probed.shape), _cache_inputs.TOKEN_AXES[slot.field]
     if shape[0] != _PROBED_BATCH or (axis and shape[axis] != _PROBED_LENGTH):
         raise TraceError(
             f"its cache has no row for each sequence and token: one token of {_PROBED_BATCH} sequences "

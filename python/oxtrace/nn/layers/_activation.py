@@ -9,30 +9,30 @@ from oxtrace.nn import functional as F
 from oxtrace.nn._arguments import Operand, checked
 from oxtrace.nn._module import Module
 from oxtrace.nn._parameter import unfilled
-from oxtrace.nn.layers._stateless import Function
+from oxtrace.nn.layers._stateless import FunctionLayer
 
 
-class _InPlace(Function):
+class _InPlace(FunctionLayer):
     def __init__(self, inplace: bool = False) -> None:
         self._keep(inplace=inplace)
 
 
-class _AlongDim(Function):
+class _AlongDim(FunctionLayer):
     def __init__(self, dim: int | None = None) -> None:
         self._keep(dim=dim)
 
 
-class _Shrink(Function):
+class _Shrink(FunctionLayer):
     def __init__(self, lambd: float = 0.5) -> None:
         self._keep(lambd=lambd)
 
 
-class _Exponential(Function):
+class _Exponential(FunctionLayer):
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         self._keep(alpha=alpha, inplace=inplace)
 
 
-class _Dropout(Function, function=F.dropout):
+class _Dropout(FunctionLayer, function=F.dropout):
     """Returns its input, whatever the probability `p`, since a module is always in inference mode."""
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
@@ -81,19 +81,19 @@ class ELU(_Exponential, function=F.elu): ...
 class CELU(_Exponential, function=F.celu): ...
 
 
-class Sigmoid(Function, function=F.sigmoid): ...
+class Sigmoid(FunctionLayer, function=F.sigmoid): ...
 
 
-class Tanh(Function, function=F.tanh): ...
+class Tanh(FunctionLayer, function=F.tanh): ...
 
 
-class Softsign(Function, function=F.softsign): ...
+class Softsign(FunctionLayer, function=F.softsign): ...
 
 
-class LogSigmoid(Function, function=F.logsigmoid): ...
+class LogSigmoid(FunctionLayer, function=F.logsigmoid): ...
 
 
-class Tanhshrink(Function, function=F.tanhshrink): ...
+class Tanhshrink(FunctionLayer, function=F.tanhshrink): ...
 
 
 class Dropout(_Dropout): ...
@@ -114,42 +114,42 @@ class AlphaDropout(_Dropout): ...
 class FeatureAlphaDropout(_Dropout): ...
 
 
-class GELU(Function, function=F.gelu):
+class GELU(FunctionLayer, function=F.gelu):
     def __init__(self, approximate: str = "none") -> None:
         self._keep(approximate=approximate)
 
 
-class GLU(Function, function=F.glu):
+class GLU(FunctionLayer, function=F.glu):
     def __init__(self, dim: int = -1) -> None:
         self._keep(dim=dim)
 
 
-class LeakyReLU(Function, function=F.leaky_relu):
+class LeakyReLU(FunctionLayer, function=F.leaky_relu):
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         self._keep(negative_slope=negative_slope, inplace=inplace)
 
 
-class RReLU(Function, function=F.rrelu):
+class RReLU(FunctionLayer, function=F.rrelu):
     def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
         self._keep(lower=lower, upper=upper, inplace=inplace)
 
 
-class Hardtanh(Function, function=F.hardtanh):
+class Hardtanh(FunctionLayer, function=F.hardtanh):
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         self._keep(min_val=min_val, max_val=max_val, inplace=inplace)
 
 
-class Softplus(Function, function=F.softplus):
+class Softplus(FunctionLayer, function=F.softplus):
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         self._keep(beta=beta, threshold=threshold)
 
 
-class Threshold(Function, function=F.threshold):
+class Threshold(FunctionLayer, function=F.threshold):
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
         self._keep(threshold=threshold, value=value, inplace=inplace)
 
 
-class Softmax2d(Function, function=F.softmax):
+class Softmax2d(FunctionLayer, function=F.softmax):
     """The softmax over the channels at each position of an image."""
 
     def __init__(self) -> None:

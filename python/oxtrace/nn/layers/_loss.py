@@ -8,10 +8,10 @@ from oxtrace._compat.absent import refuse
 from oxtrace.nn import functional as F
 from oxtrace.nn._arguments import Operand
 from oxtrace.nn.functional._loss import reduction_of
-from oxtrace.nn.layers._stateless import Function
+from oxtrace.nn.layers._stateless import FunctionLayer
 
 
-class _Loss(Function):
+class _Loss(FunctionLayer):
     def __init__(self, size_average: Any = None, reduce: Any = None, reduction: str = "mean") -> None:
         self._keep(reduction=reduction_of(size_average, reduce, reduction))
 

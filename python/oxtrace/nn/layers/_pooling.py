@@ -6,10 +6,10 @@ from typing import Any
 
 from oxtrace.nn import functional as F
 from oxtrace.nn._arguments import Sizes
-from oxtrace.nn.layers._stateless import Function
+from oxtrace.nn.layers._stateless import FunctionLayer
 
 
-class _MaxPool(Function):
+class _MaxPool(FunctionLayer):
     def __init__(
         self,
         kernel_size: Sizes,
@@ -29,7 +29,7 @@ class _MaxPool(Function):
         )
 
 
-class _AvgPool(Function):
+class _AvgPool(FunctionLayer):
     def __init__(
         self,
         kernel_size: Sizes,
@@ -49,12 +49,12 @@ class _AvgPool(Function):
         )
 
 
-class _AdaptiveAvgPool(Function):
+class _AdaptiveAvgPool(FunctionLayer):
     def __init__(self, output_size: Any) -> None:
         self._keep(output_size=output_size)
 
 
-class _AdaptiveMaxPool(Function):
+class _AdaptiveMaxPool(FunctionLayer):
     def __init__(self, output_size: Any, return_indices: bool = False) -> None:
         self._keep(output_size=output_size, return_indices=return_indices)
 

@@ -12,7 +12,7 @@ from oxtrace.nn._arguments import Operand, Sizes, checked
 from oxtrace.nn._module import Module
 
 
-class Function(Module):
+class FunctionLayer(Module):
     """Keeps the function's keywords as attributes, where a port may read or change them."""
 
     _function: ClassVar[Callable[..., Any]]
@@ -84,7 +84,7 @@ class PairwiseDistance(Module):
         return F.pairwise_distance(x1, x2, self.norm, self.eps, self.keepdim)
 
 
-class Upsample(Function, function=F.interpolate):
+class Upsample(FunctionLayer, function=F.interpolate):
     def __init__(
         self,
         size: Any = None,
@@ -116,29 +116,29 @@ class UpsamplingBilinear2d(Upsample):
         super().__init__(size, scale_factor, "bilinear", True)
 
 
-class PixelShuffle(Function, function=F.pixel_shuffle):
+class PixelShuffle(FunctionLayer, function=F.pixel_shuffle):
     def __init__(self, upscale_factor: int) -> None:
         self._keep(upscale_factor=upscale_factor)
 
 
-class PixelUnshuffle(Function, function=F.pixel_unshuffle):
+class PixelUnshuffle(FunctionLayer, function=F.pixel_unshuffle):
     def __init__(self, downscale_factor: int) -> None:
         self._keep(downscale_factor=downscale_factor)
 
 
-class ChannelShuffle(Function, function=F.channel_shuffle):
+class ChannelShuffle(FunctionLayer, function=F.channel_shuffle):
     def __init__(self, groups: int) -> None:
         self._keep(groups=groups)
 
 
-class Unfold(Function, function=F.unfold):
+class Unfold(FunctionLayer, function=F.unfold):
     def __init__(
         self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
     ) -> None:
         self._keep(kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride)
 
 
-class Fold(Function, function=F.fold):
+class Fold(FunctionLayer, function=F.fold):
     def __init__(
         self, output_size: Any, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
     ) -> None:
@@ -151,6 +151,6 @@ class Fold(Function, function=F.fold):
         )
 
 
-class LocalResponseNorm(Function, function=F.local_response_norm):
+class LocalResponseNorm(FunctionLayer, function=F.local_response_norm):
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
         self._keep(size=size, alpha=alpha, beta=beta, k=k)

@@ -15,9 +15,9 @@ import torch
 from oxtrace._core import Dim, Tensor
 from oxtrace._flow.holders import MISSING, contents, is_same, refill
 from oxtrace._graph import Graph
-from oxtrace.torch.branches.equivalence import Outcome, PassComparison
-from oxtrace.torch.proxies.numbers import SYMBOLIC
+from oxtrace.torch.branches.pass_comparison import Outcome, PassComparison
 from oxtrace.torch.proxies.objects import PLAIN, ObjectSnapshot
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC
 from oxtrace.torch.proxies.traced import Depends, Traced, discarded
 from oxtrace.torch.tracing.journal import Change, changed_keys, updated
 

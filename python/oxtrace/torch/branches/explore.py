@@ -18,8 +18,8 @@ from oxtrace._core import Dim, Tensor
 from oxtrace._errors import ShapeError, TraceError
 from oxtrace._flow.facts import is_made_up
 from oxtrace.torch.branches import failure_guards
-from oxtrace.torch.branches.equivalence import Outcome
 from oxtrace.torch.branches.failure_guards import Failure
+from oxtrace.torch.branches.pass_comparison import Outcome
 from oxtrace.torch.proxies.path import Answer, Path, Place, Question
 from oxtrace.torch.proxies.sym_node import holds
 from oxtrace.torch.tracing.draws import Seeded

@@ -14,10 +14,10 @@ from oxtrace._data.arrays import as_array
 from oxtrace.torch import _private
 from oxtrace.torch._from_numpy import as_torch
 from oxtrace.torch.lowerings.dispatch import plan_for
-from oxtrace.torch.proxies.numbers import SYMBOLIC
 from oxtrace.torch.proxies.objects import ObjectSnapshot
 from oxtrace.torch.proxies.path import as_current, users_line
 from oxtrace.torch.proxies.sym_node import holds
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC
 from oxtrace.torch.proxies.traced import Call, Traced
 
 if TYPE_CHECKING:

@@ -24,9 +24,9 @@ from oxtrace._errors import ShapeError
 from oxtrace.torch import _private
 from oxtrace.torch.checking.witness import Witness
 from oxtrace.torch.lowerings.dispatch import Plan, plan_for, query
-from oxtrace.torch.proxies.numbers import SYMBOLIC, SymbolicInt
 from oxtrace.torch.proxies.objects import ObjectSnapshot
 from oxtrace.torch.proxies.path import LIBRARIES, frame_outside, users_line
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC, SymIntProxy
 from oxtrace.torch.proxies.traced import Depends, Discarded, Traced, evaluated
 from oxtrace.torch.tracing.real_tensors import computed
 from oxtrace.torch.tracing.symbolic_pass import Logged, Mark, Run
@@ -151,7 +151,7 @@ class Replay(TorchFunctionMode):
         kind, logged_kind = type(ours), type(logged)
         if kind in _ATOMS and logged_kind in _ATOMS:
             return kind is logged_kind and (ours == logged or (ours != ours and logged != logged))
-        if logged_kind is SymbolicInt and kind is int:
+        if logged_kind is SymIntProxy and kind is int:
             return bool(ours == self.number(logged.node.value))
         if issubclass(kind, _SEQUENCES):
             is_alike = issubclass(logged_kind, _SEQUENCES) and len(ours) == len(logged)

@@ -15,8 +15,8 @@ from oxtrace.torch._private import aten
 from oxtrace.torch.lowerings import complex_numbers
 from oxtrace.torch.lowerings.dispatch import DECLINED, plan_for, refuse_training, try_own
 from oxtrace.torch.lowerings.registry import stem
-from oxtrace.torch.proxies.numbers import SYMBOLIC
 from oxtrace.torch.proxies.path import users_line
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC
 from oxtrace.torch.proxies.traced import Call, Traced, tensors_in
 
 if TYPE_CHECKING:

@@ -20,8 +20,8 @@ from oxtrace.torch import _private
 from oxtrace.torch.lowerings import namesakes
 from oxtrace.torch.lowerings.complex_numbers import involves_complex
 from oxtrace.torch.lowerings.registry import stem
-from oxtrace.torch.proxies.numbers import SymbolicFloat, SymbolicInt
 from oxtrace.torch.proxies.path import LIBRARIES, UnknownValueError, frame_outside, may_be_caught, users_line
+from oxtrace.torch.proxies.sym_numbers import SymFloatProxy, SymIntProxy
 from oxtrace.torch.proxies.traced import Call, Traced, no_layout, symbolic, tensors_in
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ def try_own(run: Run, function: Any, args: Any, kwargs: Any, refusals: list[Exce
 def _without_cropping(run: Run, x: Traced, pad: Any, **keywords: Any) -> tuple[Any, ...]:
     """`if n > 0: x = F.pad(x, (0, n))` needs no branch once n is clamped, which is no change here."""
     facts = run.path.facts
-    amounts = [n.node.value if isinstance(n, SymbolicInt) else n for n in pad]
+    amounts = [n.node.value if isinstance(n, SymIntProxy) else n for n in pad]
     return x, [
         symbolic(_core.sym_max(n, 0)) if isinstance(n, _core.Dim) and facts.span(n).low >= 0 else original
         for n, original in zip(amounts, pad, strict=True)
@@ -175,7 +175,7 @@ def _without_cropping(run: Run, x: Traced, pad: Any, **keywords: Any) -> tuple[A
 def _refuse_ambiguous(run: Run, sizes: Any) -> None:
     """Raises as torch does for `x.view(0, -1)`, which ends the pass for an empty input early."""
     sizes = sizes[0] if isinstance(sizes[0], tuple | list) else sizes
-    dims = [size.node.value for size in sizes if isinstance(size, SymbolicInt)]
+    dims = [size.node.value for size in sizes if isinstance(size, SymIntProxy)]
     if any(type(size) is int and size == -1 for size in sizes) and any(
         isinstance(size, _core.Dim) and run.path.facts.equal(size, 0) for size in dims
     ):
@@ -197,7 +197,7 @@ def _refuse_layout_test(name: str, x: Any, result: Any) -> None:
 
 def _in_float64(run: Run, value: Any) -> Any:
     """For an argument that is a Python float, and not an operand."""
-    if type(value) is not SymbolicFloat:
+    if type(value) is not SymFloatProxy:
         return value
     return run.trace(torch.scalar_tensor, (value,), {"dtype": torch.float64})
 
@@ -220,7 +220,7 @@ def _arange_of_reals(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     dtype = kwargs.get("dtype") or torch.float32
 
     def bound(x: Any) -> Any:
-        if dtype == torch.int64 and _private.ARANGE_TRUNCATES and isinstance(x, SymbolicFloat | float):
+        if dtype == torch.int64 and _private.ARANGE_TRUNCATES and isinstance(x, SymFloatProxy | float):
             return math.trunc(x)
         return _in_float64(run, x)
 
@@ -247,7 +247,7 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     if isinstance(function, _private.OpOverload):
         return run.call_aten(function, args, kwargs)
     is_custom_op = isinstance(function, _private.OpPacket) and function.overloads() == ["default"]
-    if is_custom_op and SymbolicFloat in map(type, args):  # which torch takes for no `float` of a schema
+    if is_custom_op and SymFloatProxy in map(type, args):  # which torch takes for no `float` of a schema
         return run.call_aten(function.default, args, kwargs)
     if function in session.lowerings and not isinstance(function, _private.OpPacket):
         target = args[0] if plan.is_in_place else None
@@ -276,7 +276,7 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
             return try_own(run, function, args, kwargs, [])
         return _squeeze(run, *args, **kwargs)
     elif function is torch.arange and any(
-        type(x) in (SymbolicFloat, float) for x in (*args, *kwargs.values())
+        type(x) in (SymFloatProxy, float) for x in (*args, *kwargs.values())
     ):
         return _arange_of_reals(run, args, kwargs)
     elif kwargs and inspect.isfunction(function):

@@ -20,7 +20,7 @@ from oxtrace._tensor.lowering import guarded, tensor_of
 from oxtrace.torch import _private
 from oxtrace.torch.lowerings import namesakes
 from oxtrace.torch.lowerings.complex_numbers import IN_TORCHLIB, involves_complex
-from oxtrace.torch.proxies.numbers import SYMBOLIC
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC
 from oxtrace.torch.proxies.traced import Traced, tensors_in
 
 require("onnxscript", "torch", "a torch function that oxtrace does not have itself")

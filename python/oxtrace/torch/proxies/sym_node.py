@@ -90,7 +90,7 @@ def _at_run_time(function: Callable[..., Any], kind: type, *operands: Any) -> An
 
 
 def operand(value: Any) -> Any:
-    """A Node's value as a number, a Dim or a traced scalar."""
+    """A SymNode's value as a number, a Dim or a traced scalar."""
     if isinstance(value, Question):
         assert value.claim is not None
         return current_run().record(holds, holds, tuple(value.claim), {})
@@ -153,29 +153,29 @@ def python_function(
 class _Asked:
     """Stands for torch's ShapeEnv. To `statically_known_true`, a size is known, as a real one would be."""
 
-    def _maybe_evaluate_static(self, node: Node) -> bool | None:
+    def _maybe_evaluate_static(self, node: SymNode) -> bool | None:
         return node.bool_() if node.is_constant() or not current_run().depth else None
 
-    def evaluate_sym_node(self, node: Node, *options: Any, **keywords: Any) -> bool:
+    def evaluate_sym_node(self, node: SymNode, *options: Any, **keywords: Any) -> bool:
         return node.bool_()
 
 
-def _of_kind(kind: type) -> tuple[Callable[..., bool], Callable[..., Node]]:
-    return (lambda self: self.kind is kind), (lambda self, value: Node(kind, value))
+def _of_kind(kind: type) -> tuple[Callable[..., bool], Callable[..., SymNode]]:
+    return (lambda self: self.kind is kind), (lambda self, value: SymNode(kind, value))
 
 
-def _delegate(method: Callable[..., Node], operation: str) -> Callable[..., Node]:
+def _delegate(method: Callable[..., SymNode], operation: str) -> Callable[..., SymNode]:
     return lambda self, *other: method(self, operation, *other)
 
 
-class _Computed(NamedTuple):
+class _FromSizes(NamedTuple):
     """What is known of a number that the model computes from sizes alone."""
 
     may_be_negative: bool
     quotient: quotients.Quotient | None = None
 
 
-class Node:
+class SymNode:
     """`value` is a number, a Dim, a traced scalar, a Question or a Formula."""
 
     __slots__ = ("_computed", "factors", "is_decided", "kind", "value")
@@ -185,7 +185,7 @@ class Node:
     def __init__(self, kind: type, value: Any) -> None:
         self.kind, self.value, self.is_decided = kind, value, False
         self.factors: tuple[Any, ...] = ()  # of a numel, which is zero if one of them is
-        self._computed: _Computed | None = None
+        self._computed: _FromSizes | None = None
 
     @property
     def quotient(self) -> quotients.Quotient | None:
@@ -203,21 +203,21 @@ class Node:
         return not (self.is_of_sizes and (self.value >= 0) is True)
 
     @property
-    def expr(self) -> Node:
+    def expr(self) -> SymNode:
         return self
 
     def _is_size(self) -> bool:
         return isinstance(self.value, int | Dim)
 
-    def _fail_as_python(self, name: str, other: Node) -> None:
+    def _fail_as_python(self, name: str, other: SymNode) -> None:
         exponent = other.value if name == "pow" and other.is_constant() else 0
         divisor = other if name in ("truediv", "floordiv", "mod") else self if exponent < 0 else None
-        if divisor and not divisor.is_constant() and not divisor.compare("ne", Node(int, 0)).expect_true():
+        if divisor and not divisor.is_constant() and not divisor.compare("ne", SymNode(int, 0)).expect_true():
             raise ZeroDivisionError("division by zero")
-        if exponent % 1 and not self.is_constant() and not self.compare("ge", Node(int, 0)).expect_true():
+        if exponent % 1 and not self.is_constant() and not self.compare("ge", SymNode(int, 0)).expect_true():
             raise TraceError(f"{users_line()} takes a root of a negative number")
 
-    def arithmetic(self, name: str, other: Node) -> Node:
+    def arithmetic(self, name: str, other: SymNode) -> SymNode:
         if name in ("truediv", "floordiv", "mod", "pow") and not current_pass().depth:
             self._fail_as_python(name, other)
         a, b = operand(self.value), operand(other.value)
@@ -227,28 +227,28 @@ class Node:
         on_sizes, on_tensors = extreme or [getattr(operator, name)] * 2
         are_sizes = isinstance(a, int | Dim) and isinstance(b, int if name == "pow" else int | Dim)
         if (are_sizes and kind is int) or (type(a) in _DTYPES and type(b) in _DTYPES):
-            return Node(kind, on_sizes(a, b))
-        result = Node(kind, _at_run_time(on_tensors, kind, a, b))
+            return SymNode(kind, on_sizes(a, b))
+        result = SymNode(kind, _at_run_time(on_tensors, kind, a, b))
         if self.is_of_sizes and other.is_of_sizes:
             signs = self.may_be_negative, other.may_be_negative
             may_be_negative = {"sub": True, "pow": signs[0], "max": all(signs)}.get(name, any(signs))
-            result._computed = _Computed(
+            result._computed = _FromSizes(
                 may_be_negative, quotients.combined(name, self.quotient, other.quotient)
             )
         return result
 
-    def of_math(self, name: str) -> Node:
+    def of_math(self, name: str) -> SymNode:
         """The function of that name in `math`, which tensors have too."""
         if name in ("sqrt", "log", "log2", "log10"):
-            is_defined = self.compare("ge" if name == "sqrt" else "gt", Node(int, 0))
+            is_defined = self.compare("ge" if name == "sqrt" else "gt", SymNode(int, 0))
             if not is_defined.expect_true():
                 raise ValueError("math domain error")
         x = operand(self.sym_float().value)
-        result = Node(float, current_run().record(_of_math, _of_math, (x, name), {}))
-        result._computed = _Computed(name not in ("sqrt", "exp")) if self.is_of_sizes else None
+        result = SymNode(float, current_run().record(_of_math, _of_math, (x, name), {}))
+        result._computed = _FromSizes(name not in ("sqrt", "exp")) if self.is_of_sizes else None
         return result
 
-    def compare(self, relation: str, other: Node) -> Node:
+    def compare(self, relation: str, other: SymNode) -> SymNode:
         if (
             self.factors
             and other.value.__class__ is int
@@ -256,68 +256,68 @@ class Node:
             and relation in ("eq", "ne", "gt")
         ):
             is_empty = _formula("any", *(_compare_sizes("eq", factor, 0) for factor in self.factors))
-            return Node(bool, is_empty if relation == "eq" else _formula("not", is_empty))
+            return SymNode(bool, is_empty if relation == "eq" else _formula("not", is_empty))
         if self._is_size() and other._is_size():
-            return Node(bool, _compare_sizes(relation, self.value, other.value))
+            return SymNode(bool, _compare_sizes(relation, self.value, other.value))
         function = getattr(operator, relation)
         if self.is_constant() and other.is_constant():
-            return Node(bool, function(self.value, other.value))
+            return SymNode(bool, function(self.value, other.value))
         if sizes := quotients.over_one_divisor(self.quotient, other.quotient):
-            return Node(bool, _compare_sizes(relation, *sizes))
+            return SymNode(bool, _compare_sizes(relation, *sizes))
         if relation in ("ge", "lt") and other.is_constant() and other.value <= 0 and not self.may_be_negative:
-            return Node(bool, relation == "ge")
+            return SymNode(bool, relation == "ge")
         a, b = operand(self.value), operand(other.value)
-        return Node(bool, _at_run_time(function, float if float in (self.kind, other.kind) else int, a, b))
+        return SymNode(bool, _at_run_time(function, float if float in (self.kind, other.kind) else int, a, b))
 
-    def rounded(self, how: str) -> Node:
+    def rounded(self, how: str) -> SymNode:
         if self.kind is not float:
             return self
         if isinstance(self.value, float):
-            return Node(int, getattr(math, how, round)(self.value))
+            return SymNode(int, getattr(math, how, round)(self.value))
         if self.quotient:
-            return Node(int, quotients.rounded(self.quotient, how))
+            return SymNode(int, quotients.rounded(self.quotient, how))
         run = current_run()
         scalar = run.record(_rounded, _rounded, (self.value, how), {})
         if not self.is_of_sizes:
-            return Node(int, scalar)
+            return SymNode(int, scalar)
         # As a symbol of its own, it cancels and compares like any size.
         size = _core.as_integer(scalar.value)
         if isinstance(size, Dim):
             run.path.facts.definitions[str(size)] = scalar
-        return Node(int, size if self.may_be_negative else _core.sym_max(size, 0))
+        return SymNode(int, size if self.may_be_negative else _core.sym_max(size, 0))
 
-    def neg(self) -> Node:
-        return self.arithmetic("mul", Node(int, -1))
+    def neg(self) -> SymNode:
+        return self.arithmetic("mul", SymNode(int, -1))
 
-    def sym_float(self) -> Node:
-        return self if self.kind is float else self.arithmetic("mul", Node(float, 1.0))
+    def sym_float(self) -> SymNode:
+        return self if self.kind is float else self.arithmetic("mul", SymNode(float, 1.0))
 
-    def sym_not(self) -> Node:
-        return Node(bool, _formula("not", self.value))
+    def sym_not(self) -> SymNode:
+        return SymNode(bool, _formula("not", self.value))
 
-    def _expect_bools(self, other: Node) -> None:
+    def _expect_bools(self, other: SymNode) -> None:
         if self.kind is not bool or other.kind is not bool:
             raise TraceError(f"{users_line()} works on the bits of a symbolic size; use // and % instead")
 
-    def sym_and(self, other: Node) -> Node:
+    def sym_and(self, other: SymNode) -> SymNode:
         self._expect_bools(other)
-        return Node(bool, _formula("all", self.value, other.value))
+        return SymNode(bool, _formula("all", self.value, other.value))
 
-    def sym_or(self, other: Node) -> Node:
+    def sym_or(self, other: SymNode) -> SymNode:
         self._expect_bools(other)
-        return Node(bool, _formula("any", self.value, other.value))
+        return SymNode(bool, _formula("any", self.value, other.value))
 
-    def sym_ite(self, if_true: Node, if_false: Node) -> Node:
+    def sym_ite(self, if_true: SymNode, if_false: SymNode) -> SymNode:
         return if_true if self.bool_() else if_false
 
-    def sym_sum(self, nodes: tuple[Node, ...]) -> Node:
+    def sym_sum(self, nodes: tuple[SymNode, ...]) -> SymNode:
         return functools.reduce(lambda a, b: a.arithmetic("add", b), nodes)
 
     def bool_(self, *where: Any) -> bool:
         if self.is_constant():
             return bool(self.value)
         self.is_decided = True
-        return _decide(self.value if self.kind is bool else self.compare("ne", Node(int, 0)).value)
+        return _decide(self.value if self.kind is bool else self.compare("ne", SymNode(int, 0)).value)
 
     def expect_true(self, *where: Any) -> bool:
         """`torch._check`: torch refuses the other case, so there is no need to follow it."""
@@ -326,7 +326,7 @@ class Node:
 
     def require_not_empty(self) -> bool | None:
         """If it tests for an empty result, such as no boxes: guards against that, and gives the answer."""
-        truth = self if self.kind is bool else self.compare("ne", Node(int, 0))
+        truth = self if self.kind is bool else self.compare("ne", SymNode(int, 0))
         if (answer := _unless_empty(truth.value)) is None:
             return None
         self.is_decided = truth.is_decided = True
@@ -358,7 +358,7 @@ class Node:
     def is_nested_int(self) -> bool:
         return False
 
-    def clone(self) -> Node:
+    def clone(self) -> SymNode:
         return self
 
     guard_bool = guard_size_oblivious = guard_or_false = guard_or_true = bool_

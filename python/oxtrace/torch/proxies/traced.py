@@ -15,9 +15,9 @@ from oxtrace._cache import cached
 from oxtrace._core import map_operands
 from oxtrace._errors import DTypeError, TraceError
 from oxtrace.torch import _private
-from oxtrace.torch.proxies.numbers import SYMBOLIC, SymbolicInt, note_text, number_of
 from oxtrace.torch.proxies.path import current, current_pass, current_run, users_line
-from oxtrace.torch.proxies.sym_node import Node
+from oxtrace.torch.proxies.sym_node import SymNode
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC, SymIntProxy, note_text, number_of
 
 if TYPE_CHECKING:
     from oxtrace.torch.tracing.symbolic_pass import Run
@@ -47,7 +47,7 @@ def torch_dtype(dtype: np.dtype[Any] | None) -> torch.dtype:
 
 
 def symbolic(size: Any) -> Any:
-    return size if type(size) is int else SymbolicInt(Node(int, size))
+    return size if type(size) is int else SymIntProxy(SymNode(int, size))
 
 
 class _cached_property:
@@ -234,7 +234,7 @@ class Traced(torch.Tensor):
 
     def numel(self) -> Any:
         count = symbolic(math.prod(self.sizes))
-        if isinstance(count, SymbolicInt):
+        if isinstance(count, SymIntProxy):
             count.node.factors = self.sizes
         return count
 
@@ -283,7 +283,7 @@ class Traced(torch.Tensor):
         if self.run.can_evaluate(self):
             return self.run.concrete(self).item()
         kind = float if self._dtype.is_floating_point else bool if self._dtype == torch.bool else int
-        return number_of(Node(kind, self.run.call(torch.reshape, (self, ()), {}).clone()))
+        return number_of(SymNode(kind, self.run.call(torch.reshape, (self, ()), {}).clone()))
 
     def truth(self, required: bool | None = None) -> bool:
         if self.run.can_evaluate(self):
@@ -333,7 +333,7 @@ def tensors_in(value: Any) -> Iterator[Any]:
             yield item
         elif isinstance(item, dict):  # a subclass
             yield from tensors_in(list(item.values()))
-        elif isinstance(getattr(item, "node", None), Node):
+        elif isinstance(getattr(item, "node", None), SymNode):
             yield from tensors_in(item.node.value)
 
 

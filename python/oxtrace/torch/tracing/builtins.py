@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from oxtrace.torch.proxies.number_functions import symbolic_form
 from oxtrace.torch.proxies.path import OURS
-from oxtrace.torch.proxies.python_functions import symbolic_form
 
 # Not `int` and `float`: as types, they have to stay what they are.
 _SHADOWS = {function.__name__: symbolic_form(function) for function in (len, min, max)}

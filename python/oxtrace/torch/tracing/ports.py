@@ -10,8 +10,8 @@ import torch
 
 from oxtrace import _core
 from oxtrace.torch import _private
-from oxtrace.torch.proxies.numbers import SYMBOLIC
 from oxtrace.torch.proxies.objects import ObjectSnapshot
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC
 
 if TYPE_CHECKING:
     from oxtrace.torch._session import Session

@@ -20,10 +20,10 @@ from oxtrace._flow.facts import Facts
 from oxtrace._flow.lists import Rows, TensorList
 from oxtrace._flow.predicates import TensorCondition
 from oxtrace.torch import _private
-from oxtrace.torch.proxies.numbers import SYMBOLIC, number_of
+from oxtrace.torch.proxies.number_functions import symbolic_form
 from oxtrace.torch.proxies.path import Answer, Question
-from oxtrace.torch.proxies.python_functions import symbolic_form
-from oxtrace.torch.proxies.sym_node import RELATIONS, Formula, Node
+from oxtrace.torch.proxies.sym_node import RELATIONS, Formula, SymNode
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC, number_of
 from oxtrace.torch.proxies.traced import Call, Traced, symbolic, torch_dtype
 from oxtrace.torch.tracing.symbolic_pass import Logged, Mark, Run
 
@@ -203,7 +203,7 @@ class TorchDialect(TorchValues):
         elif type(condition) is TensorCondition:
             value = self._traced(condition._left, torch.bool, ())
         else:
-            a, b = (Node(int, x) for x in (condition._left, condition._right))
+            a, b = (SymNode(int, x) for x in (condition._left, condition._right))
             value = a.compare(_RELATIONS[condition._sign], b).value
         if type(value) is not bool:
             self._pair(value, condition)
@@ -267,11 +267,11 @@ class TorchDialect(TorchValues):
                 self._conditions[id(formula)] = formula, value
             else:
                 formula = self._formula(value)
-            node = Node(bool, formula)
+            node = SymNode(bool, formula)
             node.is_decided = True
             return number_of(node)
         if kind is float:
-            return number_of(Node(float, self._traced(value, torch.float64, sources)))
+            return number_of(SymNode(float, self._traced(value, torch.float64, sources)))
         dtypes = [x.dtype for x in sources if issubclass(type(x), torch.Tensor)]
         if len({x.is_complex for x in dtypes}) > 1:
             raise TraceError("a tensor is complex on one side of a branch, and real on the other")

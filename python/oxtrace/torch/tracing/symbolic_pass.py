@@ -23,7 +23,6 @@ from oxtrace._tensor.complex_tensor import ComplexTensor
 from oxtrace._tensor.spectral import view_as_real
 from oxtrace.torch import _private
 from oxtrace.torch.lowerings import aten, dispatch
-from oxtrace.torch.proxies.numbers import SYMBOLIC, number_of
 from oxtrace.torch.proxies.path import (
     LIBRARIES,
     Path,
@@ -32,7 +31,8 @@ from oxtrace.torch.proxies.path import (
     frame_outside,
     users_line,
 )
-from oxtrace.torch.proxies.sym_node import Node, operand
+from oxtrace.torch.proxies.sym_node import SymNode, operand
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC, number_of
 from oxtrace.torch.proxies.traced import (
     Call,
     Depends,
@@ -114,7 +114,7 @@ class Run(TorchFunctionMode):
         self.trusted: set[int] | None = (
             set()
         )  # the ids of its tensors that may be used afterwards; None for all
-        self.truths: list[Node] = []  # the symbolic bools that the user's code has got
+        self.truths: list[SymNode] = []  # the symbolic bools that the user's code has got
         self.unused_strides: dict[
             int, str
         ] = {}  # the lines that read those of a view, until `as_strided` takes it
@@ -383,7 +383,7 @@ class Run(TorchFunctionMode):
             checker(result)
         return result.as_complex(torch.promote_types(result.dtype, torch.complex64)) if is_complex else result
 
-    def _number(self, node: Node, function: Any, partners: Any) -> Any:
+    def _number(self, node: SymNode, function: Any, partners: Any) -> Any:
         """A symbolic number as an operand that promotes as Python's does."""
         value = operand(node.value)
         if not isinstance(value, Traced):

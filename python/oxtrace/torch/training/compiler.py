@@ -9,10 +9,10 @@ from typing import Any
 import onnx_ir as ir
 
 from oxtrace._errors import TraceError
-from oxtrace.torch.training.dtypes import COMPUTED, HELD, held
 from oxtrace.torch.training.gradients import Caller, callers
 from oxtrace.torch.training.kernel_table import KERNELS, op_of, signature_of, to_number_if_literal
-from oxtrace.torch.training.program import ABSENT, UNUSED, Body, Instruction, Program
+from oxtrace.torch.training.program import ABSENT, UNUSED, Instruction, Program, Subprogram
+from oxtrace.torch.training.torch_dtypes import COMPUTED, HELD, held
 
 _signature_of = functools.cache(signature_of)
 
@@ -117,7 +117,7 @@ class _Compiler:
         name = node.name or node.outputs[0].name or ""
         return Instruction(op_of(node), name, inputs, outputs, keywords, conversions, takes_frame, caller, [])
 
-    def body(self, graph: ir.Graph) -> Body:
+    def body(self, graph: ir.Graph) -> Subprogram:
         inputs = list(map(self._define, graph.inputs))
         for value in graph.initializers.values():
             if value.const_value is not None:
@@ -137,7 +137,7 @@ class _Compiler:
             (HELD.get(value.dtype or 0), [size if isinstance(size, int) else 0 for size in value.shape or ()])
             for value in graph.outputs
         ]
-        return Body(inputs, steps, outputs, types)
+        return Subprogram(inputs, steps, outputs, types)
 
 
 def compiled(graph: ir.Graph) -> Program:

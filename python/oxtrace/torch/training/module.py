@@ -17,9 +17,9 @@ from oxtrace._weights.state_dict import layout_of, provider_of, weight_ids
 from oxtrace.torch import _private
 from oxtrace.torch.training import weights
 from oxtrace.torch.training.compiler import compiled
-from oxtrace.torch.training.dtypes import HELD, held, is_sub_byte
 from oxtrace.torch.training.kernel_table import OPSET
 from oxtrace.torch.training.program import Frame
+from oxtrace.torch.training.torch_dtypes import HELD, held, is_sub_byte
 
 
 class _Input(NamedTuple):

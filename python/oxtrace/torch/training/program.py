@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from oxtrace.torch.training.dtypes import narrowed
 from oxtrace.torch.training.gradients import Caller
 from oxtrace.torch.training.kernel_table import KERNELS
+from oxtrace.torch.training.torch_dtypes import narrowed
 
 ABSENT = 0  # the slot of an input that is left out
 UNUSED = 1  # and of an output
@@ -28,7 +28,7 @@ class Instruction(NamedTuple):
     frees: list[int]  # the slots that nothing later reads
 
 
-class Body(NamedTuple):
+class Subprogram(NamedTuple):
     inputs: list[int]
     steps: list[Instruction]
     outputs: list[int]
@@ -36,7 +36,7 @@ class Body(NamedTuple):
 
 
 class Program(NamedTuple):
-    main: Body
+    main: Subprogram
     slots: list[Any]  # one for each value of every body, with the literals filled in
 
 
@@ -60,7 +60,7 @@ class Frame:
     def converted(self, x: Any) -> Any:
         return narrowed(x, self.dtype) if self.dtype and _is_float(x) and x.dtype != self.dtype else x
 
-    def run(self, body: Body, inputs: Sequence[Any]) -> list[Any]:
+    def run(self, body: Subprogram, inputs: Sequence[Any]) -> list[Any]:
         slots, dtype, has_gradients = self._slots, self.dtype, torch.is_grad_enabled()
         for slot, value in zip(body.inputs, inputs, strict=True):
             slots[slot] = value

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oxtrace.torch.training.dtypes import HELD
 from oxtrace.torch.training.kernel_table import MICROSOFT, Int, kernel
 from oxtrace.torch.training.kernels.indexing import tensor_scatter
+from oxtrace.torch.training.torch_dtypes import HELD
 
 
 def _in_heads(x: Tensor, count: int) -> Tensor:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from oxtrace.torch.training.kernel_table import Int, kernel
-from oxtrace.torch.training.program import Body, Frame
+from oxtrace.torch.training.program import Frame, Subprogram
 
 
-def _stacked(rows: list[list[Tensor]], count: int, body: Body, frame: Frame) -> list[Tensor]:
+def _stacked(rows: list[list[Tensor]], count: int, body: Subprogram, frame: Frame) -> list[Tensor]:
     """The last `count` outputs of each iteration, each stacked."""
     if rows:
         return [torch.stack(column) for column in zip(*rows, strict=True)]
@@ -20,13 +20,13 @@ def _stacked(rows: list[list[Tensor]], count: int, body: Body, frame: Frame) -> 
 
 
 @kernel("If", outputs=None, any_dtype=True)
-def if_(condition: Int, *, frame: Frame, then_branch: Body, else_branch: Body) -> list[Any]:
+def if_(condition: Int, *, frame: Frame, then_branch: Subprogram, else_branch: Subprogram) -> list[Any]:
     return frame.run(then_branch if condition else else_branch, ())
 
 
 @kernel("Loop", outputs=None, any_dtype=True)
 def loop(
-    trips: Int | None = None, condition: Tensor | None = None, *state: Any, frame: Frame, body: Body
+    trips: Int | None = None, condition: Tensor | None = None, *state: Any, frame: Frame, body: Subprogram
 ) -> list[Any]:
     goes_on = torch.tensor(True, device=frame.device) if condition is None else condition
     carried, rows = list(state), []
@@ -43,7 +43,7 @@ def loop(
 def scan(
     *inputs: Tensor,
     frame: Frame,
-    body: Body,
+    body: Subprogram,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
@@ -65,7 +65,7 @@ def scan(
 
 
 @kernel("SequenceMap", outputs=None, any_dtype=True)
-def sequence_map(*inputs: Any, frame: Frame, body: Body) -> list[list[Tensor]]:
+def sequence_map(*inputs: Any, frame: Frame, body: Subprogram) -> list[list[Tensor]]:
     columns = [x if isinstance(x, list) else [x] * len(inputs[0]) for x in inputs]
     rows = [frame.run(body, items) for items in zip(*columns, strict=True)]
     return [[row[position] for row in rows] for position in range(len(body.outputs))]

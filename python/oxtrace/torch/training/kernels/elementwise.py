@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oxtrace.torch.training.dtypes import HELD, SUB_BYTE, limits
 from oxtrace.torch.training.kernel_table import MICROSOFT, TensorOrNumber, kernel
+from oxtrace.torch.training.torch_dtypes import HELD, SUB_BYTE, limits
 
 _AS_IN_TORCH = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Greater
 IsNaN Less Log Log1p Mul Neg Reciprocal Relu Round Sigmoid Sin Sinh Sqrt Sub Tan Tanh"""

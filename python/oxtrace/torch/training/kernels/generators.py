@@ -6,9 +6,9 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from oxtrace.torch.training.dtypes import HELD
 from oxtrace.torch.training.kernel_table import Float, Ints, kernel
 from oxtrace.torch.training.program import Frame
+from oxtrace.torch.training.torch_dtypes import HELD
 
 
 @kernel("ConstantOfShape", any_dtype=True)

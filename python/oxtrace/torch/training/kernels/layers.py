@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oxtrace.torch.training.dtypes import HELD, widened
 from oxtrace.torch.training.kernel_table import MICROSOFT, kernel
 from oxtrace.torch.training.kernels.layout import along, from_front
+from oxtrace.torch.training.torch_dtypes import HELD, widened
 
 LossReduction = Literal["none", "sum", "mean"]
 

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oxtrace.torch.training.dtypes import HELD, limits
 from oxtrace.torch.training.kernel_table import MICROSOFT, kernel
 from oxtrace.torch.training.kernels.layout import along
 from oxtrace.torch.training.kernels.windows import AutoPad, conv
+from oxtrace.torch.training.torch_dtypes import HELD, limits
 
 _UINT8 = 2
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from oxtrace.torch.training.dtypes import widened
 from oxtrace.torch.training.kernel_table import Int, Ints, kernel
+from oxtrace.torch.training.torch_dtypes import widened
 
 Reduction = Callable[[Tensor, list[int]], Tensor]  # keeps the dims
 

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oxtrace.torch.training.dtypes import widened
 from oxtrace.torch.training.kernel_table import Floats, Ints, kernel
 from oxtrace.torch.training.kernels.layout import along
+from oxtrace.torch.training.torch_dtypes import widened
 
 Coordinates = Literal[
     "half_pixel",

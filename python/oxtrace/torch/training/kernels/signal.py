@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from oxtrace.torch.training.dtypes import HELD, widened
 from oxtrace.torch.training.kernel_table import Float, Int, kernel
 from oxtrace.torch.training.kernels.layout import from_front
 from oxtrace.torch.training.program import Frame
+from oxtrace.torch.training.torch_dtypes import HELD, widened
 
 
 @kernel("DFT")

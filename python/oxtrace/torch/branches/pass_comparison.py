@@ -15,9 +15,9 @@ from oxtrace._flow.facts import Claim, renamed, symbols
 from oxtrace._flow.lists import Rows
 from oxtrace._flow.patterns import Leaf
 from oxtrace.torch.lowerings.dispatch import plan_for
-from oxtrace.torch.proxies.numbers import SYMBOLIC, SymbolicBool, SymbolicFloat, SymbolicInt
 from oxtrace.torch.proxies.objects import ObjectSnapshot
 from oxtrace.torch.proxies.path import Place, Question
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC, SymBoolProxy, SymFloatProxy, SymIntProxy
 from oxtrace.torch.proxies.traced import Call, Depends, Traced, evaluated
 from oxtrace.torch.tracing.journal import Change
 from oxtrace.torch.tracing.ports import Port
@@ -32,7 +32,7 @@ _BY_VALUE = (type(None), str, bytes, complex, enum.Enum, np.generic, np.dtype, t
 
 
 def _number(value: Any) -> Any:
-    return value.node.value if type(value) in (SymbolicInt, SymbolicFloat, SymbolicBool) else value
+    return value.node.value if type(value) in (SymIntProxy, SymFloatProxy, SymBoolProxy) else value
 
 
 def _is_slicing(index: Any) -> bool:

@@ -24,8 +24,8 @@ from oxtrace._flow.predicates import decided
 from oxtrace.torch import _private
 from oxtrace.torch.checking.replay import Replay, is_placeholder
 from oxtrace.torch.checking.witness import Witness
-from oxtrace.torch.proxies.numbers import SYMBOLIC
 from oxtrace.torch.proxies.path import users_line
+from oxtrace.torch.proxies.sym_numbers import SYMBOLIC
 from oxtrace.torch.proxies.traced import Call, Traced
 from oxtrace.torch.tracing.more_witnesses import may_tell_symbols_apart
 from oxtrace.torch.tracing.statements import Statement, Stretch, TorchValues, listed

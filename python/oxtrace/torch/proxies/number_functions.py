@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 
-from oxtrace.torch.proxies.numbers import MATH, SYMBOLIC, node_of, number_of
 from oxtrace.torch.proxies.path import current_pass
-from oxtrace.torch.proxies.sym_node import Node
+from oxtrace.torch.proxies.sym_node import SymNode
+from oxtrace.torch.proxies.sym_numbers import MATH, SYMBOLIC, node_of, number_of
 from oxtrace.torch.proxies.traced import Traced
 
 
@@ -35,7 +35,7 @@ def _converted(kind: type, value: Any) -> Any:
         return current_pass().opaque(method, (value,), {}, lambda: _converted(kind, value.item()))
     if not _is_symbolic(value):
         return kind(value)
-    node = value.node.arithmetic("add", Node(int, 0)) if value.node.kind is bool else value.node
+    node = value.node.arithmetic("add", SymNode(int, 0)) if value.node.kind is bool else value.node
     return number_of(node.trunc() if kind is int else node.sym_float())
 
 
@@ -84,7 +84,7 @@ def _extreme(python: Callable[..., Any]) -> Callable[..., Any]:
 
     def of_numbers(a: Any, b: Any) -> Any:
         if _is_symbolic(a) or _is_symbolic(b):
-            return number_of(getattr(Node, python.__name__)(node_of(a), node_of(b)))
+            return number_of(getattr(SymNode, python.__name__)(node_of(a), node_of(b)))
         return python(a, b)
 
     def extreme(*args: Any, **kwargs: Any) -> Any:

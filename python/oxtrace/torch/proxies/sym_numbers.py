@@ -16,7 +16,7 @@ from oxtrace._core import Dim
 from oxtrace._errors import ArgumentError, TraceError
 from oxtrace._flow.formatting import is_only_shown
 from oxtrace.torch.proxies.path import LIBRARIES, OURS, Question, current, current_run, users_line
-from oxtrace.torch.proxies.sym_node import Node, operand
+from oxtrace.torch.proxies.sym_node import SymNode, operand
 
 _CACHE = type(functools.cache(abs))
 _ADDING = {"append", "add", "extend", "insert", "update", "setdefault"}
@@ -29,17 +29,19 @@ MATH = ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "tanh", "ata
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-def node_of(number: Any) -> Node | None:
+def node_of(number: Any) -> SymNode | None:
     if isinstance(number, SYMBOLIC):
         return number.node  # type: ignore[no-any-return]
     if isinstance(number, np.generic):
         number = number.item()
     if isinstance(number, Dim):
-        return Node(int, number)
-    return next((Node(kind, kind(number)) for kind in (bool, int, float) if isinstance(number, kind)), None)
+        return SymNode(int, number)
+    return next(
+        (SymNode(kind, kind(number)) for kind in (bool, int, float) if isinstance(number, kind)), None
+    )
 
 
-def number_of(node: Node) -> Any:
+def number_of(node: SymNode) -> Any:
     return node.value if node.is_constant() else _CLASSES[node.kind](node)
 
 
@@ -57,7 +59,7 @@ def note_text(what: str) -> None:
         )
 
 
-def _binary(of_node: Callable[[Node, Node], Node], step: int = 1) -> Callable[..., Any]:
+def _binary(of_node: Callable[[SymNode, SymNode], SymNode], step: int = 1) -> Callable[..., Any]:
     def apply(self: _Number, other: Any) -> Any:
         node = node_of(other)
         return NotImplemented if node is None else number_of(of_node(*(self.node, node)[::step]))
@@ -65,20 +67,22 @@ def _binary(of_node: Callable[[Node, Node], Node], step: int = 1) -> Callable[..
     return apply
 
 
-def _both_ways(of_node: Callable[[Node, Node], Node]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _both_ways(
+    of_node: Callable[[SymNode, SymNode], SymNode],
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return _binary(of_node), _binary(of_node, -1)
 
 
-def _unary(of_node: Callable[[Node], Node]) -> Callable[..., Any]:
+def _unary(of_node: Callable[[SymNode], SymNode]) -> Callable[..., Any]:
     return lambda self: number_of(of_node(self.node))
 
 
 class _Number:
     """The Python operators, without the sympy that torch's own import."""
 
-    node: Node
+    node: SymNode
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: SymNode) -> None:
         self.node = node
         if node.kind is bool and (run := current.get()) is not None and run is run.run:
             run.run.truths += [node] if run.depth <= (type(node.value) is not Question) else []
@@ -90,7 +94,7 @@ class _Number:
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         nodes = list(map(node_of, operands))
         if ufunc.__name__ in _UFUNCS and method == "__call__" and not options and all(nodes):
-            return number_of(getattr(Node, _UFUNCS[ufunc.__name__])(*nodes))
+            return number_of(getattr(SymNode, _UFUNCS[ufunc.__name__])(*nodes))
         if ufunc.__name__ in MATH and method == "__call__" and not options:
             return number_of(self.node.of_math(ufunc.__name__))
         if ufunc.__name__ in _ROUNDING and method == "__call__" and not options and self.node.kind is float:
@@ -181,41 +185,41 @@ class _Number:
     def __reduce__(self) -> NoReturn:
         raise TraceError(f"the symbolic number {self} cannot be pickled")
 
-    __add__, __radd__ = _both_ways(Node.add)
-    __sub__, __rsub__ = _both_ways(Node.sub)
-    __mul__, __rmul__ = _both_ways(Node.mul)
-    __truediv__, __rtruediv__ = _both_ways(Node.truediv)
-    __floordiv__, __rfloordiv__ = _both_ways(Node.floordiv)
-    __mod__, __rmod__ = _both_ways(Node.mod)
-    __pow__, __rpow__ = _both_ways(Node.pow)
-    __sym_min__, __rsym_min__ = _both_ways(Node.sym_min)
-    __sym_max__, __rsym_max__ = _both_ways(Node.sym_max)
-    __and__, __rand__ = _both_ways(Node.sym_and)
-    __or__, __ror__ = _both_ways(Node.sym_or)
-    __eq__ = _binary(Node.eq)
-    __ne__ = _binary(Node.ne)
-    __lt__ = _binary(Node.lt)
-    __le__ = _binary(Node.le)
-    __gt__ = _binary(Node.gt)
-    __ge__ = _binary(Node.ge)
-    __floor__ = _unary(Node.floor)
-    __ceil__ = _unary(Node.ceil)
-    __trunc__ = _unary(Node.trunc)
-    __neg__ = _unary(Node.neg)
-    __sym_float__ = _unary(Node.sym_float)
-    __sym_not__ = _unary(Node.sym_not)
+    __add__, __radd__ = _both_ways(SymNode.add)
+    __sub__, __rsub__ = _both_ways(SymNode.sub)
+    __mul__, __rmul__ = _both_ways(SymNode.mul)
+    __truediv__, __rtruediv__ = _both_ways(SymNode.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(SymNode.floordiv)
+    __mod__, __rmod__ = _both_ways(SymNode.mod)
+    __pow__, __rpow__ = _both_ways(SymNode.pow)
+    __sym_min__, __rsym_min__ = _both_ways(SymNode.sym_min)
+    __sym_max__, __rsym_max__ = _both_ways(SymNode.sym_max)
+    __and__, __rand__ = _both_ways(SymNode.sym_and)
+    __or__, __ror__ = _both_ways(SymNode.sym_or)
+    __eq__ = _binary(SymNode.eq)
+    __ne__ = _binary(SymNode.ne)
+    __lt__ = _binary(SymNode.lt)
+    __le__ = _binary(SymNode.le)
+    __gt__ = _binary(SymNode.gt)
+    __ge__ = _binary(SymNode.ge)
+    __floor__ = _unary(SymNode.floor)
+    __ceil__ = _unary(SymNode.ceil)
+    __trunc__ = _unary(SymNode.trunc)
+    __neg__ = _unary(SymNode.neg)
+    __sym_float__ = _unary(SymNode.sym_float)
+    __sym_not__ = _unary(SymNode.sym_not)
 
 
-class SymbolicInt(_Number, torch.SymInt):
+class SymIntProxy(_Number, torch.SymInt):
     pass
 
 
-class SymbolicFloat(_Number, torch.SymFloat):
+class SymFloatProxy(_Number, torch.SymFloat):
     pass
 
 
-class SymbolicBool(_Number, torch.SymBool):
+class SymBoolProxy(_Number, torch.SymBool):
     pass
 
 
-_CLASSES: dict[type, Any] = {int: SymbolicInt, float: SymbolicFloat, bool: SymbolicBool}
+_CLASSES: dict[type, Any] = {int: SymIntProxy, float: SymFloatProxy, bool: SymBoolProxy}

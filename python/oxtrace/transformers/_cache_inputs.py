@@ -18,7 +18,7 @@ _WINDOWED_MASKS = {"create_sliding_window_causal_mask", "create_chunked_causal_m
 TOKEN_AXES = {"keys": -2, "values": -2, "compressed_states": 1, "conv_states": None, "recurrent_states": None}
 
 
-class Slot(NamedTuple):
+class CacheEntry(NamedTuple):
     """A tensor in a cache."""
 
     layer: int
@@ -87,7 +87,7 @@ def has_windowed_mask(cache: Any) -> bool:
     return any(getattr(layer, "has_windowed_mask", False) for layer in cache.layers)
 
 
-def contents(cache: Any) -> Iterator[tuple[Slot, torch.Tensor]]:
+def contents(cache: Any) -> Iterator[tuple[CacheEntry, torch.Tensor]]:
     for holder in cache, *cache.layers:
         for field, held in vars(holder).items():
             items = held.values() if isinstance(held, dict) else held if isinstance(held, list) else [held]
@@ -98,10 +98,10 @@ def contents(cache: Any) -> Iterator[tuple[Slot, torch.Tensor]]:
             held = getattr(layer, field, None)
             for key, tensor in held.items() if isinstance(held, dict) else [(None, held)]:
                 if tensor is not None:
-                    yield Slot(index, field, key), tensor
+                    yield CacheEntry(index, field, key), tensor
 
 
-def fill(cache: Any, slot: Slot, tensor: torch.Tensor, length: Any) -> None:
+def fill(cache: Any, slot: CacheEntry, tensor: torch.Tensor, length: Any) -> None:
     """Makes it as if `length` tokens had left that tensor. Before the first, a recurrent state is zeros."""
     layer = cache.layers[slot.layer]
     layer.dtype, layer.device = tensor.dtype, tensor.device
