@@ -243,7 +243,31 @@ static PyObject *substitute(PyObject *Py_UNUSED(module), PyObject *args) {
     return oxpy_end(&call, PyErr_Occurred() ? NULL : oxpy_wrap_sym(self.to, result));
 }
 
+// operation(dim): its outermost operator, then the operands as `ox_expr` has them. A symbol gives ("",).
+static PyObject *operation(PyObject *Py_UNUSED(module), PyObject *args) {
+    static const char *const operators[] = {
+        [OX_SYM_SYMBOL] = "", [OX_SYM_SUM] = "+",   [OX_SYM_PRODUCT] = "*", [OX_SYM_FLOORDIV] = "//",
+        [OX_SYM_MOD] = "%",   [OX_SYM_MIN] = "min", [OX_SYM_MAX] = "max",
+    };
+    oxpy_dim *dim;
+    if (!PyArg_ParseTuple(args, "O!", oxpy.dim_type, &dim))
+        return NULL;
+    const ox_expr *expr = ox_sym_expr(&dim->graph->g.syms, dim->sym);
+    Py_ssize_t count = expr->kind == OX_SYM_SYMBOL ? 0 : expr->count;
+    PyObject *parts = PyTuple_New(count + 1);
+    for (Py_ssize_t i = 0; parts && i <= count; i++) {
+        PyObject *part =
+            i ? oxpy_wrap_sym(dim->graph, expr->args[i - 1]) : PyUnicode_FromString(operators[expr->kind]);
+        if (part)
+            PyTuple_SET_ITEM(parts, i, part);
+        else
+            Py_CLEAR(parts);
+    }
+    return parts;
+}
+
 PyMethodDef oxpy_dim_functions[] = {
+    {"operation", operation, METH_VARARGS, NULL},
     {"substitute", substitute, METH_VARARGS, NULL},
     {"sym_min", OXPY_METHOD(sym_min), METH_FASTCALL, "sym_min(a, b, /)\n--\n\nThe smaller of two sizes."},
     {"sym_max", OXPY_METHOD(sym_max), METH_FASTCALL, "sym_max(a, b, /)\n--\n\nThe larger of two sizes."},

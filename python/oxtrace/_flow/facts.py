@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from oxtrace._core import Dim, substitute, sym_max, sym_min
+from oxtrace._core import Dim, operation, substitute, sym_max, sym_min
 
 
 def symbols(size: Dim) -> dict[str, bool]:
@@ -21,6 +20,21 @@ def symbols(size: Dim) -> dict[str, bool]:
 
     _rebuilt(size, note)
     return found
+
+
+def operations(size: int | Dim) -> Iterator[tuple[Any, str, list[Any]]]:
+    """Each part of the expression, with its operator and operands. A symbol has neither."""
+    if isinstance(size, Dim):
+        operator, *operands = operation(size)
+        yield size, operator, operands
+        for operand in operands:
+            yield from operations(operand)
+
+
+def numbers_in(size: int | Dim) -> list[int]:
+    """The constants and coefficients in it, without their signs."""
+    found = (abs(x) for _, _, operands in operations(size) for x in operands if isinstance(x, int))
+    return [x for x in dict.fromkeys(found) if x]
 
 
 def is_made_up(size: Dim) -> bool:
@@ -181,15 +195,22 @@ class Facts:
         text = str(difference)
         if text not in self._zeros:
             is_zero = self.span(difference)[:2] == (0, 0)
-            self._zeros[text] = is_zero or ("%" in text and self._is_zero_by_remainders(difference))
+            self._zeros[text] = is_zero or self._is_zero_by_remainders(difference)
         return self._zeros[text]
 
     def _is_zero_by_remainders(self, size: Dim) -> bool:
         """As `-n % 4` is if `n % 4` is: then `n` is `4 * k`."""
+        if all(operator != "%" for _, operator, _ in operations(size)):
+            return False
         remainders = {}
         for known, (low, high, _) in self._spans:
-            if low == high and (found := re.fullmatch(r"(\w+) % (\d+)(?: - (\d+))?", str(known))):
-                remainders[found[1]] = int(found[2]), int(low) + int(found[3] or 0)
+            for part, operator, operands in operations(known) if low == high else ():
+                if (
+                    operator == "%"
+                    and isinstance(operands[1], int)
+                    and isinstance(offset := part - known, int)
+                ):
+                    remainders[str(operands[0])] = operands[1], int(low) + offset
 
         def symbol(name: str, low: int, high: int, is_fresh: bool) -> Any:
             divisor, remainder = remainders.get(name, (1, 0))

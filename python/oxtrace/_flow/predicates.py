@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -11,12 +10,11 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor
-from oxtrace._flow.facts import Claim, Facts
+from oxtrace._flow.facts import Claim, Facts, operations
 from oxtrace._ops.conditions import Condition
 
 _MOST_CASES = 8
 _MOST_ALTERNATIVES = 3
-_MAY_DIVIDE_BY_ZERO = re.compile(r"(//|%) [^\d]")
 
 Predicate: TypeAlias = Condition | bool
 Case: TypeAlias = list[tuple[Claim, bool]]  # claims that hold together, each with its answer
@@ -137,8 +135,11 @@ def is_safe_anywhere(value: Any) -> bool:
     """Whether a size or a condition can be computed here, also where the code itself would not compute it."""
     if isinstance(value, Condition):
         return all(is_safe_anywhere(x) for part in comparisons(value) for x in (part._left, part._right))
-    if isinstance(value, Dim) and _MAY_DIVIDE_BY_ZERO.search(str(value)):
-        return False
+    if any(
+        operator in ("//", "%") and isinstance(operands[1], Dim)
+        for _, operator, operands in operations(value)
+    ):
+        return False  # the divisor may be 0
     return not isinstance(value, Dim | Tensor) or _core.is_in_view(value)
 
 

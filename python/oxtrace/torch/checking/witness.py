@@ -6,7 +6,6 @@ import itertools
 import math
 import operator
 import random
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ import torch
 
 from oxtrace import _core
 from oxtrace._core import Dim
-from oxtrace._flow.facts import Facts, Span
+from oxtrace._flow.facts import Facts, Span, numbers_in
 from oxtrace.torch.proxies.path import Answer, Question
 from oxtrace.torch.proxies.sym_node import Formula, python_function
 from oxtrace.torch.proxies.traced import Call, Traced
@@ -107,7 +106,7 @@ class Witness:
 
     def _candidates(self, key: Any, answer: Answer) -> list[Any]:
         value, (low, high), claim = self._values[key], self._bounds[key], answer[0].claim
-        numbers = [*map(int, re.findall(r"\b\d+", str(claim.difference)))] if claim else [*self._numbers]
+        numbers = numbers_in(claim.difference) if claim else [*self._numbers]
         numbers = [x for x in numbers if math.isfinite(x)]
         found = [*self._turning_points(key, answer)] if claim else []
         for number in filter(None, numbers):  # the next multiple, for a remainder of 0
@@ -140,8 +139,10 @@ class Witness:
             for key in keys
             for first in [int(max(self._bounds[key][0], 0))]
         ]
-        texts = " ".join(str(question.claim) for question, _ in answers)
-        roots = {round(int(x) ** (1 / n)) for x in re.findall(r"\b\d+", texts) for n in (1, 2, 3)}
+        claims = [question.claim for question, _ in answers if question.claim]
+        roots = {
+            round(x ** (1 / n)) for claim in claims for x in numbers_in(claim.difference) for n in (1, 2, 3)
+        }
         alike = [
             [x] * len(keys)
             for x in roots
