@@ -84,14 +84,7 @@ static ox_id bind_argument(ox_inliner *in, const ox_operand *argument, const ox_
     return value;
 }
 
-// Whether it is one, or was saved from one. Those start with their IR version and then their producer's name.
-static bool is_trace(const ox_graph *g) {
-    static const char producer[] = "\x12\x07oxtrace";
-    return !g->loaded || (g->loaded->encoded.size > sizeof producer &&
-                          memcmp(g->loaded->encoded.data + 2, producer, sizeof producer - 1) == 0);
-}
-
-// A trace has built its sizes into its nodes, so a size that may be another is checked at run time.
+// A model may have its sizes built into its nodes, so a size that may be another is checked at run time.
 static ox_id check_sizes(ox_inliner *in, ox_id value, const ox_type *declared) {
     ox_graph *g = in->g;
     const ox_type *type = ox_type_of(g, value);
@@ -105,8 +98,7 @@ static ox_id check_sizes(ox_inliner *in, ox_id value, const ox_type *declared) {
             return ox_fail(&g->error, OX_E_SHAPE, "axis %d must have the size %s", i,
                            ox_sym_text(g, ox_inline_sym(in, size)));
         ox_sym wanted = ox_inline_sym(in, size);
-        if (wanted != OX_UNKNOWN && wanted != type->dims[i] &&
-            (is_fixed ? is_trace(in->callee) : !in->callee->loaded))
+        if (wanted != OX_UNKNOWN && wanted != type->dims[i] && (is_fixed || !in->callee->loaded))
             ox_guard_equal(g, type->dims[i], wanted,
                            ox_need(g, "%s '%s'",
                                    is_fixed && !in->callee->loaded ? "the Reshape into" : "calling",

@@ -133,19 +133,36 @@ static ox_id extreme(ox_graph *g, ox_op op, ox_id value, const reduction *r) {
     return OX_EMIT(g, Min, ox_arg(result), ox_arg(emit_reduction(g, OX_OP_ReduceL1, value, r)));
 }
 
-static bool is_long_sum(const reduction *r) {
+static bool comes_from_integers(const ox_graph *g, ox_id value) {
+    const ox_node *node;
+    while ((node = ox_producer(g, value, OX_OP_Unsqueeze)) || (node = ox_producer(g, value, OX_OP_Expand)) ||
+           (node = ox_producer(g, value, OX_OP_Cast)))
+        value = ox_node_inputs(g, node)[0];
+    return !ox_dtype_is_float(ox_type_of(g, value)->dtype);
+}
+
+// Floats to add up: in float64 if there may be so many that float32 would drift.
+static ox_id summable(ox_graph *g, ox_id value, const reduction *r, bool has_lanes) {
     OX_BECAUSE(long_sums_drift);
-    enum { LONGEST = 1 << 16, LONGEST_IN_LANES = 1 << 20 };
-    double count = 1;
+    enum { LONGEST = 1 << 16, LONGEST_IN_LANES = 1 << 20, WIDEST_TABLE = 63 };
     uint64_t reduced = 0;
-    for (int i = 0; i < r->count; i++) {
-        count *= ox_sym_is_const(r->type->dims[r->axes[i]]) ? (double)r->type->dims[r->axes[i]] : 1;
+    for (int i = 0; i < r->count; i++)
         reduced |= (uint64_t)1 << r->axes[i];
+    double count = 1;
+    double width = 1;
+    bool is_symbolic = false;
+    for (int i = 0; i < r->type->rank; i++) {
+        bool is_fixed = ox_sym_is_const(r->type->dims[i]);
+        *(reduced >> i & 1 ? &count : &width) *= is_fixed ? (double)r->type->dims[i] : 1;
+        is_symbolic |= !is_fixed && reduced >> i & 1;
+        has_lanes &= i < r->type->rank - r->count || reduced >> i & 1;
     }
-    bool is_trailing = true;
-    for (int i = r->type->rank - r->count; i < r->type->rank; i++)
-        is_trailing &= reduced >> i & 1;
-    return count > (is_trailing ? LONGEST_IN_LANES : LONGEST);
+    // A symbolic size runs into the millions for samples, points and the rows of a table. It does not for
+    // a layer's features or a mask, whose models are to run where there is no float64.
+    bool may_be_long = is_symbolic && !has_lanes && width <= WIDEST_TABLE && !g->omits_guards &&
+                       !comes_from_integers(g, value);
+    bool is_long = count > (has_lanes ? LONGEST_IN_LANES : LONGEST);
+    return is_long || may_be_long ? ox_tensor_cast(g, value, OX_FLOAT64) : value;
 }
 
 ox_id ox_tensor_reduce(ox_graph *g, int variant, const ox_operand *args) {
@@ -162,8 +179,8 @@ ox_id ox_tensor_reduce(ox_graph *g, int variant, const ox_operand *args) {
         ox_guard_at_most(g, 1, r.type->dims[r.axes[i]], op == OX_OP_ReduceMax ? "a maximum" : "a minimum");
     if (is_extreme)
         return ox_tensor_cast(g, extreme(g, op, value, &r), dtype);
-    if (op != OX_OP_ReduceProd && ox_dtype_is_float(dtype) && is_long_sum(&r))
-        value = ox_tensor_cast(g, value, OX_FLOAT64);
+    if (op != OX_OP_ReduceProd && ox_dtype_is_float(dtype))
+        value = summable(g, value, &r, true);
     ox_id result = emit_reduction(g, op, value, &r);
     if (op == OX_OP_ReduceMean && r.count)
         result = nan_if_empty(g, result, ox_tensor_runnable(g, op, value), &r);
@@ -235,8 +252,8 @@ ox_id ox_tensor_running(ox_graph *g, int variant, const ox_operand *args) {
     ox_dtype dtype = reduced_dtype(g, op, type->dtype, &args[2]);
     value = ox_tensor_cast(g, value, dtype);
     reduction steps = {.type = type, .count = type->rank > 0, .axes[0] = axis};
-    if (op == OX_OP_CumSum && ox_dtype_is_float(dtype) && is_long_sum(&steps))
-        value = ox_tensor_cast(g, value, OX_FLOAT64);
+    if (op == OX_OP_CumSum && ox_dtype_is_float(dtype))
+        value = summable(g, value, &steps, false);
     if (type->rank)
         value = ox_emit(g, op, OX_OPERANDS(ox_arg(ox_tensor_runnable(g, op, value)), ox_arg_int(axis)));
     return ox_tensor_cast(g, value, dtype);

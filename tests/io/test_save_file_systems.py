@@ -155,3 +155,26 @@ def test_the_data_of_a_renamed_model_is_not_replaced(tmp_path, extension):
         model(2).save(path, external_data=True)
     oxtrace.load(old).save(tmp_path / "whole.bin")
     assert result(tmp_path / "whole.bin") == 3
+
+
+@pytest.mark.parametrize("extension", ["onnx", "json", "textproto", "onnxtxt"])
+@pytest.mark.parametrize("name", ["m.onnx.bak", "old"])
+def test_the_data_of_a_copied_model_is_kept_whatever_its_name(tmp_path, name, extension):
+    model(1).save(path := tmp_path / f"m.{extension}", external_data=True)
+    (tmp_path / name).write_bytes(path.read_bytes())
+    with pytest.raises(FileExistsError, match=name):
+        model(2).save(path, external_data=True)
+    oxtrace.load(tmp_path / name, format=None if extension == "onnx" else extension).save(
+        tmp_path / "whole.bin"
+    )
+    assert result(tmp_path / "whole.bin") == 3
+
+
+def test_the_data_of_a_large_renamed_model_is_kept(tmp_path):
+    model(1).save(path := tmp_path / "m.onnx", external_data=True)
+    with open(tmp_path / "old.onnx", "wb") as file:
+        file.write(b"\x08\x0a\x32\x80\x80\x80\x21")  # a doc string of 66 MiB comes first
+        file.seek(66 << 20, 1)
+        file.write(path.read_bytes())
+    with pytest.raises(FileExistsError, match="old"):
+        model(2).save(path, external_data=True)

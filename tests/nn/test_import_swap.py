@@ -302,3 +302,15 @@ def test_erfinv(dtype):
 def test_dirac():
     ours = nn.init.dirac_(nn.Parameter(oxtrace.empty(6, 2, 3, 2)), groups=2)
     assert ours.tolist() == torch.nn.init.dirac_(torch.empty(6, 2, 3, 2), groups=2).tolist()
+
+
+@pytest.mark.parametrize(
+    "asks", ["jit.is_tracing", "onnx.is_in_onnx_export", "compiler.is_compiling", "compiler.is_exporting"]
+)
+def test_a_port_takes_the_course_of_plain_torch(asks):
+    def forward(x, lib):
+        return x * (2 if eval(f"lib.{asks}()") else 3)
+
+    with oxtrace.trace() as g:
+        g.output("y", forward(g.input("x", np.float32, ["n"]), oxtrace))
+    assert g(np.ones(1, np.float32)).tolist() == forward(torch.ones(1), torch).tolist()

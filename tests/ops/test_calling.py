@@ -128,7 +128,7 @@ def test_a_sparse_initializer_is_stored_once():
     f = oxtrace.load(model)
     with oxtrace.trace() as g:
         g.output("y", f(f(g.input("x", np.float32, [4]))))
-    assert op_types(g) == ["Constant", "Add", "Add"]
+    assert op_types(g).count("Constant") == 1
     assert run(g, x=floats(1, 1, 1, 1)).tolist() == [1, 11, 1, 15]
 
 

@@ -152,8 +152,8 @@ def test_a_rank_declared_after_a_custom_op():
     fails(summed("K"), feed(3), "the rank 1, as declared")
 
 
-def test_inference_does_not_rely_on_another_exporters_fixed_sizes():
+def test_another_exporters_fixed_sizes_are_guarded():
     callee = oxtrace.load(parse("f (float[4] x) => (float[8] y) { y = Concat<axis = 0>(x, x) }"))
     g = model(lambda x: count(callee(x), 0), ["n"])
-    gives(g, feed(3), np.float32(12))
-    assert b"guard" not in g.to_bytes()
+    gives(g, feed(4), np.float32(16))
+    fails(g, feed(3), "n == 4")

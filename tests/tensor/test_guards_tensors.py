@@ -217,11 +217,12 @@ def test_without_guards_the_nodes_are_bare(source, bare):
 
 
 @pytest.mark.parametrize("source", ["x.mean(0)", "x.sum(0)", "x.var(0)", "x.norm(2, 0)", "x.cumsum(0)[-1]"])
-def test_a_long_sum_keeps_its_precision(source):
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_a_long_sum_keeps_its_precision(source, is_symbolic):
     x = np.full((1 << 21, 2), 1.1, np.float32)
     x[::2] = 1.7
     gives(
-        *traced(source, [x], False),
+        *traced(source, [x], is_symbolic),
         *(r.astype("f") for r in in_torch(source, [x.astype("d")])),
         tolerance=1e-5,
     )

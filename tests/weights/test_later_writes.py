@@ -164,3 +164,52 @@ def test_a_guarded_model_may_have_an_output_of_uncountable_size():
         g.output("head", g.input("x", np.float32, [oxtrace.Dim("n", max=2)])[:2])
         g.output("y", g.input("huge", np.uint8, [2**63 - 1] * 2))
     assert len(g.to_proto().graph.node) > 2  # those of the guard
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_the_array_of_memory_that_may_move_follows_its_owner(mapped, tmp_path):
+    memory = np.memmap(tmp_path / "data", np.float32, "w+", shape=3) if mapped else torch.zeros(3)
+    p = nn.Parameter(memory)
+    arrays = p.numpy(), np.asarray(p)
+    memory[1] = 5
+    del p, memory
+    assert [array.tolist() for array in arrays] == [[0, 5, 0]] * 2
+    with pytest.raises(ValueError, match="read-only"):
+        arrays[0][0] = 1
+
+
+def test_torchs_memory_is_held_in_place_only_for_an_array_of_the_users():
+    p = nn.Parameter(tensor := torch.ones(1 << 18))
+    with oxtrace.trace() as g:
+        g.output("y", p + g.parameter("copy", p.data))
+    assert run(g).min() == 2 and tensor.untyped_storage().resizable()
+    array = p.numpy()
+    with pytest.raises(RuntimeError, match="not resizable"):  # as after torch's own `numpy`
+        tensor.untyped_storage().resize_(0)
+    if hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
+        tensor.share_memory_()
+        assert array.sum() == 1 << 18
+
+
+def test_the_array_behind_a_randomised_parameter_is_not_given_out():
+    nn.init.normal_(nn.Parameter(zeros := oxtrace.zeros(3)))
+    with pytest.raises(TraceError, match="draws none"):
+        zeros.numpy()
+    p = nn.Parameter(zeros := oxtrace.zeros(3))
+    array = zeros.numpy()
+    with pytest.raises(TraceError, match="never drawn"):
+        nn.init.normal_(p)
+    assert p.tolist() == array.tolist()
+
+
+@pytest.mark.parametrize("conj", ["a.conj()", "lib.conj(a)", "a[:].conj()[:]"])
+@pytest.mark.parametrize("write", ["a[0] = 5j", "a *= 1j", "a[1:] -= 1j"])
+def test_a_conjugate_follows_its_array(write, conj):
+    results = []
+    for lib in (oxtrace, torch):
+        names = {"a": lib.tensor(np.complex64([1j, 2])), "lib": lib}
+        results.append(eval(conj, names))
+        exec(write, names)
+    assert results[0].tolist() == results[1].tolist()
+    with pytest.raises(ValueError, match="read-only"):
+        results[0][0] = 1

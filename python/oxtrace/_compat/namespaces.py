@@ -1,6 +1,6 @@
 """torch's namespaces that mean little for inference, as modules that are made when they are imported.
 
-Each has the few names of its row, which answer as a CPU build of torch does while it exports. Every other
+Each has the few names of its row, which answer as a CPU build of torch does in plain Python. Every other
 name in it or below it is absent.
 """
 
@@ -58,11 +58,11 @@ def _grouped_mm(input: Any, weight: Any, offs: Any) -> Any:
     return oxtrace.nn.functional.grouped_mm(input, weight, offs=offs)
 
 
-_YES, _NO, _NOTHING, _NO_CONTEXT = _always(True), _always(False), _always(None), _always(no_grad())
+_NO, _NOTHING, _NO_CONTEXT = _always(False), _always(None), _always(no_grad())
 _DEVICE = {"is_available": _NO, "is_built": _NO, "device_count": _always(0), "is_bf16_supported": _NO}
 _DEVICE |= {"empty_cache": _NOTHING, "synchronize": _NOTHING, "is_current_stream_capturing": _NO}
 _AMP = {"autocast": autocast, "custom_fwd": unchanged, "custom_bwd": unchanged}
-_COMPILER = dict.fromkeys(["is_compiling", "is_exporting"], _YES) | {"is_dynamo_compiling": _NO}
+_COMPILER = dict.fromkeys(["is_compiling", "is_exporting", "is_dynamo_compiling"], _NO)
 _COMPILER |= dict.fromkeys(["allow_in_graph", "assume_constant_result", "disable"], unchanged)
 _COMPILER |= dict.fromkeys(["graph_break", "mark_static_address", "mark_dynamic", "reset"], _NOTHING)
 
@@ -103,7 +103,7 @@ NAMESPACES: dict[str, dict[str, Any]] = {
     "nn.parameter": {},
     "nn.utils.rnn": {"pad_sequence": _pad_sequence},
     "nn.utils.parametrize": {"is_parametrized": lambda module, tensor_name=None: _has(module, tensor_name)},
-    "onnx": {"is_in_onnx_export": _YES, "register_custom_op_symbolic": _NOTHING},
+    "onnx": {"is_in_onnx_export": _NO, "register_custom_op_symbolic": _NOTHING},
     "onnx.operators": {"shape_as_tensor": _shape_as_tensor},
     "onnx.symbolic_helper": {"parse_args": _always(unchanged)},
     "library": {"custom_op": _custom_op, "register_fake": _always(unchanged), "register_autograd": _NOTHING},

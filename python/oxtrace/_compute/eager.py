@@ -213,6 +213,8 @@ class _Call:
         if view := view_of(target):
             view.check_distinct()
         np.asarray(target)[...] = values
+        if isinstance(target, TorchArray):
+            target._placeholder.update_conjugates()
 
     def finish(self, tensors: list[_core.Tensor], compute: Callable[[list[_core.Tensor]], list[Any]]) -> Any:
         """The result for each tensor, by id.
@@ -301,6 +303,8 @@ def _value_of(arrays: dict[int, Any], leaf: Any) -> Any:
 
 def call_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Traces the function on stand-ins for the arrays in its arguments, and computes its results."""
+    if args and isinstance(args[0], np.ndarray) and getattr(function, "__name__", "") == "conj":
+        return as_torch_array(args[0]).conj()
 
     def attempt(opset: int) -> Any:
         call = _Call(opset)

@@ -13,6 +13,7 @@ import numpy as np
 from oxtrace import _core
 from oxtrace._cache import cached
 from oxtrace._core import Dim, Tensor
+from oxtrace._data.arrays import undrawn
 from oxtrace._data.borrowed import Borrowed, owner_of
 from oxtrace._data.strides import in_order, view_of
 from oxtrace._errors import DTypeError, ShapeError, TraceError
@@ -107,6 +108,7 @@ class Placeholder:
     reason = ""
     is_foreign = False  # the memory is also that of a plain array, which knows of no reason
     watchers: weakref.WeakSet[Any] | None = None
+    conjugates: tuple[tuple[weakref.ref[Any], Any], ...] = ()
 
     def watch(self, storage: Any) -> None:
         if self.watchers is None:
@@ -122,6 +124,30 @@ class Placeholder:
         self.reason = reason
         for storage in list(self.watchers or ()):
             storage.follow_array(is_filled=not reason)
+
+    def give_out(self) -> None:
+        """For a plain array of the memory, which would not show that its values no longer count."""
+        if self.reason == "undrawn":
+            raise undrawn()
+        self.is_foreign = True
+        for storage in self.watchers or ():
+            storage._is_foreign = True
+
+    def conjugate(self, array: Any) -> TorchArray:
+        """PyTorch's is a view. NumPy has none such, so this is a read-only copy that is kept up to date."""
+        result = np.array(np.conjugate(base := np.asarray(array)))
+        self.conjugates = (
+            *(pair for pair in self.conjugates if pair[0]() is not None),
+            (weakref.ref(result), base),
+        )
+        view = result.view(TorchArray)
+        view.flags.writeable, view._placeholder.reason = False, self.reason
+        return view
+
+    def update_conjugates(self) -> None:
+        for reference, base in self.conjugates:
+            if (result := reference()) is not None:
+                np.conjugate(base, out=result)
 
     def note_random(self, reason: str = "random") -> None:
         self._set(reason)
@@ -297,6 +323,7 @@ class TorchArray(Array):
             _as_tensor_does(self, "__setitem__", key, value)
         else:
             super().__setitem__(key, value)
+        self._placeholder.update_conjugates()
         if self._placeholder.reason or self._placeholder.watchers:
             basic = basic_index(key)
             if _is_random(value):
@@ -311,6 +338,13 @@ class TorchArray(Array):
         twin = memory.copied(memo).view(TorchArray)
         twin._placeholder = copy.deepcopy(self._placeholder, memo)
         return twin
+
+    def numpy(self) -> Any:
+        self._placeholder.give_out()
+        return np.asarray(self)
+
+    def conj(self) -> Any:
+        return self._placeholder.conjugate(self) if self.dtype.kind == "c" else self
 
     def __pos__(self) -> Any:
         return self
@@ -418,7 +452,10 @@ def _in_place_operator(special: str) -> Callable[..., Any]:
     @functools.wraps(numpy_operator)
     def apply(self: Array, other: Any) -> Any:
         is_parameter = hasattr(type(other), "__oxtrace_tensor__") and _core.active_graph() is None
-        return numpy_operator(self, np.asarray(other) if is_parameter else other)
+        result = numpy_operator(self, np.array(other) if is_parameter else other)
+        if isinstance(self, TorchArray):
+            self._placeholder.update_conjugates()
+        return result
 
     return apply
 

@@ -73,11 +73,20 @@ def as_array(value: Any) -> Array:
         return numpy_helper.to_array(value)
     if isinstance(value, np.ndarray) and "numpy.ma" in sys.modules and np.ma.is_masked(value):
         raise DTypeError("a model cannot hold a masked array; fill it first")
+    if hasattr(type(value), "_alias") and value._storage.may_move:  # a parameter, which `asarray` would pin
+        return np.array(value)
     if hasattr(value, "__array__") or isinstance(value, memoryview):
         return np.asarray(value)
     if isinstance(value, bool | int | float | complex | str | bytes | list | tuple | range):
         return _from_python(value)
     raise DTypeError(f"expected a tensor, an array, a number or a list, not {type(value).__name__}")
+
+
+def undrawn() -> TraceError:
+    return TraceError(
+        "this array has no values, since a random initialiser draws none; fill it, or make it an "
+        "nn.Parameter and load that"
+    )
 
 
 def as_operand(value: Any) -> Any:
@@ -86,10 +95,7 @@ def as_operand(value: Any) -> Any:
         isinstance(value, np.ndarray)
         and getattr(getattr(value, "_placeholder", None), "reason", "") == "undrawn"
     ):
-        raise TraceError(
-            "this array has no values, since a random initialiser draws none; fill it, or make it an "
-            "nn.Parameter and load that"
-        )
+        raise undrawn()
     if isinstance(value, float):
         return float(value)
     if hasattr(value, "__oxtrace_tensor__"):  # the core asks only its class

@@ -1,7 +1,7 @@
 """Large arrays that stay with their owner, who may change, move or free them at any time.
 
 An array's pointer is used only after its owner has said where the memory is now, and only by the core, whose
-reads survive memory that is gone. Nothing else sees more than a copy, unless NumPy can hold it in place.
+reads survive memory that is gone. Nothing else sees more than a copy, unless the memory is held in place.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]  # numpy.typing takes a millis
 
 PIECE_SIZE = 1 << 19  # stays in cache from being read, through being checked or cast, to being written
 _LARGEST_BAND = 1 << 24
+_allocations: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by address
 
 
 def in_pieces(array: Array) -> list[Array]:
@@ -66,7 +67,7 @@ class _Exported:
     def __init__(self, owner: Any, address: int, is_read_only: bool, shape: Any, strides: Any = None) -> None:
         self.base = owner
         # NumPy moves no array that has a weak reference, not even for `resize(refcheck=False)`.
-        self._pin = weakref.ref(owner) if isinstance(owner, np.ndarray) else None
+        self.pin: object = weakref.ref(owner) if isinstance(owner, np.ndarray) else None
         self.__array_interface__ = {
             "data": (address, is_read_only),
             "shape": shape,
@@ -80,6 +81,21 @@ def memory_around(array: Array, offset: int, shape: tuple[int, ...], strides: An
     """A byte array that starts `offset` bytes from this one's first element. No bounds are checked."""
     address = _core.address(array) + offset
     return np.asarray(_Exported(array, address, not array.flags.writeable, shape, strides))
+
+
+def _allocation_of(torch: Any, storage: Any) -> Any:
+    """Stops a storage from being resized, as `Tensor.numpy` does. Gives what keeps its present memory."""
+    address, size = storage.data_ptr(), storage.nbytes()
+    if storage.is_shared() or not hasattr(storage, "_swap_data_ptr_"):
+        return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    # `share_memory_` would still free it. So the storage hands it over, and borrows it back in one step.
+    if (allocation := _allocations.get(address)) is None or len(allocation) != size:
+        import ctypes
+
+        allocation = _allocations[address] = (ctypes.c_ubyte * size).from_address(address)
+        vars(allocation)["owner"] = torch.frombuffer(allocation, dtype=torch.uint8).untyped_storage()
+        storage._swap_data_ptr_(vars(allocation)["owner"])
+    return allocation
 
 
 def array_in(
@@ -140,6 +156,17 @@ class Borrowed:
         array, owner = self.current(), memo[id(self.owner)]
         offset = _core.address(array) - _core.address(self.owner)
         return array_in(owner, offset, array.shape, array.strides, array.dtype)
+
+    def held(self) -> Array:
+        """A read-only view for the user to keep. Its owner can then no longer resize or free the memory."""
+        if not self._extent or not self._array.size:
+            return self._array.view()
+        array: Any = self._found(_extent(self.owner), is_read_only=True)
+        if (torch := sys.modules.get("torch")) is not None and isinstance(self.owner, torch.UntypedStorage):
+            array.base.base.pin = _allocation_of(torch, self.owner)
+        elif not isinstance(self.owner, np.ndarray):
+            array.base.base.pin = memoryview(self.owner)
+        return array  # type: ignore[no-any-return]
 
     def lasting(self) -> Array:
         """The values in memory that stays: a read-only view if NumPy can hold it, or else a copy."""

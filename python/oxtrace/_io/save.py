@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 LARGEST_MODEL = 2**31 - 1
 _PIECE_SIZE = 1 << 20
 _MOST_ATTEMPTS = 8
-_LARGEST_SEARCHED = 1 << 26  # a model whose weights are in a data file is smaller
+_TEMPORARY = re.compile(r"oxtrace-[0-9a-f]+\.\w+")
+_LONGEST_MENTION = 1 << 12
+_STARTS_LIKE_MODEL = re.compile(rb"\x08|\s*([{<#]|ir_version)")  # in protobuf, or in a text format
 
 
 class _Encoded:
@@ -88,24 +90,35 @@ def _temporaries(model_path: str) -> Iterator[_Temporaries]:
                 os.rmdir(path) if os.path.isdir(path) else os.unlink(path)
 
 
+def _mentions(path: str, mention: re.Pattern[bytes]) -> bool:
+    """Whether the file may be a model, whatever its name, and has this text."""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path) and os.path.getsize(path) <= LARGEST_MODEL:
+            with open(path, "rb") as file:
+                text = file.read(_LONGEST_MENTION)
+                if not _STARTS_LIKE_MODEL.match(text) and not path.endswith(".onnx"):
+                    return False
+                while not mention.search(text):
+                    if not (piece := file.read(_PIECE_SIZE)):
+                        return False
+                    text = text[-_LONGEST_MENTION:] + piece
+                return True
+    return False
+
+
 def _check_data_is_free(files: _Temporaries) -> None:
     """A model that was renamed or copied still reads the data file of its old name."""
     if not os.path.exists(files.data_path):
         return
-    name = re.escape(os.fsencode(os.path.basename(files.data_path)))
+    name = os.fsencode(os.path.basename(files.data_path))
     # In protobuf, after a tag and a length; in a text format, in quotes.
-    mention = re.compile(rb'(?s)location(\x12[\x80-\xff]?.%s|"[^"]*"(value"[^"]*")?%s")' % (name, name))
-    extension, others = os.path.splitext(files.model_path)[1], []
+    mention = re.compile(rb'(?s)location(\x12[\x80-\xff]?.|"[^"]*"(value"[^"]*")?)(\./)?%s' % re.escape(name))
+    others = []
     with contextlib.suppress(OSError):
         others = os.listdir(folder := os.path.dirname(files.model_path))
-    for other in (os.path.join(folder, x) for x in others if os.path.splitext(x)[1] == extension):
-        is_reader = False
-        with contextlib.suppress(OSError):
-            is_other = os.path.realpath(other) != files.model_path and os.path.isfile(other)
-            if is_other and os.path.getsize(other) <= _LARGEST_SEARCHED:
-                with open(other, "rb") as file:
-                    is_reader = bool(mention.search(file.read()))
-        if is_reader:
+    for other in (os.path.join(folder, x) for x in others if not _TEMPORARY.fullmatch(x)):
+        is_ours = other == files.data_path or other == files.model_path
+        if not is_ours and _mentions(other, mention) and os.path.realpath(other) != files.model_path:
             raise FileExistsError(
                 f"saving would replace {files.data_path!r}, which holds the weights of {other!r}; choose "
                 "another name, or load that model and save it under its own"

@@ -116,6 +116,10 @@ class Storage:
             return self, view
         return self.dtype, view._replace(offset=view.offset + address // self.dtype.itemsize)
 
+    @property
+    def may_move(self) -> bool:
+        return self._memory is not None and not self._memory.can_be_held
+
     def _release(self) -> None:
         """Keeps the memory only for as long as someone else does."""
         if (memory := self._memory) is not None and memory.can_be_held and self.size:
@@ -192,14 +196,15 @@ class Storage:
             raise TraceError(f"the parameter '{name}' has lost its values: {error}") from None
 
     def shared(self, view: View, name: str) -> Array:
-        """A read-only array that follows later writes. Of memory that may move, an updated copy."""
+        """A read-only array that follows later writes."""
         if not self.is_filled(view):
             return self.array(view, name)  # which raises
         values = self._values
         self._allocate(name)
-        array = self.array(view, name)
+        memory = Borrowed(view.of(self._flat()))
+        array = self.array(view, name) if memory.can_be_held else memory.held()
         if view.size:
-            _given_out[Borrowed(view.of(self._flat()))] = array if array.base is None else array.base
+            _given_out[memory] = array if array.base is None else array.base
         array = array.view()
         array.flags.writeable = False
         self._is_foreign |= self._placeholder is None
@@ -255,13 +260,6 @@ class Storage:
                 waiting.append((reference, view))
         self._readers = waiting
 
-    def update_copies(self) -> None:
-        for source, array in (
-            self._arrays_given_out() if self._memory and not self._memory.can_be_held else ()
-        ):
-            with contextlib.suppress(BufferError):
-                array[...] = source.lasting()
-
     def _after_write(self) -> None:
         readers, self._readers = self._readers or [], []
         waiting = []
@@ -290,7 +288,7 @@ class Storage:
 
     def _writable_flat(self) -> Array:
         flat = self._flat()
-        if self._memory is not None and not self._memory.can_be_held:
+        if self.may_move:
             sealed(flat[-1:])  # raises if a mapped file was cut short, where a write would crash
         return flat
 
@@ -313,7 +311,6 @@ class Storage:
             array = values.array(name)
             self._allocate(name)
             self._put(view, array)
-            self.update_copies()
             if view.size == self.size and self._placeholder:
                 self._placeholder.note_write(self._flat())
         if self._readers:

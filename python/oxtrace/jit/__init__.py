@@ -1,4 +1,4 @@
-"""`torch.jit` for model files: its decorators leave code as it is, and `is_tracing()` is true."""
+"""`torch.jit` for model files: its decorators leave code as it is, and `is_tracing()` is false."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ class ScriptModule(Module):
 
 
 def is_tracing() -> bool:
-    """Always True, so that code takes its exportable path."""
-    return True
+    """Always False, so that code takes the course that it takes in plain torch."""
+    return False
 
 
 def is_scripting() -> bool:

@@ -149,7 +149,7 @@ class Parameter(TensorLike):
     # ---- reading the values
 
     def numpy(self) -> Array:
-        """A read-only array that follows later writes to the parameter."""
+        """A read-only array that follows later writes to the parameter's memory."""
         return self._storage.shared(self._view, self._title)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -315,7 +315,6 @@ class Parameter(TensorLike):
             self._storage.clear(self._view)
         else:
             change(self._storage.writable(self._view, self._title).view(TorchArray))
-            self._storage.update_copies()
         return self
 
     def _update(self, change: Callable[[Tensor], Any]) -> Self:
