@@ -78,7 +78,10 @@ FORMS: dict[str, tuple[int, Callable[[Tensor, int], Any]]] = {
     "steps on a constant": (500, lambda x, n: x + chain(weight(x, "c", WIDTH), n, lambda v, _: -v + 1)),
     "steps on a weight": (100, lambda x, n: x @ chain(weight(x, "c", WIDTH, 999), n, lambda v, _: v * 0.99)),
     "branches": (200, lambda x, n: chain(x, n, in_branch)),
-    "loops": (200, lambda x, n: chain(x, n, lambda v, i: oxtrace.fori_loop(0, 2, lambda _, c: dense(c, i), v))),
+    "loops": (
+        200,
+        lambda x, n: chain(x, n, lambda v, i: oxtrace.fori_loop(0, 2, lambda _, c: dense(c, i), v)),
+    ),
     "carried values": (200, lambda x, n: oxtrace.fori_loop(0, 2, lambda _, c: [-v for v in c], fan(x, n))),
     "functions": (200, lambda x, n: chain(x, n, in_function)),
 }
@@ -113,7 +116,9 @@ STEPS: dict[str, Callable[[Path], object]] = {
     "extract": derived(lambda g: g.extract(list(g.outputs), [g.nodes[0].outputs[0]])),
     "with_shapes": derived(lambda g: g.with_shapes({"x": ["batch", "n", WIDTH]})),
     "replace an op": derived(lambda g: g.replace(op.MatMul, lambda a, b: -(a @ -b))),
-    "replace a pattern": derived(lambda g: g.replace(lambda a, b: op.Relu(a + b), lambda a, b: op.Elu(a + b))),
+    "replace a pattern": derived(
+        lambda g: g.replace(lambda a, b: op.Relu(a + b), lambda a, b: op.Elu(a + b))
+    ),
     "optimize": derived(lambda g: g.optimize("onnxruntime")),
     "to": derived(lambda g: g.to("float16")),
     "quantize": derived(lambda g: g.quantize("int8")),

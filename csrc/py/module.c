@@ -9,6 +9,7 @@
 #include "py/graph/quantize.h"
 #include "py/graph/rewrite.h"
 #include "py/inspect/debug.h"
+#include "py/replay/replay.h"
 #include "py/tensor/object.h"
 
 oxpy_state oxpy;
@@ -128,6 +129,8 @@ static int execute(PyObject *module) {
         oxpy_deferred_functions,
         oxpy_nest_functions,
         oxpy_alias_functions,
+        oxpy_match_functions,
+        oxpy_observe_functions,
     };
     for (uint32_t i = 0; i < OX_COUNT(tables); i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)

@@ -375,6 +375,26 @@ def map_operands(value: Any, function: Callable[[Any], Any], /) -> Any: ...
 def operands_in(value: Any, /) -> list[Any]:
     """All that `map_operands` would convert."""
 
+def match_operands(ours: Any, logged: Any, stand_ins: dict[int, Any], judge: Callable[..., bool], /) -> bool:
+    """Compares nests and Python's numbers and strings. Any other leaf is its stand-in, or goes to `judge`."""
+
+def is_same(a: Any, b: Any, /) -> bool:
+    """Whether two collections hold the very same objects."""
+
+def untraced(method: Callable[..., Any], /) -> Any:
+    """The method, out of sight of `sys.settrace`, except for what it hands to `call_traced`."""
+
+def call_traced(function: Callable[..., Any], /, *args: Any) -> Any: ...
+def attribute_reader(
+    known: Any, watchers: Any, dull_names: Any, dull_types: Any, before: Any, after: Any, /
+) -> Any:
+    """A `__getattribute__` that calls `before(object, name)`, and gives `after(object, name, value)`.
+
+    The first two are context variables. If the object's id is known and there are no watchers, it leaves out
+    `before`, and for a dull name or value `after` too.
+    """
+
+def set_attribute_reader(kind: type, reader: Any, /) -> None: ...
 def with_leaves(tree: Any, leaves: Iterable[Any], /) -> Any:
     """A nest like `tree` with other leaves, of which it takes as many as it needs."""
 

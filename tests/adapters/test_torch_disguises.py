@@ -29,6 +29,32 @@ def test_a_test_of_type_deep_in_an_installed_package_is_found(test):
         traced(entry, X)
 
 
+def test_a_test_of_type_in_a_function_that_announces_its_call_is_found():
+    entry = installed(
+        "def scaled(x):\n"
+        " if torch.overrides.has_torch_function_unary(x):\n"
+        "  return torch.overrides.handle_torch_function(scaled, (x,), x)\n"
+        " return x * scale(x.shape[0])\n"
+        "def scale(n): return 2 if type(n) is int and n < 8 else 1\n"
+        "def entry(x): return scaled(x)"
+    )
+    with pytest.raises(oxtrace.TraceError, match="another course"):
+        traced(entry, X)
+
+
+@pytest.mark.parametrize("mask", [1, None])
+def test_a_comparison_that_decides_nothing_costs_no_pass(mask, capsys):
+    entry = installed(
+        "def entry(x, mask):\n"
+        " is_causal = x.shape[0] > 1 and mask is None\n"
+        " print('run')\n"
+        " return x + 1 if is_causal else -x"
+    )
+    traced(lambda x: entry(x, mask), X)
+    assert (capsys.readouterr().out.count("run") == 2) is (mask is not None)
+    agrees(lambda x: entry(x, mask), X, {"n": 1}, {"n": 3})
+
+
 @pytest.mark.parametrize(
     ("body", "is_a_test"),
     [

@@ -264,7 +264,6 @@ def _patches() -> list[Patch]:
         *(decorating(_Module, name, journal.noting_others) for name in _SETTERS),
         decorating(torch.utils.hooks.RemovableHandle, "remove", journal.noting_others),
         Patch(type(torch.autograd.Variable), "__call__", _new_variable),
-        Patch(_Module, "__getattribute__", journal.get_attribute),
         # So that torch's functions also take the Tensors that wrapped code closes over, or makes with `op`.
         Patch(_core.Tensor, "__torch_function__", classmethod(_announce)),
     ]
@@ -272,10 +271,13 @@ def _patches() -> list[Patch]:
 
 @contextlib.contextmanager
 def _install() -> Iterator[None]:
+    reader = vars(_Module).get("__getattribute__")
     try:
+        _core.set_attribute_reader(_Module, journal.get_attribute)
         with applied(_patches()):
             yield
     finally:
+        _core.set_attribute_reader(_Module, reader)
         remove_shadows()
 
 

@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from oxtrace import _core
 from oxtrace._cache import cached
-from oxtrace._core import map_operands, operands_in
+from oxtrace._core import map_operands, match_operands, operands_in
 from oxtrace._errors import ShapeError
 from oxtrace.torch import _private
 from oxtrace.torch.checking.witness import Witness
@@ -31,10 +31,9 @@ from oxtrace.torch.proxies.traced import Depends, Discarded, Traced, evaluated
 from oxtrace.torch.tracing.real_tensors import computed
 from oxtrace.torch.tracing.symbolic_pass import Logged, Mark, Run
 
-_ATOMS = frozenset([int, float, bool, str, type(None), torch.device])
 _NUMBERS = (*SYMBOLIC, _core.Dim)
-_SEQUENCES = (tuple, list)
-_BY_VALUE = (complex, bytes, range, enum.Enum, torch.dtype, torch.layout, torch.memory_format, np.dtype)
+_TORCHS_SETTINGS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+_BY_VALUE = (complex, bytes, range, enum.Enum, np.dtype, *_TORCHS_SETTINGS)
 _CHECKS_OF_TORCH = (RuntimeError, IndexError, ValueError, AssertionError)
 _ANSWERED = {"__repr__", "__format__"}  # like the queries, by the tensor that a placeholder stands for
 # Python asks a subclass first, so the symbolic pass sees `constant < traced` as `traced > constant`.
@@ -145,17 +144,16 @@ class Replay(TorchFunctionMode):
         method = vars(type(tensor)).get(name, function)
         return map_operands(query(method, (tensor, *map_operands(args, _logged)), kwargs), self.stand_in)
 
+    def _match(self, ours: Any, logged: Any) -> bool:
+        return match_operands(ours, logged, self._stand_ins, self._matches)
+
     def _matches(self, ours: Any, logged: Any) -> bool:
+        """For the leaves that `match_operands` does not settle."""
         if ours is logged or self._stand_ins.get(id(logged), self) is ours:
             return True
         kind, logged_kind = type(ours), type(logged)
-        if kind in _ATOMS and logged_kind in _ATOMS:
-            return kind is logged_kind and (ours == logged or (ours != ours and logged != logged))
         if logged_kind is SymIntProxy and kind is int:
             return bool(ours == self.number(logged.node.value))
-        if issubclass(kind, _SEQUENCES):
-            is_alike = issubclass(logged_kind, _SEQUENCES) and len(ours) == len(logged)
-            return is_alike and all(map(self._matches, ours, logged))
         if issubclass(logged_kind, _NUMBERS) or issubclass(kind, _NUMBERS):
             a, b = (self.number(getattr(getattr(x, "node", None), "value", x)) for x in (ours, logged))
             are_numbers = all(isinstance(x, int | float | np.number | np.bool_) for x in (a, b))
@@ -164,10 +162,6 @@ class Replay(TorchFunctionMode):
             return isinstance(logged, torch.Tensor) and self._is_same_constant(ours, logged)
         if kind is not logged_kind:
             return False
-        if kind is slice:
-            return self._matches((ours.start, ours.stop, ours.step), (logged.start, logged.stop, logged.step))
-        if issubclass(kind, dict):
-            return ours.keys() == logged.keys() and all(self._matches(x, logged[k]) for k, x in ours.items())
         if issubclass(kind, np.ndarray | np.generic):
             return ours.dtype == logged.dtype and np.array_equal(
                 ours, logged, equal_nan=ours.dtype.kind == "f"
@@ -194,9 +188,7 @@ class Replay(TorchFunctionMode):
         return (
             (call.function is function or call.function == function)
             and call.result is not Mark.CONSTANT
-            and len(args) == len(call.args)
-            and all(map(self._matches, args, call.args))
-            and (not (kwargs or call.kwargs) or self._matches(kwargs, call.kwargs))
+            and match_operands((args, kwargs), (call.args, call.kwargs), self._stand_ins, self._matches)
         )
 
     def _find(self, function: Any, args: Any, kwargs: Any) -> Logged:
@@ -220,6 +212,7 @@ class Replay(TorchFunctionMode):
                     return self._find(mirrored, args[::-1], kwargs)
         self.diverge(f"{users_line()} calls {getattr(function, '__name__', 'a part')} otherwise")
 
+    @_core.untraced  # `noting_code` would halve its speed
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self.announce(function, args, kwargs or {})
 
@@ -227,7 +220,7 @@ class Replay(TorchFunctionMode):
         plan = plan_for(function)
         if not plan.is_torch and self.run.is_users_function(function):
             with self:
-                return _private.redispatch(function, args, kwargs)
+                return _core.call_traced(_private.redispatch, function, args, kwargs)
         with _private.without_torch_function():
             if not (plan.is_query or plan.name in _ANSWERED) or (
                 plan.is_layout_query and is_placeholder(args[0])
@@ -253,7 +246,7 @@ class Replay(TorchFunctionMode):
         ):
             self.diverge(f"{users_line()} draws other numbers from its generator")
         if call is None or call.result is Mark.CONSTANT:
-            return computed(function, args, kwargs)
+            return _core.call_traced(computed, function, args, kwargs)
         if type(call.result) is Traced:
             return self.stand_in(call.result)
         if not isinstance(call.result, Exception):
@@ -314,6 +307,6 @@ class Replay(TorchFunctionMode):
         with _private.without_torch_function():
             pairs = zip(ours.leaves, logged.leaves, strict=True)
             if ours.outline != logged.outline or not all(
-                id(a) in ours.order or self._matches(a, b) for a, b in pairs
+                id(a) in ours.order or self._match(a, b) for a, b in pairs
             ):
                 self.diverge("it returns something else")

@@ -15,6 +15,7 @@ from oxtrace import _core
 from oxtrace._core import Dim
 from oxtrace._errors import ArgumentError, TraceError
 from oxtrace._flow.formatting import is_only_shown
+from oxtrace._flow.short_circuits import harmless_answer
 from oxtrace.torch.proxies.path import LIBRARIES, OURS, Question, current, current_run, users_line
 from oxtrace.torch.proxies.sym_node import SymNode, operand
 
@@ -130,7 +131,9 @@ class _Number:
     __rxor__ = __xor__
 
     def __bool__(self) -> bool:
-        return self.node.bool_()
+        answer = harmless_answer(sys._getframe(1)) if self.node.kind is bool else None
+        self.node.is_decided |= answer is not None
+        return self.node.bool_() if answer is None else answer
 
     def __int__(self) -> int:
         return int(self.node.bool_() if self.node.kind is bool else self.node.int_())

@@ -22,7 +22,7 @@ import numpy as np
 import torch
 
 from oxtrace import _core
-from oxtrace._core import Tensor
+from oxtrace._core import Tensor, is_same
 from oxtrace._data.borrowed import same_bytes
 from oxtrace._errors import TraceError
 from oxtrace._flow.holders import (
@@ -34,7 +34,6 @@ from oxtrace._flow.holders import (
     codes_in,
     contents,
     holders_of,
-    is_same,
     is_users,
     refill,
     values_in,
@@ -50,18 +49,21 @@ _TABLES = {dict, OrderedDict, set}  # a TorchScript module has others
 _FOR_THREADS = ("threading", "queue", "_queue", "_thread", "concurrent")
 
 _recording: ContextVar[Journal | None] = ContextVar("oxtrace.torch.journal", default=None)
+_seen: ContextVar[dict[int, Any]] = ContextVar("oxtrace.torch.seen")  # by that journal
 _open: list[Journal] = []  # of all threads
 _get_attribute = object.__getattribute__
 
 
-def get_attribute(module: Any, name: str) -> Any:
-    """`Module.__getattribute__` while any thread traces."""
+def _before_reading(module: Any, name: str) -> None:
     journal = _recording.get()
     if journal is not None and id(module) not in journal.seen:
         journal.note_module(module)
     for snapshot in watching.get():  # also before a lookup that fails, as that of a buffer does
         snapshot.note_reading(module, name, None)
-    value = _get_attribute(module, name)
+
+
+def _after_reading(module: Any, name: str, value: Any) -> Any:
+    journal = _recording.get()
     if name in _TORCHS:
         if (
             name == "__dict__"
@@ -82,6 +84,10 @@ def get_attribute(module: Any, name: str) -> Any:
             journal.note(value, module)
         _note_reading(journal, value)
     return value
+
+
+# `Module.__getattribute__` while any thread traces.
+get_attribute = _core.attribute_reader(_seen, watching, _TORCHS, PLAIN, _before_reading, _after_reading)
 
 
 def _note_reading(journal: Journal | None, value: Any) -> None:
@@ -216,12 +222,13 @@ class Journal:
         self.changes: list[Change] = []
 
     def __enter__(self) -> Journal:
-        self._token = _recording.set(self)
+        self._tokens = _recording.set(self), _seen.set(self.seen)
         _open.append(self)
         return self
 
     def __exit__(self, failure: object, *details: object) -> None:
-        _recording.reset(self._token)
+        _recording.reset(self._tokens[0])
+        _seen.reset(self._tokens[1])
         _open.remove(self)
         if self._contested and failure is None:
             raise TraceError(
