@@ -88,6 +88,27 @@ def test_a_path_for_export_that_computes_something_else_is_not_taken():
         traced(with_export_path(lambda x: x.cumsum(1)), {"x": ["n", 2]})
 
 
+def only_the_first_hundred(x):
+    if torch.onnx.is_in_onnx_export():
+        return x.cumsum(0)
+    return torch.from_numpy(x.numpy()[:100].cumsum(0))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        with_export_path(lambda x: x.clamp(max=6).cumsum(0)),
+        with_export_path(lambda x: x.cumsum(0) + (x == 0)),
+        with_export_path(lambda x: x[: x.shape[1]].cumsum(0)),
+        with_export_path(lambda x: x.cumsum(0) + (x.shape[0] == 1)),
+        only_the_first_hundred,
+    ],
+)
+def test_a_path_for_export_that_differs_on_some_inputs_is_not_taken(function):
+    with pytest.raises(oxtrace.TraceError, match="keeps for an exporter gives another result"):
+        traced(function, {"x": ["n", "m"]})
+
+
 @pytest.mark.parametrize("rows", [4, 30, "m"])
 def test_distances(rows):
     def distances(x, codes):

@@ -1,14 +1,21 @@
 """What code can ask or change besides tensors: it gets Python's answer, or something raises."""
 
+import argparse
 import array
+import collections
 import functools
+import hashlib
 import io
 import itertools
 import logging
 import math
 import numbers
+import os
+import queue
 import random
+import sysconfig
 import time
+import types
 
 import numpy as np
 import pytest
@@ -98,6 +105,43 @@ def counts_labels(x):
     return torch.tensor(counts), torch.tensor(0.0 if math.isnan(mean) else mean)
 
 
+def masks_unless_all_are_alike(x):
+    def weighted(x, mask):
+        return x if mask is None else x * mask
+
+    counts = [count + 1 for count in (x > 0).sum(1).tolist()]
+    mask = x.new_zeros(len(x), max(counts))
+    for i, (count, row) in enumerate(zip(counts, x, strict=True)):
+        mask[i, :count] = row[0]
+    differ, mask = len(set(counts)) > 1, mask.sum(1, keepdim=True)
+    return weighted(x, mask if differ else None) + counts[0] - counts[-1]
+
+
+def lists_before_a_write(x):
+    labels, total = x.argmax(-1), 0
+    listed = labels.tolist()
+    labels += 1
+    for label in listed:
+        total += label
+    return x + total
+
+
+def compares_a_shape_with_a_tensor(x):
+    count = (x > 0).sum()
+    y = x.new_ones(count, len(x))
+    assert list(y.shape) == [count, len(x)]
+    return y.sum() if y.sum() > 2 else x.sum()
+
+
+def turns_rows(x):
+    z = torch.complex(x, x + 1)
+    turned = torch.zeros(len(x), 3, dtype=z.dtype)
+    for i in range(len(x)):
+        turned[i, :2] = z[i, 1:] * 1j
+        turned[i, 2] = 2
+    return torch.view_as_real(turned)
+
+
 def finds_the_first(x):
     return torch.tensor(next((i for i, row in enumerate(x) if row[0] > 0), -1))
 
@@ -111,6 +155,10 @@ def test_next_of_a_generator_expression():
     "function",
     [
         counts_labels,
+        masks_unless_all_are_alike,
+        lists_before_a_write,
+        compares_a_shape_with_a_tensor,
+        turns_rows,
         scales_by_an_int_or_a_float,
         reorders_lists,
         collapses_repeats,
@@ -133,6 +181,102 @@ def test_a_number_that_may_be_an_int_decides_no_dtype():
         runner.run(None, {"x": np.ones((1, 3), np.float32)})
     with pytest.raises(oxtrace.TraceError, match="only sometimes of type int"):
         traced("wrap", takes_a_dtype_from_a_number)
+
+
+def number_or(make, number, use):
+    return lambda x: use(torch, x, make(x) if x.sum() > 0 else number)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("make", "number", "use"),
+    [
+        (lambda x: x.sum(), 0.1, lambda torch, x, k: x * (1 - k) + x.clamp(max=k)),
+        (lambda x: x.sum(), 0, lambda torch, x, k: x.double() * k + torch.arange(3) / (k + 1)),
+        (lambda x: (x > 0).sum(), 2, lambda torch, x, k: (torch.arange(3) * k, x / k, x * (k / len(x)))),
+        (lambda x: x.max() > 1, False, lambda torch, x, k: (x > 0) & k),
+        (lambda x: 2, True, lambda torch, x, k: (x * k, torch.arange(3) + k, (x > 0) * (k + 1))),
+    ],
+)
+def test_a_number_beside_a_tensor(way, make, number, use):
+    function = number_or(make, number, use)
+    assert_agrees(traced(way, function), function, [1, 2, 5])
+
+
+def doubles(torch, x, k):
+    k += k
+    return x * k
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("make", "number", "use"),
+    [
+        (lambda x: x.sum(), 0.1, lambda torch, x, k: x.double() * k),
+        (lambda x: x.sum(), 1, lambda torch, x, k: torch.arange(3) * -k),
+        (lambda x: x.sum(), 0.7, lambda torch, x, k: x * int(k * 90)),
+        (lambda x: x.sum(), 1e-60, lambda torch, x, k: x * k),
+        (lambda x: x.sum().half(), 1e-9, lambda torch, x, k: x * k),
+        (lambda x: x.sum().int(), 2**30, lambda torch, x, k: x * (k * 4)),
+        (lambda x: x.max() > 1, True, doubles),
+        (lambda x: x.max() > 1, True, lambda torch, x, k: x * ~k),
+        (lambda x: 2, True, lambda torch, x, k: (x > 0) + k),
+        (lambda x: 2, True, lambda torch, x, k: torch.full((2,), k)),
+        (lambda x: 2, True, lambda torch, x, k: torch.tensor([k, k])),
+    ],
+)
+def test_a_number_that_would_give_something_else(way, make, number, use):
+    with pytest.raises(oxtrace.TraceError, match="only sometimes of type"):
+        traced(way, number_or(make, number, use))
+
+
+@both_ways
+def test_the_larger_of_a_tensor_and_a_number(way):
+    agrees(way, lambda x: x / max(x.sum(), 0.1))
+    with pytest.raises(oxtrace.TraceError, match="only sometimes of type int"):
+        traced(way, lambda x: torch.arange(3) * max(x.sum(), 1))
+
+
+def test_a_number_beside_a_tensor_does_not_divide_by_zero():
+    function = number_or(lambda x: x.sum(), 0.0, lambda torch, x, k: x * (1 / k))
+    agrees("wrap", function)
+    with pytest.raises(oxtrace.TraceError, match="only sometimes of type float"):
+        traced("script", function)
+
+
+def summed(x, of_row):
+    total = 0
+    for row in x:
+        total += of_row(row)
+    return total
+
+
+@both_ways
+@pytest.mark.parametrize("of_row", [lambda row: row.sum(), lambda row: row.sum().item()])
+def test_an_int_that_a_loop_makes_a_float(way, of_row):
+    agrees(way, lambda x: x.new_ones(2) * summed(x, of_row))
+    agrees(way, lambda x: x.new_ones(2) * (summed(x, of_row) / len(x)))
+
+    def decides_a_dtype(x):
+        return torch.arange(3) * summed(x, of_row)
+
+    assert_agrees(traced(way, decides_a_dtype), decides_a_dtype, may_fail=lambda x, error: not len(x))
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "number",
+    [
+        lambda x: 6 / len(x),
+        lambda x: 6 // len(x) + 6 % len(x),
+        lambda x: len(x) ** -0.5,
+        lambda x: int(len(x) * 30 * 0.7),
+        lambda x: int(x.mean()),
+        lambda x: round((x.sum() / (len(x) - 2)).item()),
+    ],
+)
+def test_numbers_compute_and_fail_as_pythons(way, number):
+    agrees(way, lambda x: x.new_ones(2) * number(x))
 
 
 def sums_from_zero(x):
@@ -233,7 +377,51 @@ def stores_under_a_size(x):
     return x + table[2]
 
 
+def with_two_sizes(use):
+    return lambda x: x + use(x.shape[0], x[:2].shape[0])
+
+
+def stores_both(n, m):
+    table = {}
+    table[n, 1] = 1
+    table[m, 1] = 2
+    return table[n, 1]
+
+
+def adds_both(n, m):
+    seen = set()
+    seen.add(n)
+    seen.add(m)
+    return len(seen)
+
+
+def tick():
+    return time.perf_counter()
+
+
+def test_sizes_that_cannot_be_equal_are_keys():
+    agrees("script", with_two_sizes(lambda n, m: {n: 1, n + 1: 2, "n": 3}[n + 1] + len({m, m + 2})))
+
+
 REFUSED = [
+    (with_two_sizes(stores_both), "the key"),
+    (with_two_sizes(adds_both), "the key"),
+    (with_two_sizes(lambda n, m: {n: 1, m: 2}[n]), "the key"),
+    (with_two_sizes(lambda n, m: {n: 1}.get(m, 0)), "the key"),
+    (with_two_sizes(lambda n, m: {n: 1}.get(2, 0)), "the key"),
+    (with_two_sizes(lambda n, m: {n: 1}.setdefault(m, 0)), "the key"),
+    (with_two_sizes(lambda n, m: len({k: 1 for k in (n, m)})), "the key"),
+    (with_two_sizes(lambda n, m: len({n} & {m})), "the key"),
+    (with_two_sizes(lambda n, m: {n} == {m}), "the key"),
+    (with_two_sizes(lambda n, m: len(dict.fromkeys([n, m]))), "the key"),
+    (with_two_sizes(lambda n, m: collections.Counter([n, m])[n]), "the key"),
+    (in_each_round(lambda: None, lambda _: tick()), r"perf_counter\(\) would give the same"),
+    (in_each_round(lambda: None, lambda _: np.random.default_rng().random()), "default_rng"),
+    (in_each_round(hashlib.md5, lambda x: x.update(b"a") or x.digest()[0]), "extension's object 'thing'"),
+    (in_each_round(queue.SimpleQueue, lambda x: x.put(1) or x.qsize()), "extension's object 'thing'"),
+    (in_each_round(queue.Queue, lambda x: x.put(1) or x.qsize()), "differs in length"),
+    (in_each_round(np.random.PCG64, lambda x: x.random_raw() % 2), "object 'thing'"),
+    (in_each_round(lambda: memoryview(bytearray(1)), set_first), "buffer 'thing'"),
     (appends_while_looping, "changes while the code runs over it"),
     (stores_under_a_size, "the key n"),
     (lambda x: x + sorted([len(x), 3])[0], "whether n > 3"),
@@ -249,10 +437,9 @@ REFUSED = [
     (draws_after_a_side, "random numbers changes on one side"),
     (compares_identity, "`y is x`"),
     (asks_what_a_number_is, "type of a number"),
-    (lambda x: torch.full((2,), True if x.sum() > 0 else 2), "a bool or an int"),
     (lambda x: x + {"2": 1}.get(f"{x.shape[0]}", 0), "the text of n"),
     (lambda x: x + {2: 1}.get(x.shape[0], 0), "the key n"),
-    (lambda x: x + len({x.shape[0], 3}), "a set's n and 3"),
+    (lambda x: x + len({x.shape[0], 3}), "the key n is 3"),
 ]
 
 
@@ -284,6 +471,42 @@ def test_a_restart_does_not_repeat_a_write_to_a_large_array():
     with pytest.raises(oxtrace.TraceError, match="NumPy array 'counts'"):
         traced("script", function)
     assert counts[0] == 1
+
+
+def add_one(items):
+    items += 1
+
+
+@both_ways
+def test_a_helpers_update_of_a_large_array_is_not_repeated_unnoticed(way):
+    counts = np.zeros(100_000)
+
+    def function(x):
+        add_one(counts)
+        x = x + float(counts[0])
+        return x + 1 if x.sum() > 0 else x
+
+    with pytest.raises(oxtrace.TraceError, match=r"NumPy array 'counts'|another course"):
+        traced(way, function)
+
+
+def test_a_loop_carries_an_attribute_of_a_namespace():
+    def function(x):
+        options = argparse.Namespace(count=0)
+        for _ in x:
+            options.count += 1
+        return x + options.count
+
+    agrees("script", function)
+
+
+def test_a_loop_sees_the_generator_of_an_installed_package():
+    path, package = os.path.join(sysconfig.get_path("purelib"), "noise.py"), types.ModuleType("noise")
+    source = "import random\nown = random.Random(0)\ndef draw(): return own.random()"
+    exec(compile(source, path, "exec"), vars(package))
+    draw = package.draw
+    with pytest.raises(oxtrace.TraceError, match="random numbers changes in each round"):
+        traced("script", in_each_round(lambda: None, lambda _: draw()))
 
 
 CALLS = []

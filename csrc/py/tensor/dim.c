@@ -112,20 +112,21 @@ static bool is_own_code(void) {
     return text && strncmp(text, "oxtrace.", strlen("oxtrace.")) == 0;
 }
 
-static bool is_watched(const oxpy_dim *self) {
+bool oxpy_dim_is_watched(const oxpy_dim *self) {
     return self->graph->stage == OXPY_RECORDING && !is_own_code();
 }
 
 static bool passes(const char *check, oxpy_dim *self) {
     PyObject *dim = (PyObject *)self;
-    PyObject *result = is_watched(self) ? oxpy_call_python(check, &dim, 1, NULL) : Py_NewRef(Py_None);
+    PyObject *result =
+        oxpy_dim_is_watched(self) ? oxpy_call_python(check, &dim, 1, NULL) : Py_NewRef(Py_None);
     Py_XDECREF(result);
     return result != NULL;
 }
 
 static PyObject *get_class(PyObject *self, void *Py_UNUSED(closure)) {
-    return is_watched((oxpy_dim *)self) ? oxpy_call_python("apparent_class", &self, 1, NULL)
-                                        : Py_NewRef(Py_TYPE(self));
+    return oxpy_dim_is_watched((oxpy_dim *)self) ? oxpy_call_python("apparent_class", &self, 1, NULL)
+                                                 : Py_NewRef(Py_TYPE(self));
 }
 
 static PyObject *dim_repr(oxpy_dim *self) {

@@ -65,7 +65,8 @@ static PyObject *as_tensor(PyObject *object) {
     return oxpy_end(&call, oxpy_wrap(call.graph, oxpy_value(call.graph, object)));
 }
 
-// What is not a whole number is computed at run time, as a tensor. `operation` may be NULL.
+// What is not a whole number is computed at run time, as a tensor or a script's float. `operation` may be
+// NULL.
 static PyObject *arithmetic(sym_operation *operation, binaryfunc on_tensors, PyObject *a, PyObject *b) {
     PyObject *other = is_dim(a) ? b : a;
     if (operation && is_size(other))
@@ -73,7 +74,11 @@ static PyObject *arithmetic(sym_operation *operation, binaryfunc on_tensors, PyO
     if (!is_size(other) && !PyFloat_Check(other) && !PyArray_IsScalar(other, Floating) &&
         !PyArray_Check(other))
         Py_RETURN_NOTIMPLEMENTED;
-    PyObject *tensor = as_tensor(is_dim(a) ? a : b);
+    PyObject *dim = is_dim(a) ? a : b;
+    bool gives_float = PyFloat_Check(other) || (on_tensors == PyNumber_TrueDivide && is_size(other));
+    PyObject *tensor = gives_float && oxpy_dim_is_watched((oxpy_dim *)dim)
+                           ? oxpy_call_python("for_float_arithmetic", &dim, 1, NULL)
+                           : as_tensor(dim);
     PyObject *result = !tensor ? NULL : is_dim(a) ? on_tensors(tensor, b) : on_tensors(a, tensor);
     Py_XDECREF(tensor);
     return result;

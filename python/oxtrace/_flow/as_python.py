@@ -1,6 +1,6 @@
 """To the code of a script or a module, a symbolic number is one of Python's, as it would be with torch.
 
-The numbers call these functions when they are asked for their class, their text or their hash.
+The numbers call these functions when they are asked for their class, their text, their hash or a float.
 """
 
 from __future__ import annotations
@@ -9,14 +9,17 @@ import sys
 from types import FrameType
 from typing import Any
 
+from oxtrace import _core
 from oxtrace._errors import TraceError
 from oxtrace._flow.formatting import is_only_shown
 from oxtrace._flow.holders import OURS
+from oxtrace._flow.numbers import SymbolicFloat, as_float64
 from oxtrace._flow.state import active
 
 # They are given symbols on purpose, and tell them from numbers.
 _KNOWING_SYMBOLS = ("oxtrace", "torch", "numpy", "einops", "onnx", "onnx_ir", "onnxscript", "sympy")
-_PASSING_ON = ("_asker", "apparent_class", "check_text", "check_hash", "__class__", "__repr__", "__format__")
+_PASSING_ON = {"_asker", "apparent_class", "check_text", "check_hash", "for_float_arithmetic"}
+_PASSING_ON |= {"__class__", "__repr__", "__format__"}
 
 
 def _asker() -> FrameType | None:
@@ -59,5 +62,12 @@ def check_hash(number: Any) -> None:
     """A symbol finds no int in a table, so the code that looks it up has to be rewritten."""
     frame = _asker()
     is_users = frame is sys._getframe(1) and frame.f_globals.get("__name__") not in sys.stdlib_module_names
-    if is_users and (reason := active().meet()):  # type: ignore[union-attr]
-        raise TraceError(reason)
+    if frame is not None and (flow := active()):
+        flow.has_size_keys = True
+        if is_users and (reason := flow.meet()):
+            raise TraceError(reason)
+
+
+def for_float_arithmetic(size: Any) -> Any:
+    """Python computes `n / 2` in float64, and raises for a divisor of 0, where a tensor does neither."""
+    return _core.as_tensor(size, None) if _asker() is None else SymbolicFloat(as_float64(size))

@@ -17,7 +17,7 @@ from oxtrace._flow.facts import Facts
 from oxtrace._flow.holders import INSTALLED
 from oxtrace._flow.merging import Merge, Merged
 from oxtrace._flow.patterns import ANY
-from oxtrace._flow.predicates import Predicate, as_bool_tensor, is_safe_anywhere
+from oxtrace._flow.predicates import Predicate, as_bool_tensor, is_safe_anywhere, require
 from oxtrace._flow.sides import Side, watched
 from oxtrace._flow.source import handlers_around
 from oxtrace._flow.state import Flow, Refusal
@@ -51,15 +51,6 @@ def _may_be_caught(flow: Flow, error: Exception | None) -> bool:
                 except Exception:  # it is no plain name
                     return True
     return False
-
-
-def require(flow: Flow, condition: Predicate, need: str) -> None:
-    """A guard, on which the rest of this body may rely."""
-    if (known := predicates.decided(flow.dialect.facts, condition)) is not True:
-        if known is False or flow.graph.guards:
-            _core.guard(False if known is False else as_bool_tensor(condition), need)
-        predicates.assume(flow.dialect.facts, condition, True)
-        flow.dialect.note_guard(condition)
 
 
 def propagate(flow: Flow, error: Exception) -> None:
@@ -205,6 +196,6 @@ def fork(
     merge.include(sides, is_first_round)
     merge.flatten(sides)
     merge.values = _merged(flow, merge, condition, sides)
-    merge.note_origins(merge.values, condition)
+    merge.note_origins(merge.values, condition, is_first_round)
     dialect.end(record, merge)
     return merge.assign(merge.values)

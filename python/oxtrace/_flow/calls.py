@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from oxtrace import _core
 from oxtrace._errors import ArgumentError, TraceError
-from oxtrace._flow.snapshot import Snapshot, watch
+from oxtrace._flow.snapshot import Hidden, Snapshot, watch
 from oxtrace._flow.state import Flow, Refusal, Restart, active
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -68,11 +68,16 @@ def call_with_flow(graph: Any, function: Callable[..., Any], args: Any, kwargs: 
     for held in snapshot.torch_modules:
         flow.cleanups[id(held)] = flow.cleanups.get(id(held)) or _for_inference(held)
     start = len(writes.log)
+    arrays: list[Hidden] = []
     with flow, watch(snapshot):
         while True:
             try:
                 result = function(*args, **kwargs)
                 flow.end_attempt()
+                for array in filter(Hidden.has_changed, arrays):
+                    raise TraceError(
+                        f"the call has restarted, and may have changed {array.text} twice; use a tensor"
+                    )
                 return result
             except Refusal as refusal:
                 if not flow.stacks:
@@ -83,6 +88,7 @@ def call_with_flow(graph: Any, function: Callable[..., Any], args: Any, kwargs: 
             if flow.stacks:
                 _rewrite_askers(flow, snapshot)
             snapshot.restore()
+            arrays += snapshot.watch_for_repeat()
             writes.undo(start)
             _core.take_back(*mark)
             flow.begin_attempt()

@@ -131,6 +131,10 @@ class Dialect:
         """Whether some length is unknown. A replay gives the answer that tracing had."""
         return is_unknown
 
+    def item_of(self, site: Any, items: Any, index: Any) -> Any:
+        """`items[index]`, for what may be a list of unknown length. A replay has a real list in its place."""
+        return items[index]
+
     def begin(self, site: Any, test: Any, is_loop: bool) -> Any:
         """The record of a statement that is becoming an If or a Loop."""
         return None

@@ -9,9 +9,7 @@ import enum
 import gc
 import io
 import itertools
-import os
 import sys
-import time
 import types
 import zlib
 from collections.abc import Callable
@@ -19,14 +17,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oxtrace._cache import cached
+from oxtrace._cache import cached, cached_by_class
 from oxtrace._flow.holders import LARGEST_ARRAY, codes_in, is_torchs
 
 _CHANGING_ARRAYS = {"fill", "sort", "put", "copyto", "putmask", "place", "at", "shuffle", "partition"}
 _CHANGING_ARRAYS |= {"fill_diagonal", "put_along_axis", "flat", "__setitem__", "setitem"}
-_CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
-_IMPURE = {id(x) for x in (os.urandom, input, *(getattr(time, a + b) for a in _CLOCKS for b in ("", "_ns")))}
-_IMPURE_METHODS = {"datetime": ("now", "utcnow"), "date": ("today",)}
+# Their classes in C hold nothing, or only what a snapshot looks into.
+_STATELESS = {"builtins", "collections", "types", "typing", "abc", "re", "functools", "operator", "_struct"}
+_STATELESS |= {"_thread", "weakref", "_weakref", "_contextvars", "oxtrace", "torch", "ml_dtypes"}
+_NATIVE = (types.MethodDescriptorType, types.WrapperDescriptorType, types.BuiltinFunctionType)
+_HEAP_TYPE = 1 << 9
 
 
 class Access(NamedTuple):
@@ -85,8 +85,9 @@ _RANDOM = "a generator of random numbers"
 SMALL_ARRAY = Access("the NumPy array", lambda x: (x.shape, x.tobytes()), _set_elements)
 LARGE_ARRAY = Access("the NumPy array", _checksum)
 _OBJECT_ARRAY = Access("the NumPy array", lambda x: x.tobytes())
-_ITERATOR = Access("the iterator", _progress)
+ITERATOR = Access("the iterator", _progress)
 _BUFFER = Access("the buffer", bytes, _set_bytes)
+_MEMORY = Access("the buffer", lambda x: getattr(x, "closed", False) or zlib.crc32(bytes(x)))
 _STREAM = Access("the stream", lambda x: x.closed or (x.getvalue(), x.tell()), _set_stream)
 _FILE = Access("the file", _file_position)
 _PYTHONS_RANDOM = Access(_RANDOM, lambda x: x.getstate(), lambda x, state: x.setstate(state))
@@ -114,13 +115,29 @@ def _pickled(value: Any) -> Any:
     import pickle
 
     try:
-        return pickle.dumps(value.__getstate__())
-    except Exception:  # it does not show its state after all
+        getter: Any = type(value).__getstate__
+        return pickle.dumps(value if getter is object.__getstate__ else getter(value))
+    except Exception:  # it does not show its state
         return None
 
 
 _NUMPYS_RANDOM = Access(_RANDOM, _numpy_state, _set_numpy_state)
-_EXTENSION = Access("the object", _pickled)
+EXTENSION = Access("the object", _pickled)
+# If the code names a method of an object that shows no state, each reading finds it changed.
+OPAQUE = Access("the extension's object", lambda x: object())
+
+
+@cached_by_class
+def native_methods(kind: type) -> frozenset[str]:
+    """Of the classes from extensions that it derives from."""
+    found: set[str] = set()
+    for base in kind.__mro__:
+        package = str(base.__module__).partition(".")[0]
+        is_known = package in _STATELESS and not (package == "builtins" and base.__flags__ & _HEAP_TYPE)
+        kinds = {type(x) for x in vars(base).values()}
+        if not is_known and not kinds.isdisjoint(_NATIVE):
+            found.update(name for name, x in vars(base).items() if callable(x))
+    return frozenset(found)
 
 
 def is_random(access: Access) -> bool:
@@ -139,12 +156,12 @@ def access_to(kind: type) -> Access | None:
     if issubclass(kind, bytearray | array.array):
         return _BUFFER
     if _is_iterator(kind):
-        return _ITERATOR
-    package = str(kind.__module__).partition(".")[0]
-    is_known = package in ("oxtrace", "numpy", "torch", "ml_dtypes", *sys.stdlib_module_names)
-    getter: Any = kind.__getstate__
-    is_own = getter is not object.__getstate__ and type(getter) is not types.FunctionType
-    return _EXTENSION if is_own and not is_known and not is_torchs(kind, "Tensor") else None
+        return ITERATOR
+    if kind is memoryview or "mmap.mmap" in names or "_ctypes._CData" in names:
+        return _MEMORY
+    if not native_methods(kind) or issubclass(kind, (np.ndarray, np.generic, np.dtype, np.ufunc)):
+        return None
+    return None if is_torchs(kind, "Tensor") else EXTENSION
 
 
 def access_to_array(elements: Any) -> Access | None:
@@ -159,19 +176,6 @@ def global_generators() -> list[Any]:
     """Those behind `random.random` and `numpy.random.rand`, if they have been imported."""
     modules = (sys.modules.get(name) for name in ("random", "numpy.random"))
     return [module.random.__self__ for module in modules if module is not None]
-
-
-def is_impure(function: Any) -> bool:
-    """Whether it reads a clock or the like, and so gives another result at each call."""
-    if id(function) in _IMPURE:
-        return True
-    if type(function) is types.FunctionType:
-        return function.__module__ == "secrets" or function.__name__ in ("uuid1", "uuid4")
-    if type(function) not in (types.BuiltinMethodType, types.MethodType):
-        return False
-    owner = function.__self__
-    name = owner.__name__ if isinstance(owner, type) else type(owner).__name__
-    return name == "SystemRandom" or getattr(function, "__name__", "") in _IMPURE_METHODS.get(name, ())
 
 
 class Writing(enum.IntEnum):

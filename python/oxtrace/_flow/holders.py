@@ -21,6 +21,7 @@ INSTALLED = (OURS, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", 
 MISSING: Any = object()  # in place of the value of a key, attribute or variable that there is not
 MOST_ITEMS = 100_000  # a variable that holds more is a data set, and no place to collect tensors in
 LARGEST_ARRAY = 1 << 16  # bytes; a change to a larger one cannot be taken back
+_HOLDING = {"types", "argparse", "collections", "queue", "_thread"}  # the standard modules with such classes
 _COLLECTIONS = (dict, list, set, deque)
 
 Contents: TypeAlias = dict[Any, Any] | list[Any]
@@ -52,7 +53,7 @@ def _slots(kind: Any) -> tuple[str, ...] | None:
     """The slots of a class whose instances are looked into, or None."""
     package = str(kind.__module__).partition(".")[0]
     is_container = issubclass(kind, (*_COLLECTIONS, types.SimpleNamespace))
-    is_foreign = package in ("oxtrace", "numpy", "sympy") or package in sys.stdlib_module_names - {"types"}
+    is_foreign = package in ("oxtrace", "numpy", "sympy") or package in sys.stdlib_module_names - _HOLDING
     is_foreign |= str(kind.__module__).startswith(("torch.fx", "torch.export", "torch._"))
     is_code = issubclass(kind, type | enum.Enum | types.ModuleType)
     is_code |= any(is_torchs(kind, name) for name in ("Tensor", "Module"))

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from oxtrace import _core, op
 from oxtrace._core import Dim, Tensor
 from oxtrace._flow import predicates
-from oxtrace._flow.branches import fork, propagate, require
+from oxtrace._flow.branches import fork, propagate
 from oxtrace._flow.iteration import Steps
 from oxtrace._flow.lists import Rows
 from oxtrace._flow.merging import Merge
 from oxtrace._flow.patterns import ANY
-from oxtrace._flow.predicates import Predicate, as_bool_tensor
+from oxtrace._flow.predicates import Predicate, as_bool_tensor, require
 from oxtrace._flow.sides import Side, undoing, watched
 from oxtrace._flow.snapshot import Snapshot
 from oxtrace._flow.state import Flow, Refusal

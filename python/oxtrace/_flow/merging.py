@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import TraceError
-from oxtrace._flow import patterns
+from oxtrace._flow import mixed, patterns
 from oxtrace._flow.holders import MISSING, contents, holders_of, is_same
 from oxtrace._flow.lists import TensorList, note_listed
 from oxtrace._flow.numbers import SymbolicFloat, is_float
@@ -215,19 +215,22 @@ class Merge:
         for tensor in self.lost.values():
             _core.store_tensor(tensor, None)
 
-    def note_origins(self, values: Sequence[Any], condition: Predicate | None) -> None:
+    def note_origins(self, values: Sequence[Any], condition: Predicate | None, is_round: bool = True) -> None:
         """Keeps what a merged value does not show: which object it is, and of which type, on each side.
 
         `condition` tells when it is the first side's. Within a loop there is none.
         """
-        for value, (_, sources, _) in zip(values, self.merged, strict=True):
+        source = mixed.Source(f"`{self.site.text}`, at {self.site.short_place}", self.site, is_round)
+        for value, (leaf, sources, _) in zip(values, self.merged, strict=True):
             self.flow.origins[id(value)] = Origin(value, [x for x in sources if x is not ANY], self.site)
+            if leaf.kind is not list:
+                mixed.note(self.flow, value, sources, condition, source)
             if type(value) is SymbolicFloat:
                 a, b = (x is ANY or is_float(x) for x in sources)
                 a, b = (is_safe_anywhere(x) and x for x in (a, b))
                 if a is not True or b is not True:
                     value.is_float = condition is not None and selection(condition, a, b)
-                    value.origin = f"`{self.site.text}`, at {self.site.short_place}"
+                    value.origin = source.text
 
     def assign(self, values: Sequence[Any], is_final: bool = True) -> Any:
         """Puts a value at each leaf, and returns the result."""

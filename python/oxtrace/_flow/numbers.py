@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 from collections.abc import Callable
@@ -33,6 +34,12 @@ def is_float(number: Any) -> Predicate:
     return number.is_float if type(number) is SymbolicFloat else isinstance(number, float | np.floating)
 
 
+def require_finite(result: Tensor, *operands: Tensor) -> None:
+    """Python raises where a function of finite numbers overflows or has a pole, and may go complex."""
+    excuses = (~x.isfinite() for x in operands)
+    _core.guard(functools.reduce(operator.or_, excuses, result.isfinite()), "a power is a finite real number")
+
+
 def _library_arguments() -> tuple[str, dict[str, Any]]:
     """The name and the arguments of the function of oxtrace's that the user's code is calling."""
     frame, called = sys._getframe(2), None
@@ -58,7 +65,10 @@ def _operator(function: Callable[[Any, Any], Any], step: int = 1) -> Callable[..
         a, b = (self, other)[::step]
         if function in (operator.truediv, operator.floordiv, operator.mod):
             _core.guard(b != 0, "a divisor is not 0")
-        result = function(as_float64(a), as_float64(b))
+        x, y = as_float64(a), as_float64(b)
+        result = function(x, y)
+        if function is operator.pow:
+            require_finite(result, x, y)
         if result.dtype == np.bool_:
             return TensorCondition(result)
         stays_float = function is operator.truediv or disjunction(is_float(a), is_float(b))

@@ -131,6 +131,15 @@ def decided(facts: Facts, predicate: Predicate) -> bool | None:
     return None
 
 
+def require(flow: Any, condition: Predicate, need: str) -> None:
+    """A guard, on which the rest of this body may rely."""
+    if (known := decided(flow.dialect.facts, condition)) is not True:
+        if known is False or flow.graph.guards:
+            _core.guard(False if known is False else as_bool_tensor(condition), need)
+        assume(flow.dialect.facts, condition, True)
+        flow.dialect.note_guard(condition)
+
+
 def is_safe_anywhere(value: Any) -> bool:
     """Whether a size or a condition can be computed here, also where the code itself would not compute it."""
     if isinstance(value, Condition):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import itertools
@@ -9,15 +10,16 @@ import math
 import operator
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor
+from oxtrace._errors import TraceError
 from oxtrace._flow import pieces, questions
 from oxtrace._flow.dialect import Dialect
 from oxtrace._flow.iteration import Steps, counted, range_of, size_of, steps_of, zipped
 from oxtrace._flow.lists import TensorList
-from oxtrace._flow.numbers import SymbolicFloat, as_float64
+from oxtrace._flow.numbers import SymbolicFloat, as_float64, require_finite
 from oxtrace._ops.conditions import Condition
 from oxtrace._tensor.namespace import tensor as _tensor
 
@@ -48,11 +50,13 @@ def symbolic_form(dialect: Dialect, function: Any) -> Any:
             and dialect.kind(owner) is Tensor
             and (length := dialect.length(owner)) is not None
         ):
-            return lambda: Steps(length, lambda index: _row_as_list(dialect, owner[index]))
+            return lambda: Steps(length, functools.partial(_row_as_list, dialect, owner.clone()))
         if name == "item" and type(owner) is Tensor and not _is_of_weights_alone(owner):
             return functools.partial(dialect.item, owner)
-        if name == "get" and isinstance(owner, dict) and type(function) is types.BuiltinMethodType:
-            return functools.partial(questions.get, function)
+        if isinstance(owner, dict | set | frozenset) and type(function) is types.BuiltinMethodType:
+            return functools.partial(questions.on_table, function)
+        if name == "fromkeys":
+            return functools.partial(_table, function, dialect)
     return dialect.function(function) or function
 
 
@@ -74,7 +78,8 @@ def _is_of_weights_alone(tensor: Tensor) -> bool:
     return True
 
 
-def _row_as_list(dialect: Dialect, row: Any) -> Any:
+def _row_as_list(dialect: Dialect, rows: Any, index: Any) -> Any:
+    row = rows[index]
     return row.tolist() if row.ndim else dialect.item(row)
 
 
@@ -239,9 +244,10 @@ def _number(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any
             _core.guard(number >= 0 if python is math.sqrt else number > 0, f"{python.__name__} has a result")
         if python in (math.log2, math.log10):
             return SymbolicFloat(_logarithm(as_float64(value), 2.0 if python is math.log2 else 10.0))
-        return SymbolicFloat(
-            as_float64(value) if python is float else getattr(as_float64(value), python.__name__)()
-        )
+        result = as_float64(value) if python is float else getattr(as_float64(value), python.__name__)()
+        if python is math.exp:
+            require_finite(result, as_float64(value))
+        return SymbolicFloat(result)
     if isinstance(value, SymbolicFloat):
         return (math.trunc if python is int else python)(value)
     return value + 0
@@ -274,9 +280,33 @@ def _next(python: Any, dialect: Dialect, items: Any, /, *default: Any) -> Any:
     return _helper(_taken)(items, *default) if is_unknown else next(items, *default)
 
 
+def _count_distinct(items: Any) -> Any:
+    count = 0
+    for i, item in enumerate(items):
+        if not isinstance(item, int):
+            raise TraceError("a set of unknown size can hold only ints")
+        is_new = True
+        for j, other in enumerate(items):
+            is_new &= (j >= i) | (other != item)
+        count += is_new
+    return count
+
+
+def _refuse_order(index: Any) -> NoReturn:
+    raise TraceError("the order of a set of computed ints is not known, so the set can only be counted")
+
+
 @_instead_of(set, frozenset)
 def _set(python: Any, dialect: Dialect, /, *items: Any) -> Any:
+    steps = steps_of(dialect, items[0]) if items and dialect.kind(items[0]) is None else None
+    if dialect.is_unknown(python, steps is not None):
+        return Steps(_helper(_count_distinct)(items[0]), _refuse_order)
     return questions.distinct(python(*items))
+
+
+@_instead_of(dict, collections.Counter, collections.OrderedDict, collections.defaultdict)
+def _table(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any:
+    return questions.distinct(python(*args, **options))
 
 
 @_instead_of(map)

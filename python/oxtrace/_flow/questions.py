@@ -5,13 +5,18 @@ Where the answer depends on what only the model knows, these raise.
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Set
 from typing import Any, NoReturn
 
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
 from oxtrace._flow.facts import is_made_up
 from oxtrace._flow.numbers import SymbolicFloat
+from oxtrace._flow.predicates import decided
 from oxtrace._flow.state import Flow, Refusal, active
+
+_TAKING_A_KEY = ("get", "pop", "setdefault", "add", "remove", "discard", "__contains__", "__getitem__")
 
 
 def _sources(flow: Flow, value: Any) -> dict[int, Any]:
@@ -54,16 +59,6 @@ def test_type(test: Any, value: Any, *args: Any) -> Any:
     return result
 
 
-def filled(make: Any, /, *args: Any, **options: Any) -> Any:
-    """`tensor` or `full`, which take their dtype from a number."""
-    flow, value = active(), args[-1] if args else None
-    if flow and id(value) in flow.origins and flow.dialect.kind(value) is int and "dtype" not in options:
-        kinds = {flow.dialect.kind(x) for x in _sources(flow, value).values()}
-        if bool in kinds:
-            _refuse_merged(flow, value, "for the dtype of what is a bool or an int")
-    return make(*args, **options)
-
-
 def is_same(site: Any, a: Any, b: Any, holds: bool) -> bool:
     """`a is b`. A merged tensor is another object than the one that a side has left."""
     flow = active()
@@ -74,45 +69,83 @@ def is_same(site: Any, a: Any, b: Any, holds: bool) -> bool:
     return (a is b) is holds
 
 
-def _may_equal(key: Any, other: Any) -> bool:
+def _may_equal(flow: Flow, key: Any, other: Any) -> bool:
     """Whether only the model knows if two keys are equal."""
     if isinstance(key, tuple) and isinstance(other, tuple) and len(key) == len(other):
-        unknown = list(map(_may_equal, key, other))
+        unknown = [_may_equal(flow, *pair) for pair in zip(key, other, strict=True)]
         return any(unknown) and all(
             x or (a == b) is True for x, a, b in zip(unknown, key, other, strict=True)
         )
     are_numbers = all(type(x) in (int, Dim) for x in (key, other))
-    return are_numbers and type(key == other) is not bool
+    return (
+        are_numbers
+        and type(same := key == other) is not bool
+        and decided(flow.dialect.facts, same) is not False
+    )
 
 
 def _has_size(key: Any) -> bool:
     return type(key) is Dim or (isinstance(key, tuple) and any(map(_has_size, key)))
 
 
+def _check_pair(flow: Flow, a: Any, b: Any) -> None:
+    if _may_equal(flow, a, b):
+        raise TraceError(
+            f"whether the key {a} is {b} is not known until the model runs, so they cannot be in one dict or "
+            "set; compare them with =="
+        )
+
+
 def check_key(key: Any, keys: Any) -> None:
-    """A key with a symbol finds the same symbol, but not the numbers that it may stand for."""
-    for other in keys if _has_size(key) and key not in keys else ():
-        if not _has_size(other) and _may_equal(key, other):
-            raise TraceError(
-                f"whether the key {key} is {other} is not known until the model runs; compare it with =="
-            )
+    """A key with a symbol finds the same symbol, but nothing else that it may equal."""
+    if (flow := active()) is None:
+        return
+    flow.has_size_keys |= _has_size(key)
+    for other in keys if flow.has_size_keys and isinstance(key, int | tuple | Dim) else ():
+        _check_pair(flow, key, other)
 
 
-def get(method: Any, key: Any, default: Any = None, /) -> Any:
-    if type(key) is Dim and is_made_up(key):
-        raise TraceError(f"the key {key} is not known until the model runs; compare it with == instead")
-    check_key(key, method.__self__)
-    return method(key, default)
+def _check_keys(flow: Flow, keys: Any) -> None:
+    for a in filter(_has_size, keys):
+        for b in keys:
+            _check_pair(flow, a, b)
 
 
-def distinct(items: Any) -> Any:
-    """A set, unless only the model knows whether two of its items are one."""
-    for a in filter(_has_size, items) if active() else ():
-        for b in items:
-            if _may_equal(a, b):
-                raise TraceError(f"whether a set's {a} and {b} are equal is not known until the model runs")
-    return items
+def distinct(table: Any) -> Any:
+    """A dict or a set, unless only the model knows whether two of its keys are one, now or at the end."""
+    flow = active()
+    if flow is not None and any(map(_has_size, table)):
+        flow.has_size_keys = True
+        _check_keys(flow, table)
+        flow.copies.append(functools.partial(_check_keys, flow, table))
+    return table
+
+
+def on_table(method: Any, /, *args: Any, **options: Any) -> Any:
+    """A call of any method of a dict or a set."""
+    name, table = method.__name__, method.__self__
+    if name == "get" and args and type(args[0]) is Dim and is_made_up(args[0]):
+        raise TraceError(f"the key {args[0]} is not known until the model runs; compare it with == instead")
+    if name in _TAKING_A_KEY and args:
+        check_key(args[0], table)
+    elif args and isinstance(table, Set):
+        compare_tables(table, *args)
+    result = method(*args, **options)
+    if name == "update" or ((flow := active()) and flow.has_size_keys):
+        distinct(table)
+    return result
+
+
+def compare_tables(*tables: Any) -> None:
+    """For an operation that matches the keys of one dict or set with those of others."""
+    if (flow := active()) and (flow.has_size_keys or any(type(x) in (list, tuple) for x in tables)):
+        plain = (x for x in tables if isinstance(x, Set | dict) or type(x) in (list, tuple))
+        _check_keys(flow, [key for x in plain for key in x])
 
 
 def distinct_set(items: Any) -> Any:
     return distinct(set(items))
+
+
+def distinct_dict(items: Any) -> Any:
+    return distinct(dict(items))

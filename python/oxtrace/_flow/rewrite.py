@@ -32,6 +32,9 @@ from oxtrace._flow.analysis import (
 
 BLOCK = "_flow_block"
 OPERAND = "_flow_operand"  # the middle of a chained comparison
+_OPERANDS = "_flow_pair"  # of the operator that is being applied; each block has its own
+_OPERATORS = {"Mult": "mul", "Div": "truediv", "MatMult": "matmul", "USub": "neg", "UAdd": "pos"}
+_OPERATORS |= {"BitAnd": "and", "BitOr": "or", "BitXor": "xor"}
 _RUNTIME = "<oxtrace flow>"
 _DEEPEST_TAIL = 6  # of early returns whose rest is nested in the other side; a model nests only so deep
 _CONVERTED = (ast.If, ast.For, ast.While, ast.IfExp, ast.BoolOp, ast.Assert)
@@ -77,6 +80,10 @@ def _store(name: str) -> ast.Name:
     return ast.Name(name, ast.Store())
 
 
+def _operand(index: int) -> ast.Subscript:
+    return ast.Subscript(_load(_OPERANDS), ast.Constant(index), ast.Load())
+
+
 def _runtime(name: str) -> ast.Attribute:
     return ast.Attribute(ast.Constant(_RUNTIME), name, ast.Load())
 
@@ -119,6 +126,27 @@ def _unpacked_count(node: Any) -> int:
     names = node.targets[0].elts if isinstance(node.targets[0], ast.Tuple | ast.List) else []
     is_plain = not node.targets[1:] and not isinstance(node.value, ast.Tuple)
     return len(names) if is_plain and not any(isinstance(x, ast.Starred) for x in names) else 0
+
+
+def _is_plain(node: Any) -> bool:
+    """Whether it is a name, an attribute or a constant."""
+    return _is_plain(node.value) if type(node) is ast.Attribute else type(node) in (ast.Name, ast.Constant)
+
+
+def _as_two_calls(call: Any) -> Any:
+    """`f(a if c else None)` as `f(a) if c else f(None)`, since no If gives a tensor or None. Or else None.
+
+    That evaluates `c` first, so it has to be as plain as the other arguments.
+    """
+    parts = [call.func, *call.args, *(x.value for x in call.keywords)]
+    choice, *others = [x for x in parts if not _is_plain(x)] or [None]
+    if others or type(choice) is not ast.IfExp or not _is_plain(choice.test):
+        return None
+    sides = choice.body, choice.orelse
+    if not any(type(x) is ast.Constant and x.value is None for x in sides):
+        return None
+    calls = (copy.deepcopy(call, {id(choice): side}) for side in sides)
+    return ast.copy_location(ast.IfExp(choice.test, *calls), choice)
 
 
 def _parameters(arguments: ast.arguments) -> list[str]:
@@ -275,9 +303,15 @@ class _Scope(ast.NodeTransformer):
             site = self._site(node, f"it has {count} items")
             node.value = _at(_call("unpacked", site, node.value, ast.Constant(count)), node.value)
             return [node]
-        elif isinstance(node, ast.AugAssign) and getattr(node.target, "id", None) in self._checked:
-            name = node.target.id  # type: ignore[union-attr]
-            return [ast.Assign([_store(name)], self.visit(_at(_load(name), node))), self.generic_visit(node)]
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            name = node.target.id
+            call = self._operated(node, [_at(_load(name), node), node.value], _load(name))
+            kept, call.args[1] = call.args[1], _at(_load(_OPERANDS), node)
+            return [
+                ast.Assign([_store(name)], ast.Subscript(kept, ast.Constant(0), ast.Load())),
+                ast.AugAssign(_store(name), node.op, _operand(1)),
+                ast.Assign([_store(name)], call),
+            ]
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             node.decorator_list = list(map(self.visit, node.decorator_list))
             self._visit_defaults(node.args)
@@ -362,7 +396,20 @@ class _Scope(ast.NodeTransformer):
         return self.generic_visit(node) if needs_its_frame([node]) else self._connected(node, self.visit)
 
     def visit_UnaryOp(self, node: Any) -> Any:
-        return self._test(node) if isinstance(node.op, ast.Not) else self.generic_visit(node)
+        if isinstance(node.op, ast.Not):
+            return self._test(node)
+        if isinstance(node.operand, ast.Constant):
+            return node
+        return self._operated(node, [node.operand], ast.UnaryOp(node.op, _operand(0)))
+
+    def visit_BinOp(self, node: Any) -> Any:
+        return self._operated(node, [node.left, node.right], ast.BinOp(_operand(0), node.op, _operand(1)))
+
+    def _operated(self, node: Any, operands: list[Any], result: Any) -> Any:
+        """`a + b` is `runtime.operated("add", (t := (a, b)), t[0] + t[1])`."""
+        kept = ast.NamedExpr(_store(_OPERANDS), ast.Tuple(list(map(self.visit, operands)), ast.Load()))
+        name = type(node.op).__name__
+        return _at(_call("operated", ast.Constant(_OPERATORS.get(name, name.lower())), kept, result), node)
 
     def visit_IfExp(self, node: Any) -> Any:
         if needs_its_frame([node]):
@@ -403,9 +450,11 @@ class _Scope(ast.NodeTransformer):
     def visit_Subscript(self, node: Any) -> Any:
         site = self._site(node, node)
         node = self.generic_visit(node)
-        if isinstance(node.ctx, ast.Store) and not isinstance(node.slice, ast.Constant | ast.Slice):
+        if isinstance(node.ctx, ast.Store) and not isinstance(node.slice, ast.Slice):
             node.value = _at(_call("target", site, node.value), node.value)
-        if not isinstance(node.ctx, ast.Load) or isinstance(node.slice, ast.Constant | ast.Slice | ast.Tuple):
+        if not isinstance(node.ctx, ast.Load) or any(
+            type(x) in (ast.Slice, ast.Starred) for x in getattr(node.slice, "elts", [node.slice])
+        ):
             return node
         return _at(_call("item", site, node.value, node.slice), node)
 
@@ -421,6 +470,8 @@ class _Scope(ast.NodeTransformer):
         if _called(node) == "super" and not node.args and self._parameters:
             node.args = [_at(_load(name), node) for name in ("__class__", self._parameters[0])]
             return node
+        if choice := _as_two_calls(node):
+            return self.visit(choice)
         if _called(node) == "bool" and len(node.args) == 1 and isinstance(node.args[0], ast.BoolOp):
             node.args = [self._test(node.args[0])]
         else:
@@ -432,6 +483,8 @@ class _Scope(ast.NodeTransformer):
 
     def visit_Set(self, node: Any) -> Any:
         return _at(_call("distinct", self.generic_visit(node)), node)
+
+    visit_Dict = visit_Set
 
     def visit_match_case(self, node: Any) -> Any:
         node.guard = node.guard and self.visit(node.guard)
@@ -488,7 +541,7 @@ class _Scope(ast.NodeTransformer):
             site = self._site(node, "it has a next item")
             return _at(_call("generate", site, iterable, eager, lazy), node)
         result = ast.Call(eager, [iterable], [])
-        kind = {ast.DictComp: "dict", ast.SetComp: "distinct_set"}.get(type(node))
+        kind = {ast.DictComp: "distinct_dict", ast.SetComp: "distinct_set"}.get(type(node))
         return _at(_call(kind, result) if kind else result, node)
 
     visit_GeneratorExp = visit_SetComp = visit_DictComp = visit_ListComp

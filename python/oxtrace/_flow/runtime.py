@@ -5,23 +5,25 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence, Set
+from typing import Any, NamedTuple, NoReturn
 
 from oxtrace._core import Tensor
-from oxtrace._flow import python_functions, questions
-from oxtrace._flow.branches import fork, require
-from oxtrace._flow.hidden_state import is_impure
+from oxtrace._flow import mixed, python_functions, questions
+from oxtrace._flow.branches import fork
+from oxtrace._flow.helpers import is_impure, takes_a_seed
 from oxtrace._flow.holders import OURS, Fields, contents, values_in
 from oxtrace._flow.iteration import counted, steps_of
+from oxtrace._flow.lists import TensorList
 from oxtrace._flow.loops import Loop, Round
 from oxtrace._flow.merging import Partial, Unmerged
 from oxtrace._flow.patterns import ANY
-from oxtrace._flow.predicates import conjunction, negation
+from oxtrace._flow.predicates import conjunction, negation, require
 from oxtrace._flow.state import Flow, Refusal, active
 
-AssertionError, dict = builtins.AssertionError, builtins.dict  # the code may have its own
-is_same, distinct, distinct_set = questions.is_same, questions.distinct, questions.distinct_set
+AssertionError = builtins.AssertionError  # the code may have its own
+is_same, distinct = questions.is_same, questions.distinct
+distinct_set, distinct_dict = questions.distinct_set, questions.distinct_dict
 _LISTS_OF_MODULES = ("ModuleList", "Sequential", "ParameterList")
 Block = Callable[[], Any]
 
@@ -70,9 +72,20 @@ def read(value: Any) -> Any:
 
 def variables(block: Any, first: str) -> Any:
     """`locals()`, from a block that names them all. Those in `first` are the parameters."""
-    cells = builtins.dict(zip(block.__code__.co_freevars, block.__closure__ or (), strict=True))
+    cells = dict(zip(block.__code__.co_freevars, block.__closure__ or (), strict=True))
     held = ((name, contents(Fields(cells[name], ("cell_contents",)))) for name in [*first.split(), *cells])
     return {name: read(value) for name, cell in held for value in values_in(cell)}
+
+
+def _refuse_in_loop(site: Any, function: Any) -> NoReturn:
+    problem = f"{function.__name__}() would give the same in each round of the loop over `{site.text}`"
+    raise Refusal(f"{site.place}: {problem}, since a model cannot call it", site)
+
+
+def _seeded(site: Any, function: Any, /, *args: Any, **options: Any) -> Any:
+    if all(x is None for x in (*args, *options.values())):
+        _refuse_in_loop(site, function)
+    return function(*args, **options)
 
 
 def callee(function: Any) -> Any:
@@ -82,15 +95,22 @@ def callee(function: Any) -> Any:
     if flow.is_rewriting_ahead:
         flow.rewrite_ahead(function)
     if flow.loop is not None and is_impure(function):
-        problem = (
-            f"{function.__name__}() would give the same in each round of the loop over `{flow.loop.text}`"
-        )
-        raise Refusal(f"{flow.loop.place}: {problem}, since a model cannot call it", flow.loop)
+        _refuse_in_loop(flow.loop, function)
     form = python_functions.symbolic_form(flow.dialect, function)
     name = getattr(function, "__name__", None) if type(function) is not _OneOf else None
     if flow.origins and name in ("isinstance", "is_tensor"):
         return functools.partial(questions.test_type, form)
-    return functools.partial(questions.filled, form) if name in ("tensor", "as_tensor", "full") else form
+    if flow.loop is not None and name and takes_a_seed(function):
+        return functools.partial(_seeded, flow.loop, function)
+    is_checked = flow.mixed and mixed.may_promote(function, flow)
+    return functools.partial(mixed.called, flow, function, form) if is_checked else form
+
+
+def operated(name: str, operands: tuple[Any, ...], result: Any) -> Any:
+    """What an operator has given. The code applies it itself, since a number looks at who is asking."""
+    if type(result) in (set, frozenset, dict):
+        questions.compare_tables(*operands)
+    return mixed.operated(name, operands, result)
 
 
 def type_of(function: Any, value: Any) -> Any:
@@ -187,13 +207,15 @@ def equal(site: Any, a: Any, b: Any, holds: bool) -> Any:
     is_pair = (
         kind is not None and isinstance(b, kind) and (kind is tuple or type(b) is list) and len(a) == len(b)
     )
-    if is_pair and _is_symbolic(*a, *b):
+    if is_pair and (flow := active()) and flow.dialect.is_unknown(site, _is_symbolic(*a, *b)):
         return _folded(site, operator.and_, [x is y or x == y for x, y in zip(a, b, strict=True)], holds)
+    if type(a) in (set, frozenset, dict):
+        questions.compare_tables(a, b)
     return a == b if holds else a != b
 
 
 def contains(site: Any, value: Any, items: Any, holds: bool) -> Any:
-    is_plain = type(items) in (list, builtins.set, frozenset, builtins.dict) or isinstance(items, tuple)
+    is_plain = type(items) in (list, set, frozenset, dict) or isinstance(items, tuple)
     if is_plain and (_is_symbolic(value) or (type(value) is int and _is_symbolic(*items))):
         return _folded(site, operator.or_, [value == x for x in items], holds)
     if is_plain and isinstance(value, tuple) and _is_symbolic(*value):
@@ -203,6 +225,8 @@ def contains(site: Any, value: Any, items: Any, holds: bool) -> Any:
         return _folded(
             site, operator.and_, [value >= low, value <= high, (value - low) % abs(items.step) == 0], holds
         )
+    if isinstance(items, Set | dict):
+        questions.check_key(value, items)
     return (value in items) is holds
 
 
@@ -251,12 +275,12 @@ class _OneOf:
 def item(site: Any, items: Any, index: Any) -> Any:
     """`items[index]`, where a list may get an index that only the model knows."""
     is_list = type(items) in (list, tuple) or type(items).__name__ in _LISTS_OF_MODULES
-    if isinstance(items, builtins.dict) and active() is not None:
+    if isinstance(items, dict) and active() is not None:
         questions.check_key(index, items)
-    if not is_list or (flow := active()) is None:
+    if not (is_list or type(items) is TensorList) or (flow := active()) is None:
         return items[index]
-    index, is_unknown = _place_in(flow, site, items, index)
-    return _one_of(site, index, list(items)) if is_unknown else items[index]
+    index, is_unknown = _place_in(flow, site, items, index) if is_list else (index, False)
+    return _one_of(site, index, list(items)) if is_unknown else flow.dialect.item_of(site, items, index)
 
 
 def _place_in(flow: Flow, site: Any, items: Any, index: Any) -> tuple[Any, bool]:
@@ -294,7 +318,7 @@ class _Target:
 
 
 def target(site: Any, items: Any) -> Any:
-    flow = active() if type(items) is list or isinstance(items, builtins.dict) else None
+    flow = active() if type(items) is list or isinstance(items, dict) else None
     return items if flow is None else _Target(flow, site, items)
 
 

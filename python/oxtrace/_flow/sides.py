@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._flow import snapshot as snapshots
+from oxtrace._flow.helpers import is_impure, named_by
 from oxtrace._flow.hidden_state import global_generators, is_random
-from oxtrace._flow.holders import MISSING, Contents, Fields, contents
+from oxtrace._flow.holders import MISSING, Contents, Fields, contents, is_users
 from oxtrace._flow.patterns import ANY
 from oxtrace._flow.predicates import Predicate, assume
 from oxtrace._flow.snapshot import ITEMS, Hidden, Slot, Snapshot, watch
+from oxtrace._flow.source import is_rewritten
 from oxtrace._flow.state import Flow, Refusal
 from oxtrace._patches import Patch, Shared, applied
 
@@ -131,6 +133,8 @@ class Side:
 
     def _check_hidden_state(self, site: Any, snapshot: Snapshot, is_round: bool) -> None:
         """Numbers that a side draws are constants, unless a later draw depends on whether it ran."""
+        for function in snapshot.impure if is_round else ():
+            self._check_calls_of(site, function)
         for hidden in snapshot.hidden_changes():
             where = "in each round of the loop over" if is_round else "on one side of"
             message = f"{site.place}: {hidden.text} changes {where} `{site.text}`, which a model cannot do"
@@ -140,6 +144,18 @@ class Side:
             if is_round:
                 raise refusal
             self.flow.copies.append(functools.partial(_refuse_if_changed, hidden, refusal))
+
+    def _check_calls_of(self, site: Any, function: Any) -> None:
+        """A function that may read a clock has to be rewritten, so that each call of its own is seen."""
+        code = function.__code__
+        if is_rewritten(code):
+            return
+        if code not in self.flow.met and self.flow.rewrite(function):
+            self.flow.met.add(code)
+            self.flow.start_again()
+        if is_users(function) and any(map(is_impure, named_by(function))):
+            problem = f"{function.__name__} may read a clock, which would give the same in each round"
+            raise Refusal(f"{site.place}: {problem} of the loop over `{site.text}`", site)
 
     def _note(self, snapshot: Snapshot, log: list[Any]) -> None:
         for slot, value in snapshot.changes():

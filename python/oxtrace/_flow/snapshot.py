@@ -15,14 +15,18 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._cache import cached, cached_by_class
+from oxtrace._flow import helpers
 from oxtrace._flow.hidden_state import (
+    EXTENSION,
     LARGE_ARRAY,
+    OPAQUE,
     Access,
     Writing,
     access_to,
     access_to_array,
     global_generators,
     is_random,
+    native_methods,
     writing_of,
 )
 from oxtrace._flow.holders import (
@@ -172,6 +176,8 @@ class Snapshot:
         self._globals: list[tuple[Any, tuple[str, ...], list[Any]]] = []  # what the names stood for
         self.codes: list[types.CodeType] = []
         self._large_arrays: list[tuple[Any, str]] = []  # not watched so far
+        self._opaque: list[tuple[Any, str]] = []  # nor are these
+        self.impure: list[Any] = []  # the functions that may read a clock
         self.torch_modules: list[Any] = []  # that our modules hold
         self.type_testers: list[Any] = []  # functions
         self.seen: dict[int, Any] = {}
@@ -212,12 +218,31 @@ class Snapshot:
                     self._note_function(value)
                 else:
                     self._note_object(value, name)
-        if self._large_arrays:
-            codes = (code for part in (self, *self._parts) for code in part.codes)
-            least = Writing.TO_ITEMS if self._walks_modules else Writing.TO_VARIABLES
-            if any(writing_of(code) >= least for code in codes):
-                while self._large_arrays:
-                    self._note_hidden(LARGE_ARRAY, *self._large_arrays.pop())
+        self._watch_arrays(Writing.TO_ITEMS if self._walks_modules else Writing.TO_VARIABLES)
+        if self._opaque:
+            names = {name for code in self._all_codes() for name in _names(code)[0]}
+            waiting, self._opaque = self._opaque, []
+            for value, name in waiting:
+                if names.isdisjoint(native_methods(type(value))):
+                    self._opaque.append((value, name))
+                else:
+                    self._note_hidden(OPAQUE, value, name)
+
+    def _all_codes(self) -> Iterator[types.CodeType]:
+        return (code for part in (self, *self._parts) for code in part.codes)
+
+    def _watch_arrays(self, least: Writing) -> None:
+        """Reads the large ones, if the code may write to them in this way."""
+        if self._large_arrays and any(writing_of(code) >= least for code in self._all_codes()):
+            while self._large_arrays:
+                self._note_hidden(LARGE_ARRAY, *self._large_arrays.pop())
+
+    def watch_for_repeat(self) -> list[Hidden]:
+        """The arrays that only a `+=` can change. Reading them would slow a call that never restarts."""
+        start = len(self._hidden)
+        self._large_arrays += [x for part in self._parts for x in part._large_arrays]
+        self._watch_arrays(Writing.TO_VARIABLES)
+        return self._hidden[start:]
 
     def _share(self, root: Any) -> None:
         shared: Any = self._shared
@@ -266,6 +291,8 @@ class Snapshot:
             self.type_testers += [function] if _tests_type(code) and not is_library(function) else []
             if not is_library(function):
                 pending += [(x, "") for x in _installed_functions(map(space.get, names))]
+        elif not is_library(function):
+            self._note_helpers(function)
         if not is_users(function):
             return
         if "random" in names:
@@ -283,6 +310,15 @@ class Snapshot:
                 pending.append((value, name))
             elif kind is types.FunctionType and value.__closure__:
                 pending.append((value, name))
+
+    def _note_helpers(self, function: Any) -> None:
+        self.impure += [function] if helpers.may_be_impure(function) else []
+        for helper in filter(
+            helpers.is_installed, helpers.named_by(function) if is_users(function) else [function]
+        ):
+            generators, impure = helpers.reached_from(helper)
+            self._pending += [(x, "") for x in generators]
+            self.impure += impure
 
     def _note_class(self, kind: type) -> None:
         if id(kind) not in self._modules:
@@ -313,6 +349,8 @@ class Snapshot:
                 self._note_class(value)
         elif isinstance(sort, Access):
             self._note_hidden(sort, value, name)
+            if sort is EXTENSION and self._hidden[-1].before is None:
+                self._opaque.append((self._hidden.pop().value, name))
         elif isinstance(value, tuple):
             pending += [(x, name) for x in value if type(x) not in _INERT]
         elif kind is types.MethodType:
@@ -321,7 +359,7 @@ class Snapshot:
             pending.append((value.__self__, name))
         elif kind is functools.partial:
             pending += [(x, name) for x in (value.func, value.args, value.keywords)]
-        elif kind is np.ndarray:
+        elif issubclass(kind, np.ndarray) and kind.__module__.startswith("numpy"):
             if (access := access_to_array(value)) is LARGE_ARRAY:
                 self._large_arrays.append((value, name))
             elif access:

@@ -9,7 +9,7 @@ import threading
 import types
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from oxtrace import _core
 from oxtrace._errors import TraceError
@@ -98,6 +98,8 @@ class Flow:
     is_rewriting_ahead = False  # each function that is called, so that k branches do not need k restarts
     restarts = 0
     failure: BaseException | None = None  # of one side, which the code must not catch for both
+    has_size_keys = False  # whether the code has put a symbolic size in a dict or a set
+    _has_changed = False  # by what `start_again` was called for
     loop: Any = None  # the site of the Loop whose body is being traced
     _dialect: Dialect | None = None
 
@@ -109,6 +111,7 @@ class Flow:
         self.cleanups: dict[Any, Any] = {}
         self.copies: list[Any] = []  # checks of objects that a merge has copied
         self.origins: dict[int, Any] = {}  # of the merged values, by their ids
+        self.mixed: dict[int, Any] = {}  # those that are only sometimes a Python number
         self.listed: dict[
             int, tuple[Any, int]
         ] = {}  # the tensors that sequences copy, with their values then
@@ -123,7 +126,7 @@ class Flow:
 
     def begin_attempt(self, dialect: Dialect | None = None) -> None:
         self._dialect, self.failure, self.copies = dialect, None, []
-        self.origins, self.listed = {}, {}
+        self.origins, self.mixed, self.listed = {}, {}, {}
 
     def end_attempt(self) -> None:
         """Raises what the code has caught or spoilt."""
@@ -146,6 +149,7 @@ class Flow:
         current.reset(self._token)
         del self.frame
         self.origins.clear()
+        self.mixed.clear()
         self.listed.clear()
         for cleanup in self.cleanups.values():
             cleanup()
@@ -179,11 +183,24 @@ class Flow:
         self.stacks.append(askers)
         raise Restart
 
+    def start_again(self) -> NoReturn:
+        """For when functions are to be rewritten that may have run already."""
+        self.stacks.append([x for x in self.frames() if not is_library(x)])
+        self._has_changed = True
+        raise Restart
+
+    def rewrite_all(self) -> None:
+        """The functions that are running, and all that they go on to call."""
+        if not self.is_rewriting_ahead:
+            self.is_rewriting_ahead = True
+            self.start_again()
+
     def rewrite_askers(self) -> bool:
         """False if there is nothing left to rewrite."""
         self.restarts += 1
         self.is_rewriting_ahead |= self.restarts > _RESTARTS_BEFORE_REWRITING_AHEAD
         stacks, self.stacks, changes = self.stacks, [], 0
+        has_changed, self._has_changed = self._has_changed, False
         codes = {frames[0].f_code for frames in stacks}
         for frames in stacks:
             code = frames[0].f_code
@@ -199,7 +216,7 @@ class Flow:
             found = sum(self.rewrite(x) for x in related if again & set(map(id, codes_in(x.__code__))))
             changes = changes if codes - self.met else found
         self.met |= codes
-        return bool(changes)
+        return has_changed or bool(changes)
 
     def rewrite(self, function: Any) -> bool:
         """Gives a function the rewritten code until the trace ends. For other threads, that does the same."""
@@ -264,4 +281,4 @@ def meet_unknown() -> None:
         raise TraceError(reason)
 
 
-_PROXIES = ("state.py", "conditions.py", "numbers.py", "lists.py", "steps.py")
+_PROXIES = ("state.py", "conditions.py", "numbers.py", "lists.py", "iteration.py", "number_functions.py")

@@ -1,16 +1,18 @@
 """The second path that code may keep for `torch.onnx.is_in_onnx_export()` or `compiler.is_compiling()`.
 
 Nothing binds that path to compute what the plain one does. So it is taken only if the plain one cannot be
-traced, and only after torch has given the same results on both.
+traced, and only after torch has given the same results on both, for many inputs.
 """
 
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,17 +26,22 @@ from oxtrace.torch.checking.lowering_check import difference, tensors_of
 from oxtrace.torch.proxies.objects import ObjectSnapshot
 from oxtrace.torch.proxies.path import LIBRARIES, OURS, frame_outside, users_line
 from oxtrace.torch.proxies.traced import torch_dtype
+from oxtrace.torch.tracing.more_witnesses import sizes_to_try
 
-_SIZES = (5, 32, 64)  # for the symbols; the next is tried if torch fails, as it may on a small image
+_SIZES = (5, 32, 64)  # for the symbols; torch may fail on a small image
+_VALUES = ((0.0, 0.0), (0.0, 16.0), (-4.0, 1.0), (4.0, 1.0))  # further means and spreads of the elements
+_MOST_ELEMENTS = 1 << 18  # of an input at a larger size than those
 
-# What the code of this thread is told, and the lines that have asked.
-_answer: ContextVar[tuple[bool, list[str]] | None] = ContextVar("oxtrace.torch.export", default=None)
+# What the code of this thread is told, and the lines that have asked, with their code.
+_answer: ContextVar[tuple[bool, dict[str, CodeType]] | None] = ContextVar(
+    "oxtrace.torch.export", default=None
+)
 
 
 def answer() -> bool:
     """What code gets that asks whether it is exported or compiled."""
-    is_exporting, lines = _answer.get() or (False, [])
-    lines.append(users_line())
+    is_exporting, lines = _answer.get() or (False, {})
+    lines[users_line()] = frame_outside(LIBRARIES).f_code
     return is_exporting
 
 
@@ -56,8 +63,8 @@ _compiler = Shared(lambda: applied(_patches(torch.compiler, "is_compiling", "is_
 
 
 @contextlib.contextmanager
-def _answering(is_exporting: bool) -> Iterator[list[str]]:
-    lines: list[str] = []
+def _answering(is_exporting: bool) -> Iterator[dict[str, CodeType]]:
+    lines: dict[str, CodeType] = {}
     token = _answer.set((is_exporting, lines))
     try:
         with _compiler, _onnx if "torch.onnx" in sys.modules else contextlib.nullcontext():  # a slow import
@@ -66,43 +73,75 @@ def _answering(is_exporting: bool) -> Iterator[list[str]]:
         _answer.reset(token)
 
 
-def _sample(value: Any, size: int) -> Any:
-    """A real argument in place of a Tensor or a Dim: its example if it has one."""
-    if not isinstance(value, Tensor | Dim):
-        return value
-    with contextlib.suppress(TraceError):
-        example = _core.as_tensor(value, None).numpy()
-        return int(example) if isinstance(value, Dim) else as_torch(example).clone()
-    if isinstance(value, Dim):
-        return _core.substitute(value, lambda name, low, high, is_fresh: min(max(size, low), high))
-    shape, dtype = [_sample(n, size) for n in value.shape], torch_dtype(value.dtype)
-    return (torch.randn(shape) if dtype.is_floating_point else torch.randint(2, shape)).to(dtype)
+class _Sample(NamedTuple):
+    """Real arguments in place of Tensors and Dims."""
+
+    size: int | None  # of the first symbol; None for the examples
+    step: int = 1  # from one symbol's size to the next one's
+    mean: float = 0.0
+    spread: float = 1.0
+
+    def of(self, value: Any, sizes: dict[str, int]) -> Any:
+        if not isinstance(value, Tensor | Dim):
+            return value
+        if (first := self.size) is None:
+            example = _core.as_tensor(value, None).numpy()
+            return int(example) if isinstance(value, Dim) else as_torch(example).clone()
+
+        def size_of(name: str, low: int, high: int, is_fresh: bool) -> int:
+            return sizes.setdefault(name, min(max(first + self.step * len(sizes), low), high))
+
+        if isinstance(value, Dim):
+            return _core.substitute(value, size_of)
+        shape, dtype = [self.of(n, sizes) for n in value.shape], torch_dtype(value.dtype)
+        if first > max(_SIZES) and math.prod(shape) > _MOST_ELEMENTS:
+            raise MemoryError
+        is_real = dtype.is_floating_point
+        return (torch.randn(shape) * self.spread + self.mean if is_real else torch.randint(2, shape)).to(
+            dtype
+        )
 
 
-def _in_torch(function: Any, arguments: Any, size: int, is_exporting: bool) -> list[torch.Tensor]:
-    given = ObjectSnapshot(arguments)
+def _in_torch(function: Any, arguments: Any, sample: _Sample, is_exporting: bool) -> list[torch.Tensor]:
+    given, sizes = ObjectSnapshot(arguments), dict[str, int]()
     try:
         with torch.random.fork_rng([]), torch.no_grad(), _answering(is_exporting):
             torch.manual_seed(0)
-            args, kwargs = given.converted(lambda x: _sample(x, size))
+            args, kwargs = given.converted(lambda x: sample.of(x, sizes))
             return tensors_of((function(*args, **kwargs), args, kwargs))
     finally:
         given.restore()
 
 
-def _objection(function: Any, arguments: Any) -> str | None:
-    for size in _SIZES:
+def _objection(function: Any, arguments: Any, codes: set[CodeType]) -> str | None:
+    """Compares the paths on the examples, at small and odd sizes, and around the numbers in the code."""
+    samples = [_Sample(None), *(_Sample(size, step) for size in _SIZES for step in (0, 1, -1))]
+    samples += [_Sample(size, 0) for size in sizes_to_try(codes)]
+    failure, has_run, has_varied = None, False, False
+    for sample in samples:
         try:
-            plain = _in_torch(function, arguments, size, False)
+            plain = _in_torch(function, arguments, sample, False)
         except Exception as error:
-            failure = error
+            failure = failure if sample.size not in _SIZES else error
             continue
-        exported = _in_torch(function, arguments, size, True)
+        if sample.size and not has_varied:
+            samples += [sample._replace(mean=mean, spread=spread) for mean, spread in _VALUES]
+        has_run, has_varied = True, has_varied or bool(sample.size)
+        try:
+            exported = _in_torch(function, arguments, sample, True)
+        except Exception as error:
+            if sample.size == 0:  # the model will fail too
+                continue
+            return f"raises {error!r}, where the plain one does not"
         if len(plain) != len(exported):
             return f"gives {len(exported)} tensors, where the plain one gives {len(plain)}"
-        found = next(filter(None, map(difference, exported, plain)), None)
-        return found and f"gives another result: {found}"
-    return f"could not be compared with the plain one ({failure!r}); give the inputs examples"
+        if found := next(filter(None, map(difference, exported, plain)), None):
+            return f"gives another result: {found}"
+    return (
+        None
+        if has_run
+        else f"could not be compared with the plain one ({failure!r}); give the inputs examples"
+    )
 
 
 def on_either_path(trace: Callable[[], Any], function: Any, arguments: Any) -> Any:
@@ -116,8 +155,8 @@ def on_either_path(trace: Callable[[], Any], function: Any, arguments: Any) -> A
             return on_either_path(trace, function, arguments)
         if not lines:
             raise
-        if objection := _objection(function, arguments):
-            refusal.add_note(f"The path that {lines[0]} keeps for an exporter {objection}")
+        if objection := _objection(function, arguments, set(lines.values())):
+            refusal.add_note(f"The path that {next(iter(lines))} keeps for an exporter {objection}")
             raise
     with _answering(True):
         return trace()

@@ -178,6 +178,13 @@ class ReplayDialect(TorchValues):
     def is_unknown(self, site: Any, is_unknown: bool) -> bool:
         return self.visit(site) is True
 
+    def item_of(self, site: Any, items: Any, index: Any) -> Any:
+        if (logged := self.visit(site)) is None:
+            return items[index]
+        if -len(items) <= index < len(items):  # one round of a loop may not have made so many
+            self._replay.settle(logged, items[index])
+        return self._replay.stand_in(logged)
+
     def _within(self, statement: Statement, holds: bool, function: Callable[[], Any]) -> Any:
         replay, side = self._replay, statement.sides.get(holds)
         if side is None:  # it only raises, or a loop makes no round
@@ -207,6 +214,14 @@ class ReplayDialect(TorchValues):
         for value, (_, sources, _) in zip(values, merge.merged, strict=True):
             if type(sources[not holds]) is not Rows:
                 self._replay.settle(value, sources[not holds])
+
+    def _settle_item(self, logged: Any, ours: Any) -> None:
+        """The numbers that a loop takes from lists of unknown length are those of the real lists."""
+        if type(logged) is tuple and type(ours) is tuple:
+            for pair in zip(logged, ours, strict=False):
+                self._settle_item(*pair)
+        elif type(ours) in (bool, int, float):
+            self._replay.settle(logged, ours)
 
     def _completed(self, ours: Any, logged: Any) -> Any:
         """A number or nothing on this side, where the other has a tensor."""
@@ -270,8 +285,8 @@ class ReplayDialect(TorchValues):
                     self._complete_variables(event.merge.assigned_within, loop.blocks)
                     self._replay.settle(event.merge.counter, 0)
                 value = item()
-                if event.is_loop and type(value) in (bool, int, float) and type(loop.items) is type(iter([])):
-                    self._replay.settle(event.merge.item, value)  # a TensorList's
+                if event.is_loop:
+                    self._settle_item(event.merge.item, value)
                 return loop.advance(value)  # type: ignore[no-any-return]
 
             ended = state._replace(goes_on=False)

@@ -93,6 +93,18 @@ def _view(run: Run, op: Any, name: str, args: tuple[Any, ...]) -> Any:
     return result if result is args[0] else result.as_complex(args[0].dtype)
 
 
+def indexed(run: Run, function: Any, z: Traced, key: Any, *value: Any) -> Any:
+    """`z[key]` or `z[key] = value`, on the pairs: torch's own indexing takes no symbolic int."""
+    if not value:
+        return run.record(function, lambda x, key: x[(*key, slice(None))], (z, key), {}).as_complex(z.dtype)
+    is_pairs = type(value[0]) is Traced and value[0].dtype.is_complex
+
+    def assign(x: Any, key: Any, new: Any) -> None:
+        x[(*key, slice(None))] = new if is_pairs else _pairs(joined(*parts_of(new)))
+
+    return run.record(function, assign, (z, key, *value), {}, target=z)
+
+
 def lower(run: Run, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """None if the op has no lowering for these arguments."""
     if name in _OF_PAIRS or name in _UNCHANGED or name in _ALONG_A_DIM:

@@ -18,7 +18,7 @@ from oxtrace._errors import BadValueError, DTypeError, ShapeError, TraceError
 from oxtrace._tensor.lowering import axis_of, listed
 from oxtrace.torch import _private
 from oxtrace.torch.lowerings import namesakes
-from oxtrace.torch.lowerings.complex_numbers import involves_complex
+from oxtrace.torch.lowerings.complex_numbers import indexed, involves_complex
 from oxtrace.torch.lowerings.registry import stem
 from oxtrace.torch.proxies.path import LIBRARIES, UnknownValueError, frame_outside, may_be_caught, users_line
 from oxtrace.torch.proxies.sym_numbers import SymFloatProxy, SymIntProxy
@@ -279,6 +279,9 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         type(x) in (SymFloatProxy, float) for x in (*args, *kwargs.values())
     ):
         return _arange_of_reals(run, args, kwargs)
+    elif run.has_complex and name in _INDEXING and args[0].dtype.is_complex:
+        if SymIntProxy in map(type, key := args[1] if type(args[1]) is tuple else args[1:2]):
+            return indexed(run, function, args[0], key, *args[2:])
     elif kwargs and inspect.isfunction(function):
         given = dict(zip(function.__code__.co_varnames, args, strict=False))
         refuse_training(name, given | kwargs)

@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 
-from oxtrace.torch.proxies.path import current_pass
+from oxtrace._flow import mixed
+from oxtrace.torch.proxies.path import current_pass, users_line
 from oxtrace.torch.proxies.sym_node import SymNode
 from oxtrace.torch.proxies.sym_numbers import MATH, SYMBOLIC, node_of, number_of
 from oxtrace.torch.proxies.traced import Traced
@@ -80,7 +81,13 @@ def _is_number(value: Any) -> bool:
 def _extreme(python: Callable[..., Any]) -> Callable[..., Any]:
     def of_tensors(a: Any, b: Any) -> Any:
         is_better = b > a if python is max else b < a
-        return torch.where(is_better, b, a) if isinstance(is_better, torch.Tensor) else of_numbers(a, b)
+        if not isinstance(is_better, torch.Tensor):
+            return of_numbers(a, b)
+        result = torch.where(is_better, b, a)
+        if type(result) is Traced:
+            source = mixed.Source(f"{python.__name__}(), at {users_line()}")
+            mixed.note(result.run.session.flow, result, (a, b), None, source)
+        return result
 
     def of_numbers(a: Any, b: Any) -> Any:
         if _is_symbolic(a) or _is_symbolic(b):

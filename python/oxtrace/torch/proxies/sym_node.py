@@ -115,6 +115,7 @@ def _compare_sizes(relation: str, a: Any, b: Any) -> Any:
 
 
 def _rounded(value: Any, how: str) -> Any:
+    _core.guard(abs(value.double()) < 2.0**63, "a float that becomes an int is finite, and fits 64 bits")
     return getattr(value, how)().to(np.int64)
 
 

@@ -311,6 +311,13 @@ class TorchDialect(TorchValues):
             self._log(site, True)
         return is_unknown
 
+    def item_of(self, site: Any, items: Any, index: Any) -> Any:
+        self.visit(site)
+        item = items[index]
+        if type(items) is TensorList and self.is_symbolic(item):
+            self._log(site, item)
+        return item
+
     def note_round(self, site: Any) -> None:
         self._log(site, True)
 
