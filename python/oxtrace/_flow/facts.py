@@ -117,6 +117,11 @@ def _any_value(name: str, low: int) -> Any:
     return Dim(name, min=0) if low >= 0 else Dim(name, min=0) - Dim(f"-{name}", min=0)
 
 
+def span_within(size: Dim, values: dict[str, list[int]]) -> Span:
+    """What the size can be if each symbol lies among its values, which are natural numbers in order."""
+    return Span.of(_rebuilt(size, lambda name, *_: Dim(name, min=values[name][0], max=values[name][-1])))
+
+
 def renamed(size: int | Dim, names: dict[str, str]) -> Any:
     """The size with other symbols, apart from any trace."""
     if isinstance(size, int):

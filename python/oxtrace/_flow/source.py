@@ -4,9 +4,11 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import copy
 import dis
 import linecache
+import re
 import weakref
 from collections.abc import Iterator
 from types import CodeType
@@ -18,6 +20,7 @@ from oxtrace._flow.rewrite import BLOCK, CannotRewrite, Rewriter
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _INCIDENTAL = ("PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "NOT_TAKEN")
+_IMPORT = re.compile(r"\n(?:from [\w.]+ )?import (?:\([^)]*\)|.*)")
 _ROOT = "_flow_function"
 
 _rewritten: weakref.WeakSet[CodeType] = weakref.WeakSet()
@@ -38,8 +41,7 @@ def _first_line(node: Any) -> int:
     return int(min(x.lineno for x in (node, *getattr(node, "decorator_list", ()))))
 
 
-@cached(most=32)
-def _parsed(text: str) -> _File:
+def _parse(text: str) -> _File:
     try:
         file = _File(ast.parse(text), {}, [])
     except (SyntaxError, ValueError):
@@ -60,6 +62,9 @@ def _parsed(text: str) -> _File:
         )
         pending += [(child, *inside) for child in ast.iter_child_nodes(node)]
     return file
+
+
+_parsed = cached(most=32)(_parse)
 
 
 def _compiled(node: Any, owner: str | None, like: CodeType, imported: list[str]) -> CodeType:
@@ -142,25 +147,50 @@ def _linked(code: CodeType, constants: dict[str, Any], like: CodeType) -> CodeTy
     return code
 
 
+def _excerpt(text: str, code: CodeType) -> str:
+    """What is likely the function's own lines, with its class and the imports. A whole file takes long to parse."""
+    lines = text.split("\n")[code.co_firstlineno - 1 :] or [""]
+    indent = lines[0][: -len(lines[0].lstrip()) or None]
+    end = (
+        max(line or 0 for inner in codes_in(code) for *_, line in inner.co_lines()) - code.co_firstlineno + 1
+    )
+    while end < len(lines) and re.match(rf"{indent}[\s)\]}}]|\s*(#|$)", lines[end]):
+        end += 1
+    owners = re.findall(r"(\w+)\.(?!<locals>)", code.co_qualname)
+    opening = f"class {owners[-1]}:" if owners else "if True:" if indent else ""
+    before = [""] * (code.co_firstlineno - 2) + [opening] * (code.co_firstlineno > 1)
+    return "\n".join([*before, *lines[:end], *_IMPORT.findall(f"\n{text}")])
+
+
+def _definition(code: CodeType, file: _File) -> _Definition | None:
+    candidates = file.definitions.get(code.co_name, [])
+    nearest = sorted(candidates, key=lambda x: abs(_first_line(x.node) - code.co_firstlineno))[:16]
+    return next((x for x in nearest if _is_source_of(x, code, file)), None)
+
+
+def _own_definition(code: CodeType, text: str) -> _Definition | None:
+    """With a tree that nothing else has, and that has the running code's line numbers."""
+    found = None
+    with contextlib.suppress(CannotRewrite):
+        found = None if code.co_name.startswith("<") else _definition(code, _parse(_excerpt(text, code)))
+    found = found or copy.deepcopy(_definition(code, _parsed(text)))
+    if found and (shift := code.co_firstlineno - _first_line(found.node)):
+        ast.increment_lineno(found.node, shift)
+    return found
+
+
 @cached(most=4096)
 def _rewrite(code: CodeType, filename: str, text: str, runtime: Any) -> CodeType | str:
     try:
-        file = _parsed(text)
-        candidates = file.definitions.get(code.co_name, [])
-        for definition in sorted(candidates, key=lambda x: abs(_first_line(x.node) - code.co_firstlineno))[
-            :16
-        ]:
-            if _is_source_of(definition, code, file):
-                node = copy.deepcopy(definition.node)
-                ast.increment_lineno(node, code.co_firstlineno - _first_line(node))
-                rewriter = Rewriter(filename, runtime)
-                compiled = _compiled(rewriter.root(node), definition.owner, code, [])
-                if compiled.co_freevars != code.co_freevars:
-                    raise CannotRewrite("its free variables cannot be kept")
-                return _linked(compiled, rewriter.constants, code)
+        if not (definition := _own_definition(code, text)):
+            return "its file has changed since it was imported"
+        rewriter = Rewriter(filename, runtime)
+        compiled = _compiled(rewriter.root(definition.node), definition.owner, code, [])
+        if compiled.co_freevars != code.co_freevars:
+            raise CannotRewrite("its free variables cannot be kept")
+        return _linked(compiled, rewriter.constants, code)
     except (CannotRewrite, SyntaxError, RecursionError) as reason:
         return str(reason)
-    return "its file has changed since it was imported"
 
 
 @cached(most=64)

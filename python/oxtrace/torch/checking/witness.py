@@ -13,7 +13,7 @@ import torch
 
 from oxtrace import _core
 from oxtrace._core import Dim
-from oxtrace._flow.facts import Facts, Span, numbers_in
+from oxtrace._flow.facts import Facts, Span, numbers_in, span_within, symbols
 from oxtrace.torch.proxies.path import Answer, Question
 from oxtrace.torch.proxies.sym_node import Formula, python_function
 from oxtrace.torch.proxies.traced import Call, Traced
@@ -128,6 +128,14 @@ class Witness:
             variables.append(self._read)
         return self._descend(answers, variables) or self._try_small(answers, variables)
 
+    def _may_give(self, answer: Answer, ranges: dict[Any, list[Any]]) -> bool:
+        """False if the bounds alone show that no values from these ranges give the answer."""
+        claim = answer[0].claim
+        if claim is None or not symbols(claim.difference).keys() <= ranges.keys():
+            return True
+        span = span_within(claim.difference, ranges) & claim.span(answer[1])
+        return span.low <= span.high
+
     def _try_small(self, answers: list[Answer], variables: list[dict[Any, None]]) -> bool:
         """For what no single variable can bring about, such as `h * w == 4`: small values for several."""
         wrong = [read for answer, read in zip(answers, variables, strict=True) if not self._gives(answer)]
@@ -148,7 +156,9 @@ class Witness:
             for x in roots
             if all(self._bounds[key][0] <= x <= self._bounds[key][1] for key in keys)
         ]
-        for values in itertools.chain(itertools.islice(itertools.product(*ranges), _MOST_TRIES), alike):
+        within = dict(zip(keys, ranges, strict=True))
+        tries = _MOST_TRIES if all(ranges) and all(self._may_give(x, within) for x in answers) else 0
+        for values in itertools.chain(itertools.islice(itertools.product(*ranges), tries), alike):
             self._values.update(zip(keys, values, strict=True))
             if all(map(self._gives, reversed(answers))):
                 return True
