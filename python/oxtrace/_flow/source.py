@@ -148,7 +148,7 @@ def _linked(code: CodeType, constants: dict[str, Any], like: CodeType) -> CodeTy
 
 
 def _excerpt(text: str, code: CodeType) -> str:
-    """What is likely the function's own lines, with its class and the imports. A whole file takes long to parse."""
+    """What is likely the function, in its class and with the imports. A whole file is slow to parse."""
     lines = text.split("\n")[code.co_firstlineno - 1 :] or [""]
     indent = lines[0][: -len(lines[0].lstrip()) or None]
     end = (
