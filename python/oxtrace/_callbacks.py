@@ -35,7 +35,7 @@ CALLBACKS = {
     "apparent_class": "_flow.as_python",
     "check_text": "_flow.as_python",
     "check_hash": "_flow.as_python",
-    "for_float_arithmetic": "_flow.as_python",
+    "for_arithmetic": "_flow.as_python",
     "call_untraced": "_compute.constants",
     "call_op": "_compute.eager",
     "check_declared": "_compute.examples",

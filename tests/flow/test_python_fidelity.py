@@ -203,6 +203,12 @@ def test_a_number_beside_a_tensor(way, make, number, use):
     assert_agrees(traced(way, function), function, [1, 2, 5])
 
 
+def doubles_an_item(torch, x, k):
+    items = [k]
+    items[0] += k
+    return x * items[0]
+
+
 def doubles(torch, x, k):
     k += k
     return x * k
@@ -219,6 +225,8 @@ def doubles(torch, x, k):
         (lambda x: x.sum().half(), 1e-9, lambda torch, x, k: x * k),
         (lambda x: x.sum().int(), 2**30, lambda torch, x, k: x * (k * 4)),
         (lambda x: x.max() > 1, True, doubles),
+        (lambda x: x.max() > 1, True, doubles_an_item),
+        (lambda x: 1, True, lambda torch, x, k: x.new_ones(2, 2)[k]),
         (lambda x: x.max() > 1, True, lambda torch, x, k: x * ~k),
         (lambda x: 2, True, lambda torch, x, k: (x > 0) + k),
         (lambda x: 2, True, lambda torch, x, k: torch.full((2,), k)),
@@ -244,6 +252,23 @@ def test_a_number_beside_a_tensor_does_not_divide_by_zero():
         traced("script", function)
 
 
+@pytest.mark.parametrize("number", [lambda n: 2 ** (n - 2), lambda n: max(n, 2.5)])
+def test_a_function_of_sizes_that_gives_an_int_or_a_float(number):
+    def function(x):
+        return (x > 0) * number(len(x))
+
+    assert_agrees(traced("script", function), function, may_fail=lambda x, error: "guard" in str(error))
+    with pytest.raises(oxtrace.TraceError, match="only sometimes of type int"):
+        traced("wrap", function)
+
+
+def lists_an_int_with_floats(x):
+    sums = [0]
+    for row in x:
+        sums.append(row.sum())
+    return (x > 0) * sums[0]
+
+
 def summed(x, of_row):
     total = 0
     for row in x:
@@ -256,6 +281,7 @@ def summed(x, of_row):
 def test_an_int_that_a_loop_makes_a_float(way, of_row):
     agrees(way, lambda x: x.new_ones(2) * summed(x, of_row))
     agrees(way, lambda x: x.new_ones(2) * (summed(x, of_row) / len(x)))
+    agrees(way, lambda x: x.new_ones(2) * summed(x, lambda row: row.sum()).item())
 
     def decides_a_dtype(x):
         return torch.arange(3) * summed(x, of_row)
@@ -271,6 +297,7 @@ def test_an_int_that_a_loop_makes_a_float(way, of_row):
         lambda x: 6 // len(x) + 6 % len(x),
         lambda x: len(x) ** -0.5,
         lambda x: int(len(x) * 30 * 0.7),
+        lambda x: int(sum([len(x) * 30, 0.0]) * 0.7),
         lambda x: int(x.mean()),
         lambda x: round((x.sum() / (len(x) - 2)).item()),
     ],
@@ -404,6 +431,8 @@ def test_sizes_that_cannot_be_equal_are_keys():
 
 
 REFUSED = [
+    (lists_an_int_with_floats, "holds both a Python int and a tensor of float32"),
+    (lambda x: (x > 0) + (len(x) and len(x) > 2), "only sometimes of type bool"),
     (with_two_sizes(stores_both), "the key"),
     (with_two_sizes(adds_both), "the key"),
     (with_two_sizes(lambda n, m: {n: 1, m: 2}[n]), "the key"),
@@ -483,10 +512,9 @@ def test_a_helpers_update_of_a_large_array_is_not_repeated_unnoticed(way):
 
     def function(x):
         add_one(counts)
-        x = x + float(counts[0])
         return x + 1 if x.sum() > 0 else x
 
-    with pytest.raises(oxtrace.TraceError, match=r"NumPy array 'counts'|another course"):
+    with pytest.raises(oxtrace.TraceError, match="NumPy array"):
         traced(way, function)
 
 

@@ -112,21 +112,20 @@ static bool is_own_code(void) {
     return text && strncmp(text, "oxtrace.", strlen("oxtrace.")) == 0;
 }
 
-bool oxpy_dim_is_watched(const oxpy_dim *self) {
+static bool is_watched(const oxpy_dim *self) {
     return self->graph->stage == OXPY_RECORDING && !is_own_code();
 }
 
 static bool passes(const char *check, oxpy_dim *self) {
     PyObject *dim = (PyObject *)self;
-    PyObject *result =
-        oxpy_dim_is_watched(self) ? oxpy_call_python(check, &dim, 1, NULL) : Py_NewRef(Py_None);
+    PyObject *result = is_watched(self) ? oxpy_call_python(check, &dim, 1, NULL) : Py_NewRef(Py_None);
     Py_XDECREF(result);
     return result != NULL;
 }
 
 static PyObject *get_class(PyObject *self, void *Py_UNUSED(closure)) {
-    return oxpy_dim_is_watched((oxpy_dim *)self) ? oxpy_call_python("apparent_class", &self, 1, NULL)
-                                                 : Py_NewRef(Py_TYPE(self));
+    return is_watched((oxpy_dim *)self) ? oxpy_call_python("apparent_class", &self, 1, NULL)
+                                        : Py_NewRef(Py_TYPE(self));
 }
 
 static PyObject *dim_repr(oxpy_dim *self) {

@@ -1,11 +1,8 @@
-// What dim.c and dim_arithmetic.c share: mostly the slots of Dim that the second fills.
+// The slots of Dim that dim_arithmetic.c fills.
 #ifndef OX_PY_DIM_H
 #define OX_PY_DIM_H
 
 #include "py/module.h"
-
-// Whether the code that uses it may be a script's or a module's, to which it is one of Python's numbers.
-bool oxpy_dim_is_watched(const oxpy_dim *self);
 
 PyObject *oxpy_dim_add(PyObject *a, PyObject *b);
 PyObject *oxpy_dim_subtract(PyObject *a, PyObject *b);

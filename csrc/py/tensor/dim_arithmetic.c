@@ -65,6 +65,10 @@ static PyObject *as_tensor(PyObject *object) {
     return oxpy_end(&call, oxpy_wrap(call.graph, oxpy_value(call.graph, object)));
 }
 
+static PyObject *tensor_power(PyObject *a, PyObject *b) {
+    return PyNumber_Power(a, b, Py_None);
+}
+
 // What is not a whole number is computed at run time, as a tensor or a script's float. `operation` may be
 // NULL.
 static PyObject *arithmetic(sym_operation *operation, binaryfunc on_tensors, PyObject *a, PyObject *b) {
@@ -76,9 +80,9 @@ static PyObject *arithmetic(sym_operation *operation, binaryfunc on_tensors, PyO
         Py_RETURN_NOTIMPLEMENTED;
     PyObject *dim = is_dim(a) ? a : b;
     bool gives_float = PyFloat_Check(other) || (on_tensors == PyNumber_TrueDivide && is_size(other));
-    PyObject *tensor = gives_float && oxpy_dim_is_watched((oxpy_dim *)dim)
-                           ? oxpy_call_python("for_float_arithmetic", &dim, 1, NULL)
-                           : as_tensor(dim);
+    PyObject *use[] = {dim, gives_float ? Py_True : Py_False, on_tensors == tensor_power ? b : Py_None};
+    bool may_be_scripts = ((oxpy_dim *)dim)->graph->stage == OXPY_RECORDING && !PyArray_Check(other);
+    PyObject *tensor = may_be_scripts ? oxpy_call_python("for_arithmetic", use, 3, NULL) : as_tensor(dim);
     PyObject *result = !tensor ? NULL : is_dim(a) ? on_tensors(tensor, b) : on_tensors(a, tensor);
     Py_XDECREF(tensor);
     return result;
@@ -100,10 +104,6 @@ static ox_sym sym_power(ox_syms *syms, ox_sym base, ox_sym exponent) {
     for (; exponent > 0 && power != OX_UNKNOWN; exponent--)
         power = ox_sym_mul(syms, power, base);
     return power;
-}
-
-static PyObject *tensor_power(PyObject *a, PyObject *b) {
-    return PyNumber_Power(a, b, Py_None);
 }
 
 PyObject *oxpy_dim_power(PyObject *a, PyObject *b, PyObject *modulus) {

@@ -14,22 +14,24 @@ from oxtrace._errors import TraceError
 from oxtrace._flow.formatting import is_only_shown
 from oxtrace._flow.holders import OURS
 from oxtrace._flow.numbers import SymbolicFloat, as_float64
+from oxtrace._flow.predicates import require
 from oxtrace._flow.state import active
 
 # They are given symbols on purpose, and tell them from numbers.
 _KNOWING_SYMBOLS = ("oxtrace", "torch", "numpy", "einops", "onnx", "onnx_ir", "onnxscript", "sympy")
-_PASSING_ON = {"_asker", "apparent_class", "check_text", "check_hash", "for_float_arithmetic"}
+_PASSING_ON = {"_asker", "apparent_class", "check_text", "check_hash", "for_arithmetic"}
 _PASSING_ON |= {"__class__", "__repr__", "__format__"}
+_COMPUTING = ("python_functions.py", "conditions.py")  # for the user's code, as `sum` does
 
 
-def _asker() -> FrameType | None:
+def _asker(passing_on: tuple[str, ...] = ()) -> FrameType | None:
     """The frame that is asking, if it is the user's code in a script or a module."""
     flow = active()
     if flow is None or not flow.dialect.tells_facts:
         return None
     for frame in flow.frames():
         path, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
-        if path.startswith(OURS) and frame.f_code.co_name in _PASSING_ON:
+        if path.startswith(OURS) and (frame.f_code.co_name in _PASSING_ON or path.endswith(passing_on)):
             continue
         if package in _KNOWING_SYMBOLS:
             return None
@@ -68,6 +70,15 @@ def check_hash(number: Any) -> None:
             raise TraceError(reason)
 
 
-def for_float_arithmetic(size: Any) -> Any:
-    """Python computes `n / 2` in float64, and raises for a divisor of 0, where a tensor does neither."""
-    return _core.as_tensor(size, None) if _asker() is None else SymbolicFloat(as_float64(size))
+def for_arithmetic(size: Any, gives_float: bool, exponent: Any) -> Any:
+    """What stands for a size in an operation whose result is no size.
+
+    Python computes `n / 2` in float64, raises for a divisor of 0, and gives a float for `2 ** -n`.
+    """
+    if _asker(_COMPUTING) is None:
+        return _core.as_tensor(size, None)
+    if gives_float:
+        return SymbolicFloat(as_float64(size))
+    if type(exponent) is _core.Dim:
+        require(active(), exponent >= 0, "an int's exponent is not negative")
+    return _core.as_tensor(size, None)

@@ -119,7 +119,9 @@ def _keep(flow: Flow, item: Mixed) -> None:
 def note(flow: Flow, value: Any, sides: Sequence[Any], condition: Predicate | None, source: Source) -> None:
     """For a merged value. `condition`, if there is one, tells when it is the first side's."""
     kind, numbers = flow.dialect.kind, []
-    if kind(value) is None or type(value) is SymbolicFloat:  # which looks after itself
+    if (
+        flow.dialect.is_replay or kind(value) is None or type(value) is SymbolicFloat
+    ):  # which looks after itself
         return
     wide: list[Predicate] = []
     for side in sides:
@@ -202,6 +204,14 @@ def operated(name: str, operands: tuple[Any, ...], result: Any) -> Any:
     return result
 
 
+def check_index(index: Any) -> None:
+    """A bool adds an axis where an int takes one away."""
+    if (flow := active()) and flow.mixed:
+        for item in filter(None, map(flow.mixed.get, map(id, index if type(index) is tuple else [index]))):
+            if bool in map(_kind, item.numbers) and _dtype(flow, item.value) != "bool":
+                _require_wide(flow, [item])
+
+
 def may_promote(function: Any, flow: Flow) -> bool:
     """Whether it is a function of numbers or tensors, whose inside is not rewritten."""
     if any(function is x for x in (int, float, round, abs)):
@@ -221,6 +231,8 @@ def may_promote(function: Any, flow: Flow) -> bool:
 def called(flow: Flow, function: Any, form: Any, /, *args: Any, **options: Any) -> Any:
     """The result of `form`, which stands for the function."""
     result, name, owner = form(*args, **options), function.__name__, getattr(function, "__self__", None)
+    if (item := flow.mixed.get(id(owner))) and (is_wide := _is_wide([item])) is not False:
+        require(flow, is_wide, f"the value from {item.source.text} is a tensor, which has {name}()")
     if name == "abs":
         return operated(name, args, result)
     operands: list[Any] = []

@@ -25,6 +25,7 @@ from oxtrace._types import ValueType
 
 ANY: Any = object()  # a value that does not matter, such as the result of a side that does not return
 _DTYPES = {bool: np.dtype(np.bool_), int: np.dtype(np.int64), float: np.dtype(np.float64)}
+_ELEMENT_DTYPES = _DTYPES | {float: np.dtype(np.float32)}  # of the tensors that a number may be listed with
 _NUMBERS = [bool, int, float]  # each can stand for those before it
 _BY_VALUE = (str, bytes, complex, range, frozenset, set, enum.Enum, np.generic, np.dtype, types.MethodType)
 _DEEPEST = 32
@@ -108,9 +109,15 @@ class Leaf:
             else replace(tensor, shape=shape)
         )
 
+    def as_element(self, other: Leaf) -> Leaf:
+        """`covering`, for a list's items, which are all read as being of one type."""
+        if len({_ELEMENT_DTYPES.get(x.kind, x.dtype) for x in (self, other)}) > 1:
+            raise Unmergeable(f"differs in length, and holds both {self} and {other}")
+        return self.covering(other)
+
     def with_item(self, dialect: Dialect, item: Any) -> Leaf:
         try:
-            wider = self.covering(other) if (other := Leaf.of(dialect, item)) else None
+            wider = self.as_element(other) if (other := Leaf.of(dialect, item)) else None
         except Unmergeable:
             wider = None
         if wider is None or wider.dtype != self.dtype:
@@ -252,7 +259,7 @@ class Matcher:
             leaf = item if type(item) is Leaf else Leaf.of(self.dialect, item)
             if leaf is None:
                 raise Unmergeable(f"differs in length, and holds {_text(self.dialect, item)}")
-            wider = element.covering(leaf.in_view()) if element else leaf.in_view()
+            wider = element.as_element(leaf.in_view()) if element else leaf.in_view()
             if type(items) is Rows and wider.dtype != leaf.dtype:
                 raise Unmergeable(f"holds {leaf} or {wider}")
             element = wider

@@ -33,6 +33,7 @@ from oxtrace._flow.analysis import (
 BLOCK = "_flow_block"
 OPERAND = "_flow_operand"  # the middle of a chained comparison
 _OPERANDS = "_flow_pair"  # of the operator that is being applied; each block has its own
+_UPDATED = "_flow_updated"  # and the left one of `+=`
 _OPERATORS = {"Mult": "mul", "Div": "truediv", "MatMult": "matmul", "USub": "neg", "UAdd": "pos"}
 _OPERATORS |= {"BitAnd": "and", "BitOr": "or", "BitXor": "xor"}
 _RUNTIME = "<oxtrace flow>"
@@ -131,6 +132,12 @@ def _unpacked_count(node: Any) -> int:
 def _is_plain(node: Any) -> bool:
     """Whether it is a name, an attribute or a constant."""
     return _is_plain(node.value) if type(node) is ast.Attribute else type(node) in (ast.Name, ast.Constant)
+
+
+def _is_plain_target(node: Any) -> bool:
+    """Whether the target of a `+=` can be looked up twice."""
+    parts = [getattr(node, field) for field in ("value", "slice") if hasattr(node, field)]
+    return all(type(x) in (ast.Name, ast.Constant) for x in parts)
 
 
 def _as_two_calls(call: Any) -> Any:
@@ -303,14 +310,15 @@ class _Scope(ast.NodeTransformer):
             site = self._site(node, f"it has {count} items")
             node.value = _at(_call("unpacked", site, node.value, ast.Constant(count)), node.value)
             return [node]
-        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            name = node.target.id
-            call = self._operated(node, [_at(_load(name), node), node.value], _load(name))
+        elif isinstance(node, ast.AugAssign) and _is_plain_target(node.target):
+            before: Any = copy.deepcopy(node.target)
+            before.ctx = ast.Load()
+            call = self._operated(node, [before, node.value], _load(_UPDATED))
             kept, call.args[1] = call.args[1], _at(_load(_OPERANDS), node)
             return [
-                ast.Assign([_store(name)], ast.Subscript(kept, ast.Constant(0), ast.Load())),
-                ast.AugAssign(_store(name), node.op, _operand(1)),
-                ast.Assign([_store(name)], call),
+                ast.Assign([_store(_UPDATED)], ast.Subscript(kept, ast.Constant(0), ast.Load())),
+                ast.AugAssign(_store(_UPDATED), node.op, _operand(1)),
+                ast.Assign([self.visit(node.target)], call),
             ]
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             node.decorator_list = list(map(self.visit, node.decorator_list))

@@ -174,7 +174,7 @@ def _connected(is_and: bool, value: Any, *rest: Any) -> Any:
     site, block = rest[:2]
     test = truth(site, value)
     is_zero = is_and and type(test) is not bool and active().dialect.kind(value) is int  # type: ignore[union-attr]
-    ended = (not is_and) if test is value or is_zero else value
+    ended = 0 if is_zero else (not is_and) if test is value else value
     sides = [lambda: _connected(is_and, block(), *rest[2:]), lambda: ended]
     return choose(site, test, *sides[:: 1 if is_and else -1], rest[1::2])  # type: ignore[call-arg]
 
@@ -277,6 +277,8 @@ def item(site: Any, items: Any, index: Any) -> Any:
     is_list = type(items) in (list, tuple) or type(items).__name__ in _LISTS_OF_MODULES
     if isinstance(items, dict) and active() is not None:
         questions.check_key(index, items)
+    if not is_list:
+        mixed.check_index(index)
     if not (is_list or type(items) is TensorList) or (flow := active()) is None:
         return items[index]
     index, is_unknown = _place_in(flow, site, items, index) if is_list else (index, False)

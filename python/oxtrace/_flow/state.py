@@ -191,7 +191,7 @@ class Flow:
 
     def rewrite_all(self) -> None:
         """The functions that are running, and all that they go on to call."""
-        if not self.is_rewriting_ahead:
+        if not self.is_rewriting_ahead and not all(map(is_library, self.frames())):
             self.is_rewriting_ahead = True
             self.start_again()
 

@@ -14,10 +14,9 @@ from typing import Any
 
 import torch
 
-from oxtrace._flow import mixed
-from oxtrace.torch.proxies.path import current_pass, users_line
+from oxtrace.torch.proxies.path import current_pass
 from oxtrace.torch.proxies.sym_node import SymNode
-from oxtrace.torch.proxies.sym_numbers import MATH, SYMBOLIC, node_of, number_of
+from oxtrace.torch.proxies.sym_numbers import MATH, SYMBOLIC, node_of, number_of, one_of
 from oxtrace.torch.proxies.traced import Traced
 
 
@@ -83,15 +82,12 @@ def _extreme(python: Callable[..., Any]) -> Callable[..., Any]:
         is_better = b > a if python is max else b < a
         if not isinstance(is_better, torch.Tensor):
             return of_numbers(a, b)
-        result = torch.where(is_better, b, a)
-        if type(result) is Traced:
-            source = mixed.Source(f"{python.__name__}(), at {users_line()}")
-            mixed.note(result.run.session.flow, result, (a, b), None, source)
-        return result
+        return one_of(python.__name__, torch.where(is_better, b, a), a, b)
 
     def of_numbers(a: Any, b: Any) -> Any:
         if _is_symbolic(a) or _is_symbolic(b):
-            return number_of(getattr(SymNode, python.__name__)(node_of(a), node_of(b)))
+            result = number_of(getattr(SymNode, python.__name__)(node_of(a), node_of(b)))
+            return one_of(python.__name__, result, a, b)
         return python(a, b)
 
     def extreme(*args: Any, **kwargs: Any) -> Any:

@@ -14,8 +14,10 @@ import torch
 from oxtrace import _core
 from oxtrace._core import Dim
 from oxtrace._errors import ArgumentError, TraceError
+from oxtrace._flow import mixed
 from oxtrace._flow.formatting import is_only_shown
 from oxtrace._flow.short_circuits import harmless_answer
+from oxtrace._flow.state import active
 from oxtrace.torch.proxies.path import LIBRARIES, OURS, Question, current, current_run, users_line
 from oxtrace.torch.proxies.sym_node import SymNode, operand
 
@@ -44,6 +46,13 @@ def node_of(number: Any) -> SymNode | None:
 
 def number_of(node: SymNode) -> Any:
     return node.value if node.is_constant() else _CLASSES[node.kind](node)
+
+
+def one_of(function: str, result: Any, *options: Any) -> Any:
+    """A result that has, in Python, the type of one of these, and here that of the widest."""
+    if flow := active():
+        mixed.note(flow, result, options, None, mixed.Source(f"{function}(), at {users_line()}"))
+    return result
 
 
 def note_text(what: str) -> None:
@@ -103,6 +112,13 @@ class _Number:
         return getattr(ufunc, method)(
             *(x.node.int_() if isinstance(x, _Number) else x for x in operands), **options
         )
+
+    def __rpow__(self, base: Any) -> Any:
+        if (node := node_of(base)) is None:
+            return NotImplemented
+        power = number_of(node.pow(self.node))
+        are_ints = float not in (node.kind, self.node.kind) and not current_run().depth
+        return one_of("pow", power, power, 1) if are_ints else power  # a float if the exponent is negative
 
     def __lshift__(self: Any, count: Any) -> Any:
         return self * (1 << operator.index(count))
@@ -194,7 +210,7 @@ class _Number:
     __truediv__, __rtruediv__ = _both_ways(SymNode.truediv)
     __floordiv__, __rfloordiv__ = _both_ways(SymNode.floordiv)
     __mod__, __rmod__ = _both_ways(SymNode.mod)
-    __pow__, __rpow__ = _both_ways(SymNode.pow)
+    __pow__ = _binary(SymNode.pow)
     __sym_min__, __rsym_min__ = _both_ways(SymNode.sym_min)
     __sym_max__, __rsym_max__ = _both_ways(SymNode.sym_max)
     __and__, __rand__ = _both_ways(SymNode.sym_and)

@@ -25,6 +25,7 @@ from oxtrace import _core
 from oxtrace._core import Tensor, is_same
 from oxtrace._data.borrowed import same_bytes
 from oxtrace._errors import TraceError
+from oxtrace._flow.hidden_state import LARGE_ARRAY, access_to_array
 from oxtrace._flow.holders import (
     LARGEST_ARRAY,
     MISSING,
@@ -207,6 +208,7 @@ class Journal:
         self.code_to_recheck: set[types.CodeType] = set()
         self._meets_threads = False  # so its variables may be how it does that
         self._arrays: list[tuple[Any, Any]] = []
+        self._large_arrays: list[tuple[Any, list[int]]] = []  # with a checksum after the first pass
         self._read_by_others: dict[int, Any] = {}
         # What holders held when another thread first got them, unless this one has got them since.
         self._handed_over: dict[int, Contents] = {}
@@ -235,6 +237,11 @@ class Journal:
                 f"a module's {self._contested} changed while both the wrapped code and another thread used "
                 "it, so what tracing did to it cannot be taken back; trace a copy of the module"
             )
+        if failure is None and any(LARGE_ARRAY.read(x) != y for x, sums in self._large_arrays for y in sums):
+            raise TraceError(
+                "the wrapped code runs several times, and each run has changed a large NumPy array again; "
+                "use a tensor, or change the array before the call"
+            )
 
     def note_reading(self, value: Any, is_ours: bool) -> None:
         """A thread has got this value from a module."""
@@ -256,6 +263,8 @@ class Journal:
         for array, first in self._arrays:
             if array.shape == first.shape and not same_bytes(array, first):
                 array[...] = first
+        for array, checksums in self._large_arrays:
+            checksums += [] if checksums else [LARGE_ARRAY.read(array)]
         for module, tables in self._empty:
             if any(tables):
                 filled += [_table(x, type(x)(), module) for x in tables if x and type(x) in _TABLES]
@@ -339,7 +348,9 @@ class Journal:
             if type(value) is Tensor and value.graph is _core.active_graph():
                 with contextlib.suppress(TraceError):  # it is of a body that has ended, or no tensor
                     self._tensors.append((owner := _core.memory_owner(value), owner.clone()))
-            if type(value) is np.ndarray and value.flags.writeable and value.nbytes <= LARGEST_ARRAY:
+            if type(value) is np.ndarray and access_to_array(value) is LARGE_ARRAY:
+                self._large_arrays.append((value, []))
+            elif type(value) is np.ndarray and value.flags.writeable and value.nbytes <= LARGEST_ARRAY:
                 self._arrays.append((value, value.copy()))
             if type(value) in _FUNCTIONS:
                 module, holders = None, _variables(value)
