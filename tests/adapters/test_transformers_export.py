@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import transformers
 from decoders import genai_error
 from small_transformers import SMALL, decoding_error, llama, small
@@ -154,6 +155,57 @@ def test_a_smaller_model_stays_close(options, tolerance, tmp_path):
     assert (tmp_path / "model.onnx").stat().st_size < 3 * model.num_parameters()
     assert 0 < decoding_error(tmp_path / "model.onnx", model) < tolerance
     assert genai_error(tmp_path, model) < tolerance
+
+
+def test_what_transformers_keeps_in_float32_does_not_overflow(tmp_path):
+    model = small("T5EncoderModel", {"vocab_size": 64, "d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2})
+    layers = model.encoder.block[0].layer[1].DenseReluDense
+    layers.wi.weight.data *= 900 / layers.wi.weight.abs().max()
+    layers.wo.weight.data *= 900 / layers.wo.weight.abs().max()
+    feeds = {"input_ids": np.array([[5, 6, 7]]), "attention_mask": np.ones((1, 3), np.int64)}
+    export(model, tmp_path, dtype="float16")
+    expected = model(torch.tensor(feeds["input_ids"])).last_hidden_state.detach()
+    np.testing.assert_allclose(session(tmp_path / "model.onnx").run(None, feeds)[0], expected, atol=0.02)
+
+
+def test_the_command_keeps_a_scope_and_tells_what_it_wrote(checkpoint, tmp_path, capsys):
+    assert main(["export", str(checkpoint[0]), str(tmp_path), "--quantize", "int8", "--keep", "lm_head"]) == 0
+    weights = oxtrace.load(tmp_path / "model.onnx").state_dict()
+    assert weights["lm_head.weight"].dtype == np.float32
+    assert weights["model.embed_tokens.weight"].dtype.itemsize == 1
+    assert capsys.readouterr().out.splitlines()[1:] == [
+        "inputs:",
+        "  input_ids: int64[batch, sequence]",
+        "  attention_mask: int64[batch, past + sequence]",
+        "  and the 2 tensors of its cache",
+        "outputs:",
+        "  logits: float32[batch, sequence, 64]",
+        "  and the 2 tensors of its cache",
+    ]
+
+
+def test_genai_follows_the_generation_config_or_the_export_says_what_it_lacks(tmp_path):
+    import onnxruntime_genai as genai
+
+    model, prompt = llama(eos_token_id=None), [[5, 6, 7]]
+    model.generation_config.update(no_repeat_ngram_size=1)
+    export(model, tmp_path)
+    loaded = genai.Model(str(tmp_path))
+    generator = genai.Generator(loaded, genai.GeneratorParams(loaded))
+    generator.append_tokens(np.array(prompt))
+    for _ in range(20):
+        generator.generate_next_token()
+    expected = model.generate(torch.tensor(prompt), max_new_tokens=20)[0]
+    assert generator.get_sequence(0).tolist() == expected.tolist()
+    model.generation_config.update(suppress_tokens=[3], do_sample=True, min_p=0.1, typical_p=1.0)
+    with pytest.warns(ExportWarning, match="it has no suppress_tokens, min_p$"):
+        export(model, tmp_path)
+
+
+def test_a_misspelt_input_is_refused(tmp_path):
+    inputs = {"input_ids": ["batch", "length"], "atention_mask": ["batch", "length"]}
+    with pytest.raises(oxtrace.TraceError, match="no input 'atention_mask'; did you mean 'attention_mask'"):
+        export(small("BertModel", SMALL, num_hidden_layers=1), tmp_path, inputs=inputs)
 
 
 def test_a_bad_option_raises_before_anything_is_loaded(tmp_path):

@@ -8,10 +8,11 @@ from __future__ import annotations
 import argparse
 import sys
 import warnings
+from pathlib import Path
 
+import oxtrace
 from oxtrace._cli.options import add_shape_option
 from oxtrace._display.outline import printable
-from oxtrace._errors import BadValueError, suggestion
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--quantize", choices=["int8", "int4"], help="the type of the large weights")
     parser.add_argument("--block-size", type=int, metavar="N", help="quantize only weights, in blocks of N")
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="the type of the floats")
+    parser.add_argument(
+        "--keep",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="ops and scopes to leave in float32",
+    )
     parser.add_argument(
         "--target",
         choices=["onnxruntime", "onnx"],
@@ -33,12 +42,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-guards", action="store_true", help="leave out the model's checks of its inputs")
 
 
+def _report(path: Path) -> list[str]:
+    graph = oxtrace.load(path)
+    size = sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
+    lines = [f"{path}: {size / 1e6:,.1f} MB"]
+    for title, tensors in ("inputs", graph.inputs), ("outputs", graph.outputs):
+        shown = [name for name in tensors if not name.startswith(("past_key_values.", "present."))]
+        lines += [f"{title}:", *(f"  {name}: {tensors[name].value_type}" for name in shown)]
+        lines += [f"  and the {len(tensors) - len(shown)} tensors of its cache"] * (len(shown) < len(tensors))
+    return lines
+
+
 def run(options: argparse.Namespace) -> int:
     from oxtrace.transformers import ExportWarning, export
 
-    transformers, model_class = sys.modules["transformers"], None
-    if (name := options.model_class) and (model_class := getattr(transformers, name, None)) is None:
-        raise BadValueError(f"transformers has no class {name}{suggestion(name, dir(transformers))}")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ExportWarning)
         export(
@@ -48,12 +65,14 @@ def run(options: argparse.Namespace) -> int:
             dtype=options.dtype,
             target=options.target,
             block_size=options.block_size,
+            keep=options.keep,
             inputs=dict(options.shape) or None,
-            model_class=model_class,
+            model_class=options.model_class,
             revision=options.revision,
             trust_remote_code=options.trust_remote_code,
             guards=not options.no_guards,
         )
+    print(*map(printable, _report(Path(options.folder, "model.onnx"))), sep="\n", flush=True)
     for warning in caught:
         if warning.category is ExportWarning:
             sys.stderr.write(f"oxtrace: exported, but {printable(str(warning.message))}\n")

@@ -78,16 +78,17 @@ def _hidden_bar(factory: Any, args: Any, kwargs: Any) -> Any:
     return factory(*args, **kwargs | {"disable": True})
 
 
-def _class_of(source: Repository, config: Any, chosen: Any) -> Any:
+def _class_of(source: Repository, config: Any, chosen: Any, is_headless: bool) -> Any:
     """The class that the checkpoint was saved from, unless the caller has chosen one."""
     if chosen is None:
         name = next(iter(config.architectures or ()), None)
+        name = None if is_headless and re.search("For[A-Z]|LMHead", name or "") else name
         own = [auto for auto, to in getattr(config, "auto_map", {}).items() if str(to).endswith(f".{name}")]
         if own and source.trust_remote_code:
             chosen = getattr(transformers, own[0])
         elif name and (chosen := getattr(transformers, name, None)) is None:
-            hint = "; to run the repository's own code, pass trust_remote_code=True" if own else ""
-            raise ModelError(f"transformers has no class {name}{hint}")
+            hint = "; to run the repository's own code, pass trust_remote_code=True"
+            raise ModelError(f"transformers has no class {name}{hint if own else '; pass `model_class`'}")
         chosen = chosen or transformers.AutoModel
     if not issubclass(chosen, transformers.PreTrainedModel):
         with torch.device("meta"):
@@ -129,9 +130,9 @@ def _loaded(source: Repository, kind: Any, config: Any, seed: int) -> tuple[Any,
         return kind.from_pretrained(source.name, **source.options, **options)  # type: ignore[no-any-return]
 
 
-def _load(source: Repository, model_class: Any) -> tuple[Any, dict[int, str]]:
+def _load(source: Repository, model_class: Any, is_headless: bool) -> tuple[Any, dict[int, str]]:
     config = transformers.AutoConfig.from_pretrained(source.name, **source.options)
-    kind = _class_of(source, config, model_class)
+    kind = _class_of(source, config, model_class, is_headless)
     model, report = _loaded(source, kind, config, seed=0)
     for key, stored, needed in sorted(report["mismatched_keys"]):
         raise ModelError(
@@ -159,10 +160,10 @@ class Missing(Unreadable):
         return self if dtype == self.dtype else super().astype(dtype)
 
 
-def load(source: Repository, model_class: Any) -> tuple[Any, dict[int, Missing]]:
+def load(source: Repository, model_class: Any, is_headless: bool) -> tuple[Any, dict[int, Missing]]:
     """The module, and by id those of its tensors that hold made-up values."""
     try:
-        model, missing = _load(source, model_class)
+        model, missing = _load(source, model_class, is_headless)
     except (OSError, ValueError, RuntimeError, ModelError) as error:
         reason = first_line(error)
         if "trust_remote_code" in str(error) and not source.trust_remote_code:

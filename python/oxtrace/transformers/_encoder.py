@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from oxtrace import _core
-from oxtrace._errors import TraceError
+from oxtrace._errors import TraceError, suggestion
 from oxtrace._graph import Graph
 from oxtrace.torch import wrap
+from oxtrace.transformers import _sentences
 from oxtrace.transformers._decoder import is_language_model, positions
 
 Shapes = Mapping[str, Sequence[Any]]
@@ -109,7 +110,13 @@ def _call(model: Any, calls: Iterator[Any], /, **inputs: Any) -> dict[str, torch
         inputs["use_cache"] = False
     if is_language_model(model) and "position_ids" in accepted and "attention_mask" in inputs:
         inputs.setdefault("position_ids", positions(inputs["attention_mask"]))
-    return dict(_named(model(**inputs)))
+    outputs = dict(_named(model(**inputs)))
+    if isinstance(head := getattr(model, _sentences.NAME, None), _sentences.SentenceHead):
+        states = outputs["last_hidden_state"]
+        outputs[_sentences.NAME] = head(
+            states, inputs.get("attention_mask", states.new_ones(states.shape[:2]))
+        )
+    return outputs
 
 
 def _traced(model: Any, shapes: Shapes, new_trace: Callable[[], Graph], is_optional: bool = False) -> Graph:
@@ -126,10 +133,20 @@ def _traced(model: Any, shapes: Shapes, new_trace: Callable[[], Graph], is_optio
     return g
 
 
+def _check_all_are_read(model: Any, graph: Graph) -> None:
+    """A `forward` swallows a misspelt name in its `**kwargs`."""
+    accepted = list(inspect.signature(model.forward).parameters)
+    for name, tensor in graph.inputs.items():
+        if name not in accepted and all(node.op_type == "Shape" for node in tensor.users):
+            raise TraceError(f"it takes no input '{name}'{suggestion(name, accepted)}")
+
+
 def trace_encoder(model: Any, shapes: Shapes | None, new_trace: Callable[[], Graph]) -> Graph:
     layouts = _layouts(model) if shapes is None else [shapes]
     if len(layouts) == 1:
-        return _traced(model, layouts[0], new_trace)
+        graph = _traced(model, layouts[0], new_trace)
+        _check_all_are_read(model, graph)
+        return graph
     height, width = _image_size(model)
     sizes = _PROBED | {"height": 2 * height, "width": 3 * width}
     misfits, refusal = [], None

@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ import huggingface_hub
 import numpy as np
 import transformers
 
-from oxtrace import _graph
+from oxtrace import _core, _graph
+from oxtrace._derive.precision import Kept
 from oxtrace._errors import BadValueError
 from oxtrace._graph import Graph
 from oxtrace._io.progress import is_watched
@@ -95,21 +96,40 @@ def _check_folder(folder: Path, is_source: bool) -> None:
         raise BadValueError(f"'{folder}' holds another checkpoint, whose config an export would replace")
 
 
-def _check_options(quantize: Any, block_size: Any, dtype: Any, target: Any) -> None:
+def _check_options(quantize: Any, block_size: Any, dtype: Any, target: Any, keep: list[Kept]) -> None:
     """Before the download, by trying them on a graph of one node."""
     if block_size is not None and quantize is None:
         raise BadValueError("`block_size` is an option of quantization, so it needs `quantize`")
+    if keep and quantize is None and dtype is None:
+        raise BadValueError("`keep` lists what is not converted, so it needs `quantize` or `dtype`")
     with _graph.trace() as g:
         x = g.input("x", np.float32, [1, 64])
         g.output("y", x @ g.parameter("weight", np.ones((64, 64), np.float32)))
-    _derived(g, quantize, block_size, dtype, target)
+    _derived(g, quantize, block_size, dtype, target, [], [])
 
 
-def _derived(graph: Graph, quantize: Any, block_size: Any, dtype: Any, target: Any) -> Graph:
+def _needs_float32(model: Any, graph: Graph, dtype: Any) -> list[Kept]:
+    """The modules that transformers itself keeps in float32, as T5's `wo`, whose results overflow."""
+    name = "float32" if dtype is None else _core.as_dtype(dtype).name
+    scopes = sorted({node.scope for node in graph.nodes}) if name != "float32" else []
+
+    def named(modules: Iterable[str] | None) -> list[Kept]:
+        endings = tuple(f".{module.removesuffix('.weight')}" for module in modules or ())
+        return [scope for scope in scopes if f".{scope.replace('/', '.')}".endswith(endings)]
+
+    large = named(model._keep_in_fp32_modules) if name == "float16" else []
+    # In torch, a sum with such a result is float32 too.
+    return [*named(model._keep_in_fp32_modules_strict), *large, *["Add"] * bool(large)]
+
+
+def _derived(
+    graph: Graph, quantize: Any, block_size: Any, dtype: Any, target: Any, keep: list[Kept], wide: list[Kept]
+) -> Graph:
     if quantize is not None:
-        graph = graph.quantize(quantize, block_size=block_size)
+        graph = graph.quantize(quantize, block_size=block_size, keep=keep)
     if dtype is not None:  # casting a whole cache in and out would cost more than a token does
-        graph = graph.to(dtype, keep_io=not any(name.startswith("present.") for name in graph.outputs))
+        has_cache = any(name.startswith("present.") for name in graph.outputs)
+        graph = graph.to(dtype, keep=keep + wide, keep_io=not has_cache)
     return graph.optimize(target)
 
 
@@ -121,9 +141,10 @@ def export(
     dtype: Any = None,
     target: str = "onnxruntime",
     block_size: int | None = None,
+    keep: Kept | Iterable[Kept] = (),
     processor: Any = None,
     inputs: Shapes | None = None,
-    model_class: type | None = None,
+    model_class: type | str | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
     guards: bool = True,
@@ -131,24 +152,27 @@ def export(
     """Writes `model.onnx` with its config, its tokenizer or processor, and `genai_config.json`.
 
     The model is `trace(source)`, after `quantize(quantize, block_size=block_size)`, `to(dtype)` and
-    `optimize(target)`. `processor` is a tokenizer or processor to write in place of the source's. The other
-    options are those of `trace`. If it fails, the folder is as it was. An `ExportWarning` tells why
-    onnxruntime-genai cannot run a language model.
+    `optimize(target)`. The first two leave the ops and scopes in `keep` as they are. `processor` is a
+    tokenizer or processor to write in place of the source's. The other options are those of `trace`. If it
+    fails, the folder is as it was. An `ExportWarning` tells what the folder lacks, and why.
     """
     folder = Path(folder).resolve()
     is_source = isinstance(source, str | os.PathLike) and Path(source).resolve() == folder
     _check_folder(folder, is_source)
-    _check_options(quantize, block_size, dtype, target)
+    keep = [keep] if isinstance(keep, Kept) else list(keep)
+    _check_options(quantize, block_size, dtype, target, keep)
     with _folder.replacing(folder) as new, _stages() as show:
         show("Loading")
-        model, origin = open_source(source, model_class, revision, trust_remote_code)
+        model, origin, lost = open_source(source, model_class, revision, trust_remote_code)
         show(f"Tracing {type(model).__name__}")
         graph = trace_model(model, inputs, guards=guards)
         show("Optimizing")
-        graph = _derived(graph, quantize, block_size, dtype, target)
+        graph = _derived(
+            graph, quantize, block_size, dtype, target, keep, _needs_float32(model, graph, dtype)
+        )
         show("Writing")
         # A checkpoint's own folder has these already.
-        lacks = [] if is_source else list(_write_companions(model, origin, processor, new))
+        lacks = [*lost, *(() if is_source else _write_companions(model, origin, processor, new))]
         if model.can_generate() and (obstacle := _genai.obstacle(graph)):
             lacks.append(f"onnxruntime-genai cannot run {type(model).__name__}: {obstacle}")
         elif model.can_generate():
@@ -156,6 +180,8 @@ def export(
             graph = graph if shared is None else shared
             config = json.dumps(_genai.config(model, graph, shares_buffer=shared is not None), indent=2)
             (new / _folder.GENAI_CONFIG).write_text(config + "\n", encoding="utf-8")
+            if settings := _genai.lost_settings(model.generation_config):
+                lacks.append(f"onnxruntime-genai will pick other tokens: it has no {', '.join(settings)}")
         graph.metadata[_folder.FILES_KEY] = _folder.checksums(new)
         graph.save(new / _folder.MODEL)
     for lack in lacks:

@@ -14,7 +14,18 @@ _PAST = "past_key_values."
 _PARTS = {"key": "key", "value": "value", "conv_state": "conv", "recurrent_state": "recurrent"}
 _DEFAULT_CONTEXT = 2048  # for a model whose positions have no limit
 _RECOMPUTED_AT = 4096  # the one length at which it renews the cache of a "phi3" model
-_SEARCH = "do_sample temperature top_k top_p repetition_penalty length_penalty min_length num_beams"
+_SEARCH = (
+    *("do_sample", "temperature", "top_k", "top_p", "repetition_penalty", "no_repeat_ngram_size"),
+    *("length_penalty", "min_length", "num_beams"),
+)
+# What it lacks of the settings by which transformers picks tokens, each with the value that does nothing.
+_ABSENT: dict[str, Any] = {
+    **{"bad_words_ids": [], "suppress_tokens": [], "begin_suppress_tokens": [], "sequence_bias": []},
+    **{"forced_bos_token_id": None, "forced_eos_token_id": None, "stop_strings": [], "min_new_tokens": 0},
+    **{"exponential_decay_length_penalty": None, "guidance_scale": 1, "watermarking_config": None},
+    **{"encoder_repetition_penalty": 1, "encoder_no_repeat_ngram_size": 0},
+}
+_ABSENT_IN_SAMPLING = {"min_p": 0, "top_h": None, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0}
 
 
 def _cache(graph: Graph) -> Cache:
@@ -53,6 +64,11 @@ def obstacle(graph: Graph) -> str | None:
     return None
 
 
+def lost_settings(generation: Any) -> list[str]:
+    absent = _ABSENT | (_ABSENT_IN_SAMPLING if generation.do_sample else {})
+    return [key for key, idle in absent.items() if getattr(generation, key, None) not in (None, idle)]
+
+
 def _tokens(vocabulary: int, *configs: Any) -> dict[str, Any]:
     """From the last config that has them. An id past the vocabulary is never generated, and is refused."""
     tokens: dict[str, Any] = {}
@@ -89,7 +105,7 @@ def config(model: Any, graph: Graph, shares_buffer: bool) -> dict[str, Any]:
     _, heads, _, width = next(iter(cache["key"].values()))
     vocabulary = graph.outputs["logits"].shape[-1]
     kind, context = _type_and_context(text)
-    search = {key: value for key in _SEARCH.split() if (value := getattr(generation, key, None)) is not None}
+    search = {key: value for key in _SEARCH if (value := getattr(generation, key, None)) is not None}
     return {
         "model": {
             "type": "lfm2" if _as_lfm2(cache) else kind,

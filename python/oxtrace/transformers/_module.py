@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -11,9 +12,9 @@ import torch
 import transformers
 
 from oxtrace import _core
-from oxtrace._errors import ArgumentError, ModelError
+from oxtrace._errors import ArgumentError, BadValueError, ModelError, suggestion
 from oxtrace._weights.storage import values_of
-from oxtrace.transformers import _checkpoint
+from oxtrace.transformers import _checkpoint, _sentences
 from oxtrace.transformers._checkpoint import Missing, Repository
 from oxtrace.transformers._deferred import Deferred, materialized
 
@@ -21,6 +22,7 @@ from oxtrace.transformers._deferred import Deferred, materialized
 class Source(NamedTuple):
     model: Any
     repository: Repository | None  # where its tokenizer or processor may be
+    lacks: tuple[str, ...] = ()  # what the checkpoint has and the module does not
 
 
 def _tensors(model: torch.nn.Module) -> Iterator[torch.Tensor]:
@@ -57,12 +59,38 @@ def _copy(model: Any, missing: Mapping[int, Missing]) -> Any:
     return model
 
 
+def _named_class(given: Any) -> Any:
+    if isinstance(given, str) and not hasattr(transformers, given):
+        raise BadValueError(f"transformers has no class {given}{suggestion(given, dir(transformers))}")
+    kind = getattr(transformers, given) if isinstance(given, str) else given
+    if kind is not None and not hasattr(kind, "from_pretrained"):
+        raise ArgumentError(f"`model_class` is a model class of transformers, not {given!r}")
+    return kind
+
+
+def _open_checkpoint(model_class: Any, repository: Repository) -> Source:
+    head, lacks = None, []
+    try:
+        head = None if model_class else _sentences.read_head(repository)
+    except _sentences.UnknownStep as error:
+        lacks.append(f"the model has no output '{_sentences.NAME}': {error}")
+    is_of_sentences = bool(head or lacks)
+    model, missing = _checkpoint.load(repository, model_class, is_headless=is_of_sentences)
+    # BERT's pooler is optional. Beside a sentence's embedding it was not trained, and looks like that.
+    pooler = "add_pooling_layer" in inspect.signature(type(model)).parameters and getattr(
+        model, "pooler", None
+    )
+    if pooler and (is_of_sentences or any(id(x) in missing for x in pooler.parameters())):
+        model.pooler = None
+    if head is not None:
+        model.add_module(_sentences.NAME, head)
+    return Source(_copy(model, missing), repository, tuple(lacks))
+
+
 def open_source(source: Any, model_class: Any, revision: str | None, trust_remote_code: bool) -> Source:
     if isinstance(source, str | os.PathLike):
-        if model_class is not None and not hasattr(model_class, "from_pretrained"):
-            raise ArgumentError(f"`model_class` is a model class of transformers, not {model_class!r}")
-        repository = _checkpoint.repository(source, revision, trust_remote_code)
-        return Source(_copy(*_checkpoint.load(repository, model_class)), repository)
+        kind = _named_class(model_class)
+        return _open_checkpoint(kind, _checkpoint.repository(source, revision, trust_remote_code))
     if not isinstance(source, transformers.PreTrainedModel):
         raise ArgumentError(
             f"the source is a hub name, a folder or a model of transformers, not {type(source).__name__}"

@@ -38,7 +38,7 @@ def trace(
     source: str | os.PathLike[str] | Any,
     *,
     inputs: Shapes | None = None,
-    model_class: type | None = None,
+    model_class: type | str | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
     opset: int = DEFAULT_OPSET,
@@ -48,10 +48,11 @@ def trace(
 
     `source` is a hub name, a folder or a model object, which is left as it is. The weights of the first two
     stay in their files until the graph is saved. A causal language model takes `input_ids`, `attention_mask`
-    and `past_key_values.N.key` and `.value`, and gives `logits` and `present.N.key` and `.value`.
+    and `past_key_values.N.key` and `.value`, and gives `logits` and `present.N.key` and `.value`. A
+    checkpoint of sentence-transformers gives `sentence_embedding`.
 
     `inputs` maps arguments of the model's `forward` to their shapes, in place of the usual inputs and cache.
-    `model_class`, such as `transformers.AutoModel`, replaces the class that the checkpoint was saved from.
+    `model_class`, such as `"AutoModel"` or that class, replaces the class that the checkpoint was saved from.
     `revision` is a branch or commit on the hub. A repository's own code runs only with `trust_remote_code`.
     `opset` and `guards` are those of `oxtrace.trace`.
     """
