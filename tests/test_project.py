@@ -144,7 +144,7 @@ def test_the_stubs_match_the_extension(tmp_path):
         r"(_compat\.absent\.absent|_flow\.(holders\._slots|snapshot\.(_methods|_sort_of)))",
         r"_flow\.(patterns\._BY_VALUE|python_functions\._ROUTINES)",
         r"_tensor\.complex_tensor\.ComplexTensor\.__\w+__",
-        r"transformers\._cache\.(_Hybrid|_Indexed|_WholeHistory)",
+        r"transformers\._cache_inputs\.(_Hybrid|_Indexed|_WholeHistory)",
     ]
     (tmp_path / "misread").write_text("".join(rf"oxtrace\.{name}" + "\n" for name in misread))
     options = ["--mypy-config-file", "pyproject.toml", "--allowlist", tmp_path / "misread"]

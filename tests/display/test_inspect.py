@@ -176,6 +176,13 @@ def test_compare_names_the_first_value_that_differs():
 
 
 @pytest.mark.onnxruntime
+def test_compare_says_which_difference_is_a_random_draw():
+    drawn = chain("RandomUniformLike <seed = 1.0>"), chain("RandomUniformLike <seed = 2.0>")
+    report = drawn[0].compare(drawn[1], {"x": floats(1, 2, 3)})
+    assert [row.name for row in report.rows if "a random draw" in row.note] == ["b"]
+
+
+@pytest.mark.onnxruntime
 def test_compare_takes_traces_other_shapes_and_narrower_floats():
     g, feeds = guarded(), {"ids": np.array([1, 2])}
     assert g.compare(oxtrace.load(g.to_bytes()), feeds).ok

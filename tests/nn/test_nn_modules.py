@@ -381,6 +381,14 @@ def test_casts_round_as_torchs_do(dtype):
     assert stored.raw_data == reference.to(getattr(torch, dtype)).float()[0].weight.T.numpy().tobytes()
 
 
+def test_keys_that_differ_by_a_prefix_are_pointed_out():
+    state = {"weight": np.ones((4, 3)), "bias": np.ones(4)}
+    with pytest.raises(RuntimeError, match=r"keys lack the prefix '0\.', in 2 of 2"):
+        nn.Sequential(nn.Linear(3, 4)).load_state_dict(state)
+    with pytest.raises(RuntimeError, match=r"keys have the prefix 'module.head\.', in 2 of 2"):
+        nn.Linear(3, 4).load_state_dict({f"module.head.{key}": x for key, x in state.items()})
+
+
 def test_all_problems_are_reported_at_once_and_nothing_is_loaded():
     model = nn.Sequential(Shift(1), nn.Linear(3, 4))
     state = {"0.amount": np.float32(9), "1.weight": np.ones((3, 4)), "extra": np.ones(1)}

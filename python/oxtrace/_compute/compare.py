@@ -134,6 +134,11 @@ def _computed(graph: BaseGraph) -> dict[str, int]:
     return computed
 
 
+def _is_random(graph: BaseGraph, value: int) -> bool:
+    node = _core.tensor_at(graph, value).producer
+    return node is not None and node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
+
+
 def _feeds_for(graph: BaseGraph, feeds: Mapping[str, Any]) -> dict[str, Any]:
     """Those that it has inputs for. One graph may be the other in a narrower float."""
     own = {}
@@ -182,5 +187,7 @@ def compare_graphs(
     rows = []
     for name in names:
         error, ok, note = _judge(ours[name], theirs[name], tolerance)
+        if not ok and not note and _is_random(first, in_first[name]):
+            note = "a random draw, which each run makes anew"
         rows.append(Difference(name, error, ok, name in outputs, note))
     return GraphComparison(rows)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,6 +29,18 @@ class IncompatibleKeys(NamedTuple):
 
 class StateDictError(ShapeError, RuntimeError):
     """Keys or shapes that do not fit a module. torch raises a RuntimeError for these."""
+
+
+def _prefix_hint(missing: list[str], unexpected: list[str]) -> list[str]:
+    """A line, if most missing keys are there with a prefix more or less."""
+    for longer, shorter, what in (unexpected, set(missing), "have"), (missing, set(unexpected), "lack"):
+        splits = ((key[: dot.end()], key[dot.end() :]) for key in longer for dot in re.finditer(r"\.", key))
+        for prefix, count in Counter(start for start, rest in splits if rest in shorter).most_common(1):
+            if 2 * count > len(missing):
+                return [
+                    f"the given keys {what} the prefix {prefix!r}, in {count} of {len(missing)} missing ones"
+                ]
+    return []
 
 
 def state_of(module: Module) -> dict[str, Parameter]:
@@ -139,6 +152,8 @@ def load_state(
     for label, keys in (("unexpected", unexpected), ("missing", missing)):
         if strict and keys:
             problems.insert(0, f"{label}: {', '.join(map(repr, keys))}")
+    if strict and missing and unexpected:
+        problems[:0] = _prefix_hint(missing, list(map(str, unexpected)))
     if problems:
         raise StateDictError(
             "\n  ".join([f"cannot load the state dict of {type(module).__name__}", *problems])
