@@ -1,5 +1,6 @@
 // The heap. malloc hands large blocks back to the system, and touching new pages takes longer than recording
-// the nodes that fill them. So a few blocks of each size, 16 MiB in all at most, are kept for the next graph.
+// the nodes that fill them. So blocks of middling size come from a few slabs, which are kept for the next
+// graph.
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,73 +27,114 @@ void ox_free(void *block) {
     free(block);
 }
 
+void ox_expect_growth(void) {}
+
 #else
+
+// A slab has a bit for each of its units that is in use.
+enum { SLAB_COUNT = 8, UNIT_COUNT = 64, UNIT = OX_HUGE_PAGE / UNIT_COUNT, SMALLEST_IN_SLAB = UNIT / 2 };
+
+typedef struct {
+    _Atomic(char *) memory;
+    _Atomic uint64_t used;
+} slab;
 
 typedef struct {
     _Alignas(max_align_t) size_t room;
+    slab *home; // NULL for a block of its own
 } header;
 
-enum { SMALLEST_KEPT_BITS = 15, LARGEST_KEPT_BITS = 21, KEPT_OF_EACH = 4 };
+static slab slabs[SLAB_COUNT];
+static _Atomic int first_huge = -1; // the search starts there, and new slabs are huge pages
 
-static _Atomic(header *) kept[LARGEST_KEPT_BITS - SMALLEST_KEPT_BITS + 1][KEPT_OF_EACH];
-
-// The largest are huge pages, which hold their header too.
-static const size_t largest_room = OX_HUGE_PAGE - sizeof(header);
-
-// The power of two that a block of this size is rounded up to if it is worth keeping; else 0.
-static int kept_bits(size_t size) {
-    int bits = size > 1 && size <= largest_room ? 64 - ox_leading_zeros(size - 1) : 0;
-    return bits >= SMALLEST_KEPT_BITS ? bits : 0;
+void ox_expect_growth(void) {
+    int unused = 0;
+    while (unused < SLAB_COUNT && slabs[unused].memory)
+        unused++;
+    int none = -1;
+    atomic_compare_exchange_strong(&first_huge, &none, unused);
 }
 
-static size_t room_for(size_t size, int bits) {
-    return bits == LARGEST_KEPT_BITS ? largest_room : bits ? (size_t)1 << bits : size;
+static uint64_t unit_bits(size_t first, size_t count) {
+    return UINT64_MAX >> (UNIT_COUNT - count) << first;
 }
 
-static header *take_kept(int bits) {
-    header *taken = NULL;
-    for (int i = 0; bits && !taken && i < KEPT_OF_EACH; i++)
-        taken = atomic_exchange(&kept[bits - SMALLEST_KEPT_BITS][i], NULL);
-    return taken;
+static char *memory_of(slab *self) {
+    char *memory = self->memory;
+    if (memory)
+        return memory;
+    char *fresh = first_huge < 0 ? malloc(OX_HUGE_PAGE) : ox_huge_page();
+    if (atomic_compare_exchange_strong(&self->memory, &memory, fresh))
+        return fresh;
+    free(fresh); // another thread was first
+    return memory;
+}
+
+static header *take_units(slab *self, size_t count) {
+    char *memory = memory_of(self);
+    uint64_t used = self->used;
+    for (size_t first = 0; memory && first + count <= UNIT_COUNT; first++) {
+        uint64_t wanted = unit_bits(first, count);
+        if (!(used & wanted) && atomic_compare_exchange_strong(&self->used, &used, used | wanted)) {
+            header *block = (header *)(memory + first * UNIT);
+            *block = (header){count * UNIT - sizeof *block, self};
+            return block;
+        }
+    }
+    return NULL;
+}
+
+static header *own_block(void *memory, size_t room) {
+    if (memory)
+        *(header *)memory = (header){room, NULL};
+    return memory;
+}
+
+// NULL if malloc serves as well.
+static header *take_middling(size_t size) {
+    if (size < SMALLEST_IN_SLAB || size > OX_HUGE_PAGE - sizeof(header))
+        return NULL;
+    size_t count = (size + sizeof(header) + UNIT - 1) / UNIT;
+    int first = first_huge < 0 ? 0 : first_huge;
+    header *block = NULL;
+    for (int i = 0; !block && i < SLAB_COUNT; i++)
+        block = take_units(&slabs[(first + i) % SLAB_COUNT], count);
+    return block || count < UNIT_COUNT ? block : own_block(ox_huge_page(), OX_HUGE_PAGE - sizeof(header));
 }
 
 void ox_free(void *block) {
-    header *spare = block ? (header *)block - 1 : NULL;
-    int bits = spare ? kept_bits(spare->room) : 0;
-    for (int i = 0; bits && spare && i < KEPT_OF_EACH; i++)
-        spare = atomic_exchange(&kept[bits - SMALLEST_KEPT_BITS][i], spare);
-    free(spare);
-}
-
-static void *with_room(header *block, size_t room) {
-    if (!block)
-        return NULL;
-    block->room = room;
-    return block + 1;
+    header *head = block ? (header *)block - 1 : NULL;
+    if (!head || !head->home) {
+        free(head);
+        return;
+    }
+    size_t first = (size_t)((char *)head - head->home->memory) / UNIT;
+    atomic_fetch_and(&head->home->used, ~unit_bits(first, (head->room + sizeof *head) / UNIT));
 }
 
 static void *resize(void *block, size_t size) {
     header *old = block ? (header *)block - 1 : NULL;
     if (old && size <= old->room)
         return block;
-    int bits = kept_bits(size);
-    size_t room = room_for(size, bits);
-    header *taken = take_kept(bits);
-    if (!taken && bits == LARGEST_KEPT_BITS)
-        taken = ox_huge_page();
-    if (!taken)
-        return with_room(realloc(old, sizeof *old + room), room);
+    header *moved = take_middling(size);
+    if (!moved && !(old && old->home)) {
+        moved = own_block(realloc(old, sizeof *old + size), size);
+        return moved ? moved + 1 : NULL;
+    }
+    if (!moved && !(moved = own_block(malloc(sizeof *moved + size), size)))
+        return NULL;
     if (old)
-        memcpy(taken + 1, block, old->room);
+        memcpy(moved + 1, block, old->room);
     ox_free(block);
-    return with_room(taken, room);
+    return moved + 1;
 }
 
 static void *zeroed(size_t size) {
-    int bits = kept_bits(size);
-    size_t room = room_for(size, bits);
-    header *taken = take_kept(bits);
-    return taken ? memset(taken + 1, 0, size) : with_room(calloc(sizeof *taken + room, 1), room);
+    header *block = take_middling(size);
+    if (block)
+        return memset(block + 1, 0, size);
+    block = own_block(calloc(sizeof *block + size, 1), size);
+    return block ? block + 1 : NULL;
 }
 
 #endif

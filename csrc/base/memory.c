@@ -2,14 +2,16 @@
 
 #include <string.h>
 
-// Chunks double up to the second size. An arena that outgrows that goes on in huge pages.
-enum { FIRST_CHUNK = 4096, LAST_SMALL_CHUNK = 128 << 10, LARGE_CHUNK = OX_HUGE_PAGE - 64 };
+// Chunks double up to a size that fills the gaps between vectors. A large arena goes on in huge pages.
+enum { FIRST_CHUNK = 4096, USUAL_CHUNK = 64 << 10, LARGE_ARENA = 2 * OX_HUGE_PAGE, HEADERS = 64 };
 
 enum { LARGEST_QUADRUPLED = 256 << 10 };
 
+enum { CACHE_LINE = 64, AHEAD = 2048 };
+
 struct ox_chunk {
     struct ox_chunk *previous;
-    size_t size;
+    size_t size, total; // the second with all before it
     char data[];
 };
 
@@ -42,13 +44,17 @@ void *ox_arena_grow(ox_arena *arena, size_t size) {
         ox_fail_memory(arena->error);
         return NULL;
     }
-    size_t usual = arena->chunk ? arena->chunk->size * 2 : FIRST_CHUNK;
-    size_t room = CHUNK_SIZE(usual <= LAST_SMALL_CHUNK ? usual : LARGE_CHUNK, size);
+    size_t total = arena->chunk ? arena->chunk->total : FIRST_CHUNK;
+    size_t usual = total < USUAL_CHUNK ? total : total < LARGE_ARENA ? USUAL_CHUNK : OX_HUGE_PAGE;
+    if (total > USUAL_CHUNK)
+        ox_expect_growth();
+    size_t room = CHUNK_SIZE(usual - HEADERS, size);
     struct ox_chunk *chunk = ox_resize(arena->error, NULL, sizeof *chunk + room);
     if (!chunk)
         return NULL;
     chunk->previous = arena->chunk;
     chunk->size = room;
+    chunk->total = total + room + HEADERS;
     arena->chunk = chunk;
     arena->end = chunk->data + room;
     arena->next = room == size ? arena->end : chunk->data + ((size + 7) & ~(size_t)7);
@@ -69,7 +75,11 @@ void *ox_arena_stow(ox_arena *arena, const void *data, size_t size) {
     if (!size || size >= (uintptr_t)arena->end - (uintptr_t)arena->next)
         return ox_arena_copy(arena, data, size);
     arena->end -= (size + 7) & ~(size_t)7;
-    return memcpy(arena->end, data, size);
+    memcpy(arena->end, data, size);
+    size_t room = (size_t)(arena->end - arena->next);
+    for (size_t ahead = size < AHEAD ? AHEAD - size : 0; ahead < AHEAD && ahead < room; ahead += CACHE_LINE)
+        OX_PREFETCH(arena->end - ahead); // the processor does not foresee a walk downwards in jumps
+    return arena->end;
 }
 
 void ox_arena_drop_chunks(ox_arena *arena, ox_arena_mark mark) {

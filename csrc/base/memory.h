@@ -16,6 +16,9 @@ void *ox_resize(ox_error *error, void *block, size_t size);
 void *ox_zeroed(ox_error *error, size_t count, size_t item_size);
 void ox_free(void *block);
 
+// A hint that megabytes will be needed, which makes huge pages worth their price from now on.
+void ox_expect_growth(void);
+
 #ifdef OX_DEBUG
 // Counts down at each allocation, arena requests included; the one that reaches zero fails.
 extern long ox_allocations_until_failure;
