@@ -29,6 +29,7 @@ typedef struct {
     ox_quantization options;
     ox_table weights;  // by a weight and its arrangement; payload: quantized
     ox_table readings; // by a weight of the new graph; payload: its marks
+    ox_table checked;  // for ox_row_nans
     uint8_t *marks;    // by the source's values
     ox_id kept_node;   // the outermost node around the present one that the user keeps, or 0
 } quantizer;
@@ -204,13 +205,14 @@ static ox_id lookup(quantizer *q, ox_weight_view table, ox_id indices, ox_dtype 
 }
 
 // Each row has a step of its own, so a token with large activations costs the others nothing.
-static ox_id row_steps(ox_graph *g, ox_id x, int64_t length) {
+static ox_id row_steps(quantizer *q, ox_id x, int64_t length) {
+    ox_graph *g = q->d->g;
     ox_id high = OX_EMIT(g, ReduceMax, ox_arg(x), ox_named("axes", last_axis()));
     ox_id low = OX_EMIT(g, ReduceMin, ox_arg(x), ox_named("axes", last_axis()));
     ox_id peak =
         OX_EMIT(g, Max, ox_arg(high), ox_arg(OX_EMIT(g, Neg, ox_arg(low))), ox_arg_real(128 * FLT_MIN));
     ox_id steps = OX_EMIT(g, Mul, ox_arg(peak), ox_arg_real(1.0 / 127));
-    ox_id nans = OX_TARGET(extremes_skip_nan) ? ox_row_nans(g, x, length) : 0;
+    ox_id nans = OX_TARGET(extremes_skip_nan) ? ox_row_nans(g, x, length, &q->checked) : 0;
     return nans ? OX_EMIT(g, Add, ox_arg(steps), ox_arg(nans)) : steps;
 }
 
@@ -225,10 +227,11 @@ static ox_id rounded_rows(ox_graph *g, ox_id x, ox_id steps, int64_t length) {
                    ox_named("axis", ox_arg_int(-1)), ox_named("block_size", ox_arg_int(length)));
 }
 
-static ox_id integer_product(ox_graph *g, ox_id x, ox_id codes, ox_id scales, int64_t length) {
+static ox_id integer_product(quantizer *q, ox_id x, ox_id codes, ox_id scales, int64_t length) {
+    ox_graph *g = q->d->g;
     ox_dtype dtype = ox_type_of(g, x)->dtype;
     x = ox_cast(g, x, OX_FLOAT32);
-    ox_id step = row_steps(g, x, length);
+    ox_id step = row_steps(q, x, length);
     ox_id rounded = rounded_rows(g, x, step, length);
     ox_id sums = OX_EMIT(g, MatMulInteger, ox_arg(rounded), ox_arg(codes), ox_arg(zero_point(g)));
     ox_id product = OX_EMIT(g, Mul, ox_arg(ox_cast(g, sums, OX_FLOAT32)), ox_arg(scales));
@@ -260,12 +263,13 @@ static ox_id product(quantizer *q, ox_id x, ox_weight_view w) {
     }
     ox_dtype dtype = ox_type_of(g, x)->dtype;
     OX_BECAUSE(blocked_product_skips_nan);
-    ox_id nans = m.is_dynamic ? 0 : ox_row_nans(g, x, (int64_t)(m.length % m.block ? m.length : m.block));
+    ox_id nans =
+        m.is_dynamic ? 0 : ox_row_nans(g, x, (int64_t)(m.length % m.block ? m.length : m.block), &q->checked);
     ox_id y = nans ? OX_EMIT(g, Add, ox_arg(x), ox_arg(nans)) : x;
     if (m.has_factors)
         y = OX_EMIT(g, Mul, ox_arg(y), ox_arg(ox_cast(g, data.parts[OX_FACTORS], dtype)));
     y = m.is_dynamic
-            ? integer_product(g, y, codes, scales, (int64_t)m.length)
+            ? integer_product(q, y, codes, scales, (int64_t)m.length)
             : OX_EMIT(g, MatMul, ox_arg(y), ox_arg(dequantized(g, codes, scales, &m, rank - 2, dtype)));
     if (!m.has_offsets)
         return y;
@@ -361,10 +365,12 @@ bool ox_derive_quantized(ox_derivation *d, ox_quantization quantization) {
     d->expands_functions = true; // so that each product sees its weight
     ox_table_init(&q.weights, &d->g->arena, sizeof(quantized));
     ox_table_init(&q.readings, &d->g->arena, sizeof(ox_id));
+    ox_table_init(&q.checked, &d->g->arena, sizeof(ox_id));
     bool ok = ox_derive(d);
     d->context = NULL;
     ox_table_free(&q.weights);
     ox_table_free(&q.readings);
+    ox_table_free(&q.checked);
     ox_free(q.marks);
     return ok;
 }

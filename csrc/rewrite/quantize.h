@@ -42,14 +42,16 @@ ox_weight_view ox_weight_behind(ox_graph *g, ox_id value);
 // By a lookup that can be quantized, by such a product, and by anything else.
 enum { OX_AS_TABLE = 1, OX_AS_MATRIX = 2, OX_AS_FLOATS = 4, OX_AS_TURNED_TABLE = 8 };
 
-// How each value of the source is read. The caller frees it.
+// How each value of the source is read. Tables that are next to nothing of the model count as floats. The
+// caller frees it.
 uint8_t *ox_mark_readings(ox_derivation *d, ox_keep keep);
 
 // ---- quantize_nans.c
 
 // For each row of `x`, NaN if it holds one, and else 0. Gives no value if guards are off, or if a NaN is sure
-// to fill its whole run of that many numbers.
-ox_id ox_row_nans(ox_graph *g, ox_id x, int64_t run);
+// to fill its whole run of that many numbers. Weights that this rests on fail when they are written unless
+// they are finite, and are noted in `checked`, whose payload is a bool.
+ox_id ox_row_nans(ox_graph *g, ox_id x, int64_t run, ox_table *checked);
 
 // ---- quantize_weights.c
 

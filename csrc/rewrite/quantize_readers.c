@@ -6,6 +6,7 @@
 enum {
     FARTHEST = 16,    // nodes between a weight and its reader
     MOST_PIECES = 16, // all of a weight is read for each of its pieces
+    SLIGHT = 200,     // one part in so many is not worth an error
 };
 
 static bool swaps_last_axes(const ox_graph *g, const ox_node *transpose) {
@@ -141,6 +142,25 @@ static void mark_nodes(const survey *s, ox_id first, ox_id end) {
     }
 }
 
+static bool is_only_looked_up(uint8_t marks) {
+    return marks & (OX_AS_TABLE | OX_AS_TURNED_TABLE) && !(marks & (OX_AS_MATRIX | OX_AS_FLOATS));
+}
+
+// A lookup gets no faster, so it is quantized only for its size. The phonemes of a voice are 0.3% of it, and
+// all that it says depends on them.
+static void spare_slight_tables(const survey *s) {
+    const ox_graph *g = s->d->source;
+    double tables = 0;
+    double all = 0;
+    for (ox_id id = 1; id < g->values.count; id++) {
+        double count = is_constant(g, id) && s->marks[id] ? (double)ox_element_count(ox_type_of(g, id)) : 0;
+        tables += is_only_looked_up(s->marks[id]) ? count : 0;
+        all += count;
+    }
+    for (ox_id id = 1; tables * SLIGHT < all && id < g->values.count; id++)
+        s->marks[id] |= is_only_looked_up(s->marks[id]) ? OX_AS_FLOATS : 0;
+}
+
 uint8_t *ox_mark_readings(ox_derivation *d, ox_keep keep) {
     const ox_graph *source = d->source;
     survey s = {d, keep, ox_zeroed(&d->g->error, source->values.count, 1)};
@@ -151,7 +171,9 @@ uint8_t *ox_mark_readings(ox_derivation *d, ox_keep keep) {
         if (body->function == id) // before its calls
             mark_nodes(&s, body->first_node, ox_body_end(source, id));
     }
-    if (s.marks)
+    if (s.marks) {
         mark_nodes(&s, 1, source->nodes.count);
+        spare_slight_tables(&s);
+    }
     return s.marks;
 }

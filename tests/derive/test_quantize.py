@@ -259,6 +259,53 @@ def test_a_nan_in_the_activations_is_not_lost(mode, before):
         np.testing.assert_array_equal(np.isnan(session(variant).optimized.run(None, {"x": x})[0]), expected)
 
 
+ONE = np.arange(64) == 3
+
+
+@each_mode
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda h, x: op.Pow(h * ONE - ONE * np.float32(99), np.float32(0.5)),
+        lambda h, x: h * ~ONE / np.float32(~ONE),
+        lambda h, x: h + np.where(ONE, np.nan, 0).astype(np.float32),
+        lambda h, x: nn.functional.layer_norm(h, [64], np.where(ONE, np.nan, 1).astype(np.float32)),
+        lambda h, x: nn.functional.silu(h + np.where(ONE, -np.inf, 0).astype(np.float32)),
+        lambda h, x: h[:, :3].softmax(-1) @ (x.abs() * ~ONE - np.float32(ONE)).log().abs().clamp(max=9),
+        lambda h, x: nn.functional.silu(
+            (x.abs() * 1e30).abs() @ np.where(ONE, -1e8, SQUARE).astype(np.float32)
+        ),
+    ],
+)
+def test_nor_is_one_that_arises_between_two_products(mode, between):
+    x = normal(3, 64)
+    g = traced(lambda x: between(nn.functional.layer_norm(x, [64]) @ SQUARE, x) @ SQUARE, x=x)
+    small = quantized(g, mode)
+    assert np.isnan(run(g, x=x)).all()
+    for variant in small, small.optimize("onnxruntime"):
+        assert np.isnan(session(variant).optimized.run(None, {"x": x})[0]).all()
+
+
+@each_mode
+def test_a_nan_in_a_bias_that_is_read_later_raises_by_name(mode):
+    net = nn.Sequential(nn.LayerNorm(64), nn.Linear(64, 4096), nn.GELU(), nn.Linear(4096, 8))
+    small = quantized(traced(net, x=normal(2, 64)), mode)
+    state = {name: normal(*x.shape) for name, x in net.named_parameters()}
+    state["1.bias"][5] = np.nan
+    net.load_state_dict(state)
+    with pytest.raises(oxtrace.TraceError, match=r"'1\.bias' holds a NaN"):
+        small.to_bytes()
+
+
+@each_mode
+def test_a_table_that_is_next_to_nothing_of_the_model_stays(mode):
+    for rows, stays in (4, True), (40, False):
+        g = traced(
+            lambda t, w, ids: op.Gather(t, ids) @ w, T=normal(rows, 32), W=normal(32, 1000), ids=IDS % 4
+        )
+        assert float_matrices(quantized(g, mode)) == ["T"] * stays
+
+
 @each_mode
 def test_that_costs_no_node_after_a_norm_or_without_guards(mode):
     x = normal(2, 64)
