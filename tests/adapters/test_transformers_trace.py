@@ -228,3 +228,24 @@ def test_a_model_that_hands_no_cache_on_takes_the_whole_sequence():
     assert_same_outputs(
         trace(model), model, input_ids=ids, attention_mask=ids * 0 + 1, token_type_ids=ids % 2
     )
+
+
+def test_patches_of_images_of_several_shapes():
+    model = small("Siglip2VisionModel", SMALL, num_hidden_layers=1, patch_size=4, num_patches=16)
+    shapes = torch.tensor([[3, 4], [3, 2], [2, 2]])
+    mask = (torch.arange(12) < shapes.prod(1, keepdim=True)).long()
+    inputs = {"pixel_values": torch.randn(3, 12, 48), "pixel_attention_mask": mask, "spatial_shapes": shapes}
+    assert_same_outputs(trace(model), model, **inputs)
+
+
+def test_text_and_sound():
+    audio = {
+        "depths": [1] * 4,
+        "num_attention_heads": [1] * 4,
+        "patch_embeds_hidden_size": 4,
+        "hidden_size": 32,
+    }
+    model = small("ClapModel", {}, text_config=SMALL | {"num_hidden_layers": 1}, audio_config=audio)
+    ids = torch.randint(3, 50, (2, 5))
+    inputs = {"input_ids": ids, "attention_mask": ids.sign(), "input_features": torch.randn(1, 1, 301, 64)}
+    assert_same_outputs(trace(model), model, **inputs)

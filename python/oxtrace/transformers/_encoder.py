@@ -48,6 +48,12 @@ def _images(model: Any, accepted: Any) -> Iterator[Shapes]:
     name = "pixel_values" if "pixel_values" in accepted else "pixel_values_videos"
     frames = getattr(config, "num_frames", None) or getattr(config, "frames_per_clip", None)
     batches = ["images", "batch"] if "input_ids" in accepted else ["batch"]
+    if "spatial_shapes" in accepted:  # SigLIP 2 takes patches, and the rows and columns that they came from
+        patches = [batches[0], "patches"]
+        mask = "pixel_attention_mask" if "pixel_attention_mask" in accepted else "attention_mask"
+        pixels = config.num_channels * config.patch_size**2
+        yield {name: [*patches, pixels], mask: patches, "spatial_shapes": [batches[0], 2]}
+        return
     for batch, clip, size in itertools.product(
         batches, [[frames], []] if frames else [[]], [["height", "width"], _image_size(model)]
     ):
@@ -55,10 +61,13 @@ def _images(model: Any, accepted: Any) -> Iterator[Shapes]:
 
 
 def _sounds(model: Any, accepted: Any) -> Iterator[Shapes]:
-    config = _part(model.config, "encoder_config", "encoder")
+    config = _part(model.config, "audio_config", "encoder_config", "encoder")
     name = "input_values" if "input_values" in accepted else "input_features"
     keys = "num_mel_bins", "feature_projection_input_dim", "input_feat_per_channel", "input_size"
     bins = next(filter(None, (getattr(config, key, None) for key in keys)), 80)
+    if hasattr(config, "spec_size"):  # CLAP takes spectrograms as images
+        yield {name: ["sounds" if "input_ids" in accepted else "batch", 1, "frames", bins]}
+        return
     # A model that normalizes over time was trained without a mask, and its feature extractor gives none.
     is_masked = "attention_mask" in accepted and getattr(config, "feat_extract_norm", None) != "group"
     for shape in ["samples"], ["frames", bins]:
@@ -126,7 +135,7 @@ def _traced(model: Any, shapes: Shapes, new_trace: Callable[[], Graph], is_optio
         inputs = {}
         for name, shape in shapes.items():
             dims = [_core.Dim(x, min=1) if isinstance(x, str) else x for x in shape]
-            is_integer = name.endswith(("_ids", "_mask", "bbox"))
+            is_integer = name.endswith(("_ids", "_mask", "_shapes", "bbox"))
             inputs[name] = g.input(name, np.int64 if is_integer else floats, dims)
         for name, output in wrap(functools.partial(_call, model, calls))(**inputs).items():
             g.output(name, output)
