@@ -30,6 +30,7 @@ BUILDER_PRECISIONS = {"float32": "fp32", "int4": "int4"}
 
 def _exporter(tool: str, source: str, folder: str, kind: str) -> Any:
     """The work, with its imports done."""
+    import ml_dtypes  # noqa: F401
     import transformers.models.llama.modeling_llama  # noqa: F401
 
     if tool == "oxtrace":

@@ -38,6 +38,8 @@ def runner(path: Path, feeds: Feeds) -> Callable[[], Any]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = THREADS, 3
     session = onnxruntime.InferenceSession(path, options)
+    for _ in range(2):  # the second run still maps new memory, for the plan that the first has made
+        session.run(None, feeds)
     return lambda: session.run(None, feeds)[0]
 
 

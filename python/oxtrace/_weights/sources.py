@@ -107,6 +107,8 @@ def part_of(values: LazyValues, view: View) -> LazyValues:
 
 
 def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    if array.dtype.name == "bfloat16" and dtype == np.float32 and array.ndim:  # ml_dtypes casts one by one
+        return np.left_shift(array.view(np.uint16), 16, dtype=np.uint32).view(dtype)
     with np.errstate(over="ignore"):  # torch gives infinity too
         return array.astype(dtype)
 
