@@ -113,6 +113,53 @@ static ox_id for_each_sequence(ox_graph *g, ox_match *m, const attention *a, ox_
     return OX_MAKE(Expand, ox_arg(ox_simplify(m, one)), OX_LIST(ox_dim(g, a->query, OX_BATCH)));
 }
 
+// The queries and keys by position, and the rotary embedding that the op is to give them, if any.
+typedef struct {
+    ox_id query, keys, cos, sin, positions;
+    int64_t is_interleaved;
+} rotation;
+
+// A row for each token. The op wants as many rows as there are keys, though it reads none of the others.
+static ox_id table_by_token(ox_graph *g, ox_match *m, ox_id table, ox_sym past) {
+    OX_BECAUSE(grouped_rotary_is_narrow);
+    ox_id rows = OX_MAKE(Reshape, ox_arg(table), OX_LIST(-1, ox_dim(g, table, -1)));
+    return OX_MAKE(Pad, ox_arg(rows), OX_LIST(0, 0, past, 0));
+}
+
+static bool may_take_over(const ox_graph *g, const ox_node *rotary, ox_id heads) {
+    ox_sym width = ox_dim(g, heads, OX_WIDTH);
+    int64_t turned = ox_node_int(rotary, "rotary_embedding_dim", 0);
+    turned = turned ? turned : width;
+    return !ox_input(g, rotary, 3) && ox_node_int(rotary, "num_heads", 0) == ox_dim(g, heads, OX_HEADS) &&
+           ox_dim(g, ox_input(g, rotary, 1), -1) == turned / 2 &&
+           !(OX_TARGET(grouped_rotary_is_narrow) && (width % 16 || turned % 16));
+}
+
+static rotation take_rotation(ox_graph *g, ox_match *m, const attention *a) {
+    rotation r = {.query = by_position(g, m, a->query), .keys = by_position(g, m, a->keys)};
+    if (!ox_producer(g, r.query, OX_OP_RotaryEmbedding) || !ox_producer(g, r.keys, OX_OP_RotaryEmbedding))
+        return r;
+    ox_node q = ox_maker(g, r.query);
+    ox_node k = ox_maker(g, r.keys);
+    ox_id cos = ox_input(g, &q, 1);
+    ox_id sin = ox_input(g, &q, 2);
+    if (cos != ox_input(g, &k, 1) || sin != ox_input(g, &k, 2) ||
+        ox_node_int(&q, "interleaved", 0) != ox_node_int(&k, "interleaved", 0) ||
+        !may_take_over(g, &q, a->query) || !may_take_over(g, &k, a->keys))
+        return r;
+    ox_sym batch = ox_dim(g, a->query, OX_BATCH);
+    ox_sym length = ox_dim(g, a->query, OX_LENGTH);
+    ox_sym past = ox_dim(g, a->past[0], OX_LENGTH);
+    ox_id count = ox_simplify(m, ox_sym_value(g, ox_sym_mul(&g->syms, batch, length), false));
+    ox_id tokens = OX_MAKE(Range, ox_arg_int(0), ox_arg(count), ox_arg_int(1));
+    return (rotation){ox_input(g, &q, 0),
+                      ox_input(g, &k, 0),
+                      table_by_token(g, m, cos, past),
+                      table_by_token(g, m, sin, past),
+                      OX_MAKE(Reshape, ox_arg(tokens), OX_LIST(batch, length)),
+                      ox_node_int(&q, "interleaved", 0)};
+}
+
 // This op can extend a cache in place. It hides later keys itself, and the bias still hides the padding and
 // what is past a window.
 OX_REWRITE(group_query_attention, ATTENTION) {
@@ -137,11 +184,14 @@ OX_REWRITE(group_query_attention, ATTENTION) {
     OX_BECAUSE(grouped_attention_is_narrow);
     ox_id counts = for_each_sequence(g, m, &a, queries);
     float softcap = ox_attrs_float(a.node.attrs, "softcap", 0);
+    rotation r = take_rotation(g, m, &a);
     ox_results results = ox_emit_outputs(
         g, OX_OP_MsGroupQueryAttention,
-        OX_OPERANDS(ox_arg(by_position(g, m, a.query)), ox_arg(by_position(g, m, a.keys)),
-                    ox_arg(by_position(g, m, a.values)), ox_arg(a.past[0]), ox_arg(a.past[1]),
-                    ox_arg(last_places), ox_arg(length), ox_named("attention_bias", ox_arg(a.bias)),
+        OX_OPERANDS(ox_arg(r.query), ox_arg(r.keys), ox_arg(by_position(g, m, a.values)), ox_arg(a.past[0]),
+                    ox_arg(a.past[1]), ox_arg(last_places), ox_arg(length), ox_arg(r.cos), ox_arg(r.sin),
+                    ox_arg(r.positions), ox_arg(a.bias),
+                    ox_named("do_rotary", r.cos ? ox_arg_int(1) : ox_arg(0)),
+                    ox_named("rotary_interleaved", r.is_interleaved ? ox_arg_int(1) : ox_arg(0)),
                     ox_named("query_seqlens", ox_arg(counts)),
                     ox_named("num_heads", ox_arg_int(ox_dim(g, a.query, OX_HEADS))),
                     ox_named("kv_num_heads", ox_arg_int(ox_dim(g, a.keys, OX_HEADS))),

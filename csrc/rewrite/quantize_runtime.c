@@ -157,6 +157,43 @@ OX_REWRITE(blocked_product,
     return ox_cast(g, y, dtype);
 }
 
+// ---- The factors of a product's inputs go into what comes before. The runtime folds these products of
+// constants when it loads the model. For one token, each node counts.
+
+static bool are_factors(const ox_graph *g, ox_id factors, ox_id x) {
+    return ox_dtype_of(g, x) == OX_FLOAT32 && ox_rank(g, x) > 0 && ox_rank(g, factors) == 1 &&
+           last_size(g, factors) == last_size(g, x);
+}
+
+// Each reader of an RMS norm gets its own, which takes no longer than the Mul.
+OX_REWRITE(factors_into_norm,
+           "MsMatMulNBits(Mul(norm: LayerNormalization|RMSNormalization(x, #scale, bias?), #factors), ...)") {
+    ox_node norm = ox_maker(g, OX_GOT(norm));
+    ox_id factors = OX_GOT(factors);
+    if (!are_factors(g, factors, OX_GOT(norm)) || norm.output_count > 1 ||
+        (norm.schema->op == OX_OP_LayerNormalization && !ox_is_read_once(m, OX_GOT(norm))))
+        return 0;
+    ox_id inputs[] = {OX_GOT(x), OX_GOT(scale), OX_GOT(bias)};
+    for (int i = 1; i < 3 && inputs[i]; i++)
+        inputs[i] = OX_MAKE(Mul, ox_arg(inputs[i]), ox_arg(factors));
+    ox_node_spec spec = {norm.schema, norm.attrs, inputs, norm.input_count, 1, true};
+    return ox_remake(m, m->root, 0, ox_result(ox_append(g, &spec), 0), ox_maker(g, m->root).attrs);
+}
+
+OX_REWRITE(factors_into_gated_product,
+           "MsMatMulNBits(Mul(gated: Mul(gate, product: MsMatMulNBits(_, _, scales)), #factors), ...)") {
+    ox_id product = OX_GOT(product);
+    if (!are_factors(g, OX_GOT(factors), product) || ox_rank(g, OX_GOT(scales)) != 2 ||
+        !ox_is_read_once(m, product) || !ox_is_read_once(m, OX_GOT(gated)))
+        return 0;
+    ox_id column =
+        OX_MAKE(Unsqueeze, ox_arg(OX_GOT(factors)), ox_named("axes", ox_arg_syms(&(ox_sym){1}, 1)));
+    product = ox_remake(m, product, 2, OX_MAKE(Mul, ox_arg(OX_GOT(scales)), ox_arg(column)),
+                        ox_maker(g, product).attrs);
+    return ox_remake(m, m->root, 0, OX_MAKE(Mul, ox_arg(OX_GOT(gate)), ox_arg(product)),
+                     ox_maker(g, m->root).attrs);
+}
+
 #define ROWS UNPACKED("rows: Gather(#bytes, ids, axis=0)")
 
 OX_REWRITE(blocked_lookup, "DequantizeLinear(" ROWS ", Cast?(Gather(#scales, ids, axis=0)))") {
@@ -171,4 +208,5 @@ OX_REWRITE(blocked_lookup, "DequantizeLinear(" ROWS ", Cast?(Gather(#scales, ids
 }
 
 OX_FAMILY(ox_fuse_quantized, .stages = OX_FINISHING, .is_for_runtime = true,
-          OX_RULES(&integer_product, &blocked_product, &blocked_lookup));
+          OX_RULES(&integer_product, &blocked_product, &factors_into_norm, &factors_into_gated_product,
+                   &blocked_lookup));

@@ -52,6 +52,12 @@ def test_the_command_writes_a_folder_that_genai_runs(checkpoint, tmp_path):
     assert transformers.AutoConfig.from_pretrained(folder).hidden_size == 32
 
 
+def test_the_attention_op_turns_queries_and_keys_itself(tmp_path):
+    export(model := llama(head_dim=16), tmp_path)
+    assert not any(node.op_type == "RotaryEmbedding" for node in oxtrace.load(tmp_path / "model.onnx").nodes)
+    assert decoding_error(tmp_path / "model.onnx", model) < 1e-4 and genai_error(tmp_path, model) < 1e-4
+
+
 def test_an_old_tokenizer_gets_what_genai_needs(tmp_path):
     import onnxruntime_genai as genai
 
@@ -68,14 +74,22 @@ def test_a_past_that_is_too_short_fails_though_a_longer_one_is_a_buffer(checkpoi
     export(checkpoint[0], tmp_path)
     past = np.random.default_rng(0).standard_normal((1, 2, 9, 8), np.float32)
 
-    def logits(length):
+    def logits(length, batch=1, tokens=1):
         cache = {f"past_key_values.0.{part}": past[:, :, :length] for part in ("key", "value")}
-        feeds = {"input_ids": np.array([[5]]), "attention_mask": np.ones((1, 4), np.int64), **cache}
+        feeds = {
+            "input_ids": np.full((batch, tokens), 5),
+            "attention_mask": np.ones((batch, 4), np.int64),
+            **cache,
+        }
         return session(tmp_path / "model.onnx").run(["logits"], feeds)[0]
 
     np.testing.assert_allclose(logits(9), logits(3), atol=1e-5)
-    with pytest.raises(Exception, match="guard"):
+    with pytest.raises(Exception, match="hold only 2 rows"):
         logits(2)
+    with pytest.raises(Exception, match="batch_size"):
+        logits(3, batch=2)
+    with pytest.raises(Exception):  # noqa: B017
+        logits(3, tokens=5)
 
 
 def test_genai_carries_the_state_of_a_convolution(tmp_path):

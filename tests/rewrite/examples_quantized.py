@@ -67,3 +67,39 @@ for width in 64, 40:
         **RUNTIME,
     )
 spares("blocked_lookup", quantized(lookup, (9, 33), "int4", ids=True), feeds=IDS, **RUNTIME)
+
+
+def layers(compute):
+    def build():
+        with oxtrace.trace() as g:
+            x = g.input("x", "float32", ["b", "n", 64])
+            # Uneven rows, so that the factors are not all 1.
+            weights = (g.parameter(name, normal(64, 64) * abs(normal(64, 1))) for name in "uvw")
+            g.output("y", compute(x, *weights))
+        return g.quantize("int4")
+
+    return build
+
+
+def rms(x):
+    return F.rms_norm(x, [64], SCALE)
+
+
+def centred(x):
+    return F.layer_norm(x, [64], SCALE, -SCALE)
+
+
+F, SCALE, ROUNDED = oxtrace.nn.functional, normal(64), dict(tolerance=0.03, **RUNTIME)
+fires("factors_into_norm", layers(lambda x, u, v, w: (h := rms(x)) @ u + h @ v + h), **ROUNDED)
+fires("factors_into_norm", layers(lambda x, u, v, w: centred(x) @ u), **ROUNDED)
+spares("factors_into_norm", layers(lambda x, u, v, w: (h := centred(x)) @ u + h), **ROUNDED)
+fires(
+    "factors_into_gated_product",
+    layers(lambda x, u, v, w: (F.silu((h := rms(x)) @ u) * (h @ v)) @ w),
+    **ROUNDED,
+)
+spares(
+    "factors_into_gated_product",
+    layers(lambda x, u, v, w: (F.silu((h := rms(x)) @ u) * (up := h @ v)) @ w + up),
+    **ROUNDED,
+)

@@ -401,6 +401,17 @@ def grouped_attention_is_narrow():
 
 
 @shows
+def grouped_rotary_is_narrow():
+    nodes = GROUPED.replace("<", "<do_rotary = 1, ").replace("total)", "total, c, c, at)")
+
+    def failure(width, rows, pairs):
+        return error(run, nodes, c=ramp(rows, pairs), at=np.zeros((1, 1), np.int64), **grouped(1, 1, width))
+
+    assert not failure(32, 2, 8)
+    assert failure(24, 2, 8) and failure(32, 2, 4) and "total_sequence_length" in failure(32, 1, 8)
+
+
+@shows
 def grouped_attention_crashes_on_no_batch():
     assert crashes(GROUPED, **grouped(0, 1, 8))
 

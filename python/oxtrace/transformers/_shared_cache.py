@@ -11,7 +11,6 @@ from oxtrace import op
 from oxtrace._core import Tensor
 from oxtrace._graph import Graph
 
-_LENGTH_AXIS, _NO_LIMIT = 2, 2**62
 _PAST_INPUTS = {"key": 3, "value": 4}  # of GroupQueryAttention, whose outputs 1 and 2 are the presents
 
 
@@ -38,18 +37,20 @@ def with_shared_cache(graph: Graph) -> Graph | None:
         return None
     if not any(node.op_type == "Shape" for past in pasts.values() for node in past.users):
         return graph
-    limits: list[Tensor] = []
+    shapes: dict[tuple[Any, Any], Tensor] = {}
 
     def used_part(x: Tensor, start: int = 0, end: Any = None) -> Tensor | None:
-        """The smaller length, so that a past that is too short still fails its guard."""
+        """No past is measured: the attention op refuses one of another batch, or one that is too short."""
         if x.name not in pasts:
             return None
-        if not limits:
-            mask, ids = (op.Shape(x.graph.inputs[name], start=1) for name in ("attention_mask", "input_ids"))
-            limits.append(op.Concat([_NO_LIMIT] * _LENGTH_AXIS, op.Sub(mask, ids), [_NO_LIMIT], axis=0))
-        whole = op.Min(op.Shape(x), limits[0])
+        _, heads, _, width = x.shape
+        if (heads, width) not in shapes:
+            mask, ids = (x.graph.inputs[name] for name in ("attention_mask", "input_ids"))
+            length = op.Sub(op.Shape(mask, start=1), op.Shape(ids, start=1))
+            shapes[heads, width] = op.Concat(op.Shape(ids, end=1), [heads], length, [width], axis=0)
+        whole = shapes[heads, width]
         return whole if (start, end) == (0, None) else op.Slice(whole, [start], [4 if end is None else end])
 
     shared = graph.replace(op.Shape, used_part)
-    measures = (node for past in _pasts(shared).values() for node in past.users if node.op_type == "Shape")
-    return shared if all(user.op_type == "Min" for x in measures for user in x.outputs[0].users) else None
+    is_measured = any(node.op_type == "Shape" for past in _pasts(shared).values() for node in past.users)
+    return None if is_measured else shared
