@@ -46,9 +46,13 @@ static void place(struct ox_slot *slots, uint32_t mask, struct ox_slot slot) {
     slots[i] = slot;
 }
 
-static bool grow(ox_table *table) {
+bool ox_table_reserve(ox_table *table, size_t further) {
     size_t old_count = table->slots ? (size_t)table->mask + 1 : 0;
-    size_t count = old_count ? old_count * 2 : 32;
+    size_t count = old_count ? old_count : 32;
+    while (count / 2 <= table->keys.count + further)
+        count *= 2;
+    if (count == old_count)
+        return true;
     struct ox_slot *slots = ox_zeroed(table->arena->error, count, sizeof *slots);
     if (!slots)
         return false;
@@ -68,7 +72,8 @@ static const void *insert(ox_table *table, const void *key, size_t size, uint32_
                 size);
         return NULL;
     }
-    if ((table->keys.count >= table->mask / 2 && !grow(table)) || !ox_vec_reserve(error, &table->keys, 1))
+    if ((table->keys.count >= table->mask / 2 && !ox_table_reserve(table, 1)) ||
+        !ox_vec_reserve(error, &table->keys, 1))
         return NULL;
     char *block = ox_arena_alloc(table->arena, table->payload_size + sizeof(ox_key_header) + size + 1);
     if (!block)

@@ -22,6 +22,9 @@ typedef struct {
 void ox_table_init(ox_table *table, ox_arena *arena, size_t payload_size);
 void ox_table_free(ox_table *table);
 
+// Makes room for so many further keys, which spares growing step by step. False if out of memory.
+bool ox_table_reserve(ox_table *table, size_t further);
+
 // Both return the table's copy, or NULL: out of memory for `intern`, absent for `find`.
 const void *ox_table_intern(ox_table *table, const void *key, size_t size);
 const void *ox_table_find(const ox_table *table, const void *key, size_t size);

@@ -69,12 +69,15 @@ static bool is_read_from(const ox_graph *g, ox_id first_node, ox_id value) {
     return false;
 }
 
-// A conversion may have built an input's contents into an attribute, or chosen its nodes by them.
+// A conversion may have built an input's contents or sizes into an attribute, or chosen its nodes by them.
 static void pin_used_contents(ox_graph *g, const ox_node_spec *spec, ox_id first_node) {
     if (g->nodes.count == first_node + 1 && ox_node_at(g, first_node)->schema == spec->schema)
         return;
+    bool is_converted = g->nodes.count > first_node + 1;
     for (uint32_t i = 0; i < spec->input_count; i++) {
         ox_value *input = ox_value_at(g, spec->inputs[i]);
+        if (is_converted)
+            ox_use_sizes(g, spec->inputs[i], OX_ALL_AXES);
         if (input->content && ((!input->content->is_real && g->nodes.count > first_node + 1) ||
                                !is_read_from(g, first_node, spec->inputs[i])))
             input->is_pinned = true;
@@ -316,6 +319,7 @@ static ox_results call(ox_inliner *in, ox_bytes name, const ox_operand *argument
     for (uint32_t i = 0; i < results.count; i++)
         if (!results.ids[i])
             ox_fail(&g->error, OX_E_MODEL, "its output %u is an input that a function was not given", i);
+    ox_inline_used_sizes(in, NULL);
     if (in->options.wanted && !g->error.status)
         return (ox_results){import_values(in, in->options.wanted, in->options.wanted_count),
                             in->options.wanted_count};

@@ -116,6 +116,10 @@ bool ox_inline_defer_mismatch(ox_inliner *in, ox_id *inputs, uint32_t count);
 // Records one of the callee's guards, unless the arguments prove it. Returns the 1 that it gives.
 ox_id ox_inline_guard(ox_inliner *in, const ox_node *node, ox_id violations);
 
+// used_sizes.c: once the nodes are recorded, notes which of their sizes the callee has used. `check` may be
+// NULL, or is called for each such value of the callee.
+void ox_inline_used_sizes(ox_inliner *in, void (*check)(ox_inliner *in, ox_id original, ox_axis_set axes));
+
 // legalize.c: may give a node other inputs that mean the same.
 void ox_inline_legalize(ox_inliner *in, const ox_node *node, int version, ox_id *inputs);
 

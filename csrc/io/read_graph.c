@@ -122,13 +122,17 @@ static const struct {
                {OX_GRAPH_INPUT, OX_GRAPH_NODE, OX_GRAPH_VALUE_INFO, OX_GRAPH_OUTPUT}};
 
 // The fields are needed in another order than the file's, so this finds the stretch that holds each sort.
-static void find_stretches(ox_reader *r, ox_bytes message, ox_bytes stretches[OX_FIELD_NUMBERS]) {
+// Returns how many fields there are.
+static size_t find_stretches(ox_reader *r, ox_bytes message, ox_bytes stretches[OX_FIELD_NUMBERS]) {
+    size_t count = 0;
     ox_field field;
     OX_EACH_FIELD(r->g, message, field) {
         ox_bytes *stretch = &stretches[field.part < OX_FIELD_NUMBERS ? field.part : 0];
         stretch->data = stretch->data ? stretch->data : field.start;
         stretch->size = (size_t)(scanner.rest.data - stretch->data);
+        count++;
     }
+    return count;
 }
 
 #define EACH_NUMBERED(number) OX_EACH_FIELD(g, stretches[number], field) if (field.part == (number))
@@ -138,7 +142,10 @@ static void read_fields(ox_reader *r, ox_part part, ox_bytes message) {
     bool is_graph = part == OX_PART_GRAPH;
     ox_bytes stretches[OX_FIELD_NUMBERS] = {0};
     ox_field field;
-    find_stretches(r, message, stretches);
+    enum { MOST_FORESEEN = 1 << 16 };
+    size_t count = find_stretches(r, message, stretches);
+    ox_table_reserve(&g->strings,
+                     2 * (count < MOST_FORESEEN ? count : MOST_FORESEEN)); // a node's name, and its result's
     if (g->body == OX_ROOT)
         EACH_NUMBERED(OX_GRAPH_NAME) g->name = ox_reader_string(r, field.bytes);
     if (is_graph) {

@@ -20,6 +20,14 @@ typedef enum {
     OX_VALUE_NODE,  // `origin` is the node
 } ox_value_kind;
 
+// The last bit stands for all further axes too.
+typedef uint16_t ox_axis_set;
+enum { OX_ALL_AXES = UINT16_MAX };
+
+static inline ox_axis_set ox_axis_bit(int axis) {
+    return (ox_axis_set)(1 << (axis < 15 ? axis : 15));
+}
+
 typedef struct {
     const ox_type *type;
     const ox_content *content; // NULL if not tracked
@@ -32,6 +40,7 @@ typedef struct {
     bool is_output : 1;         // of a trace
     bool is_fed_bool : 1;       // its true may be any byte but 0; see trace/fed_bools.h
     bool is_declared : 1;       // its sizes are partly what a loaded model said, which nothing has proved
+    ox_axis_set used_sizes;     // see ox_use_sizes
 } ox_value;
 
 enum {
@@ -102,6 +111,7 @@ struct ox_graph {
     OX_VEC(ox_domain) domains; // other than the default one
     ox_id_vec defaults; // by position: the value that an input of the root has if left out; may be short
     ox_id name;
+    uint32_t size_uses; // counts the calls of ox_use_sizes
     int opset;
     bool has_misinferred; // whether any node has had OX_NODE_MISINFERRED
     bool has_guards;      // the same for OX_NODE_GUARD
@@ -171,6 +181,13 @@ static inline bool ox_value_is_reusable(const ox_graph *g, ox_id value) {
 
 static inline ox_id ox_graph_add_value(ox_graph *g, ox_value value) {
     return ox_vec_push(&g->error, &g->values, value) ? g->values.count - 1 : 0;
+}
+
+// Notes that nodes or numbers may be chosen by the value's sizes along these axes. Those that are fixed may
+// then not change. Looking at a finished graph chooses nothing.
+static inline void ox_use_sizes(ox_graph *g, ox_id value, ox_axis_set axes) {
+    g->values.items[value].used_sizes |= g->is_recording ? axes : 0;
+    g->size_uses++;
 }
 
 // A symbolic size is read from a tensor that has it. Makes `value` that tensor for each of its dims that has

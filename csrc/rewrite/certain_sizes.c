@@ -93,7 +93,33 @@ static uint64_t copied_axes(ox_graph *g, const ox_node *reshape) {
         if (ox_sym_is_expr(entry) && has_size && (i >= data->rank || !vanishes_with(g, data->dims[i], entry)))
             copied |= (uint64_t)1 << i;
     }
-    return copied && may_be_empty > 1 && !ox_node_int(reshape, "allowzero", 0) ? copied | open : 0;
+    return copied && may_be_empty > 1 ? copied | open : 0;
+}
+
+// With `allowzero`, ONNX leaves a -1 beside a 0 undefined. onnxruntime then leaves all zeros out of both
+// shapes, which gives the usual size if each size that may be 0 is in both.
+static uint64_t undefined_axis(ox_graph *g, const ox_node *reshape) {
+    const ox_type *data = ox_type_of(g, ox_input(g, reshape, 0));
+    const ox_content *target = ox_value_at(g, ox_input(g, reshape, 1))->content;
+    uint64_t open = 0;
+    uint64_t unmatched = 0;
+    bool may_be_zero = false;
+    bool is_usual = data->rank != OX_NO_RANK;
+    for (int axis = 0; axis < data->rank; axis++)
+        unmatched |= (uint64_t)(!ox_sym_is_const(data->dims[axis]) || !data->dims[axis]) << axis;
+    for (int i = 0; target && i < (int)target->count && i < OX_MAX_RANK; i++) {
+        ox_sym entry = target->items[i].sym;
+        open |= (uint64_t)(entry == -1) << i;
+        if (ox_sym_is_const(entry) && entry)
+            continue;
+        int axis = 0;
+        while (axis < data->rank && !(unmatched >> axis & 1 && data->dims[axis] == entry))
+            axis++;
+        may_be_zero = true;
+        is_usual &= axis < data->rank;
+        unmatched &= axis < data->rank ? ~((uint64_t)1 << axis) : unmatched;
+    }
+    return may_be_zero && (unmatched || !is_usual) ? open : 0;
 }
 
 static bool is_doubtful(ox_graph *g, const ox_node *node, ox_id value, int axis) {
@@ -128,7 +154,9 @@ void ox_forget_doubtful_sizes(ox_graph *g, ox_id value) {
     if (ox_value_at(g, value)->kind != OX_VALUE_NODE || type->kind != OX_TYPE_TENSOR)
         return;
     ox_node node = ox_maker(g, value);
-    uint64_t axes = node.schema->op == OX_OP_Reshape ? copied_axes(g, &node) : 0;
+    uint64_t axes = node.schema->op != OX_OP_Reshape     ? 0
+                    : ox_node_int(&node, "allowzero", 0) ? undefined_axis(g, &node)
+                                                         : copied_axes(g, &node);
     for (int axis = 0; axis < type->rank; axis++)
         axes |= (uint64_t)is_doubtful(g, &node, value, axis) << axis;
     forget(g, value, axes);

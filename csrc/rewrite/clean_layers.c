@@ -241,7 +241,8 @@ OX_REWRITE(arithmetic_into_layer, "Mul|Div|Add|Sub(x: (" LAYER " | Reshape|Trans
     bool may_sign_zeros = false;
     for (int64_t i = 0; numbers && scales && i < change.count; i++)
         may_sign_zeros |= !(numbers[i] > 0);
-    ox_id result = numbers && !(may_sign_zeros && change.count == 1) ? folded(g, m, OX_GOT(x), &change) : 0;
+    ox_id result =
+        numbers && !(may_sign_zeros && ox_shows_sign_of_zero(m)) ? folded(g, m, OX_GOT(x), &change) : 0;
     ox_value_at(g, OX_GOT(c))->is_pinned = was_pinned || result;
     return result;
 }

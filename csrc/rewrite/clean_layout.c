@@ -39,6 +39,17 @@ OX_REWRITE(
                           OX_GOT(inner));
 }
 
+OX_REWRITE(transposes_around_pair,
+           "Transpose(middle: Add|Sub|Mul|Div(first: Transpose(a), second: Transpose(b)))") {
+    ox_node middle = ox_maker(g, OX_GOT(middle));
+    if (!ox_is_read_once(m, OX_GOT(middle)) || ox_rank(g, OX_GOT(a)) != ox_rank(g, OX_GOT(b)) ||
+        ox_maker(g, OX_GOT(first)).attrs != ox_maker(g, OX_GOT(second)).attrs)
+        return 0;
+    ox_id inputs[] = {OX_GOT(a), OX_GOT(b)};
+    ox_id pair = ox_result(ox_append(g, &(ox_node_spec){middle.schema, middle.attrs, inputs, 2, 1, true}), 0);
+    return permuted_twice(g, m, ox_simplify(m, pair), OX_GOT(first));
+}
+
 OX_REWRITE(transpose_into_gemm, "(Gemm(a: Transpose(x), ...) | Gemm(_, Transpose(x), ...))") {
     if (ox_rank(g, OX_GOT(x)) != 2) // else the axes may be in order
         return 0;
@@ -111,5 +122,5 @@ OX_REWRITE(concat_of_concats, "Concat(...)") {
 }
 
 OX_FAMILY(ox_clean_layout, .stages = OX_EVERY_STAGE,
-          OX_RULES(&axes_in_order, &two_transposes, &transposes_around_elementwise, &transpose_into_gemm,
-                   &slices_of_other_axes, &concat_of_concats));
+          OX_RULES(&axes_in_order, &two_transposes, &transposes_around_elementwise, &transposes_around_pair,
+                   &transpose_into_gemm, &slices_of_other_axes, &concat_of_concats));

@@ -87,6 +87,10 @@ OX_REWRITE(two_reshapes, OX_RESHAPES "(inner: " OX_RESHAPES "(x, _), _)") {
         return 0;
     ox_id direct = in_shape_of_root(g, m, OX_GOT(x));
     bool copies_no_size = outer.schema->op == OX_OP_Reshape && ox_node_int(&outer, "allowzero", 0);
+    ox_integers target = ox_integers_at(g, &outer, 1);
+    for (int i = 0; i < target.count; i++) // beside a 0, what a -1 gives depends on the input's shape
+        copies_no_size &= target.items[i] != -1 || ox_sym_is_const(ox_type_of(g, m->root)->dims[i]);
+    copies_no_size &= target.count >= 0;
     return direct || !copies_no_size ? direct : ox_remake(m, m->root, 0, OX_GOT(x), outer.attrs);
 }
 
@@ -210,6 +214,21 @@ OX_REWRITE(flattened_transpose, "Reshape(Transpose(Reshape(x, merged), perm=[0, 
     return OX_EMIT(g, Transpose, ox_arg(OX_GOT(x)), ox_named("perm", ox_arg_syms(order, (size_t)type->rank)));
 }
 
+// As exporters join the directions of a recurrent layer, and then put the batch first.
+OX_REWRITE(joined_directions,
+           "Transpose(joined: Reshape(steps: Transpose(LSTM|GRU|RNN(...)), _), perm=[1, 0, 2])") {
+    const ox_type *from = ox_type_of(g, OX_GOT(steps));
+    const ox_type *to = ox_type_of(g, OX_GOT(joined));
+    ox_node reshape = ox_maker(g, OX_GOT(joined));
+    if (from->rank != 4 || from->dims[0] != to->dims[0] || from->dims[1] != to->dims[1] ||
+        !ox_is_read_once(m, OX_GOT(joined)) || !ox_is_known_reshape(g, &reshape))
+        return 0;
+    ox_id swapped =
+        OX_MAKE(Transpose, ox_arg(OX_GOT(steps)), ox_named("perm", ox_arg_syms((ox_sym[]){1, 0, 2, 3}, 4)));
+    return swapped ? ox_reshaped(m, swapped, 3, ox_type_of(g, m->root)->dims, -1) : 0;
+}
+
 OX_FAMILY(ox_clean_reshapes, .stages = OX_CLEANING, .compares_sizes = true,
-          OX_RULES(&same_shape, &two_reshapes, &flattened_product, &flattened_transpose, &computed_target,
-                   &computed_expansion, &expansion_before_broadcast, &decided_choice, &whole_slice));
+          OX_RULES(&same_shape, &two_reshapes, &flattened_product, &flattened_transpose, &joined_directions,
+                   &computed_target, &computed_expansion, &expansion_before_broadcast, &decided_choice,
+                   &whole_slice));

@@ -268,6 +268,10 @@ static void add_outputs(ox_derivation *d) {
     }
 }
 
+static void check_used_sizes(ox_inliner *in, ox_id original, ox_axis_set axes) {
+    derivation_of(in)->hooks->used_sizes(derivation_of(in), original, axes);
+}
+
 static void derive(ox_derivation *d) {
     for (uint32_t i = 0; i < d->inputs.count && !d->g->error.status; i++)
         add_input(d, d->inputs.items[i]);
@@ -275,6 +279,10 @@ static void derive(ox_derivation *d) {
         ox_derive_mark_cut(d);
     else
         ox_inline_mark(&d->in);
+    size_t names = 0;
+    for (ox_id id = 1; id < d->source->nodes.count; id++)
+        names += d->in.node_marks[id] ? 1 + ox_node_at(d->source, id)->output_count : 0;
+    ox_table_reserve(&d->g->strings, names + names / 2); // with weights and scopes
     if (d->hooks->prepare)
         d->hooks->prepare(d);
     add_inputs(d);
@@ -285,6 +293,7 @@ static void derive(ox_derivation *d) {
     if (!d->g->error.status)
         ox_inline_root(&d->in);
     add_outputs(d);
+    ox_inline_used_sizes(&d->in, d->hooks->used_sizes ? check_used_sizes : NULL);
     if (!d->g->error.status)
         ox_derive_finish(d);
 }

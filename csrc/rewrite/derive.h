@@ -41,6 +41,8 @@ typedef struct {
     void (*after)(ox_derivation *d, ox_id *results, uint32_t count);
     // What is to bear the name of an output.
     ox_id (*output)(ox_derivation *d, ox_id original, ox_id value);
+    // At the end, for each value of which the source has used fixed sizes as numbers.
+    void (*used_sizes)(ox_derivation *d, ox_id original, ox_axis_set axes);
 } ox_derive_hooks;
 
 struct ox_derivation {

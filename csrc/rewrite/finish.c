@@ -44,7 +44,8 @@ ox_id ox_derive_weight(ox_derivation *d, ox_id weight, const char *suffix, const
     if (!heir || !name)
         return heir;
     d->text.size = 0;
-    ox_text_format(&d->text, "%s%s", ox_graph_string(g, name).data, suffix);
+    ox_text_add(&d->text, ox_graph_string(g, name).data);
+    ox_text_add(&d->text, suffix);
     if (ox_vec_push(&g->error, &d->heirs, (ox_heir){weight, heir}) && !g->error.status)
         ox_borrow_name(g, heir, (ox_bytes){d->text.data, d->text.size});
     return g->error.status ? 0 : heir;

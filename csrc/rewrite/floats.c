@@ -1,6 +1,5 @@
 // The conversions have no branches and run over blocks of a fixed length, so that compilers vectorize them.
 #include <math.h>
-#include <stdio.h>
 
 #include "rewrite/lazy.h"
 
@@ -145,8 +144,8 @@ static bool cast_elements(const void *parameters, ox_rows rows, ox_error *error)
 ox_data ox_lazy_cast(ox_graph *g, ox_id weight, ox_dtype dtype) {
     const ox_value *value = ox_value_at(g, weight);
     cast self = {value->type->dtype, dtype, ""};
-    (void)snprintf(self.name, sizeof self.name, "%s",
-                   value->name ? ox_graph_string(g, value->name).data : OX_LITERAL_STEM);
+    const char *name = value->name ? ox_graph_string(g, value->name).data : OX_LITERAL_STEM;
+    memcpy(self.name, name, strlen(name) < sizeof self.name ? strlen(name) : sizeof self.name - 1);
     return ox_lazy_data(g, ox_data_of(g, weight),
                         &(ox_row_transform){cast_elements, ox_dtype_bytes(self.from, 1),
                                             ox_dtype_bytes(dtype, 1), &self, sizeof self});

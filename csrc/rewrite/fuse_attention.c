@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "rewrite/masks.h"
+#include "rewrite/nan_scores.h"
 
 enum { MOST_STEPS = 8 };
 
@@ -9,8 +10,10 @@ enum { MOST_STEPS = 8 };
 typedef struct {
     ox_id query, columns, bias;
     double scale, softcap;
-    bool is_overwritten; // in places, by a mask
-    bool is_reshaped;    // on the way, but for its last two axes
+    bool is_overwritten;              // in places, by a mask
+    bool has_floor;                   // so that a query that sees no key gets the mean of the values
+    bool is_reshaped;                 // on the way, but for its last two axes
+    bool screens_query, screens_keys; // given: their NaN is to go through the bias, where a mask can hide it
 } scores;
 
 static bool is_narrow_or_float(ox_dtype dtype) {
@@ -51,6 +54,7 @@ static bool read_masked(ox_graph *g, ox_match *m, const ox_node *where, int step
             !read_scores(g, m, ox_input(g, where, 3 - filled), steps, found))
             continue;
         found->is_overwritten = true;
+        found->has_floor |= ox_number(g, fill) > -INFINITY;
         ox_operand rest = found->bias ? ox_arg(found->bias) : ox_arg_real(0);
         found->bias = OX_MAKE(Where, ox_arg(ox_input(g, where, 0)), filled == 1 ? ox_arg(fill) : rest,
                               filled == 1 ? rest : ox_arg(fill));
@@ -111,8 +115,29 @@ static bool read_clamped(ox_graph *g, ox_match *m, const ox_node *max, int steps
     if (max->input_count != 2 || !(ox_number(g, least) <= -1e30) ||
         !read_scores(g, m, ox_input(g, max, 0), steps, found) || !found->bias)
         return false;
+    found->has_floor = true;
     found->bias = OX_MAKE(Max, ox_arg(found->bias), ox_arg(least));
     return found->bias != 0;
+}
+
+// The operand with zeros for the vectors that are not finite.
+static ox_id screened(ox_graph *g, ox_match *m, ox_id x, int axis, scores *found) {
+    ox_id nan = ox_nan_along(g, m, x, axis);
+    found->bias = plus(g, m, found->bias, nan);
+    return OX_MAKE(Where, ox_arg(OX_MAKE(IsNaN, ox_arg(nan))), ox_arg_real(0), ox_arg(x));
+}
+
+static bool read_product(ox_graph *g, ox_match *m, const ox_node *product, scores *found) {
+    *found = (scores){.query = ox_input(g, product, 0),
+                      .columns = ox_input(g, product, 1),
+                      .scale = 1,
+                      .screens_query = found->screens_query,
+                      .screens_keys = found->screens_keys};
+    if (ox_rank(g, found->query) < 2 || ox_rank(g, found->columns) < 2)
+        return false;
+    found->query = found->screens_query ? screened(g, m, found->query, -1, found) : found->query;
+    found->columns = found->screens_keys ? screened(g, m, found->columns, -2, found) : found->columns;
+    return !g->error.status;
 }
 
 static bool read_scores(ox_graph *g, ox_match *m, ox_id value, int steps, scores *found) {
@@ -125,9 +150,7 @@ static bool read_scores(ox_graph *g, ox_match *m, ox_id value, int steps, scores
     if (inner)
         return read_scaled(g, m, inner, factor, steps, found);
     switch (node.schema->op) {
-    case OX_OP_MatMul:
-        *found = (scores){.query = ox_input(g, &node, 0), .columns = ox_input(g, &node, 1), .scale = 1};
-        return true;
+    case OX_OP_MatMul: return read_product(g, m, &node, found);
     case OX_OP_Where: return read_masked(g, m, &node, steps, found);
     case OX_OP_Max: return read_clamped(g, m, &node, steps, found);
     case OX_OP_Reshape:
@@ -212,30 +235,6 @@ static bool fits_the_op(const ox_graph *g, ox_id query, ox_id keys, ox_id values
            !is_broadcast(ox_dim(g, query, 0), ox_dim(g, values, 0));
 }
 
-// The op that makes the value, behind those that move or root it.
-static ox_op maker_behind_moves(const ox_graph *g, ox_id *value) {
-    for (int step = 0; step < MOST_STEPS && ox_value_at(g, *value)->kind == OX_VALUE_NODE; step++) {
-        ox_node node = ox_maker(g, *value);
-        ox_op op = node.schema->op;
-        if (op != OX_OP_Transpose && op != OX_OP_Reshape && op != OX_OP_Unsqueeze && op != OX_OP_Expand &&
-            op != OX_OP_Cast && op != OX_OP_Sqrt)
-            return op;
-        *value = ox_input(g, &node, 0);
-    }
-    return OX_OP_COUNT;
-}
-
-// Whether it is a quotient with no epsilon, such as `k / k.norm()`, which is NaN for padding. The op would
-// not hide that, as a mask that overwrites the scores does.
-static bool may_divide_zeros(const ox_graph *g, ox_id value) {
-    if (maker_behind_moves(g, &value) != OX_OP_Div)
-        return false;
-    ox_node quotient = ox_maker(g, value);
-    ox_id divisor = ox_input(g, &quotient, 1);
-    ox_op op = maker_behind_moves(g, &divisor);
-    return !ox_is_constant(g, divisor) && op != OX_OP_Add && op != OX_OP_Clip && op != OX_OP_Max;
-}
-
 static bool is_named(const ox_graph *g, ox_sym size) {
     return ox_sym_is_expr(size) && !ox_sym_info(&g->syms, size)->depth &&
            !ox_sym_info(&g->syms, size)->is_fresh;
@@ -254,6 +253,25 @@ static ox_id full_bias(ox_graph *g, ox_match *m, ox_id bias, ox_id query, ox_id 
     return ox_expand_to(g, m, bias, sizes, 4);
 }
 
+static bool read_hiding_nan(ox_graph *g, ox_match *m, ox_id value, ox_id values, scores *found) {
+    if (!read_scores(g, m, value, 0, found))
+        return false;
+    found->screens_query =
+        found->is_overwritten && found->has_floor && !ox_is_finite_with(g, found->query, values);
+    found->screens_keys = found->is_overwritten && !ox_is_finite_with(g, found->columns, values);
+    return !(found->screens_query || found->screens_keys) || read_scores(g, m, value, 0, found);
+}
+
+// What weights of 0 give, in place of the NaN of a row of scores.
+static ox_id with_zeroed_rows(ox_graph *g, ox_match *m, ox_id y, const scores *found, ox_id values) {
+    if (!y || (ox_is_finite_with(g, found->query, values) && ox_is_finite_with(g, found->columns, values) &&
+               ox_is_finite_with(g, found->bias, values)))
+        return y;
+    y = ox_simplify(m, y);
+    return OX_EMIT(g, Where, ox_arg(OX_MAKE(IsNaN, ox_arg(y))), ox_arg(ox_nan_along(g, m, values, -2)),
+                   ox_arg(y));
+}
+
 #define SOFTMAX "Softmax(Cast?(scores), axis=-1)"
 
 // torch's exporters write the second form, in which a query that sees no key gets zeros.
@@ -262,11 +280,11 @@ static ox_id full_bias(ox_graph *g, ox_match *m, ox_id bias, ox_id query, ox_id 
 OX_REWRITE(written_attention, "MatMul(weights: Reshape?(Cast?(" WEIGHTS "), _), values)") {
     int rank = ox_rank(g, m->root);
     ox_id values = OX_GOT(values);
-    scores found;
+    scores found = {0};
     if (g->opset < 23 || rank < 3 || rank > 5 || ox_rank(g, values) != rank ||
         !is_narrow_or_float(ox_dtype_of(g, OX_GOT(softmax))) || !ox_is_read_once(m, OX_GOT(weights)) ||
         ox_reader_count(m, OX_GOT(softmax)) > 1U + (OX_GOT(zeroed) != 0) ||
-        !read_scores(g, m, OX_GOT(scores), 0, &found) || ox_rank(g, found.query) != rank ||
+        !read_hiding_nan(g, m, OX_GOT(scores), values, &found) || ox_rank(g, found.query) != rank ||
         ox_rank(g, found.columns) != rank || ox_dtype_of(g, found.query) != ox_dtype_of(g, values) ||
         (found.bias && ox_rank(g, found.bias) == OX_NO_RANK))
         return 0;
@@ -276,9 +294,6 @@ OX_REWRITE(written_attention, "MatMul(weights: Reshape?(Cast?(" WEIGHTS "), _), 
     ox_id grouped = without_scales(g, found.query, &found.scale);
     ox_id keys = transposed_matrices(g, m, without_scales(g, found.columns, &found.scale));
     keys = without_scales(g, keys, &found.scale);
-    if ((found.is_overwritten || OX_GOT(zeroed)) &&
-        (may_divide_zeros(g, grouped) || may_divide_zeros(g, keys)))
-        return 0;
     if (rank == 5 &&
         (ox_dim(g, keys, 2) != 1 || ox_dim(g, values, 2) != 1 || ox_dim(g, keys, 1) != ox_dim(g, grouped, 1)))
         return 0;
@@ -300,11 +315,10 @@ OX_REWRITE(written_attention, "MatMul(weights: Reshape?(Cast?(" WEIGHTS "), _), 
     ox_id y = OX_MAKE(Attention, ox_arg(query), ox_arg(keys), ox_arg(values), ox_arg(bias),
                       ox_named("scale", ox_arg_real(found.scale)),
                       ox_named("softcap", found.softcap ? ox_arg_real(found.softcap) : ox_arg(0)));
-    if (!y || rank == 4)
-        return y;
-    const ox_type *type = ox_type_of(g, m->root);
-    return rank == 3 ? OX_EMIT(g, Squeeze, ox_arg(y), OX_LIST(1))
-                     : OX_EMIT(g, Reshape, ox_arg(y), ox_arg_syms(type->dims, 5));
+    if (y && rank != 4)
+        y = rank == 3 ? OX_EMIT(g, Squeeze, ox_arg(y), OX_LIST(1))
+                      : OX_EMIT(g, Reshape, ox_arg(y), ox_arg_syms(ox_type_of(g, m->root)->dims, 5));
+    return OX_GOT(zeroed) ? with_zeroed_rows(g, m, y, &found, OX_GOT(values)) : y;
 }
 
 OX_REWRITE(shared_heads, "Attention(query, keys: Reshape|Expand|Tile(...), values, _)") {

@@ -1,5 +1,6 @@
 #include "rewrite/optimize.h"
 
+#include "rewrite/slots.h"
 #include "trace/guard.h"
 #include "trace/live.h"
 
@@ -30,7 +31,7 @@ const ox_family *const ox_families[] = {FAMILIES(LIST) NULL};
 // So that a pass ends, whatever its rules do.
 enum { DEEPEST = 24, REWRITES_PER_NODE = 200 };
 
-enum { MUST_BE_EXACT = 1, FEEDS_GUARD = 2 };
+enum { MUST_BE_EXACT = 1, FEEDS_GUARD = 2, SHOWS_SIGN = 4 };
 
 struct ox_rule_link {
     uint32_t rule;
@@ -124,6 +125,10 @@ bool ox_must_be_exact(const ox_match *m) {
     return ((const ox_optimizer *)m->context)->marks & MUST_BE_EXACT;
 }
 
+bool ox_shows_sign_of_zero(const ox_match *m) {
+    return ((const ox_optimizer *)m->context)->marks & SHOWS_SIGN;
+}
+
 ox_rewrite_target ox_target_of(const ox_match *m) {
     return ((const ox_optimizer *)m->context)->target;
 }
@@ -134,6 +139,14 @@ ox_derivation *ox_derivation_of(const ox_match *m) {
 
 ox_merger *ox_merger_of(const ox_match *m) {
     return &((ox_optimizer *)m->context)->merger;
+}
+
+// Any rule may have gone by the sizes of what it has replaced.
+static void use_sizes(ox_graph *g, ox_id value) {
+    ox_use_sizes(g, value, OX_ALL_AXES);
+    ox_node node = ox_maker(g, value);
+    for (uint32_t i = 0; i < node.input_count; i++)
+        ox_use_sizes(g, ox_input(g, &node, i), OX_ALL_AXES);
 }
 
 // 0 if no rule applies.
@@ -153,6 +166,7 @@ static ox_id apply_rules(ox_optimizer *o, ox_id value) {
             g->error.needs_newer_opset = false;
         } else if (result && result != value && !status) {
             active->use_count++;
+            use_sizes(g, value);
             return result;
         }
     }
@@ -216,14 +230,42 @@ static bool has_steps(const ox_node *node) {
     }
 }
 
+// Whether -0.0 may give another number than 0 does, and not only another zero.
+static bool tells_zeros_apart(const ox_node *node) {
+    ox_op op = node->schema->op;
+    return op == OX_OP_Div || op == OX_OP_Reciprocal || op == OX_OP_Pow || op == OX_OP_BitCast ||
+           node->schema->domain[0] || node->schema->function ||
+           (op == OX_OP_Cast && ox_attrs_int(node->attrs, "to", 0) == OX_STRING) || op == OX_OP_CastLike ||
+           ox_node_body(node, 0);
+}
+
+// Only -0.0 and -0.0 add up to -0.0. So it takes a constant without one, or a layer with such a bias.
+static bool is_never_negative_zero(ox_graph *g, ox_id id) {
+    const ox_node *layer = ox_producer(g, id, OX_OP_Conv);
+    id = layer ? ox_input(g, layer, 2) : id;
+    const ox_type *type = ox_type_of(g, id);
+    bool was_pinned = ox_value_at(g, id)->is_pinned;
+    const void *bytes = type->dtype == OX_FLOAT32 ? ox_small_constant(g, id) : NULL;
+    ox_value_at(g, id)->is_pinned = was_pinned;
+    for (int64_t i = 0, count = ox_element_count(type); bytes && i < count; i++)
+        if (ox_element_load(OX_FLOAT32, bytes, (size_t)i) == 1U << 31)
+            return false;
+    return bytes != NULL;
+}
+
 static uint8_t marks_of_inputs(const ox_optimizer *o, const ox_node *node) {
-    const ox_graph *source = o->derivation.source;
+    ox_graph *source = o->derivation.source;
     ox_op op = node->schema->op;
     uint8_t marks = 0;
     for (uint32_t i = 0; i < node->output_count; i++)
         marks |= o->source_marks[node->first_output + i];
     if (sums_elements(op) || op == OX_OP_Shape || op == OX_OP_Size)
         return 0;
+    if (marks & SHOWS_SIGN && o->stage == OX_FINISHING && op == OX_OP_Add &&
+        (is_never_negative_zero(source, ox_input(source, node, 0)) ||
+         is_never_negative_zero(source, ox_input(source, node, 1))))
+        marks &= ~SHOWS_SIGN;
+    marks |= tells_zeros_apart(node) ? SHOWS_SIGN : 0;
     bool is_guard = ox_body_at(source, node->body)->has_guards && ox_guard_need(source, node);
     return marks | (is_guard ? FEEDS_GUARD : 0) | (has_steps(node) ? MUST_BE_EXACT : 0);
 }
@@ -234,7 +276,7 @@ static void survey_source(ox_optimizer *o) {
         const ox_id_vec *outputs = &ox_body_at(source, body)->outputs;
         for (uint32_t i = 0; i < outputs->count; i++) {
             o->source_readers[outputs->items[i]]++;
-            o->source_marks[outputs->items[i]] = body == OX_ROOT ? 0 : MUST_BE_EXACT;
+            o->source_marks[outputs->items[i]] = SHOWS_SIGN | (body == OX_ROOT ? 0 : MUST_BE_EXACT);
         }
     }
     for (ox_id id = source->nodes.count; --id;) {
@@ -279,6 +321,12 @@ static ox_id weight(ox_derivation *d, ox_id original, ox_id value) {
     return value;
 }
 
+static ox_results record(ox_derivation *d, const ox_node_spec *spec) {
+    const ox_optimizer *o = (ox_optimizer *)d;
+    return o->target == OX_FOR_RUNTIME && o->stage == OX_CLEANING ? ox_record_without_bfloat16(d, spec)
+                                                                  : ox_derive_record(d, spec);
+}
+
 static void after(ox_derivation *d, ox_id *results, uint32_t count) {
     ox_optimizer *o = (ox_optimizer *)d;
     ox_graph *g = d->g;
@@ -314,7 +362,8 @@ static ox_id output(ox_derivation *d, ox_id original, ox_id value) {
 }
 
 bool ox_optimize(ox_optimizer *o) {
-    static const ox_derive_hooks hooks = {.begin = begin, .weight = weight, .after = after, .output = output};
+    static const ox_derive_hooks hooks = {
+        .begin = begin, .weight = weight, .record = record, .after = after, .output = output};
     ox_derivation *d = &o->derivation;
     o->arena.error = &d->g->error;
     ox_merger_init(&o->merger, d->g, &o->arena);

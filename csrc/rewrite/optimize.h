@@ -40,4 +40,7 @@ void ox_optimizer_free(ox_optimizer *o);
 // Ends in NULL.
 extern const ox_family *const ox_families[];
 
+// bfloat16.c: a hook that records a node in a form that the runtime has a kernel for.
+ox_results ox_record_without_bfloat16(ox_derivation *d, const ox_node_spec *spec);
+
 #endif

@@ -1,7 +1,8 @@
-// Decides which nodes can compute in a narrower float. Activations are taken to fit. What may not is
+// Decides which nodes can compute in a narrower float. Most activations are taken to fit. What may not is
 //   - a constant that is too large or too small, such as a mask's -3e38, and what is computed from it, up to
 //     an op such as Softmax that brings it back;
-//   - a square, exponential or sum that is about to be divided or rooted, as in a written-out norm;
+//   - a square, exponential or sum that is about to be divided, rooted, compared or returned;
+//   - a residual stream, from the first layer on whose weights are so large that it may overflow;
 //   - a probability on its way to a logarithm;
 //   - a spectrum, or the integer sum of a quantized layer;
 //   - a float that holds a size, a position or an angle, or that becomes an index.
@@ -24,22 +25,26 @@ enum {
     IS_SCORE = 1 << 6,   // of a Softmax or an attention
     IS_KEPT = 1 << 7,    // a node that stays reads it
     IS_LOGGED = 1 << 13, // so it must not underflow
+    IS_NORMED = 1 << 14, // after sums and scales only, as a residual stream is
     // The third: what it may hold.
     IS_POSITION = 1 << 8,
     IS_PARTIAL = 1 << 9,   // within a norm, or a phase that is added up
     IS_EXTREME = 1 << 10,  // by its `size`
     IS_UNSCALED = 1 << 11, // an integer sum, as of a quantized layer, on its way through its scales
     IS_SPECTRUM = 1 << 12, // which spans many powers of ten, up to its logarithm
+    IS_LARGE = 1 << 15,    // by what is `typical`
 
     ORIGINS = IS_ACTIVATION | IS_AFTER_LAYER,
     SHRINKS = SHRINKS_SQUARES | SHRINKS_SUMS,
-    USES = SHRINKS | IS_ANGLE | IS_EXACT | IS_SCORE | IS_KEPT | IS_LOGGED,
-    WIDE = IS_POSITION | IS_PARTIAL | IS_EXTREME | IS_UNSCALED | IS_SPECTRUM,
+    USES = SHRINKS | IS_ANGLE | IS_EXACT | IS_SCORE | IS_KEPT | IS_LOGGED | IS_NORMED,
+    WIDE = IS_POSITION | IS_PARTIAL | IS_EXTREME | IS_UNSCALED | IS_SPECTRUM | IS_LARGE,
 };
 
 enum {
     LARGEST_READ = 256 << 10, // bytes of a weight that is looked at before it is written
     HEADROOM = 4,             // for an activation that is scaled
+    OUTLIERS = 4096,          // a trained model's largest activations are up to this many times the typical
+    WILD_OUTLIERS = 32768,    // ... or this many, in a model that is known to let some layers' results grow
 };
 
 typedef struct ox_value_plan value_plan;
@@ -50,6 +55,8 @@ typedef struct {
     ox_precision precision;
     ox_precision_plan plan;
     double largest, least; // normal numbers of the new dtype
+    float outliers;
+    bool has_large;
 } planner;
 
 // ---- Kinds of op
@@ -93,6 +100,18 @@ static bool only_moves(ox_op op) {
 static bool is_attention(ox_op op) {
     return op == OX_OP_Attention || op == OX_OP_MsAttention || op == OX_OP_MsMultiHeadAttention ||
            op == OX_OP_MsGroupQueryAttention;
+}
+
+static bool is_norm(ox_op op) {
+    return op == OX_OP_LayerNormalization || op == OX_OP_RMSNormalization ||
+           op == OX_OP_SimplifiedLayerNormalization;
+}
+
+// Whether it goes by the order of its numbers, which infinities do not have.
+static bool ranks(ox_op op) {
+    return op == OX_OP_ArgMax || op == OX_OP_ArgMin || op == OX_OP_TopK || op == OX_OP_Softmax ||
+           op == OX_OP_LogSoftmax || op == OX_OP_Less || op == OX_OP_LessOrEqual || op == OX_OP_Greater ||
+           op == OX_OP_GreaterOrEqual;
 }
 
 // Whether its result is of a usual size, whatever it is given.
@@ -371,15 +390,19 @@ static uint16_t shrinking_of_input(const planner *p, const ox_node *node, uint32
     ox_id other = input_of(p, node, !input);
     bool has_fixed_partner = !(flags_of(p, other) & IS_ACTIVATION);
     if (op == OX_OP_Div || op == OX_OP_Sqrt || op == OX_OP_Log || op == OX_OP_Log1p ||
-        op == OX_OP_Reciprocal || (op == OX_OP_Pow && !is_square(p, node)))
+        op == OX_OP_Reciprocal || (op == OX_OP_Pow && !is_square(p, node)) || ranks(op))
         return SHRINKS;
+    if (is_norm(op))
+        return SHRINKS_SUMS;
+    if (adds_up(op))
+        return later ? SHRINKS : 0;
     if (op == OX_OP_ReduceMean || op == OX_OP_GlobalAveragePool)
         return SHRINKS_SQUARES;
     if (op == OX_OP_Mul)
         return has_fixed_partner ? later | (fabs(number_of(p, other)) >= 1 ? 0 : SHRINKS_SUMS) : 0;
     if (adds_or_bounds(op))
         return has_fixed_partner || is_term_of_norm(p, input_of(p, node, input)) ? later : 0;
-    return only_moves(op) || adds_up(op) ? later : 0;
+    return only_moves(op) || op == OX_OP_ReduceMin || op == OX_OP_ReduceMax ? later : 0;
 }
 
 static void find_uses(planner *p, ox_id id) {
@@ -404,6 +427,9 @@ static void find_uses(planner *p, ox_id id) {
         flags |= op == OX_OP_Softmax || op == OX_OP_LogSoftmax || (is_attention(op) && i > 2) ? IS_SCORE
                  : passes ? later & IS_SCORE
                           : 0;
+        flags |= (is_norm(op) && !i) || (is_square(p, node) && later & SHRINKS_SQUARES) ? IS_NORMED
+                 : passes                                                               ? later & IS_NORMED
+                                                                                        : 0;
         flags |= stays ? IS_KEPT : 0;
         flags |= op == OX_OP_Log ? IS_LOGGED : passes ? later & IS_LOGGED : 0;
         flags |= op == OX_OP_Mul && casts_integer_sum(p, input_of(p, node, !i)) ? IS_EXACT : 0;
@@ -422,7 +448,8 @@ static bool link_uses(planner *p, ox_id from, ox_id to) {
 
 typedef struct {
     ox_sink sink;
-    double largest;
+    double largest, squares, count;
+    bool takes_sample, has_sample; // the first piece, after which it fails
 } measuring_sink;
 
 static bool measure(const void *parameters, ox_rows rows, ox_error *error) {
@@ -441,35 +468,51 @@ static bool measure(const void *parameters, ox_rows rows, ox_error *error) {
 static bool find_largest(ox_sink *sink, const void *data, size_t size) {
     measuring_sink *self = (measuring_sink *)sink;
     float largest = 0;
+    float squares = 0;
     for (size_t i = 0; i < size / sizeof(float); i++) {
         float number = fabsf(((const float *)data)[i]);
         largest = number > largest && number < INFINITY ? number : largest;
+        squares += number * number;
     }
+    self->squares += squares;
+    self->count += (double)size / sizeof(float);
     self->largest = largest > self->largest ? largest : self->largest;
-    return true;
+    self->has_sample = self->takes_sample;
+    return !self->has_sample || ox_fail(sink->error, OX_E_VALUE, "a sample is enough");
+}
+
+static bool is_large(const ox_data *data) {
+    return data->source && data->size > LARGEST_READ;
+}
+
+// Of a large constant, only the start is read.
+static measuring_sink measured(planner *p, ox_id value) {
+    ox_graph *g = p->g;
+    ox_dtype dtype = ox_type_of(g, value)->dtype;
+    measuring_sink sink = {{find_largest, p->error, false}, .takes_sample = is_large(ox_data_of(g, value))};
+    if (ox_data_is_costly(ox_data_of(g, value)) || p->error->status)
+        return sink;
+    ox_arena_mark mark = ox_arena_position(&g->scratch);
+    ox_data floats = ox_lazy_data(
+        g, ox_data_of(g, value),
+        &(ox_row_transform){measure, ox_dtype_bytes(dtype, 1), sizeof(float), &dtype, sizeof dtype});
+    if (floats.source || floats.bytes)
+        ox_data_stream(&floats, &sink.sink);
+    if (sink.has_sample || (p->error->status == OX_E_HOST && p->precision.excuses_failure()))
+        p->error->status = OX_OK;
+    ox_source_release(floats.source);
+    ox_arena_release(&g->scratch, mark);
+    p->plan.values[value].typical = sink.count ? (float)sqrt(sink.squares / sink.count) : 0;
+    return sink;
 }
 
 // The largest finite magnitude in a constant; 1 if that is 0. Of a large one it is only guessed: masks are
 // the constants that go to a Softmax, and writing any other that does not fit fails.
 static double size_of_data(planner *p, ox_id value) {
-    ox_graph *g = p->g;
-    ox_dtype dtype = ox_type_of(g, value)->dtype;
-    if (ox_data_is_costly(ox_data_of(g, value)))
-        return 1;
-    if (ox_data_of(g, value)->source && ox_data_of(g, value)->size > LARGEST_READ)
+    if (is_large(ox_data_of(p->g, value)) && !ox_data_is_costly(ox_data_of(p->g, value)))
         return flags_of(p, value) & IS_SCORE && p->precision.dtype != OX_FLOAT32 ? 2 * p->largest : 1;
-    ox_arena_mark mark = ox_arena_position(&g->scratch);
-    ox_data floats = ox_lazy_data(
-        g, ox_data_of(g, value),
-        &(ox_row_transform){measure, ox_dtype_bytes(dtype, 1), sizeof(float), &dtype, sizeof dtype});
-    measuring_sink sink = {{find_largest, p->error, false}, 0};
-    if (floats.source || floats.bytes)
-        ox_data_stream(&floats, &sink.sink);
-    if (p->error->status == OX_E_HOST && p->precision.excuses_failure())
-        p->error->status = OX_OK;
-    ox_source_release(floats.source);
-    ox_arena_release(&g->scratch, mark);
-    return sink.largest ? sink.largest : 1;
+    double largest = measured(p, value).largest;
+    return largest ? largest : 1;
 }
 
 static void set_size(planner *p, ox_id value, double size, double headroom) {
@@ -603,6 +646,68 @@ static bool gives_spectrum(const planner *p, const ox_node *node) {
            (!is_layer(p, node) || flags_of(p, node->first_output) & SHRINKS);
 }
 
+static float typical_of(planner *p, ox_id value) {
+    const ox_value *found = ox_value_at(p->g, value);
+    if (found->kind == OX_VALUE_DATA && is_float(p, value) && !p->plan.values[value].typical &&
+        is_large(ox_data_of(p->g, value)))
+        measured(p, value);
+    else if (found->kind == OX_VALUE_DATA)
+        size_of(p, value); // measures a small one
+    return p->plan.values[value].typical;
+}
+
+static float typical_result(planner *p, const ox_node *node) {
+    ox_op op = node->schema->op;
+    ox_id first = input_of(p, node, 0);
+    ox_id second = input_of(p, node, 1);
+    if (is_norm(op))
+        return typical_of(p, second);
+    if (input_flags(p, node) & IS_PARTIAL) // the end of a written-out norm
+        return 1;
+    if (is_attention(op))
+        return typical_of(p, input_of(p, node, 2));
+    if (is_bounded(op))
+        return 1;
+    if (op == OX_OP_Mul || op == OX_OP_Div)
+        return op == OX_OP_Mul         ? typical_of(p, first) * typical_of(p, second)
+               : typical_of(p, second) ? typical_of(p, first) / typical_of(p, second)
+                                       : 0;
+    if (op == OX_OP_MatMul || op == OX_OP_Gemm) {
+        const ox_type *type = ox_type_of(p->g, first);
+        if (flags_of(p, second) & IS_ACTIVATION) // a mean of values, by the weights of an attention
+            return typical_of(p, second);
+        ox_sym terms = type->rank > 0 ? type->dims[type->rank - 1] : OX_UNKNOWN;
+        return ox_sym_is_const(terms) && flags_of(p, first) & IS_ACTIVATION && typical_of(p, first)
+                   ? typical_of(p, first) * typical_of(p, second) * sqrtf((float)terms)
+                   : 0;
+    }
+    float typical = 0;
+    for (uint32_t i = 0; i < node->input_count && !is_layer(p, node); i++)
+        if (reads_floats(p, node, i) && (flags_of(p, input_of(p, node, i)) & IS_ACTIVATION || only_moves(op)))
+            typical = fmaxf(typical, typical_of(p, input_of(p, node, i)));
+    return typical;
+}
+
+// Only a model with norms can learn to let a stream grow, as T5 has. The gate before such a layer is wide
+// too.
+static void find_large(planner *p, const ox_node *node, ox_id result) {
+    ox_op op = node->schema->op;
+    value_plan *plan = &p->plan.values[result];
+    plan->typical = typical_result(p, node);
+    bool grows =
+        plan->flags & IS_NORMED && plan->flags & IS_ACTIVATION && plan->typical * p->outliers > p->largest;
+    bool hands_on =
+        input_flags(p, node) & IS_LARGE && (only_moves(op) || adds_or_bounds(op) || op == OX_OP_ReduceMean);
+    if (!grows && !hands_on)
+        return;
+    plan->flags |= IS_LARGE;
+    plan->overflows = p->has_large = true;
+    const ox_value *input = ox_value_at(p->g, input_of(p, node, 0));
+    if (is_layer(p, node) && ox_producer(p->g, input_of(p, node, 0), OX_OP_Mul) &&
+        p->plan.nodes[input->origin] != OX_STAYS)
+        p->plan.nodes[input->origin] = OX_WIDENS;
+}
+
 static void find_wide(planner *p, ox_id id) {
     const ox_node *node = ox_node_at(p->g, id);
     bool is_narrowing = p->precision.dtype != OX_FLOAT32;
@@ -619,6 +724,8 @@ static void find_wide(planner *p, ox_id id) {
                       (is_narrowing && gives_partial(p, node) ? IS_PARTIAL : 0));
         add_flags(p, result,
                   (gives_unscaled(p, node) ? IS_UNSCALED : 0) | (gives_spectrum(p, node) ? IS_SPECTRUM : 0));
+        if (p->precision.dtype == OX_FLOAT16)
+            find_large(p, node, result);
         is_wide |= flags_of(p, result) & (is_narrowing ? WIDE | IS_EXACT : WIDE);
     }
     if (is_wide && p->plan.nodes[id] != OX_STAYS)
@@ -631,6 +738,7 @@ static bool link_wide(planner *p, ox_id from, ox_id to) {
     if (flags_of(p, from) & IS_EXTREME)
         set_size(p, to, size, HEADROOM);
     add_flags(p, to, flags_of(p, from) & WIDE);
+    p->plan.values[to].typical = fmaxf(p->plan.values[to].typical, p->plan.values[from].typical);
     return flags_of(p, to) != before;
 }
 
@@ -652,6 +760,9 @@ static void find_converted(planner *p, ox_id id) {
         (p->precision.dtype == OX_FLOAT32 ||
          (gives_float && (!only_moves(node->schema->op) || is_wanted || reads_weight))))
         *precision = OX_CONVERTS;
+    if (*precision == OX_WIDENS && gives_float && flags_of(p, node->first_output) & IS_LARGE &&
+        is_layer(p, node))
+        p->plan.values[input_of(p, node, 1)].is_converted = true; // the weight fits, though its sums may not
     for (uint32_t i = 0; *precision == OX_CONVERTS && i < node->input_count; i++)
         p->plan.values[input_of(p, node, i)].is_converted |=
             reads_floats(p, node, i) &&
@@ -747,7 +858,8 @@ void ox_plan_precision(ox_derivation *d, ox_precision precision, ox_precision_pl
                  is_half                          ? 65504
                  : precision.dtype == OX_BFLOAT16 ? 0x1.FEp127
                                                   : 0x1.FFFFFCp127,
-                 is_half ? 0x1p-14 : 0x1p-126};
+                 is_half ? 0x1p-14 : 0x1p-126,
+                 .outliers = OUTLIERS};
     const ox_body *root = ox_body_at(p.g, OX_ROOT);
     for (uint32_t i = 0; i < root->inputs.count; i++)
         if (is_float(&p, root->inputs.items[i]) && !ox_input_default(p.g, i))
@@ -757,10 +869,13 @@ void ox_plan_precision(ox_derivation *d, ox_precision precision, ox_precision_pl
     walk(&p, &(pass){true, find_origins, link_origins}, OX_ROOT);
     keep_bodies(&p);
     for (uint32_t i = 0; i < root->outputs.count && precision.keeps_io; i++)
-        if (ox_value_at(p.g, root->outputs.items[i])->kind == OX_VALUE_DATA)
-            add_flags(&p, root->outputs.items[i], IS_KEPT);
+        add_flags(&p, root->outputs.items[i],
+                  ox_value_at(p.g, root->outputs.items[i])->kind == OX_VALUE_DATA ? IS_KEPT : SHRINKS);
     walk(&p, &(pass){false, find_uses, link_uses}, OX_ROOT);
     walk(&p, &(pass){true, find_wide, link_wide}, OX_ROOT);
+    p.outliers = WILD_OUTLIERS;
+    if (p.has_large)
+        walk(&p, &(pass){true, find_wide, link_wide}, OX_ROOT);
     for (ox_id id = 1; id < p.g->nodes.count; id++)
         fix_bodies(&p, id);
     for (uint32_t i = 0; i < root->outputs.count && !precision.keeps_io; i++)

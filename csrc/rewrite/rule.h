@@ -74,6 +74,9 @@ bool ox_is_superseded(const ox_match *m, ox_id value);
 // Whether the root goes on to be compared, or rounded to an integer, so that its last bit may count.
 bool ox_must_be_exact(const ox_match *m);
 
+// Whether a result of the model may depend on the sign of a zero in the root.
+bool ox_shows_sign_of_zero(const ox_match *m);
+
 ox_rewrite_target ox_target_of(const ox_match *m);
 ox_derivation *ox_derivation_of(const ox_match *m);
 

@@ -167,8 +167,25 @@ static ox_results record(ox_derivation *d, const ox_node_spec *spec) {
     return d->g->error.status ? (ox_results){0} : results;
 }
 
+static void check_used_sizes(ox_derivation *d, ox_id original, ox_axis_set axes) {
+    const ox_type *old = ox_type_of(d->source, original);
+    const ox_type *type = ox_type_of(d->g, d->in.values[original]);
+    for (int axis = 0; axis < old->rank && old->rank == type->rank; axis++)
+        if (axes & ox_axis_bit(axis) && old->dims[axis] != type->dims[axis] && !d->g->error.status &&
+            !((reshaper *)d->context)->is_trial)
+            ox_fail(&d->g->error, OX_E_SHAPE,
+                    "the size %s of '%s' (axis %d) cannot become %s, since it was read while the graph was "
+                    "traced "
+                    "or optimized, and may be built into its numbers; trace with the new size or a symbolic "
+                    "one, and change shapes before you optimize",
+                    ox_sym_text(d->source, old->dims[axis]),
+                    ox_graph_string(d->g, ox_derive_name(d, original)).data, axis,
+                    ox_sym_text(d->g, type->dims[axis]));
+}
+
 bool ox_derive_shapes(ox_derivation *d, const ox_new_shape *shapes, size_t count, bool is_trial) {
-    static const ox_derive_hooks hooks = {.prepare = bind_names, .input_type = input_type, .record = record};
+    static const ox_derive_hooks hooks = {
+        .prepare = bind_names, .input_type = input_type, .record = record, .used_sizes = check_used_sizes};
     reshaper self = {.shapes = shapes, .count = count, .is_trial = is_trial};
     d->hooks = &hooks;
     d->context = &self;

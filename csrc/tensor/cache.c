@@ -22,6 +22,7 @@ void ox_tensor_key_start(ox_tensor_key *key, const ox_graph *g, ox_id input, con
     key->count = 0;
     key->hash = 0;
     key->kinds = 0;
+    key->size_uses = g->size_uses;
     add_word(key, (uintptr_t)ox_type_of(g, input));
     add_word(key, (uintptr_t)function);
 }
@@ -79,7 +80,8 @@ ox_results ox_tensor_recall(ox_graph *g, const ox_tensor_key *key, ox_id input) 
 void ox_tensor_remember(ox_graph *g, const ox_tensor_key *key, ox_id input, ox_results results) {
     const ox_value *result = ox_value_at(g, ox_result(results, 0));
     if (g->nodes.count < REMEMBER_AFTER_NODES || key->count > OX_COUNT(key->words) || g->error.status ||
-        result->kind != OX_VALUE_NODE || !input)
+        result->kind != OX_VALUE_NODE || !input ||
+        key->size_uses != g->size_uses) // a copy would not note its use
         return;
     const ox_node *node = ox_node_at(g, result->origin);
     if (!node->input_count || node->output_count != results.count)

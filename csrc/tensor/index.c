@@ -58,8 +58,10 @@ static ox_id read_slice(ox_graph *g, ox_id value, const ox_index *item, int axis
         step = ox_sym_max(syms, step, 0);
     ox_sym start = read_bound(g, &item->start, goes_back ? -1 : 0);
     ox_sym stop = read_bound(g, &item->stop, goes_back ? INT64_MIN : INT64_MAX);
-    if (size == 0)
+    if (size == 0) {
+        ox_use_sizes(g, value, ox_axis_bit(axis));
         return value;
+    }
     bool is_before_front = start != 0 && start != -1 && ox_sym_lower(syms, start) < 0 &&
                            ox_sym_less(syms, ox_sym_add(syms, start, size), 0) != OX_NO;
     if (goes_back && (is_before_front || stop == INT32_MAX)) {
@@ -70,10 +72,12 @@ static ox_id read_slice(ox_graph *g, ox_id value, const ox_index *item, int axis
         step = ox_sym_sub(syms, 0, step);
         goes_back = false;
     }
-    if (!goes_back && reaches(g, stop, size))
-        stop = INT64_MAX;
-    if (!goes_back && ox_sym_is_const(start) && ox_sym_is_const(size) && start <= -size)
-        start = 0;
+    bool ends_late = !goes_back && stop != INT64_MAX && reaches(g, stop, size);
+    bool starts_early = !goes_back && ox_sym_is_const(start) && ox_sym_is_const(size) && start <= -size;
+    if (ox_sym_is_const(size) && (ends_late || starts_early || (goes_back && start != -1)))
+        ox_use_sizes(g, value, ox_axis_bit(axis));
+    start = starts_early ? 0 : start;
+    stop = ends_late ? INT64_MAX : stop;
     if (start != 0 || stop != INT64_MAX || step != 1)
         add_slice(all, axis, start, stop, step);
     return value;

@@ -208,6 +208,7 @@ ox_results ox_tensor_lower_or_repeat(ox_graph *g, const ox_tensor_function *func
 typedef struct {
     uint64_t words[10], hash, kinds;
     uint32_t count;
+    uint32_t size_uses; // of the graph, before the call
 } ox_tensor_key;
 
 void ox_tensor_key_start(ox_tensor_key *key, const ox_graph *g, ox_id input, const void *function);

@@ -133,6 +133,7 @@ ox_results ox_repair_auto_pad(ox_graph *g, const ox_node_spec *spec) {
         ox_sym stride = strides ? strides->integers[i] : 1;
         // The last window starts this far before the last element.
         ox_sym size = x->rank == rank ? x->dims[axis] : OX_UNKNOWN;
+        ox_use_sizes(g, spec->inputs[0], stride == 1 ? 0 : ox_axis_bit(axis));
         ox_sym lead = stride == 1 ? 0 : ox_sym_mod(syms, ox_sym_sub(syms, size, 1), stride);
         ox_sym span = ox_sym_mul(syms, ox_sym_sub(syms, width, 1), dilations->integers[i]);
         ox_sym total = ox_sym_max(syms, ox_sym_sub(syms, span, lead), 0);

@@ -122,6 +122,62 @@ def test_what_would_overflow_stays_in_float32_and_the_layers_do_not(name):
     assert dtypes(half) == {"w1": "float16", "w2": "float16"}
 
 
+def overflows(graph, **feeds):
+    inner = [t.name for node in graph.nodes for t in node.outputs if t.dtype == np.float16]
+    return not all(
+        np.isfinite(array).all() for array in graph.extract([*graph.outputs, *inner]).run(feeds).values()
+    )
+
+
+@pytest.mark.parametrize("width", [16, 512])  # of the larger weights, only a sample is read
+@pytest.mark.parametrize(
+    "norm", [layer_norm, lambda x: op.LayerNormalization(x, np.ones(x.shape[1], np.float32))]
+)
+def test_a_stream_that_large_weights_write_to_is_wide(norm, width):
+    def model(gain):
+        with oxtrace.trace() as g:
+            x = g.input("x", "float32", ["n", width])
+            up, down, head = (normal(width, width) / width**0.5 for _ in range(3))
+            hidden = norm(x) @ g.parameter("up", up * gain**0.5)
+            x = x + (hidden * hidden.relu()) @ g.parameter("down", down * gain)
+            g.output("y", norm(x) @ g.parameter("head", head))
+        return g
+
+    def products(graph):
+        return [node.outputs[0].dtype.name for node in graph.nodes if node.op_type == "MatMul"]
+
+    assert products(model(1).to("float16")) == ["float16"] * 3
+    g, x = model(400), normal(3, width)
+    half = g.to("float16")
+    assert set(dtypes(half).values()) == {"float16"}
+    assert products(half) == ["float16", "float32", "float16"]
+    assert not overflows(half, x=x)
+    assert_close(half, g, x=x)
+
+
+ENDINGS = {
+    "a sum": lambda x: op.ReduceSum(op.Tile(op.Abs(x), [100, 1])),
+    "a loss": lambda x: (x * x).sum(1) / 2,
+    "an exponential": lambda x: op.Exp(x / 30).T,
+    "the nearest": lambda x: ((x[:, None] - x.flip(1)[None]) ** 2).sum(2).argmin(1),
+    "a normed sum": lambda x: op.LayerNormalization(
+        op.Tile(op.Abs(x), [200, 1]).sum(0), np.ones(8, np.float32)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+def test_sums_and_powers_are_wide_on_their_way_to_an_output_or_a_ranking(name):
+    with oxtrace.trace() as g:
+        g.output(
+            "y",
+            ENDINGS[name](g.input("x", "float32", ["n", 8]) @ g.parameter("w", np.eye(8, dtype=np.float32))),
+        )
+    half, x = g.to("float16"), np.linspace(-400, 520, 24, dtype=np.float32).reshape(3, 8)
+    assert dtypes(half) == {"w": "float16"} and not overflows(half, x=x)
+    assert_close(half, g, x=x)
+
+
 @pytest.mark.parametrize("probability", [op.Softmax, op.Sigmoid])
 def test_a_probability_does_not_underflow_before_its_logarithm(probability):
     half = between_layers(lambda x: op.Log(op.Transpose(probability(x))).T).to("float16")
@@ -198,12 +254,17 @@ def convolved(x):
     return op.Conv(x[:, None], normal(1, 1, 3), pads=[1, 1])[:, 0]
 
 
+def filled(x):
+    return op.Where(x > 0, x, op.ConstantOfShape(op.Shape(x))) + op.Expand(x[:1], op.Shape(x))
+
+
 def looped(x):
     return op.Loop(2, None, x, body=lambda i, go, value: (go, op.Tanh(value)))
 
 
 @pytest.mark.parametrize(
-    ("block", "opset"), [(RISKY["a mask"][0], 13), (layer_norm, 13), (looped, 13), (convolved, 22)]
+    ("block", "opset"),
+    [(RISKY["a mask"][0], 13), (filled, 13), (layer_norm, 13), (looped, 13), (convolved, 22)],
 )
 def test_layers_compute_in_bfloat16(block, opset):
     g = between_layers(block, opset=13)
@@ -215,6 +276,9 @@ def test_layers_compute_in_bfloat16(block, opset):
     feeds = {"x": normal(3, 8)}
     np.testing.assert_allclose(converted.run(feeds)["y"], run(g, **feeds), atol=0.05)
     assert g.compare(converted, feeds).ok
+    for_cpu = converted.optimize("onnxruntime")
+    assert set(dtypes(for_cpu).values()) == {"bfloat16"}
+    np.testing.assert_allclose(run(for_cpu, **feeds), run(g, **feeds), atol=0.05)
 
 
 def test_a_float64_model_becomes_float32():

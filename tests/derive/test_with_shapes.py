@@ -11,6 +11,7 @@ from support import checked, dims, op_types, run, session
 
 import oxtrace
 from oxtrace import op
+from oxtrace.nn import functional as F
 
 RNG = np.random.default_rng(0)
 
@@ -339,3 +340,78 @@ def test_a_number_that_came_from_the_old_size_is_refused(size):
     for program in LASTING.values():
         resized = traced(program, [2, 48, 48]).with_shapes({"x0": [2, size, 48]})
         np.testing.assert_allclose(run(resized, x0=x), run(traced(program, x.shape), x0=x), 1e-5, 1e-6)
+
+
+def in_function(x):
+    return oxtrace.function(lambda y: y * (y.shape[1] // 4))(x)
+
+
+def written_to_the_end(x):
+    y = x.clone()
+    y[:, 10:] *= 2
+    return y
+
+
+READ = {
+    "padding to a multiple": lambda x: F.pad(x, (0, 0, 0, -x.shape[1] % 5)),
+    "an adaptive pool": lambda x: F.adaptive_avg_pool1d(x.mT, 3),
+    "a slice of everything": lambda x: x[:, :15],
+    "the last few": lambda x: x[:, -15:],
+    "an expansion": lambda x: x[:, :1].expand(x.shape),
+    "ones of that shape": lambda x: oxtrace.ones_like(x).sum(1),
+    "a small number": lambda x: x + x.size(1),
+    "a branch": lambda x: x if len(x[0]) < 15 else -x,
+    "an unused value": lambda x: x * (x + 1).numel(),
+    "the elements of Shape": lambda x: x * int(op.Shape(x)[1]),
+    "a reshape that was none": lambda x: x.reshape(-1, 12, 4),
+    "chunks": lambda x: x.chunk(2, 1)[0],
+    "a function": in_function,
+    "a view that is written": written_to_the_end,
+}
+
+
+@pytest.mark.parametrize("name", READ)
+def test_a_trace_knows_that_it_has_read_a_size(name):
+    g = traced(READ[name], [2, 12, 4])
+    for graph in g, g.to("float16"), traced(g, [2, 12, 4]):
+        for size in 24, "n":
+            with pytest.raises(
+                oxtrace.ShapeError, match=r"the size \d+ of '.*' \(axis \d\) cannot|old size|at the node"
+            ):
+                graph.with_shapes({"x0": [2, size, 4]})
+
+
+def test_a_read_size_holds_back_no_other_axis_and_no_file():
+    g, x = (
+        traced(lambda x: F.linear(x[:, :15] * x.size(1), np.ones((3, 4), np.float32)).relu(), [2, 12, 4]),
+        normal(5, 12, 4),
+    )
+    assert run(g.with_shapes({"x0": ["batch", 12, 4]}), x0=x).shape == (5, 12, 3)
+    same_nodes = oxtrace.load(traced(lambda x: x[:, :15], [2, 12]).to_bytes()).with_shapes({"x0": [2, 24]})
+    assert dims(same_nodes.outputs["y0"]) == (2, 24)
+
+
+def test_optimizing_reads_sizes_too():
+    source = load("m (float[2, 12] x) => (y) { s = Size(x) f = Cast<to = 1>(s) y = Mul(x, f) }")
+    assert run(source.with_shapes({"x": [2, 3]}), x=np.ones((2, 3), np.float32))[0, 0] == 6
+    with pytest.raises(oxtrace.ShapeError, match=r"12 of 'x' .* before you optimize"):
+        source.optimize().with_shapes({"x": [2, 3]})
+
+
+def test_the_usual_layers_do_not_read_the_batch():
+    nn = oxtrace.nn
+    layers = nn.Sequential(
+        nn.Conv2d(3, 4, 3),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.AdaptiveAvgPool2d(2),
+        nn.LayerNorm(2),
+        nn.Linear(2, 5),
+    ).eval()
+    layers.load_state_dict(
+        {name: np.ones(weight.shape, weight.dtype) for name, weight in layers.state_dict().items()}
+    )
+    x = normal(5, 3, 10, 10)
+    freed = traced(layers, [2, 3, 10, 10]).with_shapes({"x0": ["batch", 3, 10, 10]})
+    np.testing.assert_allclose(run(freed, x0=x), run(traced(layers, x.shape), x0=x), 1e-5, 1e-5)

@@ -118,12 +118,14 @@ fires(
     "two_reshapes", on(X3, "a = Reshape(x, s) y = Reshape(a, t)"), "Reshape Concat", s=[0, 0, 2, 3], t=[-1, 3]
 )
 fires("two_reshapes", on(X3, "a = Reshape(x, s) y = Reshape(a, t)"), "Reshape Concat", s=[-1, 6], t=[0, 2, 3])
-fires(
+spares(  # beside a 0, what a -1 gives depends on the input's shape
     "two_reshapes",
     on(f"{X}, int64[2] t", "a = Flatten<axis=0>(x) y = Reshape<allowzero=1>(a, t)"),
-    "Reshape Concat",
-    feeds=[{"x": normal(2, 3), "t": i64([3, 2])}],
+    feeds=[{"x": normal(2, 3), "t": i64([3, 2])}, {"x": normal(0, 3), "t": i64([0, -1])}],
 )
+for width in (2, 3):
+    JOINED = f"{N} a = Reshape(x, rows) t = Concat<axis=0>(n, tail) y = Reshape<allowzero=1>(a, t)"
+    spares("two_reshapes", on(X3, JOINED), rows=[-1, 6], tail=[-1, width], **SIZES)
 spares("two_reshapes", on("float[n, m, k] x", "a = Flatten<axis=2>(x) y = Unsqueeze(a, first)"), **SIZES)
 for allowed in (0, 1):
     RESHAPE = f"y = Reshape<allowzero={allowed}>(x, t)"
@@ -246,3 +248,20 @@ fires(
     tolerance=1e-6,
 )
 spares("times_inverse_root", on(X, ROOT + "i = Reciprocal(r) p = Mul(r, i) y = Floor(p)"))
+
+for example, second in (fires, "1, 2, 0"), (spares, "2, 1, 0"):
+    example(
+        "transposes_around_pair",
+        "(float[n, 3, 3] x, float[n, 3, 3] z) => (y) { a = Transpose<perm=[1, 2, 0]>(x) "
+        f"b = Transpose<perm=[{second}]>(z) s = Sub(a, b) y = Transpose<perm=[2, 0, 1]>(s) }}",
+    )
+for example, target in (fires, [0, 0, -1]), (spares, [0, -1, 3]):
+    example(
+        "joined_directions",
+        '(float[n, m, 2] x) => (y) { h = GRU<hidden_size=3, direction="bidirectional">(x, w, r) '
+        "a = Transpose<perm=[0, 2, 1, 3]>(h) b = Reshape(a, t) y = Transpose<perm=[1, 0, 2]>(b) }",
+        feeds=[{"x": normal(4, 5, 2)}],
+        w=normal(2, 9, 2),
+        r=normal(2, 9, 3),
+        t=target,
+    )

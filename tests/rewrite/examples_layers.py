@@ -46,13 +46,13 @@ for name in ("Mul", "Div", "Add", "Sub"):
         "arithmetic_into_layer",
         image(f"a = Conv(x, w, b) y = {name}(a, c)"),
         "Conv",
-        c=normal(6, 1, 1),
+        c=abs(normal(6, 1, 1)),
         **CONV,
         **ROUNDS,
     )
 fires(
     "arithmetic_into_layer",
-    rows(f"{BN.replace('y =', 'z =').replace('(a', '(x')} y = Mul(z, t)", "n, 6"),
+    rows(f"{BN.replace('y =', 'z =').replace('(a', '(x')} y = Mul(z, var)", "n, 6"),
     "BatchNormalization",
     **NORM,
     **ROUNDS,
@@ -65,6 +65,17 @@ fires(
     **LINEAR,
     **ROUNDS,
 )
+# Times a negative number, a sum of 0 is -0.0. That may be lost only where it cannot show.
+SIGNED = {"c": f32([1, -1, 2, -2, 3, -3]), "w": normal(4, 6), "v": normal(6, 2), "b": normal(6)}
+ZEROS = [{"x": np.zeros((2, 4), f32)}]
+for example, body in [
+    (spares, "y = Identity(s)"),
+    (spares, "r = Reciprocal(s) y = MatMul(r, v)"),
+    (spares, "y = Add(s, s)"),
+    (fires, "r = Tanh(s) y = MatMul(r, v)"),
+    (fires, "r = Tanh(s) y = Add(r, b)"),
+]:
+    example("arithmetic_into_layer", rows(f"a = MatMul(x, w) s = Mul(a, c) {body}"), feeds=ZEROS, **SIGNED)
 for body, c in [
     ("Mul(a, c)", normal(4)),
     ("Div(c, a)", f32(2)),

@@ -138,6 +138,8 @@ static PyObject *set_item(oxpy_graph *graph, PyObject *self, PyObject *object, P
     ox_id view = select_view(graph, self, &key);
     if (!view || g->error.status)
         return NULL;
+    ox_use_sizes(g, view, OX_ALL_AXES);
+    ox_use_sizes(g, tensor->value, OX_ALL_AXES);
     if (is_there_already(g, tensor, view, item))
         Py_RETURN_NONE;
     ox_id whole = ox_tensor_write_back(g, view, tensor->value, ox_tensor_assigned(g, &operand, view));

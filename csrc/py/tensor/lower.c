@@ -35,6 +35,8 @@ static bool read_beside(oxpy_graph *graph, const ox_tensor_function *function, P
 PyObject *oxpy_store_result(PyObject *target, ox_id value) {
     oxpy_tensor *tensor = (oxpy_tensor *)target;
     ox_graph *g = &tensor->graph->g;
+    if (tensor->base) // it is written back to its place there
+        ox_use_sizes(g, tensor->base->value, OX_ALL_AXES);
     value = ox_tensor_fold(g, ox_tensor_updated(g, value, tensor->value));
     return oxpy_tensor_store(tensor, value) ? Py_NewRef(target) : NULL;
 }
@@ -91,6 +93,29 @@ static ox_id lower(oxpy_graph *graph, const ox_tensor_function *function, const 
     return function->lower(g, function->variant, operands);
 }
 
+// Whether the function records the same nodes for any sizes, or notes itself which it uses.
+static bool ignores_sizes(const ox_tensor_function *function) {
+    ox_lowering *lowering = function->lower;
+    if (function->relation == OX_GIVES_NEW)
+        return lowering == ox_tensor_matmul || lowering == ox_tensor_softmax ||
+               lowering == ox_tensor_reduce || lowering == ox_tensor_join ||
+               lowering == ox_tensor_masked_fill || lowering == ox_tensor_arg_extreme ||
+               lowering == ox_tensor_positions;
+    if (function->relation == OX_GIVES_ELEMENTWISE)
+        return lowering != ox_tensor_full_like;
+    return function->relation == OX_GIVES_CAST || function->relation == OX_GIVES_PERMUTED ||
+           lowering == ox_tensor_unsqueeze;
+}
+
+static void use_sizes(ox_graph *g, const ox_operand *operands, size_t count) {
+    for (const ox_operand *operand = operands; operand < operands + count; operand++) {
+        if (operand->kind == OX_ARG_VALUE)
+            ox_use_sizes(g, operand->id, OX_ALL_AXES);
+        else if (operand->kind == OX_ARG_LIST)
+            use_sizes(g, operand->items, operand->count);
+    }
+}
+
 PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyObject *const *args,
                      size_t count, bool in_place) {
     ox_graph *g = &graph->g;
@@ -106,6 +131,8 @@ PyObject *oxpy_lower(oxpy_graph *graph, const ox_tensor_function *function, PyOb
     // Reading a later argument may have run Python code that changed the first in place.
     if (read == count && count > 1 && args[0] && oxpy_is_tensor(args[0]))
         operands[0] = ox_arg(oxpy_tensor_value(graph, (oxpy_tensor *)args[0]));
+    if (!ignores_sizes(function))
+        use_sizes(g, operands, read);
     PyObject *result = NULL;
     if (read == count && function->split) {
         result = wrap_parts(graph, ox_tensor_lower_or_repeat(g, function, operands, count), args);

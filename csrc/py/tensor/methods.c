@@ -14,13 +14,18 @@ static PyObject *size(PyObject *self, PyObject *const *args, Py_ssize_t count, P
     oxpy_call call = oxpy_begin_on(((oxpy_tensor *)self)->graph);
     const ox_type *type = ranked_type(&call, self);
     ox_operand dim;
-    if (!type || count + named == 0 || args[0] == Py_None)
+    if (!type || count + named == 0 || args[0] == Py_None) {
+        ox_use_sizes(call.g, ((oxpy_tensor *)self)->value, OX_ALL_AXES);
         return oxpy_end(&call, type ? oxpy_shape(call.graph, type) : NULL);
+    }
     if (!oxpy_operand(call.graph, args[0], &dim))
         return oxpy_end(&call, NULL);
     int axis = type->rank ? ox_tensor_axis(call.g, &dim, type->rank)
                           : ox_fail(&call.g->error, OX_E_INDEX, "a scalar has no dims");
-    return oxpy_end(&call, call.g->error.status ? NULL : oxpy_wrap_sym(call.graph, type->dims[axis]));
+    if (call.g->error.status)
+        return oxpy_end(&call, NULL);
+    ox_use_sizes(call.g, ((oxpy_tensor *)self)->value, ox_axis_bit(axis));
+    return oxpy_end(&call, oxpy_wrap_sym(call.graph, type->dims[axis]));
 }
 
 static PyObject *rank(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -32,6 +37,7 @@ static PyObject *rank(PyObject *self, PyObject *Py_UNUSED(unused)) {
 static PyObject *numel(PyObject *self, PyObject *Py_UNUSED(unused)) {
     oxpy_call call = oxpy_begin_on(((oxpy_tensor *)self)->graph);
     const ox_type *type = ranked_type(&call, self);
+    ox_use_sizes(call.g, ((oxpy_tensor *)self)->value, OX_ALL_AXES);
     return oxpy_end(&call, type ? oxpy_wrap_sym(call.graph, ox_type_size(call.g, type)) : NULL);
 }
 

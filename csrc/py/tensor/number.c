@@ -90,6 +90,7 @@ PyObject *oxpy_tensor_array(PyObject *self, PyObject *Py_UNUSED(args), PyObject 
 
 Py_ssize_t oxpy_tensor_length(PyObject *self) {
     const ox_type *type = oxpy_tensor_type((oxpy_tensor *)self);
+    ox_use_sizes(&((oxpy_tensor *)self)->graph->g, ((oxpy_tensor *)self)->value, ox_axis_bit(0));
     if (type->rank > 0 && ox_sym_is_const(type->dims[0]))
         return type->dims[0];
     if (type->rank == 0)

@@ -78,6 +78,7 @@ static PyObject *get_dtype(oxpy_tensor *self, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *get_shape(oxpy_tensor *self, void *Py_UNUSED(closure)) {
+    ox_use_sizes(&self->graph->g, self->value, OX_ALL_AXES);
     return oxpy_shape(self->graph, oxpy_tensor_type(self));
 }
 
@@ -87,6 +88,7 @@ static PyObject *get_ndim(oxpy_tensor *self, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *get_value_type(oxpy_tensor *self, void *Py_UNUSED(closure)) {
+    ox_use_sizes(&self->graph->g, self->value, OX_ALL_AXES);
     return oxpy_value_type(self->graph, oxpy_tensor_type(self));
 }
 

@@ -137,6 +137,11 @@ def differ(a: Any, b: Any) -> bool:
     return (a == b) is False
 
 
+def sizes_from(x: Tensor, axis: int) -> tuple[Any, ...]:
+    """`x.shape[axis:]`, which leaves `with_shapes` free to change the sizes before."""
+    return tuple(map(x.size, range(x.dim())[axis:]))
+
+
 def needs(condition: Any, purpose: str) -> None:
     """Guards a comparison of sizes that PyTorch checks and the ops do not."""
     if condition is False:

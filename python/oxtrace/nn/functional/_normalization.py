@@ -12,7 +12,7 @@ import oxtrace
 from oxtrace._core import FACTS, Tensor
 from oxtrace._errors import ArgumentError, ShapeError, TraceError
 from oxtrace._ops.pure import converted
-from oxtrace._tensor.lowering import differ, needs_shape, precise, tensor_of
+from oxtrace._tensor.lowering import differ, needs_shape, precise, sizes_from, tensor_of
 from oxtrace.nn._arguments import Operand, Sizes
 from oxtrace.nn.functional._common import (
     at_least,
@@ -38,10 +38,11 @@ def _last_axes(name: str, x: Tensor, normalized_shape: Sizes, *weights: Operand 
     shape = normalized_shape if isinstance(normalized_shape, tuple) else (normalized_shape,)
     count = len(shape)
     rank(name, x, max(count, 1))
-    for given in (x.shape[-count:], *(weight.shape for weight in weights if weight is not None)):
+    last = sizes_from(x, -count)
+    for given in (last, *(weight.shape for weight in weights if weight is not None)):
         if given is None or len(given) != count or any(map(differ, given, shape)):
             raise ShapeError(f"{name} of {x!r}: expected the shape {list(shape)}, not {given}")
-    needs_shape(x.shape[-count:], shape, name)
+    needs_shape(last, shape, name)
     return list(range(-count, 0))
 
 
@@ -72,7 +73,8 @@ def _by_channel(
     node: Any, input: Tensor, weight: Operand, bias: Operand, eps: float, *statistics: Operand
 ) -> Tensor:
     x = _matched(input, weight, bias, *statistics)
-    weights = _or_constant(weight, 1, x.shape[1:2], x), _or_constant(bias, 0, x.shape[1:2], x)
+    channels = [x.size(1)] if x.dim() > 1 else []
+    weights = _or_constant(weight, 1, channels, x), _or_constant(bias, 0, channels, x)
     return tensor_of(node(x, *weights, *statistics, epsilon=eps)).to(input.dtype)
 
 
@@ -89,7 +91,7 @@ def layer_norm(
     x = _matched(input, weight, bias)
     if x.dtype == np.float64:
         return _affine(_standardized(x, axes, eps), weight, bias).to(input.dtype)
-    scale = _or_constant(weight, 1, x.shape[axes[0] :], x)
+    scale = _or_constant(weight, 1, sizes_from(x, axes[0]), x)
     result = converted("LayerNormalization")(x, scale, bias, axis=axes[0], epsilon=eps)
     return tensor_of(result).to(input.dtype)
 
@@ -105,7 +107,7 @@ def rms_norm(
         eps = float(np.finfo(np.float64 if input.dtype.itemsize == 8 else np.float32).eps)
     if input.dtype == np.float64:
         return _affine(_over_root_mean_square(input, axes, eps), weight, None)
-    scale = _or_constant(weight, 1, input.shape[axes[0] :], input)
+    scale = _or_constant(weight, 1, sizes_from(input, axes[0]), input)
     return tensor_of(converted("RMSNormalization")(input, scale, axis=axes[0], epsilon=eps))
 
 

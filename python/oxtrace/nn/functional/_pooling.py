@@ -11,7 +11,7 @@ import numpy as np
 import oxtrace
 from oxtrace._core import FACTS, Tensor
 from oxtrace._errors import BadValueError, ShapeError
-from oxtrace._tensor.lowering import listed, needs, same
+from oxtrace._tensor.lowering import listed, needs, same, sizes_from
 from oxtrace.nn._arguments import Operand, Sizes, SizesOrNones
 from oxtrace.nn.functional._common import (
     batched,
@@ -42,7 +42,9 @@ def _window(
     strides = kernel if stride is None or stride == () else per_axis("stride", stride, count, 1)
     pads, dilations = per_axis("padding", padding, count), per_axis("dilation", dilation, count, 1)
     overhang = []
-    for size, width, step, pad, spacing in zip(x.shape[2:], kernel, strides, pads, dilations, strict=True):
+    for size, width, step, pad, spacing in zip(
+        sizes_from(x, 2), kernel, strides, pads, dilations, strict=True
+    ):
         if pad > width // 2:
             raise BadValueError(f"a pad of {pad} is more than half of a pooling kernel of {width}")
         reach = spacing * (width - 1) + 1
@@ -60,7 +62,7 @@ def _window(
 
 def _covers(x: Tensor, kernel_size: Any, stride: Any, padding: Sizes, dilation: Sizes) -> bool:
     """Whether it is global pooling spelt as `pool(x, x.shape[2:])`, whose kernel may be symbolic."""
-    sizes = x.shape[2:]
+    sizes = sizes_from(x, 2)
     kernel = kernel_size if isinstance(kernel_size, tuple) else [kernel_size] * len(sizes)
     if len(kernel) != len(sizes) or not all(map(same, kernel, sizes)):
         return False
@@ -81,7 +83,7 @@ def _tiles(x: Tensor, kernel_size: Any, stride: Any, is_plain: bool) -> tuple[Te
     kernel, steps = (listed(n) * (spatial // len(listed(n))) for n in (kernel_size, strides))
     if len(kernel) != spatial or len(steps) != spatial:
         raise BadValueError(f"`kernel_size` and `stride` must each be one size or {spatial}")
-    sizes = x.shape[2:]
+    sizes = sizes_from(x, 2)
     are_adjacent = (
         same(k, step) or same(k, size) for k, step, size in zip(kernel, steps, sizes, strict=True)
     )
@@ -213,7 +215,7 @@ def _pool_unevenly(x: Tensor, axis: int, count: Any, is_max: bool) -> Tensor:
 
 
 def adaptive_pool(x: Tensor, output_size: Any, is_max: bool) -> Tensor:
-    sizes = x.shape[2:]
+    sizes = sizes_from(x, 2)
     wanted = output_size if isinstance(output_size, list | tuple) else [output_size] * len(sizes)
     if len(wanted) != len(sizes) or any(count is not None and (count < 1) is True for count in wanted):
         raise BadValueError(f"`output_size` must be one positive size or {len(sizes)}, not {output_size!r}")
