@@ -209,8 +209,8 @@ static ox_id row_steps(quantizer *q, ox_id x, int64_t length) {
     ox_graph *g = q->d->g;
     ox_id high = OX_EMIT(g, ReduceMax, ox_arg(x), ox_named("axes", last_axis()));
     ox_id low = OX_EMIT(g, ReduceMin, ox_arg(x), ox_named("axes", last_axis()));
-    ox_id peak =
-        OX_EMIT(g, Max, ox_arg(high), ox_arg(OX_EMIT(g, Neg, ox_arg(low))), ox_arg_real(128 * FLT_MIN));
+    ox_id depth = OX_EMIT(g, Sub, ox_arg_real(256 * FLT_MIN), ox_arg(low)); // so that no step is 0
+    ox_id peak = OX_EMIT(g, Max, ox_arg(high), ox_arg(depth));
     ox_id steps = OX_EMIT(g, Mul, ox_arg(peak), ox_arg_real(1.0 / 127));
     ox_id nans = OX_TARGET(extremes_skip_nan) ? ox_row_nans(g, x, length, &q->checked) : 0;
     return nans ? OX_EMIT(g, Add, ox_arg(steps), ox_arg(nans)) : steps;

@@ -53,10 +53,37 @@ static ox_results in_float32(ox_graph *g, const ox_node_spec *spec) {
                            : ox_only_result(g, ox_cast(g, ox_result(ox_append(g, &wide), 0), OX_FLOAT16));
 }
 
+// Whether the runtime's optimizer is sure to make a constant of the value.
+static bool is_folded(const ox_graph *g, ox_id id, int depth) {
+    const ox_value *value = ox_value_at(g, id);
+    if (value->kind != OX_VALUE_NODE || !depth)
+        return value->kind == OX_VALUE_DATA;
+    const ox_node *node = ox_node_at(g, value->origin);
+    ox_op op = node->schema->op;
+    bool is_so = op == OX_OP_Cast || op == OX_OP_Reshape || op == OX_OP_Transpose || op == OX_OP_Unsqueeze ||
+                 (op == OX_OP_Mul && value->type->dtype == OX_FLOAT32);
+    for (uint32_t i = 0; is_so && i < node->input_count; i++)
+        is_so = is_folded(g, ox_node_inputs(g, node)[i], depth - 1);
+    return is_so;
+}
+
+// Only the kernel that rounds its inputs packs the scales and the zero points, so the exact one is taken.
+static bool needs_exact_kernel(const ox_graph *g, const ox_node_spec *spec) {
+    enum { ROUNDING_LEVEL = 4, DEEPEST = 6 };
+    return ox_attrs_int(spec->attrs, "accuracy_level", 0) == ROUNDING_LEVEL &&
+           (!is_folded(g, ox_spec_input(spec, 2), DEEPEST) ||
+            (ox_spec_input(spec, 3) && (ox_is_in_subgraph(g) || !is_folded(g, spec->inputs[3], 0))));
+}
+
 // Behind a node, the codes become a constant only when the scales do, by folding. In a body, scales of an
 // outer graph count as computed, and so do those of float16, which the runtime casts.
 ox_results ox_repair_matmul_n_bits(ox_graph *g, const ox_node_spec *spec) {
     OX_BECAUSE(prepacking_loses_computed_scales);
+    if (needs_exact_kernel(g, spec)) {
+        ox_node_spec exact = *spec;
+        exact.attrs = ox_attrs_with(g, spec->attrs, "accuracy_level", ox_arg(0));
+        return ox_append(g, &exact);
+    }
     if (ox_is_in_subgraph(g) && ox_spec_value(g, spec, 0)->type->dtype == OX_FLOAT16 &&
         ox_spec_facts(g, spec))
         return in_float32(g, spec);

@@ -316,6 +316,33 @@ def test_that_costs_no_node_after_a_norm_or_without_guards(mode):
         assert "ReduceSum" not in op_types(quantized(g, mode))
 
 
+@pytest.mark.onnxruntime
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("fed", ["scales", "zeros", "factor", None])
+def test_a_blocked_product_of_ones_own_reads_what_is_fed(fed, dtype):
+    codes, zeros = rng.integers(0, 16, (8, 2, 32), np.uint8), rng.integers(0, 16, (8, 2), np.uint8)
+    x, scales = normal(3, 64, dtype=dtype), normal(8, 2, dtype=dtype)
+    expected = x @ ((codes - zeros[..., None].astype(dtype)) * scales[..., None]).reshape(8, 64).T
+    codes, zeros = (array[..., ::2] | array[..., 1::2] << 4 for array in (codes, zeros))
+    arrays = {"x": x, "scales": scales, "zeros": zeros, "factor": np.ones(2, dtype)}
+    feeds = {name: array for name, array in arrays.items() if name in ("x", fed)}
+
+    def product(x, scales, zeros, factor):
+        return oxtrace.opset("com.microsoft", 1).MatMulNBits(
+            x,
+            codes,
+            scales * factor if fed in ("factor", None) else scales,
+            zeros,
+            K=64,
+            N=8,
+            block_size=32,
+            accuracy_level=4,
+        )
+
+    g = traced(product, **{name if name in feeds else name.upper(): array for name, array in arrays.items()})
+    assert_close(g, "int8", expected, **feeds)
+
+
 def test_small_weights_of_large_inputs_keep_their_precision():
     x, w = normal(50, 64), normal(64, 48)
     x[:, ::16], w[::16] = x[:, ::16] * 12, w[::16] / 12
