@@ -122,6 +122,60 @@ static ox_operand compute_sum(ox_graph *g, const ox_expr *sum, bool as_vector) {
     return constant ? binary(g, OX_OP_Add, total, ox_arg_int(constant)) : total;
 }
 
+// Whether it has an integer that is no tensor's size, such as an `item()` or a loop's variable.
+static bool has_free_integer(const ox_graph *g, ox_sym sym) {
+    if (ox_sym_is_const(sym))
+        return false;
+    const ox_expr *expr = ox_sym_expr(&g->syms, sym);
+    const ox_expr_info *info = ox_sym_info(&g->syms, sym);
+    if (expr->kind == OX_SYM_SYMBOL) {
+        if (!info->source || info->axis >= 0 || info->max != OX_NO_MAX)
+            return false;
+        const ox_value *source = ox_value_at(g, info->source);
+        bool is_first_input = source->kind == OX_VALUE_INPUT && source->origin == 0;
+        return !is_first_input || info->min < 0; // else it counts a loop's rounds
+    }
+    for (uint32_t i = 0; i < expr->count; i++)
+        if (has_free_integer(g, expr->args[i]))
+            return true;
+    return false;
+}
+
+// Sizes fit 64 bits, and so does a count. But `k *= 3` or `a + b` in a loop outgrows them in a few rounds.
+static bool may_overflow(const ox_graph *g, ox_sym sym) {
+    const ox_expr *expr = ox_sym_expr(&g->syms, sym);
+    const ox_expr_info *info = ox_sym_info(&g->syms, sym);
+    if (g->omits_guards || (info->min != OX_NO_MIN && info->max != OX_NO_MAX))
+        return false;
+    if (expr->kind != OX_SYM_SUM)
+        return expr->kind == OX_SYM_PRODUCT && has_free_integer(g, sym);
+    uint32_t weight = 0;
+    for (uint32_t i = 1; i < expr->count; i += 2)
+        if (has_free_integer(g, expr->args[i + 1]))
+            weight += expr->args[i] == 1 || expr->args[i] == -1 ? 1 : 2;
+    return weight > 1;
+}
+
+static ox_operand real_part(ox_graph *g, ox_sym sym, bool as_vector) {
+    return ox_sym_is_const(sym) ? ox_arg_real((double)sym)
+                                : ox_arg(ox_cast(g, ox_sym_value(g, sym, as_vector), OX_FLOAT64));
+}
+
+// Computes a sum or a product again, in float64.
+static void guard_overflow(ox_graph *g, const ox_expr *expr, bool as_vector) {
+    bool is_sum = expr->kind == OX_SYM_SUM;
+    ox_operand total = real_part(g, expr->args[0], as_vector);
+    for (uint32_t i = 1; i < expr->count; i += is_sum ? 2 : 1) {
+        ox_operand term = real_part(g, expr->args[is_sum ? i + 1 : i], as_vector);
+        if (is_sum && expr->args[i] != 1)
+            term = binary(g, OX_OP_Mul, term, real_part(g, expr->args[i], as_vector));
+        total = is_sum && i == 1 && !expr->args[0] ? term
+                                                   : binary(g, is_sum ? OX_OP_Add : OX_OP_Mul, total, term);
+    }
+    ox_operand magnitude = ox_arg(OX_EMIT(g, Abs, total));
+    ox_guard(g, binary(g, OX_OP_Less, magnitude, ox_arg_real(0x1p63)).id, "an int fits 64 bits");
+}
+
 static ox_operand solve(ox_graph *g, equation known, bool as_vector) {
     ox_operand multiple = ox_arg(read_from_source(g, ox_sym_info(&g->syms, known.sum), as_vector));
     if (known.rest)
@@ -135,6 +189,8 @@ static ox_operand compute(ox_graph *g, ox_sym sym, bool as_vector) {
         equation known = equation_for(g, sym);
         return known.sum ? solve(g, known, as_vector) : ox_arg(0);
     }
+    if (may_overflow(g, sym))
+        guard_overflow(g, expr, as_vector);
     if (expr->kind == OX_SYM_SUM)
         return compute_sum(g, expr, as_vector);
     ox_operand a = part(g, expr->args[0], as_vector);

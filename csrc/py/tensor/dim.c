@@ -201,7 +201,13 @@ static PyGetSetDef properties[] = {
     {0},
 };
 
+static PyObject *dim_bit_length(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return oxpy_call_python("dim_bit_length", &self, 1, NULL);
+}
+
 static PyMethodDef methods[] = {
+    {"bit_length", dim_bit_length, METH_NOARGS,
+     "bit_length($self, /)\n--\n\nThe number of its binary digits, as for an int."},
     {"__copy__", dim_copy, METH_NOARGS, NULL},
     {"__format__", (PyCFunction)dim_format, METH_O, NULL},
     {"__deepcopy__", dim_copy, METH_O, NULL},
@@ -229,6 +235,11 @@ static PyType_Slot slots[] = {
     {Py_nb_true_divide, oxpy_dim_true_divide},
     {Py_nb_divmod, oxpy_dim_divmod},
     {Py_nb_power, oxpy_dim_power},
+    {Py_nb_and, oxpy_dim_and},
+    {Py_nb_or, oxpy_dim_or},
+    {Py_nb_xor, oxpy_dim_xor},
+    {Py_nb_lshift, oxpy_dim_shift_left},
+    {Py_nb_rshift, oxpy_dim_shift_right},
     {Py_nb_negative, oxpy_dim_negative},
     {Py_nb_positive, dim_itself},
     {Py_nb_absolute, oxpy_dim_absolute},

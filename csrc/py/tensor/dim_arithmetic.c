@@ -80,9 +80,9 @@ static PyObject *arithmetic(sym_operation *operation, binaryfunc on_tensors, PyO
         Py_RETURN_NOTIMPLEMENTED;
     PyObject *dim = is_dim(a) ? a : b;
     bool gives_float = PyFloat_Check(other) || (on_tensors == PyNumber_TrueDivide && is_size(other));
-    PyObject *use[] = {dim, gives_float ? Py_True : Py_False, on_tensors == tensor_power ? b : Py_None};
+    PyObject *use[] = {dim, gives_float ? Py_True : Py_False};
     bool may_be_scripts = ((oxpy_dim *)dim)->graph->stage == OXPY_RECORDING && !PyArray_Check(other);
-    PyObject *tensor = may_be_scripts ? oxpy_call_python("for_arithmetic", use, 3, NULL) : as_tensor(dim);
+    PyObject *tensor = may_be_scripts ? oxpy_call_python("for_arithmetic", use, 2, NULL) : as_tensor(dim);
     PyObject *result = !tensor ? NULL : is_dim(a) ? on_tensors(tensor, b) : on_tensors(a, tensor);
     Py_XDECREF(tensor);
     return result;
@@ -111,13 +111,35 @@ PyObject *oxpy_dim_power(PyObject *a, PyObject *b, PyObject *modulus) {
         Py_RETURN_NOTIMPLEMENTED;
     int overflow;
     long exponent = PyLong_Check(b) ? PyLong_AsLongAndOverflow(b, &overflow) : 0;
+    bool is_expression = PyLong_Check(b) && exponent < 64;
+    if (exponent >= 0 && !is_expression && is_size(a) && is_size(b))
+        return oxpy_call_python("integer_power", (PyObject *[]){a, b}, 2, NULL);
     if (exponent >= 0)
-        return arithmetic(PyLong_Check(b) && exponent < 64 ? sym_power : NULL, tensor_power, a, b);
+        return arithmetic(is_expression ? sym_power : NULL, tensor_power, a, b);
     PyObject *real = PyNumber_Float(b); // as in Python, a negative power of a whole number is a float
     PyObject *result = real ? arithmetic(NULL, tensor_power, a, real) : NULL;
     Py_XDECREF(real);
     return result;
 }
+
+static PyObject *on_bits(const char *sign, PyObject *a, PyObject *b) {
+    if (!is_size(a) || !is_size(b))
+        Py_RETURN_NOTIMPLEMENTED;
+    PyObject *args[] = {PyUnicode_FromString(sign), a, b};
+    PyObject *result = args[0] ? oxpy_call_python("on_bits", args, 3, NULL) : NULL;
+    Py_XDECREF(args[0]);
+    return result;
+}
+
+#define BITWISE(name, sign)                    \
+    PyObject *name(PyObject *a, PyObject *b) { \
+        return on_bits(sign, a, b);            \
+    }
+BITWISE(oxpy_dim_and, "&")
+BITWISE(oxpy_dim_or, "|")
+BITWISE(oxpy_dim_xor, "^")
+BITWISE(oxpy_dim_shift_left, "<<")
+BITWISE(oxpy_dim_shift_right, ">>")
 
 PyObject *oxpy_dim_divmod(PyObject *a, PyObject *b) {
     PyObject *quotient = PyNumber_FloorDivide(a, b);

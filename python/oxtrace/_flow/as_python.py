@@ -5,9 +5,13 @@ The numbers call these functions when they are asked for their class, their text
 
 from __future__ import annotations
 
+import functools
+import operator
 import sys
 from types import FrameType
 from typing import Any
+
+import numpy as np
 
 from oxtrace import _core
 from oxtrace._errors import TraceError
@@ -16,11 +20,12 @@ from oxtrace._flow.holders import OURS
 from oxtrace._flow.numbers import SymbolicFloat, as_float64
 from oxtrace._flow.predicates import require
 from oxtrace._flow.state import active
+from oxtrace._ops.integers import require_fit
 
 # They are given symbols on purpose, and tell them from numbers.
 _KNOWING_SYMBOLS = ("oxtrace", "torch", "numpy", "einops", "onnx", "onnx_ir", "onnxscript", "sympy")
 _PASSING_ON = {"_asker", "apparent_class", "check_text", "check_hash", "for_arithmetic"}
-_PASSING_ON |= {"__class__", "__repr__", "__format__"}
+_PASSING_ON |= {"integer_power", "__class__", "__repr__", "__format__"}
 _COMPUTING = ("python_functions.py", "conditions.py")  # for the user's code, as `sum` does
 
 
@@ -70,15 +75,21 @@ def check_hash(number: Any) -> None:
             raise TraceError(reason)
 
 
-def for_arithmetic(size: Any, gives_float: bool, exponent: Any) -> Any:
+def for_arithmetic(size: Any, gives_float: bool) -> Any:
     """What stands for a size in an operation whose result is no size.
 
-    Python computes `n / 2` in float64, raises for a divisor of 0, and gives a float for `2 ** -n`.
+    Python computes `n / 2` in float64, and raises for a divisor of 0.
     """
-    if _asker(_COMPUTING) is None:
-        return _core.as_tensor(size, None)
-    if gives_float:
+    if gives_float and _asker(_COMPUTING) is not None:
         return SymbolicFloat(as_float64(size))
-    if type(exponent) is _core.Dim:
-        require(active(), exponent >= 0, "an int's exponent is not negative")
     return _core.as_tensor(size, None)
+
+
+def integer_power(base: Any, exponent: Any) -> Any:
+    """One that no expression holds, such as `2 ** n`. For a negative `n`, Python would give a float."""
+    is_scripts = _asker(_COMPUTING) is not None
+    guard = functools.partial(require, active()) if is_scripts else _core.guard
+    guard(exponent >= 0, "an int's exponent is not negative")
+    require_fit(operator.pow, base, exponent)
+    power = _core.as_tensor(base, np.int64) ** _core.as_tensor(exponent, np.int64)
+    return _core.as_integer(power) if is_scripts else power

@@ -48,7 +48,7 @@ def _form(python: Callable[..., Any], symbolic: Callable[..., Any], most: int = 
 
 
 def _of_math(name: str, value: Any) -> Any:
-    x = _converted(float, value)
+    x = value if _is_symbolic(value) else _converted(float, value)
     return number_of(x.node.of_math(name)) if _is_symbolic(x) else getattr(math, name)(x)
 
 

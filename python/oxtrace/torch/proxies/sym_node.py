@@ -14,6 +14,7 @@ from oxtrace import _core
 from oxtrace._core import Dim
 from oxtrace._errors import TraceError
 from oxtrace._flow.facts import Claim, is_made_up, sample
+from oxtrace._ops.integers import AS_IN_PYTHON, bit_length, require_fit
 from oxtrace.torch.proxies import quotients, remedies
 from oxtrace.torch.proxies.path import Question, UnknownValueError, current_pass, current_run, users_line
 
@@ -82,7 +83,10 @@ def holds(difference: Dim, is_equality: bool) -> Any:
 
 
 def _compute(function: Callable[..., Any], dtype: Any, *operands: Any) -> Any:
-    return function(*(_core.as_tensor(x, dtype if type(x) in _DTYPES else None).to(dtype) for x in operands))
+    tensors = [_core.as_tensor(x, dtype if type(x) in _DTYPES else None).to(dtype) for x in operands]
+    if dtype == np.int64 and function in (operator.mul, operator.pow):
+        require_fit(function, *tensors)
+    return function(*tensors)
 
 
 def _at_run_time(function: Callable[..., Any], kind: type, *operands: Any) -> Any:
@@ -141,7 +145,7 @@ def python_function(
     """For a call that computes a symbolic number, the function and operands that Python would have."""
     if function is _compute:
         pythons: dict[Any, Any] = {_minimum: min, _maximum: max, operator.invert: operator.not_}
-        return pythons.get(args[0], args[0]), args[2:]
+        return (pythons | AS_IN_PYTHON).get(args[0], args[0]), args[2:]
     if function is _rounded:
         return getattr(math, args[1], round), args[:1]
     if function is _of_math:
@@ -174,6 +178,20 @@ class _FromSizes(NamedTuple):
 
     may_be_negative: bool
     quotient: quotients.Quotient | None = None
+
+
+def _as_size(scalar: Any, may_be_negative: bool) -> SymNode:
+    """As a symbol of its own, an int that follows from sizes cancels and compares like any size."""
+    size = _core.as_integer(scalar.value)
+    if isinstance(size, Dim):
+        current_run().path.facts.definitions[str(size)] = scalar
+    return SymNode(int, size if may_be_negative else _core.sym_max(size, 0))
+
+
+def of_integers(function: Callable[..., Any], *nodes: SymNode) -> SymNode:
+    scalar = _at_run_time(function, int, *(operand(node.value) for node in nodes))
+    is_size = function is bit_length and nodes[0].is_of_sizes
+    return _as_size(scalar, may_be_negative=False) if is_size else SymNode(int, scalar)
 
 
 class SymNode:
@@ -246,7 +264,8 @@ class SymNode:
                 raise ValueError("math domain error")
         x = operand(self.sym_float().value)
         result = SymNode(float, current_run().record(_of_math, _of_math, (x, name), {}))
-        result._computed = _FromSizes(name not in ("sqrt", "exp")) if self.is_of_sizes else None
+        is_positive = name in ("sqrt", "exp") or (name.startswith("log") and self.kind is int)
+        result._computed = _FromSizes(not is_positive) if self.is_of_sizes else None
         return result
 
     def compare(self, relation: str, other: SymNode) -> SymNode:
@@ -277,15 +296,8 @@ class SymNode:
             return SymNode(int, getattr(math, how, round)(self.value))
         if self.quotient:
             return SymNode(int, quotients.rounded(self.quotient, how))
-        run = current_run()
-        scalar = run.record(_rounded, _rounded, (self.value, how), {})
-        if not self.is_of_sizes:
-            return SymNode(int, scalar)
-        # As a symbol of its own, it cancels and compares like any size.
-        size = _core.as_integer(scalar.value)
-        if isinstance(size, Dim):
-            run.path.facts.definitions[str(size)] = scalar
-        return SymNode(int, size if self.may_be_negative else _core.sym_max(size, 0))
+        scalar = current_run().record(_rounded, _rounded, (self.value, how), {})
+        return _as_size(scalar, self.may_be_negative) if self.is_of_sizes else SymNode(int, scalar)
 
     def neg(self) -> SymNode:
         return self.arithmetic("mul", SymNode(int, -1))
@@ -296,16 +308,10 @@ class SymNode:
     def sym_not(self) -> SymNode:
         return SymNode(bool, _formula("not", self.value))
 
-    def _expect_bools(self, other: SymNode) -> None:
-        if self.kind is not bool or other.kind is not bool:
-            raise TraceError(f"{users_line()} works on the bits of a symbolic size; use // and % instead")
-
     def sym_and(self, other: SymNode) -> SymNode:
-        self._expect_bools(other)
         return SymNode(bool, _formula("all", self.value, other.value))
 
     def sym_or(self, other: SymNode) -> SymNode:
-        self._expect_bools(other)
         return SymNode(bool, _formula("any", self.value, other.value))
 
     def sym_ite(self, if_true: SymNode, if_false: SymNode) -> SymNode:

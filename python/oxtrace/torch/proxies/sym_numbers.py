@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -18,8 +17,9 @@ from oxtrace._flow import mixed
 from oxtrace._flow.formatting import is_only_shown
 from oxtrace._flow.short_circuits import harmless_answer
 from oxtrace._flow.state import active
+from oxtrace._ops.integers import bit_length, on_bits
 from oxtrace.torch.proxies.path import LIBRARIES, OURS, Question, current, current_run, users_line
-from oxtrace.torch.proxies.sym_node import SymNode, operand
+from oxtrace.torch.proxies.sym_node import SymNode, of_integers, operand
 
 _CACHE = type(functools.cache(abs))
 _ADDING = {"append", "add", "extend", "insert", "update", "setdefault"}
@@ -83,6 +83,25 @@ def _both_ways(
     return _binary(of_node), _binary(of_node, -1)
 
 
+def _of_integers(function: Callable[..., Any], *numbers: Any) -> Any:
+    nodes = [node for number in numbers if (node := node_of(number)) and node.kind is not float]
+    if len(nodes) < len(numbers):
+        raise TypeError("a float has no bits")
+    return number_of(of_integers(function, *nodes))
+
+
+def _bitwise(sign: str, of_bools: Any = None) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def apply(a: Any, b: Any) -> Any:
+        left, right = node_of(a), node_of(b)
+        if left is None or right is None or float in (left.kind, right.kind):
+            return NotImplemented
+        if of_bools and left.kind is right.kind is bool:
+            return number_of(of_bools(left, right))
+        return on_bits(sign, a, b, _of_integers)
+
+    return apply, lambda b, a: apply(a, b)
+
+
 def _unary(of_node: Callable[[SymNode], SymNode]) -> Callable[..., Any]:
     return lambda self: number_of(of_node(self.node))
 
@@ -120,20 +139,8 @@ class _Number:
         are_ints = float not in (node.kind, self.node.kind) and not current_run().depth
         return one_of("pow", power, power, 1) if are_ints else power  # a float if the exponent is negative
 
-    def __lshift__(self: Any, count: Any) -> Any:
-        return self * (1 << operator.index(count))
-
-    def __rshift__(self: Any, count: Any) -> Any:
-        return self // (1 << operator.index(count))
-
-    def __rlshift__(self, number: Any) -> Any:
-        return number << int(self)
-
-    def __rrshift__(self, number: Any) -> Any:
-        return number >> int(self)
-
-    def __xor__(self, other: Any) -> Any:
-        return self != other if self.node.kind is bool else int(self) ^ other
+    def bit_length(self) -> Any:
+        return _of_integers(bit_length, self)
 
     def __invert__(self: Any) -> Any:
         return -1 - self
@@ -143,8 +150,6 @@ class _Number:
 
     def is_integer(self: Any) -> Any:
         return self == self // 1
-
-    __rxor__ = __xor__
 
     def __bool__(self) -> bool:
         answer = harmless_answer(sys._getframe(1)) if self.node.kind is bool else None
@@ -213,8 +218,11 @@ class _Number:
     __pow__ = _binary(SymNode.pow)
     __sym_min__, __rsym_min__ = _both_ways(SymNode.sym_min)
     __sym_max__, __rsym_max__ = _both_ways(SymNode.sym_max)
-    __and__, __rand__ = _both_ways(SymNode.sym_and)
-    __or__, __ror__ = _both_ways(SymNode.sym_or)
+    __and__, __rand__ = _bitwise("&", SymNode.sym_and)
+    __or__, __ror__ = _bitwise("|", SymNode.sym_or)
+    __xor__, __rxor__ = _bitwise("^", SymNode.ne)
+    __lshift__, __rlshift__ = _bitwise("<<")
+    __rshift__, __rrshift__ = _bitwise(">>")
     __eq__ = _binary(SymNode.eq)
     __ne__ = _binary(SymNode.ne)
     __lt__ = _binary(SymNode.lt)
