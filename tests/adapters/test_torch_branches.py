@@ -177,3 +177,22 @@ def test_what_facts_conclude_is_true():
                 concluded += facts.decide(claim) is not None
                 facts.assume(claim, truth)
     assert concluded > 1000
+
+
+@pytest.mark.parametrize("holds", [True, False])
+def test_what_is_known_of_a_maximum_tells_of_its_operand(holds):
+    n, facts = oxtrace.Dim("n"), Facts()
+    facts.assume(Claim(oxtrace.sym_max(n - 7, 0) - 1, False), holds)
+    assert facts.decide(Claim(n - 8, False)) is holds
+
+
+def is_refused_after_it_branches(x):
+    y = x.sin() if x.shape[0] == 3 else x.cos()
+    if x.shape[1] > 7:
+        raise ValueError("too wide")
+    return y.exp()
+
+
+def test_a_refusal_of_other_sizes_puts_no_if_around_the_whole_call():
+    g = agrees(is_refused_after_it_branches, {"x": ["n", "m"]}, {"n": 3, "m": 2}, {"n": 4, "m": 7})
+    assert "Exp" in [node.op_type for node in g.nodes]

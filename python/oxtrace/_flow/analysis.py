@@ -8,7 +8,27 @@ from typing import Any
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 LOOPS = (ast.For, ast.While, ast.AsyncFor)
+_LEAVES = (ast.Name, ast.Constant)
 Names = frozenset[str]
+
+
+def children(node: Any) -> list[Any]:
+    """As `ast.iter_child_nodes` gives them, but faster, and without the marks of a load or store."""
+    found = []
+    for field in node._fields:
+        if type(value := getattr(node, field, None)) is list:
+            found += [x for x in value if isinstance(x, ast.AST)]
+        elif isinstance(value, ast.AST) and field != "ctx":
+            found.append(value)
+    return found
+
+
+def all_nodes(nodes: Iterable[ast.AST | None]) -> list[Any]:
+    found = list(filter(None, nodes))
+    for node in found:
+        if type(node) not in _LEAVES:
+            found += children(node)
+    return found
 
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[Any]:
@@ -16,13 +36,15 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[Any]:
     pending: list[Any] = list(nodes)
     while pending:
         yield (node := pending.pop())
+        if type(node) in _LEAVES:
+            continue
         if isinstance(node, SCOPES):
             inner = node.body if isinstance(node.body, list) else [node.body]
-            pending += [x for x in ast.iter_child_nodes(node) if not any(x is y for y in inner)]
+            pending += [x for x in children(node) if not any(x is y for y in inner)]
         elif isinstance(node, ast.comprehension):
             pending += [node.iter, *node.ifs]
         else:
-            pending += ast.iter_child_nodes(node)
+            pending += children(node)
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
@@ -55,7 +77,7 @@ def jumps(statements: Iterable[Any]) -> set[type]:
             found.add(type(statement))
         elif isinstance(statement, LOOPS):
             found |= (jumps(statement.body) & {ast.Return}) | jumps(statement.orelse)
-        else:
+        elif not isinstance(statement, ast.expr):
             found.update(*map(jumps, blocks_of(statement)))
     return found
 
@@ -79,10 +101,9 @@ def needs_its_frame(nodes: Iterable[ast.AST]) -> bool:
 
 
 def _used(*nodes: ast.AST | None) -> Names:
-    names = (x for node in nodes if node for x in ast.walk(node) if isinstance(x, ast.Name))
-    updates: Any = (x for node in nodes if node for x in ast.walk(node) if _is_update(x))
-    read = (x.id for x in names if not isinstance(x.ctx, ast.Store))
-    return frozenset(read).union(x.target.id for x in updates)
+    found = all_nodes(nodes)
+    read = [x.id for x in found if type(x) is ast.Name and type(x.ctx) is not ast.Store]
+    return frozenset(read).union(x.target.id for x in found if _is_update(x))
 
 
 def _assigned(*targets: Any) -> Names:

@@ -69,6 +69,9 @@ class Span(NamedTuple):
             high -= 1
         return Span(low, high, holes)
 
+    def excludes(self, number: int) -> bool:
+        return not self.low <= number <= self.high or number in self.holes
+
     def mapped(self, sign: int, offset: int) -> Span:
         ends = (sign * self.low + offset, sign * self.high + offset)[::sign]
         return Span(ends[0], ends[1], frozenset(sign * hole + offset for hole in self.holes))
@@ -148,8 +151,10 @@ class Facts:
         return other
 
     def assume(self, claim: Claim, holds: bool) -> None:
-        difference = claim.difference
-        span = self.span(difference) & claim.span(holds)
+        self._restrict(claim.difference, claim.span(holds))
+
+    def _restrict(self, difference: Dim, span: Span) -> None:
+        span &= self.span(difference)
         # The new span includes what was known of the expressions that it is related to.
         self._spans = [known for known in self._spans if not any(_offsets(difference, known[0]))]
         self._spans.append((difference, span))
@@ -159,6 +164,14 @@ class Facts:
             for sign, offset in _offsets(symbol, _rebuilt(difference, lambda *_: symbol)):
                 self._symbols[next(iter(names))] = span.mapped(sign, offset)
         self._bounded_spans = None
+        for part, operator, operands in operations(difference):
+            numbers, sizes = [x for x in operands if type(x) is int], [x for x in operands if type(x) is Dim]
+            if operator in ("min", "max") and len(numbers) == len(sizes) == 1:
+                for sign, offset in _offsets(part, difference):
+                    of_part = span.mapped(sign, offset)
+                    bound = Span(high=of_part.high) if operator == "max" else Span(low=of_part.low)
+                    # If `max(n, 0)` is not 0, it is `n`.
+                    self._restrict(sizes[0], of_part if of_part.excludes(numbers[0]) else bound)
 
     def span(self, size: int | Dim) -> Span:
         if isinstance(size, int) or not self._spans:

@@ -15,12 +15,14 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from oxtrace._cache import cached
+from oxtrace._flow.analysis import all_nodes, children
 from oxtrace._flow.holders import codes_in
 from oxtrace._flow.rewrite import BLOCK, CannotRewrite, Rewriter
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _INCIDENTAL = ("PUSH_NULL", "NOP", "EXTENDED_ARG", "RESUME", "PRECALL", "NOT_TAKEN")
 _IMPORT = re.compile(r"\n(?:from [\w.]+ )?import (?:\([^)]*\)|.*)")
+_PLACE = ("co_name", "co_firstlineno", "co_linetable", "co_flags")  # the last says whether it is nested
 _ROOT = "_flow_function"
 
 _rewritten: weakref.WeakSet[CodeType] = weakref.WeakSet()
@@ -60,7 +62,7 @@ def _parse(text: str) -> _File:
             node.name if is_class else owner,
             is_global and not (is_class or isinstance(node, _FUNCTIONS)),
         )
-        pending += [(child, *inside) for child in ast.iter_child_nodes(node)]
+        pending += [(child, *inside) for child in children(node)]
     return file
 
 
@@ -80,9 +82,7 @@ def _compiled(node: Any, owner: str | None, like: CodeType, imported: list[str])
         node.name, node.decorator_list = _ROOT, []
     (module.body[-1].body[0] if owner else module.body[-1]).body = [node]
     flags = like.co_flags & __future__.annotations.compiler_flag
-    code: CodeType = compile(
-        ast.fix_missing_locations(module), like.co_filename, "exec", flags, dont_inherit=True
-    )
+    code: CodeType = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(2 + bool(owner)):
         code = [x for x in code.co_consts if type(x) is CodeType][-1]
         if code.co_name.startswith("<generic parameters"):
@@ -120,14 +120,16 @@ def _is_source_of(definition: _Definition, code: CodeType, file: _File) -> bool:
     if any("@pytest_ar" in inner.co_names for inner in codes_in(code)):
         asserts: Any = (x for x in ast.walk(node) if isinstance(x, ast.Assert))
         ignored = {line - first for x in asserts for line in range(x.lineno, x.end_lineno + 1)}
-    running = _fingerprint(code, code.co_firstlineno, ignored)
-    names = {x.id for x in ast.walk(node) if isinstance(x, ast.Name)}
+    names = {x.id for x in all_nodes([node]) if type(x) is ast.Name}
+    place: Any = {name: getattr(code, name) for name in _PLACE}
     for imported in [name for name in file.imported if name in names], []:  # a notebook compiles by statement
         try:
             compiled = _compiled(node, definition.owner, code, imported)
         except SyntaxError:
             return False
-        if _fingerprint(compiled, first, ignored) == running:
+        if compiled.replace(**place) == code or _fingerprint(compiled, first, ignored) == _fingerprint(
+            code, code.co_firstlineno, ignored
+        ):
             return True
     return False
 
@@ -185,7 +187,9 @@ def _rewrite(code: CodeType, filename: str, text: str, runtime: Any) -> CodeType
         if not (definition := _own_definition(code, text)):
             return "its file has changed since it was imported"
         rewriter = Rewriter(filename, runtime)
-        compiled = _compiled(rewriter.root(definition.node), definition.owner, code, [])
+        compiled = _compiled(
+            ast.fix_missing_locations(rewriter.root(definition.node)), definition.owner, code, []
+        )
         if compiled.co_freevars != code.co_freevars:
             raise CannotRewrite("its free variables cannot be kept")
         return _linked(compiled, rewriter.constants, code)

@@ -76,6 +76,13 @@ def _is_ambiguous_view(run: Run, error: Exception) -> bool:
     return getattr(run.log[-1].function, "__name__", "") in ("view", "reshape") and run.has_empty_input()
 
 
+def _script_of(outcome: Outcome) -> dict[Place, bool]:
+    path = outcome.run.path
+    return {
+        question.place: answer for question, answer in path.answers if question.place not in path.required
+    }
+
+
 class _Choice(NamedTuple):
     outcomes: list[Outcome]  # only the nodes of the first are in the graph
     failures: list[Failure]
@@ -181,13 +188,13 @@ class Explorer:
             if not first.covers(second):
                 raise turn.error("its sides compute different things")
         elif not (first.covers(second) or second.covers(first)):
-            self._prefer_statements(turn)
+            self._prefer_statements(turn, [first, second])
             places = {place for place, _ in forks}
             forks.add((turn.place, frozenset(x for x in script.items() if x[0] in places)))
             if len(forks) > 2 << _DEEPEST_IF:
                 raise turn.error("there are too many such branches to follow them all")
 
-    def _prefer_statements(self, question: Question) -> None:
+    def _prefer_statements(self, question: Question, outcomes: Sequence[Outcome]) -> None:
         """Unless one side is for a size that torch refuses earlier in the call, as it often does 0."""
         claim = question.claim
         if (
@@ -196,8 +203,10 @@ class Explorer:
             and not is_made_up(claim.difference)
             and self._session.may_rewrite(question)
         ):
+            # The other answers are those of a pass that has worked, so that it fails for no other reason.
+            script = next((x for x in map(_script_of, outcomes) if x.get(question.place)), {})
             with contextlib.suppress(TraceError):
-                if isinstance(self._pass(((question, True),), {}, keeps=False)[1], Exception):
+                if isinstance(self._pass(((question, True),), script, keeps=False)[1], Exception):
                     return
         if self._session.may_rewrite(question):
             self._session.prefer_statements(question)
@@ -222,16 +231,14 @@ class Explorer:
             return self.outcome(given)
         if chosen is None:
             question = _deciding_question(outcomes, failure_guards.computed_places(failures))
-            self._prefer_statements(question)
+            self._prefer_statements(question, outcomes)
             is_deepest = len(given) == _DEEPEST_IF
             if question.claim is None or is_deepest or any(x.written_tensors for x in outcomes):
                 raise question.error("its sides compute different things")
             return self._branch(question, given)
         others = tuple(outcome for outcome in outcomes if outcome is not chosen)
         if chosen is not outcomes[0]:
-            path = chosen.run.path
-            script = {q.place: answer for q, answer in path.answers if q.place not in path.required}
-            _, chosen = self._pass(given, script, keeps=True)
+            _, chosen = self._pass(given, _script_of(chosen), keeps=True)
             if isinstance(chosen, Exception):
                 raise chosen
         for failure in failures:
