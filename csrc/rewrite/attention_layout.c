@@ -1,4 +1,6 @@
 // Attention takes in the transposes around it, and the Concats that extend its cache.
+#include <math.h>
+
 #include "rewrite/masks.h"
 
 typedef struct {
@@ -47,9 +49,8 @@ static ox_id by_position(ox_graph *g, ox_match *m, ox_id x) {
     return ox_join_heads(g, m, ox_swap_heads(g, m, x));
 }
 
-// The first result by head. The others are the cache.
-static ox_id take_results(ox_graph *g, ox_match *m, const attention *a, ox_results results) {
-    ox_id y = ox_result(results, 0);
+// `y` by head. The results after the first are the cache.
+static ox_id take_results(ox_graph *g, ox_match *m, const attention *a, ox_id y, ox_results results) {
     if (y && ox_rank(g, y) == 3)
         y = ox_swap_heads(g, m, ox_split_heads(g, m, y, ox_dim(g, a->query, OX_HEADS)));
     for (uint32_t i = 0; y && a->past[0] && i < 2; i++) {
@@ -79,7 +80,8 @@ OX_REWRITE(layout_into_attention, ATTENTION) {
     }
     ox_node_spec spec = {a.node.schema,     attrs, inputs, a.past[0] ? 6 : a.node.input_count,
                          a.past[0] ? 3 : 1, true};
-    return take_results(g, m, &a, ox_append(g, &spec));
+    ox_results results = ox_append(g, &spec);
+    return take_results(g, m, &a, ox_result(results, 0), results);
 }
 
 OX_FAMILY(ox_attention_layout, .stages = OX_FINISHING, OX_RULES(&layout_into_attention));
@@ -160,6 +162,19 @@ static rotation take_rotation(ox_graph *g, ox_match *m, const attention *a) {
                       ox_node_int(&q, "interleaved", 0)};
 }
 
+// The result by position, with zeros for each query that sees no key, as one in a prompt's padding. Its NaN
+// would reach every other query in the next layer.
+static ox_id with_zeros_for_blind_rows(ox_graph *g, ox_match *m, const attention *a, ox_id y) {
+    OX_BECAUSE(grouped_attention_spoils_blind_rows);
+    ox_id hidden = OX_MAKE(Equal, ox_arg(a->bias), ox_arg_real(-INFINITY));
+    ox_id blind = OX_MAKE(ReduceMin, ox_arg(hidden), OX_LIST(-1));
+    if (ox_dim(g, a->bias, OX_HEADS) == 1)
+        return OX_MAKE(Where, ox_arg(OX_MAKE(Squeeze, ox_arg(blind), OX_LIST(OX_HEADS))), ox_arg_real(0),
+                       ox_arg(y));
+    y = ox_split_heads(g, m, y, ox_dim(g, a->query, OX_HEADS));
+    return ox_join_heads(g, m, OX_MAKE(Where, ox_arg(ox_swap_heads(g, m, blind)), ox_arg_real(0), ox_arg(y)));
+}
+
 // This op can extend a cache in place. It hides later keys itself, and the bias still hides the padding and
 // what is past a window.
 OX_REWRITE(group_query_attention, ATTENTION) {
@@ -198,7 +213,8 @@ OX_REWRITE(group_query_attention, ATTENTION) {
                     ox_named("scale", scale ? ox_arg_real(scale->real) : ox_arg(0)),
                     ox_named("softcap", softcap > 0 ? ox_arg_real(softcap) : ox_arg(0))),
         3);
-    return take_results(g, m, &a, results);
+    ox_id y = with_zeros_for_blind_rows(g, m, &a, ox_result(results, 0));
+    return take_results(g, m, &a, y, results);
 }
 
 OX_FAMILY(ox_runtime_attention, .stages = OX_FINISHING, .is_for_runtime = true,

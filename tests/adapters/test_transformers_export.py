@@ -171,6 +171,11 @@ def test_a_smaller_model_stays_close(options, tolerance, tmp_path):
     assert genai_error(tmp_path, model) < tolerance
 
 
+def test_padding_on_the_left_spreads_no_nan_in_float16(tmp_path):
+    export(model := llama(num_hidden_layers=2, initializer_range=0.05), tmp_path, dtype="float16")
+    assert decoding_error(tmp_path / "model.onnx", model) < 0.02
+
+
 def test_what_transformers_keeps_in_float32_does_not_overflow(tmp_path):
     model = small("T5EncoderModel", {"vocab_size": 64, "d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2})
     layers = model.encoder.block[0].layer[1].DenseReluDense

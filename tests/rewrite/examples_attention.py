@@ -225,7 +225,7 @@ spares("shared_heads", **grouped(lambda x: x[:, None].expand(-1, 2, -1, -1, -1).
 spares("shared_heads", **grouped(lambda x: x.repeat(1, 2, 1, 1)))
 
 
-def decoder(visible=lambda rows, columns: columns <= rows, width=8, hidden=None, opset=21):
+def decoder(visible=lambda rows, columns: columns <= rows, width=8, hidden=None, opset=21, softcap=None):
     def step(x, past_keys, past_values, seen):
         q, k, v = (
             part.unflatten(2, (-1, width)).transpose(1, 2)
@@ -235,7 +235,10 @@ def decoder(visible=lambda rows, columns: columns <= rows, width=8, hidden=None,
         rows = oxtrace.arange(x.shape[1])[:, None] + past_keys.shape[2]
         mask = visible(rows, oxtrace.arange(keys.shape[2])) & seen[:, None, None]
         mask = mask if hidden is None else oxtrace.where(mask, 0.0, hidden)
-        y = F.scaled_dot_product_attention(q, keys, values, mask, enable_gqa=True)
+        if softcap:
+            y = op.Attention(q, keys, values, mask, softcap=softcap)
+        else:
+            y = F.scaled_dot_product_attention(q, keys, values, mask, enable_gqa=True)
         return y.transpose(1, 2).flatten(2), keys, values
 
     past = ["b", 2, "p", width]
@@ -249,6 +252,13 @@ for opset in (21, 23):
     fires("group_query_attention", **decoder(opset=opset))
 fires("group_query_attention", **decoder(lambda rows, columns: ~(columns > rows) & (rows - columns < 2)))
 fires("group_query_attention", **decoder(lambda rows, columns: columns - 1 < rows))
+CAPPED = {"hidden": -np.inf, "opset": 23, "softcap": 30.0}  # for which the op's own blind rows are NaN
+WINDOWS = np.array([1, 2, 3, 9])[:, None, None]  # one for each head
+fires("group_query_attention", **decoder(**CAPPED))
+fires(
+    "group_query_attention",
+    **decoder(lambda rows, columns: (columns <= rows) & (rows - columns < WINDOWS), **CAPPED),
+)
 for options in [
     decoder(lambda rows, columns: columns <= rows + 1),
     decoder(lambda rows, columns: columns >= rows),

@@ -412,6 +412,12 @@ def grouped_rotary_is_narrow():
 
 
 @shows
+def grouped_attention_spoils_blind_rows():
+    nodes = GROUPED.replace("= 1>", "= 1, softcap = 30.0>").replace("total)", 'total, "", "", "", bias)')
+    assert np.isnan(run(nodes, **grouped(1, 1, 8), bias=np.full((1, 1, 1, 2), -np.inf, np.float32))).all()
+
+
+@shows
 def grouped_attention_crashes_on_no_batch():
     assert crashes(GROUPED, **grouped(0, 1, 8))
 
