@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,8 @@ import torch
 from timing import best_times, costs, duration, heading, row
 
 import oxtrace
-import oxtrace.torch
 from oxtrace import nn
+from oxtrace.torch import wrap
 
 FEW, MANY = 20, 200
 
@@ -59,12 +60,65 @@ def traced(function: Callable[[Any], Any]) -> oxtrace.Graph:
     return g
 
 
+def looping(x: Any, index: int) -> Any:
+    while x.sum() > index:
+        x = x / 2
+    for _ in range(x.shape[0]):
+        x = x.sin()
+    return x
+
+
+def asserting(x: Any, index: int) -> Any:
+    assert x.shape[0] % (index + 2) != 1
+    return x + 1
+
+
+def collecting(count: int) -> Callable[[Any], Any]:
+    def function(x: Any) -> Any:
+        parts = [x]
+        for index in range(count):
+            parts.append(parts[-1].sin() if x.sum() > index else x)
+        return sum(parts)
+
+    return function
+
+
+def carrying(count: int) -> Callable[[Any], Any]:
+    def function(x: Any) -> Any:
+        state = {index: x + index for index in range(count)}
+        for _ in range(x.shape[0]):
+            for key, value in state.items():
+                state[key] = value.sin()
+        return sum(state.values())
+
+    return function
+
+
+def growth() -> None:
+    heading("Time per item at ten times the size")
+    kinds: dict[str, Callable[[int], Any]] = {}
+    for step in (lambda x, _: x.sin()), looping, asserting:
+        name = step.__name__.replace("<lambda>", "plain")
+        kinds[f"{name} modules"] = lambda count, step=step: stack_of(nn.Module, count, step)
+        kinds[f"{name} modules, wrapped"] = lambda count, step=step: wrap(
+            stack_of(torch.nn.Module, count, step)
+        )
+    for maker in collecting, carrying:
+        kinds[f"a script, {maker.__name__}"] = lambda count, maker=maker: oxtrace.script(maker(count))
+        kinds[f"the same, {maker.__name__}, wrapped"] = lambda count, maker=maker: wrap(maker(count))
+    for name, make in kinds.items():
+        times = best_times({x: functools.partial(traced, make(x)) for x in (FEW, MANY)}, seconds=0.2)
+        each = times[MANY] / MANY
+        row(name, each / (times[FEW] / FEW), at_most=2, detail=f"{duration(each)} each")
+
+
 def main() -> None:
+    growth()
     heading(f"One of {MANY} independent branches, against one of {FEW}; 1 is in proportion")
     makers: dict[str, Callable[[int], Any]] = {
         "a script": as_script,
         "modules": lambda count: stack_of(nn.Module, count),
-        "wrapped modules": lambda count: oxtrace.torch.wrap(stack_of(torch.nn.Module, count)),
+        "wrapped modules": lambda count: wrap(stack_of(torch.nn.Module, count)),
     }
     for name, make in makers.items():
         few, many = make(FEW), make(MANY)

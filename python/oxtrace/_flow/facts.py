@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from oxtrace._core import Dim, operation, substitute, sym_max, sym_min
@@ -92,17 +93,37 @@ class Claim(NamedTuple):
 def _offsets(size: Any, other: Any) -> Iterator[tuple[int, int]]:
     """The signs and numbers for which `size` is `sign * other + number`."""
     for sign in (1, -1):
-        if isinstance(offset := size - sign * other, int):
+        if isinstance(offset := size - other if sign > 0 else size + other, int):
             yield sign, offset
 
 
-def _related(size: int | Dim, spans: list[tuple[Any, Span]]) -> Span:
-    """What follows from the spans of expressions that differ from this one only by a sign and a number."""
-    span = Span.of(size)
-    for known, known_span in spans:
-        for sign, offset in _offsets(size, known):
-            span &= known_span.mapped(sign, offset)
-    return span
+def _family(size: int | Dim) -> str:
+    """The same text for all expressions that differ only by a sign and a number."""
+    if isinstance(size, int):
+        return ""
+    operator, *operands = operation(size)
+    rest: Any = size - operands[0] if operator == "+" else size
+    return min(str(rest), str(-rest))
+
+
+class _Spans(dict[str, tuple[tuple[Any, Span], ...]]):
+    """Expressions with their spans, by family."""
+
+    def add(self, size: int | Dim, span: Span) -> None:
+        """It replaces those that are related to it, so its span has to include theirs."""
+        family = _family(size)
+        others = (x for x in self.get(family, ()) if not any(_offsets(size, x[0])))
+        self[family] = *others, (size, span)
+
+    def of(self, size: int | Dim) -> Span:
+        span = Span.of(size)
+        for known, known_span in self.get(_family(size), ()):
+            for sign, offset in _offsets(size, known):
+                span &= known_span.mapped(sign, offset)
+        return span
+
+    def entries(self) -> Iterator[tuple[Any, Span]]:
+        return itertools.chain.from_iterable(self.values())
 
 
 def _extreme(sign: int, a: Any, b: Any) -> Any:
@@ -134,9 +155,9 @@ def renamed(size: int | Dim, names: dict[str, str]) -> Any:
 
 class Facts:
     def __init__(self) -> None:
-        self._spans: list[tuple[Dim, Span]] = []
+        self._spans = _Spans()
         self._symbols: dict[str, Span] = {}
-        self._bounded_spans: list[tuple[Any, Span]] | None = None
+        self._bounded_spans = _Spans()  # the same, rebuilt with the bounds of the symbols
         self._zeros: dict[str, bool] = {}  # what `equal` has found since the last assumption
         self.alternatives: tuple[Any, ...] = ()  # for each `or` that holds, lists of claims of which one does
         self.definitions: dict[str, Any] = {}  # the traced scalar of a symbol such as `int(0.3 * n)`
@@ -146,7 +167,8 @@ class Facts:
 
     def copy(self) -> Facts:
         other = Facts()
-        other._spans, other._symbols = self._spans.copy(), self._symbols.copy()
+        other._spans, other._bounded_spans = _Spans(self._spans), _Spans(self._bounded_spans)
+        other._symbols = self._symbols.copy()
         other.definitions, other.alternatives = self.definitions, self.alternatives
         return other
 
@@ -155,15 +177,17 @@ class Facts:
 
     def _restrict(self, difference: Dim, span: Span) -> None:
         span &= self.span(difference)
-        # The new span includes what was known of the expressions that it is related to.
-        self._spans = [known for known in self._spans if not any(_offsets(difference, known[0]))]
-        self._spans.append((difference, span))
+        self._spans.add(difference, span)
         self._zeros.clear()
+        new: Iterable[tuple[Any, Span]] = [(difference, span)]
         if len(names := symbols(difference)) == 1:
             symbol = Dim("s")
             for sign, offset in _offsets(symbol, _rebuilt(difference, lambda *_: symbol)):
                 self._symbols[next(iter(names))] = span.mapped(sign, offset)
-        self._bounded_spans = None
+                new, self._bounded_spans = self._spans.entries(), _Spans()
+        for known, known_span in new:
+            bounded = _rebuilt(known, self._bounded)
+            self._bounded_spans.add(bounded, known_span & self._bounded_spans.of(bounded))
         for part, operator, operands in operations(difference):
             numbers, sizes = [x for x in operands if type(x) is int], [x for x in operands if type(x) is Dim]
             if operator in ("min", "max") and len(numbers) == len(sizes) == 1:
@@ -176,16 +200,13 @@ class Facts:
     def span(self, size: int | Dim) -> Span:
         if isinstance(size, int) or not self._spans:
             return Span.of(size)
-        # Again with the symbols' bounds, and with each min and max that the facts settle.
-        if self._bounded_spans is None:
-            self._bounded_spans = [(_rebuilt(known, self._bounded), span) for known, span in self._spans]
-        bounded = self._bounded_spans
 
         def choose(sign: int, a: Any, b: Any) -> Any:
-            low, high, _ = _related(sign * (a - b), bounded)
+            low, high, _ = self._bounded_spans.of(sign * (a - b))
             return a if low >= 0 else b if high <= 0 else _extreme(sign, a, b)
 
-        return _related(size, self._spans) & _related(_rebuilt(size, self._bounded, choose), bounded)
+        # Again with the symbols' bounds, and with each min and max that the facts settle.
+        return self._spans.of(size) & self._bounded_spans.of(_rebuilt(size, self._bounded, choose))
 
     def of_symbol(self, name: str) -> Span:
         return self._symbols.get(name, Span())
@@ -221,7 +242,7 @@ class Facts:
         if all(operator != "%" for _, operator, _ in operations(size)):
             return False
         remainders = {}
-        for known, (low, high, _) in self._spans:
+        for known, (low, high, _) in self._spans.entries():
             for part, operator, operands in operations(known) if low == high else ():
                 if (
                     operator == "%"

@@ -84,7 +84,7 @@ def comparisons(predicate: Predicate) -> Iterator[Condition]:
 
 def cases(predicate: Predicate, holds: bool) -> list[Case]:
     """If it has this answer, one of these is so."""
-    if isinstance(predicate, bool):
+    if not isinstance(predicate, Condition):
         return [[]] if predicate is holds else []
     sign = connective(predicate)
     if sign is None:
@@ -123,7 +123,7 @@ def _is_ruled_out(facts: Facts, case: Case) -> bool:
 
 
 def decided(facts: Facts, predicate: Predicate) -> bool | None:
-    if isinstance(predicate, bool):
+    if not isinstance(predicate, Condition):
         return predicate
     for answer in (True, False) if facts or facts.alternatives or connective(predicate) else ():
         if all(_is_ruled_out(facts, case) for case in cases(predicate, not answer)):
