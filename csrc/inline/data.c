@@ -40,6 +40,8 @@ ox_id ox_inline_data(ox_inliner *in, ox_id id) {
     if (!data.source && !(data.bytes = ox_arena_copy(&g->arena, original->bytes, original->size)))
         return 0;
     *known = ox_graph_add_data(g, type, data);
+    if (*known && !in->retrace) // the callee's nodes still rely on its contents
+        ox_value_at(g, *known)->is_pinned |= value->is_pinned;
     if (*known && name.size)
         ox_borrow_name(g, *known, name);
     return *known;

@@ -39,6 +39,7 @@ typedef struct {
     bool is_pinned : 1;         // nodes were chosen by its contents, which therefore may not be replaced
     bool is_output : 1;         // of a trace
     bool is_fed_bool : 1;       // its true may be any byte but 0; see trace/fed_bools.h
+    bool is_detached : 1;       // PyTorch would pass no gradient through it, or another than its own
     bool is_declared : 1;       // its sizes are partly what a loaded model said, which nothing has proved
     ox_axis_set used_sizes;     // see ox_use_sizes
 } ox_value;

@@ -5,6 +5,7 @@
 #include "py/data/nest.h"
 #include "py/graph/compose.h"
 #include "py/graph/derive.h"
+#include "py/graph/detached.h"
 #include "py/graph/guard.h"
 #include "py/graph/quantize.h"
 #include "py/graph/rewrite.h"
@@ -115,6 +116,7 @@ static int execute(PyObject *module) {
         oxpy_dim_functions,
         oxpy_body_functions,
         oxpy_guard_functions,
+        oxpy_detached_functions,
         oxpy_module_state_functions,
         oxpy_type_functions,
         oxpy_debug_functions,

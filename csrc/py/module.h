@@ -43,6 +43,8 @@ typedef struct {
     ox_id computed_end;       // the first node that it has not seen
     PyObject *write_log;      // borrowed: while a script runs, the list of what in-place writes have replaced
     ox_id side, outside;      // in this body of a statement, tensors as far out as that body may be changed
+    bool detaches;            // as under `no_grad`: the values of new Tensors get `is_detached`
+    bool has_detached;
     oxpy_sites sites;
 } oxpy_graph;
 

@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 from oxtrace import _core
 from oxtrace._data import dtypes  # noqa: F401  # every trace needs it
 from oxtrace._errors import ArgumentError, require
+from oxtrace._ops import detached
 from oxtrace._ops.base_graph import DEFAULT_OPSET, BaseGraph
 from oxtrace._ops.call import in_order
 from oxtrace._tensor import table  # noqa: F401  # gives Tensor its methods
@@ -53,6 +54,8 @@ class Graph(BaseGraph):
 
             return call_graph(self, arguments)
         outputs = _core.inline(self, arguments)
+        if whose := self.metadata.get(detached.KEY):
+            detached.mark_detached(arguments if whose == detached.INPUTS else outputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
     @property

@@ -87,6 +87,21 @@ def test_the_old_constructor_of_a_tensor_is_refused_by_name():
         traced(lambda x: torch.Tensor(x) + 1, X)
 
 
+def test_a_write_through_an_alias_of_a_container_that_another_thread_has_fetched_raises():
+    def forward(self, x):
+        log = self.log
+        while threads:
+            threads[0].start()
+            threads.pop().join()
+        log.append("call")
+        return x + 1
+
+    threads = [threading.Thread(target=lambda: model.log)]
+    model = module_of(forward, log=[])
+    with pytest.raises(oxtrace.TraceError, match="another thread"):
+        traced(model, X)
+
+
 @pytest.mark.parametrize("counts_first", [True, False])
 def test_writes_of_two_threads_to_one_container_raise_and_none_is_lost(counts_first):
     def serve():

@@ -497,6 +497,7 @@ def test_other_threads_writes_stay():
         model.fresh = True
         model.log.append("request")
         model.settings["mode"] = "fast"
+        assert model.cache
         model.register_buffer("late", torch.ones(1))
         model.register_forward_hook(lambda *args: None)
 
@@ -505,13 +506,13 @@ def test_other_threads_writes_stay():
     def forward(self, x):
         self.calls += 1
         self.seen.append("call")
-        self.settings["last"] = x
+        self.cache["last"] = x
         while threads:
             threads[0].start()
             threads.pop().join()
         return x + 1
 
-    model = module_of(forward, requests=0, calls=0, log=[], seen=[], settings={})
+    model = module_of(forward, requests=0, calls=0, log=[], seen=[], settings={}, cache={})
     traced(model, X)
     assert (model.requests, model.fresh, model.log, model.settings) == (
         41,

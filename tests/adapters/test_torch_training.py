@@ -41,7 +41,6 @@ def test_training_takes_the_steps_that_the_original_would(opset):
     original = build("LlamaForCausalLM", TEXT | {"num_key_value_heads": 2, "tie_word_embeddings": True})
     g = traced(lambda ids, mask: original(ids, mask).logits, TOKENS, opset)
     feeds = feeds_for(TOKENS, SIZES[0])
-    original.model.embed_tokens.padding_idx = None  # a model does not say that this row is frozen
     module = trained(to_module(g), feeds)
     expected = dict(trained(copy.deepcopy(original), feeds).named_parameters())
     assert dict(module.named_parameters()).keys() == module.state_dict().keys() == expected.keys()

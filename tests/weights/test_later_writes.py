@@ -195,11 +195,27 @@ def test_the_array_behind_a_randomised_parameter_is_not_given_out():
     nn.init.normal_(nn.Parameter(zeros := oxtrace.zeros(3)))
     with pytest.raises(TraceError, match="draws none"):
         zeros.numpy()
+    assert np.isnan(np.asarray(zeros)).all()
     p = nn.Parameter(zeros := oxtrace.zeros(3))
     array = zeros.numpy()
     with pytest.raises(TraceError, match="never drawn"):
         nn.init.normal_(p)
     assert p.tolist() == array.tolist()
+
+
+def test_a_filled_part_of_an_unfilled_weight_keeps_its_values_in_a_graph():
+    layer = nn.Linear(2, 2, bias=False)
+    row = layer.weight.data[0].fill_(3)
+    with oxtrace.trace() as g:
+        g.output("y", op.Neg(row))
+    layer.load_state_dict({"weight": np.ones((2, 2))})
+    assert run(g).tolist() == [-3, -3]
+
+
+def test_an_element_of_a_parameter_can_be_written_to_an_array():
+    array = oxtrace.zeros(2)
+    array[0] = nn.Parameter(np.float32([1, 2]))[1:]
+    assert array.tolist() == [2, 0]
 
 
 @pytest.mark.parametrize("conj", ["a.conj()", "lib.conj(a)", "a[:].conj()[:]"])

@@ -169,20 +169,20 @@ class Program:
                 "share memory" in str(error) and has_overlap(self.theirs.names[subject])
             )
             return False
-        if self.may_be_unfilled:  # an array keeps its old elements, which only a trace refuses
+        if self.may_be_unfilled:  # an array then shows NaN, which only a trace refuses
             arrays = [v for v in self.variables if isinstance(self.ours.names[v], np.ndarray)]
             self.has_random_array |= any(self.theirs.names[v].isnan().any() for v in arrays)
         self.variables += [name] * (text is not WRITES)
         return True
 
-    def compare(self, name, read, expected):
+    def compare(self, name, read, expected, is_array=False):
         try:
             actual = read()
         except TraceError as error:
             assert self.may_refuse_reading(error), name
             return
         assert actual.shape == expected.shape and actual.dtype == expected.dtype, name
-        assert ((actual == expected) | (np.isnan(expected) & self.has_random_array)).all(), name
+        assert ((actual == expected) | (np.isnan(actual) & is_array & self.has_random_array)).all(), name
         self.compared += 1
 
     def trace(self):
@@ -197,7 +197,8 @@ class Program:
     def check(self):
         for name in self.variables:
             ours, theirs = self.ours.names[name], self.theirs.names[name]
-            self.compare(name, lambda ours=ours: np.asarray(ours), theirs.detach().numpy())
+            is_array = isinstance(ours, np.ndarray)
+            self.compare(name, lambda ours=ours: np.asarray(ours), theirs.detach().numpy(), is_array)
 
     def run(self):
         for text in [SOURCES, SOURCES, *self.random.choices([VIEWS, WRITES, None], [5, 4, 1], k=20)]:

@@ -282,6 +282,8 @@ bool oxpy_tensor_store(oxpy_tensor *tensor, ox_id value) {
     } else if (whole != owner->value && !note_write(tensor, owner)) {
         return false;
     }
+    if (tensor->graph->detaches || ox_value_at(g, owner->value)->is_detached) // as after `x.data.copy_(y)`
+        ox_value_at(g, whole)->is_detached = true;
     tensor->value = value;
     owner->value = whole;
     if (owner != tensor)

@@ -32,6 +32,8 @@ PyObject *oxpy_wrap(oxpy_graph *graph, ox_id value) {
     tensor->writes = NULL;
     tensor->strides = NULL;
     tensor->check = NULL;
+    if (OX_UNLIKELY(graph->detaches))
+        ox_value_at(&graph->g, value)->is_detached = true;
     PyObject_GC_Track(tensor);
     return (PyObject *)tensor;
 }

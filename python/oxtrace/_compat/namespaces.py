@@ -18,7 +18,7 @@ from typing import Any
 import oxtrace
 from oxtrace._compat import assertions
 from oxtrace._compat.absent import absent
-from oxtrace._tensor.placement import autocast, no_grad, unchanged
+from oxtrace._tensor.placement import autocast, no_effect, unchanged
 
 
 def _always(answer: Any) -> Callable[..., Any]:
@@ -58,7 +58,7 @@ def _grouped_mm(input: Any, weight: Any, offs: Any) -> Any:
     return oxtrace.nn.functional.grouped_mm(input, weight, offs=offs)
 
 
-_NO, _NOTHING, _NO_CONTEXT = _always(False), _always(None), _always(no_grad())
+_NO, _NOTHING, _NO_CONTEXT = _always(False), _always(None), _always(no_effect())
 _DEVICE = {"is_available": _NO, "is_built": _NO, "device_count": _always(0), "is_bf16_supported": _NO}
 _DEVICE |= {"empty_cache": _NOTHING, "synchronize": _NOTHING, "is_current_stream_capturing": _NO}
 _AMP = {"autocast": autocast, "custom_fwd": unchanged, "custom_bwd": unchanged}

@@ -101,7 +101,7 @@ def unfold(array: Any, dimension: int, size: int, step: int) -> Any:
 class Placeholder:
     """Why the elements of an array and its views are no model's weights.
 
-    They are "empty" until a write, "random", or "undrawn": old ones, where torch would have drawn new ones.
+    They are "empty" until a write, "random", or "undrawn": NaN, where torch would have drawn new ones.
     A parameter that shares the array is unfilled for as long as there is a reason.
     """
 
@@ -161,6 +161,12 @@ class Placeholder:
 
 def _plain(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, Array) else value
+
+
+def _present(value: Any) -> Any:
+    """Outside a trace, a parameter's values."""
+    is_parameter = hasattr(type(value), "__oxtrace_tensor__") and _core.active_graph() is None
+    return np.array(value) if is_parameter else value
 
 
 def _as_tensor_does(array: Array, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -322,7 +328,7 @@ class TorchArray(Array):
         if _indexes_otherwise(key):
             _as_tensor_does(self, "__setitem__", key, value)
         else:
-            super().__setitem__(key, value)
+            super().__setitem__(basic_index(key) or key, _present(value))
         self._placeholder.update_conjugates()
         if self._placeholder.reason or self._placeholder.watchers:
             basic = basic_index(key)
@@ -451,8 +457,7 @@ def _in_place_operator(special: str) -> Callable[..., Any]:
 
     @functools.wraps(numpy_operator)
     def apply(self: Array, other: Any) -> Any:
-        is_parameter = hasattr(type(other), "__oxtrace_tensor__") and _core.active_graph() is None
-        result = numpy_operator(self, np.array(other) if is_parameter else other)
+        result = numpy_operator(self, _present(other))
         if isinstance(self, TorchArray):
             self._placeholder.update_conjugates()
         return result

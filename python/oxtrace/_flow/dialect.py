@@ -79,6 +79,7 @@ class Dialect:
             return tensor.item()
         if any((size == 1) is False for size in tensor.shape or ()):
             raise ShapeError(f"{tensor!r} does not have exactly one element, so it is no number or condition")
+        _core.mark_detached(tensor)
         known = _core.tracked_elements(tensor)
         if known and known[0] is not None:
             return known[0]

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 
 from oxtrace import _core
 from oxtrace._errors import ArgumentError, UnknownKeyError, suggestion
+from oxtrace._ops.detached import note_detached
 
 DEFAULT_OPSET = 21
 
@@ -51,6 +52,7 @@ class BaseGraph(_core.Graph):
         for callback in reversed(vars(self).pop("_callbacks", ())):
             callback()
         super().__exit__(*exception)
+        note_detached(self)
 
     def parameter(self, name: str, array: Any) -> _core.Tensor:
         """Declares a named weight. An array above 16 KiB is not copied, and must not change afterwards."""

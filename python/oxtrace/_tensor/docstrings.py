@@ -120,7 +120,7 @@ _SECTIONS = {
         diagonal: along the diagonal of `dim1` and `dim2` that lies `offset` above the main one
         unfold: as windows of `size` elements, `step` apart along `dimension`, each in a new last dim
         atleast_1d: with at least one dim | atleast_2d: with at least two dims
-        atleast_3d: with at least three dims | detach: as a whole, since a graph has no gradients to cut off
+        atleast_3d: with at least three dims | detach: as a whole, at which PyTorch's gradients would stop
     """,
     "Cuts the tensor into a tuple of views: {}. Their number must be known while tracing.": """
         split: along `dim`, each of `split_size`, or of the sizes in that list
@@ -202,6 +202,7 @@ _SECTIONS = {
         as_tensor: `data` as a tensor, which is `data` itself if that is one of the right dtype
         copy_: Writes `src` into the tensor, broadcast and cast | zero_: Writes 0 into every element
         cpu: The tensor itself, since a graph has no devices and no gradients
+        detach_: The tensor itself, at which PyTorch's gradients would stop
         element_size: The bytes of one element | is_contiguous: Whether `contiguous` gives the tensor itself
         tolist: The elements as nested lists | result_type: The dtype that arithmetic on the two would give
         promote_types: The dtype that arithmetic on tensors of the two dtypes would give

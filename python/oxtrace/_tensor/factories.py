@@ -11,6 +11,7 @@ from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import ArgumentError, BadValueError
 from oxtrace._ops import pure
+from oxtrace._ops.detached import mark_detached
 from oxtrace._tensor.lowering import (
     arange,
     as_returned,
@@ -37,6 +38,7 @@ def _or(dtype: Any, default: Any) -> np.dtype[Any]:
 
 @new
 def tensor(data: Any, dtype: Any = None) -> Tensor:
+    mark_detached(data if type(data) is Tensor else None)
     return as_tensor(data, dtype)
 
 
@@ -52,6 +54,7 @@ def scalar_tensor(s: Any, dtype: Any = None) -> Tensor:
 
 @new
 def new_tensor(input: Tensor, data: Any, dtype: Any = None) -> Tensor:
+    mark_detached(data if type(data) is Tensor else None)
     return convert(data, _or(dtype, input.dtype))
 
 

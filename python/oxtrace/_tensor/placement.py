@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -58,8 +59,8 @@ def unchanged(function: Any = None, *args: Any, **options: Any) -> Any:
     return unchanged if function is None or isinstance(function, bool) else function
 
 
-class no_grad:
-    """A context manager and a decorator that does nothing: a trace has no gradients and no compiler."""
+class no_effect:
+    """A context manager and a decorator that does nothing, for what only concerns torch's own kernels."""
 
     def __new__(cls, mode: Any = True, **options: Any) -> Any:
         return mode if callable(mode) else super().__new__(cls)
@@ -74,11 +75,45 @@ class no_grad:
         return function
 
 
+class no_grad:
+    """A context manager and a decorator. It changes no result, and only tells `to_module` of itself."""
+
+    _detaches_if = True
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return cls()(mode) if callable(mode) else super().__new__(cls)
+
+    def __init__(self, mode: Any = True) -> None:
+        self._mode, self._earlier = bool(mode), list[bool]()
+
+    def __enter__(self) -> None:
+        self._earlier.append(_core.detach_results(self._mode == self._detaches_if))
+
+    def __exit__(self, *exception: object) -> None:
+        _core.detach_results(self._earlier.pop())
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        kind, mode = type(self), self._mode
+
+        @functools.wraps(function)
+        def in_mode(*args: Any, **kwargs: Any) -> Any:
+            with kind(mode):
+                return function(*args, **kwargs)
+
+        return in_mode if inspect.isfunction(function) else function
+
+
+class enable_grad(no_grad):
+    """The opposite of `no_grad`, unless `mode` is false."""
+
+    _detaches_if = False
+
+
 def autocast(device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: Any = None) -> Any:
     """A context manager that does nothing. For the CPU it raises unless disabled; cast with `.to(dtype)`."""
     if enabled and device_type == "cpu" and (dtype is None or _core.as_dtype(dtype) != np.float32):
         raise BadValueError("a trace has no automatic mixed precision; cast with `.to(dtype)`")
-    return no_grad()
+    return no_effect()
 
 
 class finfo:
@@ -182,7 +217,14 @@ def clone(input: Tensor) -> Tensor:
 
 @view
 def detach(input: Tensor) -> Tensor:
+    _core.mark_detached(input)
     return input[...] if input.shape is not None else _core.possible_alias(input, input)
+
+
+@as_returned
+def detach_(input: Tensor) -> Tensor:
+    _core.mark_detached(input)
+    return input
 
 
 @as_returned

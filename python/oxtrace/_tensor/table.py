@@ -47,7 +47,7 @@ SYNONYMS = {
     "atanh": "arctanh",
     "cat": "concat concatenate",
     "clamp": "clip",
-    "cpu": "cuda detach_ requires_grad_",
+    "cpu": "cuda requires_grad_",
     "div": "divide true_divide",
     "expand": "broadcast_to",
     "ge": "greater_equal",

@@ -339,6 +339,17 @@ class Storage:
                 if other._start < stop and start < other._stop and other is not self and other._memory:
                     other._forget(dense((other.size,)))
         self._forget(view)
+        if self._placeholder and self._placeholder.reason == "undrawn" and self.dtype.kind == "f":
+            self._spoil(view)
+
+    def _spoil(self, view: View) -> None:
+        """An array that still shows this memory must not pass its old elements off as the new ones."""
+        memory, released = self._memory, self._released
+        self._reclaim()
+        if self._memory is not None:
+            self._before_write()
+            view.of(self._writable_flat())[...] = np.nan
+        self._memory, self._released = memory, released
 
     def _forget(self, view: View) -> None:
         self.version += 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from oxtrace._ops.detached import mark_detached
 from oxtrace._tensor.placement import is_tensor, unchanged
 
 once_differentiable = unchanged
@@ -36,7 +37,9 @@ class Function:
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Calls `forward`: with a `ctx` first, unless the class has a `setup_context`."""
         context = () if hasattr(cls, "setup_context") else (FunctionCtx(len(args)),)
-        return cls.forward(*context, *args, **kwargs)
+        result = cls.forward(*context, *args, **kwargs)
+        mark_detached(result)  # its `backward` need not be its derivative
+        return result
 
 
 class _VariableKind(type):

@@ -63,7 +63,7 @@ def _untraced(initialize: Callable[..., None]) -> Callable[..., None]:
         else:
             outside_trace(initialize, *args, **kwargs)
 
-    if not getattr(initialize, "__module__", "").startswith("oxtrace."):  # for `inspect.getfullargspec`
+    if not str(getattr(initialize, "__module__", "")).startswith("oxtrace."):  # for `inspect.getfullargspec`
         vars(__init__)["__signature__"] = inspect.signature(initialize)
     return __init__
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import itertools
@@ -12,10 +13,13 @@ import numpy as np
 
 from oxtrace import _core
 from oxtrace._core import Tensor
+from oxtrace._data.arrays import as_array
+from oxtrace._data.borrowed import same_bytes
 from oxtrace._data.strides import View, inverse
+from oxtrace._errors import BadValueError, TraceError
 from oxtrace._weights.layouts import Layout, Weight
 from oxtrace._weights.overlap import load_overlapping
-from oxtrace._weights.sources import Unfilled
+from oxtrace._weights.sources import LazyValues, Unfilled
 from oxtrace._weights.storage import Present
 
 if TYPE_CHECKING:
@@ -72,6 +76,7 @@ class GraphNames:
         self.keys: dict[str, object] = {}  # each state-dict key's parameter
         self.stand_ins: dict[int, Any] = {}  # the parameters that stand for torch's tensors
         self.turned_tables: dict[int, Parameter] = {}
+        self.read: dict[int, tuple[Parameter, LazyValues]] = {}  # those that constants were computed from
         self._weight_names: dict[int, str] = {}
         self._numbers = itertools.count(1)
 
@@ -117,7 +122,8 @@ class GraphNames:
             origin = parameter._origin
             if _identity(origin)[:2] == _identity(parameter)[:2]:
                 return self.tensor(origin, layout, is_kept)
-            if origin._storage is parameter._storage and origin._storage.is_whole(origin._view):
+            is_part = origin._storage is parameter._storage and origin._storage.is_whole(origin._view)
+            if is_part and origin._is_unfilled == parameter._is_unfilled:  # a filled part keeps its values
                 tensor = _traced_view(self.tensor(origin, None, is_kept), parameter._view)
                 return layout.store(tensor) if layout else tensor
         storage, view = parameter._storage, parameter._view
@@ -159,8 +165,28 @@ class GraphNames:
         self._weight_names[id(parameter)] = name
         return tuple.__new__(Declared, (tensor, weight, parameter, storage.version))
 
+    def pin_read(self) -> None:
+        """So that a graph which calls this one knows too."""
+        for known in self.weights.values():
+            if id(known.parameter) in self.read:
+                _core.mark_detached(known.tensor, True)
+
+    def _was_read(self, key: str, value: Any) -> bool:
+        """Raises if so, unless these are the same values."""
+        if (found := self.read.get(id(self.stand_ins.get(id(self.keys.get(key)))))) is None:
+            return False
+        with contextlib.suppress(TraceError):  # the weight itself has changed since
+            old, new = found[1].array(key), as_array(value)
+            if old.shape == new.shape and same_bytes(old, new.astype(old.dtype, copy=False)):
+                return True
+        raise BadValueError(
+            f"the weight '{key}' cannot be given other values: torch computed with them while tracing, and "
+            "the model holds the result; load them into the module, and trace it again"
+        )
+
     def by_weight_name(self, state: Mapping[str, Any], weights: Container[str]) -> dict[str, Any]:
         """A module's state dict under the graph's names: tied keys merge, and unused ones are dropped."""
+        state = {key: value for key, value in state.items() if not self._was_read(key, value)}
         result = {}
         for key, value in state.items():
             if key in weights or key not in self.keys:

@@ -59,6 +59,7 @@ class Parameter(TensorLike):
     __slots__ = ("__dict__", "__weakref__", "_name", "_owner", "_storage", "_view", "requires_grad")
     _is_module = False
     _is_buffer = False
+    _is_detached = False  # while it was traced
     _origin: Parameter | None = None  # of an alias, which is the same weight if it shows the same elements
     persistent = True
     device = placement.device()
@@ -79,7 +80,10 @@ class Parameter(TensorLike):
         graph = active_graph()
         if graph is None:
             raise TraceError("a parameter becomes a tensor only inside a trace")
-        return names_of(graph).tensor(self, layout, is_kept)
+        tensor = names_of(graph).tensor(self, layout, is_kept)
+        if self._is_detached:
+            _core.mark_detached(tensor)
+        return tensor
 
     def _members(self) -> Iterator[tuple[str, Parameter]]:
         yield "", self
@@ -211,7 +215,10 @@ class Parameter(TensorLike):
 
     def detach(self) -> Parameter:
         """An alias of the same memory, which a module does not take for a parameter."""
-        return self._alias(self._view)
+        alias = self._alias(self._view)
+        if active_graph() is not None:
+            alias._is_detached = True
+        return alias
 
     def cpu(self) -> Self:
         """Returns the parameter, which is on no device."""

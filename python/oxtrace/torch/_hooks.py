@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from oxtrace._cache import cached
 from oxtrace._core import map_operands
 from oxtrace._errors import TraceError
 from oxtrace._graph import Graph
+from oxtrace._ops.detached import mark_detached
 from oxtrace._patches import Decorator, Patch, Shared, applied, copy_of, decorating
 from oxtrace.torch import _export_paths, _private
 from oxtrace.torch.checking.replay import Replay, is_placeholder
@@ -107,11 +109,37 @@ def _apply_function(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     run = current_pass()
     if kind in run.session.lowerings:
         return call_port(run, kind, run.session.lowerings[kind], args, kwargs)
-    if kind.setup_context is not torch.autograd.Function.setup_context:
-        return kind.forward(*args, **kwargs)
     context: Any = torch.autograd.function.FunctionCtx()
     context.needs_input_grad = (False,) * len(args)
-    return kind.forward(context, *args, **kwargs)
+    takes_context = kind.setup_context is torch.autograd.Function.setup_context
+    result = kind.forward(*[context] * takes_context, *args, **kwargs)
+    # Its `backward` need not be its derivative.
+    mark_detached([x.value for x in _core.operands_in(result) if type(x) is Traced])
+    return result
+
+
+def _entering_grad_mode(enter: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """All passes run without gradients, so torch's own setting does not tell what the code has asked for."""
+
+    def __enter__(self: Any) -> Any:
+        caller = sys._getframe(2)  # past the code that `decorating` puts in
+        if current.get() is not None and not caller.f_code.co_filename.startswith(OURS):
+            stops = isinstance(self, torch.no_grad | torch.inference_mode) == bool(
+                getattr(self, "mode", True)
+            )
+            vars(self).setdefault("_oxtrace_earlier", []).append(_core.detach_results(stops))
+        return enter(self)
+
+    return __enter__
+
+
+def _leaving_grad_mode(leave: Callable[..., Any]) -> Callable[..., Any]:
+    def __exit__(self: Any, *exception: object) -> Any:
+        if earlier := vars(self).get("_oxtrace_earlier"):
+            _core.detach_results(earlier.pop())
+        return leave(self, *exception)
+
+    return __exit__
 
 
 def _call_script(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -234,6 +262,7 @@ def _is_compiling() -> bool:
     return not current_pass().is_plain() if package in ("torch", "transformers") else _export_paths.answer()
 
 
+_GRAD_MODES = (torch.no_grad, torch.enable_grad, torch.set_grad_enabled, torch.inference_mode)
 _Module = torch.nn.Module
 _SETTERS = ["__setattr__", "__delattr__", "register_buffer", "register_parameter", "add_module"]
 _SETTERS += [name for name in vars(_Module) if name.startswith("register_") and name.endswith("_hook")]
@@ -262,6 +291,8 @@ def _patches() -> list[Patch]:
     return [
         *(decorating(owner, name, _while_tracing(replacement)) for owner, name, replacement in replacements),
         *(decorating(_Module, name, journal.noting_others) for name in _SETTERS),
+        *(decorating(mode, "__enter__", _entering_grad_mode) for mode in _GRAD_MODES),
+        *(decorating(mode, "__exit__", _leaving_grad_mode) for mode in _GRAD_MODES),
         decorating(torch.utils.hooks.RemovableHandle, "remove", journal.noting_others),
         Patch(type(torch.autograd.Variable), "__call__", _new_variable),
         # So that torch's functions also take the Tensors that wrapped code closes over, or makes with `op`.

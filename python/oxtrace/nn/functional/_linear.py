@@ -65,7 +65,12 @@ def embedding(
         _core.FACTS["quantizers_need_initializers"] and (input.ndim or 0) > 1
     ):  # a vector of ids ends in a Gemm
         weight = turned_table(weight)
-    return op.Gather(weight, _core.natural(input, "no id of an embedding is negative"))
+    ids = _core.natural(input, "no id of an embedding is negative")
+    with _core.scope("" if padding_idx is None else f"padding_idx={padding_idx}"):  # for `to_module`
+        rows: Tensor = op.Gather(weight, ids)
+    if scale_grad_by_freq:
+        _core.mark_detached(rows)
+    return rows
 
 
 @lowering
@@ -86,7 +91,7 @@ def embedding_bag(
     one_of("mode", mode, ("sum", "mean", "max"))
     rank("embedding_bag's `weight`", weight, 2, 2)
     ids = input.flatten()
-    rows = embedding(ids, weight, max_norm=max_norm)
+    rows = embedding(ids, weight, max_norm=max_norm, scale_grad_by_freq=scale_grad_by_freq)
     if per_sample_weights is not None:
         rows = rows * tensor_of(per_sample_weights).reshape(-1, 1)
     if rank("embedding_bag", input, 1, 2) == 2:

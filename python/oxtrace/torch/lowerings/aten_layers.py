@@ -39,6 +39,13 @@ def _batch_norm(
     return _batch_norm_for_inference(x, weight, bias, mean, variance, *rest)
 
 
+def _embedding(
+    weight: Any, ids: Any, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+) -> Any:
+    padding = None if padding_idx < 0 else padding_idx
+    return F.embedding(ids, weight, padding, scale_grad_by_freq=scale_grad_by_freq)
+
+
 def _embedding_bag(
     weight: Any,
     ids: Any,
@@ -102,7 +109,7 @@ LOWERINGS: dict[Any, Callable[..., Any]] = {
     aten._native_batch_norm_legit_no_training.default: _batch_norm_for_inference,
     aten.layer_norm.default: lambda *args: F.layer_norm(*args[:5]),
     aten.group_norm.default: lambda *args: F.group_norm(*args[:5]),
-    aten.embedding.default: lambda weight, ids, *for_gradients: F.embedding(ids, weight),
+    aten.embedding.default: _embedding,
     aten._embedding_bag.default: _embedding_bag,
     aten._embedding_bag_forward_only.default: _embedding_bag,
     aten._scaled_dot_product_flash_attention_for_cpu.default: _flash_attention,

@@ -229,6 +229,9 @@ def _arange_of_reals(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 def _for_autograd(run: Run, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if name in ("detach_", "register_hook") or (name == "__set__" and function.__self__.__name__ == "data"):
+        for tensor in tensors_in(args):
+            _core.mark_detached(tensor.value)
     if name == "requires_grad_" or (name == "__set__" and function.__self__.__name__ == "requires_grad"):
         args[0].needs_gradient = (*args[1:], *kwargs.values(), True)[0]
     if name == "__set__" and function.__self__.__name__ == "data" and args[0] is not args[1]:
@@ -255,6 +258,7 @@ def lower(run: Run, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     if name in _FOR_AUTOGRAD:
         return _for_autograd(run, function, name, args, kwargs)
     if function in _DETACHING and run.depth == 1 and type(args[0]) is Traced:
+        _core.mark_detached(args[0].value)
         with torch.no_grad():  # another tensor in the same memory
             return run.trace(torch.Tensor.__getitem__, (args[0], ...), {})
     if name in _FOR_GRADIENTS and plan.is_torch:

@@ -282,6 +282,7 @@ class Traced(torch.Tensor):
     def item(self) -> Any:
         if self.run.can_evaluate(self):
             return self.run.concrete(self).item()
+        _core.mark_detached(self.value)
         kind = float if self._dtype.is_floating_point else bool if self._dtype == torch.bool else int
         return number_of(SymNode(kind, self.run.call(torch.reshape, (self, ()), {}).clone()))
 

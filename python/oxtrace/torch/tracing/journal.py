@@ -93,7 +93,8 @@ get_attribute = _core.attribute_reader(_seen, watching, _TORCHS, PLAIN, _before_
 
 def _note_reading(journal: Journal | None, value: Any) -> None:
     for other in _open:
-        other.note_reading(value, journal is not None and other.outermost is journal.outermost)
+        if journal is None or other.outermost is not journal.outermost:
+            other.read_by_others[id(value)] = value
 
 
 def noting_others(setter: Callable[..., Any]) -> Callable[..., Any]:
@@ -209,9 +210,7 @@ class Journal:
         self._meets_threads = False  # so its variables may be how it does that
         self._arrays: list[tuple[Any, Any]] = []
         self._large_arrays: list[tuple[Any, list[int]]] = []  # with a checksum after the first pass
-        self._read_by_others: dict[int, Any] = {}
-        # What holders held when another thread first got them, unless this one has got them since.
-        self._handed_over: dict[int, Contents] = {}
+        self.read_by_others: dict[int, Any] = {}
         self._left: dict[int, Contents] = {}  # in shared holders, by the last pass
         self._contested: str | None = None  # the class of a holder that has changed, and no one knows by whom
         self.set_by_others: dict[int, set[Any]] = {}
@@ -243,16 +242,6 @@ class Journal:
                 "use a tensor, or change the array before the call"
             )
 
-    def note_reading(self, value: Any, is_ours: bool) -> None:
-        """A thread has got this value from a module."""
-        if not is_ours and id(value) not in self._read_by_others:
-            self._read_by_others[id(value)] = value
-            for holder in _holders_in(value) if id(value) in self.seen else ():
-                self._handed_over.setdefault(id(holder), contents(holder))
-        elif is_ours and self._handed_over:
-            for holder in _holders_in(value):
-                self._handed_over.pop(id(holder), None)
-
     def undo(self) -> None:
         """Puts everything back, and lists what the pass had done in `written_tensors` and `changes`."""
         self.written_tensors, self.changes, filled = [], [], []
@@ -268,12 +257,11 @@ class Journal:
         for module, tables in self._empty:
             if any(tables):
                 filled += [_table(x, type(x)(), module) for x in tables if x and type(x) in _TABLES]
-        shared = {id(holder): holder for holder in _holders_in(list(self._read_by_others.values()))}
+        shared = {id(holder): holder for holder in _holders_in(list(self.read_by_others.values()))}
         for record in (*self._records, *filled):
             holder, before = record[:2]
             if not is_same(before, contents(holder) if type(holder) is Fields else holder):
                 self._undo(record, contents(holder), id(holder) in shared)
-        self._handed_over.clear()
         self._left = {key: contents(holder) for key, holder in shared.items()}
 
     def _holds_traced(self, value: Any) -> bool:
@@ -282,11 +270,10 @@ class Journal:
     def _may_be_ours(self, record: _Record, now: Any) -> bool:
         """Whether the pass may have made a change to a shared holder that no traced value gives away."""
         before: Any = self._left.get(id(record.holder), record.held)
-        held: Any = self._handed_over.get(id(record.holder), now)
         if isinstance(before, list):
-            return not is_same(before, [x for x in held if not self._holds_traced(x)])
-        keys = set(changed_keys(before, held)) - self.set_by_others.get(id(record.module), set())
-        return not all(self._holds_traced(held.get(key)) for key in keys)
+            return not is_same(before, [x for x in now if not self._holds_traced(x)])
+        keys = set(changed_keys(before, now)) - self.set_by_others.get(id(record.module), set())
+        return not all(self._holds_traced(now.get(key)) for key in keys)
 
     def _undo(self, record: _Record, now: Any, is_shared: bool) -> None:
         holder, before, module, is_variable, has_hooks = record

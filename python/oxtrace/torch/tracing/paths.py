@@ -11,6 +11,7 @@ import torch
 
 from oxtrace import nn
 from oxtrace._graph import Graph
+from oxtrace._weights.storage import values_of
 from oxtrace.nn._names import join, names_of
 from oxtrace.torch import _private
 
@@ -52,7 +53,7 @@ class TorchNames:
     """torch's side of the graph's names, which oxtrace.nn keeps."""
 
     def __init__(self, graph: Graph) -> None:
-        self._names = names_of(graph)
+        self._graph, self._names = graph, names_of(graph)
         self.paths, self._parameters = self._names.paths, self._names.stand_ins
 
     def path_of(self, module: torch.nn.Module, prefix: str | None = None) -> str:
@@ -70,6 +71,13 @@ class TorchNames:
 
     def is_weight(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self.paths or isinstance(tensor, torch.nn.Parameter)
+
+    def note_read(self, parameter: Any) -> None:
+        """torch has computed with the weight's values, and the model may hold what it got."""
+        if not self._names.read:
+            self._graph._at_exit(self._names.pin_read)
+        if id(parameter) not in self._names.read:
+            self._names.read[id(parameter)] = parameter, values_of(parameter)
 
     def parameter(self, tensor: torch.Tensor) -> Any:
         """The weight as oxtrace.nn's parameter, which shares its memory."""

@@ -152,6 +152,8 @@ class RealTensors:
         else:
             data = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
             run.has_complex |= tensor.is_complex()
+            if names.is_weight(tensor):  # its two parts become a constant
+                names.note_read(names.parameter(tensor))
             twin.value = self.placed(_core.as_tensor(data, None), _private.storage_id(tensor))
             if tensor.nbytes <= LARGEST_COPIED and not tensor.is_complex():  # export checks the larger ones
                 self._copies[id(tensor)] = as_array(tensor).copy()

@@ -467,6 +467,9 @@ class Run(TorchFunctionMode):
                 f"{users_line()} needs the elements of {tensor} as Python numbers, but they are not known "
                 "until the model runs; keep it a tensor, or swap that module with wrap(..., replace=...)"
             )
+        for source in ancestry([tensor]).values():
+            if source.parameter is not None:
+                self.session.names.note_read(source.parameter)
         with _private.without_torch_function():
             return evaluated(tensor, int)
 

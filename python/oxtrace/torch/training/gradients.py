@@ -7,7 +7,9 @@ multiply that by the NaN. So the nodes that lead only to a Where are called thro
 
 from __future__ import annotations
 
+import functools
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +23,7 @@ Caller = Callable[[Callable[..., Tensor], list[Any], dict[str, Any]], Tensor]
 # Their gradients do not depend on their inputs' values.
 _LINEAR = {"Add", "Sub", "Neg", "Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
 _LINEAR |= {"Expand", "Slice", "Pad", "Tile", "Concat", "Gather", "ReduceSum", "ReduceMean"}
+_PADDING = re.compile(r"(?:^|/)padding_idx=(-?\d+)/[^/]*$")  # the scope that `F.embedding` gives its Gather
 
 
 def _has_nan(x: Tensor) -> bool:
@@ -62,12 +65,22 @@ def _by_rows(matmul: Callable[..., Tensor], arguments: list[Any], keywords: dict
     return matmul(a.masked_fill(is_undefined, 0), b).masked_fill(is_undefined, math.nan)
 
 
+def _with_padding(
+    row: int, gather: Callable[..., Tensor], arguments: list[Any], keywords: dict[str, Any]
+) -> Tensor:
+    """An embedding's row for padding gets no gradient from it."""
+    rows, (table, ids), axis = gather(*arguments, **keywords), arguments, keywords.get("axis", 0)
+    is_padding = torch.as_tensor(ids, device=rows.device) == row % table.shape[axis]
+    is_padding = is_padding.reshape(is_padding.shape + (1,) * (table.ndim - axis % table.ndim - 1))
+    return torch.where(is_padding, rows.detach(), rows)
+
+
 def _is_float(value: ir.Value) -> bool:
     return value.dtype is None or value.dtype.is_floating_point()
 
 
 def callers(graph: ir.Graph) -> dict[ir.Node, Caller | None]:
-    """For each node whose result may be discarded, what calls its kernel."""
+    """For each node whose result may be discarded, or that has padding, what calls its kernel."""
     found: dict[ir.Node, Caller | None] = {}
     for node in reversed(graph):
         op = op_of(node)
@@ -75,4 +88,7 @@ def callers(graph: ir.Graph) -> dict[ir.Node, Caller | None]:
             users = [user for user, _ in node.outputs[0].uses() if any(map(_is_float, user.outputs))]
             if users and all(user in found or user.op_type == "Where" for user in users):
                 found[node] = None if op in _LINEAR else _by_rows if op == "MatMul" else _pointwise
+    for node in graph:
+        if node.op_type == "Gather" and (padding := _PADDING.search(node.name or "")):
+            found[node] = functools.partial(_with_padding, int(padding[1]))
     return found

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from oxtrace import _core
-from oxtrace._errors import ArgumentError, DTypeError, ShapeError
+from oxtrace._errors import ArgumentError, DTypeError, ShapeError, TraceError
 from oxtrace._graph import Graph, load
+from oxtrace._ops import detached
 from oxtrace._ops.call import retraced
 from oxtrace._weights.state_dict import layout_of, provider_of, weight_ids
 from oxtrace.torch import _private
@@ -66,11 +67,24 @@ def _result(x: Any, frame: Frame) -> Any:
     return x if x is None else frame.converted(x if x.requires_grad else x.clone())
 
 
+def _needs_gradient(nest: Any) -> bool:
+    return any(isinstance(x, Tensor) and x.requires_grad for x in _core.operands_in(nest))
+
+
+def _refuse_gradient(gradient: Tensor) -> None:
+    raise TraceError(
+        "the code that this graph was traced from stops or changes gradients, as with `detach`, `no_grad` or "
+        "an autograd.Function, and a graph does not say where; train the original, or take the gradients of "
+        "the graph's plain function with to_module(graph, ignore_detach=True)"
+    )
+
+
 class GraphModule(torch.nn.Module):
     """Takes the graph's inputs by position or by name. One output gives a tensor, several a tuple."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, ignore_detach: bool) -> None:
         super().__init__()
+        self._detached = None if ignore_detach else graph.metadata.get(detached.KEY)
         model, names = graph.to_ir(), list(graph.inputs)
         state, ids, is_loaded = graph.state_dict(), weight_ids(graph), _core.is_loaded(graph)
         found = weights.initializers(graph, model)
@@ -109,6 +123,11 @@ class GraphModule(torch.nn.Module):
         tensors = [_private.get_weight(self, weight.key) for weight in self._weights]
         frame = self._frame(tensors)
         inputs = [x.checked(given[x.name], frame) for x in self._inputs]
+        is_refused = self._detached == detached.WEIGHTS or (
+            self._detached and any(map(_needs_gradient, inputs))
+        )
         inputs += (w.layout.store(x) if w.layout else x for w, x in zip(self._weights, tensors, strict=True))
         results = [_result(x, frame) for x in frame.run(self._program.main, inputs)]
+        for result in filter(_needs_gradient, _core.operands_in(results)) if is_refused else ():
+            result.register_hook(_refuse_gradient)
         return results[0] if len(results) == 1 else tuple(results)
