@@ -15,11 +15,13 @@ def symbols(size: Dim) -> dict[str, bool]:
     """The names in it, and for each whether the tracer made it up, as for a size that depends on data."""
     found: dict[str, bool] = {}
 
-    def note(name: str, low: int, high: int, is_fresh: bool) -> Any:
+    def note(name: str, low: int, high: int, is_fresh: bool) -> int:
         found[name] = is_fresh
-        return Dim(name, min=0) - Dim(f"-{name}", min=0)  # of any sign, so that nothing cancels
+        return 0
 
-    _rebuilt(size, note)
+    for part, operator, _ in operations(size):
+        if not operator:
+            substitute(part, note)
     return found
 
 
@@ -180,15 +182,15 @@ class Facts:
         self._spans.add(difference, span)
         self._zeros.clear()
         new: Iterable[tuple[Any, Span]] = [(difference, span)]
-        if len(names := symbols(difference)) == 1:
-            symbol = Dim("s")
-            for sign, offset in _offsets(symbol, _rebuilt(difference, lambda *_: symbol)):
-                self._symbols[next(iter(names))] = span.mapped(sign, offset)
+        parts = list(operations(difference))
+        if len(leaves := [part for part, operator, _ in parts if not operator]) == 1:
+            for sign, offset in _offsets(leaves[0], difference):
+                self._symbols[next(iter(symbols(leaves[0])))] = span.mapped(sign, offset)
                 new, self._bounded_spans = self._spans.entries(), _Spans()
         for known, known_span in new:
             bounded = _rebuilt(known, self._bounded)
             self._bounded_spans.add(bounded, known_span & self._bounded_spans.of(bounded))
-        for part, operator, operands in operations(difference):
+        for part, operator, operands in parts:
             numbers, sizes = [x for x in operands if type(x) is int], [x for x in operands if type(x) is Dim]
             if operator in ("min", "max") and len(numbers) == len(sizes) == 1:
                 for sign, offset in _offsets(part, difference):

@@ -152,7 +152,10 @@ class _Number:
         return self == self // 1
 
     def __bool__(self) -> bool:
-        answer = harmless_answer(sys._getframe(1)) if self.node.kind is bool else None
+        frame = sys._getframe(1)
+        if frame.f_code is torch._assert.__code__ and self.node.kind is bool:
+            return self.node.expect_true()
+        answer = harmless_answer(frame) if self.node.kind is bool else None
         self.node.is_decided |= answer is not None
         return self.node.bool_() if answer is None else answer
 
