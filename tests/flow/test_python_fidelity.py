@@ -117,6 +117,16 @@ def masks_unless_all_are_alike(x):
     return weighted(x, mask if differ else None) + counts[0] - counts[-1]
 
 
+def lists_windows(x):
+    windows, pairs = [(0, 1)], []
+    for start in range(0, len(x), 2):
+        windows.append((start, min(start + 3, len(x))))
+    for (start, end), scale in zip(windows, [2] * (len(x) + 1), strict=False):
+        pairs.append((x[start:end] * scale, x[start:end].sum()))
+    pairs.insert(0, (x, x.new_ones(())))
+    return torch.cat([rows + total for rows, total in pairs]) + windows[-1][1] + pairs[-1][1]
+
+
 def lists_before_a_write(x):
     labels, total = x.argmax(-1), 0
     listed = labels.tolist()
@@ -157,6 +167,7 @@ def test_next_of_a_generator_expression():
         counts_labels,
         masks_unless_all_are_alike,
         lists_before_a_write,
+        lists_windows,
         compares_a_shape_with_a_tensor,
         turns_rows,
         scales_by_an_int_or_a_float,

@@ -28,6 +28,13 @@ class Rows:
     def __repr__(self) -> str:
         return "..."
 
+    def without_tuples(self) -> Rows:
+        if self.element.parts:
+            raise TraceError(
+                "a list of tuples of unknown length can only be appended to, indexed and looped over"
+            )
+        return self
+
     @classmethod
     def __torch_function__(cls, *call: Any) -> Any:
         """Gets the list past torch's check of its arguments, to the mode that traces the call."""
@@ -55,10 +62,13 @@ def note_listed(tensor: Tensor) -> None:
         flow.listed.setdefault(id(owner), (owner, _core.tensor_state(owner)[1]))
 
 
-def as_item(dialect: Any, element: Any, item: Any) -> Tensor:
-    if dialect.kind(item) is Tensor:
-        note_listed(dialect.lowered(item))
-    return element.output(dialect, item)  # type: ignore[no-any-return]
+def as_parts(dialect: Any, element: Any, item: Any) -> list[Tensor]:
+    """What a sequence holds for an item."""
+    pairs = list(zip(element.parts, item, strict=True)) if element.parts else [(element, item)]
+    for _, part in pairs:
+        if dialect.kind(part) is Tensor:
+            note_listed(dialect.lowered(part))
+    return [leaf.output(dialect, part) for leaf, part in pairs]
 
 
 def _check_listed() -> None:
@@ -117,7 +127,9 @@ class TensorList(list[Any]):
     def _add(self, item: Any, *position: int) -> None:
         rows, dialect = self.rows, _dialect()
         element = rows.element.with_item(dialect, item)
-        sequence = op.SequenceInsert(rows.sequence, as_item(dialect, element, item), *position)
+        sequence = rows.sequence
+        for part in as_parts(dialect, element, item)[:: -1 if position else 1]:
+            sequence = op.SequenceInsert(sequence, part, *position)
         list.__setitem__(
             self,
             0,
@@ -136,7 +148,7 @@ class TensorList(list[Any]):
         self._add(item, 0)
 
     def pop(self, index: Any = -1) -> Any:
-        rows, item = self.rows, self[index]
+        rows, item = self.rows.without_tuples(), self[index]
         rest = op.SequenceErase(rows.sequence, _core.as_tensor(_dialect().lowered(index), None))
         shorter = Rows(rest, rows.length - 1, rows.extent - 1, rows.element, rows.is_tuple, (rows, index))
         list.__setitem__(self, 0, shorter)
@@ -147,9 +159,12 @@ class TensorList(list[Any]):
 
     def _gather(self, first: Rows | None, source: Rows, part: slice) -> None:
         """Makes this the items of `first`, and then a part of those of `source`."""
-        dialect, element = _dialect(), source.element
+        dialect, element = _dialect(), source.without_tuples().element
         if first is not None:
-            if (first.element.dtype, len(first.element.shape)) != (element.dtype, len(element.shape)):
+            if (first.without_tuples().element.dtype, len(first.element.shape)) != (
+                element.dtype,
+                len(element.shape),
+            ):
                 raise TraceError(
                     f"a list of unknown length holds {first.element}, so it cannot take {element}"
                 )
@@ -194,18 +209,24 @@ class TensorList(list[Any]):
             part._gather(None, self.rows, index)
             return part
         rows, dialect = self.rows, _dialect()
-        element = rows.element
         _check_listed()
-        item = op.SequenceAt(rows.sequence, _core.as_tensor(dialect.lowered(index), None))
-        item = _core.in_memory(_core.annotate(item, element.dtype, element.shape), None, True)
-        return dialect.lifted(element.kind, element.received(item), [rows, index])
+
+        def taken(leaf: Any, place: Any, *part: int) -> Any:
+            item = op.SequenceAt(rows.sequence, _core.as_tensor(place, None))
+            item = _core.in_memory(_core.annotate(item, leaf.dtype, leaf.shape), None, True)
+            return dialect.lifted(leaf.kind, leaf.received(item), [rows, index, *part])
+
+        parts, place = rows.element.parts, dialect.lowered(index)
+        if not parts:
+            return taken(rows.element, place)
+        return tuple(taken(leaf, place * len(parts) + i, i) for i, leaf in enumerate(parts))
 
     def __bool__(self) -> bool:
         return bool(self.rows.length > 0)
 
     def __oxtrace_join__(self, name: str, dim: Any = None) -> Tensor:
         """`stack` or `cat` of the items."""
-        rows, is_stack = self.rows, name == "stack"
+        rows, is_stack = self.rows.without_tuples(), name == "stack"
         _check_listed()
         shape = list(rows.element.shape)
         rank = len(shape) + is_stack
@@ -221,7 +242,7 @@ class TensorList(list[Any]):
 
     def as_tensor(self, has_dtype: bool) -> Tensor:
         """`tensor` of a list of numbers. Without a dtype, that of an empty list is float32."""
-        rows = self.rows
+        rows = self.rows.without_tuples()
         _check_listed()
         is_float = rows.element.kind is float
         if rows.element.shape or not (has_dtype or is_float or rows.element.dtype == np.float32):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import enum
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,8 +17,8 @@ from oxtrace import _core, op
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
 from oxtrace._flow.dialect import Dialect
-from oxtrace._flow.holders import Contents, holders_of, refill, values_in
-from oxtrace._flow.lists import Rows, TensorList, as_item
+from oxtrace._flow.holders import Contents, holders_of, is_same, refill, values_in
+from oxtrace._flow.lists import Rows, TensorList, as_parts
 from oxtrace._flow.predicates import TensorCondition, as_bool_tensor, is_safe_anywhere
 from oxtrace._tree import with_items
 from oxtrace._types import ValueType
@@ -47,10 +47,26 @@ def _text(dialect: Dialect, value: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    kind: type  # Tensor, one of Python's numbers, or list for the sequence of a TensorList
+    kind: type  # Tensor, one of Python's numbers, tuple, or list for the sequence of a TensorList
     dtype: Any
     shape: Any = ()  # with None for each size that differs
     is_natural: bool = False
+    parts: tuple[Leaf, ...] = ()  # of a tuple in a list of unknown length, which lie in its sequence in a row
+
+    @staticmethod
+    def of_item(dialect: Dialect, item: Any) -> Leaf | None:
+        """For a list's item, or its pattern. A sequence has one dtype, so a tuple's parts must too."""
+        item = item.value if type(item) is Same else item
+        if type(item) is not tuple and not (type(item) is Nest and type(item.model) is tuple):
+            return item if type(item) is Leaf else Leaf.of(dialect, item)
+        parts: Any = tuple(Leaf.of_item(dialect, x) for x in getattr(item, "parts", item))
+        if not all(x and not x.parts for x in parts) or len({x.dtype for x in parts}) != 1:
+            return None
+        return Leaf(tuple, parts[0].dtype, parts=parts)
+
+    def _with_parts(self, parts: Iterable[Leaf]) -> Leaf:
+        parts = tuple(parts)
+        return self if is_same(parts, self.parts) else replace(self, parts=parts)
 
     @staticmethod
     def of(dialect: Dialect, value: Any) -> Leaf | None:
@@ -67,6 +83,8 @@ class Leaf:
         return Leaf(Tensor, tensor.dtype, tensor.shape)
 
     def __str__(self) -> str:
+        if self.parts:
+            return f"a tuple of {len(self.parts)}"
         return f"a tensor of {self.value_type}" if self.kind is Tensor else f"a Python {self.kind.__name__}"
 
     @property
@@ -76,6 +94,8 @@ class Leaf:
         return ValueType.tensor(self.dtype, self.shape)
 
     def in_view(self) -> Leaf:
+        if self.parts:
+            return self._with_parts(x.in_view() for x in self.parts)
         shape = [n if not isinstance(n, Dim) or _core.is_in_view(n) else None for n in self.shape]
         return (
             self
@@ -111,13 +131,15 @@ class Leaf:
 
     def as_element(self, other: Leaf) -> Leaf:
         """`covering`, for a list's items, which are all read as being of one type."""
-        if len({_ELEMENT_DTYPES.get(x.kind, x.dtype) for x in (self, other)}) > 1:
+        if len({(_ELEMENT_DTYPES.get(x.kind, x.dtype), len(x.parts)) for x in (self, other)}) > 1:
             raise Unmergeable(f"differs in length, and holds both {self} and {other}")
+        if self.parts:
+            return self._with_parts(map(Leaf.as_element, self.parts, other.parts))
         return self.covering(other)
 
     def with_item(self, dialect: Dialect, item: Any) -> Leaf:
         try:
-            wider = self.as_element(other) if (other := Leaf.of(dialect, item)) else None
+            wider = self.as_element(other) if (other := Leaf.of_item(dialect, item)) else None
         except Unmergeable:
             wider = None
         if wider is None or wider.dtype != self.dtype:
@@ -134,7 +156,7 @@ class Leaf:
             element, items = (None, ()) if value is ANY else value
             if not items:
                 return op.SequenceEmpty(dtype=self.dtype)
-            return op.SequenceConstruct(*(as_item(dialect, element, x) for x in items))
+            return op.SequenceConstruct(*(part for x in items for part in as_parts(dialect, element, x)))
         if value is ANY:
             sizes = [
                 n if type(n) is int or (n is not None and (n >= 0) is True and is_safe_anywhere(n)) else 0
@@ -255,9 +277,8 @@ class Matcher:
         is_tuple |= any(getattr(x, "is_tuple", False) for x in (pattern, items))
         element = pattern and pattern.element
         for item in [items.element] if isinstance(items, Rows) else items:
-            item = item.value if type(item) is Same else item
-            leaf = item if type(item) is Leaf else Leaf.of(self.dialect, item)
-            if leaf is None:
+            if (leaf := Leaf.of_item(self.dialect, item)) is None:
+                item = item.value if type(item) is Same else item.model if type(item) is Nest else item
                 raise Unmergeable(f"differs in length, and holds {_text(self.dialect, item)}")
             wider = element.as_element(leaf.in_view()) if element else leaf.in_view()
             if type(items) is Rows and wider.dtype != leaf.dtype:

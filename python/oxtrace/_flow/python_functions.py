@@ -144,6 +144,15 @@ def _listed(items: Any) -> list[Any]:
     return [item for item in items]
 
 
+def _copies(item: Any, count: Any) -> list[Any]:
+    return [item for _ in range(count)]
+
+
+def repeated(dialect: Dialect, item: Any, count: Any) -> Any:
+    is_unknown = dialect.is_unknown(repeated, dialect.is_symbolic(count) and dialect.kind(count) is int)
+    return _helper(_copies)(item, count) if is_unknown else [item] * count
+
+
 def _summed(items: Any, total: Any) -> Any:
     for item in items:
         total = total + item

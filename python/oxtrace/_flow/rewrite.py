@@ -411,6 +411,9 @@ class _Scope(ast.NodeTransformer):
         return self._operated(node, [node.operand], ast.UnaryOp(node.op, _operand(0)))
 
     def visit_BinOp(self, node: Any) -> Any:
+        items = node.left.elts if type(node.left) is ast.List and type(node.op) is ast.Mult else []
+        if len(items) == 1 and type(items[0]) is not ast.Starred:
+            return _at(_call("repeated", self.visit(items[0]), self.visit(node.right)), node)
         return self._operated(node, [node.left, node.right], ast.BinOp(_operand(0), node.op, _operand(1)))
 
     def _operated(self, node: Any, operands: list[Any], result: Any) -> Any:

@@ -113,6 +113,12 @@ def operated(name: str, operands: tuple[Any, ...], result: Any) -> Any:
     return mixed.operated(name, operands, result)
 
 
+def repeated(item: Any, count: Any) -> Any:
+    """`[item] * count`."""
+    flow = active()
+    return [item] * count if flow is None else python_functions.repeated(flow.dialect, item, count)
+
+
 def type_of(function: Any, value: Any) -> Any:
     return questions.test_type(type, value) if function is type else callee(function)(value)
 

@@ -181,9 +181,10 @@ class ReplayDialect(TorchValues):
     def item_of(self, site: Any, items: Any, index: Any) -> Any:
         if (logged := self.visit(site)) is None:
             return items[index]
-        if -len(items) <= index < len(items):  # one round of a loop may not have made so many
-            self._replay.settle(logged, items[index])
-        return self._replay.stand_in(logged)
+        if not -len(items) <= index < len(items):  # one round of a loop has not made so many
+            return map_operands(logged, self._replay.stand_in)
+        self._settle_item(logged, items[index])
+        return items[index]
 
     def _within(self, statement: Statement, holds: bool, function: Callable[[], Any]) -> Any:
         replay, side = self._replay, statement.sides.get(holds)

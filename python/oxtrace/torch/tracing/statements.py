@@ -314,7 +314,7 @@ class TorchDialect(TorchValues):
     def item_of(self, site: Any, items: Any, index: Any) -> Any:
         self.visit(site)
         item = items[index]
-        if type(items) is TensorList and self.is_symbolic(item):
+        if type(items) is TensorList and (type(item) is tuple or self.is_symbolic(item)):
             self._log(site, item)
         return item
 
