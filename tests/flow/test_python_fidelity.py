@@ -331,6 +331,38 @@ def test_a_loop_without_rounds_says_what_it_needs():
     )
 
 
+def streams(is_cache_used_after):
+    def function(x):
+        cache, total = [None], x.new_zeros(3)
+        for row in x:
+            if cache[0] is None:
+                cache[0] = "started"
+            else:
+                total = total + (row if isinstance(cache[0], str) else row * cache[0])
+                cache[0] = row
+        return total + (cache[0] is None) if is_cache_used_after else total
+
+    return function
+
+
+@both_ways
+def test_a_cache_whose_items_change_their_type_needs_rounds_only_if_it_is_used_after_the_loop(way):
+    agrees(way, streams(False))
+    function = streams(True)
+    assert_agrees(traced(way, function), function, may_fail=lambda x, error: len(x) < 2)
+
+
+@both_ways
+def test_a_cache_that_outlasts_the_call_is_usable(way):
+    def function(x):
+        cache = [None]
+        for row in x:
+            cache[0] = row
+        return cache
+
+    assert_agrees(traced(way, function), function, [1, 3])
+
+
 def in_each_round(make, use):
     def function(x):
         thing = make()

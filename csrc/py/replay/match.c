@@ -101,9 +101,14 @@ static PyObject *match_operands(PyObject *Py_UNUSED(module), PyObject *const *ar
     return is_match < 0 ? NULL : PyBool_FromLong(is_match);
 }
 
+static PyObject *items_of(PyObject *collection) {
+    return PyList_Check(collection) ? Py_NewRef(collection)
+                                    : PySequence_Fast(collection, "expected a collection");
+}
+
 static int has_same_items(PyObject *a, PyObject *b) {
-    a = PySequence_Fast(a, "expected a collection");
-    b = a ? PySequence_Fast(b, "expected a collection") : NULL;
+    a = items_of(a);
+    b = a ? items_of(b) : NULL;
     int is_same = b ? PySequence_Fast_GET_SIZE(a) == PySequence_Fast_GET_SIZE(b) : -1;
     for (Py_ssize_t i = 0; is_same > 0 && i < PySequence_Fast_GET_SIZE(a); i++)
         is_same = PySequence_Fast_GET_ITEM(a, i) == PySequence_Fast_GET_ITEM(b, i);
@@ -123,6 +128,8 @@ static bool has_same_entries(PyObject *a, PyObject *b) {
 }
 
 static int holds_same(PyObject *a, PyObject *b) {
+    if (PyList_Check(a) && PyList_Check(b)) // one of unknown length refuses to tell its size
+        return has_same_items(a, b);
     Py_ssize_t size = PyObject_Size(a);
     Py_ssize_t other_size = size < 0 ? -1 : PyObject_Size(b);
     if (other_size < 0 || size != other_size)

@@ -158,6 +158,7 @@ def fork(
     functions: Sequence[Callable[[], Any]],
     blocks: Sequence[Any],
     is_first_round: bool = False,
+    may_spoil: bool = False,
 ) -> Any:
     """Traces both functions, then and else, and merges their results and all that they change.
 
@@ -193,6 +194,7 @@ def fork(
         dialect.end(record, None)
         return side.result
     merge = Merge(flow, site, snapshot, blocks)
+    merge.may_spoil = may_spoil
     merge.include(sides, is_first_round)
     merge.flatten(sides)
     merge.values = _merged(flow, merge, condition, sides)

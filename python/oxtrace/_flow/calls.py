@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from oxtrace import _core
 from oxtrace._errors import ArgumentError, TraceError
+from oxtrace._flow.lists import refuse_spoilt
 from oxtrace._flow.snapshot import Hidden, Snapshot, watch
 from oxtrace._flow.state import Flow, Refusal, Restart, active
 
@@ -74,16 +75,19 @@ def call_with_flow(graph: Any, function: Callable[..., Any], args: Any, kwargs: 
             try:
                 result = function(*args, **kwargs)
                 flow.end_attempt()
+                if flow.has_spoilt:
+                    refuse_spoilt(Snapshot((function, args, kwargs, result), True).seen.values())
                 for array in filter(Hidden.has_changed, arrays):
                     raise TraceError(
                         f"the call has restarted, and may have changed {array.text} twice; use a tensor"
                     )
                 return result
             except Refusal as refusal:
-                if not flow.stacks:
+                if not flow.stacks and not flow.stop_spoiling():
                     raise refusal.as_error() from refusal.__cause__
             except (Restart, Exception) as error:
-                if not flow.stacks and (snapshot.lasting_change() or not _rewrite_for(flow, error)):
+                is_stuck = not flow.stacks and (snapshot.lasting_change() or not _rewrite_for(flow, error))
+                if is_stuck and not flow.stop_spoiling():
                     raise
             if flow.stacks:
                 _rewrite_askers(flow, snapshot)

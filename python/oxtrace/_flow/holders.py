@@ -22,6 +22,8 @@ MISSING: Any = object()  # in place of the value of a key, attribute or variable
 MOST_ITEMS = 100_000  # a variable that holds more is a data set, and no place to collect tensors in
 LARGEST_ARRAY = 1 << 16  # bytes; a change to a larger one cannot be taken back
 _HOLDING = {"types", "argparse", "collections", "queue", "_thread"}  # the standard modules with such classes
+# A list that holds one of these changes its class, so that each name for it refuses what it cannot answer.
+LIST_CLASSES: dict[type, type] = {}
 _COLLECTIONS = (dict, list, set, deque)
 
 Contents: TypeAlias = dict[Any, Any] | list[Any]
@@ -122,6 +124,9 @@ def refill(holder: Any, wanted: Contents) -> None:
     if is_same(now, wanted):
         return
     if isinstance(holder, list):
+        kind = LIST_CLASSES.get(type(wanted[0]), list) if len(wanted) == 1 else list
+        if kind is not list or type(holder) in LIST_CLASSES.values():
+            _core.set_list_class(holder, kind)
         list.__setitem__(holder, slice(None), wanted)
     elif isinstance(wanted, list) or isinstance(now, list):
         holder.clear()

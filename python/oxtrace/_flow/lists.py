@@ -11,6 +11,7 @@ import numpy as np
 from oxtrace import _core, op
 from oxtrace._core import Tensor
 from oxtrace._errors import TraceError
+from oxtrace._flow.holders import LIST_CLASSES
 from oxtrace._flow.state import active, meet_unknown
 
 
@@ -39,6 +40,20 @@ class Rows:
     def __torch_function__(cls, *call: Any) -> Any:
         """Gets the list past torch's check of its arguments, to the mode that traces the call."""
         return NotImplemented
+
+
+@dataclass(frozen=True)
+class Spoilt:
+    """All that a list holds whose items could not be merged. That matters only if the code uses it again."""
+
+    message: str
+
+
+def refuse_spoilt(values: Iterable[Any]) -> None:
+    """For all that outlasts a call."""
+    for value in values:
+        if type(value) is Spoilt:
+            raise TraceError(value.message)
 
 
 def unknown_length() -> TraceError:
@@ -83,7 +98,8 @@ def _check_listed() -> None:
 
 
 def _refuse(self: Any, *args: Any) -> NoReturn:
-    meet_unknown()
+    if self.rows:
+        meet_unknown()
     raise unknown_length()
 
 
@@ -106,20 +122,18 @@ def _span(length: Any, start: Any, stop: Any, step: Any) -> tuple[Any, int, Any]
     return first, step, _core.sym_max((distance + abs(step) - 1) // abs(step), 0)
 
 
-def refill_list(items: list[Any], held: list[Any]) -> None:
-    """A list changes its class, so that each name for it refuses what only a plain one can answer."""
-    is_dynamic = len(held) == 1 and type(held[0]) is Rows
-    if is_dynamic or type(items) is TensorList:
-        _core.set_list_class(items, TensorList if is_dynamic else list)
-    list.__setitem__(items, slice(None), held)
-
-
 class TensorList(list[Any]):
     __slots__ = ()
 
     @property
     def rows(self) -> Rows:
-        return list.__getitem__(self, 0)  # type: ignore[no-any-return]
+        rows = list.__getitem__(self, 0)
+        if type(rows) is Spoilt:
+            error = TraceError(rows.message)
+            if flow := active():
+                flow.failure = error
+            raise error
+        return rows  # type: ignore[no-any-return]
 
     def append(self, item: Any) -> None:
         self._add(item)
@@ -256,3 +270,6 @@ class TensorList(list[Any]):
     __len__ = __iter__ = __reversed__ = __contains__ = __setitem__ = __delitem__ = _refuse
     __mul__ = __rmul__ = __imul__ = __eq__ = __ne__ = __lt__ = __gt__ = __le__ = __ge__ = _refuse
     remove = sort = index = count = clear = _refuse  # type: ignore[assignment]
+
+
+LIST_CLASSES.update(dict.fromkeys((Rows, Spoilt), TensorList))

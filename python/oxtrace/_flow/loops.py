@@ -65,7 +65,7 @@ class Loop:
             return None
         return lambda: steps and steps.item(index)
 
-    def run(self, state: Round) -> Round:
+    def run(self, state: Round, first_index: int = 0) -> Round:
         site, dialect, steps = self.site, self.flow.dialect, self.steps
         if dialect.is_replay:
             return dialect.follow_loop(self, state)  # type: ignore[attr-defined,no-any-return]
@@ -74,10 +74,11 @@ class Loop:
         is_bounded = most is not None and most <= _MOST_UNROLLED
         may_loop = (
             self.items is None
+            and self._peeled <= _MOST_PEELED
             and not (steps and steps.needs_int)
             and not (type(count) is int and count <= _FEW_ROUNDS)
         )
-        for index in itertools.count():
+        for index in itertools.count(first_index):
             dialect.visit(site)
             if state.goes_on is False or (item := self._pulled(index, state)) is None:
                 break
@@ -109,7 +110,7 @@ class Loop:
             state = (
                 self.advance(item())
                 if known
-                else self._guarded_round(state, runs, item, may_loop and not is_bounded)
+                else self._guarded_round(state, index, runs, item, may_loop and not is_bounded)
             )
         return state
 
@@ -143,21 +144,32 @@ class Loop:
         return None
 
     def _guarded_round(
-        self, state: Round, runs: Predicate, item: Callable[[], Any], is_peeled: bool
+        self, state: Round, index: int, runs: Predicate, item: Callable[[], Any], is_peeled: bool
     ) -> Round:
         flow, site = self.flow, self.site
         test, ended = flow.dialect.lifted(bool, runs), state._replace(goes_on=False)
         functions = [lambda: self.advance(item()), lambda: ended]
         if not is_peeled:
             return fork(flow, site, test, functions, self.blocks)  # type: ignore[no-any-return]
-        with watched(flow, self.blocks) as snapshot:
-            undo = undoing(flow, snapshot)
-            try:
-                return fork(flow, site, test, functions, self.blocks, is_first_round=True)  # type: ignore[no-any-return]
-            except Refusal as refusal:
-                if refusal.site is not site:
-                    raise
-        undo()  # an attribute or an item takes its type in the first round
+
+        def all_rounds() -> Round:
+            after = self.advance(item())
+            flow.dialect.is_unknown(site.as_continuation, True)  # tells a replay that the rest follows here
+            return self.run(after, index + 1)
+
+        # If a list's items take their types in this round, the later rounds have to be on its side too.
+        for may_spoil, then in (False, functions[0]), (True, all_rounds):
+            with watched(flow, self.blocks) as snapshot:
+                undo = undoing(flow, snapshot)
+                try:
+                    return fork(flow, site, test, [then, functions[1]], self.blocks, True, may_spoil)  # type: ignore[no-any-return]
+                except Refusal as refusal:
+                    if refusal.site is not site:
+                        raise
+                    is_hopeful = refusal.is_for_list and flow.may_spoil
+            undo()
+            if not is_hopeful:
+                break
         require(flow, runs, f"the loop over `{site.text}` makes a round, at {site.short_place}")
         flow.dialect.note_round(site)
         return self.advance(item())

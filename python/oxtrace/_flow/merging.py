@@ -11,7 +11,7 @@ from oxtrace._core import Tensor
 from oxtrace._errors import TraceError
 from oxtrace._flow import mixed, patterns
 from oxtrace._flow.holders import MISSING, contents, holders_of, is_same
-from oxtrace._flow.lists import TensorList, note_listed
+from oxtrace._flow.lists import Spoilt, TensorList, note_listed
 from oxtrace._flow.numbers import SymbolicFloat, is_float
 from oxtrace._flow.patterns import ANY, Leaf, Matcher, Same, Unmergeable
 from oxtrace._flow.predicates import Predicate, is_safe_anywhere, selection
@@ -66,6 +66,8 @@ def _message(site: Any, name: str, problem: object) -> str:
 
 
 class Merge:
+    may_spoil = False
+
     def __init__(
         self, flow: Flow, site: Any, snapshot: Snapshot, blocks: Sequence[Any], is_loop: bool = False
     ) -> None:
@@ -160,8 +162,12 @@ class Merge:
             return self._widened(key, sides)
         except Unmergeable as problem:
             message = _message(self.site, key if key == _RESULT else self._slots[key].name, problem)
+        is_list = key != _RESULT and type(self._slots[key].holder) is list
+        if is_list and self.may_spoil:
+            self.flow.has_spoilt = True
+            return Same([Spoilt(message)], contents)
         if key == _RESULT or key[0] not in self._variables:
-            raise Refusal(message, self.site)
+            raise Refusal(message, self.site, is_list)
         # What a side leaves when it returns is hardly needed, nor what a loop of no round leaves.
         minor = sides[1:] if is_first_round else [x for x in sides if getattr(x.result, "returns", 0) is True]
         if minor and key not in self._optional:

@@ -44,7 +44,6 @@ from oxtrace._flow.holders import (
     refill,
     values_in,
 )
-from oxtrace._flow.lists import refill_list
 from oxtrace._flow.state import is_library
 
 ITEMS: Any = object()  # in place of a key, for all of a list, set or deque
@@ -75,15 +74,11 @@ class Slot(NamedTuple):
 
     def put(self, value: Any) -> None:
         if self.key is ITEMS:
-            _refill(self.holder, list.copy(value))
+            refill(self.holder, list.copy(value))
             return
         held: Any = contents(self.holder)
         held[self.key] = value
         refill(self.holder, {key: x for key, x in held.items() if x is not MISSING})
-
-
-def _refill(holder: Any, held: Contents) -> None:
-    (refill_list if isinstance(holder, list) else refill)(holder, held)  # type: ignore[arg-type]
 
 
 @cached(most=4096)
@@ -423,7 +418,7 @@ class Snapshot:
     def restore(self) -> None:
         for holder, before, _ in reversed(self._records):
             if type(holder) is not dict or not is_same(holder, before):
-                _refill(holder, before)
+                refill(holder, before)
         for hidden in self._hidden:
             if hidden.access.write is not None and hidden.has_changed():
                 hidden.access.write(hidden.value, hidden.before)

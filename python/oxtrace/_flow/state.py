@@ -34,9 +34,9 @@ class Restart(BaseException):
 class Refusal(BaseException):
     """A statement cannot become an If or a Loop. The outermost call raises it as a TraceError."""
 
-    def __init__(self, message: str, site: Any) -> None:
+    def __init__(self, message: str, site: Any, is_for_list: bool = False) -> None:
         super().__init__(message)
-        self.site = site
+        self.site, self.is_for_list = site, is_for_list
 
     def as_error(self) -> BaseException:
         return TraceError(str(self)).with_traceback(self.__traceback__)
@@ -100,6 +100,7 @@ class Flow:
     failure: BaseException | None = None  # of one side, which the code must not catch for both
     has_size_keys = False  # whether the code has put a symbolic size in a dict or a set
     _has_changed = False  # by what `start_again` was called for
+    may_spoil, has_spoilt = True, False  # a list, in the hope that nothing uses it any more
     loop: Any = None  # the site of the Loop whose body is being traced
     _dialect: Dialect | None = None
 
@@ -194,6 +195,11 @@ class Flow:
         if not self.is_rewriting_ahead and not all(map(is_library, self.frames())):
             self.is_rewriting_ahead = True
             self.start_again()
+
+    def stop_spoiling(self) -> bool:
+        """After an error, whether another attempt is due, since a spoilt list may be the cause."""
+        is_due, self.may_spoil = self.may_spoil and self.has_spoilt, self.may_spoil and not self.has_spoilt
+        return is_due
 
     def rewrite_askers(self) -> bool:
         """False if there is nothing left to rewrite."""

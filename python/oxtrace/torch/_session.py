@@ -16,7 +16,7 @@ import torch
 from oxtrace import _core
 from oxtrace._core import Tensor
 from oxtrace._errors import ShapeError, TraceError
-from oxtrace._flow.lists import Rows
+from oxtrace._flow.lists import Rows, refuse_spoilt
 from oxtrace._flow.state import Flow, Refusal, Restart
 from oxtrace._graph import Graph
 from oxtrace.torch import _hooks, _private
@@ -160,6 +160,8 @@ class Session:
         if flow.stacks and flow.rewrite_askers():
             self._was_refused = error if isinstance(error, BranchError) else self._was_refused
             return True
+        if flow.stop_spoiling():
+            return True
         if not (self._merges and self._has_merged):
             return False
         self._refusal = self._refusal or error
@@ -245,6 +247,9 @@ class Session:
                     _core.value_id(
                         leaf
                     )  # raises here, where the whole call can still be followed, if it is spoilt
+        if self.flow.has_spoilt:
+            assigned = [x.after for x in run.journal.changes if isinstance(x.after, dict)]
+            refuse_spoilt(snapshot.leaves + ObjectSnapshot(assigned).leaves)
         return Outcome(run, snapshot, traced, leaves, run.journal.written_tensors, run.journal.changes)
 
     def _replay(

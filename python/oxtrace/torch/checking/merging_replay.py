@@ -265,8 +265,8 @@ class ReplayDialect(TorchValues):
             self._is_forced |= holds is not test and statement.is_on_sizes
         return self._take(statement, holds, then if holds else otherwise, blocks or [then, otherwise])
 
-    def follow_loop(self, loop: Any, state: Round) -> Round:
-        for index in itertools.count():
+    def follow_loop(self, loop: Any, state: Round, first_index: int = 0) -> Round:
+        for index in itertools.count(first_index):
             event = self.visit(loop.site)
             is_over = state.stops or (event is None and not state.goes_on)
             item = None if is_over else loop.next_item(index)
@@ -280,7 +280,7 @@ class ReplayDialect(TorchValues):
             )
             merge = event.merge
 
-            def advance(event: Statement = event, item: Any = item) -> Round:
+            def advance(event: Statement = event, item: Any = item, index: int = index) -> Round:
                 if event.is_loop:
                     self._settle(event.merge, event.merge.entering, False)
                     self._complete_variables(event.merge.assigned_within, loop.blocks)
@@ -288,11 +288,13 @@ class ReplayDialect(TorchValues):
                 value = item()
                 if event.is_loop:
                     self._settle_item(event.merge.item, value)
-                return loop.advance(value)  # type: ignore[no-any-return]
+                after: Round = loop.advance(value)
+                has_rest = self.is_unknown(loop.site.as_continuation, False)
+                return self.follow_loop(loop, after, index + 1) if has_rest else after
 
             ended = state._replace(goes_on=False)
             state = self._take(event, holds, advance if holds else lambda ended=ended: ended, loop.blocks)  # type: ignore[misc]
-            if event.is_loop:
+            if event.is_loop or (merge and merge.may_spoil):
                 if loop.site.is_endless and not state.returns:  # a later round would have
                     state = Round(False, True, True, map_operands(merge.result[-1], self._replay.stand_in))
                 break
