@@ -35,7 +35,7 @@ def fails(g, **feeds):
 
 
 ATTEMPTS = {
-    "repeat": lambda x: len([1] * x.shape[0]),
+    "repeat": lambda x: len([1, 2] * x.shape[0]),
     "numpy": lambda x: x.numpy().sum(),
     "cholesky": lambda x: torch.linalg.cholesky(torch.diag(x)).sum(),
     "training": lambda x: F.dropout(x, 0.5, True).sum(),
