@@ -110,7 +110,7 @@ def test_the_core_reaches_python_only_through_its_callbacks():
 def test_platform_calls_live_in_one_file():
     portable = (
         "path PathLike sep environ fspath fsdecode fsencode urandom listdir readlink rmdir unlink stat fstat "
-        "stat_result close cpu_count getpid"
+        "stat_result close cpu_count getpid times"
     )
     for path in set(ROOT.glob("python/oxtrace/**/*.py")) - {ROOT / "python/oxtrace/_io/platform.py"}:
         text = path.read_text(encoding="utf-8")
@@ -142,7 +142,7 @@ def test_the_stubs_match_the_extension(tmp_path):
         r"(_ops\.pure\.converted|_data\.strides\.dense)",
         r"nn(\.functional)?\.__all__",
         r"(_compat\.absent\.absent|_flow\.(holders\._slots|snapshot\.(_methods|_sort_of)))",
-        r"_flow\.(patterns\._BY_VALUE|python_functions\._ROUTINES)",
+        r"_flow\.(patterns\._BY_VALUE|python_functions\._ROUTINES|hidden_state\.native_methods)",
         r"_tensor\.complex_tensor\.ComplexTensor\.__\w+__",
         r"transformers\._cache_inputs\.(_Hybrid|_Indexed|_WholeHistory)",
     ]

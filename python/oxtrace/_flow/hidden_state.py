@@ -25,7 +25,11 @@ _CHANGING_ARRAYS |= {"fill_diagonal", "put_along_axis", "flat", "__setitem__", "
 # Their classes in C hold nothing, or only what a snapshot looks into.
 _STATELESS = {"builtins", "collections", "types", "typing", "abc", "re", "functools", "operator", "_struct"}
 _STATELESS |= {"_thread", "weakref", "_weakref", "_contextvars", "oxtrace", "torch", "ml_dtypes"}
-_NATIVE = (types.MethodDescriptorType, types.WrapperDescriptorType, types.BuiltinFunctionType)
+_NATIVE: tuple[type, ...] = (
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+    types.BuiltinFunctionType,
+)
 _HEAP_TYPE = 1 << 9
 
 

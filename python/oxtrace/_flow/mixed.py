@@ -32,7 +32,7 @@ from oxtrace._flow.predicates import (
 from oxtrace._flow.state import Flow, Refusal, active
 
 _DEFAULTS = ("bool", "int64", "float32")  # of a tensor that is made of a number, by category
-_ROUTINES = (types.FunctionType, types.BuiltinMethodType, types.MethodType, _core.Function)
+_ROUTINES: tuple[type, ...] = (types.FunctionType, types.BuiltinMethodType, types.MethodType, _core.Function)
 _DIVISIONS = ("truediv", "floordiv", "mod")
 _MOST_NUMBERS = 4  # that are followed one by one
 _FLOAT32 = 2.0**-126, 2.0**128  # its normal numbers lie between these
