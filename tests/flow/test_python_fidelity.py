@@ -363,6 +363,19 @@ def test_a_cache_that_outlasts_the_call_is_usable(way):
     assert_agrees(traced(way, function), function, [1, 3])
 
 
+def test_a_modules_cache_that_is_dropped_needs_no_round():
+    class Stream(torch.nn.Module):
+        def forward(self, x):
+            self.cache, total = [None], x.new_zeros(3)
+            for row in x:
+                total = total + (row if self.cache[0] is None else row * self.cache[0])
+                self.cache[0] = row
+            self.cache = [None]
+            return total
+
+    agrees("wrap", Stream())
+
+
 def in_each_round(make, use):
     def function(x):
         thing = make()

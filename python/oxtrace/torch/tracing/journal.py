@@ -365,7 +365,7 @@ class Journal:
             now = contents(holder) if type(holder) is Fields else holder
             if is_same(before, now):
                 continue
-            by_key = now if isinstance(now, dict) else dict(enumerate(now))
+            by_key = now if isinstance(now, dict) else dict(enumerate(contents(holder)))
             for key, value in before.items() if isinstance(before, dict) else enumerate(before):
                 for old, new in zip(flat([value]), flat([by_key.get(key)]), strict=False):
                     if old is not new and isinstance(old, torch.Tensor):
