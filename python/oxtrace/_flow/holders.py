@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import operator
 import os
 import sys
 import sysconfig
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from oxtrace import _core
 from oxtrace._cache import cached_by_class
+from oxtrace._core import is_same as is_same
 
 OURS = os.path.dirname(_core.__file__) + os.sep
 INSTALLED = (OURS, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
@@ -107,15 +107,6 @@ def contents(holder: Any) -> Contents:
 
 def values_in(held: Contents) -> Iterable[Any]:
     return held.values() if isinstance(held, dict) else held
-
-
-def is_same(a: Any, b: Any) -> bool:
-    """Whether two collections hold the very same objects."""
-    return (
-        len(a) == len(b)
-        and all(map(operator.is_, a, b))
-        and (not isinstance(a, dict) or all(map(operator.is_, a.values(), b.values())))
-    )
 
 
 def refill(holder: Any, wanted: Contents) -> None:

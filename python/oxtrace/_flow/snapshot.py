@@ -76,6 +76,9 @@ class Slot(NamedTuple):
         if self.key is ITEMS:
             refill(self.holder, list.copy(value))
             return
+        if type(self.holder) is dict and value is not MISSING:  # without a copy of it for each key
+            self.holder[self.key] = value
+            return
         held: Any = contents(self.holder)
         held[self.key] = value
         refill(self.holder, {key: x for key, x in held.items() if x is not MISSING})

@@ -6,6 +6,7 @@ statement gives then stands for what that side gave.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -46,7 +47,7 @@ def _answered(run: Run) -> Facts:
 
 def sides_to_check(run: Run) -> list[Any]:
     """All but those that the pass's own answers rule out, which are another pass's."""
-    facts = _answered(run)
+    facts = _answered(run) if run.statements.events else Facts()
 
     def is_possible(side: Any) -> bool:
         return not facts or decided(facts, side.statement.condition) is not (not side.holds)
@@ -160,9 +161,12 @@ class ReplayDialect(TorchValues):
         super().__init__(replay.run)
         self._replay, self._course = replay, course
         self._visits: Counter[Any] = Counter()
-        self._answered = _answered(replay.run)
         self._is_forced = False  # to a side that the sizes do not lead to
         self._forced_codes: list[Any] = []  # that the sides can reach since then
+
+    @functools.cached_property
+    def _answered(self) -> Facts:
+        return _answered(self._replay.run)
 
     def visit(self, site: Any) -> Any:
         self._visits[site] += 1
