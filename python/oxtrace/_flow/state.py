@@ -18,7 +18,6 @@ from oxtrace._flow.holders import INSTALLED, OURS, codes_in
 if TYPE_CHECKING:
     from oxtrace._flow.dialect import Dialect
 
-_RESTARTS_BEFORE_REWRITING_AHEAD = 2
 _COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<setcomp>", "<dictcomp>")
 
 current: ContextVar[Flow | None] = ContextVar("oxtrace.flow", default=None)
@@ -96,7 +95,7 @@ class Writes:
 
 class Flow:
     is_rewriting_ahead = False  # each function that is called, so that k branches do not need k restarts
-    restarts = 0
+    restarts, restarts_before_rewriting_ahead = 0, 2
     failure: BaseException | None = None  # of one side, which the code must not catch for both
     has_size_keys = False  # whether the code has put a symbolic size in a dict or a set
     _has_changed = False  # by what `start_again` was called for
@@ -204,7 +203,7 @@ class Flow:
     def rewrite_askers(self) -> bool:
         """False if there is nothing left to rewrite."""
         self.restarts += 1
-        self.is_rewriting_ahead |= self.restarts > _RESTARTS_BEFORE_REWRITING_AHEAD
+        self.is_rewriting_ahead |= self.restarts > self.restarts_before_rewriting_ahead
         stacks, self.stacks, changes = self.stacks, [], 0
         has_changed, self._has_changed = self._has_changed, False
         codes = {frames[0].f_code for frames in stacks}

@@ -190,6 +190,7 @@ class Session:
 
     def result(self) -> Any:
         self.flow = Flow(self.graph)
+        self.flow.restarts_before_rewriting_ahead = 3  # a library has many functions, and each takes time
         with self.flow:
             return self._result()
 
