@@ -262,6 +262,26 @@ static bool read_hiding_nan(ox_graph *g, ox_match *m, ox_id value, ox_id values,
     return !(found->screens_query || found->screens_keys) || read_scores(g, m, value, 0, found);
 }
 
+// Scores that were computed with the batch and the heads on one axis, and then parted for good.
+static void part_heads(ox_graph *g, ox_match *m, ox_id parted, scores *found) {
+    if (!found->is_reshaped || ox_rank(g, parted) != 4 || ox_rank(g, found->query) != 3 ||
+        ox_rank(g, found->columns) != 3 || ox_dim(g, parted, OX_BATCH) == OX_UNKNOWN ||
+        !ox_is_fixed(ox_dim(g, parted, OX_HEADS)) || !ox_is_fixed(ox_dim(g, found->query, -1)) ||
+        !ox_is_fixed(ox_dim(g, found->columns, -2)) ||
+        !ox_rely_on_equal(g, ox_dim(g, found->query, 0), ox_dim(g, found->columns, 0)))
+        return;
+    ox_id operands[] = {found->query, transposed_matrices(g, m, found->columns)};
+    for (int i = 0; i < 2 && operands[i]; i++)
+        operands[i] = OX_MAKE(Reshape, ox_arg(operands[i]),
+                              OX_LIST(ox_dim(g, parted, OX_BATCH), ox_dim(g, parted, OX_HEADS),
+                                      ox_dim(g, operands[i], 1), ox_dim(g, operands[i], 2)));
+    if (!operands[0] || !operands[1])
+        return;
+    found->query = operands[0];
+    found->columns = transposed_matrices(g, m, operands[1]);
+    found->is_reshaped = false;
+}
+
 // What weights of 0 give, in place of the NaN of a row of scores.
 static ox_id with_zeroed_rows(ox_graph *g, ox_match *m, ox_id y, const scores *found, ox_id values) {
     if (!y || (ox_is_finite_with(g, found->query, values) && ox_is_finite_with(g, found->columns, values) &&
@@ -284,8 +304,12 @@ OX_REWRITE(written_attention, "MatMul(weights: Reshape?(Cast?(" WEIGHTS "), _), 
     if (g->opset < 23 || rank < 3 || rank > 5 || ox_rank(g, values) != rank ||
         !is_narrow_or_float(ox_dtype_of(g, OX_GOT(softmax))) || !ox_is_read_once(m, OX_GOT(weights)) ||
         ox_reader_count(m, OX_GOT(softmax)) > 1U + (OX_GOT(zeroed) != 0) ||
-        !read_hiding_nan(g, m, OX_GOT(scores), values, &found) || ox_rank(g, found.query) != rank ||
-        ox_rank(g, found.columns) != rank || ox_dtype_of(g, found.query) != ox_dtype_of(g, values) ||
+        !read_hiding_nan(g, m, OX_GOT(scores), values, &found))
+        return 0;
+    if (rank == 4)
+        part_heads(g, m, OX_GOT(scores), &found);
+    if (ox_rank(g, found.query) != rank || ox_rank(g, found.columns) != rank ||
+        ox_dtype_of(g, found.query) != ox_dtype_of(g, values) ||
         (found.bias && ox_rank(g, found.bias) == OX_NO_RANK))
         return 0;
     if ((ox_producer(g, OX_GOT(weights), OX_OP_Reshape) && !follow_reshape(g, m, OX_GOT(weights), &found)) ||

@@ -225,12 +225,16 @@ spares("shared_heads", **grouped(lambda x: x[:, None].expand(-1, 2, -1, -1, -1).
 spares("shared_heads", **grouped(lambda x: x.repeat(1, 2, 1, 1)))
 
 
-def decoder(visible=lambda rows, columns: columns <= rows, width=8, hidden=None, opset=21, softcap=None):
+def decoder(
+    visible=lambda rows, columns: columns <= rows, width=8, hidden=None, opset=21, softcap=None, turn=None
+):
     def step(x, past_keys, past_values, seen):
         q, k, v = (
             part.unflatten(2, (-1, width)).transpose(1, 2)
             for part in x.split([4 * width, 2 * width, 2 * width], 2)
         )
+        if turn:
+            q, k = turn(q, x), turn(k, x)
         keys, values = oxtrace.cat([past_keys, k], 2), oxtrace.cat([past_values, v], 2)
         rows = oxtrace.arange(x.shape[1])[:, None] + past_keys.shape[2]
         mask = visible(rows, oxtrace.arange(keys.shape[2])) & seen[:, None, None]
@@ -259,6 +263,25 @@ fires(
     "group_query_attention",
     **decoder(lambda rows, columns: (columns <= rows) & (rows - columns < WINDOWS), **CAPPED),
 )
+
+
+def turning(pairs, interleaved=0):
+    """By angles that differ for each sequence and token."""
+
+    def turn(heads, x):
+        angles = x[..., :pairs]
+        options = {"interleaved": interleaved, "rotary_embedding_dim": 2 * pairs}
+        by_position = heads.transpose(1, 2).flatten(2)
+        turned = op.RotaryEmbedding(
+            by_position, angles.cos(), angles.sin(), num_heads=heads.shape[1], **options
+        )
+        return turned.unflatten(2, (heads.shape[1], -1)).transpose(1, 2)
+
+    return turn
+
+
+for width, *how in (16, 8), (16, 8, 1), (48, 8), (32, 8, 1), (16, 4), (24, 8), (8, 4):
+    fires("group_query_attention", **decoder(width=width, opset=23, turn=turning(*how)))
 for options in [
     decoder(lambda rows, columns: columns <= rows + 1),
     decoder(lambda rows, columns: columns >= rows),
@@ -270,6 +293,16 @@ for options in [
     fires("layout_into_attention", **options)
 
 
+def on_one_axis(q, k, v, bias):
+    """The scores of all heads and sequences are computed on one axis."""
+    scores = (q.flatten(0, 1) @ k.flatten(0, 1).mT / 3).unflatten(0, (q.shape[0], 2))
+    return (scores + bias).softmax(-1) @ v
+
+
+KEYS = ["b", 2, "s", 8]
+fires("written_attention", **traced(on_one_axis, q=["b", 2, "s", 8], k=KEYS, v=KEYS, bias=["b", 1, "s", "s"]))
+
+
 def encoder(x):
     heads = x.unflatten(2, (2, 8)).transpose(1, 2)
     return attend(heads, heads, heads).transpose(1, 2).flatten(2)
@@ -279,8 +312,9 @@ fires("zeros_for_blind_rows", **decoder())
 fires("heads_joined_again", **traced(encoder, x=["b", "s", 16]), left="Attention")
 fires(
     "residual_as_sum",
-    **traced(lambda x: x + x.relu(), x=["b", "s", 4]),
-    left="Relu Sum",
+    **traced(lambda x: F.layer_norm(x + x.relu(), [4]), x=["b", "s", 4]),
+    left="Relu Sum LayerNormalization",
     target="onnxruntime",
 )
-spares("residual_as_sum", **traced(lambda x: x + x.relu(), x=["b", "s", 4]))
+spares("residual_as_sum", **traced(lambda x: F.layer_norm(x + x.relu(), [4]), x=["b", "s", 4]))
+spares("residual_as_sum", **traced(lambda x: x + x.relu(), x=["b", "s", 4]), target="onnxruntime")

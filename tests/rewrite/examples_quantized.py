@@ -103,3 +103,13 @@ spares(
     layers(lambda x, u, v, w: (F.silu((h := rms(x)) @ u) * (up := h @ v)) @ w + up),
     **ROUNDED,
 )
+
+fires(
+    "bias_as_row", quantized(lambda x, w: op.Gelu(x @ w + SCALE), (40, 64), "int8"), tolerance=1e-6, **RUNTIME
+)
+spares(
+    "bias_as_row",
+    quantized(lambda x, w: op.Gelu(h := x @ w + SCALE) * h, (40, 64), "int8"),
+    tolerance=1e-6,
+    **RUNTIME,
+)

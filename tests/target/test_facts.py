@@ -423,6 +423,13 @@ def grouped_attention_crashes_on_no_batch():
 
 
 @shows
+def bias_gelu_is_slow():
+    nodes = "s = Add(x, B) y = Gelu(s)"
+    assert ops_that_run(nodes, x=ramp(2, 4), B=ramp(4)) == ["BiasGelu"]
+    assert ops_that_run(nodes, x=ramp(2, 4), B=ramp(1, 4)) == ["Add", "Gelu"]
+
+
+@shows
 def skip_norm_is_slow():
     nodes, operands = "s = {}(a, b) y = LayerNormalization(s, W, W)", {"a": ramp(1, 2, 4), "b": ramp(1, 2, 4)}
     assert ops_that_run(nodes.format("Add"), W=ramp(4), **operands) == ["SkipLayerNormalization"]
