@@ -19,6 +19,7 @@ from oxtrace import op
 
 LAYERS = 48
 LEGACY = ["bert", "gpt2", "t5", "vit", "swin", "whisper", "wav2vec2", "qwen3", "mobilenet_v2"]
+LEGACY += ["resnet", "convnext", "lstm"]
 DYNAMO = ["llama", "bert", "gpt2", "vit", "whisper"]
 WIDTH = 4096
 LARGE_LAYERS = 48  # of 64 MiB each

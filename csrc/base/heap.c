@@ -32,7 +32,7 @@ void ox_expect_growth(void) {}
 #else
 
 // A slab has a bit for each of its units that is in use.
-enum { SLAB_COUNT = 8, UNIT_COUNT = 64, UNIT = OX_HUGE_PAGE / UNIT_COUNT, SMALLEST_IN_SLAB = UNIT / 2 };
+enum { SLAB_COUNT = 16, UNIT_COUNT = 64, UNIT = OX_HUGE_PAGE / UNIT_COUNT, SMALLEST_IN_SLAB = UNIT / 2 };
 
 typedef struct {
     _Atomic(char *) memory;

@@ -1,6 +1,7 @@
 // Attention takes in the transposes around it, and the Concats that extend its cache.
 #include <math.h>
 
+#include "rewrite/certain_sizes.h"
 #include "rewrite/masks.h"
 
 typedef struct {
@@ -93,7 +94,7 @@ OX_REWRITE(heads_joined_again, OX_RESHAPES "(split: " OX_RESHAPES "(x, _), _)") 
     ox_id x = OX_GOT(x);
     int rank = ox_rank(g, x);
     bool is_undone = rank >= 3 && ox_have_one_type(g, x, m->root) && ox_is_known_reshape(g, &outer) &&
-                     ox_is_known_reshape(g, &inner);
+                     ox_is_known_reshape(g, &inner) && !ox_undefined_axis(g, &outer);
     for (int axis = 0; is_undone && axis < rank; axis++)
         is_undone = ox_rely_on_equal(g, ox_dim(g, x, axis), ox_dim(g, m->root, axis));
     return is_undone ? x : 0;

@@ -28,12 +28,12 @@ typedef enum {
 typedef struct {
     uint8_t *nodes; // ox_node_precision
     struct ox_value_plan {
-        double size;       // roughly how large it is, where 1 stands for any activation; 0 until it is known
-        float typical;     // the root of its mean square, going by the weights since a norm; or 0
-        uint16_t flags;    // private
-        uint8_t dtype;     // that it must have, as a body's input or output; or 0
-        bool is_converted; // some node wants it in the new dtype
-        bool overflows;    // the new dtype
+        double size;    // roughly how large it is, where 1 stands for any activation; 0 until it is known
+        float typical;  // the root of its mean square, going by the weights since a norm; or 0
+        uint16_t flags; // private
+        uint8_t dtype;  // that it must have, as a body's input or output; or 0
+        bool is_converted : 1; // some node wants it in the new dtype
+        bool overflows : 1;    // the new dtype
     } *values;
 } ox_precision_plan;
 

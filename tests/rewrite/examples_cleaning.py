@@ -123,7 +123,7 @@ spares(  # beside a 0, what a -1 gives depends on the input's shape
     on(f"{X}, int64[2] t", "a = Flatten<axis=0>(x) y = Reshape<allowzero=1>(a, t)"),
     feeds=[{"x": normal(2, 3), "t": i64([3, 2])}, {"x": normal(0, 3), "t": i64([0, -1])}],
 )
-for width in (2, 3):
+for width in (2, 6):
     JOINED = f"{N} a = Reshape(x, rows) t = Concat<axis=0>(n, tail) y = Reshape<allowzero=1>(a, t)"
     spares("two_reshapes", on(X3, JOINED), rows=[-1, 6], tail=[-1, width], **SIZES)
 spares("two_reshapes", on("float[n, m, k] x", "a = Flatten<axis=2>(x) y = Unsqueeze(a, first)"), **SIZES)
