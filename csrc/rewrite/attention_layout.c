@@ -1,7 +1,6 @@
 // Attention takes in the transposes around it, and the Concats that extend its cache.
 #include <math.h>
 
-#include "rewrite/certain_sizes.h"
 #include "rewrite/masks.h"
 
 typedef struct {
@@ -93,8 +92,11 @@ OX_REWRITE(heads_joined_again, OX_RESHAPES "(split: " OX_RESHAPES "(x, _), _)") 
     ox_node inner = ox_maker(g, OX_GOT(split));
     ox_id x = OX_GOT(x);
     int rank = ox_rank(g, x);
-    bool is_undone = rank >= 3 && ox_have_one_type(g, x, m->root) && ox_is_known_reshape(g, &outer) &&
-                     ox_is_known_reshape(g, &inner) && !ox_undefined_axis(g, &outer);
+    bool is_at_fusion = ox_is_replacement(m) || ox_producer(g, x, OX_OP_Attention) ||
+                        ox_producer(g, x, OX_OP_MsGroupQueryAttention) ||
+                        ox_producer(g, x, OX_OP_RotaryEmbedding);
+    bool is_undone = is_at_fusion && rank >= 3 && ox_have_one_type(g, x, m->root) &&
+                     ox_is_known_reshape(g, &outer) && ox_is_known_reshape(g, &inner);
     for (int axis = 0; is_undone && axis < rank; axis++)
         is_undone = ox_rely_on_equal(g, ox_dim(g, x, axis), ox_dim(g, m->root, axis));
     return is_undone ? x : 0;

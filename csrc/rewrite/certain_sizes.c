@@ -96,11 +96,9 @@ static uint64_t copied_axes(ox_graph *g, const ox_node *reshape) {
     return copied && may_be_empty > 1 ? copied | open : 0;
 }
 
-// onnxruntime leaves all zeros out of both shapes, which gives the usual size if each that may be 0 is in
-// both.
-uint64_t ox_undefined_axis(ox_graph *g, const ox_node *reshape) {
-    if (reshape->schema->op != OX_OP_Reshape || !ox_node_int(reshape, "allowzero", 0))
-        return 0;
+// With `allowzero`, ONNX leaves a -1 beside a 0 undefined. onnxruntime then leaves all zeros out of both
+// shapes, which gives the usual size if each size that may be 0 is in both.
+static uint64_t undefined_axis(ox_graph *g, const ox_node *reshape) {
     const ox_type *data = ox_type_of(g, ox_input(g, reshape, 0));
     const ox_content *target = ox_value_at(g, ox_input(g, reshape, 1))->content;
     uint64_t open = 0;
@@ -157,7 +155,7 @@ void ox_forget_doubtful_sizes(ox_graph *g, ox_id value) {
         return;
     ox_node node = ox_maker(g, value);
     uint64_t axes = node.schema->op != OX_OP_Reshape     ? 0
-                    : ox_node_int(&node, "allowzero", 0) ? ox_undefined_axis(g, &node)
+                    : ox_node_int(&node, "allowzero", 0) ? undefined_axis(g, &node)
                                                          : copied_axes(g, &node);
     for (int axis = 0; axis < type->rank; axis++)
         axes |= (uint64_t)is_doubtful(g, &node, value, axis) << axis;

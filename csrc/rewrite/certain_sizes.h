@@ -22,8 +22,4 @@ void ox_restore_declared_sizes(ox_graph *g, const ox_declared_sizes *declared);
 // For a value whose node has just been recorded.
 void ox_forget_doubtful_sizes(ox_graph *g, ox_id value);
 
-// With `allowzero`, ONNX leaves a Reshape's -1 undefined beside a 0. The bit of its axis if that may give
-// another size than inference has; else 0.
-uint64_t ox_undefined_axis(ox_graph *g, const ox_node *reshape);
-
 #endif

@@ -129,6 +129,10 @@ bool ox_shows_sign_of_zero(const ox_match *m) {
     return ((const ox_optimizer *)m->context)->marks & SHOWS_SIGN;
 }
 
+bool ox_is_replacement(const ox_match *m) {
+    return ((const ox_optimizer *)m->context)->depth > 1;
+}
+
 ox_rewrite_target ox_target_of(const ox_match *m) {
     return ((const ox_optimizer *)m->context)->target;
 }

@@ -77,6 +77,9 @@ bool ox_must_be_exact(const ox_match *m);
 // Whether a result of the model may depend on the sign of a zero in the root.
 bool ox_shows_sign_of_zero(const ox_match *m);
 
+// Whether a handler has recorded the root, and not the source.
+bool ox_is_replacement(const ox_match *m);
+
 ox_rewrite_target ox_target_of(const ox_match *m);
 ox_derivation *ox_derivation_of(const ox_match *m);
 

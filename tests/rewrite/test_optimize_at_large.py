@@ -24,7 +24,7 @@ def results_if_it_runs(session, feeds):
 
 def test_random_graphs():
     compared = before = after = 0
-    for seed in range(SEEDS):
+    for seed in [*range(SEEDS), 374]:  # that one splits and joins axes, as fused attention does
         model = random_model(seed)
         original = start(model)
         runs = [(feeds, results_if_it_runs(original, feeds)) for feeds in loose_feeds(model, seed)]
