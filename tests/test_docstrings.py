@@ -73,7 +73,8 @@ def test_the_manual_has_every_public_name():
         wanted |= {f"{owner.__name__}.{name}" for name in dir(owner)}
     wanted |= {f"ops.{name}" for name in dir(oxtrace.opset("com.microsoft", 1))}
     wanted = {name for name in wanted if not re.search(r"(^|\.)_", name)} - {"Module.training"}
-    assert len(wanted) > 1000 and not wanted - written
+    assert len(wanted) > 1000
+    assert sorted(wanted - written) == []
 
 
 def test_the_check_notices_what_is_missing():

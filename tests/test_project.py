@@ -126,6 +126,11 @@ def test_platform_calls_live_in_one_file():
         assert set(headers) <= {*standard.split(), "Python", "structmember"}, path
 
 
+def test_compiler_extensions_live_in_one_place():
+    for path in set(ROOT.glob("csrc/**/*.[chd]*")) - set(ROOT.glob("csrc/base/platform.[ch]")):
+        assert not re.search("__builtin|__attribute__|__int128", path.read_text(encoding="utf-8")), path
+
+
 def test_generated_files_are_fresh():
     for path, text in generate.generated_files().items():
         assert path.read_text(encoding="utf-8") == text, f"{path} is stale; run `make generate`"

@@ -142,7 +142,9 @@ def test_summary():
 
 
 def test_picture_has_shapes_and_scopes():
-    shown = texts(model()._repr_svg_())
+    g = model()
+    shown = texts(g.to_svg())
+    assert g._repr_svg_() == g.to_svg()
     assert {"x", "y", "layers.1", "MatMul", "weight: float32[8, 8]", "float32[batch, 8]"} <= set(shown)
     assert shown.count("proj") == 2
 

@@ -90,9 +90,9 @@ onnxruntime.InferenceSession(model).run(None, feeds)
 
 
 def crashes(nodes, **arguments):
-    """Whether a signal ends the process that runs the model."""
+    """Whether a signal, or on Windows an exception of the processor, ends the process that runs the model."""
     model, feeds = build(nodes, **arguments)
     message = pickle.dumps((model.SerializeToString(), feeds))
     environment = os.environ | {"LD_PRELOAD": ""}  # a sanitizer would turn the signal into an exit status
     child = subprocess.run([sys.executable, "-c", CHILD], input=message, capture_output=True, env=environment)
-    return child.returncode < 0
+    return child.returncode < 0 or child.returncode >= 0xC0000000
