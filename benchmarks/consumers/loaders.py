@@ -1,4 +1,4 @@
-"""How each consumer reads a file, with its default settings but for float32 and one thread."""
+"""How each consumer reads a file, with its default settings but for float32 and few threads."""
 
 import importlib
 import tempfile
@@ -87,7 +87,8 @@ def _tract(path: str, _: str, tract: Any) -> Run:
 
 
 def _openvino(path: str, _: str, openvino: Any) -> Run:
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    # On one thread it raises no error, and returns what the run before left behind.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 2}
     model = openvino.Core().compile_model(path, "CPU", settings)
     inputs, _ = _names(path)
     return lambda feed: list(model([feed[name] for name in inputs]).to_tuple())

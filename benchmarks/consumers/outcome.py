@@ -12,7 +12,7 @@ import numpy as np
 
 from consumers.loaders import CONSUMERS
 
-RIGHT, WRONG, NOT_FINITE, FAILS, REFUSED = "right", "wrong", "not finite", "fails", "refused"
+RIGHT, WRONG, IMPOSSIBLE, FAILS, REFUSED = "right", "wrong", "impossible values", "fails", "refused"
 TOLERANCE = 2e-3  # as a share of the largest number in a result
 _SATURATED = np.finfo(np.float32).max  # what MNN's products make of an infinity
 _CPU_LIMIT, _TIME_LIMIT = 120, 900  # seconds
@@ -26,12 +26,13 @@ class Outcome(NamedTuple):
     detail: str = ""
 
 
+def _is_impossible(x: np.ndarray) -> bool:
+    return not (abs(x) < _SATURATED if x.dtype.kind == "f" else x > -1e9).any()
+
+
 def _compared(actual: list[np.ndarray], expected: list[np.ndarray] | None) -> Outcome:
-    floats = [x for x in actual if x.dtype.kind == "f"]
     if expected is None:
-        return Outcome(
-            NOT_FINITE if floats and not any((abs(x) < _SATURATED).any() for x in floats) else WRONG
-        )
+        return Outcome(IMPOSSIBLE if _is_impossible(actual[0]) else WRONG)
     for ours, theirs in zip(actual, expected, strict=True):
         if ours.shape != theirs.shape:
             return Outcome(WRONG, f"the shape {ours.shape}, not {theirs.shape}")

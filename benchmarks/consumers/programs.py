@@ -15,6 +15,7 @@ X = Input(["batch", "seq", 8])
 HEADS = Input(["batch", 2, "seq", 4])
 IDS = Input(["batch", "seq"], token_ids)
 MASK = Input(["batch", "seq"], padding_mask)
+PAST = Input(["batch", "past", 8])
 BIAS = Input(["batch", 1, "seq", "seq"])
 IMAGE = Input(["batch", 4, "rows", "columns"])
 
@@ -197,6 +198,58 @@ def padding(_: nn.Module, x: Any = IMAGE) -> Any:
     return F.avg_pool2d(F.pad(x, (1, 1, 1, 1), mode="reflect"), 2)
 
 
+@program(lambda: nn.LSTM(8, 4, batch_first=True, bidirectional=True))
+def recurrence(layer: nn.Module, x: Any = X) -> Any:
+    return layer(x)[0]
+
+
+@program(lambda: nn.Sequential(nn.Conv1d(8, 8, 3, padding=2, groups=8), nn.GLU(1), nn.InstanceNorm1d(4)))
+def gated_convolution(layer: nn.Module, x: Any = X) -> Any:
+    return F.softplus(layer(x.mT)[..., : x.shape[1]])
+
+
+@program(lambda: nn.Sequential(nn.ConvTranspose2d(4, 8, 4, 2, 1), nn.PReLU(8), nn.PixelShuffle(2)))
+def super_resolution(layer: nn.Module, x: Any = IMAGE) -> Any:
+    return F.interpolate(layer(x), scale_factor=2.0).clamp(0, 1)
+
+
+@program()
+def shifted_windows(_: nn.Module, x: Any = IMAGE) -> Any:
+    windows = x.roll((-1, -1), (2, 3)).unflatten(3, (-1, 4))
+    return torch.einsum("bchwi,bchwj->bhwij", windows, windows).flip(1)
+
+
+@program(_table)
+def cached_step(layer: nn.Module, ids: Any = IDS, past: Any = PAST) -> Any:
+    keys = torch.cat([past, layer(ids)], 1)
+    return F.scaled_dot_product_attention(keys[:, -1:], keys, keys), keys
+
+
+@program(_tied)
+def next_token(layer: nn.Module, ids: Any = IDS) -> Any:
+    return layer(ids)[:, -1].argmax(-1)
+
+
+@program(_table)
+def decision(layer: nn.Module, ids: Any = IDS) -> Any:
+    return layer(ids).sum(-1) > 0
+
+
+@program(_table)
+def branch(layer: nn.Module, ids: Any = IDS) -> Any:
+    if ids.abs().sum() > 0:
+        return layer(ids)
+    return ids[..., None] * torch.ones(8)
+
+
+@program(_table)
+def loop(layer: nn.Module, ids: Any = IDS) -> Any:
+    total = layer.weight[0] * ids[:, :1]
+    for step in range(ids.shape[1]):
+        total = total.tanh() + layer(ids[:, step])
+    return total
+
+
 @program()
 def assertion(_: nn.Module, x: Any = X) -> Any:
     torch._check(x.shape[1] > 2)
@@ -210,5 +263,6 @@ def _negated(x: Any) -> Any:
 # For some cases, how to change each input so that it breaks a guard.
 BROKEN: dict[str, Callable[[Any], Any]] = {
     "assertion": lambda x: x[:, :2].copy(),
-    **dict.fromkeys(["embedding", "tied_layer", "transformers/bert"], _negated),
+    **dict.fromkeys(["embedding", "tied_layer", "cached_step", "transformers/bert"], _negated),
+    **dict.fromkeys(["next_token", "decision", "branch", "loop"], _negated),
 }

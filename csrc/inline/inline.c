@@ -199,7 +199,7 @@ static void inline_node(ox_inliner *in, const ox_frame *frame, ox_id id) {
     ox_id first_value = g->values.count;
     if (!inputs)
         return;
-    if (OX_UNLIKELY(ox_body_at(in->callee, node->body)->has_guards)) {
+    if (OX_UNLIKELY(ox_body_at(in->callee, node->body)->has_guards || in->callee->has_guards)) {
         bool is_guard = ox_guard_need(in->callee, node);
         if (is_guard || ox_is_tie(in->callee, node)) { // ties are made anew
             if (!is_given(in, node->first_output))
@@ -226,6 +226,8 @@ static void inline_node(ox_inliner *in, const ox_frame *frame, ox_id id) {
     ox_inline_declared(in, frame, node, first_value);
     if (in->retrace && !g->error.status)
         in->retrace->after(in, id);
+    if (g->body != OX_ROOT && node->output_count == 1 && ox_checks_operand(in->callee, node))
+        in->values[node->first_output] = ox_trap_check(g, in->values[node->first_output]);
     if (in->retrace && g->error.status)
         blame(in, id, node, inputs);
     ox_arena_release(&g->scratch, mark);

@@ -136,7 +136,7 @@ void ox_guard_same(ox_graph *g, ox_id a, ox_id b, const char *need) {
 }
 
 ox_id ox_guarded_zero(ox_graph *g, ox_id value, ox_id violations, const char *need) {
-    ox_id tied = ox_tie(g, value, check(g, violations, OX_INT64, GUARDED_PREFIX, need));
+    ox_id tied = ox_tie(g, value, ox_trap_check(g, check(g, violations, OX_INT64, GUARDED_PREFIX, need)));
     ox_value_at(g, tied)->content = NULL; // else it would be folded into a constant
     return tied;
 }

@@ -12,6 +12,8 @@
 enum {
     USUAL_SIZE = 100,          // of a symbolic dim, for comparing costs
     NEGLIGIBLE_COST = 1 << 14, // elements
+    FIRST_WITH_RANGE = 11,
+    INTEGER_DROP = 1 << 30, // it fits the 32 bits to which some runtimes narrow an int64
 };
 
 static ox_id token_as_integer(ox_graph *g, ox_id token, ox_dtype dtype) {
@@ -53,13 +55,17 @@ static ox_id tie_node(ox_graph *g, ox_id value, ox_id token) {
     return shape ? OX_EMIT(g, Reshape, ox_arg(value), ox_arg(tie_node(g, shape, token))) : 0;
 }
 
-ox_id ox_tie(ox_graph *g, ox_id value, ox_id token) {
-    ox_id tied = g->error.status ? 0 : tie_node(g, value, token);
+// Hands on all that is known of the value.
+static ox_id like(ox_graph *g, ox_id value, ox_id tied) {
     if (tied) {
         ox_value_at(g, tied)->type = ox_type_of(g, value);
         ox_value_at(g, tied)->content = ox_value_at(g, value)->content;
     }
     return tied;
+}
+
+ox_id ox_tie(ox_graph *g, ox_id value, ox_id token) {
+    return like(g, value, g->error.status ? 0 : tie_node(g, value, token));
 }
 
 bool ox_serves_ties(const ox_graph *g, const ox_node *node) {
@@ -68,9 +74,62 @@ bool ox_serves_ties(const ox_graph *g, const ox_node *node) {
 
 bool ox_is_tie(const ox_graph *g, const ox_node *node) {
     ox_op op = node->schema->op;
-    return (op == OX_OP_Div || op == OX_OP_Mul || op == OX_OP_Min || op == OX_OP_And ||
+    if (op == OX_OP_Range) // of a trap, which must not spring in a re-trace
+        return node->input_count == 3 && node->output_count == 1 && ox_serves_ties(g, node);
+    return (op == OX_OP_Div || op == OX_OP_Mul || op == OX_OP_Sub || op == OX_OP_Min || op == OX_OP_And ||
             op == OX_OP_Reshape) &&
            node->input_count == 2 && node->output_count == 1 && ox_serves_ties(g, node);
+}
+
+static ox_id scope_of_ties(ox_graph *g) {
+    return ox_inner_scope(g, (ox_bytes){TIE_SCOPE, strlen(TIE_SCOPE)});
+}
+
+// Records a node as if nothing were known of `count`, as for the guards themselves.
+static ox_id emit_on_count(ox_graph *g, ox_op op, ox_id count, ox_operand other) {
+    const ox_content *content = ox_value_at(g, count)->content;
+    ox_value_at(g, count)->content = NULL;
+    ox_id result = ox_emit(g, op, OX_OPERANDS(ox_arg(count), other));
+    ox_value_at(g, count)->content = content;
+    return result;
+}
+
+static bool needs_verdict(ox_graph *g) {
+    return !ox_find_domain(g, "com.microsoft"); // the runtime of those ops checks indices
+}
+
+// The token again, through a trap: a pair is broadcast against 2 + `violations` numbers. IREE checks only the
+// Expand, and OpenVINO only the Add. tract takes no computed shape but a Range's, and the Mod hides that one
+// from symbolic shape inference, which would give up.
+static ox_id trapped(ox_graph *g, ox_id token, ox_id violations) {
+    OX_BECAUSE(indices_unchecked);
+    if (g->opset < FIRST_WITH_RANGE || !needs_verdict(g))
+        return token;
+    g->has_guards = true; // so that a re-trace looks for ties, in a body without guards too
+    ox_id end = emit_on_count(g, OX_OP_Add, ox_cast(g, violations, OX_INT32), ox_arg_int(2));
+    // It waits for the guard, so that no runtime folds it and then refuses a branch that need not run.
+    ox_id zero = OX_EMIT(g, Mul, ox_arg(ox_cast(g, token, OX_INT32)), ox_arg_int(0));
+    ox_id numbers = OX_EMIT(g, Range, ox_arg(zero), ox_arg(end), ox_arg_int(1));
+    ox_id shape = emit_on_count(g, OX_OP_Mod, OX_EMIT(g, Shape, ox_arg(numbers)), ox_arg_int(INT32_MAX));
+    ox_operand ones = ox_arg_syms((ox_sym[]){1, 1}, 2);
+    ox_id pair = ox_operand_value(g, &ones, OX_INT32);
+    ox_id sums = OX_EMIT(g, Add, ox_arg(numbers), ox_arg(OX_EMIT(g, Expand, ox_arg(pair), ox_arg(shape))));
+    if (sums) // else each saving would write a new name for its size
+        ox_value_at(g, numbers)->type = ox_type_tensor(g, OX_INT32, OX_NO_RANK, NULL);
+    return ox_tie(g, token, OX_EMIT(g, Gather, ox_arg(sums), ox_arg_int(0)));
+}
+
+ox_id ox_trap_check(ox_graph *g, ox_id token) {
+    const ox_node *check = g->body == OX_ROOT || g->error.status ? NULL : ox_producer(g, token, OX_OP_Gather);
+    if (!check || !ox_checks_operand(g, check))
+        return token;
+    ox_id violations = ox_node_inputs(g, check)[1];
+    ox_id outer_scope = g->scope;
+    g->scope = 0; // and not the check's own
+    g->scope = scope_of_ties(g);
+    token = trapped(g, token, violations);
+    g->scope = outer_scope;
+    return token;
 }
 
 static bool can_tie(ox_graph *g, ox_id value) {
@@ -163,7 +222,7 @@ static void await_unused_holders(ox_graph *g, const ox_id *outputs, size_t count
 // The product of what the guards of the current body give, or 0 if it has none. Enters the scope of ties.
 static ox_id join_guards(ox_graph *g, const ox_id *outputs, size_t count) {
     await_unused_holders(g, outputs, count);
-    g->scope = ox_inner_scope(g, (ox_bytes){TIE_SCOPE, strlen(TIE_SCOPE)});
+    g->scope = scope_of_ties(g);
     ox_id token = 0;
     bool has_guards = false; // those that it once had may have been taken back
     for (ox_id id = ox_body_at(g, g->body)->first_node, end = g->nodes.count; id < end; id++) {
@@ -176,26 +235,28 @@ static ox_id join_guards(ox_graph *g, const ox_id *outputs, size_t count) {
     return token;
 }
 
-// The token times the verdict on the current body's guards, and on the checks of operands that `live` marks.
-static ox_id with_verdict(ox_graph *g, ox_id token, const uint8_t *live, ox_id live_count) {
-    OX_BECAUSE(indices_unchecked);
+static bool is_live_check(ox_graph *g, ox_id id, const uint8_t *live, ox_id live_count) {
+    const ox_node *node = ox_node_at(g, id);
+    return id < live_count && live[id] && node->body == g->body && ox_checks_operand(g, node);
+}
+
+// The sum over the current body's guards, and the checks of operands that `live` marks; 0 if there are none.
+static ox_id all_violations(ox_graph *g, const uint8_t *live, ox_id live_count) {
     ox_id total = 0;
     for (ox_id id = ox_body_at(g, g->body)->first_node, end = g->nodes.count; id < end; id++) {
         const ox_node *node = ox_node_at(g, id);
-        if (is_guard_of(g, id, g->body)
-                ? node->schema->op == OX_OP_Gather
-                : id < live_count && live[id] && node->body == g->body && ox_checks_operand(g, node)) {
+        if (is_guard_of(g, id, g->body) ? node->schema->op == OX_OP_Gather
+                                        : is_live_check(g, id, live, live_count)) {
             ox_id count = ox_cast(g, ox_node_inputs(g, node)[1], OX_INT32);
             total = total ? OX_EMIT(g, Add, ox_arg(total), ox_arg(count)) : count;
         }
     }
-    if (!total)
-        return token;
-    ox_value *sum = ox_value_at(g, total); // whatever is known of it, as for the guards themselves
-    const ox_content *content = sum->content;
-    sum->content = NULL;
-    ox_id verdict = ox_cast(g, OX_EMIT(g, Equal, ox_arg(total), ox_arg_int(0)), OX_INT32);
-    ox_value_at(g, total)->content = content;
+    return total;
+}
+
+static ox_id with_verdict(ox_graph *g, ox_id token, ox_id violations) {
+    OX_BECAUSE(indices_unchecked);
+    ox_id verdict = ox_cast(g, emit_on_count(g, OX_OP_Equal, violations, ox_arg_int(0)), OX_INT32);
     return token ? ox_tie(g, token, verdict) : verdict;
 }
 
@@ -206,7 +267,8 @@ static bool is_scalar(const ox_graph *g, ox_id value, ox_dtype dtype) {
 void ox_tie_body(ox_graph *g, ox_id *outputs, size_t count) {
     ox_id outer_scope = g->scope;
     ox_id token = join_guards(g, outputs, count);
-    token = with_verdict(g, token, NULL, 0);
+    if (token)
+        token = trapped(g, token, all_violations(g, NULL, 0));
     const ox_body *body = ox_body_at(g, g->body);
     // All of a Loop's results wait for its condition.
     if (count > 1 && body->function != g->body && body->inputs.count >= 2 &&
@@ -255,14 +317,35 @@ static void swap_output(ox_graph *g, ox_id from, ox_id to) {
     old->is_output = false;
 }
 
-// Whether the output is to be divided by the verdict. That would copy a cache, which grows from an input.
+// Whether the verdict is to give the output impossible values. That would copy a cache, which grows from an
+// input.
 static bool shows_verdict(ox_graph *g, ox_id output, bool is_first) {
     ox_dtype dtype = ox_type_of(g, output)->dtype;
     const ox_node *concat = ox_producer(g, output, OX_OP_Concat);
     if (concat && !is_first && ox_value_at(g, ox_node_inputs(g, concat)[0])->kind == OX_VALUE_INPUT)
         return false;
     return ox_value_at(g, output)->kind == OX_VALUE_NODE && can_tie(g, output) &&
-           (dtype == OX_FLOAT16 || dtype == OX_FLOAT32 || dtype == OX_FLOAT64);
+           (dtype == OX_FLOAT16 || dtype == OX_FLOAT32 || dtype == OX_FLOAT64 || dtype == OX_INT32 ||
+            dtype == OX_INT64);
+}
+
+// A size that depends on data costs some runtimes much, so the root has a trap only as a last resort.
+static bool needs_trap(ox_graph *g) {
+    const ox_id_vec *outputs = &ox_body_at(g, OX_ROOT)->outputs;
+    for (uint32_t i = 0; i < outputs->count; i++)
+        if (shows_verdict(g, outputs->items[i], i == 0))
+            return false;
+    return needs_verdict(g);
+}
+
+// As ox_tie, but a verdict of 0 makes integers hugely negative, since 0 is a likely index or count.
+static ox_id tie_output(ox_graph *g, ox_id output, ox_id verdict) {
+    const ox_type *type = ox_type_of(g, output);
+    if (type->dtype != OX_INT32 && type->dtype != OX_INT64)
+        return ox_tie(g, output, verdict);
+    ox_operand drops = ox_arg_syms((ox_sym[]){INTEGER_DROP, 0}, 2);
+    ox_id drop = OX_EMIT(g, Gather, ox_arg(ox_operand_value(g, &drops, type->dtype)), ox_arg(verdict));
+    return like(g, output, OX_EMIT(g, Sub, ox_arg(output), ox_arg(drop)));
 }
 
 static uint32_t count_readers(const ox_graph *g, ox_id value) {
@@ -319,7 +402,8 @@ static bool has_value(const ox_tied_values *pairs, ox_id value) {
 static void choose_ties(ox_graph *g, ox_ties *ties, ox_marks early, const ox_id *cheapest, ox_id_vec *last) {
     enum { IS_CHOSEN = 0x80 };
     const ox_id_vec *outputs = &ox_body_at(g, OX_ROOT)->outputs;
-    bool needs_verdict = !ox_find_domain(g, "com.microsoft"); // the runtime of those ops checks indices
+    bool has_verdict = needs_verdict(g);
+    bool has_trap = needs_trap(g);
     for (uint32_t i = 0; i < outputs->count; i++) {
         ox_id output = outputs->items[i];
         ox_id source = cheapest ? cheapest[output] : 0;
@@ -329,11 +413,12 @@ static void choose_ties(ox_graph *g, ox_ties *ties, ox_marks early, const ox_id 
             early.values[source] |= IS_CHOSEN;
             waits = ox_vec_push(&g->error, &ties->handed_on, (ox_tied_value){source, 0});
         }
-        bool is_spoilt = needs_verdict && shows_verdict(g, output, i == 0);
-        ox_id narrow = is_spoilt ? narrow_source(g, output, last) : 0;
+        bool is_spoilt = has_verdict && shows_verdict(g, output, i == 0);
+        bool is_float = ox_dtype_is_float(ox_type_of(g, output)->dtype);
+        ox_id narrow = is_spoilt && is_float ? narrow_source(g, output, last) : 0;
         if (narrow && !has_value(&ties->handed_last, narrow))
             (void)ox_vec_push(&g->error, &ties->handed_last, (ox_tied_value){narrow, 0});
-        if (!narrow && (is_spoilt || (!waits && isfinite(own_cost))))
+        if (!narrow && (is_spoilt || ((has_trap || !waits) && isfinite(own_cost))))
             (void)ox_vec_push(&g->error, &ties->outputs, (ox_tied_value){output, 0});
     }
 }
@@ -385,14 +470,21 @@ static void record_ties(ox_graph *g, ox_ties *ties, ox_id token, const uint8_t *
         find_cheapest(g, early, cheapest);
     }
     ox_id_vec last = {0};
-    ox_id final = g->error.status ? 0 : with_verdict(g, token, live, live_count);
+    ox_id violations = g->error.status ? 0 : all_violations(g, live, live_count);
+    ox_id final = violations ? with_verdict(g, token, violations) : 0;
+    if (final && needs_trap(g)) {
+        for (ox_id id = 1; id < live_count; id++) // a check fails first, since its name says what is wrong
+            if (is_live_check(g, id, live, live_count))
+                final = ox_tie(g, final, ox_node_at(g, id)->first_output);
+        final = trapped(g, final, violations);
+    }
     if (final) {
         choose_ties(g, ties, early, cheapest, &last);
         hand_on(g, &ties->handed_on, token);
         hand_on(g, &ties->handed_last, final);
         for (uint32_t i = 0; i < ties->outputs.count; i++) {
             ox_tied_value *output = &ties->outputs.items[i];
-            if ((output->tied = ox_tie(g, output->value, final)))
+            if ((output->tied = tie_output(g, output->value, final)))
                 swap_output(g, output->value, output->tied);
         }
         ties->had_guards = ox_body_at(g, OX_ROOT)->has_guards;

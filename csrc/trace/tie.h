@@ -2,7 +2,9 @@
 // multiplies or divides a value by the 1 that the guards give, which changes neither its bits nor its shape.
 //
 // A runtime that does not check indices goes on past a guard. So ties also take in a verdict, which is 0 if
-// any condition is broken. The root's float outputs are divided by it, and then have no finite element.
+// any condition is broken. Then the root's float outputs have no finite element, and its integers are hugely
+// negative. A body's results can lose such values on their way, and a bool has none. So there the token goes
+// through a trap: a broadcast of sizes that fit only if the conditions hold, which those runtimes do check.
 //
 // A body's ties are recorded when it is closed. Those of the root last only while the model is written: they
 // are placed where they cost least, which is known only once all outputs and guards are.
@@ -16,6 +18,9 @@
 
 // The tensor again, computed after `token`, an integer scalar that is 1.
 ox_id ox_tie(ox_graph *g, ox_id value, ox_id token);
+
+// What the check of an ox_guarded gives, through a trap if it is in a body. Any other value is handed back.
+ox_id ox_trap_check(ox_graph *g, ox_id token);
 
 // Whether the node only hands on its first input, for the sake of a guard. A re-trace drops these.
 bool ox_is_tie(const ox_graph *g, const ox_node *node);
