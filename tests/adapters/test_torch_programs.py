@@ -127,6 +127,21 @@ def is_traced_rightly(source):
     return True
 
 
+def test_a_test_of_type_that_shows_only_at_uneven_sizes_is_found():
+    assert not is_traced_rightly(
+        "def program(x):\n    assert x.shape[0] > 3\n    return helpers.by_type_if_small(x, x.numel() + 1)"
+    )
+
+
+def test_a_side_that_fails_only_for_an_exporter_is_not_dropped():
+    assert not is_traced_rightly(
+        "def program(x):\n"
+        "    if x.numel() == 0:\n"
+        "        x = helpers.by_key(helpers.refuses_tracing(x, 2), x.shape[1])\n"
+        "    return x + 1"
+    )
+
+
 @pytest.mark.parametrize("first", range(0, COUNT, 60))
 def test_random_programs_are_right_or_refused(first):
     traceable = 0

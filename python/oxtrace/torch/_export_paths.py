@@ -45,6 +45,15 @@ def answer() -> bool:
     return is_exporting
 
 
+def is_only_for_exporters(origin: tuple[Any, int] | None) -> bool:
+    """Whether a line is, or directly follows, one that was told that it is exported."""
+    is_exporting, lines = _answer.get() or (False, [])
+    if not is_exporting or origin is None:
+        return False
+    code, last = origin
+    return any(f"{code.co_filename}:{line}" in lines for line in (last - 1, last))
+
+
 def _switched(original: Callable[[], bool]) -> Callable[[], bool]:
     def question() -> bool:
         is_torchs_own = frame_outside(OURS).f_code.co_filename.startswith(LIBRARIES)

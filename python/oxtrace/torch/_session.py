@@ -20,6 +20,7 @@ from oxtrace._flow.lists import Rows, refuse_spoilt
 from oxtrace._flow.state import Flow, Refusal, Restart
 from oxtrace._graph import Graph
 from oxtrace.torch import _hooks, _private
+from oxtrace.torch._export_paths import is_only_for_exporters
 from oxtrace.torch.branches.effects import leave_effects
 from oxtrace.torch.branches.explore import Explorer, tentatively
 from oxtrace.torch.branches.pass_comparison import Outcome
@@ -56,6 +57,7 @@ from oxtrace.torch.tracing.more_witnesses import (
     needs_more_witnesses,
     noting_code,
     sizes_to_try,
+    uneven_sizes,
 )
 from oxtrace.torch.tracing.paths import TorchNames, modules_of
 from oxtrace.torch.tracing.statements import Stretch, TorchDialect, answers_for
@@ -258,7 +260,7 @@ class Session:
         run: Run,
         outcome: Outcome | None,
         scale: int,
-        step: int = 2,
+        first: Sequence[int] | None = None,
         also: Sequence[Answer] = (),
         course: Course | None = None,
     ) -> Exception | Diverged | bool:
@@ -267,7 +269,7 @@ class Session:
         answers = [*path.given, *path.answers, *path.assumed, *also]
         guarded = [answer for stretch in course.on_the_way or [run.statements] for answer in stretch.needs]
         for wanted in [answers + guarded, answers] if guarded else [answers]:
-            witness = Witness(scale, path.facts, step)
+            witness = Witness(scale, path.facts, first)
             if witness.satisfy(wanted):
                 break
         else:
@@ -328,7 +330,9 @@ class Session:
             for answer in turned[:_MOST_TURNED] if found is False and turned[1:] else ():
                 yield self._replay(run, outcome, _SCALES[0], also=[answer])
         for size in sizes_to_try(run.journal.code_to_recheck):
-            yield self._replay(run, outcome, size, step=0)
+            yield self._replay(run, outcome, size, first=[])
+        for first in uneven_sizes(run.journal.code_to_recheck):
+            yield self._replay(run, outcome, 1, first=first)
 
     def check(self, outcome: Outcome) -> bool:
         """Raises unless plain Python takes the same course. False if no sizes are found that take it."""
@@ -371,7 +375,7 @@ class Session:
         """Whether plain torch raises at the same line, on the path that the pass has taken."""
         origin = _origin(error)
         is_in_call = bool(run.log) and run.log[-1].result is error
-        if isinstance(error, TraceError) and not is_in_call:
+        if not is_in_call and (isinstance(error, TraceError) or is_only_for_exporters(origin)):
             return False
         for scale in _SCALES_FOR_TORCH if is_in_call else _SCALES:
             found = self._replay(run, None, scale)

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -25,9 +25,12 @@ _MOST_TRIES = 1500
 class Witness:
     """A number for each symbol and each `.item()`. One that nothing constrains is `scale` or a bit more."""
 
-    def __init__(self, scale: int, facts: Facts, step: int = 2) -> None:
+    def __init__(self, scale: int, facts: Facts, first: Iterable[int] | None = None) -> None:
         self._facts = facts
-        self._fresh = itertools.count(scale, step)  # so that no mix-up of two goes unnoticed
+        # They differ, so that no mix-up of two goes unnoticed. But `first` may give others, and then `scale`.
+        self._fresh = (
+            itertools.count(scale, 2) if first is None else itertools.chain(first, itertools.repeat(scale))
+        )
         self._values: dict[Any, Any] = {}
         self._bounds: dict[Any, tuple[float, float]] = {}
         self._read: dict[Any, None] = {}

@@ -19,6 +19,7 @@ from oxtrace._flow.holders import INSTALLED, codes_in
 from oxtrace.torch.proxies.path import LIBRARIES
 
 _MOST_SIZES = 16
+_MOST_UNEVEN = 3  # symbols
 _IN_OPERAND = ("LOAD_", "BINARY_", "EXTENDED_ARG", "PRECALL")  # as in `type(self.items[0])`
 _STANDARD = sysconfig.get_path("stdlib")
 
@@ -86,3 +87,9 @@ def sizes_to_try(codes: set[CodeType]) -> list[int]:
         numbers.update(map(int, "".join(c if "0" <= c <= "9" else " " for c in text[:40]).split()))
     around = [x + step for step in (0, 1, -1) for x in sorted(numbers) if 0 < x < 1 << 31]
     return list(dict.fromkeys([0, 1, 2, 3, 100_003, 4, *around]))[:_MOST_SIZES] if codes else []
+
+
+def uneven_sizes(codes: set[CodeType]) -> list[list[int]]:
+    """For the user's own code, one symbol at such a size and the others at 1, as a product of them needs."""
+    sizes = sizes_to_try({code for code in codes if not code.co_filename.startswith(INSTALLED)})
+    return [[*[1] * place, size] for place in range(_MOST_UNEVEN) for size in sizes if size > 1]
