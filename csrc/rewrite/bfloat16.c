@@ -1,5 +1,5 @@
-// onnxruntime's CPU provider can only move bfloat16. So a node computes in float32 and rounds its results, as
-// a GPU does within the node.
+// For a runtime that can only move bfloat16. A node computes in float32 and rounds its results, as a GPU does
+// within the node.
 #include "rewrite/optimize.h"
 #include "rewrite/slots.h"
 

@@ -2,6 +2,7 @@
 
 #include "infer/infer.h"
 #include "rewrite/rule.h"
+#include "target/facts.h"
 
 // ---- Sizes that inputs share
 
@@ -96,9 +97,10 @@ static uint64_t copied_axes(ox_graph *g, const ox_node *reshape) {
     return copied && may_be_empty > 1 ? copied | open : 0;
 }
 
-// With `allowzero`, ONNX leaves a -1 beside a 0 undefined. onnxruntime then leaves all zeros out of both
-// shapes, which gives the usual size if each size that may be 0 is in both.
+// With `allowzero`, ONNX leaves a -1 beside a 0 undefined. It gets the usual size if each size that may be 0
+// is in both shapes.
 static uint64_t undefined_axis(ox_graph *g, const ox_node *reshape) {
+    OX_BECAUSE(reshape_leaves_zeros_out);
     const ox_type *data = ox_type_of(g, ox_input(g, reshape, 0));
     const ox_content *target = ox_value_at(g, ox_input(g, reshape, 1))->content;
     uint64_t open = 0;

@@ -64,7 +64,9 @@ for name in [
     "Min",
 ]:
     fires("computed_constants", of(f"y = {name}(w, v)"), "Identity", w=W, v=W[0, 0])
-    fires("computed_constants", of(f"y = {name}(w, v)"), "Identity", w=WHOLE, v=WHOLE[0, 0] * 2 + 3)
+    fires(
+        "computed_constants", of(f"y = {name}(w, v)"), "Identity", w=WHOLE, v=WHOLE[0, 0] * 4 + 1
+    )  # never 0 or -1
 for name in ["Add", "Mul", "Equal", "LessOrEqual"]:
     fires("computed_constants", of(f"y = {name}(w, v)"), "Identity", w=ODD, v=ODD[1])
 for name in ["And", "Or", "Xor"]:

@@ -582,6 +582,12 @@ def old_dropout_mask_is_false():
 
 
 @shows
+def reshape_leaves_zeros_out():
+    found = run("y = Reshape <allowzero = 1> (x, shape)", x=ramp(0, 6), shape=np.int64([0, 2, -1]))
+    assert found.shape == (0, 2, 3)
+
+
+@shows
 def resize_ties_are_approximate():
     nodes = 'y = Resize <coordinate_transformation_mode = "asymmetric"> (x, "", S)'
     assert run(nodes, x=ramp(2), S=f32([1.999999]))[1] == 1  # at 0.5000002, which is nearer to the 2

@@ -69,6 +69,7 @@ TensorBase: Any = torch.Tensor.__base__
 without_torch_function: Any = _hook("torch._C.DisableTorchFunction")
 pack: Any = _hook("torch._pack_padded_sequence")
 unpack: Any = _hook("torch._pad_packed_sequence")
+ASSERT_CODE = getattr(_hook("torch._assert"), "__code__", None)
 assert_async: Any = _hook("torch._assert_async")
 _with_torch_function = _hook("torch._C._EnableTorchFunction")
 _check = _hook("torch._check")

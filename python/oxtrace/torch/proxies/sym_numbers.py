@@ -18,6 +18,7 @@ from oxtrace._flow.formatting import is_only_shown
 from oxtrace._flow.short_circuits import harmless_answer
 from oxtrace._flow.state import active
 from oxtrace._ops.integers import bit_length, on_bits
+from oxtrace.torch import _private
 from oxtrace.torch.proxies.path import LIBRARIES, OURS, Question, current, current_run, users_line
 from oxtrace.torch.proxies.sym_node import SymNode, of_integers, operand
 
@@ -153,7 +154,7 @@ class _Number:
 
     def __bool__(self) -> bool:
         frame = sys._getframe(1)
-        if frame.f_code is torch._assert.__code__ and self.node.kind is bool:
+        if frame.f_code is _private.ASSERT_CODE and self.node.kind is bool:
             return self.node.expect_true()
         answer = harmless_answer(frame) if self.node.kind is bool else None
         self.node.is_decided |= answer is not None
