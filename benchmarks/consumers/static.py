@@ -15,6 +15,13 @@ from zoo.case import Candidate, Case, Input, small_model
 
 from consumers.files import export
 
+# The exporter's last pooling is a ReduceMean, which stays in floats. With guards, two more kernels carry a
+# NaN through the max pooling.
+EXTRAS = {
+    False: ["QLinearGlobalAveragePool"],
+    True: ["QLinearGlobalAveragePool", "QLinearAveragePool", "QLinearAdd"],
+}
+
 
 class Pictures(quantization.CalibrationDataReader):
     def __init__(self, feed: dict[str, np.ndarray]) -> None:
@@ -35,6 +42,12 @@ def kernels(path: Path, feed: dict[str, np.ndarray]) -> collections.Counter[str]
     )
 
 
+def fused(counts: collections.Counter[str]) -> collections.Counter[str]:
+    return collections.Counter(
+        {x: n for x, n in counts.items() if x.startswith(("QLinear", "QGemm", "Nhwc"))}
+    )
+
+
 def main(width: int) -> None:
     """All of ResNet-50's layers, with `width` channels where it has 64."""
     sizes = [width * factor for factor in (4, 8, 16, 32)]
@@ -44,14 +57,15 @@ def main(width: int) -> None:
     feed = {name: x.numpy() for name, x in case.feeds[0].items()}
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         ours, theirs = Path(folder, "oxtrace.onnx"), Path(folder, "exporter.onnx")
-        case.traced().save(ours)
-        found = kernels(ours, feed)
-        print("oxtrace:", dict(found), flush=True)
         export(case, theirs)
         wanted = kernels(theirs, feed)
         print("exporter:", dict(wanted))
-    if missing := {name: count for name, count in (wanted - found).items() if name.startswith(("Q", "Nhwc"))}:
-        sys.exit(f"our file lacks fused kernels that the exporter's has: {missing}")
+        for guards, extras in EXTRAS.items():
+            case.traced(guards=guards).save(ours)
+            found = kernels(ours, feed)
+            print(f"oxtrace, guards={guards}:", dict(found), flush=True)
+            if fused(found) != fused(wanted) + collections.Counter(extras):
+                sys.exit("the fused kernels differ")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,12 @@
 #include "ir/graph.h"
 
 const char *const ox_layout_notes[OX_LAYOUT_COUNT] = {
-    "", "oxtrace: transposed", "oxtrace: RNN layout", "oxtrace: GRU layout", "oxtrace: LSTM layout",
+    "",
+    "oxtrace: transposed",
+    "oxtrace: RNN layout",
+    "oxtrace: GRU layout",
+    "oxtrace: LSTM layout",
+    "oxtrace: per channel",
 };
 
 bool ox_data_stream(const ox_data *data, ox_sink *sink) {

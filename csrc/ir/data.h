@@ -40,7 +40,14 @@ typedef struct {
 
 // A file keeps a weight's layout as its doc string, so that its state dict stays PyTorch's. The first is
 // empty.
-enum { OX_LAYOUT_TRANSPOSED = 1, OX_LAYOUT_RNN, OX_LAYOUT_GRU, OX_LAYOUT_LSTM, OX_LAYOUT_COUNT };
+enum {
+    OX_LAYOUT_TRANSPOSED = 1,
+    OX_LAYOUT_RNN,
+    OX_LAYOUT_GRU,
+    OX_LAYOUT_LSTM,
+    OX_LAYOUT_CHANNELS,
+    OX_LAYOUT_COUNT
+};
 extern const char *const ox_layout_notes[OX_LAYOUT_COUNT];
 
 static inline bool ox_data_is_costly(const ox_data *data) {

@@ -15,48 +15,6 @@ static bool have_ranks(ox_graph *g, const ox_operand *pair, int left_rank, int r
     return true;
 }
 
-// The table, if the value is the transpose of a weight that was first read by an embedding; else 0.
-static ox_id transposed_table(const ox_graph *g, ox_id value) {
-    enum { MOST_NODES = 16 }; // from a weight's declaration to the lookup
-    const ox_node *transpose = ox_producer(g, value, OX_OP_Transpose);
-    const ox_attr *order = transpose ? ox_attrs_find(transpose->attrs, "perm") : NULL;
-    ox_id table = order && order->count && order->integers[0] == 1 ? ox_node_inputs(g, transpose)[0] : 0;
-    const ox_value *weight = ox_value_at(g, table);
-    if (!table || weight->kind != OX_VALUE_DATA || !weight->name || weight->type->rank != 2 ||
-        weight->type->dtype != OX_FLOAT32)
-        return 0;
-    ox_id low = 1;
-    for (ox_id high = g->nodes.count; low < high;) {
-        ox_id middle = low + (high - low) / 2;
-        if (ox_node_at(g, middle)->first_output < table)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    for (ox_id id = low; id < g->nodes.count && id < low + MOST_NODES; id++)
-        if (ox_node_at(g, id)->schema->op == OX_OP_Gather && ox_node_inputs(g, ox_node_at(g, id))[0] == table)
-            return table;
-    return 0;
-}
-
-// An output layer that is tied to an embedding, as a Gemm of the rows. 0 for any other product.
-static ox_id tied_product(ox_graph *g, ox_id left, ox_id right) {
-    ox_id table = OX_TARGET(quantizers_need_initializers) && g->opset >= 11 ? transposed_table(g, right) : 0;
-    const ox_type *type = ox_type_of(g, left);
-    const ox_sym *sizes = ox_type_of(g, table)->dims;
-    if (!table || type->rank < 2 || type->dims[type->rank - 1] != sizes[1])
-        return 0;
-    ox_sym dims[OX_MAX_RANK];
-    memcpy(dims, type->dims, (size_t)type->rank * sizeof *dims);
-    dims[type->rank - 1] = sizes[0];
-    ox_sym count = ox_sym_product(&g->syms, dims, (size_t)type->rank - 1);
-    if (count == OX_UNKNOWN)
-        return 0;
-    ox_id rows = ox_tensor_reshape_to(g, left, 2, (ox_sym[]){count, sizes[1]});
-    ox_id product = OX_EMIT(g, Gemm, ox_arg(rows), ox_arg(table), ox_named("transB", ox_arg_int(1)));
-    return ox_tensor_reshape_to(g, product, type->rank, dims);
-}
-
 ox_id ox_tensor_matmul(ox_graph *g, int variant, const ox_operand *args) {
     ox_operand pair[2];
     ox_dtype dtype = ox_tensor_operands(g, args, 2, pair);
@@ -68,8 +26,7 @@ ox_id ox_tensor_matmul(ox_graph *g, int variant, const ox_operand *args) {
     ox_dtype working = ox_tensor_working_dtype(g, OX_OP_MatMul, dtype);
     ox_id left = ox_tensor_as(g, &pair[0], working);
     ox_id right = ox_tensor_as(g, &pair[1], working);
-    ox_id tied = g->error.status ? 0 : tied_product(g, left, right);
-    return ox_tensor_cast(g, tied ? tied : ox_tensor_apply(g, OX_OP_MatMul, left, right), dtype);
+    return ox_tensor_cast(g, ox_tensor_apply(g, OX_OP_MatMul, left, right), dtype);
 }
 
 ox_id ox_tensor_einsum(ox_graph *g, int variant, const ox_operand *args) {

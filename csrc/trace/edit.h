@@ -1,4 +1,4 @@
-// The two changes that a graph takes after its nodes are recorded or read. Each is made whole or not at all.
+// The few changes that a graph takes after its nodes are recorded or read. Each is made whole or not at all.
 #ifndef OX_TRACE_EDIT_H
 #define OX_TRACE_EDIT_H
 
@@ -18,5 +18,13 @@ typedef struct {
 
 // Fails if a shape, or the choice of a node, has been worked out from values that would change.
 bool ox_replace_weights(ox_graph *g, const ox_replacement *replacements, size_t count);
+
+// The weight's transpose, if a node of the root makes that before any other reads the weight, and a MatMul
+// multiplies by it; else 0.
+ox_id ox_multiplied_transpose(const ox_graph *g, ox_id weight);
+
+// Such a weight and its transpose change roles: that becomes the weight, with this data, and the other is
+// made from it. Each value keeps its meaning.
+void ox_store_transposed(ox_graph *g, ox_id weight, ox_id transposed, ox_data data);
 
 #endif

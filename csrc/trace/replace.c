@@ -186,3 +186,39 @@ bool ox_replace_weights(ox_graph *g, const ox_replacement *replacements, size_t 
     ox_free((void *)rooms);
     return ok;
 }
+
+static const ox_node *first_reader(const ox_graph *g, ox_id value) {
+    for (ox_id id = 1; id < g->nodes.count; id++)
+        for (uint32_t i = 0; i < ox_node_at(g, id)->input_count; i++)
+            if (ox_node_inputs(g, ox_node_at(g, id))[i] == value)
+                return ox_node_at(g, id);
+    return NULL;
+}
+
+ox_id ox_multiplied_transpose(const ox_graph *g, ox_id weight) {
+    const ox_node *node = first_reader(g, weight);
+    const ox_attr *order =
+        node && node->schema->op == OX_OP_Transpose ? ox_attrs_find(node->attrs, "perm") : NULL;
+    if (!order || order->count != 2 || order->integers[0] != 1 || node->body != OX_ROOT ||
+        ox_value_at(g, weight)->is_pinned || ox_value_at(g, node->first_output)->name)
+        return 0;
+    for (const ox_node *user = node + 1; user < g->nodes.items + g->nodes.count; user++)
+        if (user->schema->op == OX_OP_MatMul && ox_node_inputs(g, user)[1] == node->first_output)
+            return node->first_output;
+    return 0;
+}
+
+void ox_store_transposed(ox_graph *g, ox_id weight, ox_id transposed, ox_data data) {
+    ox_value stored = *ox_value_at(g, weight);
+    ox_value made = *ox_value_at(g, transposed);
+    ox_source_release(ox_data_of(g, weight)->source);
+    *ox_data_of(g, weight) = data;
+    *ox_value_at(g, weight) = made;
+    ox_value_at(g, weight)->type = stored.type;
+    *ox_value_at(g, transposed) = stored;
+    ox_value_at(g, transposed)->type = made.type;
+    *ox_graph_holder(g, stored.name) = transposed;
+    ox_node *node = ox_node_at(g, made.origin);
+    node->first_output = weight;
+    g->operands.items[node->first_input] = transposed;
+}

@@ -186,6 +186,19 @@ def test_each_graph_keeps_the_weights_it_was_traced_with():
     assert [run(g, x=X)[0, 0, 2] for g in (first, second, traced(shift))] == [1, 3, 2]
 
 
+def test_the_slopes_of_images_are_stored_as_prelu_reads_them():
+    model = nn.PReLU(3)
+    model.load_state_dict({"weight": np.float32([1, 2, 3])})
+    images = -np.ones((1, 3, 2, 2), np.float32)
+    with oxtrace.trace() as g:
+        g.output("y", model(g.input("x", np.float32, images.shape)))
+    g = oxtrace.load(g.to_bytes())
+    assert [node.op_type for node in g.nodes] == ["PRelu"]
+    assert g.state_dict()["weight"].tolist() == [1, 2, 3]
+    g.load_state_dict({"weight": np.float32([4, 5, 6])})
+    assert run(g, x=images)[0, :, 0, 0].tolist() == [-4, -5, -6]
+
+
 @pytest.mark.parametrize("embeds_first", [True, False])
 def test_a_tied_weight_is_stored_once(embeds_first):
     table = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
@@ -198,7 +211,7 @@ def test_a_tied_weight_is_stored_once(embeds_first):
     model.head.weight = model.embed.weight
     model.load_state_dict({"embed.weight": table})
     g = traced(model)
-    assert initializers(g) == {"embed.weight": [5, 3] if embeds_first else [3, 5]}
+    assert initializers(g) == {"embed.weight": [3, 5]}
     for weights in (table, table * 2):
         g.load_state_dict({"head.weight": weights})
         np.testing.assert_array_equal(g.state_dict()["embed.weight"], weights)

@@ -16,6 +16,10 @@ HEADS = {
     "last token": lambda model, x: model.head(x[:, -1]),
     "function": lambda model, x: torch.nn.functional.linear(x, model.embed.weight),
     "product": lambda model, x: x @ model.embed.weight.T,
+    "after a branch": lambda model, x: (x.cos() if x.shape[1] > 2 else x) @ model.embed.weight.T,
+    "transpose": lambda model, x: torch.matmul(x, model.embed.weight.transpose(0, 1)),
+    "product of the last token": lambda model, x: x[:, -1].mm(model.embed.weight.t()),
+    "function of the last token": lambda model, x: torch.nn.functional.linear(x[:, -1], model.embed.weight),
 }
 
 
@@ -48,9 +52,10 @@ def large(g):
 
 
 @pytest.mark.parametrize("kind", HEADS)
-def test_it_is_stored_once_and_can_be_replaced(kind):
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_it_is_stored_once_and_can_be_replaced(kind, is_loaded):
     model = Tied(kind)
-    g = oxtrace.load(traced(model).to_bytes())
+    g = oxtrace.load(traced(model).to_bytes()) if is_loaded else traced(model)
     assert len(large(g)) == len(large(g.optimize("onnxruntime"))) == 1
     np.testing.assert_array_equal(g.state_dict()["embed.weight"], model.embed.weight.detach())
     model.embed.weight.data = torch.randn(400, 32)
@@ -81,9 +86,16 @@ def test_dynamic_quantization_reaches_it(kind, tmp_path):
     assert_near(g, model, 0.05)
 
 
-def test_block_quantization_reaches_it():
+@pytest.mark.parametrize("kind", HEADS)
+def test_block_quantization_reaches_it(kind):
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantizer = MatMulNBitsQuantizer(traced(Tied("layer")).to_proto(), block_size=16)
+    quantizer = MatMulNBitsQuantizer(traced(Tied(kind)).to_proto(), block_size=16)
     quantizer.process()
     assert "MatMulNBits" in [node.op_type for node in quantizer.model.model.graph.node]
+
+
+def test_a_table_that_no_product_reads_is_stored_as_it_is():
+    embed = torch.nn.Embedding(400, 32)
+    assert [list(x.dims) for x in large(traced(embed))] == [[400, 32]]
+    assert "Transpose" not in op_types(traced(embed))

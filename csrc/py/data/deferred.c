@@ -1,5 +1,6 @@
 #include "py/data/deferred.h"
 
+#include "trace/edit.h"
 #include "trace/interface.h"
 
 #define MOST_ELEMENTS ((int64_t)1 << 40)
@@ -151,8 +152,27 @@ static PyObject *weight_layout(PyObject *Py_UNUSED(module), PyObject *tensor) {
     return PyLong_FromLong(data ? data->layout : 0);
 }
 
+// store_transposed(tensor, provider): if a MatMul reads the weight's transpose, that is stored in its place.
+static PyObject *store_transposed(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    if (!oxpy_expect_arguments(count, 2))
+        return NULL;
+    if (!data_of(args[0]))
+        Py_RETURN_NONE;
+    const oxpy_tensor *tensor = (oxpy_tensor *)args[0];
+    oxpy_call call = oxpy_begin_on(tensor->graph);
+    ox_id transposed = ox_multiplied_transpose(call.g, tensor->value);
+    if (transposed) {
+        ox_data data = oxpy_deferred_data(call.g, ox_type_of(call.g, tensor->value), args[1]);
+        data.layout = OX_LAYOUT_TRANSPOSED;
+        if (data.source)
+            ox_store_transposed(call.g, tensor->value, transposed, data);
+    }
+    return oxpy_end(&call, Py_NewRef(Py_None));
+}
+
 PyMethodDef oxpy_deferred_functions[] = {
     OXPY_FAST("deferred_weight", deferred_weight),
+    OXPY_FAST("store_transposed", store_transposed),
     {"weight_provider", weight_provider, METH_O, NULL},
     {"weight_layout", weight_layout, METH_O, NULL},
     {0},

@@ -54,9 +54,27 @@ class Gates(Layout):
         return len(shape) > 1 and shape[0] == 1 and all(shape) and shape[1] % len(self._order) == 0
 
 
-TRANSPOSED, RNN = Layout(), Gates(_core.LAYOUT_RNN, [0])
+class Channels(Layout):
+    """A vector that broadcasts along the channels of images."""
+
+    number = _core.LAYOUT_CHANNELS
+
+    def store(self, weight: Any) -> Any:
+        return weight.reshape(-1, 1, 1)
+
+    def restore(self, stored: Any) -> Any:
+        return stored.reshape(-1)
+
+    def stored_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*shape, 1, 1)
+
+    def can_restore(self, shape: tuple[int, ...]) -> bool:
+        return shape[1:] == (1, 1)
+
+
+TRANSPOSED, CHANNELS, RNN = Layout(), Channels(), Gates(_core.LAYOUT_RNN, [0])
 GRU, LSTM = Gates(_core.LAYOUT_GRU, [1, 0, 2]), Gates(_core.LAYOUT_LSTM, [0, 3, 1, 2])
-LAYOUTS = {layout.number: layout for layout in (TRANSPOSED, RNN, GRU, LSTM)}
+LAYOUTS = {layout.number: layout for layout in (TRANSPOSED, CHANNELS, RNN, GRU, LSTM)}
 
 
 class Weight(NamedTuple):

@@ -75,8 +75,8 @@ class GraphNames:
         self.depth = 0
         self.keys: dict[str, object] = {}  # each state-dict key's parameter
         self.stand_ins: dict[int, Any] = {}  # the parameters that stand for torch's tensors
-        self.turned_tables: dict[int, Parameter] = {}
         self.read: dict[int, tuple[Parameter, LazyValues]] = {}  # those that constants were computed from
+        self.tables: dict[int, Parameter] = {}  # the weights that an embedding read first
         self._weight_names: dict[int, str] = {}
         self._numbers = itertools.count(1)
 
@@ -102,16 +102,18 @@ class GraphNames:
             {join(prefix, key): member for key, member in weights.items()} if prefix else weights
         )
 
-    def turns_table(self, parameter: Parameter) -> bool:
-        """Whether the weight is yet to be stored, and a linear layer has it under another key."""
-        if self.is_for_one_call or parameter._origin is not None or _identity(parameter) in self.weights:
-            return False
+    def is_new(self, parameter: Parameter) -> bool:
+        """Whether the parameter is yet to be stored in a model, as a weight of its own."""
+        return not (
+            self.is_for_one_call or parameter._origin is not None or _identity(parameter) in self.weights
+        )
+
+    def has_tied_layer(self, parameter: Parameter) -> bool:
+        """Whether a linear layer has the parameter under another key."""
         member = self.keys.get(parameter._name or self.path(parameter))
         owners = [key.rpartition(".")[0] for key, other in self.keys.items() if other is member]
         modules = (module for path, module in self.paths.values() if path in owners)
-        if len(owners) > 1 and any(hasattr(module, "out_features") for module in modules):
-            self.turned_tables[id(parameter)] = parameter
-        return id(parameter) in self.turned_tables
+        return len(owners) > 1 and any(hasattr(module, "out_features") for module in modules)
 
     def tensor(self, parameter: Parameter, layout: Layout | None, is_kept: bool) -> Tensor:
         """The parameter in a layout. It is stored once, as it was first asked for; nodes make the others.

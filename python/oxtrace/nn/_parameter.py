@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -406,16 +407,32 @@ def in_layout(weight: Any, layout: Layout) -> Any:
 
 
 def turned_table(weight: Any) -> Any:
-    """An embedding's weight. If a linear layer is tied to it, it is stored as that layer reads it."""
+    """An embedding's weight. If a linear layer is tied to it, it is stored as that layer reads it.
+
+    A product such as `x @ weight.T` shows only later. So a Transpose is recorded ahead of the lookup, for
+    that product to share, and at the end of the trace it can turn the weight back.
+    """
     graph = active_graph()
-    if isinstance(weight, Parameter) and graph is not None and names_of(graph).turns_table(weight):
-        return weight._tensor(TRANSPOSED, is_kept=False).T
+    if not isinstance(weight, Parameter) or graph is None or weight.ndim != 2:
+        return weight
+    names = names_of(graph)
+    if names.is_new(weight):
+        names.tables[id(weight)] = weight
+        if names.has_tied_layer(weight):
+            return weight._tensor(TRANSPOSED, is_kept=False).T
+        graph._at_exit(functools.partial(_store_transposed, weight._tensor(None, is_kept=False)))
+    if id(weight) in names.tables:  # each time, since a call may have been taken back
+        weight._tensor(TRANSPOSED, is_kept=False)
     return weight
 
 
-def is_turned_table(weight: Any) -> bool:
+def _store_transposed(table: Tensor) -> None:
+    _core.store_transposed(table, _core.weight_provider(table)._replace(layout=TRANSPOSED))
+
+
+def is_table(weight: Any) -> bool:
     graph = active_graph()
-    return graph is not None and id(weight) in names_of(graph).turned_tables
+    return graph is not None and id(weight) in names_of(graph).tables
 
 
 def _unfilled_like(tensor: Tensor) -> Parameter:

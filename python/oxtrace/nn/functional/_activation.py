@@ -9,7 +9,9 @@ from oxtrace._core import FACTS, Tensor
 from oxtrace._errors import BadValueError, DTypeError, ShapeError, TraceError
 from oxtrace._ops.pure import converted
 from oxtrace._tensor.lowering import differ, is_float, needs, precise, tensor_of
+from oxtrace._weights.layouts import CHANNELS
 from oxtrace.nn._arguments import Operand, checked
+from oxtrace.nn._parameter import in_layout
 from oxtrace.nn.functional._common import (
     lowering,
     one_of,
@@ -62,9 +64,11 @@ def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = Fal
 def prelu(input: Operand, weight: Operand) -> Tensor:
     """Multiplies the negative elements by `weight`, which has one slope, or one for each channel."""
     ndim = rank("prelu", input)
-    if differ(count := tensor_of(weight).numel(), 1):
+    is_for_images = ndim == 4 and getattr(weight, "ndim", None) == 1
+    slopes = in_layout(weight, CHANNELS) if is_for_images else per_channel(weight, ndim)
+    if differ(count := slopes.numel(), 1):
         needs(ndim > 1 and input.shape[1] == count, "the slopes of prelu")
-    return op.PRelu(input, per_channel(weight, ndim) if ndim else tensor_of(weight).reshape(()))
+    return op.PRelu(input, slopes if ndim else slopes.reshape(()))
 
 
 @lowering

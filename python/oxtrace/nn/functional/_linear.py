@@ -13,7 +13,7 @@ from oxtrace._errors import ArgumentError, BadValueError, DTypeError
 from oxtrace._tensor.lowering import guarded, needs, tensor_of
 from oxtrace._weights.layouts import TRANSPOSED
 from oxtrace.nn._arguments import Operand, Size, Sizes
-from oxtrace.nn._parameter import in_layout, is_turned_table, turned_table
+from oxtrace.nn._parameter import in_layout, is_table, turned_table
 from oxtrace.nn.functional._common import (
     lowering,
     one_of,
@@ -29,9 +29,8 @@ _FLOAT32 = np.dtype(np.float32)
 def linear(input: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
     """`input @ weight.T + bias`. A parameter for `weight` is stored transposed."""
     is_matrix = rank("linear's `weight`", weight, 1, 2) == 2
-    if is_matrix and input.ndim == 2 and input.dtype.kind == "f" and (bias is None or bias.ndim == 1):
-        if is_turned_table(weight):
-            return op.Gemm(input, in_layout(weight, TRANSPOSED), bias)
+    is_gemm = is_matrix and input.ndim == 2 and input.dtype.kind == "f" and (bias is None or bias.ndim == 1)
+    if is_gemm and not is_table(weight):  # which is stored as a MatMul reads it
         return op.Gemm(input, weight, bias, transB=1)
     matrix = in_layout(weight, TRANSPOSED)
     product = input @ matrix if input.dtype == matrix.dtype == _FLOAT32 else op.MatMul(input, matrix)
@@ -61,9 +60,7 @@ def embedding(
     """The rows of `weight` at the indices in `input`. `max_norm` raises."""
     if max_norm is not None:
         raise unsupported("embedding's `max_norm`, which rewrites the weight on each call,")
-    if (
-        _core.FACTS["quantizers_need_initializers"] and (input.ndim or 0) > 1
-    ):  # a vector of ids ends in a Gemm
+    if _core.FACTS["quantizers_need_initializers"]:
         weight = turned_table(weight)
     ids = _core.natural(input, "no id of an embedding is negative")
     with _core.scope("" if padding_idx is None else f"padding_idx={padding_idx}"):  # for `to_module`
