@@ -30,7 +30,7 @@ from oxtrace.torch.tracing.more_witnesses import sizes_to_try
 
 _SIZES = (5, 32, 64)  # for the symbols; torch may fail on a small image
 _VALUES = ((0.0, 0.0), (0.0, 16.0), (-4.0, 1.0), (4.0, 1.0))  # further means and spreads of the elements
-_MOST_ELEMENTS = 1 << 18  # of an input at a larger size than those
+_MOST_ELEMENTS = 1 << 18  # of an input; a larger sample gets a small batch, or is left out
 
 # What the code of this thread is told, and the lines that have asked, with their code.
 _answer: ContextVar[tuple[bool, dict[str, CodeType]] | None] = ContextVar(
@@ -89,6 +89,7 @@ class _Sample(NamedTuple):
     step: int = 1  # from one symbol's size to the next one's
     mean: float = 0.0
     spread: float = 1.0
+    has_small_batch: bool = False  # the first symbol is 2
 
     def of(self, value: Any, sizes: dict[str, int]) -> Any:
         if not isinstance(value, Tensor | Dim):
@@ -98,12 +99,13 @@ class _Sample(NamedTuple):
             return int(example) if isinstance(value, Dim) else as_torch(example).clone()
 
         def size_of(name: str, low: int, high: int, is_fresh: bool) -> int:
-            return sizes.setdefault(name, min(max(first + self.step * len(sizes), low), high))
+            size = 2 if self.has_small_batch and not sizes else first + self.step * len(sizes)
+            return sizes.setdefault(name, min(max(size, low), high))
 
         if isinstance(value, Dim):
             return _core.substitute(value, size_of)
         shape, dtype = [self.of(n, sizes) for n in value.shape], torch_dtype(value.dtype)
-        if first > max(_SIZES) and math.prod(shape) > _MOST_ELEMENTS:
+        if math.prod(shape) > _MOST_ELEMENTS and not (self.has_small_batch and first in _SIZES):
             raise MemoryError
         is_real = dtype.is_floating_point
         return (torch.randn(shape) * self.spread + self.mean if is_real else torch.randint(2, shape)).to(
@@ -132,6 +134,8 @@ def _objection(function: Any, arguments: Any, codes: set[CodeType]) -> str | Non
             plain = _in_torch(function, arguments, sample, False)
         except Exception as error:
             failure = failure if sample.size not in _SIZES else error
+            if isinstance(error, MemoryError) and not sample.has_small_batch:
+                samples.append(sample._replace(has_small_batch=True))
             continue
         if sample.size and not has_varied:
             samples += [sample._replace(mean=mean, spread=spread) for mean, spread in _VALUES]
