@@ -38,7 +38,7 @@ static void read_initializer(collector *c, ox_bytes message) {
     uint32_t offset = (uint32_t)(message.data - g->loaded->encoded.data);
     const void *place = ox_table_find(&g->loaded->places, &offset, sizeof offset);
     ox_id value = place ? ox_key_payload(place, ox_message_place)->value : 0;
-    if (value && !ox_data_of(g, value)->layout) // the writer notes a layout itself
+    if (value && !ox_data_of(g, value)->layout && !ox_value_at(g, value)->is_pinned) // the writer notes those
         g->notes->values.items[value] = collect(c, message, TENSOR_NOTES, 0, NULL);
 }
 

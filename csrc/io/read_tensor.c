@@ -15,16 +15,27 @@ typedef struct {
     uint64_t count;
     ox_bytes raw;
     const ox_extent *extent;
-    bool has_typed_fields;
+    bool has_typed_fields, is_pinned;
     ox_message_place place;
     ox_data data;
 } tensor;
 
-static uint8_t layout_noted(ox_bytes note) {
-    for (int i = 1; i < OX_LAYOUT_COUNT; i++)
-        if (note.size == strlen(ox_layout_notes[i]) && memcmp(note.data, ox_layout_notes[i], note.size) == 0)
-            return (uint8_t)i;
-    return 0;
+static bool take_prefix(ox_bytes *text, const char *prefix) {
+    size_t size = strlen(prefix);
+    if (text->size < size || memcmp(text->data, prefix, size) != 0)
+        return false;
+    *text = (ox_bytes){text->data + size, text->size - size};
+    return true;
+}
+
+static void read_doc_string(tensor *t, ox_bytes doc) {
+    for (int layout = 0; layout < OX_LAYOUT_COUNT; layout++) {
+        ox_bytes rest = doc;
+        if (!take_prefix(&rest, layout ? ox_layout_notes[layout] : OX_WEIGHT_NOTE))
+            continue;
+        t->is_pinned = take_prefix(&rest, OX_PINNED_NOTE);
+        t->data.layout = rest.size ? 0 : (uint8_t)layout;
+    }
 }
 
 static void scan_fields(tensor *t, ox_id *name) {
@@ -42,7 +53,7 @@ static void scan_fields(tensor *t, ox_id *name) {
         } else if (field.part == OX_TENSOR_NAME) {
             *name = ox_reader_string(r, field.bytes);
         } else if (field.part == OX_TENSOR_DOC_STRING) {
-            t->data.layout = layout_noted(field.bytes);
+            read_doc_string(t, field.bytes);
             has_note = field.bytes.size != 0;
         } else if (field.part == OX_TENSOR_RAW_DATA) {
             t->raw = field.bytes;
@@ -202,9 +213,11 @@ ox_id ox_read_tensor(ox_reader *r, ox_bytes message, ox_id *name) {
     ox_message_place *place = g->error.status ? NULL : ox_reader_place(r, message);
     // Contents are tracked only once the data is part of a trace.
     if (place && ox_vec_push(&g->error, &g->data, t.data)) {
-        t.place.value = ox_graph_add_value(
-            g,
-            (ox_value){.type = t.type, .origin = g->data.count - 1, .body = OX_ROOT, .kind = OX_VALUE_DATA});
+        t.place.value = ox_graph_add_value(g, (ox_value){.type = t.type,
+                                                         .origin = g->data.count - 1,
+                                                         .body = OX_ROOT,
+                                                         .kind = OX_VALUE_DATA,
+                                                         .is_pinned = t.is_pinned});
         *place = t.place;
     } else {
         ox_source_release(t.data.source);

@@ -94,9 +94,12 @@ void ox_write_tensor(ox_writer *w, uint32_t field, ox_id id, ox_bytes name) {
     ox_bytes note = ox_note_of_value(w->g, id);
     if (note.size)
         ox_text_append(&w->out->bytes, note.data, note.size);
-    if (data.layout)
-        ox_wire_field(&w->out->bytes, OX_TENSOR_DOC_STRING, ox_wire_text(ox_layout_notes[data.layout]));
-    else if (value->name && ox_is_literal_name(ox_graph_string(w->g, value->name)))
-        ox_wire_field(&w->out->bytes, OX_TENSOR_DOC_STRING, ox_wire_text(OX_WEIGHT_NOTE));
+    bool is_pinned = value->name && value->is_pinned && !note.size; // an author's doc string stays
+    if (data.layout || is_pinned || (value->name && ox_is_literal_name(ox_graph_string(w->g, value->name)))) {
+        char doc[64];
+        (void)snprintf(doc, sizeof doc, "%s%s", data.layout ? ox_layout_notes[data.layout] : OX_WEIGHT_NOTE,
+                       is_pinned ? OX_PINNED_NOTE : "");
+        ox_wire_field(&w->out->bytes, OX_TENSOR_DOC_STRING, ox_wire_text(doc));
+    }
     ox_wire_close(w->out, frame);
 }

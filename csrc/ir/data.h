@@ -50,6 +50,9 @@ enum {
 };
 extern const char *const ox_layout_notes[OX_LAYOUT_COUNT];
 
+// Ends the doc string of a weight that may not be given other values.
+#define OX_PINNED_NOTE ", pinned"
+
 static inline bool ox_data_is_costly(const ox_data *data) {
     return data->source && data->source->is_costly;
 }

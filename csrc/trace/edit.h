@@ -24,7 +24,7 @@ bool ox_replace_weights(ox_graph *g, const ox_replacement *replacements, size_t 
 ox_id ox_multiplied_transpose(const ox_graph *g, ox_id weight);
 
 // Such a weight and its transpose change roles: that becomes the weight, with this data, and the other is
-// made from it. Each value keeps its meaning.
+// made from it. Each value keeps its meaning, and what was noted about it.
 void ox_store_transposed(ox_graph *g, ox_id weight, ox_id transposed, ox_data data);
 
 #endif

@@ -126,8 +126,6 @@ static void follow(follower *f, const ox_replacement *replacements, size_t count
     for (size_t i = 0; i < count; i++) {
         ox_id weight = replacements[i].weight;
         const ox_content *content = ox_data_content(g, ox_type_of(g, weight), &replacements[i].data);
-        if (!content && ox_value_at(g, weight)->is_pinned) // a rewrite has used elements that are not tracked
-            refuse(g, weight);
         if (content != ox_value_at(g, weight)->content) {
             note_change(f, weight, content, weight);
             has_changes = true;
@@ -169,7 +167,23 @@ static void replace(ox_graph *g, const ox_replacement *replacement, void *room) 
     ox_source_release(old.source);
 }
 
+static uint64_t fingerprint_of(ox_graph *g, const ox_data *data) {
+    ox_hashing_sink hasher = ox_hashing_sink_before(NULL, &g->error);
+    ox_data_stream(data, &hasher.sink);
+    return ox_fingerprint_result(&hasher.state);
+}
+
+static void check_pin(ox_graph *g, const ox_replacement *replacement) {
+    if (!ox_value_at(g, replacement->weight)->is_pinned)
+        return;
+    ox_data old = *ox_data_of(g, replacement->weight);
+    if (fingerprint_of(g, &replacement->data) != fingerprint_of(g, &old))
+        refuse(g, replacement->weight);
+}
+
 bool ox_replace_weights(ox_graph *g, const ox_replacement *replacements, size_t count) {
+    for (size_t i = 0; i < count && !g->error.status; i++)
+        check_pin(g, &replacements[i]);
     uint32_t value_count = g->loaded ? 0 : g->values.count;
     follower f = {g, ox_zeroed(&g->error, value_count, sizeof(change))};
     void **rooms = (void **)ox_zeroed(&g->error, count, sizeof *rooms);
@@ -200,7 +214,7 @@ ox_id ox_multiplied_transpose(const ox_graph *g, ox_id weight) {
     const ox_attr *order =
         node && node->schema->op == OX_OP_Transpose ? ox_attrs_find(node->attrs, "perm") : NULL;
     if (!order || order->count != 2 || order->integers[0] != 1 || node->body != OX_ROOT ||
-        ox_value_at(g, weight)->is_pinned || ox_value_at(g, node->first_output)->name)
+        ox_value_at(g, node->first_output)->name)
         return 0;
     for (const ox_node *user = node + 1; user < g->nodes.items + g->nodes.count; user++)
         if (user->schema->op == OX_OP_MatMul && ox_node_inputs(g, user)[1] == node->first_output)
@@ -209,16 +223,19 @@ ox_id ox_multiplied_transpose(const ox_graph *g, ox_id weight) {
 }
 
 void ox_store_transposed(ox_graph *g, ox_id weight, ox_id transposed, ox_data data) {
-    ox_value stored = *ox_value_at(g, weight);
-    ox_value made = *ox_value_at(g, transposed);
     ox_source_release(ox_data_of(g, weight)->source);
     *ox_data_of(g, weight) = data;
-    *ox_value_at(g, weight) = made;
-    ox_value_at(g, weight)->type = stored.type;
-    *ox_value_at(g, transposed) = stored;
-    ox_value_at(g, transposed)->type = made.type;
-    *ox_graph_holder(g, stored.name) = transposed;
-    ox_node *node = ox_node_at(g, made.origin);
-    node->first_output = weight;
-    g->operands.items[node->first_input] = transposed;
+    ox_value *made = ox_value_at(g, weight);
+    ox_value *stored = ox_value_at(g, transposed);
+    ox_id node = stored->origin;
+    stored->kind = OX_VALUE_DATA;
+    stored->origin = made->origin;
+    stored->name = made->name;
+    stored->is_pinned |= made->is_pinned;
+    *ox_graph_holder(g, stored->name) = transposed;
+    made->kind = OX_VALUE_NODE;
+    made->origin = node;
+    made->name = 0;
+    ox_node_at(g, node)->first_output = weight;
+    g->operands.items[ox_node_at(g, node)->first_input] = transposed;
 }

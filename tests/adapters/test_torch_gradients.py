@@ -155,6 +155,11 @@ def test_a_weight_that_torch_has_computed_with_cannot_be_replaced(constant, is_a
         outer.output("y", g(outer.input("x", np.float32, [5, 5])))
     with pytest.raises(oxtrace.TraceError, match="'weight'"):
         outer.load_state_dict(zeros)
+    loaded = oxtrace.load(g.to_bytes())
+    loaded.load_state_dict(loaded.state_dict())
+    for saved in loaded, oxtrace.load(loaded.optimize().to_bytes()):
+        with pytest.raises(oxtrace.TraceError, match="'weight'"):
+            saved.load_state_dict(zeros)
 
 
 def test_a_complex_weight_cannot_be_replaced():

@@ -99,3 +99,28 @@ def test_a_table_that_no_product_reads_is_stored_as_it_is():
     embed = torch.nn.Embedding(400, 32)
     assert [list(x.dims) for x in large(traced(embed))] == [[400, 32]]
     assert "Transpose" not in op_types(traced(embed))
+
+
+@pytest.mark.parametrize("is_read_first", [False, True])
+def test_a_table_that_torch_has_computed_with_cannot_be_replaced(is_read_first):
+    class Scaled(Tied):
+        def forward(self, ids):
+            if is_read_first:
+                return self.embed.weight[0, 1].item() * super().forward(ids)
+            return super().forward(ids) * self.embed.weight[0, 1].item()
+
+    model = Scaled("product")
+    g = oxtrace.load(traced(model).to_bytes())
+    g.load_state_dict(model.state_dict())
+    assert_near(g, model, 1e-5)
+    with pytest.raises(ValueError, match="cannot be given other values"):
+        g.load_state_dict({"embed.weight": torch.ones(400, 32)})
+
+
+def test_a_saved_model_remembers_that_a_weight_was_folded():
+    with oxtrace.trace() as g:
+        weight = g.parameter("w", np.arange(900, dtype=np.float32).reshape(30, 30))
+        g.output("y", g.input("x", np.float32, [30, 30]) + weight.T)
+    folded = oxtrace.load(g.optimize().to_bytes())
+    with pytest.raises(ValueError, match="'w' cannot be given other values"):
+        folded.load_state_dict(g.state_dict())

@@ -24,7 +24,7 @@ from oxtrace._tensor.lowering import is_float
 from oxtrace._weights.layouts import TRANSPOSED, Layout
 from oxtrace._weights.sources import Array, LazyValues, Unfilled, part_of, sealed
 from oxtrace._weights.storage import Storage, storage_of
-from oxtrace.nn._names import names_of
+from oxtrace.nn._names import GraphNames, names_of
 from oxtrace.nn._tensor_like import TensorLike
 
 if TYPE_CHECKING:
@@ -420,13 +420,14 @@ def turned_table(weight: Any) -> Any:
         names.tables[id(weight)] = weight
         if names.has_tied_layer(weight):
             return weight._tensor(TRANSPOSED, is_kept=False).T
-        graph._at_exit(functools.partial(_store_transposed, weight._tensor(None, is_kept=False)))
+        graph._at_exit(functools.partial(_store_transposed, names, weight._tensor(None, is_kept=False)))
     if id(weight) in names.tables:  # each time, since a call may have been taken back
         weight._tensor(TRANSPOSED, is_kept=False)
     return weight
 
 
-def _store_transposed(table: Tensor) -> None:
+def _store_transposed(names: GraphNames, table: Tensor) -> None:
+    names.pin_read()  # while `table` is still the weight
     _core.store_transposed(table, _core.weight_provider(table)._replace(layout=TRANSPOSED))
 
 
