@@ -4,7 +4,7 @@
 #include "rewrite/masks.h"
 #include "rewrite/nan_scores.h"
 
-enum { MOST_STEPS = 8 };
+enum { MOST_STEPS = 9 };
 
 // The scores are `softcap(scale * query @ columns) + bias`.
 typedef struct {
@@ -13,6 +13,7 @@ typedef struct {
     bool is_overwritten;              // in places, by a mask
     bool has_floor;                   // so that a query that sees no key gets the mean of the values
     bool is_reshaped;                 // on the way, but for its last two axes
+    bool is_widened;                  // to float32, which a mask needs
     bool screens_query, screens_keys; // given: their NaN is to go through the bias, where a mask can hide it
 } scores;
 
@@ -44,14 +45,33 @@ static ox_id plus(ox_graph *g, ox_match *m, ox_id bias, ox_id addend) {
     return bias ? OX_MAKE(Add, ox_arg(bias), ox_arg(addend)) : addend;
 }
 
+// As the size of `x[:1]` is, which is 0 for an empty `x`.
+static bool is_single(ox_graph *g, ox_sym size) {
+    return size != OX_UNKNOWN && ox_sym_at_most(&g->syms, size, 1) == OX_YES;
+}
+
+// Whether one of the two is sure to be broadcast, which the op does not do.
+static bool is_broadcast(ox_graph *g, ox_sym a, ox_sym b) {
+    return is_single(g, a) != is_single(g, b);
+}
+
 static bool read_scores(ox_graph *g, ox_match *m, ox_id value, int steps, scores *found);
+
+// The scores at this input of a node that masks them. The op does not repeat them for a larger mask.
+static bool read_operand(ox_graph *g, ox_match *m, const ox_node *node, uint32_t input, int steps,
+                         scores *found) {
+    ox_id operand = ox_input(g, node, input);
+    for (int axis = -ox_rank(g, node->first_output); axis < 0; axis++)
+        if (is_single(g, ox_dim(g, operand, axis)) && !is_single(g, ox_dim(g, node->first_output, axis)))
+            return false;
+    return read_scores(g, m, operand, steps, found);
+}
 
 // A number this low swallows any score, so putting it in a score's place is the same as adding it.
 static bool read_masked(ox_graph *g, ox_match *m, const ox_node *where, int steps, scores *found) {
     for (uint32_t filled = 1; filled <= 2; filled++) {
         ox_id fill = ox_input(g, where, filled);
-        if (!(ox_number(g, fill) <= -1e30) ||
-            !read_scores(g, m, ox_input(g, where, 3 - filled), steps, found))
+        if (!(ox_number(g, fill) <= -1e30) || !read_operand(g, m, where, 3 - filled, steps, found))
             continue;
         found->is_overwritten = true;
         found->has_floor |= ox_number(g, fill) > -INFINITY;
@@ -120,6 +140,17 @@ static bool read_clamped(ox_graph *g, ox_match *m, const ox_node *max, int steps
     return found->bias != 0;
 }
 
+// The runtime's processors multiply in float32 anyway, so all of the attention may.
+static bool read_widened(ox_graph *g, ox_match *m, const ox_node *cast, int steps, scores *found) {
+    if (ox_target_of(m) != OX_FOR_RUNTIME || ox_dtype_of(g, cast->first_output) != OX_FLOAT32 ||
+        !read_scores(g, m, ox_input(g, cast, 0), steps, found))
+        return false;
+    found->is_widened = true;
+    found->bias =
+        found->bias ? OX_MAKE(Cast, ox_arg(found->bias), ox_named("to", ox_arg_int(OX_FLOAT32))) : 0;
+    return !g->error.status;
+}
+
 // The operand with zeros for the vectors that are not finite.
 static ox_id screened(ox_graph *g, ox_match *m, ox_id x, int axis, scores *found) {
     ox_id nan = ox_nan_along(g, m, x, axis);
@@ -153,11 +184,12 @@ static bool read_scores(ox_graph *g, ox_match *m, ox_id value, int steps, scores
     case OX_OP_MatMul: return read_product(g, m, &node, found);
     case OX_OP_Where: return read_masked(g, m, &node, steps, found);
     case OX_OP_Max: return read_clamped(g, m, &node, steps, found);
+    case OX_OP_Cast: return read_widened(g, m, &node, steps, found);
     case OX_OP_Reshape:
         return read_scores(g, m, ox_input(g, &node, 0), steps, found) && follow_reshape(g, m, value, found);
     case OX_OP_Add:
         for (uint32_t side = 0; side < 2; side++) {
-            if (read_scores(g, m, ox_input(g, &node, side), steps, found)) {
+            if (read_operand(g, m, &node, side, steps, found)) {
                 found->bias = plus(g, m, found->bias, ox_input(g, &node, !side));
                 return found->bias != 0;
             }
@@ -196,6 +228,7 @@ static ox_id by_head(ox_graph *g, ox_match *m, ox_id x, int scores_rank) {
 // The heads from which each was repeated, one after the other; else the value itself.
 static ox_id unrepeated(ox_graph *g, ox_match *m, ox_id x) {
     const ox_node *reshape = ox_producer(g, x, OX_OP_Reshape);
+    reshape = reshape ? reshape : ox_producer(g, x, OX_OP_Squeeze); // of a single head
     ox_id repeated = reshape ? ox_input(g, reshape, 0) : x;
     const ox_node *repeat = ox_producer(g, repeated, OX_OP_Expand);
     repeat = repeat ? repeat : ox_producer(g, repeated, OX_OP_Tile);
@@ -213,26 +246,18 @@ static ox_id unrepeated(ox_graph *g, ox_match *m, ox_id x) {
     return reshape ? OX_MAKE(Squeeze, ox_arg(few), OX_LIST(2)) : few;
 }
 
-// Whether one of the two is sure to be broadcast, which the op does not do.
-static bool is_broadcast(ox_sym a, ox_sym b) {
-    return (a == 1) != (b == 1);
-}
-
-static bool fits_the_op(const ox_graph *g, ox_id query, ox_id keys, ox_id values, ox_id bias) {
+static bool fits_the_op(ox_graph *g, ox_id query, ox_id keys, ox_id values) {
     OX_BECAUSE(attention_needs_full_operands);
     if (!query || !keys || !values)
         return false;
     ox_sym heads = ox_dim(g, query, OX_HEADS);
     ox_sym shared = ox_dim(g, keys, OX_HEADS);
-    for (int axis = -4; bias && axis < 0; axis++)
-        if (ox_dim(g, axis == -1 ? keys : query, axis == -1 ? -2 : axis) == 1 && ox_dim(g, bias, axis) != 1)
-            return false;
     return ox_is_fixed(heads) && ox_is_fixed(shared) && heads % shared == 0 &&
            ox_dim(g, values, OX_HEADS) == shared && ox_is_fixed(ox_dim(g, query, OX_WIDTH)) &&
            ox_is_fixed(ox_dim(g, values, OX_WIDTH)) && ox_dim(g, query, OX_BATCH) &&
            ox_dim(g, query, OX_LENGTH) && ox_dim(g, keys, OX_LENGTH) &&
-           !is_broadcast(ox_dim(g, query, 0), ox_dim(g, keys, 0)) &&
-           !is_broadcast(ox_dim(g, query, 0), ox_dim(g, values, 0));
+           !is_broadcast(g, ox_dim(g, query, 0), ox_dim(g, keys, 0)) &&
+           !is_broadcast(g, ox_dim(g, query, 0), ox_dim(g, values, 0));
 }
 
 static bool is_named(const ox_graph *g, ox_sym size) {
@@ -325,7 +350,7 @@ OX_REWRITE(written_attention, "MatMul(weights: Reshape?(Cast?(" WEIGHTS "), _), 
     ox_id bias = found.bias ? by_head(g, m, found.bias, rank) : 0;
     keys = by_head(g, m, keys, rank);
     values = by_head(g, m, values, rank);
-    if ((found.bias && !bias) || !fits_the_op(g, query, keys, values, bias) ||
+    if ((found.bias && !bias) || !fits_the_op(g, query, keys, values) ||
         (bias && ox_dim(g, bias, -3) != 1 && ox_dim(g, bias, -3) != ox_dim(g, query, OX_HEADS)) ||
         (rank == 4 && ox_dim(g, keys, OX_HEADS) != 1 &&
          ox_dim(g, keys, OX_HEADS) != ox_dim(g, query, OX_HEADS)))
@@ -334,24 +359,29 @@ OX_REWRITE(written_attention, "MatMul(weights: Reshape?(Cast?(" WEIGHTS "), _), 
     query = with_batch_of(g, m, query, ox_dim(g, keys, OX_BATCH));
     keys = with_batch_of(g, m, keys, query_batch);
     values = with_batch_of(g, m, values, query_batch);
+    ox_id *operands[] = {&query, &keys, &values};
+    for (uint32_t i = 0; found.is_widened && i < OX_COUNT(operands) && *operands[i]; i++)
+        *operands[i] = ox_simplify(m, ox_cast(g, *operands[i], OX_FLOAT32));
     if (bias)
         bias = full_bias(g, m, ox_bias_for_attention(g, m, bias, !OX_GOT(zeroed)), query, keys);
     ox_id y = OX_MAKE(Attention, ox_arg(query), ox_arg(keys), ox_arg(values), ox_arg(bias),
                       ox_named("scale", ox_arg_real(found.scale)),
                       ox_named("softcap", found.softcap ? ox_arg_real(found.softcap) : ox_arg(0)));
+    if (y && found.is_widened)
+        y = ox_cast(g, ox_simplify(m, y), ox_dtype_of(g, m->root));
     if (y && rank != 4)
         y = rank == 3 ? OX_EMIT(g, Squeeze, ox_arg(y), OX_LIST(1))
                       : OX_EMIT(g, Reshape, ox_arg(y), ox_arg_syms(ox_type_of(g, m->root)->dims, 5));
     return OX_GOT(zeroed) ? with_zeroed_rows(g, m, y, &found, OX_GOT(values)) : y;
 }
 
-OX_REWRITE(shared_heads, "Attention(query, keys: Reshape|Expand|Tile(...), values, _)") {
+OX_REWRITE(shared_heads, "Attention(query, keys: Reshape|Squeeze|Expand|Tile(...), values, _)") {
     ox_node node = ox_maker(g, m->root);
     if (node.output_count > 1 || ox_rank(g, m->root) != 4)
         return 0;
     ox_id inputs[] = {OX_GOT(query), unrepeated(g, m, OX_GOT(keys)), unrepeated(g, m, OX_GOT(values)),
                       ox_input(g, &node, 3)};
-    if (inputs[1] == OX_GOT(keys) || !fits_the_op(g, inputs[0], inputs[1], inputs[2], 0))
+    if (inputs[1] == OX_GOT(keys) || !fits_the_op(g, inputs[0], inputs[1], inputs[2]))
         return 0;
     const ox_attr *attrs = ox_attrs_with(g, node.attrs, "kv_num_heads", ox_arg(0));
     attrs = ox_attrs_with(g, attrs, "q_num_heads", ox_arg(0));

@@ -627,8 +627,19 @@ static bool gives_partial(planner *p, const ox_node *node) {
            (only_moves(op) || (!has_activation && (inverts || uses & SHRINKS)));
 }
 
+// Whether the value is an integer sum times the scales of its weights, and then times those of its input.
+static bool has_both_scales(const planner *p, ox_id value) {
+    const ox_node *second = ox_producer(p->g, value, OX_OP_Mul);
+    const ox_node *first = second ? ox_producer(p->g, input_of(p, second, 0), OX_OP_Mul) : NULL;
+    return first && casts_integer_sum(p, input_of(p, first, 0)) &&
+           ox_value_at(p->g, input_of(p, first, 1))->kind == OX_VALUE_DATA &&
+           ox_value_at(p->g, input_of(p, second, 1))->kind == OX_VALUE_NODE;
+}
+
 static bool gives_unscaled(const planner *p, const ox_node *node) {
     ox_op op = node->schema->op;
+    if (only_moves(op) && has_both_scales(p, input_of(p, node, 0)))
+        return false;
     return casts_integer_sum(p, node->first_output) ||
            ((only_moves(op) || op == OX_OP_Mul || op == OX_OP_Div) && input_flags(p, node) & IS_UNSCALED);
 }

@@ -171,6 +171,14 @@ def test_a_smaller_model_stays_close(options, tolerance, tmp_path):
     assert genai_error(tmp_path, model) < tolerance
 
 
+@pytest.mark.parametrize("options", [{}, {"quantize": "int8", "dtype": "float16"}])
+def test_one_head_of_keys_has_a_shared_cache(options, tmp_path):
+    export(model := llama(num_key_value_heads=1), tmp_path, **options)
+    assert any(node.op_type == "GroupQueryAttention" for node in oxtrace.load(tmp_path / "model.onnx").nodes)
+    assert decoding_error(tmp_path / "model.onnx", model) < (0.05 if options else 1e-4)
+    assert options or genai_error(tmp_path, model) < 1e-4
+
+
 def test_padding_on_the_left_spreads_no_nan_in_float16(tmp_path):
     export(model := llama(num_hidden_layers=2, initializer_range=0.05), tmp_path, dtype="float16")
     assert decoding_error(tmp_path / "model.onnx", model) < 0.02

@@ -173,6 +173,26 @@ spares("written_attention", **attention(CHANGES[0], dtype=np.float64))
 spares("written_attention", **traced(lambda q, k: (q @ k.mT).softmax(2) @ k, q=HEADS, k=HEADS))
 spares("written_attention", **traced(lambda q, k: attend(q, k, k), q=HEADS, k=[1, 2, "s", 8]))
 spares("written_attention", **traced(lambda q, k: ((w := (q @ k.mT).softmax(-1)) @ k, w), q=HEADS, k=HEADS))
+for function in [  # the op would not broadcast these
+    lambda q, k: attend(q[:1], k, k),
+    lambda q, k: attend(q, k[:1], k[:1]),
+    lambda q, k: attend(q[:1], k[:1], k[:1], lambda scores: scores + k[..., None, :, 0]),
+    lambda q, k: attend(q[:, :, :1], k, k, lambda scores: scores + q[..., :1]),
+    lambda q, k: attend(
+        q[:, 0], k[:, 0], k.flatten(0, 1), lambda scores: (scores[:, None] + k[..., None, :, 0]).flatten(0, 1)
+    ),
+]:
+    spares("written_attention", **traced(function, q=HEADS, k=HEADS))
+
+
+def with_wide_mask(q, k, seen):
+    scores = (q @ k.mT / 3).float() + oxtrace.where(seen, 0.0, LOWEST)
+    return scores.softmax(-1).to(k.dtype) @ k
+
+
+WIDE = traced(with_wide_mask, dtype=np.float16, q=HEADS, k=HEADS, seen=["b", 1, 1, "s"])
+fires("written_attention", **WIDE, target="onnxruntime")
+spares("written_attention", **WIDE)
 
 
 def parted(scores, seen):
@@ -221,6 +241,7 @@ def grouped(repeat):
 
 fires("shared_heads", **grouped(lambda x: x[:, :, None].expand(-1, -1, 2, -1, -1).flatten(1, 2)))
 fires("shared_heads", **grouped(lambda x: x[:, :1].expand(-1, 4, -1, -1)))
+fires("shared_heads", **grouped(lambda x: x[:, :1, None].expand(-1, -1, 4, -1, -1).flatten(1, 2)))
 spares("shared_heads", **grouped(lambda x: x[:, None].expand(-1, 2, -1, -1, -1).flatten(1, 2)))
 spares("shared_heads", **grouped(lambda x: x.repeat(1, 2, 1, 1)))
 
