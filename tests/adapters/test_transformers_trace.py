@@ -77,6 +77,14 @@ def test_an_images_size_is_symbolic_only_where_the_model_takes_others():
     assert dims(fixed.outputs["last_hidden_state"]) == ["n", 8, 2, 2]
 
 
+def test_a_padded_batch_of_images_has_its_mask():
+    backbone = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])
+    layers = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    model = small("DetrModel", layers, backbone_config=backbone, d_model=16, num_queries=3)
+    mask = (torch.arange(29) < torch.tensor([29, 13])[:, None, None]).expand(2, 20, 29).long()
+    assert_same_outputs(trace(model), model, pixel_values=torch.randn(2, 3, 20, 29), pixel_mask=mask)
+
+
 def test_sound():
     features = {"conv_dim": [8], "conv_stride": [4], "conv_kernel": [6], "num_conv_pos_embedding_groups": 2}
     model = small("Wav2Vec2ForCTC", SMALL | features, num_hidden_layers=1, num_conv_pos_embeddings=4)

@@ -51,13 +51,16 @@ def _images(model: Any, accepted: Any) -> Iterator[Shapes]:
     if "spatial_shapes" in accepted:  # SigLIP 2 takes patches, and the rows and columns that they came from
         patches = [batches[0], "patches"]
         mask = "pixel_attention_mask" if "pixel_attention_mask" in accepted else "attention_mask"
-        pixels = config.num_channels * config.patch_size**2
-        yield {name: [*patches, pixels], mask: patches, "spatial_shapes": [batches[0], 2]}
+        features = config.num_channels * config.patch_size**2
+        yield {name: [*patches, features], mask: patches, "spatial_shapes": [batches[0], 2]}
         return
     for batch, clip, size in itertools.product(
         batches, [[frames], []] if frames else [[]], [["height", "width"], _image_size(model)]
     ):
-        yield {name: [batch, *clip, getattr(config, "num_channels", 3), *size]}
+        pixels = {name: [batch, *clip, getattr(config, "num_channels", 3), *size]}
+        if "pixel_mask" in accepted:  # the processor pads a batch to its largest image
+            yield pixels | {"pixel_mask": [batch, *size]}
+        yield pixels
 
 
 def _sounds(model: Any, accepted: Any) -> Iterator[Shapes]:
