@@ -47,6 +47,8 @@ static ox_id leave(ox_graph *g) {
 }
 
 ox_id ox_body_close(ox_graph *g, const ox_id *outputs, size_t count) {
+    // A re-trace is still in the scope of its last node. In that of ties, new nodes would pass for ties.
+    g->scope = ox_body_at(g, g->body)->function == g->body ? 0 : ox_body_at(g, g->body)->outer_scope;
     ox_guard_inferred_sizes(g, outputs, count);
     if (OX_UNLIKELY(ox_body_at(g, g->body)->has_guards) && !g->error.status) {
         ox_id *tied = ox_arena_copy(&g->scratch, outputs, count * sizeof *outputs);

@@ -9,7 +9,7 @@ import runpy
 import pytest
 import torch
 import torch.nn.functional as F
-from flow_support import SIZES, WAYS, agrees, count_ops, traced
+from flow_support import SIZES, WAYS, agrees, assert_agrees, count_ops, traced
 
 import oxtrace
 
@@ -657,3 +657,18 @@ def writes_to_what_a_loop_may_hand_on(x):
 def test_a_write_to_a_possible_alias_is_not_lost(way, program):
     with pytest.raises(oxtrace.TraceError, match="may share memory"):
         traced(way, program)
+
+
+def joins_the_parts_that_are_not_empty(x):
+    parts, start = [], 0
+    for count in x.argmax(-1).bincount(minlength=3).tolist():
+        if count == 0:
+            continue
+        parts.append(x[start : start + count] * (1, 2, 3)[count % 3])
+        start += count
+    return torch.cat(parts) if parts else x
+
+
+def test_guards_in_nested_bodies_last_through_optimize():
+    g = traced("wrap", joins_the_parts_that_are_not_empty)
+    assert_agrees(g.optimize().optimize(), joins_the_parts_that_are_not_empty)
