@@ -41,7 +41,7 @@ class Access(NamedTuple):
     write: Callable[[Any, Any], Any] | None = None
 
 
-def _is_iterator(kind: type) -> bool:
+def is_iterator(kind: type) -> bool:
     return hasattr(kind, "__next__") and kind.__module__ in ("builtins", "itertools")
 
 
@@ -53,7 +53,7 @@ def _progress(iterator: Any) -> Any:
         return frame and (frame.f_lasti, *map(id, frame.f_locals.values()))
     fields = ctypes.string_at(id(iterator), kind.__basicsize__)[object.__basicsize__ :]
     inner = [x for x in gc.get_referents(iterator) for x in (x if type(x) is tuple else [x])]
-    return fields, [_progress(x) for x in inner if _is_iterator(type(x))]
+    return fields, [_progress(x) for x in inner if is_iterator(type(x))]
 
 
 def _set_bytes(buffer: Any, data: bytes) -> None:
@@ -159,7 +159,7 @@ def access_to(kind: type) -> Access | None:
         return _STREAM if kind in (io.StringIO, io.BytesIO) else _FILE
     if issubclass(kind, bytearray | array.array):
         return _BUFFER
-    if _is_iterator(kind):
+    if is_iterator(kind):
         return ITERATOR
     if kind is memoryview or "mmap.mmap" in names or "_ctypes._CData" in names:
         return _MEMORY

@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import functools
+import gc
 import itertools
 import sys
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from oxtrace import _core
 from oxtrace._errors import TraceError
 from oxtrace._flow.dialect import Dialect
+from oxtrace._flow.hidden_state import is_iterator
 from oxtrace._flow.holders import OURS
 from oxtrace._flow.lists import TensorList
-from oxtrace._flow.state import active, meet_unknown
+from oxtrace._flow.state import active, class_for_asker, is_library, meet_unknown
+
+_CHANGES = "a list of unknown length changes while the code runs over it; run over a copy"
 
 
+@Sequence.register  # so that a `match` asks for its length
 class Steps:
     """A `range`, a tensor's rows, or `enumerate`, `zip` or `reversed` of such. Its numbers are the code's."""
 
-    def __init__(self, count: Any, item: Callable[[Any], Any], needs_int: bool = False) -> None:
+    __class__ = property(class_for_asker)
+
+    def __init__(
+        self, count: Any, item: Callable[[Any], Any], needs_int: bool = False, python_class: type = list
+    ) -> None:
+        self.python_class = python_class
         self.count, self.item = count, item  # the count is None if there is no end
         self.needs_int = needs_int  # as an index into a Python list does
 
@@ -45,12 +56,34 @@ class Steps:
     def __bool__(self) -> bool:
         return self.__iter__() if not sys._getframe(1).f_code.co_filename.startswith(OURS) else True
 
-    __len__ = __iter__
+    def __eq__(self, other: object) -> bool:
+        return self.__iter__() if isinstance(other, Steps | list | tuple | range | set) else False
+
+    __len__, __hash__ = __iter__, object.__hash__
+
+
+def _lists_behind(iterator: Any) -> list[Any]:
+    inner = [x for x in gc.get_referents(iterator) for x in (x if type(x) is tuple else [x])]
+    lists = [x for x in inner if type(x) is list and type(iterator).__name__.startswith("list_")]
+    return lists + [x for other in inner if is_iterator(type(other)) for x in _lists_behind(other)]
+
+
+def items_of(iterable: Any) -> Iterator[Any]:
+    """`iter(iterable)`. Python's own would end early if a branch makes the length of its list unknown."""
+    iterator = iter(iterable)
+    if type(iterator) is types.GeneratorType or not (lists := _lists_behind(iterator)):
+        return iterator  # type: ignore[no-any-return]
+
+    def end() -> None:
+        if any(type(x) is TensorList for x in lists):
+            raise TraceError(_CHANGES)
+
+    return itertools.chain(iterator, iter(end, None))
 
 
 def _item_of_unchanged(items: TensorList, rows: Any, index: Any) -> Any:
     if type(items) is not TensorList or items.rows is not rows:
-        raise TraceError("a list of unknown length changes while the code runs over it; run over a copy")
+        raise TraceError(_CHANGES)
     return items[index]
 
 
@@ -95,23 +128,39 @@ def range_of(dialect: Dialect, *numbers: Any) -> Steps:
     if not is_down:
         _core.guard(stride > 0, "a range's step is positive")
     count = _core.sym_max((end - first + stride + (1 if is_down else -1)) // stride, 0)
-    return Steps(
-        count if type(count) is int else dialect.lifted(int, count), lambda index: start + index * step
-    )
+    count = count if type(count) is int else dialect.lifted(int, count)
+    return Steps(count, lambda index: start + index * step, python_class=range)
+
+
+def _refuse_shared(iterator: Any) -> None:
+    frames = (x for x in active().frames() if not is_library(x))  # type: ignore[union-attr]
+    for name in (name for frame in frames for name, x in frame.f_locals.items() if x is iterator):
+        raise TraceError(f"only the model knows how far `zip` takes the iterator `{name}`; give it a list")
+
+
+def _item_of_list(items: list[Any], count: int, index: int) -> Any:
+    if type(items) is not list or len(items) != count:
+        raise TraceError(_CHANGES)
+    return items[index]
 
 
 def zipped(dialect: Dialect, values: Sequence[Any], strict: bool) -> Steps:
     parts = []
     for value in values:
+        if is_iterator(type(value)) and not dialect.is_replay:
+            _refuse_shared(value)
         part = steps_of(dialect, value) or counted(value)
-        if part is None:
-            is_tensor = dialect.kind(value) is _core.Tensor
-            items = value if is_tensor else list(value)
-            part = Steps(len(items), lambda index, items=items: items[index], not is_tensor)  # type: ignore[misc]
+        if part is None and dialect.kind(value) is _core.Tensor:
+            part = Steps(len(value), value.__getitem__)
+        elif part is None:
+            items = value if type(value) is list else list(value)
+            part = Steps(len(items), functools.partial(_item_of_list, items, len(items)), True)
         parts.append(part)
     count, *others = (part.count for part in parts if part.count is not None)
     for other in others:
         if strict and not dialect.is_replay:
             _core.guard(dialect.lowered(count) == dialect.lowered(other), "zip's arguments have one length")
         count = size_of(dialect, _core.sym_min, count, other)
-    return Steps(count, lambda index: tuple(x.item(index) for x in parts), any(x.needs_int for x in parts))
+    return Steps(
+        count, lambda index: tuple(x.item(index) for x in parts), any(x.needs_int for x in parts), zip
+    )

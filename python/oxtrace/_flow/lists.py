@@ -12,7 +12,7 @@ from oxtrace import _core, op
 from oxtrace._core import Tensor
 from oxtrace._errors import TraceError
 from oxtrace._flow.holders import LIST_CLASSES
-from oxtrace._flow.state import active, meet_unknown
+from oxtrace._flow.state import active, class_for_asker, meet_unknown
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +124,11 @@ def _span(length: Any, start: Any, stop: Any, step: Any) -> tuple[Any, int, Any]
 
 class TensorList(list[Any]):
     __slots__ = ()
+    __class__ = property(class_for_asker)
+
+    @property
+    def python_class(self) -> type:
+        return tuple if self.rows.is_tuple else list
 
     @property
     def rows(self) -> Rows:
@@ -151,6 +156,10 @@ class TensorList(list[Any]):
         )
 
     def extend(self, items: Iterable[Any]) -> None:
+        if flow := active():
+            from oxtrace._flow.one_shot import taken
+
+            items = taken(flow, items, is_exhausted=True)
         if type(items) is TensorList:
             return self._gather(self.rows, items.rows, slice(None))
         for item in items:

@@ -268,6 +268,8 @@ class Merge:
                 raise Refusal(_message(self.site, slot.name, "differs in length"), self.site)
             slot.put(value)
         self.rows = self.rows * is_final + [x.rows for x in made if type(x) is TensorList]
+        if self.rows and dialect.tells_facts:  # no replay checks what plain code makes of such a list
+            self.flow.rewrite_all()
         if is_final:
             self._watch_copies(made)
         return result

@@ -37,8 +37,10 @@ def cut(dialect: Dialect, function: Any, /, *args: Any, **options: Any) -> Any:
     if not dialect.is_unknown(cut, is_unknown):
         return function(*args, **options)
     if name == "unbind":
-        return Steps(length, lambda index: x[(*before, index)])
+        return Steps(length, lambda index: x[(*before, index)], python_class=tuple)
     if not dialect.is_replay:
         _core.guard(dialect.lowered(amount) > 0, "split takes a positive size")
     count = size_of(dialect, _count, length, amount)
-    return Steps(count, lambda index: x[(*before, slice(index * amount, (index + 1) * amount))])
+    return Steps(
+        count, lambda index: x[(*before, slice(index * amount, (index + 1) * amount))], python_class=tuple
+    )

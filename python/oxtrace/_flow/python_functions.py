@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import heapq
 import itertools
 import math
 import operator
@@ -15,22 +16,38 @@ from typing import Any, NoReturn
 from oxtrace import _core
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
-from oxtrace._flow import pieces, questions
+from oxtrace._flow import one_shot, pieces, questions
 from oxtrace._flow.dialect import Dialect
 from oxtrace._flow.iteration import Steps, counted, range_of, size_of, steps_of, zipped
-from oxtrace._flow.lists import TensorList
+from oxtrace._flow.lists import TensorList, unknown_length
 from oxtrace._flow.numbers import SymbolicFloat, as_float64, require_finite
+from oxtrace._flow.state import active
 from oxtrace._ops.conditions import Condition
 from oxtrace._tensor.namespace import tensor as _tensor
 
 _ROUTINES = (types.FunctionType, types.BuiltinMethodType, types.MethodType, _core.Function)
 _LOGARITHMS = (math.log, math.log2, math.log10)
+_LAZY = (enumerate, zip, reversed, itertools.product)
 _FORMS: dict[int, Callable[..., Any]] = {}  # by the id of Python's function
+
+
+def _call(form: Any, python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any:
+    """Uses up the iterators among the arguments. An iterator that is made of them inherits their checks."""
+    flow, is_lazy = active(), python in _LAZY
+    if flow is None or not (flow.one_shots or is_lazy) or python in (next, bool, len, map):
+        return form(python, dialect, *args, **options)
+    is_exhausted = not is_lazy and python not in (any, all)
+    ahead = [x for value in args for x in one_shot.check(flow, value, is_exhausted)]
+    result = form(python, dialect, *(one_shot.taken(flow, x, is_exhausted) for x in args), **options)
+    if is_lazy and type(result) is Steps:
+        result.python_class = python
+        one_shot.note(flow, result, ahead)
+    return result
 
 
 def _instead_of(*functions: Any) -> Callable[[Any], Any]:
     def register(form: Callable[..., Any]) -> Callable[..., Any]:
-        _FORMS.update({id(function): functools.partial(form, function) for function in functions})
+        _FORMS.update({id(function): functools.partial(_call, form, function) for function in functions})
         return form
 
     return register
@@ -62,6 +79,8 @@ def symbolic_form(dialect: Dialect, function: Any) -> Any:
 
 def truth(dialect: Dialect, site: Any, value: Any) -> Any:
     steps = steps_of(dialect, value) if type(value) in (TensorList, Steps) else None
+    if steps and (flow := active()) and id(value) in flow.one_shots:
+        return True
     return dialect.truth(site, value if steps is None else steps.count > 0)
 
 
@@ -134,8 +153,6 @@ def _reversed(python: Any, dialect: Dialect, value: Any, /) -> Any:
 
 def _helper(function: Any) -> Any:
     """One of the functions below, with its control flow rewritten."""
-    from oxtrace._flow.state import active
-
     active().rewrite(function)  # type: ignore[union-attr]
     return function
 
@@ -194,12 +211,14 @@ def _extreme(items: Any, is_max: bool) -> Any:
 
 @_instead_of(list, tuple)
 def _list(python: Any, dialect: Dialect, /, *args: Any) -> Any:
+    is_unknown = len(args) == 1 and type(args[0]) is not TensorList and steps_of(dialect, args[0]) is not None
+    if dialect.is_unknown(_list, is_unknown):
+        args = (_helper(_listed)(args[0]),)
     if len(args) == 1 and type(args[0]) is TensorList:
         return TensorList(
             [dataclasses.replace(args[0].rows, is_tuple=python is tuple, appended=(args[0].rows,))]
         )
-    is_unknown = dialect.is_unknown(_list, len(args) == 1 and steps_of(dialect, args[0]) is not None)
-    return _helper(_listed)(args[0]) if is_unknown else python(*args)
+    return python(*args)
 
 
 @_instead_of(sum)
@@ -278,13 +297,41 @@ def _classify(python: Any, dialect: Dialect, value: Any, /) -> Any:
     )
 
 
+def _euclid(a: Any, b: Any) -> Any:
+    while b:
+        a, b = b, a % b
+    return a
+
+
+@_instead_of(math.gcd, math.lcm)
+def _gcd_or_lcm(python: Any, dialect: Dialect, /, *numbers: Any) -> Any:
+    are_ints = all(dialect.kind(x) is int for x in numbers)
+    if not dialect.is_unknown(python, are_ints and any(map(dialect.is_symbolic, numbers))):
+        return python(*numbers)
+    result, *others = map(abs, numbers)
+    for other in others:
+        common = _helper(_euclid)(result, other)
+        result = (
+            common if python is math.gcd else result // size_of(dialect, _core.sym_max, common, 1) * other
+        )
+    return result
+
+
+@_instead_of(heapq.heapify, heapq.heappush, heapq.heappop, heapq.heappushpop, heapq.heapreplace)
+def _on_heap(python: Any, dialect: Dialect, heap: Any, /, *item: Any) -> Any:
+    if type(heap) is TensorList:  # these would go past its methods
+        raise unknown_length()
+    return python(heap, *item)
+
+
 def _taken(items: Any, *default: Any) -> Any:
-    return default[0] if default and not items else items.pop(0)
+    return default[0] if default and not len(items) else items.pop(0)
 
 
 @_instead_of(next)
 def _next(python: Any, dialect: Dialect, items: Any, /, *default: Any) -> Any:
     """A generator expression of unknown length has become a list."""
+    one_shot.check(active(), items)  # type: ignore[arg-type]
     is_unknown = dialect.is_unknown(python, type(items) is TensorList)
     return _helper(_taken)(items, *default) if is_unknown else next(items, *default)
 
@@ -309,7 +356,7 @@ def _refuse_order(index: Any) -> NoReturn:
 def _set(python: Any, dialect: Dialect, /, *items: Any) -> Any:
     steps = steps_of(dialect, items[0]) if items and dialect.kind(items[0]) is None else None
     if dialect.is_unknown(python, steps is not None):
-        return Steps(_helper(_count_distinct)(items[0]), _refuse_order)
+        return Steps(_helper(_count_distinct)(items[0]), _refuse_order, python_class=python)
     return questions.distinct(python(*items))
 
 
@@ -322,7 +369,8 @@ def _table(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any:
 def _map(python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any:
     if not dialect.is_unknown(python, any(steps_of(dialect, x) is not None for x in args[1:])):
         return map(*args, **options)
-    return _helper(_mapped)(args[0], _FORMS[id(zip)](dialect, *args[1:], **options))
+    items = _FORMS[id(zip)](dialect, *args[1:], **options)
+    return one_shot.computed_ahead(lambda: _helper(_mapped)(args[0], items), items, *args[:1])
 
 
 @_instead_of(functools.reduce)

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Set
+from types import GeneratorType
 from typing import Any, NoReturn
 
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
 from oxtrace._flow.facts import is_made_up
+from oxtrace._flow.iteration import Steps
+from oxtrace._flow.lists import TensorList
 from oxtrace._flow.numbers import SymbolicFloat
 from oxtrace._flow.predicates import decided
 from oxtrace._flow.state import Flow, Refusal, active
@@ -44,6 +47,11 @@ def test_type(test: Any, value: Any, *args: Any) -> Any:
     if flow is None:
         return test(value, *args)
     dialect = flow.dialect
+
+    if type(value) in (Steps, TensorList) and test in (isinstance, type):
+        is_generator = type(value) is TensorList and id(value) in flow.one_shots
+        kind = GeneratorType if is_generator else value.python_class
+        return issubclass(kind, *args) if args else kind
 
     def answer(x: Any) -> Any:
         is_number = dialect.is_symbolic(x) and test in (isinstance, type)

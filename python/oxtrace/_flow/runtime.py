@@ -5,15 +5,15 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any, NamedTuple, NoReturn
 
 from oxtrace._core import Tensor
-from oxtrace._flow import mixed, python_functions, questions
+from oxtrace._flow import mixed, one_shot, python_functions, questions
 from oxtrace._flow.branches import fork
 from oxtrace._flow.helpers import is_impure, takes_a_seed
 from oxtrace._flow.holders import OURS, Fields, contents, values_in
-from oxtrace._flow.iteration import counted, steps_of
+from oxtrace._flow.iteration import counted, items_of, steps_of
 from oxtrace._flow.lists import TensorList
 from oxtrace._flow.loops import Loop, Round
 from oxtrace._flow.merging import Partial, Unmerged
@@ -98,7 +98,7 @@ def callee(function: Any) -> Any:
         _refuse_in_loop(flow.loop, function)
     form = python_functions.symbolic_form(flow.dialect, function)
     name = getattr(function, "__name__", None) if type(function) is not _OneOf else None
-    if flow.origins and name in ("isinstance", "is_tensor"):
+    if function is isinstance or (flow.origins and name in ("isinstance", "is_tensor")):
         return functools.partial(questions.test_type, form)
     if flow.loop is not None and name and takes_a_seed(function):
         return functools.partial(_seeded, flow.loop, function)
@@ -333,7 +333,7 @@ def target(site: Any, items: Any) -> Any:
 def unpacked(site: Any, value: Any, count: int) -> Any:
     """What is assigned to so many targets."""
     flow = None if type(value) is tuple else active()
-    if flow is None or (steps := steps_of(flow.dialect, value)) is None:
+    if flow is None or (steps := steps_of(flow.dialect, value := one_shot.taken(flow, value, True))) is None:
         return value
     if not flow.dialect.is_replay:
         require(flow, flow.dialect.lowered(steps.count) == count, f"{site.text}, at {site.short_place}")
@@ -373,25 +373,32 @@ def repeat(site: Any, test: Block, body: Block, otherwise: Block | None) -> Jump
 
 def for_each(site: Any, iterable: Any, body: Callable[[Any], Any], otherwise: Block | None) -> Jump | None:
     flow = active()
-    steps = None if flow is None else steps_of(flow.dialect, iterable)
-    steps = counted(iterable) if steps is None and site.has_jumps else steps
-    if flow is None or not (steps or site.has_jumps or flow.dialect.is_replay):
+    if flow is None:
         return _plain_loop(iterable, body, otherwise)  # type: ignore[no-any-return]
+    ahead, iterable = one_shot.check(flow, iterable), one_shot.taken(flow, iterable)
+    is_shared = (
+        isinstance(iterable, Iterator) and site.text.isidentifier() and not site.filename.startswith(OURS)
+    )
+    steps = steps_of(flow.dialect, iterable)
+    steps = counted(iterable) if steps is None and site.has_jumps and not is_shared else steps
+    if not (steps or site.has_jumps or flow.dialect.is_replay):
+        return _plain_loop(items_of(iterable), body, otherwise)  # type: ignore[no-any-return]
 
     def advance(item: Any) -> Round:
         jump = body(item) or NO_JUMP
         return Round(negated(site, jump.stops), *jump[1:])
 
-    loop = Loop(flow, site, advance, [body], steps, None if steps else iter(iterable))
-    loop.shares_iterator = (
-        loop.items is iterable and site.text.isidentifier() and not site.filename.startswith(OURS)
-    )
-    return _after_loop(site, loop.run(Round(True)), otherwise)
+    loop = Loop(flow, site, advance, [body], steps, None if steps else items_of(iterable))
+    loop.shares_iterator = is_shared
+    last = loop.run(Round(True))
+    for items in ahead:
+        items.check(flow, False)
+    return _after_loop(site, last, otherwise)
 
 
 def generate(site: Any, iterable: Any, eager: Callable[[Any], Any], lazy: Callable[[Any], Any]) -> Any:
     """A generator expression. Over what has no known length it is a list, since a Loop cannot pause."""
     flow = active()
     if flow is not None and flow.dialect.is_unknown(site, steps_of(flow.dialect, iterable) is not None):
-        return eager(iterable)
+        return one_shot.computed_ahead(lambda: eager(iterable), eager, iterable)
     return lazy(iter(iterable))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -56,7 +55,7 @@ def watched(flow: Flow, roots: Iterable[Any]) -> Iterator[Snapshot]:
 
 def undoing(flow: Flow, snapshot: Snapshot) -> Callable[[], None]:
     """A function that takes back all that is traced from now on."""
-    dialect, copies, failure = flow.dialect, len(flow.copies), flow.failure
+    dialect, copies, failure, used_up = flow.dialect, len(flow.copies), flow.failure, len(flow.used_up)
     mark, start, facts, forget = (
         _core.graph_mark(),
         len(flow.writes.log),
@@ -70,14 +69,21 @@ def undoing(flow: Flow, snapshot: Snapshot) -> Callable[[], None]:
         _core.take_back(*mark)
         dialect.facts, flow.failure = facts.copy(), failure
         forget()
-        del flow.copies[copies:]
+        del flow.copies[copies:], flow.used_up[used_up:]
 
     return undo
 
 
-def _refuse_if_changed(hidden: Hidden, refusal: Refusal) -> None:
-    if hidden.has_changed():
-        raise refusal
+class _Draw(NamedTuple):
+    """Checks that nothing has drawn from a generator after a side did."""
+
+    hidden: Hidden
+    snapshot: Snapshot
+    refusal: Refusal
+
+    def __call__(self) -> None:
+        if self.hidden.has_changed():
+            raise self.refusal
 
 
 class Side:
@@ -141,9 +147,15 @@ class Side:
             if not is_random(hidden.access):
                 raise Refusal(message, site)
             refusal = Refusal(f"{message}; draw a tensor instead, as with `torch.rand`", site)
-            if is_round:
+            # An earlier side's draw was undone. It counts, unless that side is one of a branch around this.
+            earlier = [x for x in self.flow.copies if type(x) is _Draw and x.hidden.value is hidden.value]
+            is_again = any(x.snapshot not in snapshots.watching.get() for x in earlier)
+            if is_round or self.flow.loop is not None or is_again:
                 raise refusal
-            self.flow.copies.append(functools.partial(_refuse_if_changed, hidden, refusal))
+            self.flow.copies.append(_Draw(hidden, snapshot, refusal))
+        for name in snapshot.reordered():
+            problem = f"the order of the keys of {name!r} depends on `{site.text}`"
+            raise Refusal(f"{site.place}: {problem}, which is not known until the model runs", site)
 
     def _check_calls_of(self, site: Any, function: Any) -> None:
         """A function that may read a clock has to be rewritten, so that each call of its own is seen."""

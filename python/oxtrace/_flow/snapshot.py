@@ -410,6 +410,14 @@ class Snapshot:
                     label = name if key == _CELL[0] else f"{name}[{key!r}]" if is_item else str(key)
                     yield Slot(holder, key, label, before.get(key, MISSING)), value
 
+    def reordered(self) -> Iterator[str]:
+        """The names of the dicts in which a key has moved. That is no change to any slot."""
+        for holder, before, name in self._records:
+            if not name or not isinstance(holder, dict) or is_same(before, now := contents(holder)):
+                continue
+            if [key for key in before if key in now] != [key for key in now if key in before]:
+                yield name
+
     def hidden_changes(self) -> list[Hidden]:
         return [x for x in self._hidden if x.has_changed()]
 

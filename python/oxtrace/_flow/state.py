@@ -112,6 +112,8 @@ class Flow:
         self.copies: list[Any] = []  # checks of objects that a merge has copied
         self.origins: dict[int, Any] = {}  # of the merged values, by their ids
         self.mixed: dict[int, Any] = {}  # those that are only sometimes a Python number
+        self.one_shots: dict[int, Any] = {}  # what stands for an iterator, by its id
+        self.used_up: list[Any] = []  # of those
         self.listed: dict[
             int, tuple[Any, int]
         ] = {}  # the tensors that sequences copy, with their values then
@@ -127,6 +129,7 @@ class Flow:
     def begin_attempt(self, dialect: Dialect | None = None) -> None:
         self._dialect, self.failure, self.copies = dialect, None, []
         self.origins, self.mixed, self.listed = {}, {}, {}
+        self.one_shots, self.used_up = {}, []
 
     def end_attempt(self) -> None:
         """Raises what the code has caught or spoilt."""
@@ -151,6 +154,7 @@ class Flow:
         self.origins.clear()
         self.mixed.clear()
         self.listed.clear()
+        self.one_shots, self.used_up = {}, []
         for cleanup in self.cleanups.values():
             cleanup()
 
@@ -253,6 +257,14 @@ class Flow:
 def active() -> Flow | None:
     flow = current.get()
     return flow if flow is not None and flow.graph is _core.active_graph() else None
+
+
+def class_for_asker(value: Any) -> Any:
+    """`__class__` of what stands for a list, a tuple or an iterator. Libraries get the real one."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__") in ("abc", "typing"):
+        frame = frame.f_back
+    return type(value) if is_library(frame) else value.python_class
 
 
 def known_truth(condition: Any) -> bool | None:

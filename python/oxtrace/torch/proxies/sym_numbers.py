@@ -175,6 +175,8 @@ class _Number:
         caches = [x for x in named if type(x) is _CACHE]
         current_run().caches += caches
         is_harmless = caches or "hash" in frame.f_code.co_names
+        if not is_harmless and (flow := active()):
+            flow.meet()  # rewritten code has `n in {1, 7}`
         if not caches:
             current_run().journal.code_to_recheck.add(frame.f_code)
         raise (TypeError if is_harmless else ArgumentError)(

@@ -1,0 +1,342 @@
+"""Iterators and sequences of unknown length behave as Python's do, or tracing raises."""
+
+# ruff: noqa: B007, B905, RUF007
+import collections.abc
+import heapq
+import itertools
+import math
+import random
+
+import pytest
+import torch
+from flow_support import agrees, traced
+
+import oxtrace
+
+both_ways = pytest.mark.parametrize("way", ["script", "wrap"])
+
+
+def keeps_a_zip_past_a_return(x):
+    z = enumerate(zip(x, x[1:]))
+    t = torch.zeros(3)
+    if len(x) < 2:
+        return t
+    for i, (a, b) in z:
+        t += a * b * i
+    return t
+
+
+def writes_beside_a_generator(x):
+    t = torch.zeros(3)
+    for i, v in enumerate(r * 2 for r in x):
+        t += v * i
+    for v in map(lambda r: r * 3, x):
+        if v[0] > 0:
+            t += v
+    return t
+
+
+def makes_iterators_in_a_loop(x):
+    t = x.sum()
+    for r in x:
+        z = zip(x, x)
+        for a, b in z:
+            t = t + a @ r + sum(q[0] * r[1] for q in x)
+    return t
+
+
+def exhausts_a_generator_with_effects(x):
+    seen = [x.sum()]
+
+    def f(r):
+        seen.append(r.sum())
+        return r[0]
+
+    return sum(f(r) for r in x) + torch.stack(seen)
+
+
+def counts_without_a_name(x):
+    t = x.sum()
+    for i in itertools.count():
+        if i >= len(x):
+            break
+        t = t + i
+    for r, k, w in zip(x, itertools.count(1), iter([1.0, 2.0])):
+        t = t + k * w
+    return t
+
+
+def takes_the_first_item(x):
+    g = (r.sum() for r in x)
+    a = next(g, x.sum() * 0)
+    return a * 10 + sum(g)
+
+
+def changes_an_item_ahead_of_a_zip(x):
+    items = [1.0, 2.0, 3.0]
+    t = x.sum()
+    for i, (r, v) in enumerate(zip(x, items)):
+        t = t + r[0] * v
+        items[2] = 9.0
+    return t
+
+
+def branches_on_an_empty_zip(x):
+    return x.sum() + 1 if zip(x[1:], x) else x.sum()
+
+
+def adds_to_a_tuple(x):
+    a = tuple(x.unbind())
+    b = a
+    a += (x.sum(0),)
+    return len(a), len(b)
+
+
+def asks_for_the_class_of_parts(x):
+    def h(v):
+        return isinstance(v, (list, tuple))
+
+    return (
+        x
+        + h(x.split(2))
+        + 2 * isinstance(x.unbind(), collections.abc.Sequence)
+        + 4 * isinstance(x.unbind(), list)
+    )
+
+
+def asks_for_the_class_of_a_list(x):
+    return x + 1 if isinstance(x[:, 0].tolist(), list) else x
+
+
+def looks_a_size_up(x):
+    return x * 2 if len(x) in {1, 5} else x
+
+
+def divides_sizes(x):
+    n = len(x)
+    return x * math.gcd(n, 6) + math.lcm(n, 4) + math.gcd(n - 3, -n, 12)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "function",
+    [
+        keeps_a_zip_past_a_return,
+        writes_beside_a_generator,
+        makes_iterators_in_a_loop,
+        exhausts_a_generator_with_effects,
+        counts_without_a_name,
+        takes_the_first_item,
+        changes_an_item_ahead_of_a_zip,
+        branches_on_an_empty_zip,
+        adds_to_a_tuple,
+        asks_for_the_class_of_parts,
+        asks_for_the_class_of_a_list,
+        looks_a_size_up,
+        divides_sizes,
+    ],
+)
+def test_it_agrees_with_python(way, function):
+    agrees(way, function)
+
+
+def is_plain_list(value):
+    return type(value) is list
+
+
+def asks_for_exact_classes(x):
+    rows = [row for row in x]
+    x = x + 8 * is_plain_list(rows) + 16 * isinstance((row for row in x), list)
+    return (
+        x + (type(rows) is list) + 2 * isinstance(tuple(rows), tuple) + 4 * isinstance(range(len(x)), range)
+    )
+
+
+def halve_if_large(items, item):
+    if item.abs() > 1 and len(items) < 4:
+        items.append(item / 2)
+
+
+def has_a_helper_lengthen_its_list(x):
+    items = [x.sum()]
+    for item in items:
+        halve_if_large(items, item)
+    return torch.stack(items)
+
+
+def test_a_script_sees_the_classes_of_python():
+    agrees("script", asks_for_exact_classes)
+
+
+def shortens_its_list(x):
+    items = [x.sum(), x.sum() * 2, x.sum() * 3]
+    t = 0
+    for v in items:
+        t = t + v
+        if v > 0:
+            items.pop()
+    return t
+
+
+def lengthens_its_list(x):
+    items = [x.sum()]
+    for i, v in enumerate(items):
+        if v.abs() > 1 and i < 3:
+            items.append(v / 2)
+    return torch.stack(items)
+
+
+def resumes_an_enumerate(x):
+    z = enumerate(x)
+    t = x.sum()
+    for i, a in z:
+        if a[0] > 0:
+            break
+    for i, a in z:
+        t = t + a[1]
+    return t
+
+
+def sums_a_generator_twice(x):
+    g = (r.sum() for r in x)
+    return x.sum() + sum(g) + sum(g)
+
+
+def extends_by_a_generator_twice(x):
+    g = (r.sum() for r in x)
+    items = [r[0] for r in x]
+    items.extend(g)
+    items += g
+    return len(items)
+
+
+def uses_a_zip_in_each_round(x):
+    z = zip(x, x)
+    t = x.sum()
+    for r in x:
+        for a, b in z:
+            t = t + a @ r
+    return t
+
+
+def assigns_what_a_generator_reads(x):
+    t = x.sum()
+    for v in (r.sum() + t for r in x):
+        t = v * 0.5
+    return t
+
+
+def writes_to_what_a_generator_reads(x):
+    x = x.clone()
+    t = x.sum()
+    for v in (r * 1 for r in x):
+        x += 1
+        t = t + v[0]
+    return t
+
+
+def assigns_what_an_inner_generator_reads(x):
+    k = 1
+    g = (r.sum() * k for r in x)
+    h = map(abs, g)
+    k = 2
+    return x.sum() + sum(h)
+
+
+def leaves_a_generator_with_effects(x):
+    seen = [x.sum()]
+
+    def f(r):
+        seen.append(r.sum())
+        return r[0] > 0
+
+    any(f(r) for r in x)
+    return torch.stack(seen)
+
+
+def resumes_a_count(x):
+    c = itertools.count(1)
+    for v in c:
+        if v > len(x):
+            break
+    return x * next(c)
+
+
+def resumes_what_zip_took(x):
+    c = iter(range(20))
+    t = x.sum()
+    for r, v in zip(x, c):
+        t = t + v
+    return t * next(c, -1)
+
+
+def compares_a_list(x):
+    return x + 1 if (x[:, 0] > 0).tolist() == [True] or (x[:, 0] > 0).tolist() == [False] else x
+
+
+def matches_a_list(x):
+    match x[:, 0].tolist():
+        case [_]:
+            return x * 2
+        case _:
+            return x
+
+
+def makes_a_heap(x):
+    heap = [row[0].item() for row in x]
+    heapq.heapify(heap)
+    return x * heap[0]
+
+
+def moves_a_key(x):
+    recent = collections.OrderedDict(a=x.sum(), b=x.mean())
+    if x.sum() > 0:
+        recent.move_to_end("a")
+    return torch.stack(list(recent.values()))
+
+
+def draws_on_a_side_in_a_loop(x):
+    draw, total = random.Random(0).random, x.sum()
+    for row in x:
+        if row[0] > 0:
+            total = total + (lambda: draw())()
+    return total
+
+
+def draws_in_two_branches(x):
+    generator = random.Random(0)
+    if x.sum() > 0:
+        x = x + generator.random()
+    if x.sum() > 1:
+        x = x + generator.random()
+    return x
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (has_a_helper_lengthen_its_list, "changes while|another course"),
+        (makes_a_heap, "length of this list"),
+        (moves_a_key, "order of the keys"),
+        (draws_on_a_side_in_a_loop, "random"),
+        (draws_in_two_branches, "random"),
+        (shortens_its_list, "changes while"),
+        (lengthens_its_list, "changes while"),
+        (resumes_an_enumerate, "second place"),
+        (sums_a_generator_twice, "second place"),
+        (extends_by_a_generator_twice, "second place"),
+        (uses_a_zip_in_each_round, "second place"),
+        (assigns_what_a_generator_reads, "changes before"),
+        (writes_to_what_a_generator_reads, "changes before"),
+        (assigns_what_an_inner_generator_reads, "changes before"),
+        (leaves_a_generator_with_effects, "has effects"),
+        (resumes_a_count, "how far"),
+        (resumes_what_zip_took, "how far"),
+        (compares_a_list, "length of this"),
+        (matches_a_list, "length of this"),
+    ],
+)
+def test_it_raises(way, function, message):
+    with pytest.raises(oxtrace.TraceError, match=message):
+        traced(way, function)
