@@ -25,7 +25,7 @@ _CHANGES = "a list of unknown length changes while the code runs over it; run ov
 class Steps:
     """A `range`, a tensor's rows, or `enumerate`, `zip` or `reversed` of such. Its numbers are the code's."""
 
-    __class__ = property(class_for_asker)
+    __class__: Any = property(class_for_asker)
 
     def __init__(
         self, count: Any, item: Callable[[Any], Any], needs_int: bool = False, python_class: type = list

@@ -124,7 +124,7 @@ def _span(length: Any, start: Any, stop: Any, step: Any) -> tuple[Any, int, Any]
 
 class TensorList(list[Any]):
     __slots__ = ()
-    __class__ = property(class_for_asker)
+    __class__: Any = property(class_for_asker)
 
     @property
     def python_class(self) -> type:
