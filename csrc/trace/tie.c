@@ -113,9 +113,11 @@ static ox_id trapped(ox_graph *g, ox_id token, ox_id violations) {
     ox_id shape = emit_on_count(g, OX_OP_Mod, OX_EMIT(g, Shape, ox_arg(numbers)), ox_arg_int(INT32_MAX));
     ox_operand ones = ox_arg_syms((ox_sym[]){1, 1}, 2);
     ox_id pair = ox_operand_value(g, &ones, OX_INT32);
-    ox_id sums = OX_EMIT(g, Add, ox_arg(numbers), ox_arg(OX_EMIT(g, Expand, ox_arg(pair), ox_arg(shape))));
-    if (sums) // else each saving would write a new name for its size
-        ox_value_at(g, numbers)->type = ox_type_tensor(g, OX_INT32, OX_NO_RANK, NULL);
+    ox_id pairs = OX_EMIT(g, Expand, ox_arg(pair), ox_arg(shape));
+    ox_id sums = OX_EMIT(g, Add, ox_arg(numbers), ox_arg(pairs));
+    if (sums) // a written size would get a new name at each saving, and tract would refuse it
+        ox_value_at(g, numbers)->type = ox_value_at(g, pairs)->type = ox_value_at(g, sums)->type =
+            ox_type_tensor(g, OX_INT32, OX_NO_RANK, NULL);
     return ox_tie(g, token, OX_EMIT(g, Gather, ox_arg(sums), ox_arg_int(0)));
 }
 

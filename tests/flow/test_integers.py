@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from flow_support import count_ops, traced
 from support import session
 
 import oxtrace
@@ -83,3 +84,32 @@ def test_an_int_past_64_bits_fails_the_run(function, too_many, way):
     np.testing.assert_allclose(model(15), function(torch.ones(15, dtype=torch.float64)), rtol=1e-12)
     with pytest.raises(Exception, match="an int fits 64 bits"):
         model(too_many)
+
+
+def same_padding(x):
+    for _ in range(9):
+        n = x.shape[0]
+        total = 1 if n % 2 == 0 else 3 - n % 2
+        x = x.new_ones((n + total - 3) // 2 + 1) * x.sum()
+    return x
+
+
+def by_remainders(x):
+    n = x.shape[0]
+    odd = n % 2 + 5 if n % 2 != 0 else -7
+    last = n % 3 if n % 3 > 1 else 40
+    first = 9 if n >= 1 else n - 2
+    return x.sum() + odd + last * 100 + first * 1e4
+
+
+@both_ways
+@pytest.mark.parametrize("function", [same_padding, by_remainders])
+def test_a_choice_between_two_numbers_is_pythons(function, way):
+    model = model_of(function, way)
+    for n in (*range(1, 14), 257, 600):
+        np.testing.assert_array_equal(model(n), function(torch.ones(n, dtype=torch.float64)), strict=True)
+
+
+@both_ways
+def test_a_choice_between_two_numbers_needs_no_if(way):
+    assert count_ops(traced(way, by_remainders), "If") == 0

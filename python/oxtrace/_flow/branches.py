@@ -13,7 +13,7 @@ from oxtrace._cache import cached
 from oxtrace._core import Dim, Tensor
 from oxtrace._flow import predicates
 from oxtrace._flow.equivalence import computes_both
-from oxtrace._flow.facts import Facts
+from oxtrace._flow.facts import Facts, operations
 from oxtrace._flow.holders import INSTALLED
 from oxtrace._flow.merging import Merge, Merged
 from oxtrace._flow.patterns import ANY
@@ -22,6 +22,10 @@ from oxtrace._flow.sides import Side, watched
 from oxtrace._flow.source import handlers_around
 from oxtrace._flow.state import Flow, Refusal
 from oxtrace._ops.bodies import as_tuple
+from oxtrace._ops.conditions import Condition
+
+_MOST_BLENDED = 1 << 31
+_MOST_PARTS = 200  # of a condition that becomes part of a size, since a chain of those doubles in length
 
 
 @cached(most=1024)
@@ -89,7 +93,28 @@ def _without_if(flow: Flow, condition: Predicate, kind: type, values: Sequence[A
         return None
     if kind is bool:
         return predicates.selection(condition, a, b)
-    return _either_size(a, b, cases) if any(isinstance(x, Dim) for x in (a, b)) else None
+    if not any(isinstance(x, Dim) for x in (a, b)):
+        return None
+    size = _either_size(a, b, cases)
+    return _blended(condition, a, b, cases) if size is None else size
+
+
+def _blended(condition: Predicate, a: Any, b: Any, cases: Any) -> Any:
+    """`a if condition else b` as arithmetic, if each has one value on its side, as paddings often do."""
+    if isinstance(condition, Condition) and predicates.connective(condition) == "~":
+        return _blended(condition._left, b, a, cases[::-1])
+    found = isinstance(condition, Condition) and predicates.claim_of(condition)
+    if not found or not is_safe_anywhere(condition) or any(len(side) != 1 for side in cases):
+        return None
+    spans = [facts.span(x) for x, (facts,) in zip((a, b), cases, strict=True)]
+    if not all(-_MOST_BLENDED < low == high < _MOST_BLENDED for low, high, _ in spans):
+        return None
+    (difference, is_equality), answer = found
+    if sum(1 for _ in operations(difference)) > _MOST_PARTS:
+        return None
+    miss = _core.sym_min(_core.sym_max(-difference, difference if is_equality else 0), 1)  # 0 if it holds
+    if_held, if_missed = (int(span.low) for span in spans[:: 1 if answer else -1])
+    return if_held + miss * (if_missed - if_held)
 
 
 def _either_size(a: Any, b: Any, cases: Any) -> Any:
