@@ -108,6 +108,20 @@ def asks_for_the_class_of_a_list(x):
     return x + 1 if isinstance(x[:, 0].tolist(), list) else x
 
 
+def counts_from_a_tensor(x):
+    start, total = torch.tensor(1), x.sum()
+    for i, row in enumerate(x, start):
+        start += 1
+        total = total + i
+    return total
+
+
+def pops_for_the_length(x):
+    items = [row for row in x]
+    items.pop()
+    return len(items)
+
+
 def looks_a_size_up(x):
     return x * 2 if len(x) in {1, 5} else x
 
@@ -132,6 +146,8 @@ def divides_sizes(x):
         adds_to_a_tuple,
         asks_for_the_class_of_parts,
         asks_for_the_class_of_a_list,
+        counts_from_a_tensor,
+        pops_for_the_length,
         looks_a_size_up,
         divides_sizes,
     ],
@@ -282,6 +298,27 @@ def matches_a_list(x):
             return x
 
 
+def changes_the_rows_of_a_list(x):
+    rows = x.tolist()
+    for row in rows:
+        row[0] = 5.0
+    return x * rows[0][0]
+
+
+def writes_to_a_maximum(x):
+    total = x.sum()
+    larger = max(total, x.abs().sum() - 1)
+    larger += 1
+    return total
+
+
+def asks_whether_a_list_was_replaced(x):
+    old = new = [x.sum()]
+    if x.sum() > 0:
+        new = [x.mean()]
+    return x + (new is old)
+
+
 def makes_a_heap(x):
     heap = [row[0].item() for row in x]
     heapq.heapify(heap)
@@ -317,6 +354,9 @@ def draws_in_two_branches(x):
     ("function", "message"),
     [
         (has_a_helper_lengthen_its_list, "changes while|another course"),
+        (changes_the_rows_of_a_list, "a row of|has no elements"),
+        (writes_to_a_maximum, "share memory"),
+        (asks_whether_a_list_was_replaced, "new is old"),
         (makes_a_heap, "length of this list"),
         (moves_a_key, "order of the keys"),
         (draws_on_a_side_in_a_loop, "random"),

@@ -12,6 +12,7 @@ from oxtrace import _core, op
 from oxtrace._core import Tensor
 from oxtrace._errors import TraceError
 from oxtrace._flow.holders import LIST_CLASSES
+from oxtrace._flow.predicates import require
 from oxtrace._flow.state import active, class_for_asker, meet_unknown
 
 
@@ -172,6 +173,8 @@ class TensorList(list[Any]):
 
     def pop(self, index: Any = -1) -> Any:
         rows, item = self.rows.without_tuples(), self[index]
+        if flow := active():  # the nodes that would fail are left out if only the length is used
+            require(flow, flow.dialect.lowered(rows.length) > 0, "a list that is popped is not empty")
         rest = op.SequenceErase(rows.sequence, _core.as_tensor(_dialect().lowered(index), None))
         shorter = Rows(rest, rows.length - 1, rows.extent - 1, rows.element, rows.is_tuple, (rows, index))
         list.__setitem__(self, 0, shorter)

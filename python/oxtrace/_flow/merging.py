@@ -275,7 +275,7 @@ class Merge:
         return result
 
     def _watch_copies(self, made: list[Any]) -> None:
-        """A merged list or object is a new one. That shows only if the code changes it or its model later."""
+        """A merged list or object is a new one. That shows to `is`, and if it or its model changes."""
         opened = self._matcher.opened
         counts = collections.Counter(map(id, opened))
         shared = [x for x in opened if self._matcher.is_old(x) or counts[id(x)] > 1 + self._is_loop]
@@ -283,6 +283,8 @@ class Merge:
             return
         kinds = set(map(type, shared))
         objects = [*shared, *(x for x in made if type(x) in kinds)]
+        for value in objects[len(shared) :]:
+            self.flow.origins[id(value)] = Origin(value, shared, self.site)
         held = [(holder, contents(holder)) for x in objects for holder in holders_of(x) or ()]
         site = self.site
 

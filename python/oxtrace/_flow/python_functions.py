@@ -21,6 +21,7 @@ from oxtrace._flow.dialect import Dialect
 from oxtrace._flow.iteration import Steps, counted, range_of, size_of, steps_of, zipped
 from oxtrace._flow.lists import TensorList, unknown_length
 from oxtrace._flow.numbers import SymbolicFloat, as_float64, require_finite
+from oxtrace._flow.snapshot import Snapshot
 from oxtrace._flow.state import active
 from oxtrace._ops.conditions import Condition
 from oxtrace._tensor.namespace import tensor as _tensor
@@ -99,7 +100,17 @@ def _is_of_weights_alone(tensor: Tensor) -> bool:
 
 def _row_as_list(dialect: Dialect, rows: Any, index: Any) -> Any:
     row = rows[index]
-    return row.tolist() if row.ndim else dialect.item(row)
+    if not row.ndim:
+        return dialect.item(row)
+    items = row.tolist()
+    snapshot = Snapshot([items])
+
+    def check() -> None:  # each use makes the row anew
+        if any(True for _ in snapshot.changes()):
+            raise TraceError("a row of `tolist()` of unknown length cannot be changed; change a copy of it")
+
+    active().copies.append(check)  # type: ignore[union-attr]
+    return items
 
 
 def _tensor_of(data: Any, *args: Any, **options: Any) -> Any:
@@ -134,6 +145,7 @@ def _enumerate(python: Any, dialect: Dialect, /, iterable: Any, start: Any = 0) 
     steps = steps_of(dialect, iterable)
     if steps is None:
         return enumerate(iterable, start)
+    start = dialect.item(start) if dialect.kind(start) is Tensor else start
     return Steps(steps.count, lambda index: (start + index, steps.item(index)), steps.needs_int)
 
 

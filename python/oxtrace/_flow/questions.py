@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
 from oxtrace._flow.facts import is_made_up
+from oxtrace._flow.holders import holders_of
 from oxtrace._flow.iteration import Steps
 from oxtrace._flow.lists import TensorList
 from oxtrace._flow.numbers import SymbolicFloat
@@ -68,11 +69,14 @@ def test_type(test: Any, value: Any, *args: Any) -> Any:
 
 
 def is_same(site: Any, a: Any, b: Any, holds: bool) -> bool:
-    """`a is b`. A merged tensor is another object than the one that a side has left."""
+    """`a is b`. A merged tensor, list or object is another object than the one that a side has left."""
     flow = active()
     if flow is not None and a is not b and (id(a) in flow.origins or id(b) in flow.origins):
         ours, theirs = _sources(flow, a), _sources(flow, b)
-        if any(flow.dialect.kind(ours[key]) is Tensor for key in ours.keys() & theirs.keys()):
+        common = (ours[key] for key in ours.keys() & theirs.keys())
+        if any(
+            flow.dialect.kind(x) is Tensor or (not flow.dialect.kind(x) and holders_of(x)) for x in common
+        ):
             _refuse_merged(flow, a if id(a) in flow.origins else b, f"about `{site.text}`")
     return (a is b) is holds
 

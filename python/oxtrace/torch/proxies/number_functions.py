@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+from oxtrace import _core
+from oxtrace._flow.state import active
 from oxtrace.torch.proxies.path import current_pass
 from oxtrace.torch.proxies.sym_node import SymNode
 from oxtrace.torch.proxies.sym_numbers import MATH, SYMBOLIC, node_of, number_of, one_of
@@ -82,7 +84,11 @@ def _extreme(python: Callable[..., Any]) -> Callable[..., Any]:
         is_better = b > a if python is max else b < a
         if not isinstance(is_better, torch.Tensor):
             return of_numbers(a, b)
-        return one_of(python.__name__, torch.where(is_better, b, a), a, b)
+        result = torch.where(is_better, b, a)
+        if type(result) is Traced and (flow := active()):  # Python gives one of the two itself
+            tensors = (flow.dialect.lowered(x) for x in (a, b) if isinstance(x, torch.Tensor))
+            _core.share_memory((flow.dialect.lowered(result),), tuple(map(_core.memory_owner, tensors)))
+        return one_of(python.__name__, result, a, b)
 
     def of_numbers(a: Any, b: Any) -> Any:
         if _is_symbolic(a) or _is_symbolic(b):
