@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "rewrite/masks.h"
+#include "rewrite/nan_scores.h"
 
 typedef struct {
     ox_node node;
@@ -165,17 +166,28 @@ static rotation take_rotation(ox_graph *g, ox_match *m, const attention *a) {
                       ox_node_int(&q, "interleaved", 0)};
 }
 
+// One number for each row of the bias, laid out for a result by position.
+static ox_id beside_result(ox_graph *g, ox_match *m, ox_id rows) {
+    return ox_dim(g, rows, OX_HEADS) == 1 ? OX_MAKE(Squeeze, ox_arg(rows), OX_LIST(OX_HEADS))
+                                          : ox_swap_heads(g, m, rows);
+}
+
 // The result by position, with zeros for each query that sees no key, as one in a prompt's padding. Its NaN
-// would reach every other query in the next layer.
-static ox_id with_zeros_for_blind_rows(ox_graph *g, ox_match *m, const attention *a, ox_id y) {
+// would reach every other query in the next layer. A NaN in such a row of the bias stays.
+static ox_id with_blind_rows(ox_graph *g, ox_match *m, const attention *a, ox_id y) {
     OX_BECAUSE(grouped_attention_spoils_blind_rows);
     ox_id hidden = OX_MAKE(Equal, ox_arg(a->bias), ox_arg_real(-INFINITY));
-    ox_id blind = OX_MAKE(ReduceMin, ox_arg(hidden), OX_LIST(-1));
+    ox_operand fill = ox_arg_real(0);
+    if (OX_TARGET(grouped_attention_clears_nan_rows) && !ox_is_finite_with(g, a->bias, a->values)) {
+        hidden = OX_MAKE(Or, ox_arg(hidden), ox_arg(OX_MAKE(IsNaN, ox_arg(a->bias))));
+        ox_id sum = OX_MAKE(ReduceSum, ox_arg(a->bias), OX_LIST(-1)); // -inf or NaN
+        fill = ox_arg(beside_result(g, m, OX_MAKE(Div, ox_arg_real(-1), ox_arg(sum))));
+    }
+    ox_id blind = beside_result(g, m, OX_MAKE(ReduceMin, ox_arg(hidden), OX_LIST(-1)));
     if (ox_dim(g, a->bias, OX_HEADS) == 1)
-        return OX_MAKE(Where, ox_arg(OX_MAKE(Squeeze, ox_arg(blind), OX_LIST(OX_HEADS))), ox_arg_real(0),
-                       ox_arg(y));
+        return OX_MAKE(Where, ox_arg(blind), fill, ox_arg(y));
     y = ox_split_heads(g, m, y, ox_dim(g, a->query, OX_HEADS));
-    return ox_join_heads(g, m, OX_MAKE(Where, ox_arg(ox_swap_heads(g, m, blind)), ox_arg_real(0), ox_arg(y)));
+    return ox_join_heads(g, m, OX_MAKE(Where, ox_arg(blind), fill, ox_arg(y)));
 }
 
 // This op can extend a cache in place. It hides later keys itself, and the bias still hides the padding and
@@ -216,7 +228,7 @@ OX_REWRITE(group_query_attention, ATTENTION) {
                     ox_named("scale", scale ? ox_arg_real(scale->real) : ox_arg(0)),
                     ox_named("softcap", softcap > 0 ? ox_arg_real(softcap) : ox_arg(0))),
         3);
-    ox_id y = with_zeros_for_blind_rows(g, m, &a, ox_result(results, 0));
+    ox_id y = with_blind_rows(g, m, &a, ox_result(results, 0));
     return take_results(g, m, &a, y, results);
 }
 

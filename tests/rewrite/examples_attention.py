@@ -247,7 +247,13 @@ spares("shared_heads", **grouped(lambda x: x.repeat(1, 2, 1, 1)))
 
 
 def decoder(
-    visible=lambda rows, columns: columns <= rows, width=8, hidden=None, opset=21, softcap=None, turn=None
+    visible=lambda rows, columns: columns <= rows,
+    width=8,
+    hidden=None,
+    opset=21,
+    softcap=None,
+    turn=None,
+    is_written=False,
 ):
     def step(x, past_keys, past_values, seen):
         q, k, v = (
@@ -262,6 +268,8 @@ def decoder(
         mask = mask if hidden is None else oxtrace.where(mask, 0.0, hidden)
         if softcap:
             y = op.Attention(q, keys, values, mask, softcap=softcap)
+        elif is_written:  # so a query that sees no key gives NaN
+            y = attend(q[:, :2], keys, values, lambda scores: scores + mask)
         else:
             y = F.scaled_dot_product_attention(q, keys, values, mask, enable_gqa=True)
         return y.transpose(1, 2).flatten(2), keys, values
@@ -277,6 +285,7 @@ for opset in (21, 23):
     fires("group_query_attention", **decoder(opset=opset))
 fires("group_query_attention", **decoder(lambda rows, columns: ~(columns > rows) & (rows - columns < 2)))
 fires("group_query_attention", **decoder(lambda rows, columns: columns - 1 < rows))
+fires("group_query_attention", **decoder(hidden=-np.inf, is_written=True))
 CAPPED = {"hidden": -np.inf, "opset": 23, "softcap": 30.0}  # for which the op's own blind rows are NaN
 WINDOWS = np.array([1, 2, 3, 9])[:, None, None]  # one for each head
 fires("group_query_attention", **decoder(**CAPPED))

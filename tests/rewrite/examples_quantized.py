@@ -1,3 +1,5 @@
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 from rewriting import fires, normal, spares
@@ -71,10 +73,12 @@ spares("blocked_lookup", quantized(lookup, (9, 33), "int4", ids=True), feeds=IDS
 
 def layers(compute):
     def build():
+        # The runtime's rounding depends on the weights, so these do not depend on other examples.
+        normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
         with oxtrace.trace() as g:
             x = g.input("x", "float32", ["b", "n", 64])
             # Uneven rows, so that the factors are not all 1.
-            weights = (g.parameter(name, normal(64, 64) * abs(normal(64, 1))) for name in "uvw")
+            weights = (g.parameter(name, normal((64, 64)) * abs(normal((64, 1)))) for name in "uvw")
             g.output("y", compute(x, *weights))
         return g.quantize("int4")
 
@@ -89,7 +93,11 @@ def centred(x):
     return F.layer_norm(x, [64], SCALE, -SCALE)
 
 
-F, SCALE, ROUNDED = oxtrace.nn.functional, normal(64), dict(tolerance=0.03, **RUNTIME)
+F, SCALE, ROUNDED = (
+    oxtrace.nn.functional,
+    np.linspace(-2, 2, 64, dtype=np.float32),
+    dict(tolerance=0.03, **RUNTIME),
+)
 fires("factors_into_norm", layers(lambda x, u, v, w: (h := rms(x)) @ u + h @ v + h), **ROUNDED)
 fires("factors_into_norm", layers(lambda x, u, v, w: centred(x) @ u), **ROUNDED)
 spares("factors_into_norm", layers(lambda x, u, v, w: (h := centred(x)) @ u + h), **ROUNDED)

@@ -418,6 +418,13 @@ def grouped_attention_spoils_blind_rows():
 
 
 @shows
+def grouped_attention_clears_nan_rows():
+    nodes = GROUPED.replace("total)", 'total, "", "", "", bias)')
+    y = run(nodes, **grouped(1, 2, 8), bias=np.full((1, 1, 2, 3), np.nan, np.float32))
+    assert not y[0, 0].any()
+
+
+@shows
 def grouped_attention_crashes_on_no_batch():
     assert crashes(GROUPED, **grouped(0, 1, 8))
 
