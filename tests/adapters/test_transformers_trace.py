@@ -66,6 +66,20 @@ def test_a_text_encoder_with_its_head():
     assert_same_outputs(g, model, input_ids=ids, attention_mask=(ids > 9).long(), token_type_ids=ids % 2)
 
 
+@pytest.mark.parametrize(
+    ("name", "widths"),
+    [
+        ("TapasModel", {"token_type_ids": [7]}),
+        ("MarkupLMModel", {"token_type_ids": [], "xpath_tags_seq": [50], "xpath_subs_seq": [50]}),
+    ],
+)
+def test_tokens_with_their_place_in_a_table_or_a_page(name, widths):
+    model = small(name, SMALL, num_hidden_layers=1)
+    ids = torch.randint(3, 50, (2, 9))
+    places = {key: torch.randint(2, (2, 9, *width)) for key, width in widths.items()}
+    assert_same_outputs(trace(model), model, input_ids=ids, attention_mask=ids.sign(), **places)
+
+
 def test_an_images_size_is_symbolic_only_where_the_model_takes_others():
     vit = small("ViTForImageClassification", SMALL, num_hidden_layers=1, image_size=16, patch_size=8)
     g = trace(vit)

@@ -31,6 +31,10 @@ def _text(model: Any, accepted: Any) -> Iterator[Shapes]:
     shape = ["batch", *["choices"] * type(model).__name__.endswith("MultipleChoice"), "sequence"]
     names = ["input_ids", "attention_mask", *["token_type_ids"] * (getattr(config, "type_vocab_size", 0) > 1)]
     shapes: dict[str, Any] = dict.fromkeys(names, shape) | {"bbox": [*shape, 4]}
+    if kinds := getattr(config, "type_vocab_sizes", None):  # a table's row, column and so on, in TAPAS
+        shapes["token_type_ids"] = [*shape, len(kinds)]
+    if depth := getattr(config, "max_depth", None):  # each token's path through a page, in MarkupLM
+        shapes |= dict.fromkeys(["xpath_tags_seq", "xpath_subs_seq"], (*shape, depth))
     yield {name: shapes[name] for name in shapes if name in accepted}
 
 
@@ -138,18 +142,22 @@ def _traced(model: Any, shapes: Shapes, new_trace: Callable[[], Graph], is_optio
         inputs = {}
         for name, shape in shapes.items():
             dims = [_core.Dim(x, min=1) if isinstance(x, str) else x for x in shape]
-            is_integer = name.endswith(("_ids", "_mask", "_shapes", "bbox"))
+            is_integer = name.endswith(("_ids", "_mask", "_shapes", "_seq", "bbox"))
             inputs[name] = g.input(name, np.int64 if is_integer else floats, dims)
         for name, output in wrap(functools.partial(_call, model, calls))(**inputs).items():
             g.output(name, output)
     return g
 
 
+def _is_unread(graph: Graph, name: str) -> bool:
+    return name in graph.inputs and all(node.op_type == "Shape" for node in graph.inputs[name].users)
+
+
 def _check_all_are_read(model: Any, graph: Graph) -> None:
     """A `forward` swallows a misspelt name in its `**kwargs`."""
     accepted = list(inspect.signature(model.forward).parameters)
-    for name, tensor in graph.inputs.items():
-        if name not in accepted and all(node.op_type == "Shape" for node in tensor.users):
+    for name in graph.inputs:
+        if name not in accepted and _is_unread(graph, name):
             raise TraceError(f"it takes no input '{name}'{suggestion(name, accepted)}")
 
 
@@ -166,7 +174,8 @@ def trace_encoder(model: Any, shapes: Shapes | None, new_trace: Callable[[], Gra
         # With symbols alone, a model for one size of image would trace too, and fail on the others.
         fixed = {name: [sizes.get(size, size) for size in shape] for name, shape in layout.items()}
         try:
-            _traced(model, fixed, new_trace)
+            if _is_unread(_traced(model, fixed, new_trace), "pixel_mask"):  # its processor may give none
+                continue
         except Exception as error:
             misfits.append(f"with {fixed}: {error}")
             continue
