@@ -46,6 +46,10 @@ PAIRS = {
     ),
     "expand_needs_full_shape": ("e = Expand(x, {}) y = Neg(e)", "Short", "Full"),
     "is_nan_missing": ("{} y = Where(n, Zero, x)", "n = IsNaN(x)", "e = Equal(x, x) n = Not(e)"),
+    "norms_ignore_axes": (
+        "{} y = Div(x, n)",
+        *("n = ReduceL2(x, Last)", "q = Mul(x, x) s = ReduceSum(q, Last) n = Sqrt(s)"),
+    ),
     "reductions_lose_rank": ("m = {}(x, Last) y = Sub(x, m)", "ReduceMax", "ReduceSum"),
     "shared_scalar_breaks_fusion": (_PADDED, "Zero", "Zeros"),
     "sizes_compared_as_written": (

@@ -168,3 +168,18 @@ def test_a_complex_weight_cannot_be_replaced():
         g.output("y", wrap(lambda x: model(x * 1j).abs())(g.input("x", np.float32, [2])))
     with pytest.raises(oxtrace.TraceError, match="cannot be given other values"):
         g.load_state_dict({"bias": np.zeros(2, np.complex64)})
+
+
+@pytest.mark.parametrize("edit", ["g", "oxtrace.load(g.to_bytes())", "g.optimize()"])
+@pytest.mark.parametrize(
+    "function", ["y.norm(dim=1)", "y.norm(1, 1)", "y.std(1)", "torch.nn.functional.normalize(y, eps=0.1)"]
+)
+def test_a_row_of_zeros_has_torchs_gradient(function, edit):
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            return eval(function, {"torch": torch, "y": super().forward(x)})
+
+    original, x = Model(2, 3, bias=False), torch.tensor([[0.0, 0], [1, 2]])
+    with oxtrace.trace() as g:
+        g.output("y", wrap(original)(g.input("x", np.float32, ["n", 2])))
+    torch.testing.assert_close(gradients(to_module(eval(edit)), x), gradients(original, x))

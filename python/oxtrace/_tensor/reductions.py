@@ -35,7 +35,6 @@ _MOST_FACTORS = 8  # that are multiplied one by one
 # Single ops, in the input's dtype.
 _prod: Callable[..., Tensor] = _core.LOWERED["_prod"]
 _cumprod: Callable[..., Tensor] = _core.LOWERED["_cumprod"]
-_NORMS: dict[int, Callable[..., Tensor]] = {1: _core.LOWERED["_norm1"], 2: _core.LOWERED["_norm2"]}
 
 
 @new
@@ -97,11 +96,16 @@ def var(
     return _variance(input, dim, unbiased, keepdim, correction)[0].to(input.dtype)
 
 
+def _length(squares: Tensor) -> Tensor:
+    with _core.scope("root_of_squares"):  # for `to_module`
+        return squares.sqrt()
+
+
 @new
 def std(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: Any = None
 ) -> Tensor:
-    return _variance(input, dim, unbiased, keepdim, correction)[0].sqrt().to(input.dtype)
+    return _length(_variance(input, dim, unbiased, keepdim, correction)[0]).to(input.dtype)
 
 
 @as_returned
@@ -117,7 +121,7 @@ def std_mean(
     input: Tensor, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: Any = None
 ) -> tuple[Tensor, Tensor]:
     variance, mean = _variance(input, dim, unbiased, keepdim, correction)
-    return variance.sqrt().to(input.dtype), mean
+    return _length(variance).to(input.dtype), mean
 
 
 @new
@@ -126,8 +130,9 @@ def norm(input: Tensor, p: Any = 2, dim: Dims = None, keepdim: bool = False, *, 
     x, p = _floats("norm", input), 2 if p is None or p == "fro" else p
     if isinstance(p, str):
         raise BadValueError(f"the norm {p!r} needs singular values, for which ONNX has no op")
-    if p in (1, 2) and x.dim():
-        result = _NORMS[int(p)](x, dim, keepdim)
+    if p in (1, 2):
+        assert _core.FACTS["norms_ignore_axes"]  # so these are no ReduceL1 and ReduceL2
+        result = x.abs().sum(dim, keepdim) if p == 1 else _length((x * x).sum(dim, keepdim))
     elif math.isinf(p):
         result = x.abs().amax(dim, keepdim) if p > 0 else x.abs().amin(dim, keepdim)
     elif p == 0:

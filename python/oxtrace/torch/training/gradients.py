@@ -75,12 +75,19 @@ def _with_padding(
     return torch.where(is_padding, rows.detach(), rows)
 
 
+def _flat_at_zero(root: Callable[..., Tensor], arguments: list[Any], keywords: dict[str, Any]) -> Tensor:
+    """A norm or a standard deviation of 0 passes no gradient, where a plain root passes an infinite one."""
+    (squares,) = arguments
+    is_zero = squares == 0
+    return _pointwise(root, [squares.masked_fill(is_zero, 1)], keywords).masked_fill(is_zero, 0)
+
+
 def _is_float(value: ir.Value) -> bool:
     return value.dtype is None or value.dtype.is_floating_point()
 
 
 def callers(graph: ir.Graph) -> dict[ir.Node, Caller | None]:
-    """For each node whose result may be discarded, or that has padding, what calls its kernel."""
+    """For each node whose result may be discarded, or whose gradient torch changes, what calls its kernel."""
     found: dict[ir.Node, Caller | None] = {}
     for node in reversed(graph):
         op = op_of(node)
@@ -91,4 +98,6 @@ def callers(graph: ir.Graph) -> dict[ir.Node, Caller | None]:
     for node in graph:
         if node.op_type == "Gather" and (padding := _PADDING.search(node.name or "")):
             found[node] = functools.partial(_with_padding, int(padding[1]))
+        elif node.op_type == "Sqrt" and "root_of_squares/" in (node.name or ""):
+            found[node] = _flat_at_zero
     return found
