@@ -2,7 +2,8 @@
 //   - a constant that is too large or too small, such as a mask's -3e38, and what is computed from it, up to
 //     an op such as Softmax that brings it back;
 //   - a square, exponential or sum that is about to be divided, rooted, compared or returned;
-//   - a residual stream, from the first layer on whose weights are so large that it may overflow;
+//   - a residual stream, from the first layer on whose weights are quantized, or so large that it may
+//   overflow;
 //   - a probability on its way to a logarithm;
 //   - a spectrum, or the integer sum of a quantized layer;
 //   - a float that holds a size, a position or an angle, or that becomes an index.
@@ -699,14 +700,22 @@ static float typical_result(planner *p, const ox_node *node) {
     return typical;
 }
 
+// Such a layer's weights cannot be measured, and it gives float32 anyway.
+static bool ends_quantized_layer(const planner *p, const ox_node *node) {
+    ox_op op = node->schema->op;
+    return op == OX_OP_MsMatMulIntegerToFloat || op == OX_OP_MsMatMulNBits ||
+           flags_of(p, node->first_output) & IS_UNSCALED ||
+           (op == OX_OP_MatMul && ox_producer(p->g, input_of(p, node, 1), OX_OP_DequantizeLinear));
+}
+
 // Only a model with norms can learn to let a stream grow, as T5 has. The gate before such a layer is wide
 // too.
 static void find_large(planner *p, const ox_node *node, ox_id result) {
     ox_op op = node->schema->op;
     value_plan *plan = &p->plan.values[result];
     plan->typical = typical_result(p, node);
-    bool grows =
-        plan->flags & IS_NORMED && plan->flags & IS_ACTIVATION && plan->typical * p->outliers > p->largest;
+    bool grows = plan->flags & IS_NORMED && plan->flags & IS_ACTIVATION &&
+                 (plan->typical * p->outliers > p->largest || ends_quantized_layer(p, node));
     bool hands_on =
         input_flags(p, node) & IS_LARGE && (only_moves(op) || adds_or_bounds(op) || op == OX_OP_ReduceMean);
     if (!grows && !hands_on)

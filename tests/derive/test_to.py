@@ -336,3 +336,16 @@ def test_a_module_keeps_its_layout_and_takes_a_state_dict():
         np.testing.assert_array_equal(array, state[name].astype(np.float16), strict=True)
     half.load_state_dict({name: np.zeros_like(array) for name, array in half.state_dict().items()})
     assert not run(half, x=normal(1, 3, 100)).any() and run(g, x=normal(1, 3, 100)).any()
+
+
+@pytest.mark.parametrize("target", ["onnx", "onnxruntime"])
+@pytest.mark.parametrize("codes", ["int8", "int4"])
+def test_a_stream_that_a_quantized_layer_writes_to_does_not_overflow(codes, target):
+    with oxtrace.trace() as g:
+        x = g.input("x", np.float32, [2, 64])
+        stream = x + x @ g.parameter("w", normal(64, 64) * 1e4)
+        g.output("y", op.LayerNormalization(stream, np.ones(64, np.float32)))
+    quantized = g.quantize(codes).optimize(target)
+    half = quantized.to("float16")
+    assert half.nodes[-1].op_type == "LayerNormalization" and half.nodes[-1].inputs[0].dtype == np.float32
+    assert quantized.compare(half, {"x": normal(2, 64)}, tolerance=0.05).ok
