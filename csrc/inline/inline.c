@@ -206,6 +206,8 @@ static void inline_node(ox_inliner *in, const ox_frame *frame, ox_id id) {
                 in->values[node->first_output] =
                     !is_guard ? inputs[0]
                               : (in->retrace ? in->retrace->guard : ox_inline_guard)(in, node, inputs[1]);
+            if (!is_guard && in->retrace && !g->error.status)
+                in->retrace->after_tie(in, id);
             return;
         }
     }

@@ -36,6 +36,7 @@ typedef struct {
     ox_id (*guard)(ox_inliner *in, const ox_node *node, ox_id violations);
     void (*before)(ox_inliner *in, ox_id node, ox_id *inputs);
     void (*after)(ox_inliner *in, ox_id node);
+    void (*after_tie)(ox_inliner *in, ox_id node);
     void (*blame)(ox_inliner *in, ox_id node); // names it in the pending error
 } ox_retrace_steps;
 

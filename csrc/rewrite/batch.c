@@ -238,6 +238,7 @@ bool ox_derive_batched(ox_derivation *d, ox_batching batching) {
                                           .before = before,
                                           .record = record,
                                           .after = after,
+                                          .sees_ties = true,
                                           .output = arrange_output};
     ox_batcher b = {d, d->g, batching,
                     .notes = ox_zeroed(&d->g->error, d->source->values.count, sizeof(note))};

@@ -143,6 +143,11 @@ static void after_node(ox_inliner *in, ox_id id) {
         d->hooks->after(d, in->values + node->first_output, node->output_count);
 }
 
+static void after_tie(ox_inliner *in, ox_id id) {
+    if (derivation_of(in)->hooks->sees_ties)
+        after_node(in, id);
+}
+
 static void blame_node(ox_inliner *in, ox_id id) {
     ox_derivation *d = derivation_of(in);
     const ox_node *node = ox_node_at(d->source, id);
@@ -156,7 +161,7 @@ static void blame_node(ox_inliner *in, ox_id id) {
 }
 
 static const ox_retrace_steps steps = {derive_data, derive_node, derive_call, derive_guard,
-                                       before_node, after_node,  blame_node};
+                                       before_node, after_node,  after_tie,   blame_node};
 
 // ---- Inputs and outputs
 

@@ -39,6 +39,8 @@ typedef struct {
     ox_results (*record)(ox_derivation *d, const ox_node_spec *spec);
     // After any node of the source, `d->node`. It may overwrite the results, of which one may be 0.
     void (*after)(ox_derivation *d, ox_id *results, uint32_t count);
+    // Whether `after` also gets what stands for a tie, which is not recorded but may be a body's result.
+    bool sees_ties;
     // What is to bear the name of an output.
     ox_id (*output)(ox_derivation *d, ox_id original, ox_id value);
     // At the end, for each value of which the source has used fixed sizes as numbers.

@@ -201,6 +201,7 @@ bool ox_derive_precision(ox_derivation *d, ox_precision precision) {
                                           .before = cast_inputs,
                                           .record = record,
                                           .after = cast_results,
+                                          .sees_ties = true,
                                           .output = cast_output};
     ox_error *error = &d->g->error;
     converter self = {.precision = precision,
