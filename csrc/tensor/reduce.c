@@ -224,6 +224,12 @@ ox_id ox_tensor_arg_extreme(ox_graph *g, int variant, const ox_operand *args) {
         return ox_fail(&g->error, OX_E_ARGUMENT, "it takes one dim, not a list");
     if (!read_reduction(g, args, &r) || !has_elements(g, &r))
         return 0;
+    for (int i = 0; !r.is_total && r.count && i < r.type->rank; i++)
+        if (i != r.axes[0] && ox_sym_at_most(&g->syms, 1, r.type->dims[i]) != OX_YES) {
+            // With no result to compute, the node itself passes an empty dim.
+            ox_guard_at_most(g, 1, r.type->dims[r.axes[0]], op == OX_OP_ArgMax ? "a maximum" : "a minimum");
+            break;
+        }
     bool flattens = r.is_total && r.type->rank != 1;
     ox_id value = flattens ? ox_tensor_reshape_to(g, r.value, 1, (ox_sym[]){-1}) : r.value;
     ox_id input = ox_tensor_runnable(g, op, value);

@@ -192,15 +192,18 @@ static void guard_int32_sizes(ox_graph *g, ox_id value) {
             guard_int32_size(g, integer_at(g, value, i));
 }
 
-// A comparison in int32 whose answer was proved as if nothing could overflow. The answer may have replaced
-// it.
-static void guard_int32_comparison(ox_graph *g, ox_node node) {
-    if (node.input_count != 2 || ox_type_of(g, node.first_output)->dtype != OX_BOOL)
-        return;
-    bool is_proved = false;
-    for (uint32_t i = 0; i < integer_count(g, node.first_output); i++)
-        is_proved |= ox_sym_is_const(integer_at(g, node.first_output, i));
-    for (uint32_t side = 0; is_proved && side < 2; side++) {
+// A comparison whose answer was proved as if nothing could overflow. The answer may have replaced it.
+static bool is_proved(const ox_graph *g, const ox_node *node) {
+    if (node->input_count != 2 || ox_type_of(g, node->first_output)->dtype != OX_BOOL)
+        return false;
+    for (uint32_t i = 0; i < integer_count(g, node->first_output); i++)
+        if (ox_sym_is_const(integer_at(g, node->first_output, i)))
+            return true;
+    return false;
+}
+
+static void guard_int32_inputs(ox_graph *g, ox_node node) {
+    for (uint32_t side = 0; side < node.input_count; side++) {
         ox_id input = ox_node_inputs(g, &node)[side];
         for (uint32_t i = 0; ox_type_of(g, input)->dtype == OX_INT32 && i < integer_count(g, input); i++)
             guard_int32_size(g, integer_at(g, input, i));
@@ -232,12 +235,17 @@ void ox_guard_inferred_sizes(ox_graph *g, const ox_id *outputs, size_t count) {
         ox_mark_live(g, OX_ROOT, (ox_marks){live + end, live, 0, 0});
     mark_computed_with(g, outputs, count);
     bool checks_int32 = false;
-    for (ox_id id = first; id < end; id++)
+    ox_id last_proof = 0;
+    for (ox_id id = first; id < end; id++) {
         checks_int32 |= widens_a_size(g, ox_node_at(g, id));
+        last_proof = is_proved(g, ox_node_at(g, id)) ? id : last_proof;
+    }
     for (ox_id id = first; id < end && !g->error.status; id++) {
         if (ox_node_at(g, id)->body != g->body)
             continue;
-        guard_int32_comparison(g, *ox_node_at(g, id));
+        const ox_node *node = ox_node_at(g, id);
+        if (id <= last_proof && (node->schema->op == OX_OP_Cast || is_proved(g, node)))
+            guard_int32_inputs(g, *node);
         if (!live || live[id])
             guard_node(g, *ox_node_at(g, id), checks_int32);
     }

@@ -46,7 +46,7 @@ ox_repair ox_repair_attention, ox_repair_if, ox_repair_mean_variance_norm, ox_re
     ox_repair_resize, ox_repair_split, ox_repair_stft, ox_repair_string_normalizer, ox_repair_top_k;
 // repair_kernels.c
 ox_repair ox_repair_auto_pad, ox_repair_bernoulli, ox_repair_clip, ox_repair_log_of_exp,
-    ox_repair_matmul_n_bits;
+    ox_repair_matmul_n_bits, ox_repair_scatter;
 // repair_optimizer.c
 ox_repair ox_repair_dequantize, ox_repair_gather, ox_repair_matmul, ox_repair_mul, ox_repair_pad_axes,
     ox_repair_relu_clip;

@@ -53,6 +53,15 @@ static ox_results in_float32(ox_graph *g, const ox_node_spec *spec) {
                            : ox_only_result(g, ox_cast(g, ox_result(ox_append(g, &wide), 0), OX_FLOAT16));
 }
 
+ox_results ox_repair_scatter(ox_graph *g, const ox_node_spec *spec) {
+    OX_BECAUSE(float16_scatter_lacks_arithmetic);
+    if (ox_spec_value(g, spec, 0)->type->dtype != OX_FLOAT16)
+        return untouched;
+    const char *reduction = ox_attrs_string(spec->attrs, "reduction", "none");
+    bool computes = strcmp(reduction, "add") == 0 || strcmp(reduction, "mul") == 0;
+    return computes && ox_spec_facts(g, spec) ? in_float32(g, spec) : untouched;
+}
+
 // Whether the runtime's optimizer is sure to make a constant of the value.
 static bool is_folded(const ox_graph *g, ox_id id, int depth) {
     const ox_value *value = ox_value_at(g, id);

@@ -141,6 +141,8 @@ static bool has_free_integer(const ox_graph *g, ox_sym sym) {
     return false;
 }
 
+static bool is_huge(int64_t number) { return number > UINT32_MAX || number < -(int64_t)UINT32_MAX; }
+
 // Sizes fit 64 bits, and so does a count. But `k *= 3` or `a + b` in a loop outgrows them in a few rounds.
 static bool may_overflow(const ox_graph *g, ox_sym sym) {
     const ox_expr *expr = ox_sym_expr(&g->syms, sym);
@@ -149,9 +151,9 @@ static bool may_overflow(const ox_graph *g, ox_sym sym) {
         return false;
     if (expr->kind != OX_SYM_SUM)
         return expr->kind == OX_SYM_PRODUCT && has_free_integer(g, sym);
-    uint32_t weight = 0;
+    uint32_t weight = is_huge(expr->args[0]);
     for (uint32_t i = 1; i < expr->count; i += 2)
-        if (has_free_integer(g, expr->args[i + 1]))
+        if (is_huge(expr->args[i]) || has_free_integer(g, expr->args[i + 1]))
             weight += expr->args[i] == 1 || expr->args[i] == -1 ? 1 : 2;
     return weight > 1;
 }

@@ -70,6 +70,13 @@ def fibonacci(x):
     return x * (1 / a)
 
 
+def large_steps(x):
+    k = 0
+    for _ in x:
+        k = k + 2**58
+    return x * k
+
+
 def product_of_items(x):
     large = int(x.sum() * 1e8)
     return x * (1 / (large * large))
@@ -77,7 +84,7 @@ def product_of_items(x):
 
 @both_ways
 @pytest.mark.parametrize(
-    ("function", "too_many"), [(power, 45), (factorial, 25), (fibonacci, 95), (product_of_items, 40)]
+    ("function", "too_many"), [(power, 45), (factorial, 25), (fibonacci, 95), (product_of_items, 40), (large_steps, 40)]
 )
 def test_an_int_past_64_bits_fails_the_run(function, too_many, way):
     model = model_of(function, way)

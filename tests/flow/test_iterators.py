@@ -2,6 +2,7 @@
 
 # ruff: noqa: B007, B905, RUF007
 import collections.abc
+import functools
 import heapq
 import itertools
 import math
@@ -122,6 +123,38 @@ def pops_for_the_length(x):
     return len(items)
 
 
+def reshapes_each_part_for_its_round(x):
+    total = x.sum()
+    for row in x.unbind():
+        total = total + row.unsqueeze_(0)[0, 1]
+    return total
+
+
+def writes_to_parts(x):
+    x = x * 1
+    parts = x.unbind()
+    for part in parts:
+        part.mul_(3)
+    return x
+
+
+def prints_a_list(x):
+    print(x[:, 0].tolist(), f"{[row for row in x]}")
+    return x
+
+
+def calls_a_pure_cached_function(x):
+    double = functools.cache(lambda k: 2 * k)
+    for _ in x:
+        x = x * double(1)
+    return x
+
+
+def tells_other_tensors_apart(x):
+    a, b = x * 2, (x + 1 if x.sum() > 0 else x - 1)
+    return x + len({a, b}) + (id(a) == id(b))
+
+
 def looks_a_size_up(x):
     return x * 2 if len(x) in {1, 5} else x
 
@@ -148,6 +181,11 @@ def divides_sizes(x):
         asks_for_the_class_of_a_list,
         counts_from_a_tensor,
         pops_for_the_length,
+        reshapes_each_part_for_its_round,
+        writes_to_parts,
+        prints_a_list,
+        calls_a_pure_cached_function,
+        tells_other_tensors_apart,
         looks_a_size_up,
         divides_sizes,
     ],
@@ -319,6 +357,76 @@ def asks_whether_a_list_was_replaced(x):
     return x + (new is old)
 
 
+def compares_ids(x):
+    y = x if x.sum() > 0 else x * 2
+    return x + (id(y) == id(x))
+
+
+def counts_distinct_tensors(x):
+    y = x if x.sum() > 0 else x * 2
+    return x + len({x, y})
+
+
+def asks_whether_a_tuple_was_replaced(x):
+    old = new = x, x
+    if x.sum() > 0:
+        new = x * 2, x
+    return x + (new is old)
+
+
+def compares_two_items(x):
+    rows = [row * 2 for row in x]
+    return x + (rows[0] is rows[-1])
+
+
+def compares_two_parts(x):
+    parts = x.unbind()
+    return x + (parts[0] is parts[0])
+
+
+def reshapes_a_part(x):
+    parts = x.unbind()
+    parts[0].unsqueeze_(0)
+    return parts[0]
+
+
+def transposes_what_was_cut(x):
+    x = x * 1
+    parts = x.unbind()
+    x.t_()
+    return parts[0]
+
+
+def measures_the_text_of_numbers(x):
+    return x + len(str(x[:, 0].tolist()))
+
+
+def measures_the_text_of_a_list(x):
+    return x + len(str([row[0].item() for row in x]))
+
+
+def has_effects_in_a_cached_function(x):
+    seen = []
+    note = functools.cache(lambda k: seen.append(k))
+    for _ in x:
+        note(1)
+    return x.sum() + len(seen)
+
+
+class Counter:
+    @functools.cache  # noqa: B019
+    def count_once(self):
+        self.count += 1
+
+
+def has_effects_in_a_cached_method(x):
+    counter = Counter()
+    counter.count = 0
+    for _ in x:
+        counter.count_once()
+    return x.sum() + counter.count
+
+
 def makes_a_heap(x):
     heap = [row[0].item() for row in x]
     heapq.heapify(heap)
@@ -357,6 +465,17 @@ def draws_in_two_branches(x):
         (changes_the_rows_of_a_list, "a row of|has no elements"),
         (writes_to_a_maximum, "share memory"),
         (asks_whether_a_list_was_replaced, "new is old"),
+        (compares_ids, "an `id`"),
+        (counts_distinct_tensors, "one key"),
+        (asks_whether_a_tuple_was_replaced, "new is old"),
+        (compares_two_items, "which object"),
+        (compares_two_parts, "which object"),
+        (reshapes_a_part, "cannot change in place"),
+        (transposes_what_was_cut, "cannot change in place"),
+        (measures_the_text_of_numbers, "the text of"),
+        (measures_the_text_of_a_list, "the text of"),
+        (has_effects_in_a_cached_function, "cached function"),
+        (has_effects_in_a_cached_method, "cached function"),
         (makes_a_heap, "length of this list"),
         (moves_a_key, "order of the keys"),
         (draws_on_a_side_in_a_loop, "random"),

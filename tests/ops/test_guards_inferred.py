@@ -116,6 +116,18 @@ def test_a_size_in_int32_that_is_only_compared():
     fails(g, feed(0, 2**31), "a size in int32")
 
 
+def test_a_size_that_comes_back_from_int32_and_is_only_compared():
+    g = model(lambda x: x.sum() + bool(op.Shape(x)[1].int().long() >= 0), ["n", "m"])
+    gives(g, feed(0, 3), np.float32(1))
+    fails(g, feed(0, 2**31), "a size in int32")
+
+
+def test_the_place_of_a_minimum_needs_elements_even_without_rows():
+    g = model(lambda x: x.argmin(1).sum(), ["n", "m"])
+    gives(g, feed(0, 3), np.int64(0))
+    fails(g, feed(0, 0), "a minimum")
+
+
 def test_a_size_from_a_rule(monkeypatch):
     monkeypatch.setattr("oxtrace._ops.domains._rules", {})
     oxtrace.register_op("custom.domain", "Unique", lambda x: [x, (np.int64, x.shape), (np.int64, x.shape)])

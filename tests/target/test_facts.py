@@ -177,6 +177,12 @@ def float16_exp_overflows():
 
 
 @shows
+def float16_scatter_lacks_arithmetic():
+    nodes = 'y = ScatterElements <reduction = "add"> (x, i, x)'
+    assert "not supported" in error(run, nodes, opset=18, x=f16([1]), i=[0])
+
+
+@shows
 def float64_log_softmax_confines_nan():
     assert not np.isnan(run("y = LogSoftmax(x)", x=f64([1, np.nan, 2]))).all()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 import types
@@ -12,6 +13,7 @@ from oxtrace._flow.hidden_state import ITERATOR, access_to, is_random
 from oxtrace._flow.holders import codes_in, is_users
 from oxtrace._flow.state import is_library
 
+_CACHED = type(functools.cache(abs))
 _CLOCKS = ["time", "monotonic", "perf_counter", "process_time", "thread_time"]
 _CLOCKS += [f"{name}_ns" for name in _CLOCKS]
 _IMPURE = {id(x) for x in (os.urandom, os.times, input, *(getattr(time, name) for name in _CLOCKS))}
@@ -42,6 +44,11 @@ def is_impure(function: Any) -> bool:
     owner = function.__self__
     name = owner.__name__ if isinstance(owner, type) else type(owner).__name__
     return name == "SystemRandom" or getattr(function, "__name__", "") in _IMPURE_METHODS.get(name, ())
+
+
+def is_cached(value: Any) -> bool:
+    """Whether it is a function of the user's under `functools.lru_cache`."""
+    return type(value) is _CACHED and type(inner := value.__wrapped__) is types.FunctionType and is_users(inner)
 
 
 def takes_a_seed(function: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import itertools
+import re
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -15,9 +16,10 @@ from oxtrace._errors import TraceError
 from oxtrace._flow.dialect import Dialect
 from oxtrace._flow.hidden_state import is_iterator
 from oxtrace._flow.holders import OURS
-from oxtrace._flow.lists import TensorList
+from oxtrace._flow.lists import TensorList, placeholder_text
 from oxtrace._flow.state import active, class_for_asker, is_library, meet_unknown
 
+_METHOD_CALL = re.compile(r"[\w.]+\.(tolist|unbind|split)\([^()]*\)")
 _CHANGES = "a list of unknown length changes while the code runs over it; run over a copy"
 
 
@@ -26,6 +28,7 @@ class Steps:
     """A `range`, a tensor's rows, or `enumerate`, `zip` or `reversed` of such. Its numbers are the code's."""
 
     __class__: Any = property(class_for_asker)
+    unkept: Steps | None = None  # see `remade`
 
     def __init__(
         self, count: Any, item: Callable[[Any], Any], needs_int: bool = False, python_class: type = list
@@ -60,6 +63,21 @@ class Steps:
         return self.__iter__() if isinstance(other, Steps | list | tuple | range | set) else False
 
     __len__, __hash__ = __iter__, object.__hash__
+    __repr__ = placeholder_text
+
+
+def remade(
+    count: Any, make: Callable[[Any], Any], watch: Callable[[Any], Any], python_class: type = list
+) -> Steps:
+    """Items that Python makes once, and that are made here at each use. `watch` sees to what that shows."""
+    steps = Steps(count, lambda index: watch(make(index)), python_class=python_class)
+    steps.unkept = Steps(count, make)
+    return steps
+
+
+def for_one_pass(value: Any, source: str) -> Any:
+    """What a `for` runs over. If it is made on the spot, nothing can get at its items a second time."""
+    return value.unkept if type(value) is Steps and value.unkept and _METHOD_CALL.fullmatch(source) else value
 
 
 def _lists_behind(iterator: Any) -> list[Any]:

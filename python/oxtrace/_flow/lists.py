@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -11,9 +12,10 @@ import numpy as np
 from oxtrace import _core, op
 from oxtrace._core import Tensor
 from oxtrace._errors import TraceError
-from oxtrace._flow.holders import LIST_CLASSES
+from oxtrace._flow.formatting import is_only_shown
+from oxtrace._flow.holders import LIST_CLASSES, OURS
 from oxtrace._flow.predicates import require
-from oxtrace._flow.state import active, class_for_asker, meet_unknown
+from oxtrace._flow.state import Origin, active, class_for_asker, meet_unknown
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,18 @@ def unknown_length() -> TraceError:
     )
 
 
+def placeholder_text(items: Any) -> str:
+    """`__repr__` of something of unknown length, which may be shown, but not computed with."""
+    flow, frame = active(), sys._getframe(1)
+    if flow and not frame.f_code.co_filename.startswith(OURS) and not is_only_shown(frame):
+        flow.failure = TraceError(
+            f"{frame.f_code.co_filename}:{frame.f_lineno} goes on with the text of a "
+            f"{items.python_class.__name__} whose length is not known until the model runs"
+        )
+        raise flow.failure
+    return "[...]"
+
+
 def _dialect() -> Any:
     from oxtrace._flow.dialect import Dialect
 
@@ -84,7 +98,16 @@ def as_parts(dialect: Any, element: Any, item: Any) -> list[Tensor]:
     for _, part in pairs:
         if dialect.kind(part) is Tensor:
             note_listed(dialect.lowered(part))
+    if flow := active():
+        flow.list_items += [x for x in (item, *(part for _, part in pairs)) if dialect.kind(x) in (Tensor, None)]
     return [leaf.output(dialect, part) for leaf, part in pairs]
+
+
+def _as_item(value: Any) -> Any:
+    """Each reading makes a new object, where Python gives the one that was put in."""
+    if (flow := active()) and flow.dialect.kind(value) in (Tensor, None):
+        flow.origins[id(value)] = Origin(value, flow.list_items)
+    return value
 
 
 def _check_listed() -> None:
@@ -240,12 +263,12 @@ class TensorList(list[Any]):
         def taken(leaf: Any, place: Any, *part: int) -> Any:
             item = op.SequenceAt(rows.sequence, _core.as_tensor(place, None))
             item = _core.in_memory(_core.annotate(item, leaf.dtype, leaf.shape), None, True)
-            return dialect.lifted(leaf.kind, leaf.received(item), [rows, index, *part])
+            return _as_item(dialect.lifted(leaf.kind, leaf.received(item), [rows, index, *part]))
 
         parts, place = rows.element.parts, dialect.lowered(index)
         if not parts:
             return taken(rows.element, place)
-        return tuple(taken(leaf, place * len(parts) + i, i) for i, leaf in enumerate(parts))
+        return _as_item(tuple(taken(leaf, place * len(parts) + i, i) for i, leaf in enumerate(parts)))
 
     def __bool__(self) -> bool:
         return bool(self.rows.length > 0)
@@ -279,6 +302,7 @@ class TensorList(list[Any]):
         joined = _core.annotate(joined, rows.element.dtype, [rows.extent])
         return joined.to(np.float32) if is_float and not has_dtype else joined
 
+    __repr__ = placeholder_text
     __len__ = __iter__ = __reversed__ = __contains__ = __setitem__ = __delitem__ = _refuse
     __mul__ = __rmul__ = __imul__ = __eq__ = __ne__ = __lt__ = __gt__ = __le__ = __ge__ = _refuse
     remove = sort = index = count = clear = _refuse  # type: ignore[assignment]

@@ -18,7 +18,7 @@ from oxtrace._flow.predicates import Predicate, is_safe_anywhere, selection
 from oxtrace._flow.rewrite import OPERAND
 from oxtrace._flow.sides import Side, TensorState
 from oxtrace._flow.snapshot import ITEMS, Slot, Snapshot
-from oxtrace._flow.state import Flow, Refusal
+from oxtrace._flow.state import Flow, Origin, Refusal
 
 _RESULT = "the result"
 
@@ -49,12 +49,6 @@ class Merged(NamedTuple):
     leaf: Leaf
     values: list[Any]  # on each side
     slot: Slot | None  # if the leaf is all that a variable or an attribute holds
-
-
-class Origin(NamedTuple):
-    value: Any
-    sources: list[Any]
-    site: Any
 
 
 def _message(site: Any, name: str, problem: object) -> str:
@@ -133,6 +127,7 @@ class Merge:
         """Widens the patterns, and tells whether any of them has changed."""
         before = dict(self._patterns), len(self.written), len(self.lost)
         self._matcher.opened.clear()
+        self._matcher.tuples.clear()
         for side in sides:
             for key, (slot, _) in side.changes.items():
                 name = self._variables.get(key[0])
@@ -270,6 +265,9 @@ class Merge:
         self.rows = self.rows * is_final + [x.rows for x in made if type(x) is TensorList]
         if self.rows and dialect.tells_facts:  # no replay checks what plain code makes of such a list
             self.flow.rewrite_all()
+        for value in made:
+            if isinstance(value, tuple):
+                self.flow.origins[id(value)] = Origin(value, self._matcher.tuples, self.site)
         if is_final:
             self._watch_copies(made)
         return result

@@ -246,6 +246,7 @@ class Matcher:
     def __init__(self, dialect: Dialect, is_old: Callable[[Any], bool], is_loop: bool) -> None:
         self.dialect, self.is_old, self._is_loop = dialect, is_old, is_loop
         self.opened: list[Any] = []  # the mutable objects that were looked into
+        self.tuples: list[Any] = []  # and the others
 
     def _is_from_outside(self, value: Any, kind: type) -> bool:
         if kind is Tensor:
@@ -270,8 +271,7 @@ class Matcher:
         return Nest(value, opened[0], parts)
 
     def _note(self, value: Any) -> None:
-        if not isinstance(value, tuple):
-            self.opened.append(value)
+        (self.tuples if isinstance(value, tuple) else self.opened).append(value)
 
     def _with_items(self, pattern: Items | None, items: Rows | list[Any], is_tuple: bool = False) -> Any:
         is_tuple |= any(getattr(x, "is_tuple", False) for x in (pattern, items))
@@ -367,7 +367,7 @@ def flattened(pattern: Pattern, value: Any, view: View) -> list[Any]:
 
 
 def built(dialect: Dialect, pattern: Pattern, values: Iterator[Any], made: list[Any]) -> Any:
-    """A value with these at its leaves. The mutable objects that this takes are added to `made`."""
+    """A value with these at its leaves. The objects that this takes are added to `made`."""
     if type(pattern) is Same:
         return pattern.value
     if type(pattern) is Leaf:
@@ -382,7 +382,8 @@ def built(dialect: Dialect, pattern: Pattern, values: Iterator[Any], made: list[
         parts, kind = [built(dialect, part, values, made) for part in pattern.parts], pattern.outline[0]
         if issubclass(kind, tuple):
             is_shape = type(pattern.model).__module__ == "torch" and hasattr(pattern.model, "numel")
-            return type(pattern.model)(parts) if is_shape else with_items(pattern.model, parts)
+            made.append(type(pattern.model)(parts) if is_shape else with_items(pattern.model, parts))
+            return made[-1]
         result, remaining = kind.__new__(kind), iter(parts)
         for holder, keys in zip(holders_of(result) or (), pattern.outline[1], strict=True):
             is_list = type(keys) is int

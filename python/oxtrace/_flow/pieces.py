@@ -2,18 +2,44 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from oxtrace import _core
 from oxtrace._core import Tensor, sym_max
+from oxtrace._errors import TraceError
 from oxtrace._flow.dialect import Dialect
-from oxtrace._flow.iteration import Steps, size_of
+from oxtrace._flow.iteration import remade, size_of
+from oxtrace._flow.state import Origin, active
 
 NAMES = ("split", "unbind")
 
 
 def _count(length: Any, part: Any) -> Any:
     return sym_max((length + part - 1) // part, 1)  # an empty tensor is one part
+
+
+def _place_in_base(view: Tensor) -> Any:
+    """It changes with `t_` and its kin, and not with a write to the elements."""
+    return _core.tensor_state(view)[8]
+
+
+def _watched(dialect: Dialect, whole: Any, part: Any) -> Any:
+    flow = active()
+    if flow is None or dialect.is_replay:
+        return part
+    flow.origins[id(part)] = Origin(part, [whole])
+    tensor = dialect.lowered(part)
+    place = _place_in_base(tensor)
+
+    def check() -> None:
+        if _place_in_base(tensor) != place:
+            raise TraceError(
+                "the shape of one of an unknown number of parts cannot change in place; use the method without `_`"
+            )
+
+    flow.copies.append(check)
+    return part
 
 
 def cut(dialect: Dialect, function: Any, /, *args: Any, **options: Any) -> Any:
@@ -36,11 +62,11 @@ def cut(dialect: Dialect, function: Any, /, *args: Any, **options: Any) -> Any:
         is_unknown = type(dialect.lowered(length) // dialect.lowered(amount)) is not int
     if not dialect.is_unknown(cut, is_unknown):
         return function(*args, **options)
+    x = x[...]  # a view, as the parts are, so that a later `x.t_()` is refused
+    watch = functools.partial(_watched, dialect, x)
     if name == "unbind":
-        return Steps(length, lambda index: x[(*before, index)], python_class=tuple)
+        return remade(length, lambda index: x[(*before, index)], watch, tuple)
     if not dialect.is_replay:
         _core.guard(dialect.lowered(amount) > 0, "split takes a positive size")
     count = size_of(dialect, _count, length, amount)
-    return Steps(
-        count, lambda index: x[(*before, slice(index * amount, (index + 1) * amount))], python_class=tuple
-    )
+    return remade(count, lambda index: x[(*before, slice(index * amount, (index + 1) * amount))], watch, tuple)

@@ -18,7 +18,7 @@ from oxtrace._core import Dim, Tensor
 from oxtrace._errors import TraceError
 from oxtrace._flow import one_shot, pieces, questions
 from oxtrace._flow.dialect import Dialect
-from oxtrace._flow.iteration import Steps, counted, range_of, size_of, steps_of, zipped
+from oxtrace._flow.iteration import Steps, counted, range_of, remade, size_of, steps_of, zipped
 from oxtrace._flow.lists import TensorList, unknown_length
 from oxtrace._flow.numbers import SymbolicFloat, as_float64, require_finite
 from oxtrace._flow.snapshot import Snapshot
@@ -35,7 +35,7 @@ _FORMS: dict[int, Callable[..., Any]] = {}  # by the id of Python's function
 def _call(form: Any, python: Any, dialect: Dialect, /, *args: Any, **options: Any) -> Any:
     """Uses up the iterators among the arguments. An iterator that is made of them inherits their checks."""
     flow, is_lazy = active(), python in _LAZY
-    if flow is None or not (flow.one_shots or is_lazy) or python in (next, bool, len, map):
+    if flow is None or not (flow.one_shots or is_lazy) or python in (next, bool, len, map, id):
         return form(python, dialect, *args, **options)
     is_exhausted = not is_lazy and python not in (any, all)
     ahead = [x for value in args for x in one_shot.check(flow, value, is_exhausted)]
@@ -68,7 +68,7 @@ def symbolic_form(dialect: Dialect, function: Any) -> Any:
             and dialect.kind(owner) is Tensor
             and (length := dialect.length(owner)) is not None
         ):
-            return lambda: Steps(length, functools.partial(_row_as_list, dialect, owner.clone()))
+            return lambda: remade(length, functools.partial(_row_as_list, dialect, owner.clone()), _unchanged)
         if name == "item" and type(owner) is Tensor and not _is_of_weights_alone(owner):
             return functools.partial(dialect.item, owner)
         if isinstance(owner, dict | set | frozenset) and type(function) is types.BuiltinMethodType:
@@ -100,12 +100,15 @@ def _is_of_weights_alone(tensor: Tensor) -> bool:
 
 def _row_as_list(dialect: Dialect, rows: Any, index: Any) -> Any:
     row = rows[index]
-    if not row.ndim:
-        return dialect.item(row)
-    items = row.tolist()
+    return row.tolist() if row.ndim else dialect.item(row)
+
+
+def _unchanged(items: Any) -> Any:
+    if type(items) is not list:
+        return items
     snapshot = Snapshot([items])
 
-    def check() -> None:  # each use makes the row anew
+    def check() -> None:
         if any(True for _ in snapshot.changes()):
             raise TraceError("a row of `tolist()` of unknown length cannot be changed; change a copy of it")
 
@@ -258,6 +261,11 @@ def _min_or_max(python: Any, dialect: Dialect, /, *args: Any, **options: Any) ->
     if all(type(x) in (int, Dim) for x in items):
         return functools.reduce(_core.sym_max if python is max else _core.sym_min, items)
     return _extreme(items, python is max)
+
+
+@_instead_of(id)
+def _id(python: Any, dialect: Dialect, value: Any, /) -> int:
+    return questions.identity(value)
 
 
 @_instead_of(bool)

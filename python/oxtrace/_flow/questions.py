@@ -34,7 +34,8 @@ def _sources(flow: Flow, value: Any) -> dict[int, Any]:
 
 
 def _refuse_merged(flow: Flow, value: Any, what: str) -> NoReturn:
-    site = flow.origins[id(value)].site
+    if (site := flow.origins[id(value)].site) is None:
+        raise TraceError(f"the code asks {what}, but only the model knows which object such an item is")
     raise Refusal(
         f"{site.place}: the code later asks {what}, which depends on `{site.text}` and is not known until "
         "the model runs",
@@ -68,16 +69,41 @@ def test_type(test: Any, value: Any, *args: Any) -> Any:
     return result
 
 
-def is_same(site: Any, a: Any, b: Any, holds: bool) -> bool:
-    """`a is b`. A merged tensor, list or object is another object than the one that a side has left."""
-    flow = active()
-    if flow is not None and a is not b and (id(a) in flow.origins or id(b) in flow.origins):
-        ours, theirs = _sources(flow, a), _sources(flow, b)
+def _check_identity(flow: Flow, a: Any, b: Any, what: str) -> None:
+    """A merged tensor, tuple, list or object is another object than the one that a side has left."""
+    if a is not b and (id(a) in flow.origins or id(b) in flow.origins):
+        ours, theirs, kind = _sources(flow, a), _sources(flow, b), flow.dialect.kind
         common = (ours[key] for key in ours.keys() & theirs.keys())
-        if any(
-            flow.dialect.kind(x) is Tensor or (not flow.dialect.kind(x) and holders_of(x)) for x in common
-        ):
-            _refuse_merged(flow, a if id(a) in flow.origins else b, f"about `{site.text}`")
+        if any(kind(x) is Tensor or isinstance(x, tuple) or (not kind(x) and holders_of(x)) for x in common):
+            _refuse_merged(flow, a if id(a) in flow.origins else b, what)
+
+
+def _check_identities(flow: Flow, values: Any, what: str) -> None:
+    for a in (x for x in values if id(x) in flow.origins):
+        for b in values:
+            _check_identity(flow, a, b, what)
+
+
+def identity(value: Any, /) -> int:
+    """`id(value)`. Any two of the results may be compared."""
+    if flow := active():
+        if not flow.identified:
+            flow.copies.append(lambda: _check_identities(flow, flow.identified.values(), "for an `id`"))
+        flow.identified[id(value)] = value
+    return id(value)
+
+
+def _check_tensor_keys(keys: Any) -> None:
+    """A table tells tensors apart by their identity."""
+    if (flow := active()) and flow.origins:
+        tensors = [x for x in keys if flow.dialect.kind(x) is Tensor]
+        _check_identities(flow, tensors, "whether two tensors are one key")
+
+
+def is_same(site: Any, a: Any, b: Any, holds: bool) -> bool:
+    """`a is b`."""
+    if (flow := active()) and flow.origins:
+        _check_identity(flow, a, b, f"about `{site.text}`")
     return (a is b) is holds
 
 
@@ -112,6 +138,8 @@ def check_key(key: Any, keys: Any) -> None:
     """A key with a symbol finds the same symbol, but nothing else that it may equal."""
     if (flow := active()) is None:
         return
+    if flow.origins and flow.dialect.kind(key) is Tensor:
+        _check_tensor_keys([key, *keys])
     flow.has_size_keys |= _has_size(key)
     for other in keys if flow.has_size_keys and isinstance(key, int | tuple | Dim) else ():
         _check_pair(flow, key, other)
@@ -125,6 +153,7 @@ def _check_keys(flow: Flow, keys: Any) -> None:
 
 def distinct(table: Any) -> Any:
     """A dict or a set, unless only the model knows whether two of its keys are one, now or at the end."""
+    _check_tensor_keys(table)
     flow = active()
     if flow is not None and any(map(_has_size, table)):
         flow.has_size_keys = True
@@ -150,9 +179,11 @@ def on_table(method: Any, /, *args: Any, **options: Any) -> Any:
 
 def compare_tables(*tables: Any) -> None:
     """For an operation that matches the keys of one dict or set with those of others."""
-    if (flow := active()) and (flow.has_size_keys or any(type(x) in (list, tuple) for x in tables)):
+    flow = active()
+    if flow and (flow.has_size_keys or flow.origins or any(type(x) in (list, tuple) for x in tables)):
         plain = (x for x in tables if isinstance(x, Set | dict) or type(x) in (list, tuple))
-        _check_keys(flow, [key for x in plain for key in x])
+        _check_keys(flow, keys := [key for x in plain for key in x])
+        _check_tensor_keys(keys)
 
 
 def distinct_set(items: Any) -> Any:

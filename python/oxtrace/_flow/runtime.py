@@ -5,20 +5,22 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
+import types
 from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any, NamedTuple, NoReturn
 
 from oxtrace._core import Tensor
 from oxtrace._flow import mixed, one_shot, python_functions, questions
 from oxtrace._flow.branches import fork
-from oxtrace._flow.helpers import is_impure, takes_a_seed
+from oxtrace._flow.helpers import is_cached, is_impure, takes_a_seed
 from oxtrace._flow.holders import OURS, Fields, contents, values_in
-from oxtrace._flow.iteration import counted, items_of, steps_of
+from oxtrace._flow.iteration import counted, for_one_pass, items_of, steps_of
 from oxtrace._flow.lists import TensorList
 from oxtrace._flow.loops import Loop, Round
 from oxtrace._flow.merging import Partial, Unmerged
 from oxtrace._flow.patterns import ANY
 from oxtrace._flow.predicates import conjunction, negation, require
+from oxtrace._flow.sides import watched
 from oxtrace._flow.state import Flow, Refusal, active
 
 AssertionError = builtins.AssertionError  # the code may have its own
@@ -88,6 +90,15 @@ def _seeded(site: Any, function: Any, /, *args: Any, **options: Any) -> Any:
     return function(*args, **options)
 
 
+def _cached_on_side(flow: Flow, function: Any, /, *args: Any, **options: Any) -> Any:
+    """The snapshot of the side watches what the function reaches by itself, but not its arguments."""
+    with watched(flow, [getattr(function, "__self__", None), args, options]) as snapshot:
+        result = function(*args, **options)
+    if any(True for _ in snapshot.changes()):
+        flow.refuse_cached(function)
+    return result
+
+
 def callee(function: Any) -> Any:
     flow = active()
     if flow is None:
@@ -96,6 +107,8 @@ def callee(function: Any) -> Any:
         flow.rewrite_ahead(function)
     if flow.loop is not None and is_impure(function):
         _refuse_in_loop(flow.loop, function)
+    if flow.writes.setting[1] and is_cached(function.__func__ if type(function) is types.MethodType else function):
+        return functools.partial(_cached_on_side, flow, function)
     form = python_functions.symbolic_form(flow.dialect, function)
     name = getattr(function, "__name__", None) if type(function) is not _OneOf else None
     if function is isinstance or (flow.origins and name in ("isinstance", "is_tensor")):
@@ -379,7 +392,7 @@ def for_each(site: Any, iterable: Any, body: Callable[[Any], Any], otherwise: Bl
     is_shared = (
         isinstance(iterable, Iterator) and site.text.isidentifier() and not site.filename.startswith(OURS)
     )
-    steps = steps_of(flow.dialect, iterable)
+    steps = steps_of(flow.dialect, for_one_pass(iterable, site.text))
     steps = counted(iterable) if steps is None and site.has_jumps and not is_shared else steps
     if not (steps or site.has_jumps or flow.dialect.is_replay):
         return _plain_loop(items_of(iterable), body, otherwise)  # type: ignore[no-any-return]

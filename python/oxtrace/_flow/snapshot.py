@@ -44,7 +44,7 @@ from oxtrace._flow.holders import (
     refill,
     values_in,
 )
-from oxtrace._flow.state import is_library
+from oxtrace._flow.state import active, is_library
 
 ITEMS: Any = object()  # in place of a key, for all of a list, set or deque
 _TABLES = ("_parameters", "_buffers", "_modules")
@@ -139,6 +139,19 @@ def _sort_of(kind: type) -> str | Access:
     if hasattr(kind, "__oxtrace_tensor__") and kind.__module__.startswith("oxtrace."):
         _INERT.add(kind)
     return "object"
+
+
+def _effects_of(function: Any) -> Access:
+    """Those of a cached function cannot be taken back and made again, since its next call skips them."""
+    reached, misses = Snapshot([function.__wrapped__], walks_modules=True), function.cache_info().misses
+
+    def has_had_effects(_: Any) -> bool:
+        has_had = function.cache_info().misses != misses and not reached._is_current()
+        if has_had and (flow := active()):
+            flow.refuse_cached(function)
+        return has_had
+
+    return Access("the cached function", has_had_effects)
 
 
 class Hidden(NamedTuple):
@@ -355,6 +368,8 @@ class Snapshot:
             pending += [(value.__func__, name), (value.__self__, name)]
         elif kind is types.BuiltinMethodType:
             pending.append((value.__self__, name))
+        elif not self._walks_modules and helpers.is_cached(value):
+            self._note_hidden(_effects_of(value), value, name)
         elif kind is functools.partial:
             pending += [(x, name) for x in (value.func, value.args, value.keywords)]
         elif issubclass(kind, np.ndarray) and kind.__module__.startswith("numpy"):

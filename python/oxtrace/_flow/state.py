@@ -9,7 +9,7 @@ import threading
 import types
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from oxtrace import _core
 from oxtrace._errors import TraceError
@@ -39,6 +39,14 @@ class Refusal(BaseException):
 
     def as_error(self) -> BaseException:
         return TraceError(str(self)).with_traceback(self.__traceback__)
+
+
+class Origin(NamedTuple):
+    """The objects that a value may be in Python. An item of something of unknown length has no site."""
+
+    value: Any
+    sources: list[Any]
+    site: Any = None
 
 
 def is_library(frame_or_function: Any) -> bool:
@@ -97,6 +105,7 @@ class Flow:
     is_rewriting_ahead = False  # each function that is called, so that k branches do not need k restarts
     restarts, restarts_before_rewriting_ahead = 0, 2
     failure: BaseException | None = None  # of one side, which the code must not catch for both
+    lasting_failure: TraceError | None = None  # which another attempt would not show again
     has_size_keys = False  # whether the code has put a symbolic size in a dict or a set
     _has_changed = False  # by what `start_again` was called for
     may_spoil, has_spoilt = True, False  # a list, in the hope that nothing uses it any more
@@ -111,6 +120,8 @@ class Flow:
         self.cleanups: dict[Any, Any] = {}
         self.copies: list[Any] = []  # checks of objects that a merge has copied
         self.origins: dict[int, Any] = {}  # of the merged values, by their ids
+        self.identified: dict[int, Any] = {}  # the values that the code has given to `id`
+        self.list_items: list[Any] = [[]]  # all that lists of unknown length hold; first, the unseen ones
         self.mixed: dict[int, Any] = {}  # those that are only sometimes a Python number
         self.one_shots: dict[int, Any] = {}  # what stands for an iterator, by its id
         self.used_up: list[Any] = []  # of those
@@ -128,11 +139,14 @@ class Flow:
 
     def begin_attempt(self, dialect: Dialect | None = None) -> None:
         self._dialect, self.failure, self.copies = dialect, None, []
-        self.origins, self.mixed, self.listed = {}, {}, {}
+        self.origins, self.mixed, self.listed, self.identified = {}, {}, {}, {}
+        del self.list_items[1:]
         self.one_shots, self.used_up = {}, []
 
     def end_attempt(self) -> None:
         """Raises what the code has caught or spoilt."""
+        if self.lasting_failure is not None:
+            raise self.lasting_failure
         if self.stacks:
             raise Restart
         if self.failure is not None:
@@ -140,6 +154,12 @@ class Flow:
             raise self.failure
         for check in self.copies:
             check()
+
+    def refuse_cached(self, function: Any) -> None:
+        self.lasting_failure = TraceError(
+            f"the cached function {function.__name__} has effects, and only the model knows whether it is "
+            "called; call it before the branch or the loop"
+        )
 
     def __enter__(self) -> None:
         self._token = current.set(self)
@@ -152,6 +172,8 @@ class Flow:
         current.reset(self._token)
         del self.frame
         self.origins.clear()
+        self.identified.clear()
+        del self.list_items[1:]
         self.mixed.clear()
         self.listed.clear()
         self.one_shots, self.used_up = {}, []
