@@ -141,7 +141,9 @@ static bool has_free_integer(const ox_graph *g, ox_sym sym) {
     return false;
 }
 
-static bool is_huge(int64_t number) { return number > UINT32_MAX || number < -(int64_t)UINT32_MAX; }
+static bool is_huge(int64_t number) {
+    return number > UINT32_MAX || number < -(int64_t)UINT32_MAX;
+}
 
 // Sizes fit 64 bits, and so does a count. But `k *= 3` or `a + b` in a loop outgrows them in a few rounds.
 static bool may_overflow(const ox_graph *g, ox_sym sym) {

@@ -84,7 +84,8 @@ def product_of_items(x):
 
 @both_ways
 @pytest.mark.parametrize(
-    ("function", "too_many"), [(power, 45), (factorial, 25), (fibonacci, 95), (product_of_items, 40), (large_steps, 40)]
+    ("function", "too_many"),
+    [(power, 45), (factorial, 25), (fibonacci, 95), (product_of_items, 40), (large_steps, 40)],
 )
 def test_an_int_past_64_bits_fails_the_run(function, too_many, way):
     model = model_of(function, way)

@@ -48,7 +48,9 @@ def is_impure(function: Any) -> bool:
 
 def is_cached(value: Any) -> bool:
     """Whether it is a function of the user's under `functools.lru_cache`."""
-    return type(value) is _CACHED and type(inner := value.__wrapped__) is types.FunctionType and is_users(inner)
+    return (
+        type(value) is _CACHED and type(inner := value.__wrapped__) is types.FunctionType and is_users(inner)
+    )
 
 
 def takes_a_seed(function: Any) -> bool:

@@ -99,7 +99,9 @@ def as_parts(dialect: Any, element: Any, item: Any) -> list[Tensor]:
         if dialect.kind(part) is Tensor:
             note_listed(dialect.lowered(part))
     if flow := active():
-        flow.list_items += [x for x in (item, *(part for _, part in pairs)) if dialect.kind(x) in (Tensor, None)]
+        flow.list_items += [
+            x for x in (item, *(part for _, part in pairs)) if dialect.kind(x) in (Tensor, None)
+        ]
     return [leaf.output(dialect, part) for leaf, part in pairs]
 
 

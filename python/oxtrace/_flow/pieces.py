@@ -69,4 +69,6 @@ def cut(dialect: Dialect, function: Any, /, *args: Any, **options: Any) -> Any:
     if not dialect.is_replay:
         _core.guard(dialect.lowered(amount) > 0, "split takes a positive size")
     count = size_of(dialect, _count, length, amount)
-    return remade(count, lambda index: x[(*before, slice(index * amount, (index + 1) * amount))], watch, tuple)
+    return remade(
+        count, lambda index: x[(*before, slice(index * amount, (index + 1) * amount))], watch, tuple
+    )

@@ -107,7 +107,9 @@ def callee(function: Any) -> Any:
         flow.rewrite_ahead(function)
     if flow.loop is not None and is_impure(function):
         _refuse_in_loop(flow.loop, function)
-    if flow.writes.setting[1] and is_cached(function.__func__ if type(function) is types.MethodType else function):
+    if flow.writes.setting[1] and is_cached(
+        function.__func__ if type(function) is types.MethodType else function
+    ):
         return functools.partial(_cached_on_side, flow, function)
     form = python_functions.symbolic_form(flow.dialect, function)
     name = getattr(function, "__name__", None) if type(function) is not _OneOf else None
