@@ -35,7 +35,8 @@ def _watched(dialect: Dialect, whole: Any, part: Any) -> Any:
     def check() -> None:
         if _place_in_base(tensor) != place:
             raise TraceError(
-                "the shape of one of an unknown number of parts cannot change in place; use the method without `_`"
+                "the shape of one of an unknown number of parts cannot change in place; "
+                "use the method without `_`"
             )
 
     flow.copies.append(check)
