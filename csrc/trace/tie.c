@@ -115,9 +115,12 @@ static ox_id trapped(ox_graph *g, ox_id token, ox_id violations) {
     ox_id pair = ox_operand_value(g, &ones, OX_INT32);
     ox_id pairs = OX_EMIT(g, Expand, ox_arg(pair), ox_arg(shape));
     ox_id sums = OX_EMIT(g, Add, ox_arg(numbers), ox_arg(pairs));
-    if (sums) // a written size would get a new name at each saving, and tract would refuse it
-        ox_value_at(g, numbers)->type = ox_value_at(g, pairs)->type = ox_value_at(g, sums)->type =
-            ox_type_tensor(g, OX_INT32, OX_NO_RANK, NULL);
+    // A written size would get a new name at each saving, and tract would refuse it.
+    const ox_id hidden[] = {numbers, pairs, sums};
+    for (size_t i = 0; sums && i < OX_COUNT(hidden); i++) {
+        ox_value_at(g, hidden[i])->type = ox_type_tensor(g, OX_INT32, OX_NO_RANK, NULL);
+        ox_value_at(g, hidden[i])->content = NULL;
+    }
     return ox_tie(g, token, OX_EMIT(g, Gather, ox_arg(sums), ox_arg_int(0)));
 }
 
