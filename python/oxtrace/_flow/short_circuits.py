@@ -53,6 +53,14 @@ def _states(frame: FrameType, offset: int, stack: list[Any]) -> Iterator[tuple[i
             stack.append(variables[code.co_varnames[argument]])
         elif name == "LOAD_CONST":
             stack.append(code.co_consts[argument])
+        elif name == "LOAD_COMMON_CONSTANT":  # from Python 3.15 on, None, True and False are among these
+            stack.append(
+                next(
+                    step.argval
+                    for step in dis.get_instructions(code)
+                    if step.opname == name and step.arg == argument
+                )
+            )
         elif name == "COPY" and argument == 1 and stack:
             stack.append(stack[-1])
         elif name == "POP_TOP" and stack:
