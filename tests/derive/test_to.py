@@ -338,7 +338,7 @@ def test_a_module_keeps_its_layout_and_takes_a_state_dict():
     assert not run(half, x=normal(1, 3, 100)).any() and run(g, x=normal(1, 3, 100)).any()
 
 
-@pytest.mark.parametrize("target", ["onnx", "onnxruntime"])
+@pytest.mark.parametrize("target", ["onnx", pytest.param("onnxruntime", marks=pytest.mark.onnxruntime)])
 @pytest.mark.parametrize("codes", ["int8", "int4"])
 def test_a_stream_that_a_quantized_layer_writes_to_does_not_overflow(codes, target):
     with oxtrace.trace() as g:
