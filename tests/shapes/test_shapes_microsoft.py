@@ -297,9 +297,10 @@ def test_an_op_without_a_rule_has_its_dtype_and_takes_a_registered_rule(monkeypa
     monkeypatch.setattr("oxtrace._ops.domains._rules", {})
     with oxtrace.trace() as g:
         x = g.input("x", np.float32, ["n", 8])
-        y = oxtrace.opset("com.microsoft", 1).Rfft(x)
+        ops = oxtrace.opset("com.microsoft", 1)
+        y = ops.Rfft(x)
         assert (y.dtype, y.shape) == (np.float32, None)
         with pytest.raises(TypeError, match="signal_ndims"):
-            oxtrace.opset("com.microsoft", 1).Rfft(x, signal_ndims=1)
+            ops.Rfft(x, signal_ndims=1)
         oxtrace.register_op("com.microsoft", "Rfft", lambda x, **_: (x.dtype, [x.shape[0], 5, 2]))
-        assert str(oxtrace.opset("com.microsoft", 1).Rfft(x, newer=1).shape) == "(n, 5, 2)"
+        assert str(ops.Rfft(x, newer=1).shape) == "(n, 5, 2)"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import operator
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,7 @@ STANDARD_OPS = {
 }
 
 _rules: dict[tuple[str, str], Callable[..., Any]] = {}
+_opsets: weakref.WeakSet[Opset] = weakref.WeakSet()  # each keeps the ops that it was asked for
 
 
 def no_such_op(owner: str, name: str, candidates: list[str]) -> AttributeError:
@@ -54,6 +56,7 @@ class Opset:
 
     def __init__(self, domain: str, version: int) -> None:
         self.domain, self.version = domain, version
+        _opsets.add(self)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("__"):
@@ -111,6 +114,10 @@ def register_op(domain: str, name: str, infer: Callable[..., Any]) -> None:
     ):
         raise BadValueError(f"'{name}' of the domain '{domain}' is not a custom op")
     _rules[domain, name] = infer
+    if (domain, name) in _KNOWN_OPS:
+        for ops in list(_opsets):
+            if ops.domain == domain:
+                vars(ops).pop(name, None)
 
 
 def _declared_types(result: Any) -> list[ValueType]:
