@@ -3,6 +3,8 @@ import sys
 import pytest
 import remote_runtime
 
+from oxtrace._ops import domains
+
 ABSENT_WITHOUT_TORCH = {"torch", "transformers", "onnxruntime_extensions"}
 collect_ignore = ["io/test_save_file_systems.py"] if sys.platform == "win32" else []
 
@@ -29,6 +31,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs POSIX")
     if remote_runtime.PYTHON and item.get_closest_marker("onnxruntime"):
         pytest.skip("needs onnxruntime")
+
+
+@pytest.fixture(autouse=True)
+def own_custom_ops(monkeypatch):
+    """`register_op` holds for the process, and so would reach the tests that run later."""
+    monkeypatch.setattr(domains, "_rules", dict(domains._rules))
 
 
 class Module(pytest.Module):

@@ -234,11 +234,8 @@ def test_eager_checks_declared_shapes():
 @pytest.mark.onnxruntime
 def test_eager_checks_a_custom_rule():
     oxtrace.register_op("com.microsoft", "ExpandDims", lambda x, axis: x)
-    try:
-        with oxtrace.trace(eager=True) as g, pytest.raises(oxtrace.ShapeError, match="rank is 3, not 2"):
-            oxtrace.opset("com.microsoft", 1).ExpandDims(g.input("x", example=X), np.array(0, np.int32))
-    finally:
-        del oxtrace._ops.domains._rules["com.microsoft", "ExpandDims"]
+    with oxtrace.trace(eager=True) as g, pytest.raises(oxtrace.ShapeError, match="rank is 3, not 2"):
+        oxtrace.opset("com.microsoft", 1).ExpandDims(g.input("x", example=X), np.array(0, np.int32))
 
 
 def test_check_finite_stops_where_it_starts_but_lets_a_mask_pass():

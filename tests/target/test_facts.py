@@ -141,7 +141,10 @@ def bernoulli_inverted():
 
 @shows
 def bool_bytes_misread():
-    assert run("y = Not(x)", x=np.uint8([255]).view(bool)).view(np.uint8).any()
+    # Which ops do so depends on the compiler that built onnxruntime.
+    x = np.uint8([255]).view(bool)
+    is_false = run("y = Not(x)", x=x).view(np.uint8).any()
+    assert is_false or not run("y = Equal(x, t)", x=x, t=np.array([True]))
 
 
 @shows
