@@ -128,8 +128,7 @@ def test_the_place_of_a_minimum_needs_elements_even_without_rows():
     fails(g, feed(0, 0), "a minimum")
 
 
-def test_a_size_from_a_rule(monkeypatch):
-    monkeypatch.setattr("oxtrace._ops.domains._rules", {})
+def test_a_size_from_a_rule():
     oxtrace.register_op("custom.domain", "Unique", lambda x: [x, (np.int64, x.shape), (np.int64, x.shape)])
     unique = oxtrace.opset("custom.domain", 1).Unique
     g = model(lambda x: count(unique(x)[0], 0), ["n"])

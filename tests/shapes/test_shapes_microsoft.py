@@ -293,8 +293,7 @@ def test_each_op_has_a_signature_and_each_with_a_kernel_a_tested_rule():
     assert runnable - tested == {"WhisperBeamSearch"}  # which has the rule of BeamSearch
 
 
-def test_an_op_without_a_rule_has_its_dtype_and_takes_a_registered_rule(monkeypatch):
-    monkeypatch.setattr("oxtrace._ops.domains._rules", {})
+def test_an_op_without_a_rule_has_its_dtype_and_takes_a_registered_rule():
     with oxtrace.trace() as g:
         x = g.input("x", np.float32, ["n", 8])
         ops = oxtrace.opset("com.microsoft", 1)
