@@ -1,4 +1,5 @@
 import errno
+import gc
 import itertools
 import os
 import signal
@@ -127,13 +128,21 @@ def test_an_interrupt_at_any_step_leaves_one_whole_model(tmp_path, monkeypatch, 
             assert result(path) == 6
 
 
+def fork():
+    """The child must not collect an earlier test's onnxruntime session: it would wait for absent threads."""
+    gc.freeze()
+    if child := os.fork():
+        gc.unfreeze()
+    return child
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("step", range(15))
 @pytest.mark.posix
 def test_a_kill_at_any_step_leaves_one_whole_model(tmp_path, monkeypatch, step):
     path = tmp_path / "m.onnx"
     model(1).save(path, external_data=True)
-    if (child := os.fork()) == 0:
+    if (child := fork()) == 0:
         try:
             fail_at(monkeypatch, step, lambda: os.kill(os.getpid(), signal.SIGKILL))
             model(2).save(path, external_data=True)
@@ -211,7 +220,7 @@ def shared_folder():
 
 
 def may_save_unprivileged(graph, path, external):
-    if (child := os.fork()) == 0:
+    if (child := fork()) == 0:
         try:
             if os.geteuid() == 0:
                 os.seteuid(65534)
