@@ -1,5 +1,7 @@
 """Each fact of csrc/target/facts.def, shown on a bare model. When one fails, its work-arounds can go."""
 
+import sys
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -141,10 +143,10 @@ def bernoulli_inverted():
 
 @shows
 def bool_bytes_misread():
-    # Which ops do so depends on the compiler that built onnxruntime.
     x = np.uint8([255]).view(bool)
-    is_false = run("y = Not(x)", x=x).view(np.uint8).any()
-    assert is_false or not run("y = Equal(x, t)", x=x, t=np.array([True]))
+    assert not run("y = Equal(x, t)", x=x, t=np.array([True]))
+    # The Windows build gets this one right.
+    assert run("y = Not(x)", x=x).view(np.uint8).any() == (sys.platform != "win32")
 
 
 @shows
