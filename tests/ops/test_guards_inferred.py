@@ -137,9 +137,8 @@ def test_a_size_from_a_rule():
 
 
 @pytest.mark.parametrize("is_loaded", [False, True])
-def test_the_rank_and_the_numbers_from_a_rule(monkeypatch, is_loaded):
+def test_the_rank_and_the_numbers_from_a_rule(is_loaded):
     def counted(shape):
-        monkeypatch.setattr("oxtrace._ops.domains._rules", {})
         oxtrace.register_op(
             "custom.domain", "Unique", lambda x: [(x.dtype, shape), *[(np.int64, [None])] * 2]
         )
