@@ -32,7 +32,7 @@ static void add_made_up_name(const ox_graph *g, ox_id id, ox_text *text) {
         ox_text_append(text, "/", 1);
     }
     ox_text_add(text, node->schema->name);
-    add_number(text, '_', id);
+    add_number(text, '_', g->numbers_used + id);
 }
 
 // The nodes of a derived graph keep their names, which are among its strings. A new node avoids all of those.
@@ -87,10 +87,15 @@ void ox_value_name(const ox_graph *g, ox_id value, ox_text *text) {
     add_value_name(g, value, ox_value_at(g, value)->origin, text);
 }
 
+uint32_t ox_number_in_name(const char *name) {
+    const char *underscore = strrchr(name, '_');
+    unsigned long number = underscore ? strtoul(underscore + 1, NULL, 10) : 0;
+    return number < 1 << 30 ? (uint32_t)number : 0;
+}
+
 // Spares the other nodes a look-up each: a chosen name can clash only with the node whose number it ends in.
 static void mark_possible_clash(ox_writer *w, ox_bytes name) {
-    const char *underscore = strrchr(name.data, '_');
-    unsigned long node = underscore ? strtoul(underscore + 1, NULL, 10) : 0;
+    ox_id node = ox_number_in_name(name.data);
     if (node < w->g->nodes.count)
         w->node_marks[node] |= OX_NAME_CLASHES;
 }

@@ -112,7 +112,8 @@ struct ox_graph {
     OX_VEC(ox_domain) domains; // other than the default one
     ox_id_vec defaults; // by position: the value that an input of the root has if left out; may be short
     ox_id name;
-    uint32_t size_uses; // counts the calls of ox_use_sizes
+    uint32_t numbers_used; // by the graphs that this one is derived from, in the names of their nodes
+    uint32_t size_uses;    // counts the calls of ox_use_sizes
     int opset;
     bool has_misinferred; // whether any node has had OX_NODE_MISINFERRED
     bool has_guards;      // the same for OX_NODE_GUARD

@@ -220,8 +220,21 @@ static void note_outputs(ox_derivation *d) {
     }
 }
 
+// A new value must not get the name of one that is gone: `compare` would take it for that one.
+static uint32_t numbers_used(const ox_graph *source) {
+    uint32_t most = source->loaded ? 0 : source->numbers_used + source->nodes.count;
+    for (ox_id id = 1; id < source->values.count; id++) {
+        const ox_value *value = ox_value_at(source, id);
+        bool is_named = value->kind == OX_VALUE_NODE && value->name;
+        uint32_t number = is_named ? ox_number_in_name(ox_graph_string(source, value->name).data) : 0;
+        most = number > most ? number : most;
+    }
+    return most;
+}
+
 void ox_derive_finish(ox_derivation *d) {
     ox_graph *g = d->g;
+    g->numbers_used = numbers_used(d->source);
     guard_assumptions_once(g, d->outputs.count || d->hooks->input_type);
     ox_id *ancestors = ox_zeroed(&g->error, g->values.count, sizeof(ox_id));
     uint8_t *marks = ox_zeroed(&g->error, (size_t)g->values.count + g->nodes.count, 1);

@@ -349,3 +349,18 @@ def test_a_stream_that_a_quantized_layer_writes_to_does_not_overflow(codes, targ
     half = quantized.to("float16")
     assert half.nodes[-1].op_type == "LayerNormalization" and half.nodes[-1].inputs[0].dtype == np.float32
     assert quantized.compare(half, {"x": normal(2, 64)}, tolerance=0.05).ok
+
+
+@pytest.mark.parametrize("reloads", [False, True])
+def test_a_new_value_never_gets_the_name_of_one_that_is_gone(reloads):
+    with oxtrace.trace() as g:
+        x = g.input("x", np.float32, [2, 8])
+        g.output("y", op.Relu(op.Cast(op.Cast(op.Neg(x), to=np.float64), to=np.float32)))
+    g = oxtrace.load(g.to_bytes()) if reloads else g
+    shorter = g.optimize()
+    gone = {x.name for node in g.nodes if node.op_type == "Cast" for x in node.outputs}
+    assert "Cast" not in op_types(shorter)
+    half = shorter.to("float16")
+    new = {x.name for node in half.nodes if node.op_type == "Cast" for x in node.outputs}
+    assert len(new) == 2 and not new & gone
+    assert all(half.extract(outputs=[name]).nodes for name in new)

@@ -1,6 +1,7 @@
 #include "py/graph/derive.h"
 
 #include "io/encoding.h"
+#include "io/notes.h"
 #include "py/graph/compose.h"
 #include "rewrite/lazy.h"
 #include "rewrite/precision.h"
@@ -116,11 +117,10 @@ static PyObject *find_value(PyObject *Py_UNUSED(module), PyObject *args) {
     const ox_graph *g = call.g;
     const void *string = ox_table_find(&g->strings, name.data, name.size);
     ox_id id = string ? *ox_key_payload(string, ox_id) : 0;
-    const char *underscore = strrchr(name.data, '_');
-    unsigned long node = !id && !g->loaded && underscore ? strtoul(underscore + 1, NULL, 10) : 0;
+    ox_id node = !id && !g->loaded ? ox_number_in_name(name.data) - g->numbers_used : 0;
     if (node && node < g->nodes.count) { // a name that is made up ends in the number of its node
         ox_text own = {.error = &call.g->error};
-        ox_value_name(g, id = ox_node_at(g, (ox_id)node)->first_output, &own);
+        ox_value_name(g, id = ox_node_at(g, node)->first_output, &own);
         id = own.size == name.size && memcmp(own.data, name.data, name.size) == 0 ? id : 0;
         ox_free(own.data);
     }
