@@ -85,7 +85,7 @@ static bool needs_exact_kernel(const ox_graph *g, const ox_node_spec *spec) {
 }
 
 // Behind a node, the codes become a constant only when the scales do, by folding. In a body, scales of an
-// outer graph count as computed, and so do those of float16, which the runtime casts.
+// outer graph count as computed. So do those of float16, which the runtime casts after it has folded.
 ox_results ox_repair_matmul_n_bits(ox_graph *g, const ox_node_spec *spec) {
     OX_BECAUSE(prepacking_loses_computed_scales);
     if (needs_exact_kernel(g, spec)) {
@@ -93,8 +93,7 @@ ox_results ox_repair_matmul_n_bits(ox_graph *g, const ox_node_spec *spec) {
         exact.attrs = ox_attrs_with(g, spec->attrs, "accuracy_level", ox_arg(0));
         return ox_append(g, &exact);
     }
-    if (ox_is_in_subgraph(g) && ox_spec_value(g, spec, 0)->type->dtype == OX_FLOAT16 &&
-        ox_spec_facts(g, spec))
+    if (ox_spec_value(g, spec, 0)->type->dtype == OX_FLOAT16 && ox_spec_facts(g, spec))
         return in_float32(g, spec);
     bool has_stored_scales = ox_spec_value(g, spec, 2)->kind == OX_VALUE_DATA;
     uint32_t input = has_stored_scales ? 2 : 1;

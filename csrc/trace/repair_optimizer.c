@@ -241,6 +241,18 @@ static ox_id unscaled(ox_graph *g, ox_id value) {
     return 0;
 }
 
+// The optimizer makes a MatMulNBits of this product, and in float16 it then casts the scales.
+static ox_results blocked_product_in_float32(ox_graph *g, const ox_node_spec *spec, ox_node blocks) {
+    OX_BECAUSE(prepacking_loses_computed_scales);
+    ox_id inputs[] = {input_of(g, &blocks, 0), input_of(g, &blocks, 1), input_of(g, &blocks, 2)};
+    inputs[1] = ox_cast(g, inputs[1], OX_FLOAT32);
+    ox_id weight = OX_EMIT(g, DequantizeLinear, ox_arg(inputs[0]), ox_arg(inputs[1]), ox_arg(inputs[2]),
+                           ox_named("axis", ox_arg_int(ox_attrs_int(blocks.attrs, "axis", 1))),
+                           ox_named("block_size", ox_arg_int(ox_attrs_int(blocks.attrs, "block_size", 0))));
+    ox_id product = OX_EMIT(g, MatMul, ox_arg(ox_cast(g, spec->inputs[0], OX_FLOAT32)), ox_arg(weight));
+    return ox_only_result(g, ox_cast(g, product, OX_FLOAT16));
+}
+
 ox_results ox_repair_matmul(ox_graph *g, const ox_node_spec *spec) {
     const ox_value *left = ox_spec_value(g, spec, 0);
     if (spec->input_count != 2 || !ox_dtype_is_float(left->type->dtype))
@@ -256,6 +268,10 @@ ox_results ox_repair_matmul(ox_graph *g, const ox_node_spec *spec) {
     for (uint32_t i = 0; i < 2; i++)
         if (OX_TARGET(double_scaling_loses_node) && unscaled(g, unscaled(g, spec->inputs[i])))
             return ox_append_with(g, spec, i, fenced(g, spec->inputs[i]));
+    const ox_node *blocks =
+        left->type->dtype == OX_FLOAT16 ? source(g, spec->inputs[1], OX_OP_DequantizeLinear) : NULL;
+    if (blocks && ox_attrs_int(blocks->attrs, "block_size", 0) && ox_spec_facts(g, spec))
+        return blocked_product_in_float32(g, spec, *blocks);
     return unfused_batch_move(g, spec);
 }
 
@@ -263,11 +279,6 @@ ox_results ox_repair_matmul(ox_graph *g, const ox_node_spec *spec) {
 ox_results ox_repair_dequantize(ox_graph *g, const ox_node_spec *spec) {
     OX_BECAUSE(outer_blocks_fail_to_fuse);
     bool is_at_risk = ox_is_in_subgraph(g) && ox_attrs_int(spec->attrs, "block_size", 0);
-    if (OX_TARGET(prepacking_loses_computed_scales) && is_at_risk &&
-        !ox_attrs_find(spec->attrs, "output_dtype") && ox_spec_value(g, spec, 1)->type->dtype == OX_FLOAT16) {
-        ox_results wide = ox_append_with(g, spec, 1, ox_cast(g, spec->inputs[1], OX_FLOAT32));
-        return ox_only_result(g, ox_cast(g, ox_result(wide, 0), OX_FLOAT16));
-    }
     for (uint32_t i = 0; is_at_risk && i < spec->input_count; i++)
         if (ox_spec_value(g, spec, i)->kind == OX_VALUE_DATA && ox_spec_value(g, spec, i)->type->rank == 2)
             return ox_append_with(g, spec, i,
