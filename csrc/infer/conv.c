@@ -30,7 +30,8 @@ static void check_channels(ox_rule *r, ox_sym given, ox_sym wanted) {
 static bool convolve(ox_rule *r, uint32_t weight, uint32_t bias, convolution *conv) {
     if (!begin(r, weight, conv))
         return false;
-    int first = ox_int(r, "channels_last", 0) ? 1 : 2; // of the spatial axes
+    int first =
+        r->op == OX_OP_MsNhwcFusedConv || ox_int(r, "channels_last", 0) ? 1 : 2; // of the spatial axes
     int channels = first == 1 ? conv->result.rank - 1 : 1;
     check_channels(r, conv->x[channels], ox_times(r, conv->w[1], conv->groups));
     ox_divide(r, conv->w[0], conv->groups, "the output channel count");
@@ -42,7 +43,7 @@ static bool convolve(ox_rule *r, uint32_t weight, uint32_t bias, convolution *co
     return true;
 }
 
-OX_RULE(ox_rule_conv, Conv, ConvInteger, QLinearConv, MsFusedConv, MsQLinearConv) {
+OX_RULE(ox_rule_conv, Conv, ConvInteger, QLinearConv, MsFusedConv, MsNhwcFusedConv, MsQLinearConv) {
     convolution conv;
     if (r->op == OX_OP_QLinearConv || r->op == OX_OP_MsQLinearConv)
         convolve(r, 3, 8, &conv);

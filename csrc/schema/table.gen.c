@@ -1895,7 +1895,7 @@ const ox_schema ox_schemas[] = {
     {"NGramHashMapping", "com.microsoft", formals + 1374, formals + 1381, attrs + 879, OX_OP_MsNGramHashMapping, 7, 2, 4, 3, 1, 0, 1, INT32_MAX, 0},
     {"NGramRepeatBlock", "com.microsoft", formals + 1383, formals + 1385, attrs + 883, OX_OP_MsNGramRepeatBlock, 2, 1, 1, 2, 1, 0, 1, INT32_MAX, 0},
     {"NhwcConv", "com.microsoft", formals + 168, formals + 44, attrs + 88, OX_OP_MsNhwcConv, 3, 1, 6, 2, 1, 8, 1, INT32_MAX, 0},
-    {"NhwcFusedConv", "com.microsoft", formals + 1386, formals + 943, attrs + 686, OX_OP_MsNhwcFusedConv, 4, 1, 8, 2, 1, 8, 1, INT32_MAX, 0},
+    {"NhwcFusedConv", "com.microsoft", formals + 1386, formals + 943, attrs + 686, OX_OP_MsNhwcFusedConv, 4, 1, 8, 2, 1, 0, 1, INT32_MAX, 0},
     {"NhwcMaxPool", "com.microsoft", formals + 1390, formals + 1391, attrs + 884, OX_OP_MsNhwcMaxPool, 1, 1, 6, 1, 1, 0, 1, INT32_MAX, 0},
     {"PackedAttention", "com.microsoft", formals + 1392, formals + 1038, attrs + 890, OX_OP_MsPackedAttention, 6, 1, 3, 5, 1, 8, 1, INT32_MAX, 0},
     {"PackedMultiHeadAttention", "com.microsoft", formals + 1398, formals + 1038, attrs + 893, OX_OP_MsPackedMultiHeadAttention, 7, 1, 3, 6, 1, 8, 1, INT32_MAX, 0},

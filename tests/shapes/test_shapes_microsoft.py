@@ -10,6 +10,7 @@ from onnx import helper
 from random_calls import Call, Fed, floats, ints, microsoft, microsoft_attention, microsoft_products
 from remote_runtime import local_session
 from shape_accuracy import evaluate, judge
+from support import PROCESSOR
 from test_shapes_random import feeds_of, plain_model, trace
 
 import oxtrace
@@ -143,6 +144,11 @@ CALLS = [
     call("MatMulFpQ4", (3, 32), bytes_(42), ints([32, 2])),
     call("MatMulInteger16", ids(*X, dtype=np.int16), ids(8, 5, dtype=np.int16)),
     call("MaxpoolWithMask", (1, 2, 7, 5), ids(1, 2, 7, 5), **POOL),
+    *(
+        [call("NhwcFusedConv", (1, 7, 5, 3), (6, 3, 2, 2), (6,), activation="Relu")]
+        if PROCESSOR == "Arm"
+        else []
+    ),
     call("NhwcMaxPool", bytes_(1, 8, 5, 3), ceil_mode=1, **POOL),
     *(call("QLinearAveragePool", bytes_(1, 6, 7, 5), *SCALED * 2, channels_last=x, **POOL) for x in (0, 1)),
     *(call("QLinearGlobalAveragePool", bytes_(1, 6, 7, 5), *SCALED * 2, channels_last=x) for x in (0, 1)),
