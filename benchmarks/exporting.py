@@ -8,6 +8,7 @@ OXTRACE_THREADS sets the runtime's threads, and OXTRACE_LARGE=1 adds a checkpoin
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import logging
 import os
@@ -49,7 +50,7 @@ def _exporter(tool: str, source: str, folder: str, kind: str) -> Any:
 
 def export_seconds(tool: str, source: str, folder: str, kind: str) -> float:
     """Leaves the growth of the memory in a file beside the folder."""
-    with contextlib.redirect_stdout(None):
+    with contextlib.redirect_stdout(None), contextlib.redirect_stderr(io.StringIO()):
         work, start = _exporter(tool, source, folder, kind), time.perf_counter()
         growth = peak_growth(work)
     Path(f"{folder}.peak").write_text(str(growth))
