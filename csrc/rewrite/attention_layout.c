@@ -93,9 +93,11 @@ OX_REWRITE(heads_joined_again, OX_RESHAPES "(split: " OX_RESHAPES "(x, _), _)") 
     ox_node inner = ox_maker(g, OX_GOT(split));
     ox_id x = OX_GOT(x);
     int rank = ox_rank(g, x);
-    bool is_at_fusion = ox_is_replacement(m) || ox_producer(g, x, OX_OP_Attention) ||
-                        ox_producer(g, x, OX_OP_MsGroupQueryAttention) ||
-                        ox_producer(g, x, OX_OP_RotaryEmbedding);
+    const ox_node *blind_rows = ox_producer(g, x, OX_OP_Where);
+    bool is_at_fusion =
+        ox_is_replacement(m) || ox_producer(g, x, OX_OP_Attention) ||
+        ox_producer(g, blind_rows ? ox_input(g, blind_rows, 2) : x, OX_OP_MsGroupQueryAttention) ||
+        ox_producer(g, x, OX_OP_RotaryEmbedding);
     bool is_undone = is_at_fusion && rank >= 3 && ox_have_one_type(g, x, m->root) &&
                      ox_is_known_reshape(g, &outer) && ox_is_known_reshape(g, &inner);
     for (int axis = 0; is_undone && axis < rank; axis++)

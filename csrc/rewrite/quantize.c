@@ -1,13 +1,14 @@
 // Puts quantized forms in place of the products and lookups that read a float weight:
-//   by channel   Cast(MatMulInteger(QuantizeLinear(x / step), codes)) * scales * step, with a step for each
-//   row in blocks    MatMul(x * factors, DequantizeLinear(codes, scales)) a table      its codes and scales
-//   are looked up, and only those rows become floats
+// - by channel: Cast(MatMulInteger(QuantizeLinear(x / step), codes)) * scales * step, a step for each row;
+// - in blocks: MatMul(x * factors, DequantizeLinear(codes, scales));
+// - a table: its codes and scales are looked up, and only those rows become floats.
 // A language model's head also has offsets, which add the sum of x * offsets to each score.
 // A table that is a product's weight too is stored once, and is rearranged by nodes that a runtime folds.
 #include "rewrite/quantize.h"
 
 #include <float.h>
 
+#include "rewrite/constant.h"
 #include "rewrite/lazy.h"
 #include "trace/repair.h"
 
@@ -17,6 +18,7 @@ enum {
     ZERO_POINT = 128,       // x86 multiplies unsigned activations by signed weights
     FEWEST_ROWS = 4,        // a table of token types is in every token, and takes no room
     FEWEST_WORDS = 1 << 14, // so many channels are taken for a vocabulary
+    ZEROS_BLOCK = 32,       // with zero points, Arm keeps a NaN in multiples of this
     FIRST_WITH_BLOCKS = 21,
 };
 
@@ -170,12 +172,20 @@ static ox_id unpacked(ox_graph *g, ox_id bytes, const ox_matrices *m) {
                       : codes;
 }
 
-static ox_id dequantized(ox_graph *g, ox_id codes, ox_id scales, const ox_matrices *m, int axis,
+ox_id ox_filled_constant(ox_graph *g, const ox_type *type, uint8_t byte) {
+    size_t size = type ? ox_dtype_bytes(type->dtype, (size_t)ox_element_count(type)) : 0;
+    void *bytes = ox_zeroed(&g->error, size, 1);
+    ox_id constant = bytes ? ox_graph_constant(g, type, memset(bytes, byte, size), size) : 0;
+    ox_free(bytes);
+    return constant;
+}
+
+static ox_id dequantized(ox_graph *g, ox_id codes, ox_id scales, ox_id zeros, const ox_matrices *m, int axis,
                          ox_dtype dtype) {
     scales = ox_cast(g, scales, dtype == OX_FLOAT16 ? dtype : OX_FLOAT32);
     ox_id floats =
-        OX_EMIT(g, DequantizeLinear, ox_arg(codes), ox_arg(scales), ox_named("axis", ox_arg_int(axis)),
-                ox_named("block_size", ox_arg_int((int64_t)m->block)));
+        OX_EMIT(g, DequantizeLinear, ox_arg(codes), ox_arg(scales), ox_arg(zeros),
+                ox_named("axis", ox_arg_int(axis)), ox_named("block_size", ox_arg_int((int64_t)m->block)));
     return ox_cast(g, floats, dtype);
 }
 
@@ -183,7 +193,7 @@ static ox_id dequantized_rows(ox_graph *g, ox_id codes, ox_id scales, const ox_m
     if (m->bits == 4)
         codes = unpacked(g, codes, m);
     if (!m->is_dynamic && (ox_block_count(m) > 1 || ox_type_of(g, codes)->rank > 1))
-        return dequantized(g, codes, scales, m, -1, dtype);
+        return dequantized(g, codes, scales, 0, m, -1, dtype);
     scales = ox_cast(g, scales, OX_FLOAT32);
     return ox_cast(g, OX_EMIT(g, Mul, ox_arg(ox_cast(g, codes, OX_FLOAT32)), ox_arg(scales)), dtype);
 }
@@ -238,6 +248,26 @@ static ox_id integer_product(quantizer *q, ox_id x, ox_id codes, ox_id scales, i
     return ox_cast(g, OX_EMIT(g, Mul, ox_arg(product), ox_arg(step)), dtype);
 }
 
+// `y` is `x` times the weight's factors. A NaN in a row of `x` is added to the result, unless it is sure to
+// fill a run of the row that the runtime's kernel does not pass over.
+static ox_id blocked_product(quantizer *q, ox_id x, ox_id y, ox_id codes, ox_id scales,
+                             const ox_matrices *m) {
+    ox_graph *g = q->d->g;
+    int rank = ox_type_of(g, codes)->rank;
+    bool needs_zeros =
+        OX_TARGET(int4_product_drops_nan_rows) && m->bits == 4 && rank == 2 && !g->omits_guards;
+    int64_t run = (int64_t)(m->length % m->block ? m->length : m->block);
+    // In a body, zero points would cost the fast kernel.
+    if (needs_zeros && (m->block % ZEROS_BLOCK || m->length % m->block || ox_is_in_subgraph(g)))
+        run = 0;
+    ox_id nans = OX_TARGET(blocked_product_skips_nan) ? ox_row_nans(g, x, run, &q->checked) : 0;
+    ox_sym dims[] = {(ox_sym)ox_block_count(m), (ox_sym)m->channels};
+    ox_id zeros = needs_zeros && !nans ? ox_filled_constant(g, ox_type_tensor(g, OX_INT4, 2, dims), 0) : 0;
+    ox_id weight = dequantized(g, codes, scales, zeros, m, rank - 2, ox_type_of(g, x)->dtype);
+    y = OX_EMIT(g, MatMul, ox_arg(y), ox_arg(weight));
+    return nans ? OX_EMIT(g, Add, ox_arg(y), ox_arg(nans)) : y;
+}
+
 // Whether the weight is read as a table, whose rows are stored as rows or, if it is turned, as columns.
 static bool is_table(quantizer *q, ox_weight_view w, bool is_turned) {
     uint8_t wanted = is_turned ? OX_AS_TURNED_TABLE : OX_AS_TABLE;
@@ -262,15 +292,10 @@ static ox_id product(quantizer *q, ox_id x, ox_weight_view w) {
         scales = swapped(g, scales);
     }
     ox_dtype dtype = ox_type_of(g, x)->dtype;
-    OX_BECAUSE(blocked_product_skips_nan);
-    ox_id nans =
-        m.is_dynamic ? 0 : ox_row_nans(g, x, (int64_t)(m.length % m.block ? m.length : m.block), &q->checked);
-    ox_id y = nans ? OX_EMIT(g, Add, ox_arg(x), ox_arg(nans)) : x;
-    if (m.has_factors)
-        y = OX_EMIT(g, Mul, ox_arg(y), ox_arg(ox_cast(g, data.parts[OX_FACTORS], dtype)));
-    y = m.is_dynamic
-            ? integer_product(q, y, codes, scales, (int64_t)m.length)
-            : OX_EMIT(g, MatMul, ox_arg(y), ox_arg(dequantized(g, codes, scales, &m, rank - 2, dtype)));
+    ox_id y =
+        m.has_factors ? OX_EMIT(g, Mul, ox_arg(x), ox_arg(ox_cast(g, data.parts[OX_FACTORS], dtype))) : x;
+    y = m.is_dynamic ? integer_product(q, y, codes, scales, (int64_t)m.length)
+                     : blocked_product(q, x, y, codes, scales, &m);
     if (!m.has_offsets)
         return y;
     ox_id terms = OX_EMIT(g, Mul, ox_arg(x), ox_arg(ox_cast(g, data.parts[OX_OFFSETS], dtype)));

@@ -48,9 +48,11 @@ uint8_t *ox_mark_readings(ox_derivation *d, ox_keep keep);
 
 // ---- quantize_nans.c
 
+ox_id ox_filled_constant(ox_graph *g, const ox_type *type, uint8_t byte);
+
 // For each row of `x`, NaN if it holds one, and else 0. Gives no value if guards are off, or if a NaN is sure
-// to fill its whole run of that many numbers. Weights that this rests on fail when they are written unless
-// they are finite, and are noted in `checked`, whose payload is a bool.
+// to fill its whole run of that many numbers; no run is long enough if that is 0. Weights that this rests on
+// fail when they are written unless they are finite, and are noted in `checked`, whose payload is a bool.
 ox_id ox_row_nans(ox_graph *g, ox_id x, int64_t run, ox_table *checked);
 
 // ---- quantize_weights.c

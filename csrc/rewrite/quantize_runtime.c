@@ -6,6 +6,7 @@
 enum {
     SHORTEST_BLOCK = 16,
     LONGEST_BLOCK = 256,
+    TWO_ZEROS = 0x88, // as unsigned 4-bit codes
     // Inputs are rounded to 8 bits in blocks. One token takes a quarter of the time, and the runtime chooses
     // the same when it fuses the standard form.
     ACCURACY_LEVEL = 4,
@@ -65,7 +66,7 @@ static bool repack(const void *parameters, ox_rows rows, ox_error *error) {
     const uint8_t *in = rows.in;
     size_t width = how.channels;
     (void)error;
-    memset(rows.out, how.bits == 4 ? 0x88 : 0x80, width * how.row_size);
+    memset(rows.out, how.bits == 4 ? TWO_ZEROS : 0x80, width * how.row_size);
     for (size_t start = 0; start < how.length; start += BAND) {
         size_t end = start + BAND < how.length ? start + BAND : how.length;
         for (size_t n = 0; n < width; n++) {
@@ -121,14 +122,26 @@ static bool unpacks(ox_graph *g, const ox_match *m, ox_id bytes) {
            last_size(g, codes) == 2 * last_size(g, bytes);
 }
 
+static bool is_all_zeros(ox_graph *g, ox_id value) {
+    if (ox_value_at(g, value)->kind != OX_VALUE_DATA)
+        return false;
+    ox_arena arena = {.error = &g->error};
+    const uint8_t *bytes = ox_constant_bytes(g, value, &arena);
+    size_t left = bytes ? ox_data_of(g, value)->size : 1;
+    while (bytes && left && !bytes[left - 1])
+        left--;
+    ox_arena_free(&arena);
+    return !left;
+}
+
 #define UNPACKED(bytes) "unpacked: Reshape(pairs: Gather(#_, Cast(" bytes ", to=6), axis=0), _)"
 
 #define CODES                                                             \
     "Transpose?(#plain, perm=[0, 1]) | Transpose(#table, perm=[1, 0]) | " \
     "Cast(Transpose(" UNPACKED("#bytes") ", perm=[1, 0]))"
 
-OX_REWRITE(blocked_product,
-           "MatMul(x, Cast?(floats: DequantizeLinear(codes: (" CODES "), Cast?(scales: Transpose?(#_)))))") {
+OX_REWRITE(blocked_product, "MatMul(x, Cast?(floats: DequantizeLinear(codes: (" CODES
+                            "), Cast?(scales: Transpose?(#_)), zeros?)))") {
     ox_dtype dtype = ox_dtype_of(g, m->root);
     ox_dtype working = ox_dtype_of(g, OX_GOT(floats));
     const ox_type *type = ox_type_of(g, OX_GOT(codes));
@@ -138,7 +151,8 @@ OX_REWRITE(blocked_product,
     if (!block || (dtype != working && !(dtype == OX_FLOAT16 || dtype == OX_BFLOAT16)) || type->rank != 2 ||
         ox_element_count(type) < 1 || ox_rank(g, OX_GOT(x)) < 2 ||
         (type->dtype != OX_INT4 && type->dtype != OX_INT8) || (table && bits != (OX_GOT(bytes) ? 4 : 8)) ||
-        (OX_GOT(bytes) && !unpacks(g, m, table)) || !ox_is_plain_float(ox_dtype_of(g, OX_GOT(scales))))
+        (OX_GOT(bytes) && !unpacks(g, m, table)) || !ox_is_plain_float(ox_dtype_of(g, OX_GOT(scales))) ||
+        (OX_GOT(zeros) && (bits != 4 || !is_all_zeros(g, OX_GOT(zeros)))))
         return 0;
     ox_sym length = type->dims[0];
     ox_sym channels = type->dims[1];
@@ -149,8 +163,11 @@ OX_REWRITE(blocked_product,
     ox_id codes = table ? table_in_blocks(g, table, packed) : repacked(m, OX_GOT(plain), packed, bits);
     ox_id scales =
         OX_MAKE(Transpose, ox_arg(OX_GOT(scales)), ox_named("perm", ox_arg_syms((ox_sym[]){1, 0}, 2)));
+    OX_BECAUSE(int4_product_drops_nan_rows); // so the zero points stay
+    ox_sym pairs[] = {channels, (packed->dims[1] + 1) / 2};
+    ox_id zeros = OX_GOT(zeros) ? ox_filled_constant(g, ox_type_tensor(g, OX_UINT8, 2, pairs), TWO_ZEROS) : 0;
     ox_id y = OX_EMIT(g, MsMatMulNBits, ox_arg(ox_cast(g, OX_GOT(x), working)), ox_arg(codes),
-                      ox_arg(ox_cast(g, scales, working)), ox_named("K", ox_arg_int(length)),
+                      ox_arg(ox_cast(g, scales, working)), ox_arg(zeros), ox_named("K", ox_arg_int(length)),
                       ox_named("N", ox_arg_int(channels)), ox_named("bits", ox_arg_int(bits)),
                       ox_named("block_size", ox_arg_int(block)),
                       ox_named("accuracy_level", ox_arg_int(ACCURACY_LEVEL)));
@@ -181,7 +198,7 @@ OX_REWRITE(factors_into_norm,
 }
 
 OX_REWRITE(factors_into_gated_product,
-           "MsMatMulNBits(Mul(gated: Mul(gate, product: MsMatMulNBits(_, _, scales)), #factors), ...)") {
+           "MsMatMulNBits(Mul(gated: Mul(gate, product: MsMatMulNBits(_, _, scales, ...)), #factors), ...)") {
     ox_id product = OX_GOT(product);
     if (!are_factors(g, OX_GOT(factors), product) || ox_rank(g, OX_GOT(scales)) != 2 ||
         !ox_is_read_once(m, product) || !ox_is_read_once(m, OX_GOT(gated)))

@@ -183,6 +183,22 @@ def test_other_floats(mode, dtype):
         assert_close(g, mode, x.astype(dtype) @ w, x=x.astype(dtype))
 
 
+@pytest.mark.onnxruntime
+@each_mode
+@pytest.mark.parametrize("level", ["DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL"])
+def test_a_float16_product_between_other_nodes_at_each_level_of_the_runtime(mode, level):
+    import onnxruntime
+
+    x, w = normal(9, 64, dtype=np.float16), SQUARE.astype(np.float16)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{level}")
+    for guards in False, True:
+        g = quantized(traced(lambda x, w: (x * x) @ w * x, guards=guards, x=x, W=w), mode)
+        for variant in g, g.optimize("onnxruntime"):
+            (y,) = onnxruntime.InferenceSession(variant.to_bytes(), options).run(None, {"x": x})
+            assert error(y, (x * x) @ w * x) < MODES[mode][1]
+
+
 @each_mode
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 def test_zero_tiny_and_huge_numbers(mode, dtype):
@@ -257,6 +273,35 @@ def test_a_nan_in_the_activations_is_not_lost(mode, before):
     assert expected.any() and not expected.all()
     for variant in small, small.optimize("onnxruntime"):
         np.testing.assert_array_equal(np.isnan(session(variant).optimized.run(None, {"x": x})[0]), expected)
+
+
+@pytest.mark.onnxruntime
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("in_body", [False, True])
+@pytest.mark.parametrize(("length", "block"), [(128, 16), (128, 32), (96, 32), (128, 128), (80, 32)])
+def test_a_row_of_nan_stays_so_in_each_int4_kernel(length, block, in_body, dtype):
+    x, w = normal(3, length, dtype=dtype), normal(length, 9, dtype=dtype)
+    x[1, 5] = np.nan
+
+    def compute(x):
+        def product():
+            return nn.functional.layer_norm(x, [length]) @ w
+
+        return oxtrace.cond(x[0].sum() < 99, product, lambda: x[:, :9]) if in_body else product()
+
+    small = traced(compute, x=x).quantize("int4", block_size=block)
+    if not in_body:  # what Arm needs, seen from any processor
+        fused = oxtrace.load(small.to_bytes()).optimize("onnxruntime")
+        (kernel,) = (node for node in fused.to_proto().graph.node if node.op_type == "MatMulNBits")
+        has_zeros = block % 32 == length % block == 0
+        assert (len(kernel.input) == 4) == has_zeros == ("ReduceSum" not in op_types(fused))
+    for variant in (
+        small,
+        oxtrace.load(small.to_bytes()).optimize(),
+        oxtrace.load(small.to_bytes()).optimize("onnxruntime"),
+    ):
+        (y,) = session(variant).optimized.run(None, {"x": x})
+        assert np.isnan(y).all(1).tolist() == np.isnan(y).any(1).tolist() == [False, True, False]
 
 
 ONE = np.arange(64) == 3

@@ -340,6 +340,7 @@ def encoder(x):
 
 fires("zeros_for_blind_rows", **decoder())
 fires("heads_joined_again", **traced(encoder, x=["b", "s", 16]), left="Attention")
+fires("heads_joined_again", **decoder())
 fires(
     "residual_as_sum",
     **traced(lambda x: F.layer_norm(x + x.relu(), [4]), x=["b", "s", 4]),

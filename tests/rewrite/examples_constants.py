@@ -2,6 +2,7 @@
 
 import numpy as np
 from rewriting import fires, normal, spares
+from support import PROCESSOR
 
 f32, i64 = np.float32, np.int64
 W = normal(4, 5, 15)
@@ -43,13 +44,20 @@ for name in [
     "Floor",
     "IsNaN",
     "Neg",
-    "Reciprocal",
     "Round",
     "Sqrt",
     "Cast<to=9>",
     "Cast<to=11>",
 ]:
-    fires("computed_constants", of(f"y = {name}(w)"), "Identity", w=ODD[:, :7] if name != "Reciprocal" else W)
+    fires("computed_constants", of(f"y = {name}(w)"), "Identity", w=ODD[:, :7])
+# On Arm the runtime refines an estimate, and so misses the nearest float by one.
+fires(
+    "computed_constants",
+    of("y = Reciprocal(w)"),
+    "Identity",
+    w=W,
+    tolerance=2e-7 if PROCESSOR == "Arm" else 0,
+)
 for name in [
     "Add",
     "Sub",

@@ -1,6 +1,7 @@
 """What the tests share: checking a graph with onnx, and running it in onnxruntime."""
 
 import itertools
+import platform
 import re
 
 import numpy as np
@@ -9,6 +10,7 @@ import remote_runtime
 
 import oxtrace
 
+PROCESSOR = "Arm" if platform.machine().lower() in ("aarch64", "arm64") else "x86"
 # Of the largest magnitude in a result: how far the optimizer's rounding may move it.
 _ROUNDING = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-6}
 _RANDOM_OPS = re.compile(b"RandomUniform|RandomNormal|Multinomial|Dropout")

@@ -20,6 +20,7 @@ from bare_models import (
     run,
 )
 from packaging.specifiers import SpecifierSet
+from support import PROCESSOR
 
 from oxtrace import _core
 
@@ -41,11 +42,19 @@ def lacks(nodes, **arguments):
     return "NOT_IMPLEMENTED" in error(run, nodes, **arguments)
 
 
-SHOWS = {}
+SHOWS, PROCESSORS = {}, {}
 
 
 def shows(function):
     SHOWS[function.__name__] = function
+
+
+def shows_on(processor):
+    def note(function):
+        shows(function)
+        PROCESSORS[function.__name__] = processor
+
+    return note
 
 
 HEADS = ramp(1, 1, 2, 2)
@@ -155,7 +164,7 @@ def concat_skips_empty_inputs():
     assert not error(run, "y = Concat <axis = 0> (a, b)", a=ramp(1, 2), b=ramp(1, 0), shapes=shapes)
 
 
-@shows
+@shows_on("x86")
 def division_overflow_crashes():
     assert crashes("y = Div(a, b)", a=i32([-(2**31)]), b=i32([-1]))
 
@@ -166,7 +175,7 @@ def elu_loses_small_results():
         assert run(f"y = {op}(x)", x=f32([-1e-10])) == 0, op
 
 
-@shows
+@shows_on("x86")
 def empty_einsum_crashes():
     assert crashes('y = Einsum <equation = "btc,bsc->bts"> (a, b)', a=ramp(2, 3, 0), b=ramp(2, 4, 0))
 
@@ -187,7 +196,7 @@ def float16_scatter_lacks_arithmetic():
     assert "not supported" in error(run, nodes, opset=18, x=f16([1]), i=[0])
 
 
-@shows
+@shows_on("x86")
 def float64_log_softmax_confines_nan():
     assert not np.isnan(run("y = LogSoftmax(x)", x=f64([1, np.nan, 2]))).all()
 
@@ -227,6 +236,14 @@ def blocked_product_skips_nan():
     x = f32([[np.nan] + [1] * 31])
     if np.isnan(with_own_ops(nodes, x=x, W=np.zeros((1, 1, 16), np.uint8), S=f32([[1]]))):
         pytest.skip("this processor's kernel keeps a NaN")
+
+
+@shows_on("Arm")
+def int4_product_drops_nan_rows():
+    nodes = "y = com.microsoft.MatMulNBits <K = 32, N = 1, block_size = 32, accuracy_level = 4> (x, W, S{})"
+    operands = dict(x=np.full((1, 32), np.nan, f32), W=np.zeros((1, 1, 16), np.uint8), S=f32([[1]]))
+    assert with_own_ops(nodes.format(""), **operands) == 0
+    assert np.isnan(with_own_ops(nodes.format(", Z"), **operands, Z=np.uint8([[0x88]])))
 
 
 @shows
@@ -306,13 +323,13 @@ def tree_transforms_swapped():
 # ---- What its optimizer gets wrong
 
 
-@shows
+@shows_on("x86")
 def batch_transpose_cast_crashes():
     nodes = "t = Transpose <perm = [1, 2, 0]> (a) c = Cast <to = 1> (t) y = MatMul(c, b)"
     assert crashes(nodes, a=ramp(2, 3, 4, dtype=f16), b=ramp(2, 5))
 
 
-@shows
+@shows_on("x86")
 def batch_transpose_float16_crashes():
     nodes = "t = Transpose <perm = [1, 0, 2]> (a) y = MatMul(t, B)"
     assert crashes(nodes, a=ramp(2, 2, 2, dtype=f16), B=ramp(2, 2, dtype=f16), shapes={"a": ["n", 2, 2]})
@@ -348,7 +365,7 @@ def float64_relu_clip_fails():
     assert optimizer_fails("r = Relu(x) y = Clip(r, L, H)", x=ramp(2, dtype=f64), L=-1.0, H=1.0)
 
 
-@shows
+@shows_on("x86")
 def int8_dequantize_moved():
     nodes = "d = DequantizeLinear(x, S, Z) t = Transpose(d) y = Neg(t)"
     assert optimizer_fails(nodes, x=ramp(2, 3, dtype=np.int8), S=f32(2), Z=np.int8(1))
@@ -435,7 +452,7 @@ def grouped_attention_clears_nan_rows():
     assert not y[0, 0].any()
 
 
-@shows
+@shows_on("x86")
 def grouped_attention_crashes_on_no_batch():
     assert crashes(GROUPED, **grouped(0, 1, 8))
 
@@ -682,6 +699,8 @@ def retired_modes_run():
 def test_a_fact_holds(name):
     assert name in FACTS, "this is no longer a fact, so its test can go"
     assert name in SHOWS, "each fact needs a model that shows it"
+    if PROCESSORS.get(name, PROCESSOR) != PROCESSOR:
+        pytest.skip(f"shows only on {PROCESSORS[name]}")
     who, versions, _ = FACTS[name]
     installed = {"onnx": onnx, "onnxruntime": onnxruntime}[who].__version__
     if versions == "all" or installed in SpecifierSet(versions):
