@@ -155,3 +155,21 @@ large = ox.empty(8192, 8192), ox.zeros(8192, 8192)
 assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1.5 * before
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+@pytest.mark.posix
+@pytest.mark.onnxruntime
+def test_a_forked_worker_can_let_go_of_its_parents_sessions():
+    code = """
+import os, signal, oxtrace
+from oxtrace._compute import engine
+x = oxtrace.ones(512, 512)
+assert oxtrace.op.MatMul(x, x)[0, 0] == 512 and engine.cached_threaded_program.cache_info().currsize
+if not os.fork():
+    signal.alarm(20)
+    for alpha in range(engine.MOST_THREADED_SESSIONS + 1):
+        assert oxtrace.op.LeakyRelu(-x, alpha=alpha)[0, 0] == -alpha
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

@@ -8,6 +8,7 @@ import functools
 import importlib
 import os
 import re
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -128,6 +129,12 @@ def _from_ort_value(value: Any) -> NDArray[Any]:
     return array
 
 
+def _leak_if_forked(session: Any, process: int) -> None:
+    """Freeing a session waits for its threads, which a forked process does not have."""
+    if os.getpid() != process:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
 class RuntimeSession:
     """A model in onnxruntime, called on its inputs in order."""
 
@@ -149,6 +156,8 @@ class RuntimeSession:
             self._session = ort.InferenceSession(model, options, providers, enable_fallback=False)
         except Exception as error:
             raise NoKernelError(str(error)) from error
+        if threads != 1:
+            weakref.finalize(self, _leak_if_forked, self._session, os.getpid())
         self._options = ort.RunOptions()
         self._options.log_severity_level = 4
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
