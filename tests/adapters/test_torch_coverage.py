@@ -88,6 +88,18 @@ def test_a_path_for_export_that_computes_something_else_is_not_taken():
         traced(with_export_path(lambda x: x.cumsum(1)), {"x": ["n", 2]})
 
 
+def test_paths_whose_results_grow_with_the_square_are_compared_at_modest_sizes():
+    def pairs(x):
+        if torch.onnx.is_in_onnx_export():
+            return x[:, None] * x
+        lengths.append(x.numpy().size)
+        return x[:, None] * x if len(x) < 20_000 else x
+
+    lengths = []
+    agrees(pairs, {"x": ["n"]}, {"n": 3})
+    assert 512 <= max(lengths) <= 4096
+
+
 def only_the_first_hundred(x):
     if torch.onnx.is_in_onnx_export():
         return x.cumsum(0)

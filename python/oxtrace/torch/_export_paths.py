@@ -31,6 +31,8 @@ from oxtrace.torch.tracing.more_witnesses import sizes_to_try
 _SIZES = (5, 32, 64)  # for the symbols; torch may fail on a small image
 _VALUES = ((0.0, 0.0), (0.0, 16.0), (-4.0, 1.0), (4.0, 1.0))  # further means and spreads of the elements
 _MOST_ELEMENTS = 1 << 18  # of an input; a larger sample gets a small batch, or is left out
+_MOST_COMPUTED = 1 << 24  # elements of one result
+_PROBED_SIZES = (512, 4096, 32768)  # show how results grow, on the way to a larger size
 
 # What the code of this thread is told, and the lines that have asked, with their code.
 _answer: ContextVar[tuple[bool, dict[str, CodeType]] | None] = ContextVar(
@@ -113,6 +115,16 @@ class _Sample(NamedTuple):
         )
 
 
+class _LargestResult(torch.overrides.TorchFunctionMode):
+    elements = 1
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and not result._is_view():
+            self.elements = max(self.elements, result.numel())
+        return result
+
+
 def _in_torch(function: Any, arguments: Any, sample: _Sample, is_exporting: bool) -> list[torch.Tensor]:
     given, sizes = ObjectSnapshot(arguments), dict[str, int]()
     try:
@@ -127,16 +139,23 @@ def _in_torch(function: Any, arguments: Any, sample: _Sample, is_exporting: bool
 def _objection(function: Any, arguments: Any, codes: set[CodeType]) -> str | None:
     """Compares the paths on the examples, at small and odd sizes, and around the numbers in the code."""
     samples = [_Sample(None), *(_Sample(size, step) for size in _SIZES for step in (0, 1, -1))]
-    samples += [_Sample(size, 0) for size in sizes_to_try(codes)]
+    samples += [_Sample(size, 0) for size in sorted({*sizes_to_try(codes), *_PROBED_SIZES})]
+    largest_size: dict[bool, float] = {False: _SIZES[-1], True: _PROBED_SIZES[0]}  # by `has_small_batch`
     failure, has_run, has_varied = None, False, False
     for sample in samples:
         try:
-            plain = _in_torch(function, arguments, sample, False)
+            if (sample.size or 0) > largest_size[sample.has_small_batch]:
+                raise MemoryError
+            with _LargestResult() as largest:
+                plain = _in_torch(function, arguments, sample, False)
         except Exception as error:
             failure = failure if sample.size not in _SIZES else error
             if isinstance(error, MemoryError) and not sample.has_small_batch:
                 samples.append(sample._replace(has_small_batch=True))
             continue
+        # Results may grow with the square of a size, as an attention mask does.
+        allowed = (sample.size or 0) * math.sqrt(_MOST_COMPUTED / largest.elements)
+        largest_size[sample.has_small_batch] = max(largest_size[sample.has_small_batch], allowed)
         if sample.size and not has_varied:
             samples += [sample._replace(mean=mean, spread=spread) for mean, spread in _VALUES]
         has_run, has_varied = True, has_varied or bool(sample.size)
