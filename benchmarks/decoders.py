@@ -52,10 +52,13 @@ def _spans() -> Iterator[tuple[int, int]]:
 
 
 def decoded_by_torch(model: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """The logits of the real tokens, with transformers' own cache and the positions of `generate`."""
+    """The logits of the real tokens, with transformers' own cache and positions that skip the padding."""
     logits, cache = [], {}
     takes_positions = "position_ids" in inspect.signature(model.forward).parameters
     positions = (mask.cumsum(-1) - 1) * mask
+    for module in model.modules():
+        if own_positions := getattr(module, "create_position_ids_from_input_ids", None):
+            positions = own_positions(ids.masked_fill(mask == 0, module.padding_idx), module.padding_idx)
     for start, end in _spans():
         inputs = {"input_ids": ids[:, start:end], "attention_mask": mask[:, :end], **cache}
         if any(all(x.is_linear) for x in cache.values()):  # a recurrent model's mask has only the new tokens

@@ -70,7 +70,7 @@ def test_an_old_tokenizer_gets_what_genai_needs(tmp_path):
     assert genai.Tokenizer(genai.Model(str(tmp_path / "out"))).encode("abb").tolist() == [2, 1]
 
 
-def test_a_past_that_is_too_short_fails_though_a_longer_one_is_a_buffer(checkpoint, tmp_path):
+def test_a_past_fits_the_mask_or_is_a_buffer_with_room(checkpoint, tmp_path):
     export(checkpoint[0], tmp_path)
     past = np.random.default_rng(0).standard_normal((1, 2, 9, 8), np.float32)
 
@@ -83,6 +83,11 @@ def test_a_past_that_is_too_short_fails_though_a_longer_one_is_a_buffer(checkpoi
         }
         return session(tmp_path / "model.onnx").run(["logits"], feeds)[0]
 
+    with pytest.raises(Exception, match="attention_mask that covers the past"):
+        logits(4)
+    with pytest.raises(Exception, match="attention_mask that covers the past"):
+        logits(3, tokens=4)
+    past[:, :, 3:] = 0
     np.testing.assert_allclose(logits(9), logits(3), atol=1e-5)
     with pytest.raises(Exception, match="hold only 2 rows"):
         logits(2)
@@ -92,8 +97,50 @@ def test_a_past_that_is_too_short_fails_though_a_longer_one_is_a_buffer(checkpoi
         logits(3, tokens=5)
 
 
+def generated(folder, *prompts, count=4):
+    """The new tokens of the last prompt. One prompt is run twice, so that the buffers hold old keys."""
+    import onnxruntime_genai as genai
+
+    model = genai.Model(str(folder))
+    options = genai.GeneratorParams(model)
+    options.set_search_options(min_length=32, max_length=32, batch_size=len(prompts))
+    generator = genai.Generator(model, options)
+    for _ in range(2 if len(prompts) == 1 else 1):
+        if generator.get_sequence(0).size:
+            generator.rewind_to(0)
+        generator.append_tokens(np.array(prompts, np.int32))
+        for _ in range(count):
+            generator.generate_next_token()
+        tokens = generator.get_sequence(len(prompts) - 1)[-count:].tolist()
+    return tokens
+
+
+@pytest.mark.parametrize("window", [None, 16, 8])
+def test_a_batch_in_genai_is_right_or_fails(window, tmp_path):
+    export(small("MistralForCausalLM", sliding_window=window), tmp_path)
+    long, short, padding = list(range(10, 22)), [9, 31, 47], [0] * 9
+    alone = generated(tmp_path, short)
+    assert generated(tmp_path, long[:3], short) == alone and len(set(alone)) > 1
+    if window == 8:
+        with pytest.raises(RuntimeError, match="only prompts of one length"):
+            generated(tmp_path, long, short + padding)
+    else:
+        assert generated(tmp_path, long, short + padding) == alone
+
+
+def test_without_buffers_a_model_that_minds_gaps_warns_of_them(tmp_path):
+    with pytest.warns(ExportWarning, match="only if its prompts have one length"):
+        export(small("MistralForCausalLM", sliding_window=8), tmp_path, target="onnx")
+
+
+def test_genai_fills_buffers_of_float16(tmp_path):
+    export(model := llama(initializer_range=0.05), tmp_path, dtype="float16")
+    assert genai_error(tmp_path, model) < 0.02
+
+
 def test_genai_carries_the_state_of_a_convolution(tmp_path):
-    export(model := small("Lfm2ForCausalLM", layer_types=["conv", "full_attention"]), tmp_path)
+    with pytest.warns(ExportWarning, match="only if its prompts have one length"):
+        export(model := small("Lfm2ForCausalLM", layer_types=["conv", "full_attention"]), tmp_path)
     assert genai_error(tmp_path, model) < 1e-4
 
 

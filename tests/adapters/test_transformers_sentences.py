@@ -84,6 +84,16 @@ def test_a_step_that_is_not_rebuilt_leaves_no_embedding_and_says_so(steps, reaso
     assert list(oxtrace.load(tmp_path / "out/model.onnx").outputs) == ["last_hidden_state"]
 
 
+def test_the_saved_settings_of_the_whole_model(tmp_path):
+    sentences = save(tmp_path, Pooling={})
+    (tmp_path / "config_sentence_transformers.json").write_text('{"truncate_dim": 5}')
+    expected = [x.mean(0)[:5] for x in sentences]
+    np.testing.assert_allclose(trace(tmp_path).run(FEEDS)["sentence_embedding"], expected, atol=1e-5)
+    (tmp_path / "sentence_bert_config.json").write_text('{"config_args": {"hidden_act": "relu"}}')
+    with pytest.warns(ExportWarning, match="no output 'sentence_embedding'.*overrides hidden_act"):
+        export(tmp_path, tmp_path / "out")
+
+
 def test_the_body_of_a_masked_language_model_needs_no_pooler(tmp_path):
     small("RobertaForMaskedLM", SMALL, num_hidden_layers=1).save_pretrained(tmp_path)
     assert list(trace(tmp_path, model_class="AutoModel").outputs) == ["last_hidden_state"]

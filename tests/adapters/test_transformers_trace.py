@@ -15,6 +15,7 @@ import oxtrace
 from oxtrace.transformers import trace
 
 LONG = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
+DYNAMIC = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
 DECODERS = {
     "positions from a table": lambda: small(
         "GPT2LMHeadModel", {"n_embd": 16, "n_layer": 1, "n_head": 2}, vocab_size=64
@@ -48,11 +49,46 @@ def test_a_language_models_interface():
 
 
 def test_dynamic_rotary_scaling_is_right_until_it_begins_and_then_fails():
-    rope = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
-    model = llama(rope_parameters=dict(rope), max_position_embeddings=13)
+    model = llama(rope_parameters=dict(DYNAMIC), max_position_embeddings=13)
     assert decoding_error(trace(model).to_bytes(), model) < 1e-4
     with pytest.raises(Exception, match="guard"):
-        decoding_error(trace(llama(rope_parameters=rope, max_position_embeddings=12)).to_bytes(), model)
+        decoding_error(
+            trace(llama(rope_parameters=dict(DYNAMIC), max_position_embeddings=12)).to_bytes(), model
+        )
+
+
+@pytest.mark.parametrize("rope", [LONG | {"original_max_position_embeddings": 8}, DYNAMIC])
+@pytest.mark.parametrize("length", [5, 12])
+def test_rotary_scaling_without_a_cache(rope, length):
+    model, ids = small("LlamaModel", rope_parameters=dict(rope)), torch.arange(length)[None] + 3
+    assert_same_outputs(trace(model), model, input_ids=ids, attention_mask=torch.ones_like(ids))
+
+
+def test_dynamic_rotary_scaling_in_one_type_of_layer():
+    ropes = {
+        "full_attention": dict(DYNAMIC),
+        "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
+    }
+    model = small("Gemma3ForCausalLM", head_dim=8, layer_types=list(ropes), rope_parameters=ropes)
+    assert decoding_error(trace(model).to_bytes(), model) < 1e-4
+
+
+def test_roberta_counts_its_positions_as_its_forward_does():
+    model = small("RobertaForCausalLM", SMALL, is_decoder=True)
+    ids = torch.tensor([[0, 5, 1, 7, 8], [1, 1, 0, 9, 4]])  # 1 is the padding's id
+    mask = torch.tensor([[1, 1, 1, 1, 1], [0, 0, 1, 1, 1]])
+    g = trace(model)
+    feeds = {name: np.zeros((2, 4, 0, 8), np.float32) for name in g.inputs}
+    logits = g.run(feeds | {"input_ids": ids.numpy(), "attention_mask": mask.numpy()})["logits"]
+    expected = model(ids, attention_mask=mask).logits.detach()
+    np.testing.assert_allclose(logits[mask == 1], expected[mask == 1], atol=1e-4)
+    assert decoding_error(g.to_bytes(), model) < 1e-4
+
+
+def test_a_masked_language_model_that_can_generate_keeps_its_own_positions():
+    model = small("XLMWithLMHeadModel", {"vocab_size": 64, "emb_dim": 16, "n_layers": 1, "n_heads": 2})
+    ids, mask = torch.tensor([[2, 2, 7, 8, 9]]), torch.tensor([[0, 0, 1, 1, 1]])
+    assert_same_outputs(trace(model), model, input_ids=ids, attention_mask=mask)
 
 
 def test_a_constant_compared_with_a_traced_tensor():
@@ -122,6 +158,9 @@ def test_what_cannot_be_exported_says_why():
     with pytest.raises(
         oxtrace.TraceError, match=r"cannot export LlamaForCausalLM: .*test_transformers_trace"
     ):
+        trace(model)
+    model.model.norm.forward = lambda x: {}["absent"]
+    with pytest.raises(oxtrace.TraceError, match=r"KeyError at .*test_transformers_trace.py:\d+: 'absent'"):
         trace(model)
     with pytest.raises(TypeError, match="a hub name, a folder or a model of transformers, not Linear"):
         trace(torch.nn.Linear(1, 1))

@@ -27,23 +27,30 @@ def _cache_argument(model: Any) -> str | None:
     return next((name for name in ("cache", "past_key_values", "cache_params") if name in accepted), None)
 
 
-def _without_rotary_state(model: Any, length: Any) -> None:
+def without_rotary_state(model: Any, length: Any) -> None:
     """Two kinds of rotary embedding change their frequencies when called, and a model keeps no state."""
     for module in model.modules():
-        kinds = vars(module).get("rope_type")  # a name, or one for each type of layer
-        if kinds == "dynamic":  # whose frequencies depend on earlier calls only past this length
-            if length > module.original_max_seq_len:
-                raise ValueError("the sequence is past the length at which dynamic rotary scaling begins")
-            module.rope_type = "default"
-        for layer_type, kind in kinds.items() if isinstance(kinds, dict) else [("", kinds)]:
+        given = vars(module).get("rope_type")  # a name, or one for each type of layer
+        kinds = dict(given) if isinstance(given, dict) else {"": given}
+        for layer_type, kind in kinds.items():
             name = f"{layer_type}_inv_freq".lstrip("_")
             if kind == "longrope" and hasattr(module, name):  # which overwrites them in each call
                 setattr(module, name, torch.zeros(getattr(module, name).shape))
+            if kind == "dynamic":  # whose frequencies depend on earlier calls only past this length
+                if length > module.original_max_seq_len:
+                    raise ValueError("the sequence is past the length at which dynamic rotary scaling begins")
+                kinds[layer_type] = "default"
+                module.rope_type = kinds.get("", kinds)
 
 
-def positions(mask: Any) -> Any:
-    """As `generate` counts them."""
-    return (mask.cumsum(-1) - 1).masked_fill(mask == 0, 0)
+def positions(model: Any, ids: Any, mask: Any) -> Any:
+    """Of the last tokens, `ids`: what `forward` gives them in a sequence without the padding."""
+    start = mask.shape[1] - ids.shape[1]
+    for module in model.modules():
+        if hasattr(module, "create_position_ids_from_input_ids"):  # RoBERTa counts on from its padding's id
+            counted = mask[:, start:] * (ids != module.padding_idx)
+            return (mask[:, :start].sum(-1, keepdim=True) + counted.cumsum(-1)) * counted + module.padding_idx
+    return (mask.cumsum(-1) - 1).masked_fill(mask == 0, 0)[:, start:]
 
 
 def _step(model: Any, applies_windows: bool, ids: Any, mask: Any, past: dict[CacheEntry, Any]) -> Any:
@@ -54,8 +61,8 @@ def _step(model: Any, applies_windows: bool, ids: Any, mask: Any, past: dict[Cac
     arguments: dict[Any, Any] = {_cache_argument(model): cache, "use_cache": True, "input_ids": ids}
     arguments["attention_mask"] = mask[:, start:] if is_recurrent else mask
     if "position_ids" in inspect.signature(model.forward).parameters:
-        arguments["position_ids"] = positions(mask)[:, start:]
-    _without_rotary_state(model, mask.shape[1])
+        arguments["position_ids"] = positions(model, ids, mask)
+    without_rotary_state(model, mask.shape[1])
     output = model(**arguments)
     # A model that does not hand its cache on, such as a BERT that is no decoder, cannot go on from it.
     is_kept = any(isinstance(value, transformers.Cache) for value in output.values())
@@ -88,7 +95,8 @@ def _past_shape(slot: CacheEntry, probed: Tensor, batch: Dim, past: Dim) -> list
 
 def is_language_model(model: Any) -> bool:
     accepted = inspect.signature(model.forward).parameters
-    return model.can_generate() and not model.config.is_encoder_decoder and "input_ids" in accepted
+    is_causal = getattr(model.config, "causal", True) and not model.config.is_encoder_decoder
+    return model.can_generate() and is_causal and "input_ids" in accepted
 
 
 def trace_decoder(model: Any, new_trace: Callable[[], Graph]) -> Graph | None:

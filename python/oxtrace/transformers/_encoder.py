@@ -16,7 +16,7 @@ from oxtrace._errors import TraceError, suggestion
 from oxtrace._graph import Graph
 from oxtrace.torch import wrap
 from oxtrace.transformers import _sentences
-from oxtrace.transformers._decoder import is_language_model, positions
+from oxtrace.transformers._decoder import is_language_model, positions, without_rotary_state
 
 Shapes = Mapping[str, Sequence[Any]]
 
@@ -124,8 +124,12 @@ def _call(model: Any, calls: Iterator[Any], /, **inputs: Any) -> dict[str, torch
     accepted = inspect.signature(model.forward).parameters
     if "use_cache" in accepted:
         inputs["use_cache"] = False
+    if inputs.keys() - {"attention_mask", "token_type_ids", "use_cache"} == {"input_ids"}:
+        without_rotary_state(model, inputs["input_ids"].shape[-1])
     if is_language_model(model) and "position_ids" in accepted and "attention_mask" in inputs:
-        inputs.setdefault("position_ids", positions(inputs["attention_mask"]))
+        mask = inputs["attention_mask"]
+        ids = inputs.get("input_ids", -mask)  # embeddings stand for no padding token
+        inputs.setdefault("position_ids", positions(model, ids, mask))
     outputs = dict(_named(model(**inputs)))
     if isinstance(head := getattr(model, _sentences.NAME, None), _sentences.SentenceHead):
         states = outputs["last_hidden_state"]

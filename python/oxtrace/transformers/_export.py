@@ -176,7 +176,9 @@ def export(
         if model.can_generate() and (obstacle := _genai.obstacle(graph)):
             lacks.append(f"onnxruntime-genai cannot run {type(model).__name__}: {obstacle}")
         elif model.can_generate():
-            shared = with_shared_cache(graph)
+            shared = with_shared_cache(graph, longest := _genai.longest_with_gaps(model, graph))
+            if shared is None and longest is not None:
+                lacks.append("in onnxruntime-genai, a batch is right only if its prompts have one length")
             graph = graph if shared is None else shared
             config = json.dumps(_genai.config(model, graph, shares_buffer=shared is not None), indent=2)
             (new / _folder.GENAI_CONFIG).write_text(config + "\n", encoding="utf-8")

@@ -6,6 +6,7 @@ import itertools
 from typing import Any
 
 from oxtrace._graph import Graph
+from oxtrace.transformers._cache_inputs import empty_cache
 
 Cache = dict[str, dict[int, tuple[Any, ...]]]  # the shapes, by part and layer
 
@@ -62,6 +63,18 @@ def obstacle(graph: Graph) -> str | None:
     if cache.get("conv_state", {}).keys() != cache.get("recurrent_state", {}).keys() and not _as_lfm2(cache):
         return "its layers have a convolution state or a recurrent one, and that library needs both"
     return None
+
+
+def longest_with_gaps(model: Any, graph: Graph) -> int | None:
+    """Up to what length padding between real tokens changes nothing, or None for any.
+
+    That library pads a batch of prompts on the right, and then goes on after the padding.
+    """
+    counts_positions = any(node.op_type == "CumSum" for node in graph.nodes)
+    if not counts_positions or _cache(graph).keys() != {"key", "value"}:
+        return 0
+    windows = [layer.window for layer in empty_cache(model, applies_windows=True).layers]
+    return min(filter(None, [*windows, getattr(model.config, "window_size", None)]), default=None)
 
 
 def lost_settings(generation: Any) -> list[str]:

@@ -58,13 +58,26 @@ class _Normalize(torch.nn.Module):
 
 
 class SentenceHead(torch.nn.Module):
-    def __init__(self, modes: list[str], steps: list[torch.nn.Module]) -> None:
+    def __init__(self, modes: list[str], steps: list[torch.nn.Module], width: int | None) -> None:
         super().__init__()
-        self.modes, self.steps = modes, torch.nn.Sequential(*steps)
+        self.modes, self.steps, self.width = modes, torch.nn.Sequential(*steps), width
 
     def forward(self, states: Any, attention_mask: Any) -> Any:
         mask = (attention_mask != 0)[..., None].to(states.dtype)
-        return self.steps(torch.cat([_POOLINGS[mode][1](states, mask) for mode in self.modes], -1))
+        pooled = torch.cat([_POOLINGS[mode][1](states, mask) for mode in self.modes], -1)
+        return self.steps(pooled)[:, : self.width]
+
+
+def _json(source: Repository, name: str) -> dict[str, Any]:
+    path = source.file(name)
+    return json.loads(path.read_bytes()) if path else {}
+
+
+def _check_transformer(source: Repository) -> None:
+    settings = _json(source, "sentence_bert_config.json")
+    changed = {*(settings.get("config_kwargs") or ()), *(settings.get("config_args") or ())}
+    if changed := changed - {"trust_remote_code", "use_cache"}:
+        raise UnknownStep(f"its Transformer overrides {', '.join(sorted(changed))} in the model's config")
 
 
 def _settings(source: Repository, kind: str, folder: str) -> dict[str, Any]:
@@ -111,11 +124,13 @@ def _head(source: Repository, listed: list[dict[str, Any]]) -> SentenceHead | No
         return None
     if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= {"Dense", "Normalize"}:
         raise UnknownStep(f"its steps are {', '.join(kinds)}")
+    _check_transformer(source)
     steps: list[torch.nn.Module] = []
     for kind, step in zip(kinds[2:], listed[2:], strict=True):
         settings = _settings(source, kind, step["path"])
         steps += _dense(source, step["path"], settings) if kind == "Dense" else [_Normalize()]
-    return SentenceHead(_modes(_settings(source, "Pooling", listed[1]["path"])), steps)
+    width = _json(source, "config_sentence_transformers.json").get("truncate_dim")
+    return SentenceHead(_modes(_settings(source, "Pooling", listed[1]["path"])), steps, width)
 
 
 def read_head(source: Repository) -> SentenceHead | None:

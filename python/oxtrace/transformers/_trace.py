@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import traceback
 from typing import Any
 
 from oxtrace import _graph
@@ -27,7 +28,11 @@ def trace_model(model: Any, inputs: Shapes | None, opset: int = DEFAULT_OPSET, g
     except (ModelError, MemoryError):
         raise
     except Exception as error:
-        raise TraceError(f"cannot export {name}: {first_line(error)}") from error
+        reason = first_line(error)
+        if not isinstance(error, TraceError):
+            line = traceback.extract_tb(error.__traceback__)[-1]
+            reason = f"{type(error).__name__} at {line.filename}:{line.lineno}: {reason}"
+        raise TraceError(f"cannot export {name}: {reason}") from error
     for declared in names_of(graph).weights.values():
         if isinstance(declared.weight.values, Missing):
             declared.weight.array()  # raises
