@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -47,6 +48,16 @@ def _stages() -> Iterator[Callable[[str], object]]:
 
     with tqdm(bar_format="{desc}", leave=False, disable=not is_watched()) as line:
         yield line.set_description_str
+
+
+@contextlib.contextmanager
+def _collecting_only_new_objects() -> Iterator[None]:
+    """One pass of the garbage collector over all of torch and transformers takes as long as tracing does."""
+    with contextlib.ExitStack() as undo:
+        if not gc.get_freeze_count():  # else the program has done so, for its own reasons
+            gc.freeze()
+            undo.callback(gc.unfreeze)
+        yield
 
 
 def _copy_processor(origin: Repository, folder: Path) -> None:
@@ -161,7 +172,7 @@ def export(
     _check_folder(folder, is_source)
     keep = [keep] if isinstance(keep, Kept) else list(keep)
     _check_options(quantize, block_size, dtype, target, keep)
-    with _folder.replacing(folder) as new, _stages() as show:
+    with _folder.replacing(folder) as new, _stages() as show, _collecting_only_new_objects():
         show("Loading")
         model, origin, lost = open_source(source, model_class, revision, trust_remote_code)
         show(f"Tracing {type(model).__name__}")
