@@ -13,6 +13,7 @@ import json
 import logging
 import os
 import pydoc_data.topics
+import shutil
 import sys
 import tempfile
 import time
@@ -143,6 +144,10 @@ def main() -> None:
                 name = kind if tool == "oxtrace" else f"builder {kind}"
                 folders[name] = Path(temporary, name)
                 seconds[name] = in_new_process(export_seconds, tool, source, str(folders[name]), kind)
+        for tool, name in 3 * [("oxtrace", "int4"), ("builder", "builder int4")]:
+            shutil.rmtree(folders[name])
+            again = in_new_process(export_seconds, tool, source, str(folders[name]), "int4")
+            seconds[name] = min(seconds[name], again)
         heading("From the checkpoint to an int4 folder, after imports")
         faster("over the builder", seconds["int4"], seconds["builder int4"], 3)
         detail = f"the builder: {_peak(folders['builder int4']):.0f} MB"

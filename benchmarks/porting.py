@@ -136,7 +136,9 @@ def latency() -> None:
             "ours": example.build(example.load(folder)).to_bytes(),
             "theirs": export(module, doubled, dynamic_shapes=axes),
         }
-        runners = {name: runner(model, arrays) for name, model in models.items()}
+        mask = [np.ones((1, arrays[1].shape[2] + 1), np.int64)] if example is decoder else []
+        feeds = {"ours": [arrays[0], *mask, *arrays[1:]], "theirs": arrays}
+        runners = {name: runner(model, feeds[name]) for name, model in models.items()}
         ours, theirs = (run()[0] for run in runners.values())
         assert np.abs(ours - theirs).max() <= 1e-3 * np.abs(theirs).max()
         times = timing.best_times(runners, seconds=5)

@@ -93,7 +93,7 @@ def llama() -> None:
     )
     faster("module to bytes, against the legacy mode", times["ours"], times["legacy"], at_least=10)
     faster("module to bytes, against the default mode", times["ours"], times["default"], at_least=100)
-    unchecked = mock.patch.multiple(Session, check=lambda *_: None, fails_in_torch=lambda *_: True)
+    unchecked = mock.patch.multiple(Session, check=lambda *_: True, fails_in_torch=lambda *_: True)
     times = best_times({"checked": lambda: ours(*given), "unchecked": unchecked(lambda: ours(*given))})
     costs("with the check on real sizes, over without", times["checked"], times["unchecked"], at_most=2)
     for shape in (1, 8), (2, 128):
