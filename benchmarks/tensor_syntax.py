@@ -99,7 +99,7 @@ def with_graph_builder() -> Any:
 
     def norm(x: Any, weight: Any) -> Any:
         mean = o.ReduceMean(o.Pow(x, 2.0), [2], keepdims=1)
-        return o.Mul(o.Mul(x, o.Reciprocal(o.Sqrt(o.Add(mean, 1e-6)))), weight)
+        return o.Mul(o.Div(x, o.Sqrt(o.Add(mean, 1e-6))), weight)
 
     def rotate(x: Any) -> Any:
         halves = o.Neg(o.Slice(x, [HEAD // 2], [HEAD], [3])), o.Slice(x, [0], [HEAD // 2], [3])
