@@ -35,6 +35,7 @@ ox_repair *const ox_repairs[OX_OP_COUNT + 1] = {
     [OX_OP_ConvInteger] = ox_repair_auto_pad,
     [OX_OP_DequantizeLinear] = ox_repair_dequantize,
     [OX_OP_Gather] = ox_repair_gather,
+    [OX_OP_Gemm] = ox_repair_blocked_product,
     [OX_OP_If] = ox_repair_if,
     [OX_OP_LpPool] = ox_repair_auto_pad,
     [OX_OP_MatMul] = ox_repair_matmul,

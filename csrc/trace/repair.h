@@ -39,6 +39,9 @@ const ox_fact *ox_spec_facts(ox_graph *g, const ox_node_spec *spec);
 // Records the node with another input, with which its repair must come to an end.
 ox_results ox_append_with(ox_graph *g, const ox_node_spec *spec, uint32_t input, ox_id value);
 
+// Records the node with its float16 inputs widened, and narrows its result.
+ox_results ox_in_float32(ox_graph *g, const ox_node_spec *spec);
+
 ox_results ox_only_result(ox_graph *g, ox_id value);
 
 // repair_checker.c
@@ -48,7 +51,7 @@ ox_repair ox_repair_attention, ox_repair_if, ox_repair_mean_variance_norm, ox_re
 ox_repair ox_repair_auto_pad, ox_repair_bernoulli, ox_repair_clip, ox_repair_log_of_exp,
     ox_repair_matmul_n_bits, ox_repair_scatter;
 // repair_optimizer.c
-ox_repair ox_repair_dequantize, ox_repair_gather, ox_repair_matmul, ox_repair_mul, ox_repair_pad_axes,
-    ox_repair_relu_clip;
+ox_repair ox_repair_blocked_product, ox_repair_dequantize, ox_repair_gather, ox_repair_matmul, ox_repair_mul,
+    ox_repair_pad_axes, ox_repair_relu_clip;
 
 #endif

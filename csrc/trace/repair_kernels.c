@@ -41,7 +41,7 @@ ox_results ox_repair_log_of_exp(ox_graph *g, const ox_node_spec *spec) {
     return ox_only_result(g, ox_cast(g, ox_result(wide, 0), OX_FLOAT16));
 }
 
-static ox_results in_float32(ox_graph *g, const ox_node_spec *spec) {
+ox_results ox_in_float32(ox_graph *g, const ox_node_spec *spec) {
     ox_node_spec wide = *spec;
     ox_id *inputs = ox_arena_array(&g->scratch, ox_id, spec->input_count);
     for (uint32_t i = 0; inputs && i < spec->input_count; i++)
@@ -59,7 +59,7 @@ ox_results ox_repair_scatter(ox_graph *g, const ox_node_spec *spec) {
         return untouched;
     const char *reduction = ox_attrs_string(spec->attrs, "reduction", "none");
     bool computes = strcmp(reduction, "add") == 0 || strcmp(reduction, "mul") == 0;
-    return computes && ox_spec_facts(g, spec) ? in_float32(g, spec) : untouched;
+    return computes && ox_spec_facts(g, spec) ? ox_in_float32(g, spec) : untouched;
 }
 
 // Whether the runtime's optimizer is sure to make a constant of the value.
@@ -94,7 +94,7 @@ ox_results ox_repair_matmul_n_bits(ox_graph *g, const ox_node_spec *spec) {
         return ox_append(g, &exact);
     }
     if (ox_spec_value(g, spec, 0)->type->dtype == OX_FLOAT16 && ox_spec_facts(g, spec))
-        return in_float32(g, spec);
+        return ox_in_float32(g, spec);
     bool has_stored_scales = ox_spec_value(g, spec, 2)->kind == OX_VALUE_DATA;
     uint32_t input = has_stored_scales ? 2 : 1;
     const ox_type *type = ox_spec_value(g, spec, input)->type;

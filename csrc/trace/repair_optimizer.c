@@ -241,16 +241,24 @@ static ox_id unscaled(ox_graph *g, ox_id value) {
     return 0;
 }
 
-// The optimizer makes a MatMulNBits of this product, and in float16 it then casts the scales.
-static ox_results blocked_product_in_float32(ox_graph *g, const ox_node_spec *spec, ox_node blocks) {
+// The optimizer makes a MatMulNBits of a MatMul or a Gemm with blocks, and in float16 it then casts the
+// scales.
+ox_results ox_repair_blocked_product(ox_graph *g, const ox_node_spec *spec) {
     OX_BECAUSE(prepacking_loses_computed_scales);
-    ox_id inputs[] = {input_of(g, &blocks, 0), input_of(g, &blocks, 1), input_of(g, &blocks, 2)};
-    inputs[1] = ox_cast(g, inputs[1], OX_FLOAT32);
-    ox_id weight = OX_EMIT(g, DequantizeLinear, ox_arg(inputs[0]), ox_arg(inputs[1]), ox_arg(inputs[2]),
+    const ox_node *found = ox_spec_value(g, spec, 0)->type->dtype == OX_FLOAT16
+                               ? source(g, ox_spec_input(spec, 1), OX_OP_DequantizeLinear)
+                               : NULL;
+    if (!found || !ox_attrs_int(found->attrs, "block_size", 0) || !ox_spec_facts(g, spec))
+        return untouched;
+    ox_node blocks = *found;
+    ox_id scales = ox_cast(g, input_of(g, &blocks, 1), OX_FLOAT32);
+    ox_id weight = OX_EMIT(g, DequantizeLinear, ox_arg(input_of(g, &blocks, 0)), ox_arg(scales),
+                           ox_arg(input_of(g, &blocks, 2)),
                            ox_named("axis", ox_arg_int(ox_attrs_int(blocks.attrs, "axis", 1))),
                            ox_named("block_size", ox_arg_int(ox_attrs_int(blocks.attrs, "block_size", 0))));
-    ox_id product = OX_EMIT(g, MatMul, ox_arg(ox_cast(g, spec->inputs[0], OX_FLOAT32)), ox_arg(weight));
-    return ox_only_result(g, ox_cast(g, product, OX_FLOAT16));
+    ox_node_spec wide = *spec;
+    wide.inputs = (ox_id[]){spec->inputs[0], weight, ox_spec_input(spec, 2)};
+    return ox_in_float32(g, &wide);
 }
 
 ox_results ox_repair_matmul(ox_graph *g, const ox_node_spec *spec) {
@@ -268,11 +276,8 @@ ox_results ox_repair_matmul(ox_graph *g, const ox_node_spec *spec) {
     for (uint32_t i = 0; i < 2; i++)
         if (OX_TARGET(double_scaling_loses_node) && unscaled(g, unscaled(g, spec->inputs[i])))
             return ox_append_with(g, spec, i, fenced(g, spec->inputs[i]));
-    const ox_node *blocks =
-        left->type->dtype == OX_FLOAT16 ? source(g, spec->inputs[1], OX_OP_DequantizeLinear) : NULL;
-    if (blocks && ox_attrs_int(blocks->attrs, "block_size", 0) && ox_spec_facts(g, spec))
-        return blocked_product_in_float32(g, spec, *blocks);
-    return unfused_batch_move(g, spec);
+    ox_results wide = ox_repair_blocked_product(g, spec);
+    return wide.count || g->error.status ? wide : unfused_batch_move(g, spec);
 }
 
 // Folding a node that changes nothing gives the body a constant of its own. Only Transpose takes int4.

@@ -199,6 +199,21 @@ def test_a_float16_product_between_other_nodes_at_each_level_of_the_runtime(mode
             assert error(y, (x * x) @ w * x) < MODES[mode][1]
 
 
+@pytest.mark.parametrize("product", [op.MatMul, op.Gemm])
+def test_a_float16_product_with_blocks_by_hand_in_a_body(product):
+    x, codes = normal(9, 64, dtype=np.float16), (SQUARE * 2).clip(-8, 7).astype(ml_dtypes.int4)
+
+    def compute(x, codes, scales):
+        def branch():
+            return product(x * x, op.DequantizeLinear(codes, scales, axis=0, block_size=32)) * x
+
+        return oxtrace.cond(x[0, 0] < 99, branch, lambda: x)
+
+    g = traced(compute, x=x, W=codes, S=np.full((2, 64), 0.25, np.float16))
+    for (y,) in session(g).run_both({"x": x}):
+        assert error(y, (x * x) @ codes.astype(np.float32) / 4 * x) < 0.02
+
+
 @each_mode
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 def test_zero_tiny_and_huge_numbers(mode, dtype):
