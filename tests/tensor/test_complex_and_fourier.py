@@ -30,6 +30,7 @@ def in_parts(expression):
         "a.exp(), torch.exp(1j * x), a.log(), a.sqrt(), a**2, a**1.5, a == b, a != a, a.add(b, alpha=2)",
         "(a * 1e30).abs() / 1e30, (a * 1e30) / (b * 1e30), (a * 1e-30).abs() * 1e30",
         "a @ b.T, torch.einsum('ij,kj,kl->il', a, b, a), torch.outer(a[0], b[0])",
+        "torch.einsum('ij,kj->ik', [a, b]), torch.einsum('ij->j', a)",
         "a[1:, None, ::2], a.reshape(2, 6), a.sum(0), torch.mean(a, -1), a.chunk(2, 1), torch.flip(a, [0])",
         "torch.cat([a, x[..., 0]], 1), torch.stack([a, b]), torch.where(x[..., 0] > 0, a, 1), a.view_as(b)",
         "torch.polar(x.abs(), y), torch.complex(x, y), x.to(torch.complex64), a.to(torch.complex128)",
@@ -144,3 +145,8 @@ def test_a_complex_argument_in_the_wrong_place_is_refused(call):
 def test_what_only_mentions_a_complex_number_is_no_factor(operand):
     with oxtrace.trace() as g, pytest.raises(oxtrace.TraceError):
         oxtrace.bmm(g.input("x", np.float32, [1, 1, 1]), operand)
+
+
+def test_a_complex_number_is_no_equation():
+    with oxtrace.trace() as g, pytest.raises(oxtrace.DTypeError, match="equation is a string"):
+        oxtrace.einsum(1j, x := g.input("x", np.float32, [2]), x)

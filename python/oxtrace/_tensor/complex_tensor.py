@@ -238,8 +238,11 @@ def _joining(name: str, tensors: Any, *args: Any, **kwargs: Any) -> ComplexTenso
     return joined(*_in_step(lambda *parts: FUNCTIONS[name](parts, *args, **kwargs), *tensors))
 
 
-def _einsum(equation: str, *operands: Any) -> ComplexTensor:
-    operands = tuple(operands[0]) if isinstance(operands[0], list | tuple) else operands
+def _einsum(equation: str, *listed: Any, operands: Any = ()) -> ComplexTensor:
+    if not isinstance(equation, str):
+        raise DTypeError(f"einsum's equation is a string, not {equation!r}")
+    if listed:
+        operands = listed[0] if isinstance(listed[0], list | tuple) else listed
     return _multilinear(functools.partial(FUNCTIONS["einsum"], equation), *operands)
 
 
