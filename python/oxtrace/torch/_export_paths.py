@@ -160,7 +160,8 @@ def _objection(function: Any, arguments: Any, codes: set[CodeType]) -> str | Non
             samples += [sample._replace(mean=mean, spread=spread) for mean, spread in _VALUES]
         has_run, has_varied = True, has_varied or bool(sample.size)
         try:
-            exported = _in_torch(function, arguments, sample, True)
+            with _LargestResult():  # under any mode torch leaves its fast paths, so both runs have one
+                exported = _in_torch(function, arguments, sample, True)
         except Exception as error:
             if sample.size == 0:  # the model will fail too
                 continue

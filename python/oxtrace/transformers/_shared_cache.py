@@ -55,7 +55,7 @@ def _checked(y: Tensor, past: Tensor, present: Tensor, longest_with_gaps: int | 
         return y
     mask = y.graph.inputs["attention_mask"]
     runs = op.ReduceSum(op.Abs(mask[:, 1:] - mask[:, :-1]), [1]) + mask[:, :1] + mask[:, -1:]  # two ends each
-    need = "no padding between real tokens, so in onnxruntime-genai only prompts of one length"
+    need = "no padding between real tokens, so only prompts of one length"
     return guarded(y, lambda: (runs <= 2) | (op.Size(old) == 0) | (mask.shape[1] <= longest_with_gaps), need)
 
 
