@@ -262,7 +262,7 @@ static ox_id blocked_product(quantizer *q, ox_id x, ox_id y, ox_id codes, ox_id 
         run = 0;
     ox_id nans = OX_TARGET(blocked_product_skips_nan) ? ox_row_nans(g, x, run, &q->checked) : 0;
     ox_sym dims[] = {(ox_sym)ox_block_count(m), (ox_sym)m->channels};
-    ox_id zeros = needs_zeros && run ? ox_filled_constant(g, ox_type_tensor(g, OX_INT4, 2, dims), 0) : 0;
+    ox_id zeros = needs_zeros && !nans ? ox_filled_constant(g, ox_type_tensor(g, OX_INT4, 2, dims), 0) : 0;
     ox_id weight = dequantized(g, codes, scales, zeros, m, rank - 2, ox_type_of(g, x)->dtype);
     y = OX_EMIT(g, MatMul, ox_arg(y), ox_arg(weight));
     return nans ? OX_EMIT(g, Add, ox_arg(y), ox_arg(nans)) : y;

@@ -332,8 +332,8 @@ ONE = np.arange(64) == 3
         lambda h, x: nn.functional.layer_norm(h, [64], np.where(ONE, np.nan, 1).astype(np.float32)),
         lambda h, x: nn.functional.silu(h + np.where(ONE, -np.inf, 0).astype(np.float32)),
         lambda h, x: h[:, :3].softmax(-1) @ (x.abs() * ~ONE - np.float32(ONE)).log().abs().clamp(max=9),
-        lambda h, x: nn.functional.silu(
-            (x.abs() * 1e30).abs() @ np.where(ONE, -1e8, SQUARE).astype(np.float32)
+        lambda h, x: nn.functional.silu(  # doubled, since Arm's int4 product stops at the largest float
+            (h := (x.abs() * 1e30).abs() @ np.where(ONE, -1e8, SQUARE).astype(np.float32)) + h
         ),
     ],
 )
