@@ -6,7 +6,8 @@
 
 Each model is saved as a checkpoint and exported from that folder. A padded batch then takes a prompt with an
 empty cache, single tokens, and several tokens at once, to a length past the zoo's sliding windows. Its
-first row takes the same steps in onnxruntime-genai.
+first row takes the same steps in onnxruntime-genai. There, a batch of a long prompt and a short one must
+fail, or give what the short one gives alone.
 """
 
 import argparse
@@ -105,6 +106,36 @@ def genai_error(folder: str | Path, model: Any) -> float:
     return error_of([np.stack(logits)], [decoded_by_torch(model, ids, mask)[np.cumsum(STEPS) - 1]])
 
 
+def genai_batch_error(folder: str | Path) -> float | None:
+    """What a longer neighbour changes in the logits after a short prompt. None if the model refuses that."""
+    import onnxruntime_genai as genai
+
+    loaded = genai.Model(str(folder))
+    settings = json.loads(Path(folder, "genai_config.json").read_text(encoding="utf-8"))["model"]
+    long, short = padded_batch()[0][:2].tolist()
+
+    def logits_of(*prompts: list[int]) -> np.ndarray:
+        options = genai.GeneratorParams(loaded)
+        options.set_search_options(
+            min_length=len(long) + 4, max_length=len(long) + 4, batch_size=len(prompts)
+        )
+        generator, logits = genai.Generator(loaded, options), []
+        generator.append_tokens(np.array(prompts, np.int32))
+        for _ in range(3):
+            generator.generate_next_token()
+            logits.append(generator.get_logits()[-1, -1].copy())
+        return np.stack(logits)
+
+    alone = logits_of(short[:3])
+    try:
+        padded = logits_of(long, short[:3] + [settings.get("pad_token_id", 0)] * (len(long) - 3))
+    except RuntimeError as error:
+        if "only prompts of one length" not in str(error):
+            raise
+        return None
+    return error_of([padded], [torch.from_numpy(alone)])
+
+
 def build(model_type: str) -> tuple[Any, torch.Tensor]:
     reasons = []
     for model in from_transformers.models(f"{model_type}+cache"):
@@ -150,7 +181,10 @@ def outcome(case: tuple[Any, torch.Tensor]) -> dict[str, Any]:
         row["warnings"] = [str(x.message) for x in caught if x.category is oxtrace.transformers.ExportWarning]
         try:
             error = error_of([decoded_by_onnxruntime(f"{folder}/model.onnx", *padded_batch())], [expected])
-            error = max(error, genai_error(folder, model) if row["in onnxruntime-genai"] else 0)
+            if row["in onnxruntime-genai"]:
+                batch_error = genai_batch_error(folder)
+                row["with gaps there"] = batch_error is not None
+                error = max(error, genai_error(folder, model), batch_error or 0)
         except Exception as error:
             return row | {"status": "fails to run", "detail": explained(error)}
     return row | (
@@ -183,7 +217,7 @@ def main() -> None:
     counts = collections.Counter(row["status"] for row in rows.values())
     right, runnable = [x for x in rows.values() if x["status"] == RIGHT], counts.total() - counts[UNRUNNABLE]
     print(f"{len(right)} of {runnable} right ({len(right) / max(runnable, 1):.1%}); {dict(counts)}")
-    for feature in "from a folder", "fused attention", "in onnxruntime-genai":
+    for feature in "from a folder", "fused attention", "in onnxruntime-genai", "with gaps there":
         print(f"  {sum(row.get(feature, False) for row in right)} of those {feature}")
 
 

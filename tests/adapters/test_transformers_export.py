@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from decoders import genai_error
+from decoders import build, genai_batch_error, genai_error
 from small_transformers import SMALL, decoding_error, llama, small
 from support import session
 
@@ -115,9 +115,11 @@ def generated(folder, *prompts, count=4):
     return tokens
 
 
+@pytest.mark.parametrize("target", ["onnxruntime", "onnx"])
 @pytest.mark.parametrize("window", [None, 16, 8])
-def test_a_batch_in_genai_is_right_or_fails(window, tmp_path):
-    export(small("MistralForCausalLM", sliding_window=window), tmp_path)
+def test_a_batch_in_genai_is_right_or_fails(window, target, tmp_path):
+    export(model := small("MistralForCausalLM", sliding_window=window), tmp_path, target=target)
+    assert decoding_error(tmp_path / "model.onnx", model) < 1e-4
     long, short, padding = list(range(10, 22)), [9, 31, 47], [0] * 9
     alone = generated(tmp_path, short)
     assert generated(tmp_path, long[:3], short) == alone and len(set(alone)) > 1
@@ -128,9 +130,25 @@ def test_a_batch_in_genai_is_right_or_fails(window, tmp_path):
         assert generated(tmp_path, long, short + padding) == alone
 
 
-def test_without_buffers_a_model_that_minds_gaps_warns_of_them(tmp_path):
-    with pytest.warns(ExportWarning, match="only if its prompts have one length"):
-        export(small("MistralForCausalLM", sliding_window=8), tmp_path, target="onnx")
+@pytest.mark.parametrize("model_type", ["git", "mpt", "bart", "bloom", "gpt2", "roberta", "opt"])
+def test_a_gap_fails_in_genai_only_where_it_would_count(model_type, tmp_path):
+    model, _ = build(model_type)
+    model.generation_config.forced_eos_token_id = None
+    export(model, tmp_path)
+    error = genai_batch_error(tmp_path)
+    assert error is None if model_type in ("git", "mpt", "bart") else error < 1e-4
+
+
+@pytest.mark.parametrize("quantize", [None, "int4"])
+def test_the_file_for_genai_shares_the_weights_and_leaves_with_them(quantize, tmp_path):
+    model = small("MistralForCausalLM", sliding_window=8)
+    export(model, tmp_path, target="onnx", quantize=quantize)
+    plain, checked = (
+        oxtrace.load(tmp_path / name).state_dict() for name in ("model.onnx", "genai_model.onnx")
+    )
+    assert plain and all(np.array_equal(x, checked[name]) for name, x in plain.items())
+    export(model, tmp_path)
+    assert {name for name in contents(tmp_path) if "onnx" in name} == {"model.onnx"}
 
 
 def test_genai_fills_buffers_of_float16(tmp_path):
@@ -139,9 +157,10 @@ def test_genai_fills_buffers_of_float16(tmp_path):
 
 
 def test_genai_carries_the_state_of_a_convolution(tmp_path):
-    with pytest.warns(ExportWarning, match="only if its prompts have one length"):
-        export(model := small("Lfm2ForCausalLM", layer_types=["conv", "full_attention"]), tmp_path)
+    export(model := small("Lfm2ForCausalLM", layer_types=["conv", "full_attention"]), tmp_path)
     assert genai_error(tmp_path, model) < 1e-4
+    with pytest.raises(RuntimeError, match="only prompts of one length"):
+        generated(tmp_path, [10, 11, 12], [9, 31, 0])
 
 
 def test_what_genai_cannot_run_says_why(tmp_path):

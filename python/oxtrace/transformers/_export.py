@@ -21,7 +21,7 @@ from oxtrace._derive.precision import Kept
 from oxtrace._errors import BadValueError
 from oxtrace._graph import Graph
 from oxtrace._io.progress import is_watched
-from oxtrace.transformers import _folder, _genai
+from oxtrace.transformers import _folder, _gaps, _genai
 from oxtrace.transformers._checkpoint import Repository, first_line, quietly
 from oxtrace.transformers._encoder import Shapes
 from oxtrace.transformers._module import open_source
@@ -144,6 +144,23 @@ def _derived(
     return graph.optimize(target)
 
 
+def _prepare_for_genai(model: Any, graph: Graph, longest: int | None, folder: Path) -> Graph:
+    """Writes that library's files, and gives the graph to save.
+
+    A model that takes buffers can tell by them who runs it. Any other gets a second file for refusing gaps.
+    """
+    shared = with_shared_cache(graph, longest)
+    has_own_file = False
+    if shared is not None:
+        graph = shared
+    elif longest is not None and graph.guards:
+        (folder / _folder.GENAI_MODEL).write_bytes(_gaps.model_without_gaps(graph, longest, _folder.DATA))
+        has_own_file = True
+    config = _genai.config(model, graph, shared is not None, has_own_file)
+    (folder / _folder.GENAI_CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    return graph
+
+
 def export(
     source: str | os.PathLike[str] | Any,
     folder: str | os.PathLike[str],
@@ -176,10 +193,10 @@ def export(
         show("Loading")
         model, origin, lost = open_source(source, model_class, revision, trust_remote_code)
         show(f"Tracing {type(model).__name__}")
-        graph = trace_model(model, inputs, guards=guards)
+        traced = trace_model(model, inputs, guards=guards)
         show("Optimizing")
         graph = _derived(
-            graph, quantize, block_size, dtype, target, keep, _needs_float32(model, graph, dtype)
+            traced, quantize, block_size, dtype, target, keep, _needs_float32(model, traced, dtype)
         )
         show("Writing")
         # A checkpoint's own folder has these already.
@@ -187,15 +204,10 @@ def export(
         if model.can_generate() and (obstacle := _genai.obstacle(graph)):
             lacks.append(f"onnxruntime-genai cannot run {type(model).__name__}: {obstacle}")
         elif model.can_generate():
-            shared = with_shared_cache(graph, longest := _genai.longest_with_gaps(model, graph))
-            if shared is None and longest is not None:
-                lacks.append("in onnxruntime-genai, a batch is right only if its prompts have one length")
-            graph = graph if shared is None else shared
-            config = json.dumps(_genai.config(model, graph, shares_buffer=shared is not None), indent=2)
-            (new / _folder.GENAI_CONFIG).write_text(config + "\n", encoding="utf-8")
+            graph = _prepare_for_genai(model, graph, _gaps.longest_with_gaps(model, traced), new)
             if settings := _genai.lost_settings(model.generation_config):
                 lacks.append(f"onnxruntime-genai will pick other tokens: it has no {', '.join(settings)}")
         graph.metadata[_folder.FILES_KEY] = _folder.checksums(new)
-        graph.save(new / _folder.MODEL)
+        graph.save(new / _folder.MODEL, external_data=(new / _folder.GENAI_MODEL).exists() or None)
     for lack in lacks:
         warnings.warn(lack, ExportWarning, stacklevel=2)

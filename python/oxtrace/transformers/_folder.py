@@ -16,7 +16,8 @@ from oxtrace._errors import TraceError
 from oxtrace._io import platform
 from oxtrace._io.files import hold_files
 
-MODEL, DATA, GENAI_CONFIG = "model.onnx", "model.onnx.data", "genai_config.json"
+MODEL, DATA = "model.onnx", "model.onnx.data"
+GENAI_CONFIG, GENAI_MODEL = "genai_config.json", "genai_model.onnx"
 # In a model's metadata: the other files that were written with it, and their checksums.
 FILES_KEY = "oxtrace.exported_files"
 

@@ -6,7 +6,8 @@ import itertools
 from typing import Any
 
 from oxtrace._graph import Graph
-from oxtrace.transformers._cache_inputs import empty_cache
+from oxtrace.transformers._folder import GENAI_MODEL, MODEL
+from oxtrace.transformers._gaps import UNCHECKED_MASK
 
 Cache = dict[str, dict[int, tuple[Any, ...]]]  # the shapes, by part and layer
 
@@ -65,18 +66,6 @@ def obstacle(graph: Graph) -> str | None:
     return None
 
 
-def longest_with_gaps(model: Any, graph: Graph) -> int | None:
-    """Up to what length padding between real tokens changes nothing, or None for any.
-
-    That library pads a batch of prompts on the right, and then goes on after the padding.
-    """
-    counts_positions = any(node.op_type == "CumSum" for node in graph.nodes)
-    if not counts_positions or _cache(graph).keys() != {"key", "value"}:
-        return 0
-    windows = [layer.window for layer in empty_cache(model, applies_windows=True).layers]
-    return min(filter(None, [*windows, getattr(model.config, "window_size", None)]), default=None)
-
-
 def lost_settings(generation: Any) -> list[str]:
     absent = _ABSENT | (_ABSENT_IN_SAMPLING if generation.do_sample else {})
     return [key for key, idle in absent.items() if getattr(generation, key, None) not in (None, idle)]
@@ -109,7 +98,7 @@ def _type_and_context(config: Any) -> tuple[str, int]:
     return ("phi3", context) if change == _RECOMPUTED_AT else ("decoder", min(change, context))
 
 
-def config(model: Any, graph: Graph, shares_buffer: bool) -> dict[str, Any]:
+def config(model: Any, graph: Graph, shares_buffer: bool, has_own_file: bool) -> dict[str, Any]:
     text, generation, cache = (
         model.config.get_text_config(decoder=True),
         model.generation_config,
@@ -119,6 +108,7 @@ def config(model: Any, graph: Graph, shares_buffer: bool) -> dict[str, Any]:
     vocabulary = graph.outputs["logits"].shape[-1]
     kind, context = _type_and_context(text)
     search = {key: value for key in _SEARCH if (value := getattr(generation, key, None)) is not None}
+    mask = UNCHECKED_MASK if has_own_file else "attention_mask"
     return {
         "model": {
             "type": "lfm2" if _as_lfm2(cache) else kind,
@@ -126,14 +116,14 @@ def config(model: Any, graph: Graph, shares_buffer: bool) -> dict[str, Any]:
             "context_length": context,
             **_tokens(vocabulary, text, generation),
             "decoder": {
-                "filename": "model.onnx",
+                "filename": GENAI_MODEL if has_own_file else MODEL,
                 "session_options": {"provider_options": []},
                 "hidden_size": getattr(text, "hidden_size", heads * width),
                 "num_hidden_layers": 1 + max(map(max, cache.values())),
                 "num_attention_heads": getattr(text, "num_attention_heads", heads),
                 "num_key_value_heads": heads,
                 "head_size": width,
-                "inputs": {"input_ids": "input_ids", "attention_mask": "attention_mask"}
+                "inputs": {"input_ids": "input_ids", "attention_mask": mask}
                 | {f"past_{_PARTS[part]}_names": f"{_PAST}%d.{part}" for part in cache},
                 "outputs": {"logits": "logits"}
                 | {f"present_{_PARTS[part]}_names": f"present.%d.{part}" for part in cache},

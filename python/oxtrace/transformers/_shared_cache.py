@@ -13,6 +13,7 @@ from oxtrace._core import Tensor
 from oxtrace._graph import Graph
 from oxtrace._ops.domains import opset
 from oxtrace._tensor.lowering import guarded
+from oxtrace.transformers._gaps import refusing_gaps
 
 _PAST_INPUTS = {"key": 3, "value": 4}  # of GroupQueryAttention, whose outputs 1 and 2 are the presents
 
@@ -54,9 +55,7 @@ def _checked(y: Tensor, past: Tensor, present: Tensor, longest_with_gaps: int | 
     if longest_with_gaps is None:
         return y
     mask = y.graph.inputs["attention_mask"]
-    runs = op.ReduceSum(op.Abs(mask[:, 1:] - mask[:, :-1]), [1]) + mask[:, :1] + mask[:, -1:]  # two ends each
-    need = "no padding between real tokens, so only prompts of one length"
-    return guarded(y, lambda: (runs <= 2) | (op.Size(old) == 0) | (mask.shape[1] <= longest_with_gaps), need)
+    return refusing_gaps(y, mask, (op.Size(old) == 0) | (mask.shape[1] <= longest_with_gaps))
 
 
 def _with_checks(graph: Graph, longest_with_gaps: int | None) -> Graph:

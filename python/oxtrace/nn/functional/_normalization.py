@@ -19,6 +19,7 @@ from oxtrace.nn.functional._common import (
     is_storable,
     lowering,
     op,
+    op_or_formula,
     per_channel,
     rank,
 )
@@ -51,14 +52,9 @@ def _affine(x: Tensor, weight: Operand | None, bias: Operand | None) -> Tensor:
     return x if bias is None else x + bias
 
 
-def _over_root_mean_square(x: Tensor, axes: list[int], eps: float) -> Tensor:
-    """For what no op computes: a batch's own statistics, and float64, since an op's epsilon is a float32."""
-    return op.Div(x, op.Sqrt(op.Add(op.ReduceMean(op.Pow(x, 2.0), axes=axes), eps)))
-
-
-def _standardized(x: Tensor, axes: list[int], eps: float) -> Tensor:
-    wide = precise(x)
-    return _over_root_mean_square(op.Sub(wide, op.ReduceMean(wide, axes=axes)), axes, eps).to(x.dtype)
+def _by_batch_statistics(x: Tensor, axes: list[int], eps: float) -> Tensor:
+    centred = op.Sub(precise(x), op.ReduceMean(precise(x), axes=axes))
+    return op.Div(centred, op.Sqrt(op.Add(op.ReduceMean(op.Pow(centred, 2.0), axes=axes), eps))).to(x.dtype)
 
 
 def _matched(x: Tensor, *weights: Operand | None) -> Tensor:
@@ -89,11 +85,8 @@ def layer_norm(
     """Standardizes the last dims, `normalized_shape`, then applies `weight` and `bias`."""
     axes = _last_axes("layer_norm", input, normalized_shape, weight, bias)
     x = _matched(input, weight, bias)
-    if x.dtype == np.float64:
-        return _affine(_standardized(x, axes, eps), weight, bias).to(input.dtype)
     scale = _or_constant(weight, 1, sizes_from(x, axes[0]), x)
-    result = converted("LayerNormalization")(x, scale, bias, axis=axes[0], epsilon=eps)
-    return tensor_of(result).to(input.dtype)
+    return op_or_formula("LayerNormalization", 17, x, scale, bias, axis=axes[0], epsilon=eps).to(input.dtype)
 
 
 @lowering
@@ -105,10 +98,8 @@ def rms_norm(
     weight = None if weight is None else tensor_of(weight).to(input.dtype)
     if eps is None:
         eps = float(np.finfo(np.float64 if input.dtype.itemsize == 8 else np.float32).eps)
-    if input.dtype == np.float64:
-        return _affine(_over_root_mean_square(input, axes, eps), weight, None)
     scale = _or_constant(weight, 1, sizes_from(input, axes[0]), input)
-    return tensor_of(converted("RMSNormalization")(input, scale, axis=axes[0], epsilon=eps))
+    return op_or_formula("RMSNormalization", 23, input, scale, axis=axes[0], epsilon=eps)
 
 
 @lowering
@@ -128,7 +119,7 @@ def batch_norm(
         if not training:
             raise ArgumentError("batch_norm needs running statistics, or training=True for the batch's own")
         weight, bias = (None if part is None else per_channel(part, ndim) for part in (weight, bias))
-        return _affine(_standardized(input, [0, *range(2, ndim)], eps), weight, bias).to(input.dtype)
+        return _affine(_by_batch_statistics(input, [0, *range(2, ndim)], eps), weight, bias).to(input.dtype)
     if training:
         raise TraceError("a model cannot update its running statistics; pass training=False")
     return _by_channel(op.BatchNormalization, input, weight, bias, eps, running_mean, running_var)
