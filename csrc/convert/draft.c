@@ -15,6 +15,15 @@ ox_id ox_draft_write(const ox_draft *d, ox_op op, const ox_operand *operands, si
     return ox_result(ox_convert_call(d->g, ox_schema_at(op, OX_RULE_OPSET), operands, count, 0, true), 0);
 }
 
+double ox_draft_real(const ox_draft *d, const char *name, float fallback) {
+    for (uint32_t i = 0; i < d->call.count; i++) {
+        const ox_operand *given = &d->call.items[i];
+        if (given->kind == OX_ARG_REAL && given->name && strcmp(given->name, name) == 0)
+            return given->real;
+    }
+    return ox_attrs_float(d->attrs, name, fallback);
+}
+
 void ox_draft_set_input(ox_draft *d, uint32_t input, ox_operand operand) {
     d->inputs[input] = operand.kind == OX_ARG_ABSENT ? 0 : ox_operand_value(d->g, &operand, OX_UNDEFINED);
     if (d->inputs[input] && input >= d->input_count)

@@ -17,6 +17,7 @@ typedef struct {
     uint32_t input_count, output_count;
     bool is_shared;
     bool is_formula; // see `ox_convert_formula`
+    ox_operand call; // a formula's operands, as a list
     ox_id *results;  // set by a rule that has recorded something in the node's place
 } ox_draft;
 
@@ -48,6 +49,9 @@ static inline const ox_type *ox_draft_type(const ox_draft *d, uint32_t input) {
 static inline int64_t ox_draft_int(const ox_draft *d, const char *name, int64_t fallback) {
     return ox_attrs_int(d->attrs, name, fallback);
 }
+
+// A formula gets the number as it was given, and not rounded to an attribute's float32.
+double ox_draft_real(const ox_draft *d, const char *name, float fallback);
 
 static inline bool ox_draft_is(const ox_draft *d, const char *name, const char *fallback, const char *value) {
     return strcmp(ox_attrs_string(d->attrs, name, fallback), value) == 0;

@@ -34,26 +34,25 @@ void ox_expand_gelu(ox_draft *d) {
         ox_id half = times(d, x, 0.5);
         give_activation(d, OX_COMBINE(d, Mul, half, plus_one(d, curve)));
     } else {
-        ox_id curve = OX_APPLY(d, Erf, OX_COMBINE(d, Div, x, ox_draft_number(d, ROOT_OF_TWO, x)));
+        ox_id curve = ox_draft_erf(d, OX_COMBINE(d, Div, x, ox_draft_number(d, ROOT_OF_TWO, x)));
         give_activation(d, times(d, OX_COMBINE(d, Mul, x, plus_one(d, curve)), 0.5));
     }
 }
 
 void ox_expand_swish(ox_draft *d) {
     ox_id x = d->inputs[1] ? widened(d, 0) : d->inputs[0]; // a plain SiLU is too short to lose much
-    ox_id gate = OX_APPLY(d, Sigmoid, times(d, x, ox_attrs_float(d->attrs, "alpha", 1)));
+    ox_id gate = ox_draft_sigmoid(d, times(d, x, ox_attrs_float(d->attrs, "alpha", 1)));
     give_activation(d, OX_COMBINE(d, Mul, x, gate));
 }
 
 void ox_expand_hard_swish(ox_draft *d) {
     ox_id x = widened(d, 0);
-    ox_id gate = OX_WRITE(d, HardSigmoid, ox_arg(x), ox_named("alpha", ox_arg_real(1.0 / 6)));
-    give_activation(d, OX_COMBINE(d, Mul, x, gate));
+    give_activation(d, OX_COMBINE(d, Mul, x, ox_draft_hard_sigmoid(d, x)));
 }
 
 void ox_expand_mish(ox_draft *d) {
     ox_id x = widened(d, 0);
-    give_activation(d, OX_COMBINE(d, Mul, x, OX_APPLY(d, Tanh, OX_APPLY(d, Softplus, x))));
+    give_activation(d, OX_COMBINE(d, Mul, x, OX_APPLY(d, Tanh, ox_draft_softplus(d, x))));
 }
 
 void ox_expand_celu(ox_draft *d) {

@@ -10,7 +10,7 @@ static ox_id mean_over(const ox_draft *d, ox_id x, ox_operand axes) {
 OX_BECAUSE(fusions_need_exact_forms); // a norm must square with Pow, and divide by this
 static ox_id root_mean_square(const ox_draft *d, ox_id x, ox_operand axes) {
     ox_id mean = mean_over(d, OX_COMBINE(d, Pow, x, ox_draft_number(d, 2, x)), axes);
-    ox_id epsilon = ox_draft_number(d, ox_attrs_float(d->attrs, "epsilon", 1e-5F), mean);
+    ox_id epsilon = ox_draft_number(d, ox_draft_real(d, "epsilon", 1e-5F), mean);
     return OX_APPLY(d, Sqrt, OX_COMBINE(d, Add, mean, epsilon));
 }
 

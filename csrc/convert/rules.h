@@ -21,6 +21,12 @@ ox_convert_rule ox_up_tf_half_pixel;
 // Follows the rule of any step down: 16-bit floats that the older version lacks are computed in float32.
 ox_convert_rule ox_down_short_floats;
 
+// These ops, or for float64 their formulas.
+ox_id ox_draft_erf(const ox_draft *d, ox_id x);
+ox_id ox_draft_sigmoid(const ox_draft *d, ox_id x);
+ox_id ox_draft_softplus(const ox_draft *d, ox_id x);
+ox_id ox_draft_hard_sigmoid(const ox_draft *d, ox_id x);
+
 // A TreeEnsemble's attributes as those of a TreeEnsembleRegressor of version 3, or NULL.
 const ox_attr *ox_regressor_attrs(ox_graph *g, const ox_attr *attrs, ox_id input);
 

@@ -142,3 +142,27 @@ def test_cosine_similarity_promotes_as_torch_does(function, dtypes):
     expected = torch.cosine_similarity(torch.tensor(a), torch.tensor(b)).numpy()
     tolerance = 1e-3 if "float16" in dtypes else 1e-6  # torch takes each norm before it promotes
     np.testing.assert_allclose(function(a, b), expected, atol=tolerance, strict=True)
+
+
+ACTIVATIONS = "silu", "mish", "hardswish", "hardsigmoid", "softplus", "logsigmoid"
+IN_FLOAT64 = {
+    **{name: lambda F, x, name=name: getattr(F, name)(x * 40) for name in ACTIVATIONS},
+    "gelu": lambda F, x: F.gelu(x),
+    "erf": lambda F, x: (x * 3).erf(),
+    # The variance is near epsilon, so that each digit of that counts.
+    "layer norm": lambda F, x: F.layer_norm(x / 300, [8]),
+    "rms norm": lambda F, x: F.rms_norm(x / 300, [8], eps=1e-5),
+    "group norm": lambda F, x: F.group_norm(x / 300, 2),
+    "instance norm": lambda F, x: F.instance_norm(x / 300, weight=x[0, :, 0, 0], bias=x[0, :, 0, 1]),
+    "batch norm": lambda F, x: F.batch_norm(x, x[0, :, 0, 0], x[0, :, 0, 1].square() / 1e5),
+}
+
+
+@pytest.mark.parametrize("opset", [13, 23])
+@pytest.mark.parametrize("name", IN_FLOAT64)
+def test_a_formula_keeps_the_precision_of_float64(name, opset):
+    x = X.astype(np.float64)
+    with oxtrace.trace(opset=opset) as g:
+        g.output("y", IN_FLOAT64[name](F, g.input("x", x.dtype, x.shape)))
+    expected = IN_FLOAT64[name](torch.nn.functional, torch.from_numpy(x))
+    np.testing.assert_allclose(run(g, x=x), expected, rtol=1e-12)

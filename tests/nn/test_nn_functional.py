@@ -149,8 +149,8 @@ def test_attention_over_nothing(opset, free, queries, keys, options):
     ],
 )
 def test_other_float_types(expression, dtype, tolerance, opset):
-    if dtype == np.float64 and re.search("group_norm|gelu|celu|leaky|half", expression):
-        pytest.skip("onnxruntime has no float64 kernel, or the case is about float16")
+    if dtype == np.float64 and "half" in expression:
+        pytest.skip("the case is about float16")
     agrees(f"lambda x: {expression}", noise(2, 4, 3, 8, dtype=dtype), tolerance=tolerance, opset=opset)
 
 

@@ -79,7 +79,7 @@ def test_the_ledger_agrees_with_the_table_of_steps():
 
 
 def test_each_op_with_a_rule_has_a_case():
-    tested_elsewhere = {"Scan", "LabelEncoder", "TreeEnsemble", "Erf"}
+    tested_elsewhere = {"Scan", "LabelEncoder", "TreeEnsemble", "Erf", "HardSigmoid", "Softplus"}
     assert {step.split("-")[0] for step in steps_with_a_rule()} - {
         case.op for case in CASES
     } == tested_elsewhere

@@ -116,8 +116,8 @@ static PyObject *record(op_object *self, oxpy_graph *graph, PyObject *const *arg
         return NULL;
     }
     ox_node_spec spec = {.schema = schema, .output_count = output_count, .is_shared = self->is_shared};
-    ox_results results =
-        ox_call_through(g, self->is_formula ? ox_convert_formula : ox_convert_bound, &spec, operands, count);
+    ox_results results = self->is_formula ? ox_convert_formula(g, &spec, operands, count)
+                                          : ox_call_through(g, ox_convert_bound, &spec, operands, count);
     if (results.count > 1)
         return oxpy_wrap_all(graph, results.ids, results.count);
     return oxpy_wrap(graph, ox_result(results, 0));

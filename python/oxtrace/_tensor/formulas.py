@@ -8,12 +8,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from oxtrace._cache import cached
 from oxtrace._core import FACTS, Tensor, tracked_elements
-from oxtrace._tensor.lowering import where, with_shape
+from oxtrace._ops.pure import converted
+from oxtrace._tensor.lowering import tensor_of, where, with_shape
 
 
 def tan(x: Tensor) -> Tensor:
@@ -63,19 +60,8 @@ def atanh(x: Tensor) -> Tensor:
     return (x.abs() * 2 / (1 - x.abs())).log1p() * 0.5 * x.sign()
 
 
-@cached()
-def _gauss_rule() -> list[NDArray[np.float64]]:
-    """The points above 0, and their weights."""
-    return [half[20:] for half in np.polynomial.legendre.leggauss(40)]
-
-
 def erf(x: Tensor) -> Tensor:
-    # The defining integral by Gauss's rule. From 6 on, erf rounds to 1.
-    points, weights = _gauss_rule()
-    end = x.clamp(-6, 6)
-    heights = ((end * end).unsqueeze(-1) * -(points**2)).exp()
-    area = (heights * (weights * 2 / math.sqrt(math.pi))).sum(-1) * end
-    return where(x.abs() >= 6, end / 6, area.clamp(-1, 1))
+    return tensor_of(converted("Erf", 9, as_formula=True)(x))
 
 
 def integer_power(base: Tensor, exponent: Tensor) -> Tensor:

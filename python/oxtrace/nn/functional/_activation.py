@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from oxtrace._core import FACTS, Tensor
@@ -13,9 +12,11 @@ from oxtrace._weights.layouts import CHANNELS
 from oxtrace.nn._arguments import Operand, checked
 from oxtrace.nn._parameter import in_layout
 from oxtrace.nn.functional._common import (
+    is_double,
     lowering,
     one_of,
     op,
+    op_or_formula,
     per_channel,
     rank,
 )
@@ -23,12 +24,6 @@ from oxtrace.nn.functional._common import (
 
 def _result(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
     return input.copy_(result) if inplace else result
-
-
-def _is_double(x: Operand) -> bool:
-    """Such an input takes a formula, also because an op's attributes are float32."""
-    assert FACTS["float64_kernels_missing"]
-    return bool(x.dtype.name == "float64")
 
 
 @lowering
@@ -55,7 +50,7 @@ def relu6(input: Operand, inplace: bool = False) -> Tensor:
 @lowering
 def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Multiplies the negative elements by `negative_slope`."""
-    if _is_double(input):
+    if is_double(input):
         return _result(input, op.Where(input > 0, input, input * negative_slope), inplace)
     return _result(input, op.LeakyRelu(input, alpha=negative_slope), inplace)
 
@@ -116,43 +111,36 @@ def celu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 def gelu(input: Operand, approximate: str = "none") -> Tensor:
     """Each element times the standard normal CDF of it, or with `approximate="tanh"` an estimate of that."""
     one_of("approximate", approximate, ("none", "tanh"))
-    if approximate == "tanh":
-        return tensor_of(converted("Gelu", 20, as_formula=_is_double(input))(input, approximate="tanh"))
-    if _is_double(input):
-        return tensor_of(input * ((input / math.sqrt(2)).erf() + 1) * 0.5)
-    return tensor_of(converted("Gelu")(input))
+    return op_or_formula("Gelu", 20, input, approximate="tanh" if approximate == "tanh" else None)
 
 
 @lowering
 def silu(input: Operand, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)` for each element x."""
     swish = converted("Swish", 24, as_formula=bool(FACTS["swish_kernel_missing"]))
-    return _result(input, input * input.sigmoid() if _is_double(input) else swish(input), inplace)
+    return _result(input, swish(input), inplace)
 
 
 @lowering
 def mish(input: Operand, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))` for each element x."""
-    result = input * _softplus(input).tanh() if _is_double(input) else converted("Mish")(input)
-    return _result(input, result, inplace)
+    return _result(input, op_or_formula("Mish", 18, input), inplace)
 
 
 @lowering
 def hardsigmoid(input: Operand, inplace: bool = False) -> Tensor:
     """`clamp(x / 6 + 1 / 2, 0, 1)` for each element x."""
-    result = (input + 3).clamp(0, 6) / 6 if _is_double(input) else op.HardSigmoid(input, alpha=1 / 6)
-    return _result(input, result, inplace)
+    return _result(input, op_or_formula("HardSigmoid", 6, input, alpha=1 / 6), inplace)
 
 
 @lowering
 def hardswish(input: Operand, inplace: bool = False) -> Tensor:
     """`x * hardsigmoid(x)` for each element x."""
-    result = input * hardsigmoid(input) if _is_double(input) else converted("HardSwish")(input)
-    return _result(input, result, inplace)
+    return _result(input, op_or_formula("HardSwish", 14, input), inplace)
 
 
 def _softplus(x: Tensor) -> Tensor:
-    return x.logaddexp(0) if _is_double(x) else op.Softplus(x)
+    return op_or_formula("Softplus", 1, x)
 
 
 @lowering
@@ -161,15 +149,13 @@ def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Tens
     scaled = input if beta == 1 else input * beta
     result = _softplus(scaled) / beta
     # From 20 on, the two sides are the same float32.
-    return (
-        result if threshold >= 20 and not _is_double(input) else op.Where(scaled > threshold, input, result)
-    )
+    return result if threshold >= 20 and not is_double(input) else op.Where(scaled > threshold, input, result)
 
 
 @lowering
 def softsign(input: Operand) -> Tensor:
     """`x / (1 + abs(x))` for each element x."""
-    return input / (input.abs() + 1) if _is_double(input) else op.Softsign(input)
+    return input / (input.abs() + 1) if is_double(input) else op.Softsign(input)
 
 
 @lowering

@@ -11,9 +11,10 @@ import numpy as np
 
 import oxtrace
 from oxtrace._compute import eager
-from oxtrace._core import MAX_RANK, Tensor, active_graph
+from oxtrace._core import FACTS, MAX_RANK, Tensor, active_graph
 from oxtrace._errors import BadValueError, ShapeError, TraceError
 from oxtrace._ops import pure
+from oxtrace._ops.pure import converted
 from oxtrace._tensor.lowering import own_tensor, tensor_of
 from oxtrace.nn._arguments import AnyFunction, Operand, Sizes, checked
 
@@ -102,3 +103,15 @@ def counting(count: Any) -> Any:
 
 def is_storable(count: Any) -> bool:
     return type(count) is int and count <= _MOST_STORED
+
+
+def is_double(x: Operand) -> bool:
+    """Such an input takes a formula, also because an op's attributes are float32."""
+    assert FACTS["float64_kernels_missing"]
+    return bool(x.dtype.name == "float64")
+
+
+def op_or_formula(name: str, since: int, x: Operand, *others: Any, **attributes: Any) -> Tensor:
+    """The op, converted to the trace's opset. For float64 it is the formula of the opsets before `since`."""
+    function = converted(name, since, as_formula=True) if is_double(x) else converted(name)
+    return tensor_of(function(x, *others, **attributes))

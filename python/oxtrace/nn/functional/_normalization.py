@@ -16,6 +16,7 @@ from oxtrace._tensor.lowering import differ, needs_shape, precise, sizes_from, t
 from oxtrace.nn._arguments import Operand, Sizes
 from oxtrace.nn.functional._common import (
     at_least,
+    is_double,
     is_storable,
     lowering,
     op,
@@ -47,14 +48,13 @@ def _last_axes(name: str, x: Tensor, normalized_shape: Sizes, *weights: Operand 
     return list(range(-count, 0))
 
 
-def _affine(x: Tensor, weight: Operand | None, bias: Operand | None) -> Tensor:
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
-
-
-def _by_batch_statistics(x: Tensor, axes: list[int], eps: float) -> Tensor:
+def _standardized(x: Tensor, axes: list[int], eps: float, *weights: Operand | None) -> Tensor:
+    """Each channel by its own statistics over the axes, and then scaled and shifted."""
     centred = op.Sub(precise(x), op.ReduceMean(precise(x), axes=axes))
-    return op.Div(centred, op.Sqrt(op.Add(op.ReduceMean(op.Pow(centred, 2.0), axes=axes), eps))).to(x.dtype)
+    y = op.Div(centred, op.Sqrt(op.Add(op.ReduceMean(op.Pow(centred, 2.0), axes=axes), eps))).to(x.dtype)
+    weight, bias = (None if part is None else per_channel(part, x.dim()) for part in weights)
+    y = y if weight is None else y * weight
+    return (y if bias is None else y + bias).to(x.dtype)
 
 
 def _matched(x: Tensor, *weights: Operand | None) -> Tensor:
@@ -118,10 +118,11 @@ def batch_norm(
     if running_mean is None or running_var is None:
         if not training:
             raise ArgumentError("batch_norm needs running statistics, or training=True for the batch's own")
-        weight, bias = (None if part is None else per_channel(part, ndim) for part in (weight, bias))
-        return _affine(_by_batch_statistics(input, [0, *range(2, ndim)], eps), weight, bias).to(input.dtype)
+        return _standardized(input, [0, *range(2, ndim)], eps, weight, bias)
     if training:
         raise TraceError("a model cannot update its running statistics; pass training=False")
+    if is_double(input):  # with what the attribute loses of it
+        running_var = tensor_of(running_var) + (eps - float(np.float32(eps)))
     return _by_channel(op.BatchNormalization, input, weight, bias, eps, running_mean, running_var)
 
 
@@ -139,7 +140,9 @@ def instance_norm(
     """Standardizes each channel of each sample; by the running statistics unless `use_input_stats`."""
     if not use_input_stats or running_mean is not None:
         return batch_norm(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps)
-    rank("instance_norm", input, 3)
+    ndim = rank("instance_norm", input, 3)
+    if is_double(input):
+        return _standardized(input, [*range(2, ndim)], eps, weight, bias)
     return _by_channel(op.InstanceNormalization, input, weight, bias, eps)
 
 
