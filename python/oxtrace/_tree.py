@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from oxtrace._core import leaves, leaves_like, map_leaves, with_leaves
+from oxtrace._core import leaves, leaves_like, map_leaves, tuple_leaves, with_leaves, with_tuple_leaves
 
-__all__ = ["leaves", "leaves_like", "map_leaves", "with_leaves"]
+__all__ = ["leaves", "leaves_like", "map_leaves", "tuple_leaves", "with_leaves", "with_tuple_leaves"]
 
 
 def with_items(nest: Any, items: list[Any]) -> Any:

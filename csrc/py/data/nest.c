@@ -47,7 +47,7 @@ static PyObject *with_items(PyObject *nest, PyObject *items) {
     return dict;
 }
 
-static PyObject *map_items(mapper *map, PyObject *context, PyObject *nest) {
+static PyObject *mapped_items(mapper *map, PyObject *context, PyObject *nest) {
     PyObject *items = enter(nest);
     if (!items)
         return NULL;
@@ -56,9 +56,16 @@ static PyObject *map_items(mapper *map, PyObject *context, PyObject *nest) {
         PyObject *item = map(context, PyList_GET_ITEM(items, i));
         ok = item && PyList_SetItem(items, i, item) == 0;
     }
-    PyObject *mapped = ok ? with_items(nest, items) : NULL;
+    PyObject *mapped = ok ? Py_NewRef(items) : NULL;
     leave(items);
     return mapped;
+}
+
+static PyObject *map_items(mapper *map, PyObject *context, PyObject *nest) {
+    PyObject *items = mapped_items(map, context, nest);
+    if (items)
+        Py_SETREF(items, with_items(nest, items));
+    return items;
 }
 
 static PyObject *call_on_leaves(PyObject *function, PyObject *tree) {
@@ -96,33 +103,75 @@ static PyObject *map_operands(PyObject *Py_UNUSED(module), PyObject *const *args
     return oxpy_expect_arguments(count, 2) ? map_argument(args[1], args[0]) : NULL;
 }
 
-static bool add_operands(PyObject *found, PyObject *value) {
-    if (!holds_operands(value))
-        return is_atom(value) || PyList_Append(found, value) == 0;
-    PyObject *items = enter(value);
+typedef bool adder(PyObject *found, PyObject *tree);
+
+static bool add_items(adder *add, PyObject *found, PyObject *nest) {
+    PyObject *items = enter(nest);
     if (!items)
         return false;
     bool ok = true;
     for (Py_ssize_t i = 0; ok && i < PyList_GET_SIZE(items); i++)
-        ok = add_operands(found, PyList_GET_ITEM(items, i));
+        ok = add(found, PyList_GET_ITEM(items, i));
     leave(items);
     return ok;
 }
 
-static PyObject *operands_in(PyObject *Py_UNUSED(module), PyObject *value) {
+static PyObject *gathered(adder *add, PyObject *tree) {
     PyObject *found = PyList_New(0);
-    if (found && !add_operands(found, value))
+    if (found && !add(found, tree))
         Py_CLEAR(found);
     return found;
 }
 
-static PyObject *take_leaves(PyObject *iterator, PyObject *tree) {
-    if (!is_leaf(tree))
-        return map_items(take_leaves, iterator, tree);
+static bool add_operands(PyObject *found, PyObject *value) {
+    return holds_operands(value) ? add_items(add_operands, found, value)
+                                 : is_atom(value) || PyList_Append(found, value) == 0;
+}
+
+static PyObject *operands_in(PyObject *Py_UNUSED(module), PyObject *value) {
+    return gathered(add_operands, value);
+}
+
+static PyObject *next_leaf(PyObject *iterator) {
     PyObject *next = PyIter_Next(iterator);
     if (!next && !PyErr_Occurred())
         PyErr_SetString(oxpy.errors[OX_E_TRACE], "a list or dict grew while its tensors were being traced");
     return next;
+}
+
+static PyObject *take_leaves(PyObject *iterator, PyObject *tree) {
+    return is_leaf(tree) ? next_leaf(iterator) : map_items(take_leaves, iterator, tree);
+}
+
+// What a mutable object holds is a nest of tuples alone, since a list or a dict has an identity of its own.
+static bool add_held(PyObject *found, PyObject *value) {
+    return PyTuple_Check(value) ? add_items(add_held, found, value) : PyList_Append(found, value) == 0;
+}
+
+static PyObject *tuple_leaves(PyObject *Py_UNUSED(module), PyObject *value) {
+    return gathered(add_held, value);
+}
+
+// A tuple whose items stay the same is not made anew.
+static PyObject *take_held(PyObject *iterator, PyObject *value) {
+    if (!PyTuple_Check(value))
+        return next_leaf(iterator);
+    PyObject *items = mapped_items(take_held, iterator, value);
+    if (!items)
+        return NULL;
+    bool is_same = PyList_GET_SIZE(items) == PyTuple_GET_SIZE(value);
+    for (Py_ssize_t i = 0; is_same && i < PyList_GET_SIZE(items); i++)
+        is_same = PyList_GET_ITEM(items, i) == PyTuple_GET_ITEM(value, i);
+    Py_SETREF(items, is_same ? Py_NewRef(value) : with_items(value, items));
+    return items;
+}
+
+// with_tuple_leaves(value, leaves): takes from an iterator only as many as it needs.
+static PyObject *with_tuple_leaves(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    PyObject *iterator = oxpy_expect_arguments(count, 2) ? PyObject_GetIter(args[1]) : NULL;
+    PyObject *value = iterator ? take_held(iterator, args[0]) : NULL;
+    Py_XDECREF(iterator);
+    return value;
 }
 
 // with_leaves(tree, leaves)
@@ -181,8 +230,14 @@ static PyObject *check_nest(PyObject *Py_UNUSED(module), PyObject *object) {
 }
 
 PyMethodDef oxpy_nest_functions[] = {
-    {"check_nest", check_nest, METH_O, NULL}, {"operands_in", operands_in, METH_O, NULL},
-    {"leaves", leaves, METH_O, NULL},         OXPY_FAST("leaves_like", leaves_like),
-    OXPY_FAST("map_leaves", map_leaves),      OXPY_FAST("map_operands", map_operands),
-    OXPY_FAST("with_leaves", with_leaves),    {0},
+    {"check_nest", check_nest, METH_O, NULL},
+    {"operands_in", operands_in, METH_O, NULL},
+    {"leaves", leaves, METH_O, NULL},
+    OXPY_FAST("leaves_like", leaves_like),
+    OXPY_FAST("map_leaves", map_leaves),
+    OXPY_FAST("map_operands", map_operands),
+    OXPY_FAST("with_leaves", with_leaves),
+    {"tuple_leaves", tuple_leaves, METH_O, NULL},
+    OXPY_FAST("with_tuple_leaves", with_tuple_leaves),
+    {0},
 };

@@ -19,6 +19,7 @@ from oxtrace._flow.lists import TensorList
 from oxtrace._flow.numbers import SymbolicFloat
 from oxtrace._flow.predicates import decided
 from oxtrace._flow.state import Flow, Refusal, active
+from oxtrace._tree import tuple_leaves
 
 _TAKING_A_KEY = ("get", "pop", "setdefault", "add", "remove", "discard", "__contains__", "__getitem__")
 
@@ -123,7 +124,7 @@ def _may_equal(flow: Flow, key: Any, other: Any) -> bool:
 
 
 def _has_size(key: Any) -> bool:
-    return type(key) is Dim or (isinstance(key, tuple) and any(map(_has_size, key)))
+    return Dim in map(type, tuple_leaves(key))
 
 
 def _check_pair(flow: Flow, a: Any, b: Any) -> None:

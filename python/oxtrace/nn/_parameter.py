@@ -21,6 +21,7 @@ from oxtrace._errors import ShapeError, TraceError
 from oxtrace._tensor import placement
 from oxtrace._tensor.complex_tensor import tensor_or_complex
 from oxtrace._tensor.lowering import is_float
+from oxtrace._tree import map_leaves
 from oxtrace._weights.layouts import TRANSPOSED, Layout
 from oxtrace._weights.sources import Array, LazyValues, Unfilled, part_of, sealed
 from oxtrace._weights.storage import Storage, storage_of
@@ -45,9 +46,7 @@ def _broadcast(shape: tuple[int, ...], target: tuple[int, ...]) -> View | None:
 
 
 def _as_numpy(key: Any) -> Any:
-    if isinstance(key, tuple):
-        return tuple(map(_as_numpy, key))
-    return as_array(key) if isinstance(key, Parameter) or is_torch_tensor(key) else key
+    return map_leaves(lambda x: as_array(x) if isinstance(x, Parameter) or is_torch_tensor(x) else x, key)
 
 
 class Parameter(TensorLike):

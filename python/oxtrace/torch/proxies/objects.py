@@ -2,36 +2,19 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from oxtrace._flow.holders import Contents, contents, holders_of, refill, values_in
-from oxtrace._tree import with_items
+from oxtrace._tree import tuple_leaves, with_tuple_leaves
 
 PLAIN = frozenset([type(None), bool, int, float, str, torch.Tensor, torch.nn.Parameter])
 
 
-def flat(values: Iterable[Any]) -> Iterator[Any]:
-    """The values, with tuples spread out."""
-    for value in values:
-        if issubclass(type(value), tuple):
-            yield from flat(value)
-        else:
-            yield value
-
-
-def _replaced(value: Any, leaves: Iterator[Any]) -> Any:
-    if not isinstance(value, tuple):
-        return next(leaves)
-    items = [_replaced(item, leaves) for item in value]
-    return value if all(map(operator.is_, items, value)) else with_items(value, items)
-
-
 def _with_leaves(held: Contents, leaves: Iterator[Any]) -> Contents:
-    values = [_replaced(value, leaves) for value in values_in(held)]
+    values = list(with_tuple_leaves(tuple(values_in(held)), leaves))
     return dict(zip(held, values, strict=True)) if isinstance(held, dict) else values
 
 
@@ -45,7 +28,7 @@ class ObjectSnapshot:
         for owner in self.objects:
             for holder in holders_of(owner) or ():
                 self._held.append((holder, held := contents(holder)))
-                for item in flat([item for item in values_in(held) if type(item) not in PLAIN]):
+                for item in tuple_leaves(tuple([x for x in values_in(held) if type(x) not in PLAIN])):
                     if id(item) not in self.order and holders_of(item) is not None:
                         self.order[id(item)] = len(self.objects)
                         self.objects.append(item)
@@ -53,7 +36,7 @@ class ObjectSnapshot:
     @property
     def leaves(self) -> list[Any]:
         """Everything that is held, with tuples spread out."""
-        return [leaf for _, held in self._held for leaf in flat(values_in(held))]
+        return tuple_leaves(tuple([tuple(values_in(held)) for _, held in self._held]))
 
     @property
     def outline(self) -> list[Any]:

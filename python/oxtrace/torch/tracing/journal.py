@@ -40,8 +40,9 @@ from oxtrace._flow.holders import (
     values_in,
 )
 from oxtrace._flow.snapshot import watching
+from oxtrace._tree import tuple_leaves
 from oxtrace.torch import _private
-from oxtrace.torch.proxies.objects import PLAIN, ObjectSnapshot, flat
+from oxtrace.torch.proxies.objects import PLAIN, ObjectSnapshot
 from oxtrace.torch.proxies.path import LIBRARIES
 
 _FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
@@ -342,7 +343,7 @@ class Journal:
             if type(value) in _FUNCTIONS:
                 module, holders = None, _variables(value)
             else:
-                holders = [list(flat(value))] if isinstance(value, tuple) else holders_of(value) or []
+                holders = [tuple_leaves(value)] if isinstance(value, tuple) else holders_of(value) or []
                 pending += [(x, None) for x in _methods(type(value))] if holders else []
             for holder in holders:
                 if len(holder) <= MOST_ITEMS or module is not None:
@@ -367,6 +368,6 @@ class Journal:
                 continue
             by_key = now if isinstance(now, dict) else dict(enumerate(contents(holder)))
             for key, value in before.items() if isinstance(before, dict) else enumerate(before):
-                for old, new in zip(flat([value]), flat([by_key.get(key)]), strict=False):
+                for old, new in zip(tuple_leaves(value), tuple_leaves(by_key.get(key)), strict=False):
                     if old is not new and isinstance(old, torch.Tensor):
                         yield key, old, new

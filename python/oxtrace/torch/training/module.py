@@ -14,6 +14,7 @@ from oxtrace._errors import ArgumentError, DTypeError, ShapeError, TraceError
 from oxtrace._graph import Graph, load
 from oxtrace._ops import detached
 from oxtrace._ops.call import retraced
+from oxtrace._tree import map_leaves
 from oxtrace._weights.state_dict import layout_of, provider_of, weight_ids
 from oxtrace.torch import _private
 from oxtrace.torch.training import weights
@@ -60,11 +61,9 @@ class _Weight(NamedTuple):
     dtype: torch.dtype
 
 
-def _result(x: Any, frame: Frame) -> Any:
-    if isinstance(x, list):
-        return [_result(item, frame) for item in x]
+def _result(value: Any, frame: Frame) -> Any:
     # A copy, since it may be a view of a literal, which the caller could then change.
-    return x if x is None else frame.converted(x if x.requires_grad else x.clone())
+    return map_leaves(lambda x: frame.converted(x if x.requires_grad else x.clone()), value)
 
 
 def _needs_gradient(nest: Any) -> bool:
