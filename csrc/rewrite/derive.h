@@ -87,6 +87,11 @@ const char *ox_derive_node_name(ox_derivation *d, ox_id node);
 
 // ---- Shared by the driver's own files
 
+// Whether nothing needs this node of the source. The marks do not tell that in a loaded model's functions.
+static inline bool ox_is_left_out(const ox_derivation *d, ox_id node) {
+    return !d->in.node_marks[node] && (!d->source->loaded || ox_node_at(d->source, node)->body == OX_ROOT);
+}
+
 // cut.c: marks what is derived, in `in.node_marks` and `in.value_marks`.
 void ox_derive_mark_cut(ox_derivation *d);
 // Once the inputs are declared, takes from them the shapes of values outside the cut.

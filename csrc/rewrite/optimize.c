@@ -285,7 +285,7 @@ static void survey_source(ox_optimizer *o) {
     }
     for (ox_id id = source->nodes.count; --id;) {
         const ox_node *node = ox_node_at(source, id);
-        if (node->body == OX_ROOT && !o->derivation.in.node_marks[id])
+        if (ox_is_left_out(&o->derivation, id))
             continue;
         uint8_t marks = marks_of_inputs(o, node);
         for (uint32_t i = 0; i < node->input_count; i++) {

@@ -135,7 +135,7 @@ static void mark_nodes(const survey *s, ox_id first, ox_id end) {
     const ox_graph *g = s->d->source;
     for (ox_id id = end; id-- > first;) {
         const ox_node *node = ox_node_at(g, id);
-        if (node->body == OX_ROOT && !s->d->in.node_marks[id])
+        if (ox_is_left_out(s->d, id))
             continue;
         for (uint32_t i = 0; i < node->input_count; i++)
             s->marks[ox_input(g, node, i)] |= marks_of_input(s, node, i);

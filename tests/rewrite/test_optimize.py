@@ -115,6 +115,19 @@ def test_inputs_may_go_on_giving_one_name_to_two_sizes():
     np.testing.assert_array_equal(run(g, a=floats(1, 2, 3), b=floats(5)), [5, 5, 5])
 
 
+def test_what_cleaning_leaves_in_a_branch_does_not_hinder_a_fusion():
+    def attend(x):
+        weights = op.Identity(op.Softmax(x @ x.mT))
+        return op.Cast(weights, to=np.float32) @ x
+
+    with oxtrace.trace(opset=23) as g:
+        x = g.input("x", np.float32, [2, 3, 5, 8])
+        g.output("y", oxtrace.cond(x.sum() > 0, attend, lambda x: -x, (x,)))
+    fused, x = g.optimize("onnxruntime"), np.linspace(-1, 2, 240, dtype=np.float32).reshape(2, 3, 5, 8)
+    assert "Attention" in [node.op_type for node in fused.nodes[-1].attributes["then_branch"]]
+    np.testing.assert_allclose(run(fused, x=x), run(g, x=x), atol=1e-5)
+
+
 def test_decided_branches_functions_and_bodies_are_cleaned():
     text = """main (float[n, 3] x, int64 count) => (y) {
         s = Shape<start=1>(x) wide = Greater(s, two)
