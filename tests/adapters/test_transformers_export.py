@@ -97,13 +97,14 @@ def test_a_past_fits_the_mask_or_is_a_buffer_with_room(checkpoint, tmp_path):
         logits(3, tokens=5)
 
 
-def generated(folder, *prompts, count=4):
+def generated(folder, *prompts, count=4, **search):
     """The new tokens of the last prompt. One prompt is run twice, so that the buffers hold old keys."""
     import onnxruntime_genai as genai
 
     model = genai.Model(str(folder))
     options = genai.GeneratorParams(model)
-    options.set_search_options(min_length=32, max_length=32, batch_size=len(prompts))
+    length = len(prompts[0]) + 20
+    options.set_search_options(min_length=length, max_length=length, batch_size=len(prompts), **search)
     generator = genai.Generator(model, options)
     for _ in range(2 if len(prompts) == 1 else 1):
         if generator.get_sequence(0).size:
@@ -130,6 +131,33 @@ def test_a_batch_in_genai_is_right_or_fails(window, target, tmp_path):
         assert generated(tmp_path, long, short + padding) == alone
 
 
+@pytest.mark.parametrize("search", [{"past_present_share_buffer": False}, {"num_beams": 2}])
+def test_a_gap_fails_however_genai_keeps_the_cache(search, tmp_path):
+    export(small("MistralForCausalLM", sliding_window=8), tmp_path)
+    with pytest.raises(RuntimeError, match="only prompts of one length"):
+        generated(tmp_path, list(range(10, 22)), [9, 31, 47] + [0] * 9, **search)
+
+
+def test_a_gap_fails_under_a_window_that_only_the_mask_has(tmp_path):
+    export(small("MistralForCausalLM", sliding_window=8, layer_types=["full_attention"] * 2), tmp_path)
+    assert genai_batch_error(tmp_path) is None
+
+
+def test_longrope_in_genai_is_right_or_fails(tmp_path):
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    lengths = {"max_position_embeddings": 8192, "original_max_position_embeddings": 4096}
+    model = small("Phi3ForCausalLM", num_hidden_layers=1, rope_parameters=rope, **lengths)
+    export(model, tmp_path)
+    ids = np.random.default_rng(0).integers(3, 60, 4100).tolist()
+    for prompt in ids[:4095], ids:
+        tokens = generated(tmp_path, prompt)
+        with torch.no_grad():
+            assert model(torch.tensor([prompt + tokens[:-1]])).logits[0, -1].argmax() == tokens[-1]
+    for prompts in (ids[:4095], ids[:4095]), (ids, ids[:9] + [0] * 4091):
+        with pytest.raises(RuntimeError, match="on one side of 4096 tokens"):
+            generated(tmp_path, *prompts)
+
+
 @pytest.mark.parametrize("model_type", ["git", "mpt", "bart", "bloom", "gpt2", "roberta", "opt"])
 def test_a_gap_fails_in_genai_only_where_it_would_count(model_type, tmp_path):
     model, _ = build(model_type)
@@ -147,7 +175,7 @@ def test_the_file_for_genai_shares_the_weights_and_leaves_with_them(quantize, tm
         oxtrace.load(tmp_path / name).state_dict() for name in ("model.onnx", "genai_model.onnx")
     )
     assert plain and all(np.array_equal(x, checked[name]) for name, x in plain.items())
-    export(model, tmp_path)
+    export(llama(), tmp_path)
     assert {name for name in contents(tmp_path) if "onnx" in name} == {"model.onnx"}
 
 

@@ -124,7 +124,7 @@ def numpy(tensor: _core.Tensor) -> Value:
     return _copied(_value(tensor.graph, value))
 
 
-def _small_constant(tensor: _core.Tensor) -> Value:
+def small_constant(tensor: _core.Tensor) -> Value:
     graph, value = tensor.graph, _core.value_id(tensor)
     if _core.value_origin(graph, value)[0] != _core.VALUE_DATA or tensor.dtype is None:
         return None
@@ -139,7 +139,7 @@ def shown(tensor: _core.Tensor) -> str:
     known = _values_of(graph).known if getattr(graph, "_values", None) else {}
     if value in known:
         real = known[value]
-    elif (real := _small_constant(tensor)) is None:
+    elif (real := small_constant(tensor)) is None:
         return ""
     text = (
         np.array2string(real, separator=", ", prefix="  ", threshold=64)

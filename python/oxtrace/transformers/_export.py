@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import json
 import os
 import shutil
 import warnings
@@ -21,11 +20,10 @@ from oxtrace._derive.precision import Kept
 from oxtrace._errors import BadValueError
 from oxtrace._graph import Graph
 from oxtrace._io.progress import is_watched
-from oxtrace.transformers import _folder, _gaps, _genai
+from oxtrace.transformers import _folder, _genai
 from oxtrace.transformers._checkpoint import Repository, first_line, quietly
 from oxtrace.transformers._encoder import Shapes
 from oxtrace.transformers._module import open_source
-from oxtrace.transformers._shared_cache import with_shared_cache
 from oxtrace.transformers._trace import trace_model
 
 _VOCABULARIES = ["vocab*.txt", "*vocab*.json", "merges.txt", "*.model", "*.spm", "*.tiktoken", "tekken.json"]
@@ -144,23 +142,6 @@ def _derived(
     return graph.optimize(target)
 
 
-def _prepare_for_genai(model: Any, graph: Graph, longest: int | None, folder: Path) -> Graph:
-    """Writes that library's files, and gives the graph to save.
-
-    A model that takes buffers can tell by them who runs it. Any other gets a second file for refusing gaps.
-    """
-    shared = with_shared_cache(graph, longest)
-    has_own_file = False
-    if shared is not None:
-        graph = shared
-    elif longest is not None and graph.guards:
-        (folder / _folder.GENAI_MODEL).write_bytes(_gaps.model_without_gaps(graph, longest, _folder.DATA))
-        has_own_file = True
-    config = _genai.config(model, graph, shared is not None, has_own_file)
-    (folder / _folder.GENAI_CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-    return graph
-
-
 def export(
     source: str | os.PathLike[str] | Any,
     folder: str | os.PathLike[str],
@@ -204,7 +185,7 @@ def export(
         if model.can_generate() and (obstacle := _genai.obstacle(graph)):
             lacks.append(f"onnxruntime-genai cannot run {type(model).__name__}: {obstacle}")
         elif model.can_generate():
-            graph = _prepare_for_genai(model, graph, _gaps.longest_with_gaps(model, traced), new)
+            graph = _genai.write_files(model, traced, graph, new)
             if settings := _genai.lost_settings(model.generation_config):
                 lacks.append(f"onnxruntime-genai will pick other tokens: it has no {', '.join(settings)}")
         graph.metadata[_folder.FILES_KEY] = _folder.checksums(new)

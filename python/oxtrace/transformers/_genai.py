@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import json
+from pathlib import Path
 from typing import Any
 
 from oxtrace._graph import Graph
-from oxtrace.transformers._folder import GENAI_MODEL, MODEL
-from oxtrace.transformers._gaps import UNCHECKED_MASK
+from oxtrace.transformers._batch_checks import UNCHECKED_MASK, checked_model
+from oxtrace.transformers._folder import DATA, GENAI_CONFIG, GENAI_MODEL, MODEL
+from oxtrace.transformers._shared_cache import with_shared_cache
+from oxtrace.transformers._slots import longest_with_gaps
 
 Cache = dict[str, dict[int, tuple[Any, ...]]]  # the shapes, by part and layer
 
@@ -98,7 +102,7 @@ def _type_and_context(config: Any) -> tuple[str, int]:
     return ("phi3", context) if change == _RECOMPUTED_AT else ("decoder", min(change, context))
 
 
-def config(model: Any, graph: Graph, shares_buffer: bool, has_own_file: bool) -> dict[str, Any]:
+def _config(model: Any, graph: Graph, shares_buffer: bool, has_own_file: bool) -> dict[str, Any]:
     text, generation, cache = (
         model.config.get_text_config(decoder=True),
         model.generation_config,
@@ -132,3 +136,19 @@ def config(model: Any, graph: Graph, shares_buffer: bool, has_own_file: bool) ->
         },
         "search": {"max_length": context, "past_present_share_buffer": shares_buffer, **search},
     }
+
+
+def write_files(model: Any, traced: Graph, graph: Graph, folder: Path) -> Graph:
+    """Writes the config, and if it takes checks a model of its own. Gives the form of `graph` to save."""
+    shared = with_shared_cache(graph)
+    graph = graph if shared is None else shared
+    kind, context = _type_and_context(model.config.get_text_config(decoder=True))
+    longest = longest_with_gaps(model, traced)
+    longest = None if longest is None or longest >= context else longest
+    change = _RECOMPUTED_AT if kind == "phi3" else None
+    has_own_file = graph.guards and (longest, change) != (None, None)
+    if has_own_file:
+        (folder / GENAI_MODEL).write_bytes(checked_model(graph, DATA, longest, change))
+    config = _config(model, graph, shared is not None, has_own_file)
+    (folder / GENAI_CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    return graph

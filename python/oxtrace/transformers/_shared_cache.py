@@ -13,7 +13,6 @@ from oxtrace._core import Tensor
 from oxtrace._graph import Graph
 from oxtrace._ops.domains import opset
 from oxtrace._tensor.lowering import guarded
-from oxtrace.transformers._gaps import refusing_gaps
 
 _PAST_INPUTS = {"key": 3, "value": 4}  # of GroupQueryAttention, whose outputs 1 and 2 are the presents
 
@@ -42,7 +41,7 @@ def _past_length(graph: Any) -> Tensor:
     return op.Sub(*(op.Shape(graph.inputs[name], start=1) for name in ("attention_mask", "input_ids")))
 
 
-def _checked(y: Tensor, past: Tensor, present: Tensor, longest_with_gaps: int | None) -> Tensor:
+def _checked(y: Tensor, past: Tensor, present: Tensor) -> Tensor:
     """A buffer looks like a past that has too short a mask. But in the place of the first new key it holds
     zeros, or that very key if it was filled in place.
     """
@@ -51,14 +50,10 @@ def _checked(y: Tensor, past: Tensor, present: Tensor, longest_with_gaps: int | 
     after_filling = start + (op.ReduceMax(new, keepdims=0) > math.inf)  # adds 0, once the key is there
     old = op.Slice(past, after_filling, after_filling + 1, [2]).float()
     need = "an attention_mask that covers the past and the new tokens"
-    y = guarded(y, lambda: ~(op.Abs(op.Mul(old, op.Sub(old, new))) > 0), need)
-    if longest_with_gaps is None:
-        return y
-    mask = y.graph.inputs["attention_mask"]
-    return refusing_gaps(y, mask, (op.Size(old) == 0) | (mask.shape[1] <= longest_with_gaps))
+    return guarded(y, lambda: ~(op.Abs(op.Mul(old, op.Sub(old, new))) > 0), need)
 
 
-def _with_checks(graph: Graph, longest_with_gaps: int | None) -> Graph:
+def _with_checks(graph: Graph) -> Graph:
     attention, first = opset("com.microsoft", 1).GroupQueryAttention, next(iter(_pasts(graph)))
 
     def checked(*inputs: Any, **attributes: Any) -> tuple[Tensor, ...] | None:
@@ -66,16 +61,13 @@ def _with_checks(graph: Graph, longest_with_gaps: int | None) -> Graph:
         if getattr(past, "name", None) != first:
             return None
         y, keys, values = attention(*inputs, **attributes, _outputs=3)
-        return _checked(y, past, keys, longest_with_gaps), keys, values
+        return _checked(y, past, keys), keys, values
 
     return graph.replace(attention, checked)
 
 
-def with_shared_cache(graph: Graph, longest_with_gaps: int | None) -> Graph | None:
-    """None unless each key and value goes only through an attention op that can fill a buffer.
-
-    Past `longest_with_gaps` tokens, a model that is given buffers fails on padding between real tokens.
-    """
+def with_shared_cache(graph: Graph) -> Graph | None:
+    """None unless each key and value goes only through an attention op that can fill a buffer."""
     pasts = _pasts(graph)
     if not all(_is_filled_in_place(graph, name, past) for name, past in pasts.items()):
         return None
@@ -95,4 +87,4 @@ def with_shared_cache(graph: Graph, longest_with_gaps: int | None) -> Graph | No
     shared = graph.replace(op.Shape, used_part) if _is_measured(graph) else graph
     if _is_measured(shared):
         return None
-    return _with_checks(shared, longest_with_gaps) if graph.guards else shared
+    return _with_checks(shared) if graph.guards else shared
