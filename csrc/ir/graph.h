@@ -117,14 +117,14 @@ struct ox_graph {
     int opset;
     bool has_misinferred; // whether any node has had OX_NODE_MISINFERRED
     bool has_guards;      // the same for OX_NODE_GUARD
-    bool has_fed_bools;   // the same for values with `is_fed_bool`
     bool is_recording;    // so its assumptions are not guarded yet
     bool mixes_opsets;    // its opset was raised after some nodes, so it is only computed node by node
     bool omits_guards;    // the user vouches for the inputs
 
     // Where the next node goes. A scope is the string of its whole path, "encoder/layer.0".
     ox_id body, scope;
-    ox_id first_local; // the first value of the function that is being traced, or 0
+    ox_id first_local;                     // the first value of the function that is being traced, or 0
+    ox_id last_fed_bool, last_normal_bool; // what `ox_normal_bool` last took and gave
 
     // Caches of the layers above, each one heap block.
     struct ox_memo *memo;

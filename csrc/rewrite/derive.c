@@ -214,7 +214,6 @@ static ox_id add_input(ox_derivation *d, ox_id original) {
                 ox_graph_string(g, name).data);
     ox_id input = g->error.status ? 0 : ox_add_input(g, ox_graph_string(g, name), type);
     ox_value_at(g, input)->is_fed_bool = false; // the source has the nodes for that, if it wants them
-    g->has_fed_bools = false;
     (void)ox_vec_push(&g->error, &g->defaults, 0);
     return d->in.values[original] = input;
 }

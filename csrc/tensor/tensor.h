@@ -197,7 +197,8 @@ static inline bool ox_tensor_goes_by_type(const ox_tensor_function *function, ox
     ox_lowering *lower = function->lower;
     return function->relation >= OX_GIVES_VIEW || lower == ox_tensor_repeat ||
            lower == ox_tensor_arg_extreme || lower == ox_tensor_running ||
-           (lower == ox_tensor_reduce && ox_dtype_is_float(dtype));
+           (lower == ox_tensor_reduce && ox_dtype_is_float(dtype)) ||
+           (lower == ox_tensor_softmax && dtype == OX_FLOAT32);
 }
 
 // The results of such a function, from its first `count` arguments.

@@ -6,16 +6,20 @@ void ox_mark_fed(ox_graph *g, ox_id value) {
         type = type->element;
     if (OX_TARGET(bool_bytes_misread) && type->kind == OX_TYPE_TENSOR && type->dtype == OX_BOOL &&
         !g->omits_guards)
-        ox_value_at(g, value)->is_fed_bool = g->has_fed_bools = true;
+        ox_value_at(g, value)->is_fed_bool = true;
 }
 
 ox_id ox_normal_bool(ox_graph *g, ox_id value) {
     if (!ox_value_at(g, value)->is_fed_bool || ox_type_of(g, value)->kind != OX_TYPE_TENSOR)
         return value;
+    if (value == g->last_fed_bool && ox_value_is_reusable(g, g->last_normal_bool))
+        return g->last_normal_bool;             // each layer reads the same mask
     ox_value_at(g, value)->is_fed_bool = false; // for this Cast alone
     ox_id number = ox_cast(g, value, OX_FLOAT32);
     ox_value_at(g, value)->is_fed_bool = true;
-    return OX_EMIT(g, Greater, ox_arg(number), ox_arg_real(0));
+    g->last_normal_bool = OX_EMIT(g, Greater, ox_arg(number), ox_arg_real(0));
+    g->last_fed_bool = g->last_normal_bool ? value : 0;
+    return g->last_normal_bool;
 }
 
 const ox_id *ox_normal_inputs(ox_graph *g, const ox_node_spec *spec) {

@@ -172,8 +172,6 @@ static ox_id append_node(ox_graph *g, const ox_node_spec *spec) {
         if (inference.has_new_symbols)
             ox_graph_offer_dims(g, first_output + i);
     }
-    if (OX_UNLIKELY(g->has_fed_bools))
-        ox_mark_fed_outputs(g, ox_node_at(g, node));
     return node;
 }
 
@@ -236,18 +234,21 @@ ox_results ox_append(ox_graph *g, const ox_node_spec *spec) {
                 OX_MAX_OUTPUTS);
         return failed;
     }
-    for (uint32_t i = 0; i < spec->input_count; i++)
+    bool reads_fed_bool = false;
+    for (uint32_t i = 0; i < spec->input_count; i++) {
         if (spec->inputs[i] && !ox_check_visible(g, spec->inputs[i]))
             return failed;
+        reads_fed_bool |= ox_value_at(g, spec->inputs[i])->is_fed_bool;
+    }
     if (OX_UNLIKELY(ox_repairs[spec->schema->op])) {
         ox_results results = ox_repairs[spec->schema->op](g, spec);
         if (results.count || g->error.status)
             return results;
     }
     ox_node_spec local;
-    if (OX_UNLIKELY(g->first_local || g->has_misinferred || g->has_fed_bools)) {
+    if (OX_UNLIKELY(g->first_local || g->has_misinferred || reads_fed_bool)) {
         local = *spec;
-        if (g->has_fed_bools)
+        if (reads_fed_bool)
             local.inputs = ox_normal_inputs(g, &local);
         if (g->has_misinferred && !g->error.status)
             local.inputs = ox_reshape_misinferred(g, &local);
@@ -262,6 +263,8 @@ ox_results ox_append(ox_graph *g, const ox_node_spec *spec) {
     ox_id node = !ids ? 0 : is_shared ? share_node(g, spec) : append_node(g, spec);
     if (!node)
         return failed;
+    if (OX_UNLIKELY(reads_fed_bool))
+        ox_mark_fed_outputs(g, ox_node_at(g, node));
     for (uint32_t i = 0; i < spec->output_count; i++)
         ids[i] = ox_node_at(g, node)->first_output + i;
     return (ox_results){ids, spec->output_count};

@@ -31,7 +31,7 @@ def _on_one_side(mask: Tensor, ids: Tensor, change: int) -> Tensor:
 
 
 def checked_model(graph: Graph, location: str, longest_with_gaps: int | None, change: int | None) -> bytes:
-    """It takes the mask as `UNCHECKED_MASK`, and reads the data file that saving `graph` writes at `location`.
+    """It takes the mask as `UNCHECKED_MASK`, and its weights from where saving `graph` puts them: `location`.
 
     `change` is the length past which the rotary frequencies are others.
     """
