@@ -49,7 +49,8 @@ def _report(path: Path) -> list[str]:
     for title, tensors in ("inputs", graph.inputs), ("outputs", graph.outputs):
         shown = [name for name in tensors if not name.startswith(("past_key_values.", "present."))]
         lines += [f"{title}:", *(f"  {name}: {tensors[name].value_type}" for name in shown)]
-        lines += [f"  and the {len(tensors) - len(shown)} tensors of its cache"] * (len(shown) < len(tensors))
+        if len(shown) < len(tensors):
+            lines.append(f"  and the {len(tensors) - len(shown)} tensors of its cache")
     return lines
 
 

@@ -221,7 +221,7 @@ class Merge:
 
         `condition` tells when it is the first side's. Within a loop there is none.
         """
-        source = mixed.Source(f"`{self.site.text}`, at {self.site.short_place}", self.site, is_round)
+        source = mixed.MergeSite(f"`{self.site.text}`, at {self.site.short_place}", self.site, is_round)
         for value, (leaf, sources, _) in zip(values, self.merged, strict=True):
             self.flow.origins[id(value)] = Origin(value, [x for x in sources if x is not ANY], self.site)
             if leaf.kind is not list:

@@ -38,7 +38,7 @@ _MOST_NUMBERS = 4  # that are followed one by one
 _FLOAT32 = 2.0**-126, 2.0**128  # its normal numbers lie between these
 
 
-class Source(NamedTuple):
+class MergeSite(NamedTuple):
     """Where the value was merged."""
 
     text: str
@@ -50,7 +50,7 @@ class Mixed(NamedTuple):
     value: Any
     numbers: list[Any]  # that it may be: a constant, or the class of one that the model computes
     is_wide: Predicate  # where this holds, it is none of those
-    source: Source
+    source: MergeSite
 
 
 def _dtype(flow: Flow, value: Any) -> str:
@@ -116,7 +116,9 @@ def _keep(flow: Flow, item: Mixed) -> None:
         flow.mixed[id(item.value)] = item._replace(numbers=few)
 
 
-def note(flow: Flow, value: Any, sides: Sequence[Any], condition: Predicate | None, source: Source) -> None:
+def note(
+    flow: Flow, value: Any, sides: Sequence[Any], condition: Predicate | None, source: MergeSite
+) -> None:
     """For a merged value. `condition`, if there is one, tells when it is the first side's."""
     kind, numbers = flow.dialect.kind, []
     if (
@@ -127,7 +129,9 @@ def note(flow: Flow, value: Any, sides: Sequence[Any], condition: Predicate | No
     for side in sides:
         earlier = flow.mixed.get(id(side))
         is_narrow = side is not ANY and kind(side) is not kind(value)
-        numbers += [_number(flow, side)] * is_narrow + (earlier.numbers if earlier else [])
+        if is_narrow:
+            numbers.append(_number(flow, side))
+        numbers += earlier.numbers if earlier else []
         wide.append(not is_narrow and (earlier is None or _is_wide([earlier])))
     if numbers:
         flow.rewrite_all()

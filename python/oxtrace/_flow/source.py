@@ -160,7 +160,7 @@ def _excerpt(text: str, code: CodeType) -> str:
         end += 1
     owners = re.findall(r"(\w+)\.(?!<locals>)", code.co_qualname)
     opening = f"class {owners[-1]}:" if owners else "if True:" if indent else ""
-    before = [""] * (code.co_firstlineno - 2) + [opening] * (code.co_firstlineno > 1)
+    before = [""] * (code.co_firstlineno - 2) + [opening] if code.co_firstlineno > 1 else []
     return "\n".join([*before, *lines[:end], *_IMPORT.findall(f"\n{text}")])
 
 

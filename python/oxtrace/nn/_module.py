@@ -191,7 +191,8 @@ class Module(Members):
     ) -> None:
         """Model files override this, to read older checkpoints."""
         for hook in self._load_hooks:
-            hook.function(*[self] * hook.with_module, state_dict, prefix, *details, *named.values())
+            owner = [self] if hook.with_module else []
+            hook.function(*owner, state_dict, prefix, *details, *named.values())
         load_own(self, state_dict, prefix)
 
     def apply(self, fn: Callable[[Module], object]) -> Self:

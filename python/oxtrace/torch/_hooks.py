@@ -112,7 +112,7 @@ def _apply_function(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     context: Any = torch.autograd.function.FunctionCtx()
     context.needs_input_grad = (False,) * len(args)
     takes_context = kind.setup_context is torch.autograd.Function.setup_context
-    result = kind.forward(*[context] * takes_context, *args, **kwargs)
+    result = kind.forward(context, *args, **kwargs) if takes_context else kind.forward(*args, **kwargs)
     # Its `backward` need not be its derivative.
     mark_detached([x.value for x in _core.operands_in(result) if type(x) is Traced])
     return result

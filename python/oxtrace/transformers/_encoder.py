@@ -28,8 +28,11 @@ _MOST_CALLS = 24
 
 def _text(model: Any, accepted: Any) -> Iterator[Shapes]:
     config = model.config.get_text_config()
-    shape = ["batch", *["choices"] * type(model).__name__.endswith("MultipleChoice"), "sequence"]
-    names = ["input_ids", "attention_mask", *["token_type_ids"] * (getattr(config, "type_vocab_size", 0) > 1)]
+    has_choices = type(model).__name__.endswith("MultipleChoice")
+    shape = ["batch", "choices", "sequence"] if has_choices else ["batch", "sequence"]
+    names = ["input_ids", "attention_mask"]
+    if getattr(config, "type_vocab_size", 0) > 1:
+        names.append("token_type_ids")
     shapes: dict[str, Any] = dict.fromkeys(names, shape) | {"bbox": [*shape, 4]}
     if kinds := getattr(config, "type_vocab_sizes", None):  # a table's row, column and so on, in TAPAS
         shapes["token_type_ids"] = [*shape, len(kinds)]

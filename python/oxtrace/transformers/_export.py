@@ -23,7 +23,7 @@ from oxtrace._io.progress import is_watched
 from oxtrace.transformers import _folder, _genai
 from oxtrace.transformers._checkpoint import Repository, first_line, quietly
 from oxtrace.transformers._encoder import Shapes
-from oxtrace.transformers._module import open_source
+from oxtrace.transformers._source import open_source
 from oxtrace.transformers._trace import trace_model
 
 _VOCABULARIES = ["vocab*.txt", "*vocab*.json", "merges.txt", "*.model", "*.spm", "*.tiktoken", "tekken.json"]
@@ -127,8 +127,9 @@ def _needs_float32(model: Any, graph: Graph, dtype: Any) -> list[Kept]:
         return [scope for scope in scopes if f".{scope.replace('/', '.')}".endswith(endings)]
 
     large = named(model._keep_in_fp32_modules) if name == "float16" else []
-    # In torch, a sum with such a result is float32 too.
-    return [*named(model._keep_in_fp32_modules_strict), *large, *["Add"] * bool(large)]
+    if large:
+        large.append("Add")  # in torch, a sum with such a result is float32 too
+    return [*named(model._keep_in_fp32_modules_strict), *large]
 
 
 def _derived(

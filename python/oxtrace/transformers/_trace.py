@@ -15,7 +15,7 @@ from oxtrace.nn._names import names_of
 from oxtrace.transformers._checkpoint import Missing, first_line, quietly
 from oxtrace.transformers._decoder import is_language_model, trace_decoder
 from oxtrace.transformers._encoder import Shapes, trace_encoder
-from oxtrace.transformers._module import open_source
+from oxtrace.transformers._source import open_source
 
 
 def trace_model(model: Any, inputs: Shapes | None, opset: int = DEFAULT_OPSET, guards: bool = True) -> Graph:

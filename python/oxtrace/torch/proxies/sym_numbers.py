@@ -52,7 +52,7 @@ def number_of(node: SymNode) -> Any:
 def one_of(function: str, result: Any, *options: Any) -> Any:
     """A result that has, in Python, the type of one of these, and here that of the widest."""
     if flow := active():
-        mixed.note(flow, result, options, None, mixed.Source(f"{function}(), at {users_line()}"))
+        mixed.note(flow, result, options, None, mixed.MergeSite(f"{function}(), at {users_line()}"))
     return result
 
 
