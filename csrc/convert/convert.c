@@ -139,20 +139,22 @@ static int target_of(ox_graph *g, const ox_node_spec *spec) {
     return from->until < INT32_MAX ? from->until + 1 : from->since;
 }
 
-ox_results ox_convert_formula(ox_graph *g, ox_node_spec *spec, const ox_operand *operands, size_t count) {
-    ox_results results = {0};
-    if (g->error.status)
-        return results;
-    if (ox_bind(g, operands, count, spec)) {
-        ox_draft draft = draft_of(g, spec, spec->schema->since - 1);
-        draft.is_formula = true;
-        draft.call = ox_arg_list(operands, count);
-        if (own_inputs(&draft, spec->inputs))
-            results = walk(&draft);
-    }
-    if (g->error.status)
-        ox_blame_call(g, spec->schema->name, operands, count);
-    return results;
+typedef struct {
+    ox_node_spec spec; // first, so that a pointer to it is one to the whole
+    ox_operand operands;
+} formula_call;
+
+static ox_results expand(ox_graph *g, const ox_node_spec *spec) {
+    ox_draft draft = draft_of(g, spec, spec->schema->since - 1);
+    draft.is_formula = true;
+    draft.call = ((const formula_call *)spec)->operands;
+    return own_inputs(&draft, spec->inputs) ? walk(&draft) : (ox_results){0};
+}
+
+ox_results ox_convert_formula(ox_graph *g, const ox_node_spec *spec, const ox_operand *operands,
+                              size_t count) {
+    formula_call call = {*spec, ox_arg_list(operands, count)};
+    return ox_call_through(g, expand, &call.spec, operands, count);
 }
 
 ox_results ox_convert_foreign(ox_graph *g, const ox_node_spec *spec, int version) {

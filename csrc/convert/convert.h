@@ -23,7 +23,8 @@ static inline ox_results ox_convert_bound(ox_graph *g, const ox_node_spec *spec)
 // Binds the operands, and appends the formula that stands for the op in opsets that lack it, whatever the
 // trace's opset. Only the formula's nodes are checked, so a lowering may pass dtypes and ranks that the op
 // itself refuses. `spec->schema` is the version whose step down expands the op.
-ox_results ox_convert_formula(ox_graph *g, ox_node_spec *spec, const ox_operand *operands, size_t count);
+ox_results ox_convert_formula(ox_graph *g, const ox_node_spec *spec, const ox_operand *operands,
+                              size_t count);
 
 // Like `ox_call`, for a signature of any opset.
 static inline ox_results ox_convert_call(ox_graph *g, const ox_schema *schema, const ox_operand *operands,
