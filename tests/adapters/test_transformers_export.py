@@ -138,6 +138,20 @@ def test_a_gap_fails_however_genai_keeps_the_cache(search, tmp_path):
         generated(tmp_path, list(range(10, 22)), [9, 31, 47] + [0] * 9, **search)
 
 
+@pytest.mark.parametrize("window", [None, 64])
+def test_without_a_padding_token_a_prompt_may_end_in_any(window, tmp_path):
+    import onnxruntime_genai as genai
+
+    export(model := small("MistralForCausalLM", pad_token_id=None, sliding_window=window), tmp_path)
+    loaded = genai.Model(str(tmp_path))
+    for prompt in [5, 9, model.config.eos_token_id], [5, 9, 0]:
+        generator = genai.Generator(loaded, genai.GeneratorParams(loaded))
+        generator.append_tokens(prompt)
+        expected = model(torch.tensor([prompt])).logits[0, -1].detach()
+        np.testing.assert_allclose(generator.get_logits()[0, -1], expected, atol=1e-4)
+    assert genai_batch_error(tmp_path) < 1e-4 and decoding_error(tmp_path / "model.onnx", model) < 1e-4
+
+
 def test_a_gap_fails_under_a_window_that_only_the_mask_has(tmp_path):
     export(small("MistralForCausalLM", sliding_window=8, layer_types=["full_attention"] * 2), tmp_path)
     assert genai_batch_error(tmp_path) is None

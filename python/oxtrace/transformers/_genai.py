@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from oxtrace import op
 from oxtrace._graph import Graph
 from oxtrace.transformers._batch_checks import UNCHECKED_MASK, checked_model
 from oxtrace.transformers._folder import DATA, GENAI_CONFIG, GENAI_MODEL, MODEL
@@ -20,6 +21,8 @@ _PAST = "past_key_values."
 _PARTS = {"key": "key", "value": "value", "conv_state": "conv", "recurrent_state": "recurrent"}
 _DEFAULT_CONTEXT = 2048  # for a model whose positions have no limit
 _RECOMPUTED_AT = 4096  # the one length at which it renews the cache of a "phi3" model
+# The padding of a model that has none. With a real token, a prompt that ends in it would lose its end.
+_NO_TOKEN = 2**31 - 1
 _SEARCH = (
     *("do_sample", "temperature", "top_k", "top_p", "repetition_penalty", "no_repeat_ngram_size"),
     *("length_penalty", "min_length", "num_beams"),
@@ -87,9 +90,7 @@ def _tokens(vocabulary: int, *configs: Any) -> dict[str, Any]:
         ]
         if ids:
             tokens[name] = ids if name == "eos_token_id" and isinstance(given, list) else ids[0]
-    if (end := tokens.get("eos_token_id")) is not None:
-        tokens.setdefault("pad_token_id", end[0] if isinstance(end, list) else end)
-    return tokens
+    return {"pad_token_id": _NO_TOKEN} | tokens
 
 
 def _type_and_context(config: Any) -> tuple[str, int]:
@@ -147,8 +148,10 @@ def write_files(model: Any, traced: Graph, graph: Graph, folder: Path) -> Graph:
     longest = None if longest is None or longest >= context else longest
     change = _RECOMPUTED_AT if kind == "phi3" else None
     has_own_file = graph.guards and (longest, change) != (None, None)
+    config = _config(model, graph, shared is not None, has_own_file)
+    if config["model"]["pad_token_id"] == _NO_TOKEN:
+        graph = graph.replace("input_ids", lambda ids: op.Where(ids == _NO_TOKEN, 0, ids))
     if has_own_file:
         (folder / GENAI_MODEL).write_bytes(checked_model(graph, DATA, longest, change))
-    config = _config(model, graph, shared is not None, has_own_file)
     (folder / GENAI_CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     return graph
